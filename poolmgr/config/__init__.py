@@ -1,0 +1,1 @@
+"""From a .ubb file to frozen settings."""

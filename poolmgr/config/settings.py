@@ -1,0 +1,122 @@
+"""What a checked .ubb file means, as frozen values. Times are seconds, sizes bytes, paths absolute."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+@dataclass(frozen=True)
+class WaterMarks:
+    """CLOPT's `-p`."""
+
+    load: bool
+    low: int
+    terminate: float
+    high: int
+    create: float
+
+
+class Kind(StrEnum):
+    """How a program is run, and so what `Launch.program` holds."""
+
+    FILE = "file"  # the path of a .py file, imported under its stem
+    SCRIPT = "script"  # the path of a .py file, run as __main__
+    MODULE = "module"  # a dotted name, imported
+    EXECUTABLE = "executable"  # the path of a program that speaks the server protocol
+    COMMAND = "command"  # the path of an ordinary program
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that a server process is made from: a change to any of it needs new processes."""
+
+    kind: Kind
+    program: str
+    args: tuple[str, ...]
+    appdir: str
+    directory: str
+    # ENVFILE lines, weakest first. Values are not yet expanded, and may be secrets.
+    environment: tuple[tuple[str, str], ...] = field(repr=False)
+    offer_all: bool
+    offers: tuple[tuple[str, str], ...]  # `-s`: (service, the function or service that handles it)
+    stdout: str | None
+    stderr: str | None
+    nice: int
+    preload: bool
+    user: str | None
+    stop_signal: int
+
+
+@dataclass(frozen=True)
+class Restart:
+    enabled: bool
+    maxgen: int | None  # None unless written
+    grace: float
+    command: tuple[str, ...]  # RCMD's words; empty for none
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One entry of *SERVERS."""
+
+    # Names the entry across reloads: its name, group, RQADDR and written SRVID (else its rank among
+    # entries that share the other three).
+    key: str
+    name: str
+    group: str
+    grpno: int
+    srvid: int
+    min: int
+    max: int
+    rqaddr: str | None
+    sequence: int | None
+    spawn: WaterMarks | None  # as written on this entry; it has no effect without RQADDR
+    max_queue: int
+    max_queue_bytes: int
+    restart: Restart
+    recycle: int | None
+    max_rss: int | None
+    start_wait: float
+    stop_wait: float
+    launch: Launch
+
+
+@dataclass(frozen=True)
+class Service:
+    """One entry of *SERVICES."""
+
+    name: str
+    group: str | None  # None for every group
+    load: int
+    priority: int
+    timeout: float | None  # SVCTIMEOUT
+    blocktime: float | None
+    retries: int
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Where the keys for `tcp://` addresses are."""
+
+    key_file: str  # CURVEKEY
+    clients: str  # CURVECLIENTS: a folder of public keys
+
+
+@dataclass(frozen=True)
+class Settings:
+    path: str  # the file, as it was named: symlinks are not resolved
+    name: str
+    state_dir: str
+    listen: tuple[str, ...]
+    curve: Curve | None
+    perm: int
+    gid: int | None
+    balance: bool
+    reach: bool
+    blocktime: float
+    max_servers: int | None
+    max_reply_bytes: int
+    min_free_memory: int
+    log_size: int
+    entries: tuple[Entry, ...]  # in file order, without Oracle's own servers
+    services: tuple[Service, ...]
+    unlisted: Service  # the terms of a service that *SERVICES does not list

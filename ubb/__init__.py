@@ -1,0 +1,1 @@
+"""The UBBCONFIG language. Standard library only, and not public API."""
