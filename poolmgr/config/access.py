@@ -1,0 +1,63 @@
+"""Where clients may connect, and with which keys."""
+
+import os
+
+from poolmgr.config.host import Host
+from poolmgr.config.settings import Curve
+from ubb import keywords as kw
+from ubb.address import Ipc, Tcp
+from ubb.diagnostics import Findings
+from ubb.document import Record
+
+# `sun_path` on Linux, less its closing NUL.
+LONGEST_SOCKET_PATH = 107
+
+
+def curve(resources: Record, host: Host, findings: Findings) -> Curve | None:
+    if resources.get(kw.CURVEKEY) and resources.get(kw.CURVECLIENTS):
+        return Curve(host.file(resources, kw.CURVEKEY), host.folder(resources, kw.CURVECLIENTS))
+    for present, absent in ((kw.CURVEKEY, kw.CURVECLIENTS), (kw.CURVECLIENTS, kw.CURVEKEY)):
+        if resources.get(present):
+            fix = "write both: the domain's secret key, and the folder of its clients' public keys"
+            findings.error(resources.at(present), f"{present.name} needs {absent.name}", fix)
+    return None
+
+
+def listen(resources: Record, host: Host, findings: Findings) -> tuple[str, ...]:
+    endpoints = [
+        _ipc(address, resources, host, findings)
+        if isinstance(address, Ipc)
+        else _tcp(address, resources, findings)
+        for address in resources.get(kw.LISTEN) or ()
+    ]
+    return tuple(dict.fromkeys(endpoints))
+
+
+def _ipc(address: Ipc, resources: Record, host: Host, findings: Findings) -> str:
+    span = resources.at(kw.LISTEN)
+    path = host.creatable(address.path, span)
+    if (length := len(os.fsencode(path))) > LONGEST_SOCKET_PATH:
+        message = f"the socket path {path} has {length} bytes, and the most is {LONGEST_SOCKET_PATH}"
+        findings.error(span, message, "use a shorter absolute path, such as ipc:///run/shop.sock")
+    return f"ipc://{path}"
+
+
+def _tcp(address: Tcp, resources: Record, findings: Findings) -> str:
+    # ZeroMQ binds to an address or an interface, and does not look names up.
+    endpoint = f"tcp://{'127.0.0.1' if address.host == 'localhost' else address.host}:{address.port}"
+    if resources.get(kw.CURVEKEY) or resources.get(kw.CURVECLIENTS):
+        return endpoint
+    if address.loopback:
+        findings.warning(
+            resources.at(kw.LISTEN),
+            f"{endpoint} has no keys, so it admits every local user, whatever PERM says",
+            "use an ipc:// address, or add CURVEKEY and CURVECLIENTS",
+        )
+    else:
+        findings.warning(
+            resources.at(kw.LISTEN),
+            f"{endpoint} is open to the network with no keys, so boot will refuse this file",
+            "add CURVEKEY and CURVECLIENTS (poolmgr keygen makes keys), or listen on 127.0.0.1",
+            blocks_boot=True,
+        )
+    return endpoint

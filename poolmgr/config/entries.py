@@ -1,0 +1,106 @@
+"""*SERVERS and *SERVICES as settings."""
+
+from collections import Counter
+
+from poolmgr.config.environment import Lines, literal
+from poolmgr.config.host import Host
+from poolmgr.config.programs import Program
+from poolmgr.config.settings import Entry, Kind, Launch, Restart, Service, WaterMarks
+from ubb import keywords as kw
+from ubb.document import Document, Record
+from ubb.servers import Server
+
+
+def entries(document: Document, machine: Record, servers: list[Server], host: Host) -> tuple[Entry, ...]:
+    fixed = [("APPDIR", host.appdir)]
+    fixed += [(k.name, machine[k]) for k in (kw.TUXDIR, kw.TUXCONFIG) if machine.get(k)]
+    shared = (*((name, literal(value)) for name, value in fixed), *host.envfile(machine, kw.MACHINE_ENVFILE))
+    of_group = {group.name: shared + host.envfile(group, kw.GROUP_ENVFILE) for group in document[kw.GROUPS]}
+    return tuple(
+        _entry(server, key, of_group.get(server.group, shared), host)
+        for server, key in zip(servers, _keys(servers), strict=True)
+    )
+
+
+def service(record: Record) -> Service:
+    return Service(
+        name=record.name,
+        group=record.get(kw.SERVICE_SRVGRP),
+        load=record[kw.LOAD],
+        priority=record[kw.PRIO],
+        timeout=record[kw.SVCTIMEOUT] or None,
+        blocktime=record.get(kw.SERVICE_BLOCKTIME) or None,
+        retries=record[kw.RETRIES],
+    )
+
+
+def _keys(servers: list[Server]) -> list[str]:
+    ranks: Counter[str] = Counter()
+    keys = []
+    for server in servers:
+        # Neither a group's name nor a queue's length holds a colon, so no two entries' keys can coincide.
+        queue = server.queue or ""
+        stem = f"{server.group}:{len(queue)}:{queue}:{server.record.name}"
+        srvid = server.record.get(kw.SRVID)
+        ranks[stem] += srvid is None
+        keys.append(f"{stem}:{srvid}" if srvid else f"{stem}:#{ranks[stem]}")
+    return keys
+
+
+def _entry(server: Server, key: str, inherited: Lines, host: Host) -> Entry:
+    record = server.record
+    marks = None if server.is_command else record[kw.CLOPT].marks
+    lines = inherited + host.envfile(record, kw.ENVFILE)
+    return Entry(
+        key=key,
+        name=record.name,
+        group=server.group,
+        grpno=server.grpno,
+        srvid=server.srvid,
+        min=server.min,
+        max=server.max,
+        rqaddr=server.queue,
+        sequence=record.get(kw.SEQUENCE),
+        spawn=WaterMarks(**marks._asdict()) if marks else None,
+        max_queue=record[kw.MAXQUEUE],
+        max_queue_bytes=record[kw.MAXQUEUEBYTES],
+        restart=Restart(
+            enabled=record[kw.RESTART],
+            maxgen=record.get(kw.MAXGEN),
+            grace=record[kw.GRACE],
+            command=host.command(record, kw.RCMD, lines) if record.get(kw.RCMD) else (),
+        ),
+        recycle=record.get(kw.RECYCLE) or None,
+        max_rss=record.get(kw.MAXRSS),
+        start_wait=record[kw.STARTWAIT],
+        stop_wait=record[kw.STOPWAIT],
+        launch=_launch(server, lines, host),
+    )
+
+
+def _launch(server: Server, lines: Lines, host: Host) -> Launch:
+    record = server.record
+    options = record[kw.CLOPT]
+    if server.is_command:
+        path, *args = host.command(record, kw.COMMAND, lines)
+        program, offers, offer_all = Program(Kind.COMMAND, path), [], False
+    else:
+        program, args = host.program(record), []
+        offers = options.offers + [offer for file in options.offer_files for offer in host.offers(file)]
+        offer_all = options.all_services or not (options.offers or options.offer_files)
+    return Launch(
+        kind=program.kind,
+        program=program.program,
+        args=(*args, *options.args),
+        appdir=host.appdir,
+        directory=host.folder(record, kw.DIRECTORY),
+        environment=lines,
+        offer_all=offer_all,
+        offers=tuple(offers),
+        stdout=host.creatable(options.stdout, record.at(kw.CLOPT)) if options.stdout else None,
+        stderr=host.creatable(options.stderr, record.at(kw.CLOPT)) if options.stderr else None,
+        nice=options.nice,
+        preload=record[kw.PRELOAD] and program.kind not in (Kind.EXECUTABLE, Kind.COMMAND),
+        user=host.user(record),
+        stop_signal=record[kw.STOPSIGNAL],
+    )

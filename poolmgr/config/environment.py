@@ -1,0 +1,45 @@
+"""ENVFILE: lines of `NAME=value`, in which `${NAME}` expands and quotes mean nothing."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+Lines = tuple[tuple[str, str], ...]
+
+RESERVED = ("APPDIR", "TUXDIR", "TUXCONFIG", "TUXOFFSET")
+
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*+"
+_LINE = re.compile(rf"[ \t]*+({_NAME})=([^\0\ufffd]*)")
+_SPECIAL = re.compile(rf"\\([$\\])|\$\{{({_NAME})\}}")
+
+
+class EnvFile(NamedTuple):
+    lines: Lines
+    malformed: list[int]  # line numbers only: the text may be a secret
+    reserved: list[str]
+
+
+def parse(text: str) -> EnvFile:
+    lines, malformed, reserved = [], [], []
+    for number, line in enumerate(text.split("\n"), 1):
+        if match := _LINE.fullmatch(line):
+            if match[1] in RESERVED:
+                reserved.append(match[1])
+            else:
+                lines.append((match[1], match[2]))
+        elif line.strip() and not line.lstrip().startswith("#"):
+            malformed.append(number)
+    return EnvFile(tuple(lines), malformed, reserved)
+
+
+def literal(value: str) -> str:
+    """What `expand` turns back into exactly this value."""
+    return value.replace("\\", "\\\\").replace("$", "\\$")
+
+
+def expand(base: Mapping[str, str], lines: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """`base` with each line applied in turn. A name that is not yet set expands to nothing."""
+    environment = dict(base)
+    for name, value in lines:
+        environment[name] = _SPECIAL.sub(lambda match: match[1] or environment.get(match[2], ""), value)
+    return environment

@@ -1,0 +1,35 @@
+"""Reading a configuration file, or a file that it names."""
+
+import os
+import stat
+
+LARGEST = 10 * 1024 * 1024
+
+
+class Unreadable(Exception):
+    """`problem` finishes a sentence that starts with the file."""
+
+    def __init__(self, problem: str, fix: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.fix = fix
+
+
+def read_text(path: str) -> str:
+    try:
+        status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            raise Unreadable("is a folder", "name a file in it")
+        if not stat.S_ISREG(status.st_mode):
+            raise Unreadable("is a pipe or a device", "save the text in an ordinary file")
+        if status.st_size > LARGEST:
+            raise Unreadable("is larger than 10 MB", "check that it is the right file")
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(LARGEST)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        raise Unreadable("does not exist", "check its name and folder") from None
+    except OSError as error:
+        raise Unreadable(f"cannot be read: {error.strerror}", "check its path and permissions") from None
+    if "\0" in text:
+        raise Unreadable("holds NUL bytes, so it is UTF-16 or binary", "save it as UTF-8 text")
+    return text

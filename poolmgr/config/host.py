@@ -1,0 +1,165 @@
+"""What the file names on this host: folders, files, programs, users and groups.
+
+With `looking` off, each answer is what the file alone suggests, and nothing is reported.
+"""
+
+import contextlib
+import grp
+import os
+import pwd
+from functools import cached_property
+
+from poolmgr.config import environment, programs
+from poolmgr.config.files import Unreadable, read_text
+from poolmgr.config.programs import Program
+from ubb import keywords as kw
+from ubb.clopt import Word, parse_offers
+from ubb.diagnostics import Findings, brief, closest
+from ubb.document import Record
+from ubb.schema import Keyword
+from ubb.source import Span
+from ubb.values import Invalid, Number
+
+
+class Host:
+    def __init__(self, path: str, machine: Record, findings: Findings, *, looking: bool) -> None:
+        self._findings = findings
+        self._looking = looking
+        written = [folder for folder in (machine.get(kw.APPDIR) or "").split(":") if folder] or ["."]
+        self._folders = [os.path.abspath(os.path.join(os.path.dirname(path), folder)) for folder in written]
+        self.appdir = self._folders[0]
+        self._programs: dict[str, Program | None] = {}
+        self._envfiles: dict[str, environment.Lines] = {}
+        if looking and not os.path.isdir(self.appdir):
+            fix = "create it, or correct APPDIR; check --no-programs does not look for it"
+            findings.error(machine.at(kw.APPDIR), f"APPDIR {self.appdir} is not a folder on this host", fix)
+            # Everything else would be missing for the same reason.
+            self._looking = False
+
+    def path(self, written: str) -> str:
+        return os.path.abspath(os.path.join(self.appdir, written))
+
+    def folder(self, record: Record, keyword: Keyword[str]) -> str:
+        path = self.path(record.get(keyword) or ".")
+        if self._looking and not os.path.isdir(path):
+            message = f"{keyword.name} {path} is not a folder"
+            self._findings.error(record.at(keyword), message, "create it, or correct the path")
+        return path
+
+    def file(self, record: Record, keyword: Keyword[str]) -> str:
+        path = self.path(record[keyword])
+        if self._looking and not os.path.isfile(path):
+            message = f"{keyword.name} {path} is not a file"
+            self._findings.error(record.at(keyword), message, "create it, or correct the path")
+        return path
+
+    def creatable(self, written: str, span: Span) -> str:
+        """A file or socket that will be made when the domain runs."""
+        path = self.path(written)
+        if self._looking and os.path.isdir(path):
+            self._findings.error(span, f"{path} is a folder", "name a file in it")
+        elif self._looking and not os.path.isdir(folder := os.path.dirname(path)):
+            self._findings.warning(span, f"the folder {folder} does not exist", "create it before booting")
+        return path
+
+    def program(self, record: Record) -> Program:
+        name = record.name
+        if self._looking and name not in self._programs:
+            self._programs[name] = programs.find(name, self._folders)
+        found = self._programs.get(name)
+        if self._looking and found is None and record.sure(kw.COMMAND):
+            places = f"no {brief(name)}.py in {self.appdir}, and no such module or executable"
+            if name.endswith(".py"):
+                places = f"it is not in {self.appdir}"
+            message = f"cannot find the program {brief(name)}: {places}"
+            self._findings.error(record.span, message, self._remedy(name))
+        return found or programs.assume(name, self.appdir)
+
+    def command(
+        self, record: Record, keyword: Keyword[tuple[str, ...]], lines: environment.Lines
+    ) -> tuple[str, ...]:
+        """The words of a command line, the first of them a path. `lines` may set the PATH to search."""
+        name, *args = record[keyword]
+        found = None
+        if self._looking:
+            search_path = environment.expand(os.environ, lines).get("PATH")
+            folders = [self.path(record.get(kw.DIRECTORY) or "."), *self._folders]
+            found = programs.find_executable(name, folders, search_path)
+            if found is None:
+                message = f"cannot find {keyword.name}'s program {brief(name)} in {self.appdir} or on PATH"
+                fix = "correct its name, or make it executable; no shell reads this line"
+                self._findings.error(record.at(keyword), message, fix)
+        return (found or self.path(name), *args)
+
+    def envfile(self, record: Record, keyword: Keyword[str]) -> environment.Lines:
+        written = record.get(keyword)
+        if written is None or not self._looking:
+            return ()
+        path = self.path(written)
+        if path not in self._envfiles:
+            self._envfiles[path] = self._read_envfile(path, record.at(keyword))
+        return self._envfiles[path]
+
+    def offers(self, file: Word) -> list[tuple[str, str]]:
+        """The services listed in the file of `-s @file`, one `-s` value to a line."""
+        if not self._looking:
+            return []
+        path = self.path(file.text)
+        try:
+            lines = [line.partition("#")[0].strip() for line in read_text(path).split("\n")]
+            return [offer for line in lines if line for offer in parse_offers(line)]
+        except (Unreadable, Invalid) as error:
+            self._findings.error(file.span, f"the list of services {path} {error.problem}", error.fix)
+            return []
+
+    def user(self, record: Record) -> str | None:
+        name = record.get(kw.USER)
+        if name is None or not self._looking:
+            return name
+        try:
+            return (pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)).pw_name
+        except (KeyError, ValueError, OverflowError):
+            message = f"this host has no user {brief(name)}"
+            self._findings.error(record.at(kw.USER), message, "create the account, or correct USER")
+            return None
+
+    def gid(self, resources: Record) -> int | None:
+        name = resources.get(kw.GID)
+        if name is None:
+            return None
+        with contextlib.suppress(Invalid):
+            return Number(0, 2**32 - 2).parse(name)
+        try:
+            return grp.getgrnam(name).gr_gid if self._looking else None
+        except (KeyError, ValueError):
+            message = f"this host has no Unix group {brief(name)}"
+            self._findings.error(resources.at(kw.GID), message, "create the group, or write its number")
+            return None
+
+    def _read_envfile(self, path: str, span: Span) -> environment.Lines:
+        try:
+            parsed = environment.parse(read_text(path))
+        except Unreadable as error:
+            self._findings.warning(span, f"ENVFILE {path} {error.problem}; it is ignored", error.fix)
+            return ()
+        if parsed.malformed:
+            numbers = brief(", ".join(map(str, parsed.malformed)))
+            message = f"ENVFILE {path} has lines that are not NAME=value, and are ignored: {numbers}"
+            self._findings.warning(span, message, "write UTF-8, with no `export` and no blank before =")
+        for name in parsed.reserved:
+            self._findings.warning(span, f"ENVFILE {path} cannot set {name}", "set it in *MACHINES")
+        return parsed.lines
+
+    def _remedy(self, name: str) -> str:
+        if os.path.isfile(self.path(name)):
+            return f"make it executable: chmod +x {self.path(name)}"
+        if meant := closest(name.removesuffix(".py"), self._stems):
+            return f"did you mean {meant}{'.py' if name.endswith('.py') else ''}?"
+        return "create it, or correct the entry's name or APPDIR"
+
+    @cached_property
+    def _stems(self) -> list[str]:
+        try:
+            return [name.removesuffix(".py") for name in os.listdir(self.appdir) if name.endswith(".py")]
+        except OSError:
+            return []

@@ -1,0 +1,107 @@
+"""A .ubb file to settings, with everything that is wrong with it."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from poolmgr.config import access
+from poolmgr.config.entries import entries, service
+from poolmgr.config.files import Unreadable, read_text
+from poolmgr.config.host import Host
+from poolmgr.config.settings import Entry, Settings
+from ubb import effects, pools, references
+from ubb import keywords as kw
+from ubb.diagnostics import Diagnostic, Findings
+from ubb.document import Document, Record, read
+from ubb.servers import place
+from ubb.source import Source
+
+
+@dataclass(frozen=True)
+class Report:
+    settings: Settings | None  # None exactly when a diagnostic is an error
+    diagnostics: tuple[Diagnostic, ...]
+
+    @property
+    def ok(self) -> bool:
+        return self.settings is not None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "diagnostics": [_diagnostic_json(diagnostic) for diagnostic in self.diagnostics],
+            "servers": [_entry_json(entry) for entry in self.settings.entries] if self.settings else [],
+        }
+
+
+def load(path: str, *, programs: bool = True) -> Report:
+    """Bad input never raises. With `programs` off, nothing but this one file is looked at."""
+    findings = Findings(path)
+    settings = None
+    try:
+        document = read(Source(path, read_text(path)), findings)
+    except Unreadable as error:
+        findings.error(None, f"the file {error.problem}", error.fix)
+    else:
+        if document:
+            settings = _settings(os.path.abspath(path), document, findings, programs)
+    return Report(None if findings.errors else settings, findings.in_order())
+
+
+def _settings(path: str, document: Document, findings: Findings, looking: bool) -> Settings:
+    servers = place(document, findings)
+    references.check(document, findings)
+    pools.check(document, servers, findings)
+    effects.check(document, servers, findings)
+
+    resources = document.resources
+    blank = Record("", resources.span, {})
+    machine = next(iter(document[kw.MACHINES]), blank)
+    host = Host(path, machine, findings, looking=looking and machine.sure(kw.APPDIR))
+    name = resources.get(kw.DOMAINID) or PurePath(path).stem
+    return Settings(
+        path=path,
+        name=name,
+        state_dir=host.path(resources.get(kw.STATEDIR) or os.path.join(".poolmgr", name)),
+        listen=access.listen(resources, host, findings),
+        curve=access.curve(resources, host, findings),
+        perm=resources[kw.PERM],
+        gid=host.gid(resources),
+        balance=resources[kw.LDBAL],
+        reach=resources[kw.HIGHWATER] == "REACH",
+        blocktime=resources[kw.BLOCKTIME].seconds(resources[kw.SCANUNIT]),
+        max_servers=resources.get(kw.MAXSERVERS),
+        max_reply_bytes=resources[kw.MAXREPLYBYTES],
+        min_free_memory=resources[kw.MINFREEMEM],
+        log_size=resources[kw.LOGSIZE],
+        entries=entries(document, machine, servers, host),
+        services=tuple(service(record) for record in document[kw.SERVICES]),
+        unlisted=service(blank),
+    )
+
+
+def _diagnostic_json(diagnostic: Diagnostic) -> dict[str, Any]:
+    return {
+        "severity": diagnostic.severity.value,
+        "file": diagnostic.file,
+        "line": diagnostic.line,
+        "column": diagnostic.column,
+        "message": diagnostic.message,
+        "fix": diagnostic.fix,
+        "blocks_boot": diagnostic.blocks_boot,
+    }
+
+
+def _entry_json(entry: Entry) -> dict[str, Any]:
+    return {
+        "name": entry.name,
+        "group": entry.group,
+        "srvid": entry.srvid,
+        "min": entry.min,
+        "max": entry.max,
+        "rqaddr": entry.rqaddr,
+        "args": list(entry.launch.args),
+        "spawn": dataclasses.asdict(entry.spawn) if entry.spawn else None,
+    }

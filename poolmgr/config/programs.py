@@ -1,0 +1,78 @@
+"""Which program an entry runs. Nothing here imports the application's code."""
+
+import importlib.machinery
+import importlib.util
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from poolmgr.config.settings import Kind
+
+
+class Program(NamedTuple):
+    kind: Kind
+    program: str
+
+
+def assume(name: str, appdir: str) -> Program:
+    """The likeliest meaning of a name, without looking at this host."""
+    if name.endswith(".py"):
+        return Program(Kind.SCRIPT, os.path.abspath(os.path.join(appdir, name)))
+    if "." in name and _is_dotted(name):
+        return Program(Kind.MODULE, name)
+    return Program(Kind.FILE, os.path.abspath(os.path.join(appdir, name + ".py")))
+
+
+def find(name: str, folders: Sequence[str]) -> Program | None:
+    """`folders` are those of APPDIR."""
+    kind, filename = (Kind.SCRIPT, name) if name.endswith(".py") else (Kind.FILE, name + ".py")
+    for folder in folders:
+        if os.path.isfile(path := os.path.join(folder, filename)):
+            return Program(kind, os.path.abspath(path))
+    if kind is Kind.SCRIPT:
+        return None
+    if _is_module(name, folders[0]):
+        return Program(Kind.MODULE, name)
+    executable = find_executable(name, folders)
+    return Program(Kind.EXECUTABLE, executable) if executable else None
+
+
+def find_executable(name: str, folders: Sequence[str], search_path: str | None = None) -> str | None:
+    """In `folders`, then, if the name has no slash, on PATH."""
+    for folder in folders:
+        if shutil.which(path := os.path.join(folder, name)):
+            return os.path.abspath(path)
+    found = None if "/" in name else shutil.which(name, path=search_path)
+    return os.path.abspath(found) if found else None
+
+
+def _is_dotted(name: str) -> bool:
+    return all(part.isidentifier() for part in name.split("."))
+
+
+def _is_module(name: str, appdir: str) -> bool:
+    top, *rest = name.split(".")
+    # A server called `queue` or `test` whose file is missing must not boot the standard library's module.
+    if not _is_dotted(name) or top in sys.stdlib_module_names or top in ("test", "__main__"):
+        return False
+    if _holds(appdir, [top, *rest]):
+        return True
+    try:
+        # For a dotted name this would import the parents, so it is only asked about the first part.
+        spec = importlib.util.find_spec(top)
+    except (ImportError, ValueError):
+        return False
+    if spec is None or not rest:
+        return spec is not None and spec.origin is not None
+    return any(_holds(folder, rest) for folder in spec.submodule_search_locations or ())
+
+
+def _holds(folder: str, parts: list[str]) -> bool:
+    stem = os.path.join(folder, *parts)
+    return any(
+        os.path.isfile(base + suffix)
+        for base in (stem, os.path.join(stem, "__init__"))
+        for suffix in importlib.machinery.all_suffixes()
+    )

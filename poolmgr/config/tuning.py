@@ -1,0 +1,55 @@
+"""Values typed on the command line, read by the same rules as in the file."""
+
+from collections.abc import Sequence
+
+from ubb import keywords as kw
+from ubb.diagnostics import brief, suggest
+from ubb.source import printable
+from ubb.values import Duration, Invalid, Number, Type
+
+_KEYS: dict[str, Type[int] | Type[float]] = {
+    "MIN": kw.MIN.type,
+    "MAX": kw.MAX.type,
+    "LOW": Number(),
+    "TERMINATE": Duration(),
+    "HIGH": Number(),
+    "CREATE": Duration(),
+    "MAXQUEUE": kw.MAXQUEUE.type,
+}
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from a bare number or one with ms, s, m or h."""
+    try:
+        return Duration().parse(text.strip())
+    except Invalid as error:
+        raise _refusal(text, error) from None
+
+
+def parse_tuning(words: Sequence[str]) -> dict[str, float]:
+    """`KEY=VALUE` words, by upper-case key: whole numbers for counts, seconds for lags."""
+    tuning: dict[str, float] = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        key = key.strip().upper()
+        try:
+            if not equals:
+                raise Invalid("is not KEY=VALUE", "write it with no blanks, such as MAX=10")
+            if key in tuning:
+                raise Invalid(f"sets {key} a second time", "give each key once")
+            tuning[key] = _value(key, text.strip())
+        except Invalid as error:
+            raise _refusal(word, error) from None
+    return tuning
+
+
+def _value(key: str, text: str) -> float:
+    if key == kw.TARGETWAIT.name:
+        raise Invalid("is not in this version", "set LOW, TERMINATE, HIGH and CREATE instead")
+    if key not in _KEYS:
+        raise Invalid("has an unknown key", suggest(key, _KEYS, "the keys are " + ", ".join(_KEYS)))
+    return _KEYS[key].parse(text)
+
+
+def _refusal(word: str, error: Invalid) -> ValueError:
+    return ValueError(printable(f"{brief(word)} {error}"))

@@ -1,0 +1,96 @@
+"""What is wrong with a file: the place, the value, the rule and the remedy."""
+
+import difflib
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ubb.source import Span, conceal, printable
+
+# Comparing each unknown name with each known one would be quadratic in a generated file.
+_MOST_CANDIDATES = 200
+_LONGEST_VALUE = 100
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    NOTE = "note"
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    severity: Severity
+    file: str
+    span: Span | None
+    message: str
+    fix: str
+    blocks_boot: bool
+
+    @property
+    def line(self) -> int:
+        """From 1; 0 for a finding about the whole file."""
+        return self.span.line if self.span else 0
+
+    @property
+    def column(self) -> int:
+        return self.span.column if self.span else 0
+
+    def render(self) -> str:
+        place = f"{self.file}:{self.line}:{self.column}" if self.span else self.file
+        lines = [f"{printable(place)}: {self.severity}: {self.message}"]
+        if self.span:
+            text, carets = self.span.excerpt()
+            gutter = f"{self.line:5}"
+            lines += [f"{gutter} | {text}", f"{' ' * len(gutter)} | {carets}"]
+        if self.fix:
+            lines.append(f"   {self.fix}")
+        return "\n".join(lines)
+
+
+class Findings:
+    """Collects diagnostics. A value that many entries take from `DEFAULT:` is reported once."""
+
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._found: dict[Diagnostic, None] = {}
+        self.errors = 0
+
+    def error(self, span: Span | None, message: str, fix: str = "") -> None:
+        self.errors += 1
+        self._add(Severity.ERROR, span, message, fix)
+
+    def warning(self, span: Span | None, message: str, fix: str = "", *, blocks_boot: bool = False) -> None:
+        self._add(Severity.WARNING, span, message, fix, blocks_boot)
+
+    def note(self, span: Span | None, message: str) -> None:
+        self._add(Severity.NOTE, span, message, "")
+
+    def in_order(self) -> tuple[Diagnostic, ...]:
+        return tuple(sorted(self._found, key=lambda d: (d.severity is Severity.NOTE, d.line, d.column)))
+
+    def _add(
+        self, severity: Severity, span: Span | None, message: str, fix: str, blocks_boot: bool = False
+    ) -> None:
+        file = span.source.name if span else self._file
+        self._found[Diagnostic(severity, file, span, printable(message), printable(fix), blocks_boot)] = None
+
+
+def brief(value: str) -> str:
+    """A value from the file, fit to go in a message."""
+    if not value:
+        return '""'
+    return conceal(printable(value[:_LONGEST_VALUE])) + "..." * (len(value) > _LONGEST_VALUE)
+
+
+def closest(word: str, known: Collection[str]) -> str | None:
+    if len(known) > _MOST_CANDIDATES or len(word) > _LONGEST_VALUE:
+        return None
+    spellings = {name.upper(): name for name in known}
+    matches = difflib.get_close_matches(word.upper(), spellings, n=1)
+    return spellings[matches[0]] if matches else None
+
+
+def suggest(word: str, known: Collection[str], otherwise: str) -> str:
+    match = closest(word, known)
+    return f"did you mean {match}?" if match else otherwise

@@ -1,0 +1,160 @@
+"""A file as typed records: keywords looked up, values read, and `DEFAULT:` applied."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar, cast
+
+from ubb.diagnostics import Findings, brief, closest
+from ubb.keywords import RESOURCES, SECTIONS
+from ubb.lexer import Shape, Token
+from ubb.parser import Assignment, Block, Clause, parse
+from ubb.schema import Keyword, Role, Section
+from ubb.source import Source, Span
+from ubb.values import Invalid
+
+T = TypeVar("T")
+
+
+class Written(NamedTuple):
+    value: Any  # None if `""` cleared it, or if it was refused
+    span: Span
+
+
+@dataclass(frozen=True)
+class Record:
+    """An entry with its defaults, or all of *RESOURCES."""
+
+    name: str
+    span: Span
+    written: dict[Keyword[Any], Written]
+    doubtful: frozenset[Keyword[Any]] = frozenset()
+
+    def sure(self, *keywords: Keyword[Any]) -> bool:
+        """False if a mistake, already reported, may hide what was meant for one of these keywords."""
+        return self.doubtful.isdisjoint(keywords)
+
+    def get(self, keyword: Keyword[T]) -> T | None:
+        """The value as written."""
+        found = self.written.get(keyword)
+        return cast(T, found.value) if found else None
+
+    def __getitem__(self, keyword: Keyword[T]) -> T:
+        """The value as written, else the keyword's default."""
+        value = self.get(keyword)
+        return keyword.default_value if value is None else value
+
+    def has(self, keyword: Keyword[Any]) -> bool:
+        return self.get(keyword) is not None
+
+    def at(self, *keywords: Keyword[Any]) -> Span:
+        """Where the first of these keywords that has a value is, else the entry's name."""
+        return next((self.written[k].span for k in keywords if self.has(k)), self.span)
+
+
+@dataclass(frozen=True)
+class Document:
+    resources: Record
+    sections: dict[Section, list[Record]]
+    inert: tuple[str, ...]  # the keywords written that have no effect here
+
+    def __getitem__(self, section: Section) -> list[Record]:
+        return self.sections.get(section, [])
+
+
+def read(source: Source, findings: Findings) -> Document | None:
+    """None if there is nothing to go on, which is then among the findings."""
+    blocks = parse(source, findings)
+    if not blocks:
+        if not findings.errors:
+            findings.error(
+                None, "the file has no sections", "write *SERVERS, and under it a line for each server"
+            )
+        return None
+    reader = _Reader(findings)
+    resources = Record("*RESOURCES", Span(source, 0, 0), {})
+    sections: dict[Section, list[Record]] = {}
+    for block in blocks:
+        if block.section is RESOURCES:
+            resources = reader.record(RESOURCES, block.clauses[0], resources)
+        else:
+            sections.setdefault(block.section, []).extend(reader.entries(block))
+    return Document(resources, sections, tuple(reader.inert))
+
+
+class _Reader:
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+        self.inert: dict[str, None] = {}
+
+    def entries(self, block: Block) -> list[Record]:
+        records = []
+        defaults: Record | None = None
+        for clause in block.clauses:
+            record = self.record(block.section, clause, defaults)
+            if clause.is_default:
+                defaults = record
+            elif self._well_named(block.section, clause):
+                records.append(record)
+        return records
+
+    def record(self, section: Section, clause: Clause, defaults: Record | None) -> Record:
+        own: dict[Keyword[Any], Written] = {}
+        doubtful = set() if clause.sound else set(section.keywords.values())
+        for assignment in clause.assignments:
+            keyword = section.keywords.get(assignment.keyword.text.upper())
+            if keyword is None:
+                doubtful.update(self._unknown(section, assignment.keyword))
+                continue
+            if keyword.role is Role.INERT:
+                self.inert[keyword.name] = None
+            if earlier := own.get(keyword):
+                message = f"{keyword.name} is set again, so its value on line {earlier.span.line} is ignored"
+                self._findings.warning(assignment.span, message, "remove one of them")
+            errors = self._findings.errors
+            own[keyword] = Written(self._value(section, keyword, assignment), assignment.span)
+            if any(value.shape is Shape.BROKEN for value in assignment.values):
+                # It may have swallowed the rest of its line.
+                doubtful.update(section.keywords.values())
+            elif self._findings.errors > errors:
+                doubtful.add(keyword)
+        if defaults:
+            own, doubtful = defaults.written | own, doubtful | defaults.doubtful
+        return Record(clause.name.text, clause.name.span, own, frozenset(doubtful))
+
+    def _well_named(self, section: Section, clause: Clause) -> bool:
+        name = clause.name
+        if name.shape is Shape.BROKEN or section.entry_name is None:
+            return False
+        try:
+            if name.shape is Shape.WORD and name.text == "DEFAULT":
+                raise Invalid("lacks its colon", 'write DEFAULT:, or "DEFAULT" for an entry of that name')
+            if name.shape is Shape.WORD and name.text in SECTIONS and not clause.assignments:
+                raise Invalid("lacks a section's star", f"write *{name.text}")
+            section.entry_name.parse(name.text)
+        except Invalid as error:
+            self._findings.error(name.span, f"the name {brief(name.text)} {error.problem}", error.fix)
+            return False
+        return True
+
+    def _unknown(self, section: Section, word: Token) -> list[Keyword[Any]]:
+        """Report a keyword that the section lacks, and return the one that was probably meant, if any."""
+        name = word.text.upper()
+        meant = None
+        if homes := [f"*{other.name}" for other in SECTIONS.values() if name in other.keywords]:
+            fix = "it belongs in " + " or ".join(homes)
+        elif meant := closest(name, section.keywords):
+            fix = f"did you mean {meant}?"
+        else:
+            fix = "remove it; docs/keywords.md lists the keywords"
+        self._findings.error(word.span, f"unknown keyword {brief(word.text)} in *{section.name}", fix)
+        return [section.keywords[meant]] if meant else []
+
+    def _value(self, section: Section, keyword: Keyword[T], assignment: Assignment) -> T | None:
+        text = ",".join(value.text for value in assignment.values)
+        if not text or any(value.shape is Shape.BROKEN for value in assignment.values):
+            return None
+        try:
+            return keyword.type.read(assignment.values, self._findings)
+        except Invalid as error:
+            subject = keyword.name + (" " if section is RESOURCES else "=") + brief(text)
+            self._findings.error(assignment.span, f"{subject} {error.problem}", error.fix)
+            return None

@@ -1,0 +1,99 @@
+"""Rules about settings that will not do what their author expects."""
+
+from ubb import keywords as kw
+from ubb.diagnostics import Findings
+from ubb.document import Document, Record
+from ubb.servers import Server
+
+_NO_TRANSACTIONS = "remove it, and commit or roll back inside the service"
+
+
+def check(document: Document, servers: list[Server], findings: Findings) -> None:
+    _check_domain(document, findings)
+    for server in servers:
+        _check_restart(server.record, findings)
+        _check_concurrency(server.record, findings)
+        if server.is_command:
+            _check_command(server.record, findings)
+        else:
+            _check_program(server.record, findings)
+    options = dict.fromkeys(f"CLOPT {flag}" for server in servers for flag in server.record[kw.CLOPT].inert)
+    if inert := [*document.inert, *options]:
+        findings.note(None, "accepted, with no effect here: " + ", ".join(inert))
+
+
+def _check_domain(document: Document, findings: Findings) -> None:
+    resources = document.resources
+    if not document[kw.SERVERS] and not findings.errors:
+        findings.warning(None, "the domain has no servers", "write a line for each under *SERVERS")
+    if resources[kw.SECURITY] != "NONE":
+        findings.warning(
+            resources.at(kw.SECURITY),
+            f"SECURITY {resources[kw.SECURITY]} is not enforced here, so boot will refuse this file",
+            "remove it, and control access with PERM, GID and CURVEKEY",
+            blocks_boot=True,
+        )
+    if len(machines := document[kw.MACHINES]) > 1:
+        findings.warning(
+            machines[1].span,
+            f"a domain runs on one machine and this one has {len(machines)}, so boot will refuse this file",
+            "write a file for each machine",
+            blocks_boot=True,
+        )
+    for group in document[kw.GROUPS]:
+        if group.get(kw.TMSNAME):
+            message = "TMSNAME has no effect: there are no transactions here"
+            findings.warning(group.at(kw.TMSNAME), message, _NO_TRANSACTIONS)
+    for service in document[kw.SERVICES]:
+        if service[kw.AUTOTRAN]:
+            message = "AUTOTRAN=Y has no effect: there are no transactions here"
+            findings.warning(service.at(kw.AUTOTRAN), message, _NO_TRANSACTIONS)
+    for criterion in document[kw.ROUTING][:1]:
+        message = "*ROUTING has no effect: a request may go to any group that offers its service"
+        findings.warning(criterion.span, message, "give each group's service its own name with CLOPT's -s")
+
+
+def _check_restart(record: Record, findings: Findings) -> None:
+    if record[kw.RESTART] and record.get(kw.MAXGEN) == 1 and record[kw.GRACE]:
+        findings.warning(
+            record.at(kw.MAXGEN),
+            "RESTART=Y with MAXGEN=1 never restarts: MAXGEN counts the first start too",
+            "raise MAXGEN, remove it to restart for ever, or write RESTART=N",
+        )
+
+
+def _check_concurrency(record: Record, findings: Findings) -> None:
+    if record[kw.CONV]:
+        message = "CONV=Y has no effect: there are no conversations here, only requests and replies"
+        findings.warning(record.at(kw.CONV), message, "remove it")
+    fewest, most = record[kw.MINDISPATCHTHREADS], record[kw.MAXDISPATCHTHREADS]
+    if fewest > most and record.sure(kw.MAXDISPATCHTHREADS):
+        message = f"MINDISPATCHTHREADS={fewest} is above MAXDISPATCHTHREADS={most}"
+        findings.error(record.at(kw.MINDISPATCHTHREADS), message, "remove both: they have no effect here")
+    elif most > 1:
+        message = f"MAXDISPATCHTHREADS={most} has no effect: a server runs one request at a time"
+        findings.warning(record.at(kw.MAXDISPATCHTHREADS), message, "raise MIN or MAX instead")
+
+
+def _check_command(record: Record, findings: Findings) -> None:
+    options = record[kw.CLOPT]
+    unused = [(k.name, record.at(k)) for k in (kw.RQADDR, kw.RECYCLE) if record.has(k)]
+    if record[kw.PRELOAD]:
+        unused.append(("PRELOAD", record.at(kw.PRELOAD)))
+    if options.marks_span:
+        unused.append(("-p", options.marks_span))
+    if options.offers or options.offer_files:
+        unused.append(("-s", record.at(kw.CLOPT)))
+    for name, span in unused:
+        findings.warning(span, f"{name} has no effect on a COMMAND, which offers no services", "remove it")
+
+
+def _check_program(record: Record, findings: Findings) -> None:
+    if record.get(kw.STOPSIGNAL) not in (None, kw.STOPSIGNAL.default_value):
+        findings.warning(record.at(kw.STOPSIGNAL), "STOPSIGNAL has no effect without COMMAND", "remove it")
+    if record[kw.PRELOAD] and record.has(kw.USER):
+        findings.warning(
+            record.at(kw.PRELOAD),
+            "PRELOAD=Y with USER imports the program as root: only the forked servers change user",
+            "remove PRELOAD unless root may run all that the program imports",
+        )

@@ -1,0 +1,175 @@
+"""Text to tokens.
+
+A string may run over lines, so a forgotten quote would turn the rest of the file inside out. A closing quote
+therefore counts only when a separator follows it; otherwise the string is broken, and ends with its line.
+
+OPENINFO and CLOSEINFO hold passwords and have no use here, so their text never becomes a token.
+"""
+
+import difflib
+import functools
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ubb.diagnostics import Findings
+from ubb.source import Source, Span
+
+_CURLY = "\u201c\u201d\u201e"
+_QUOTES = '"' + _CURLY
+_GAP = r"(?:[\s\ufeff\u200b\x1a]++|#[^\n]*+)*+"
+_WORD = rf"(?i:DEFAULT:)|[^\s\ufeff\u200b\x1a#=,{_QUOTES}]++"
+_TOKEN = re.compile(rf"{_GAP}(?:(?P<word>{_WORD})|(?P<mark>[=,])|(?P<quote>[{_QUOTES}]))?")
+_CLOSED = r"(?![^\s,#])"
+_STRING = re.compile(
+    rf'"((?:[^"\\]|\\.){{0,65536}}+)"{_CLOSED}'
+    rf"|[{_QUOTES}]((?:[^{_QUOTES}\\]|\\.){{0,65536}}+)[{_QUOTES}]{_CLOSED}",
+    re.DOTALL,
+)
+_ESCAPE = re.compile(r"\\([0-7]{1,3}|.)", re.DOTALL)
+_ESCAPED = {"n": "\n", "t": "\t", "f": "\f"}
+
+_SECRET_KEYWORDS = ("OPENINFO", "CLOSEINFO")
+_EQUALS = re.compile(rf"{_GAP}(=){_GAP}")
+_BARE_SECRET = re.compile(rf"[^\s{_QUOTES}]*+")
+_GROUP_KEYWORD = (
+    r"(?:LMID|GRPNO|TMSNAME|TMSCOUNT|ENVFILE|OPENINFO|CLOSEINFO|MRM|SEC_PRINCIPAL_[A-Z]{4,8})\s*+="
+)
+_AFTER_SECRET = re.compile(rf"[^\S\n]*+(?:[\n#]|\Z)|\s++{_GROUP_KEYWORD}", re.IGNORECASE)
+_ANY_KEYWORD = re.compile(r"\s++\w++\s*+=")
+_SWALLOWED_SECRET = re.compile(r"(?:OPEN|CLOSE)INFO\s*+=\s*+", re.IGNORECASE)
+_PAST_BROKEN_SECRET = re.compile(rf"\n(?:\*|[^\n]*?\b{_GROUP_KEYWORD})|\s{_GROUP_KEYWORD}", re.IGNORECASE)
+
+
+class Shape(Enum):
+    SECTION = auto()
+    WORD = auto()
+    STRING = auto()
+    EQUALS = auto()
+    COMMA = auto()
+    BROKEN = auto()  # a value that has been reported already
+    END = auto()
+
+
+class Token(NamedTuple):
+    shape: Shape
+    text: str
+    span: Span
+    starts_line: bool
+
+    def part(self, start: int, end: int) -> Span:
+        """Where `text[start:end]` is in the file; the whole token if escapes have moved it."""
+        quote = int(self.shape is Shape.STRING)
+        if self.span.end - self.span.start != len(self.text) + 2 * quote:
+            return self.span
+        origin = self.span.start + quote
+        return Span(self.span.source, origin + start, origin + end)
+
+
+def tokenize(source: Source, findings: Findings) -> Iterator[Token]:
+    text = source.text
+    position = 0
+    while (match := _TOKEN.match(text, position)) and match.lastgroup:
+        start = match.start(match.lastgroup)
+        starts_line = position == 0 or text.find("\n", position, start) >= 0
+        span = Span(source, start, match.end())
+        if match["quote"]:
+            token = _string(span, starts_line, findings)
+        elif match["mark"]:
+            token = Token(
+                Shape.EQUALS if match["mark"] == "=" else Shape.COMMA, match["mark"], span, starts_line
+            )
+        else:
+            token = _word(match["word"], span, starts_line, findings)
+        yield token
+        position = token.span.end
+        if token.shape is Shape.WORD:
+            for hidden in _secret_after(token, findings):
+                yield hidden
+                position = hidden.span.end
+
+
+def _word(text: str, span: Span, starts_line: bool, findings: Findings) -> Token:
+    if text[0] == "*" and starts_line:
+        return Token(Shape.SECTION, text[1:], span, starts_line)
+    if text[0] in "'\u2018\u2019":
+        findings.error(span, "single quotes do not make a string", 'use double quotes: "..."')
+        return Token(Shape.BROKEN, "", _to_line_end(span), starts_line)
+    return _legible(Token(Shape.WORD, text, span, starts_line), findings)
+
+
+def _string(quote: Span, starts_line: bool, findings: Findings) -> Token:
+    match = _STRING.match(quote.source.text, quote.start)
+    # The quote that seems to close it may be the one that opens a secret.
+    reach = Span(quote.source, *match.span()) if match else _to_line_end(quote)
+    secret = _SWALLOWED_SECRET.search(quote.source.text, reach.start, reach.end)
+    if not match or (secret and secret.end() == reach.end - 1):
+        span = reach._replace(end=_hide_broken(quote.source, secret.end())) if secret else reach
+        fix = 'end it with " and a blank; a quote inside a string is written \\"'
+        findings.error(span, "this string has no closing quote", fix)
+        return Token(Shape.BROKEN, "", span, starts_line)
+    if match[1] is None:
+        findings.warning(reach, "curly quotes were read as plain ones", 'retype them as "')
+    text = _ESCAPE.sub(_unescape, match[1] or match[2] or "")
+    return _legible(Token(Shape.STRING, text, reach, starts_line), findings)
+
+
+def _unescape(match: re.Match[str]) -> str:
+    code = match[1]
+    return chr(int(code, 8)) if code[0] in "01234567" else _ESCAPED.get(code, code)
+
+
+def _legible(token: Token, findings: Findings) -> Token:
+    if "\ufffd" in token.text:
+        findings.error(token.span, "this text is not UTF-8", "save the file as UTF-8")
+    elif "\0" in token.text:
+        findings.error(token.span, "a value cannot hold a NUL character", "a backslash is written \\\\")
+    else:
+        return token
+    return token._replace(shape=Shape.BROKEN, text="")
+
+
+def _to_line_end(span: Span) -> Span:
+    end = span.source.text.find("\n", span.start)
+    return span._replace(end=len(span.source.text) if end < 0 else end)
+
+
+@functools.lru_cache(maxsize=256)
+def _resembles_secret_keyword(word: str) -> bool:
+    return bool(difflib.get_close_matches(word.upper(), _SECRET_KEYWORDS, cutoff=0.7))
+
+
+def _secret_after(word: Token, findings: Findings) -> Iterator[Token]:
+    """If the word is OPENINFO or CLOSEINFO, even misspelt: its `=`, and an empty stand-in for its value."""
+    if not 6 <= len(word.text) <= 12:
+        return
+    source, _, start = word.span
+    equals = _EQUALS.match(source.text, start)
+    if not (
+        _resembles_secret_keyword(word.text) if equals else word.text.upper().startswith(_SECRET_KEYWORDS)
+    ):
+        return
+    if equals:
+        yield Token(Shape.EQUALS, "=", Span(source, *equals.span(1)), False)
+        start = equals.end()
+    quoted = _STRING.match(source.text, start)
+    value = quoted or _BARE_SECRET.match(source.text, start)
+    end = value.end() if value else start
+    if equals and (
+        _AFTER_SECRET.match(source.text, end) or (quoted and _ANY_KEYWORD.match(source.text, end))
+    ):
+        source.hide(start, end)
+        yield Token(Shape.STRING, "", Span(source, start, end), False)
+    else:
+        fix = 'write it as one string, KEYWORD="...", with \\" for a quote inside'
+        findings.error(word.span, "this keyword's value, which is not shown, cannot be read", fix)
+        yield Token(Shape.BROKEN, "", Span(source, start, _hide_broken(source, start)), False)
+
+
+def _hide_broken(source: Source, start: int) -> int:
+    """Hide a secret whose end is not known, up to the next thing that is surely not part of it."""
+    past = _PAST_BROKEN_SECRET.search(source.text, start)
+    end = past.start() if past else len(source.text)
+    source.hide(start, end)
+    return end

@@ -1,0 +1,261 @@
+"""The types that a keyword's value may have. Each reads itself, and describes itself for errors and docs."""
+
+import re
+import shlex
+import signal
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from ubb.diagnostics import Findings, brief, suggest
+from ubb.lexer import Token
+
+T = TypeVar("T")
+
+LARGEST = 2**31 - 1
+
+_INTEGER = re.compile(r"(?P<hex>0x[0-9a-f]{1,20})|(?P<octal>0[0-7]{0,20})|-?[1-9][0-9]{0,20}", re.IGNORECASE)
+_QUANTITY = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}) ?([a-z]*)", re.IGNORECASE | re.ASCII)
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_BYTES = {"": 1, "b": 1} | {
+    prefix + suffix: 1024**power for power, prefix in enumerate("kmgt", 1) for suffix in ("", "b", "ib")
+}
+
+
+class Invalid(ValueError):
+    """`problem` finishes a sentence that starts with the value."""
+
+    def __init__(self, problem: str, fix: str) -> None:
+        super().__init__(f"{problem}; {fix}")
+        self.problem = problem
+        self.fix = fix
+
+
+class Type(ABC, Generic[T]):
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def parse(self, text: str) -> T: ...
+
+    def read(self, values: Sequence[Token], findings: Findings) -> T:
+        if len(values) > 1:
+            raise Invalid("is a list", f"write {self.describe()}; text with a comma goes in double quotes")
+        return self.parse(values[0].text)
+
+    def refuse(self, problem: str) -> Invalid:
+        return Invalid(problem, f"write {self.describe()}")
+
+
+def _integer(text: str) -> int | None:
+    match = _INTEGER.fullmatch(text)
+    return int(text, 16 if match["hex"] else 8 if match["octal"] else 10) if match else None
+
+
+def _quantity(text: str, units: dict[str, float] | dict[str, int]) -> float | None:
+    if (whole := _integer(text)) is not None:
+        return whole
+    match = _QUANTITY.fullmatch(text)
+    return float(match[1]) * units[match[2].lower()] if match and match[2].lower() in units else None
+
+
+@dataclass(frozen=True)
+class Number(Type[int]):
+    low: int = 0
+    high: int = LARGEST
+
+    def describe(self) -> str:
+        return f"a whole number from {self.low}" + (f" to {self.high}" if self.high < LARGEST else "")
+
+    def parse(self, text: str) -> int:
+        value = _integer(text)
+        if value is None and re.fullmatch("0[0-9]{1,20}", text):
+            raise Invalid("is not octal, as its leading 0 says", "drop the leading 0")
+        if value is None:
+            raise self.refuse("is not a whole number")
+        if not self.low <= value <= self.high:
+            raise Invalid("is out of range", f"write a whole number from {self.low} to {self.high}")
+        return value
+
+
+class Mode(Type[int]):
+    def describe(self) -> str:
+        return "an octal mode from 0001 to 0777"
+
+    def parse(self, text: str) -> int:
+        if re.fullmatch("[1-7][0-7]{2}", text):
+            raise Invalid("would be read as a decimal number", f"write 0{text}")
+        value = _integer(text)
+        if value is None or not 1 <= value <= 0o777:
+            raise self.refuse("is not a file mode")
+        return value
+
+
+@dataclass(frozen=True)
+class Duration(Type[float]):
+    positive: bool = False
+    high: int = LARGEST
+
+    def describe(self) -> str:
+        bounds = " above 0" * self.positive + (f", at most {self.high} s" if self.high < LARGEST else "")
+        return f"a duration{bounds}"
+
+    def parse(self, text: str) -> float:
+        value = _quantity(text, _SECONDS)
+        if value is None:
+            raise Invalid("is not a duration", "write seconds, or add a unit: 250ms, 10s, 5m, 1h")
+        if not 0 <= value <= self.high or (self.positive and value == 0):
+            raise Invalid(
+                "is out of range", f"write {self.describe()}" if value <= 0 else f"the most is {self.high} s"
+            )
+        return round(float(value), 9)
+
+
+class Scans(NamedTuple):
+    amount: float
+    in_seconds: bool
+
+    def seconds(self, scan_unit: float) -> float:
+        return self.amount if self.in_seconds else self.amount * scan_unit
+
+
+class ScanUnits(Type[Scans]):
+    def describe(self) -> str:
+        return "a number of scan units, or a duration with its unit"
+
+    def parse(self, text: str) -> Scans:
+        return Scans(Duration(positive=True).parse(text), _integer(text) is None and text[-1].isalpha())
+
+
+@dataclass(frozen=True)
+class Size(Type[int]):
+    low_kib: int = 0
+
+    def describe(self) -> str:
+        return f"a size from {self.low_kib}K" if self.low_kib else "a size"
+
+    def parse(self, text: str) -> int:
+        value = _quantity(text, _BYTES)
+        if value is None:
+            raise Invalid("is not a size", "write bytes, or add a unit: 64K, 512M, 2G")
+        if not self.low_kib * 1024 <= value < 2**63:
+            raise Invalid("is out of range", f"write {self.describe()}; a number with no unit is bytes")
+        return int(value)
+
+
+class YesNo(Type[bool]):
+    def describe(self) -> str:
+        return "Y or N"
+
+    def parse(self, text: str) -> bool:
+        if text.upper() not in ("Y", "N", "YES", "NO"):
+            raise self.refuse("is neither Y nor N")
+        return text[0] in "Yy"
+
+
+class Choice(Type[str]):
+    def __init__(self, *words: str, later: Sequence[str] = ()) -> None:
+        self._words = words
+        self._later = later
+
+    def describe(self) -> str:
+        return " or ".join(filter(None, (", ".join(self._words[:-1]), self._words[-1])))
+
+    def parse(self, text: str) -> str:
+        if text.upper() in self._later:
+            raise self.refuse("is not in this version")
+        if text.upper() not in self._words:
+            raise Invalid(f"is not {self.describe()}", suggest(text, self._words, f"write {self.describe()}"))
+        return text.upper()
+
+
+@dataclass(frozen=True)
+class Text(Type[str]):
+    noun: str = "text"
+
+    def describe(self) -> str:
+        return self.noun
+
+    def parse(self, text: str) -> str:
+        return text
+
+
+@dataclass(frozen=True)
+class Name(Type[str]):
+    longest: int = 30
+    without: str = ""
+
+    def describe(self) -> str:
+        return f"a name of at most {self.longest} characters"
+
+    def parse(self, text: str) -> str:
+        if not text.strip(". "):
+            raise self.refuse("is not a name")
+        if len(text) > self.longest:
+            raise self.refuse(f"has {len(text)} characters")
+        for character in text:
+            if character in self.without or not character.isprintable():
+                raise Invalid(f"holds {character!r}, which this name cannot", "remove it")
+        return text
+
+
+@dataclass(frozen=True)
+class ListOf(Type[tuple[T, ...]]):
+    item: Type[T]
+
+    def describe(self) -> str:
+        return f"a comma list, each {self.item.describe()}"
+
+    def parse(self, text: str) -> tuple[T, ...]:
+        return tuple(self.item.parse(item.strip()) for item in text.split(","))
+
+    def read(self, values: Sequence[Token], findings: Findings) -> tuple[T, ...]:
+        return tuple(item for value in values for item in self.parse(value.text))
+
+
+class CommandLine(Type[tuple[str, ...]]):
+    def describe(self) -> str:
+        return "a command line"
+
+    def parse(self, text: str) -> tuple[str, ...]:
+        try:
+            words = tuple(shlex.split(text))
+        except ValueError as error:
+            raise Invalid(f"cannot be split into words: {str(error).lower()}", "pair its quotes") from None
+        if not words or not words[0]:
+            raise self.refuse("names no program")
+        return words
+
+
+class Signal(Type[int]):
+    def describe(self) -> str:
+        return "a signal's name or number"
+
+    def parse(self, text: str) -> int:
+        known = {member.name.removeprefix("SIG"): member.value for member in signal.Signals}
+        number = known.get(text.upper().removeprefix("SIG")) or _integer(text)
+        if number is None or number not in known.values():
+            raise Invalid("is not a signal", suggest(text, known, "write a name such as TERM, INT or QUIT"))
+        return number
+
+
+@dataclass(frozen=True)
+class Later(Type[None]):
+    """The value of a keyword that is reserved for a feature yet to come."""
+
+    instead: str
+
+    def describe(self) -> str:
+        return "none yet"
+
+    def parse(self, text: str) -> None:
+        raise Invalid("is not in this version", self.instead)
+
+
+def labelled(label: str, kind: Type[T], text: str) -> T:
+    """Parse one part of a larger value, so that a refusal says which part."""
+    try:
+        return kind.parse(text)
+    except Invalid as error:
+        raise Invalid(f"has {label} {brief(text)}, which {error.problem}", error.fix) from None
