@@ -147,7 +147,7 @@ ENVFILE = SERVERS.tuxedo("ENVFILE", _FILE, None,
     "Environment for these servers, over the group's.")
 RESTART = SERVERS.tuxedo("RESTART", _YES_NO, "Y",
     "Restart a server that crashes.")
-MAXGEN = SERVERS.tuxedo("MAXGEN", Number(1, 256), None,
+MAXGEN = SERVERS.tuxedo("MAXGEN", Number(1, 255), None,
     "Allow MAXGEN-1 restarts within GRACE. Unwritten, no limit.")
 GRACE = SERVERS.tuxedo("GRACE", Duration(), "24h",
     "The window of MAXGEN. 0 lifts the limit.")

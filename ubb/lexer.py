@@ -16,6 +16,8 @@ from typing import NamedTuple
 from ubb.diagnostics import Findings
 from ubb.source import Source, Span
 
+LONGEST_VALUE = 65536
+
 _CURLY = "\u201c\u201d\u201e"
 _QUOTES = '"' + _CURLY
 _GAP = r"(?:[\s\ufeff\u200b\x1a]++|#[^\n]*+)*+"
@@ -23,8 +25,8 @@ _WORD = rf"(?i:DEFAULT:)|[^\s\ufeff\u200b\x1a#=,{_QUOTES}]++"
 _TOKEN = re.compile(rf"{_GAP}(?:(?P<word>{_WORD})|(?P<mark>[=,])|(?P<quote>[{_QUOTES}]))?")
 _CLOSED = r"(?![^\s,#])"
 _STRING = re.compile(
-    rf'"((?:[^"\\]|\\.){{0,65536}}+)"{_CLOSED}'
-    rf"|[{_QUOTES}]((?:[^{_QUOTES}\\]|\\.){{0,65536}}+)[{_QUOTES}]{_CLOSED}",
+    rf'"((?:[^"\\]|\\.){{0,{LONGEST_VALUE}}}+)"{_CLOSED}'
+    rf"|[{_QUOTES}]((?:[^{_QUOTES}\\]|\\.){{0,{LONGEST_VALUE}}}+)[{_QUOTES}]{_CLOSED}",
     re.DOTALL,
 )
 _ESCAPE = re.compile(r"\\([0-7]{1,3}|.)", re.DOTALL)
@@ -125,6 +127,8 @@ def _legible(token: Token, findings: Findings) -> Token:
         findings.error(token.span, "this text is not UTF-8", "save the file as UTF-8")
     elif "\0" in token.text:
         findings.error(token.span, "a value cannot hold a NUL character", "a backslash is written \\\\")
+    elif len(token.text) > LONGEST_VALUE:
+        findings.error(token.span, f"this value is longer than {LONGEST_VALUE} characters", "shorten it")
     else:
         return token
     return token._replace(shape=Shape.BROKEN, text="")

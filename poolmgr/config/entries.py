@@ -82,16 +82,17 @@ def _launch(server: Server, lines: Lines, host: Host) -> Launch:
     record = server.record
     options = record[kw.CLOPT]
     if server.is_command:
-        path, *args = host.command(record, kw.COMMAND, lines)
+        path, *words = host.command(record, kw.COMMAND, lines)
+        args = (*words, *options.args)
         program, offers, offer_all = Program(Kind.COMMAND, path), [], False
     else:
-        program, args = host.program(record), []
+        program, args = host.program(record), options.args
         offers = options.offers + [offer for file in options.offer_files for offer in host.offers(file)]
         offer_all = options.all_services or not (options.offers or options.offer_files)
     return Launch(
         kind=program.kind,
         program=program.program,
-        args=(*args, *options.args),
+        args=args,
         appdir=host.appdir,
         directory=host.folder(record, kw.DIRECTORY),
         environment=lines,

@@ -202,6 +202,7 @@ def test_pasted_text_reads_as_the_clean_form_with_a_warning(check, pasted):
         (S.encode() + b"caf\xe9", "not UTF-8"),
         (b"#" * (10 * 2**20 + 1), "10 MB"),
         (S + "a b\n" * 1000, "stopped reading"),
+        (S + "a COMMAND=" + "x" * 70_000, "longer than 65536"),
         (S + 'a\n*ROUTING\nR FIELD=F BUFTYPE=FML RANGES="*:A,1:B"', "move * to the end"),
         (S + "a\n*ROUTING\nR FIELD=F", "lacks RANGES and BUFTYPE"),
     ],
