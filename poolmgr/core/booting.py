@@ -1,0 +1,103 @@
+"""Operations that start a domain, or part of one."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from poolmgr.core.domain import Domain, Operation, Refused, Stage
+from poolmgr.core.pool import Pool
+from poolmgr.core.roster import stages
+from poolmgr.core.selection import Selection
+from poolmgr.core.server import Build, Phase, Role, Server
+
+
+def boot(domain: Domain, part: Selection | None = None) -> Operation:
+    """Start every entry, or only `part`. For a new supervisor, this finishes what the last one began."""
+    roster = domain.roster
+    for rank, entry in enumerate(roster.settings.entries):
+        if entry.key not in roster.pools:
+            roster.add(entry, rank, domain.now).halted = part is not None
+    if part is not None:
+        yield from boot_part(domain, part)
+    yield from start_pools(domain, [pool for pool in roster.pools.values() if not pool.halted])
+    require_equal_services({pool: pool.services for pool in roster.pools.values()})
+    domain.stage, domain.unsaved = Stage.RUNNING, True
+
+
+def boot_part(domain: Domain, part: Selection) -> Operation:
+    """Start what an operator stopped, dead servers, or with a SRVID one copy beyond MIN."""
+    pools = part.pools(domain.roster)
+    before = {server for pool in pools for server in pool.seated}
+    for pool in pools:
+        if part.srvid is None:
+            pool.stopped_ids.clear()
+        elif not pool.active:
+            pool.stopped_ids = set(range(pool.entry.srvid, pool.entry.srvid + pool.entry.max))
+        pool.stopped_ids.discard(part.srvid or 0)
+        for server in pool.seated:
+            if server.phase is Phase.DEAD and part.srvid in (None, server.srvid):
+                domain.fleet.retire(server, domain.now)
+    was_halted = [pool for pool in pools if not pool.active]
+    try:
+        yield from start_pools(domain, pools, part.srvid)
+        require_equal_services({pool: pool.services for pool in domain.roster.pools.values() if pool.active})
+    except Refused:
+        for pool in was_halted:
+            pool.active, pool.halted = False, True
+            domain.touch(pool)
+        raise
+    return [f"started {server}" for pool in pools for server in pool.seated if server not in before]
+
+
+def start_pools(domain: Domain, pools: Iterable[Pool], srvid: int | None = None) -> Operation:
+    for stage in stages(pools):
+        for pool in stage:
+            pool.active, pool.halted = True, False
+            domain.touch(pool)
+            _found(domain, pool, srvid)
+        yield from started(
+            [server for pool in stage for server in pool.servers if server.role is not Role.MEMBER]
+        )
+
+
+def probe(domain: Domain, pool: Pool, build: Build) -> Server:
+    srvid = pool.servers[0].srvid if pool.servers else None
+    return domain.fleet.start(pool, Role.PROBE, domain.now, srvid=srvid, build=build)
+
+
+def started(servers: Collection[Server]) -> Operation:
+    """Wait until each is ready, and each probe has gone again."""
+    while True:
+        for server in servers:
+            if server.phase is Phase.GONE and server.services is None:
+                raise start_failure(server)
+        if all(server.role is Role.MEMBER or server.phase is Phase.GONE for server in servers):
+            return
+        yield
+
+
+def start_failure(server: Server) -> Refused:
+    return Refused(f"server {server} {server.fault or 'was stopped while starting'}", server.detail)
+
+
+def require_equal_services(offers: Mapping[Pool, frozenset[str] | None]) -> None:
+    first: dict[str, tuple[Pool, frozenset[str]]] = {}
+    for pool, services in offers.items():
+        queue = pool.entry.rqaddr
+        if queue is None or services is None or pool.removed:
+            continue
+        other, expected = first.setdefault(queue, (pool, services))
+        if services != expected:
+            raise Refused(
+                f"{other.entry.name} and {pool.entry.name} share queue {queue}, but only one of them offers "
+                f"{', '.join(sorted(services ^ expected))}: "
+                "give both the same services, or each its own RQADDR"
+            )
+
+
+def _found(domain: Domain, pool: Pool, srvid: int | None) -> None:
+    if srvid is not None and all(server.srvid != srvid for server in pool.seated):
+        domain.fleet.start(pool, Role.FOUNDER, domain.now, srvid=srvid)
+    for _ in range(min(pool.floor - len(pool.seated), pool.ceiling - pool.taken)):
+        domain.fleet.start(pool, Role.FOUNDER, domain.now)
+    spawns = any(queue.policy for queue in domain.roster.queues_of(pool))
+    if pool.services is None and not pool.servers and pool.ceiling and spawns:
+        probe(domain, pool, pool.build)

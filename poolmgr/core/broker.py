@@ -1,0 +1,325 @@
+"""The request path.
+
+- A request goes to the most recently used free server, or else waits. None waits while a server is free.
+- An expired or cancelled request never starts, and each request ends exactly once.
+- A request starts again only if its server never began it, or died and the service set RETRIES.
+"""
+
+import difflib
+import math
+
+from poolmgr.core.deadlock import deadlocked
+from poolmgr.core.fleet import Fleet
+from poolmgr.core.queue import Queue
+from poolmgr.core.request import BY_BLOCKTIME, Failure, Request
+from poolmgr.core.routing import Route, Routes
+from poolmgr.core.scaler import Scaler
+from poolmgr.core.server import Exit, Phase, Server
+from poolmgr.core.shell import Shell
+from poolmgr.core.timers import Timers
+from poolmgr.errors import Code, Outcome
+
+MAX_HOPS = 1000
+HELD = 0  # the attempt that stands for work which is no request of this supervisor's
+
+
+class Broker:
+    def __init__(
+        self, routes: Routes, fleet: Fleet, scaler: Scaler, timers: Timers, shell: Shell, first_id: int
+    ) -> None:
+        self._routes = routes
+        self._fleet = fleet
+        self._scaler = scaler
+        self._timers = timers
+        self._shell = shell
+        self._serial = first_id
+        self._blocked: dict[Server, Request] = {}
+        # During a shutdown, the accepted work and all that it has asked for since.
+        self.owed: set[Request] | None = None
+
+    def submit(self, request: Request, origin: Server | None, now: float) -> Failure | None:
+        """Accept a request, or say why not. `origin` is the server of this domain that sent it."""
+        if self.owed is not None and origin is None:
+            return Failure(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain is shutting down")
+        route = self._routes.choose(request.service, request.size)
+        if route is None or not route.queue.has_room(request.size):
+            return self._refusal(request, route, Outcome.NOT_RUN)
+        if request.deadline == BY_BLOCKTIME:
+            request.deadline = now + route.blocktime
+        elif request.deadline <= now:
+            route.queue.expired += 1
+            return Failure(Code.TPETIME, Outcome.NOT_RUN, "its deadline had passed when it arrived")
+        self._serial = request.id = self._serial + 1
+        if self.owed and origin is not None and not self.owed.isdisjoint(origin.running.values()):
+            self.owed.add(request)
+        self._admit(request, route, now)
+        return None
+
+    def finish(self, server: Server, attempt: int, now: float) -> Request | None:
+        """A server has answered. Returns the request, unless its caller has had an answer already."""
+        request = self._complete(server, attempt, now)
+        if request is None:
+            return None
+        if self.owed:
+            self.owed.discard(request)
+        if request.ended:
+            return None
+        request.ended = True
+        return request
+
+    def forward(
+        self, server: Server, attempt: int, service: str, payload: object, size: int, now: float
+    ) -> None:
+        request = self._complete(server, attempt, now)
+        if request is None:
+            return
+        request.service, request.payload, request.size = service, payload, size
+        request.hops += 1
+        request.retries = 0
+        route = self._routes.choose(service, size)
+        if request.hops > MAX_HOPS:
+            self._drop(
+                request, Failure(Code.TPELIMIT, Outcome.FAILED, f"forwarded more than {MAX_HOPS} times")
+            )
+        elif route is None or not route.queue.has_room(size):
+            self._drop(request, self._refusal(request, route, Outcome.FAILED))
+        else:
+            self._readmit(request, route, now, front=False)
+
+    def cancel(self, request: Request, now: float) -> None:
+        self.withdraw(request, Code.TPEBADDESC, "it was cancelled", now)
+
+    def withdraw(self, request: Request, code: Code, message: str, now: float) -> None:
+        """End a request early. A running one finishes, unheard."""
+        if request.ended:
+            return
+        if request.server is not None:
+            self._end(request, Failure(code, Outcome.UNKNOWN, message))
+            return
+        queue = request.route.queue
+        queue.waiting.remove(request)
+        self._drop(request, Failure(code, Outcome.NOT_RUN, message))
+        self._scaler.watch(queue, now)
+
+    def block(self, server: Server, request: Request, now: float) -> None:
+        """A server's service can do nothing until this request ends."""
+        if server.running and not request.ended:
+            request.awaited = True
+            self._blocked[server] = request
+            self._unlock(request, now)
+
+    def unlock_all(self, now: float) -> None:
+        for request in list(self._blocked.values()):
+            self._unlock(request, now)
+
+    def feed(self, server: Server, now: float) -> None:
+        """Give a server work for its free slots, or else list it as free."""
+        queue = server.queue
+        waiting = queue.waiting
+        if waiting.depth:
+            # The last servers to leave a queue take its backlog with them.
+            while (
+                waiting.depth
+                and len(server.running) < server.slots
+                and (server.phase is Phase.SERVING or (server.phase is Phase.DRAINING and queue.closed))
+            ):
+                request = waiting.take()
+                if request.deadline <= now:
+                    self._expire(request, now)
+                elif not self._dispatch(request, server, now):
+                    waiting.add(request, front=True)
+            self._scaler.watch(queue, now)
+        if server.phase is not Phase.SERVING:
+            self._fleet.release(server, now)
+        elif len(server.running) < server.slots:
+            queue.free[server] = None
+            server.idle_since = now
+            if queue.decay_waits:
+                self._scaler.wake(queue, now)
+
+    def hold(self, server: Server, work: str, now: float, kill_at: float = math.inf) -> None:
+        """Count a server as busy until it says again that it is ready."""
+        if HELD in server.running:
+            return
+        server.queue.free.pop(server, None)
+        request = Request(work, None, 0, None, math.inf)
+        request.route, request.server, request.attempt = Route(server.queue), server, HELD
+        request.started_at, request.kill_at, request.ended = now, kill_at, True
+        server.running[HELD] = request
+        self._set_timer(request)
+
+    def bury(self, server: Server, ending: Exit, now: float) -> None:
+        """A server's process has ended: settle the server, then each request that it held."""
+        held = [self._detach(server, attempt) for attempt in list(server.running)]
+        # A request is often handed to a server that has just died. Attempts only ever go up.
+        began = [r for r in held if ending.last_attempt is None or r.attempt <= ending.last_attempt]
+        self._fleet.exited(server, ending, now, busy=bool(began), repeat=any(r.retries for r in began))
+        for request in reversed(held):
+            if request in began and not request.ended:
+                text = f"{ending.cause} while running {request.service}"
+                if request.retries >= request.route.retries:
+                    text += f", after {request.retries} retries" if request.retries else ""
+                    self._drop(request, Failure(Code.TPESVCERR, Outcome.UNKNOWN, f"server {server} {text}"))
+                    continue
+                request.retries += 1
+                text += f"; retry {request.retries} of {request.route.retries}"
+                self._fleet.log("warning", "retry", server, text, now)
+            self._readmit(request, request.route, now, front=True)
+
+    def evacuate(self, queue: Queue, now: float, *, keep_sends: bool) -> None:
+        """Move what waits in a queue that no server will read. A `send` can wait for a `restart`."""
+        for request in list(queue.waiting):
+            route = self._routes.choose(request.service, request.size)
+            if route is not None:
+                queue.waiting.remove(request)
+                self._readmit(request, route, now, front=False)
+            elif request.caller is not None or not keep_sends:
+                self.withdraw(request, Code.TPENOENT, f"queue {queue.name} closed: {queue.closed}", now)
+
+    def _admit(self, request: Request, route: Route, now: float, *, front: bool = False) -> None:
+        request.route = route
+        request.priority = request.asked_priority or route.priority
+        request.queued_at = now
+        queue = route.queue
+        while queue.free:
+            server, _ = queue.free.popitem()
+            if self._dispatch(request, server, now):
+                if len(server.running) < server.slots:
+                    queue.free[server] = None
+                return
+        queue.waiting.add(request, front=front)
+        self._set_timer(request)
+        self._scaler.watch(queue, now)
+        if request.awaited:
+            self._unlock(request, now)
+
+    def _readmit(self, request: Request, route: Route, now: float, *, front: bool) -> None:
+        if request.ended:
+            self._forget(request)
+        elif request.deadline <= now:
+            self._expire(request, now)
+        else:
+            self._admit(request, route, now, front=front)
+
+    def _dispatch(self, request: Request, server: Server, now: float) -> bool:
+        self._serial = request.attempt = self._serial + 1
+        request.kill_at = now + request.route.timeout
+        if not self._shell.run(server, request):
+            request.kill_at = math.inf
+            self._fleet.kill(server, "cannot be reached", now)
+            return False
+        request.server = server
+        request.started_at = now
+        request.waited += now - request.queued_at
+        server.running[request.attempt] = request
+        server.queue.running_load += request.route.load
+        self._set_timer(request)
+        return True
+
+    def _detach(self, server: Server, attempt: int) -> Request:
+        request = server.running.pop(attempt)
+        request.server = None
+        request.kill_at = math.inf
+        server.queue.running_load -= request.route.load
+        self._timers.clear(request)
+        if self._blocked:
+            self._blocked.pop(server, None)
+        return request
+
+    def _complete(self, server: Server, attempt: int, now: float) -> Request | None:
+        if attempt not in server.running:
+            return None
+        request = self._detach(server, attempt)
+        queue = server.queue
+        if attempt != HELD:
+            queue.done += 1
+            server.done += 1
+            if server.done == server.pool.entry.recycle:
+                self._fleet.changed[queue] = None
+        if server.slots > 1:
+            queue.free.pop(server, None)
+        self.feed(server, now)
+        return request
+
+    def _set_timer(self, request: Request) -> None:
+        when = request.kill_at if request.ended else min(request.kill_at, request.deadline)
+        if when != math.inf:
+            self._timers.set(request, when, self._overdue)
+
+    def _overdue(self, request: Request, now: float) -> None:
+        server = request.server
+        if server is None:
+            queue = request.route.queue
+            queue.waiting.remove(request)
+            self._expire(request, now)
+            self._scaler.watch(queue, now)
+        elif request.kill_at <= now:
+            limit = "" if request.attempt == HELD else f"={request.route.timeout:g} s"
+            reason = f"ran {request.service} for longer than SVCTIMEOUT{limit}"
+            self._end(
+                request, Failure(Code.TPESVCERR, Outcome.UNKNOWN, f"server {server} {reason}, and was killed")
+            )
+            self._fleet.kill(server, reason, now)
+        else:
+            message = f"its deadline passed while server {server} was running it"
+            self._end(request, Failure(Code.TPETIME, Outcome.UNKNOWN, message))
+            self._set_timer(request)
+
+    def _expire(self, request: Request, now: float) -> None:
+        queue = request.route.queue
+        queue.expired += 1
+        message = f"its deadline passed after {now - request.queued_at:.2f} s in queue {queue.name}"
+        self._shell.log("warning", "expired", f"{request.service}: {message}", queue=queue.name)
+        self._drop(request, Failure(Code.TPETIME, Outcome.NOT_RUN, message))
+
+    def _unlock(self, request: Request, now: float) -> None:
+        """Break a deadlock that this request is part of: by a spawn if one is allowed, else by failing it."""
+        queues = [] if request.server else deadlocked(request, self._blocked)
+        if not queues:
+            return
+        names = " and ".join(queue.name for queue in queues)
+        reason = f"every server of {names} is waiting for a call to {names}"
+        for queue in queues:
+            if queue.policy is not None and self._scaler.spawn(queue, reason, now):
+                return
+        message = f"deadlock: {reason}; raise MAX with -p, or move {request.service} to another queue"
+        self._shell.log("error", "deadlock", message, queue=request.route.queue.name)
+        self.withdraw(request, Code.TPEBLOCK, message, now)
+
+    def _refusal(self, request: Request, route: Route | None, outcome: Outcome) -> Failure:
+        service = request.service
+        if route is not None:
+            queue = route.queue
+            queue.refused += 1
+            full = queue.waiting.depth >= queue.max_depth
+            limit = f"MAXQUEUE={queue.max_depth}" if full else f"MAXQUEUEBYTES={queue.max_bytes}"
+            message = f"queue {queue.name} is full ({limit})"
+            self._shell.log("warning", "refused", f"{service}: {message}", queue=queue.name)
+            return Failure(Code.TPELIMIT, outcome, message)
+        if closed := self._routes.offering(service):
+            message = f"{service} is not being served: {closed[0].queue.closed}"
+        else:
+            message = f"no server offers {service!r}"
+            names = {name.upper(): name for name in self._routes.names()[:200]}
+            if close := difflib.get_close_matches(service.upper(), names, 1):
+                message += f"; did you mean {names[close[0]]}?"
+        self._shell.log("warning", "no_service", message)
+        return Failure(Code.TPENOENT, outcome, message)
+
+    def _drop(self, request: Request, failure: Failure) -> None:
+        """End a request that is neither waiting nor running."""
+        self._forget(request)
+        self._end(request, failure)
+
+    def _forget(self, request: Request) -> None:
+        self._timers.clear(request)
+        if self.owed:
+            self.owed.discard(request)
+
+    def _end(self, request: Request, failure: Failure) -> None:
+        if request.ended:
+            return
+        request.ended = True
+        if failure.outcome is Outcome.NOT_RUN and (request.hops or request.retries):
+            failure = failure._replace(outcome=Outcome.UNKNOWN)
+        self._shell.fail(request, failure)

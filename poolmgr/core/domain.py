@@ -1,0 +1,176 @@
+"""A whole domain. Tell it what has happened, then call `advance`."""
+
+from collections.abc import Callable, Generator
+from enum import StrEnum
+from typing import Any
+
+from poolmgr.config.settings import Settings
+from poolmgr.core.broker import HELD, Broker
+from poolmgr.core.fleet import Fleet
+from poolmgr.core.pool import Pool
+from poolmgr.core.queue import Queue
+from poolmgr.core.reconcile import Reconciler
+from poolmgr.core.roster import Roster
+from poolmgr.core.routing import Routes
+from poolmgr.core.scaler import Scaler
+from poolmgr.core.server import Exit, Phase, Role, Server
+from poolmgr.core.shell import Shell
+from poolmgr.core.timers import Timers
+from poolmgr.errors import Error
+
+# Work that takes time, such as a boot. It yields while it waits, and is resumed after every event.
+Operation = Generator[None, None, Any]
+
+_HOPEFUL = (Phase.STARTING, Phase.SERVING, Phase.KILLED, Phase.BACKOFF)
+
+
+class Refused(Error):
+    """An operation cannot be done. `detail` is a server's own account, such as its traceback."""
+
+    def __init__(self, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.detail = detail
+
+
+class Stage(StrEnum):
+    BOOTING = "booting"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+
+
+class Domain:
+    def __init__(self, settings: Settings, shell: Shell, now: float, first_id: int = 1) -> None:
+        self.now = now
+        self.stage = Stage.BOOTING
+        self.reloading = False
+        self.unsaved = True  # something that `snapshot.save` covers has changed
+        self.shell = shell
+        self.timers = Timers()
+        self.roster = Roster(settings)
+        self.routes = Routes(settings)
+        self.fleet = Fleet(self.roster, self.timers, shell)
+        self.scaler = Scaler(self.roster, self.fleet, self.timers, shell)
+        self.reconciler = Reconciler(self.fleet, self.timers)
+        self.broker = Broker(self.routes, self.fleet, self.scaler, self.timers, shell, first_id)
+        self._operations: dict[Operation, Callable[[Any], None]] = {}
+        self._touched: dict[Pool, None] = {}
+
+    def ready(self, server: Server, services: frozenset[str], slots: int, now: float) -> None:
+        """A server has started, or a held one has answered."""
+        if server.phase is Phase.STARTING:
+            self.unsaved |= services != server.pool.services
+            server.services, server.slots = services, slots
+            self.fleet.ready(server, now)
+            self.broker.feed(server, now)
+        elif HELD in server.running:
+            server.services, server.slots = services, slots
+            self.broker.finish(server, HELD, now)
+            self.fleet.changed[server.queue] = None
+
+    def exited(self, server: Server, ending: Exit, now: float) -> None:
+        self.broker.bury(server, ending, now)
+        self.scaler.wake_held(now)
+
+    def touch(self, pool: Pool) -> None:
+        """What is wanted of a pool has changed."""
+        self._touched[pool] = None
+        self.unsaved = True
+
+    def begin(self, operation: Operation, done: Callable[[Any], None]) -> None:
+        """`done` gets the operation's result, or the Refused that ended it."""
+        self._operations[operation] = done
+
+    def interrupt(self, reason: str) -> None:
+        """End every operation but the one that asks."""
+        for operation in [operation for operation in self._operations if not operation.gi_running]:  # type: ignore[attr-defined]
+            operation.close()
+            self._operations.pop(operation)(Refused(reason))
+
+    def advance(self, now: float) -> float:
+        """Do all that is due. Returns when the next thing will be, if nothing else happens."""
+        self.now = now
+        while True:
+            if self._operations:
+                self._step()
+            if self.fleet.changed or self._touched:
+                self._settle(now)
+                continue
+            when = self.timers.next_at()
+            if when > now:
+                return when
+            self.timers.fire(now)
+
+    def _step(self) -> None:
+        for operation in list(self._operations):
+            try:
+                if operation in self._operations:
+                    next(operation)
+            except StopIteration as stop:
+                self._operations.pop(operation)(stop.value)
+            except Refused as refusal:
+                self._operations.pop(operation)(refusal)
+
+    def _settle(self, now: float) -> None:
+        pools = self._touched | {pool: None for queue in self.fleet.changed for pool in queue.pools}
+        self._touched = {}
+        queues = self.fleet.changed
+        for pool in pools:
+            self.reconciler.reconcile(pool, now)
+            queues.update(dict.fromkeys(self.roster.queues_of(pool)))
+        self.fleet.changed = {}
+        for queue in queues:
+            queue.closed = _closure(queue)
+            self.routes.publish(queue, _services(queue))
+        for queue in queues:
+            self._tend(queue, now)
+        for pool in pools:
+            if pool.removed and not pool.active and not pool.servers:
+                self._dissolve(pool, now)
+        self.broker.unlock_all(now)
+
+    def _tend(self, queue: Queue, now: float) -> None:
+        if not queue.closed:
+            self.scaler.wake(queue, now)
+        elif not queue.census[Phase.DRAINING]:
+            final = self.fleet.closing or all(pool.removed for pool in queue.pools)
+            self.broker.evacuate(queue, now, keep_sends=not final)
+            spent = queue.srvid is not None and queue.pools[0].active and not queue.waiting.depth
+            if spent and not any(queue.servers):
+                self._delete(queue)
+
+    def _dissolve(self, pool: Pool, now: float) -> None:
+        for queue in self.roster.queues_of(pool):
+            if queue.pools == [pool]:
+                self._delete(queue)
+            else:
+                queue.pools.remove(pool)
+                self.roster.configure(queue, now)
+        self.timers.clear(pool)
+        self.unsaved = True
+        del self.roster.pools[pool.entry.key]
+
+    def _delete(self, queue: Queue) -> None:
+        self.routes.publish(queue, frozenset())
+        self.scaler.forget(queue)
+        del self.roster.queues[queue.name]
+
+
+def _closure(queue: Queue) -> str | None:
+    """Why no server will take a new request from the queue, if none will."""
+    servers = [server for server in queue.servers if server.role is not Role.PROBE]
+    if any(server.phase in _HOPEFUL for server in servers):
+        return None
+    dead = [server for server in servers if server.phase is Phase.DEAD]
+    for pool in queue.pools:
+        wanted = pool.ceiling if queue.policy else pool.floor
+        if queue.srvid is None and wanted > sum(server.pool is pool for server in dead):
+            return None
+    return f"server {dead[0]} {dead[0].fault}" if dead else f"{queue.pools[0].entry.name} is stopped"
+
+
+def _services(queue: Queue) -> frozenset[str]:
+    """What all its servers offer: during a restart with changed code, that is less than each offers."""
+    offers = [s.services for s in queue.servers if s.phase is Phase.SERVING and s.services is not None]
+    offers = offers or [pool.services for pool in queue.pools if pool.services is not None]
+    return frozenset.intersection(*offers) if offers else frozenset()

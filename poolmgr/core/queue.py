@@ -1,0 +1,64 @@
+"""A request queue, and the servers that read from it."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from poolmgr.core.backlog import Backlog
+from poolmgr.core.pool import Pool
+from poolmgr.core.server import Phase, Server
+
+if TYPE_CHECKING:
+    from poolmgr.core.policy import Policy
+
+_HISTORY = 20
+
+
+class Queue:
+    def __init__(self, name: str, srvid: int | None) -> None:
+        self.name = name
+        self.srvid = srvid  # that of its only server; None for an MSSQ set
+        self.pools: list[Pool] = []
+        self.policy: Policy | None = None
+        self.max_depth = 0
+        self.max_bytes = 0
+        self.services: frozenset[str] = frozenset()
+        self.closed: str | None = None  # why it takes no new requests
+        self.waiting = Backlog()
+        self.free: dict[Server, None] = {}  # those with a free slot, most recently used last
+        self.census: Counter[Phase] = Counter()
+        self.running_load = 0
+        self.decay_waits = False  # a decay is due as soon as a server is idle
+        self.done = 0
+        self.refused = 0
+        self.expired = 0
+        self.history: deque[tuple[float, str]] = deque(maxlen=_HISTORY)
+
+    @property
+    def servers(self) -> Iterator[Server]:
+        return (server for pool in self.pools for server in pool.servers if server.queue is self)
+
+    @property
+    def size(self) -> int:
+        """Servers that have a process."""
+        census = self.census
+        return census.total() - census[Phase.BACKOFF] - census[Phase.DEAD] - census[Phase.GONE]
+
+    @property
+    def min(self) -> int:
+        return sum(pool.entry.min for pool in self.pools) if self.srvid is None else 1
+
+    @property
+    def max(self) -> int:
+        return sum(pool.entry.max for pool in self.pools) if self.srvid is None else 1
+
+    @property
+    def stalled(self) -> bool:
+        """Its servers have crashed and are not back yet."""
+        return not self.census[Phase.SERVING] and self.census[Phase.BACKOFF] > 0
+
+    def has_room(self, size: int) -> bool:
+        waiting = self.waiting
+        return bool(self.free) or (waiting.depth < self.max_depth and waiting.bytes + size <= self.max_bytes)

@@ -1,0 +1,135 @@
+"""What `status` and `why` say, as JSON."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from poolmgr.core.domain import Domain
+from poolmgr.core.pool import tunables
+from poolmgr.core.queue import Queue
+from poolmgr.core.selection import Selection
+from poolmgr.core.server import Phase, Server
+
+
+def status(domain: Domain, pid_of: Callable[[Server], int | None], now: float) -> dict[str, Any]:
+    queues = sorted(domain.roster.queues.values(), key=lambda queue: (queue.pools[0].rank, queue.srvid or 0))
+    servers = sorted(domain.roster.servers, key=lambda server: (server.pool.rank, server.srvid))
+    return {
+        "domain": domain.roster.settings.name,
+        "state": domain.stage.value,
+        "queues": [_queue(domain, queue) for queue in queues if not queue.pools[0].is_command],
+        "servers": [_server(server, pid_of(server), now) for server in servers],
+        "stopped": [
+            {"name": pool.entry.name, "group": pool.entry.group, "srvid": srvid}
+            for pool in domain.roster.pools.values()
+            for srvid in ([None] if pool.halted else sorted(pool.stopped_ids))
+        ],
+    }
+
+
+def why(domain: Domain, name: str | None, now: float) -> list[dict[str, Any]]:
+    roster = domain.roster
+    queues = {queue: None for pool in Selection(name).pools(roster) for queue in roster.queues_of(pool)}
+    if name in roster.queues:
+        queues = {roster.queues[name]: None}
+    return [
+        _queue(domain, queue)
+        | {
+            "reasons": _reasons(domain, queue, now),
+            "history": [{"ago": round(now - when, 3), "message": text} for when, text in queue.history],
+        }
+        for queue in queues
+    ]
+
+
+def _queue(domain: Domain, queue: Queue) -> dict[str, Any]:
+    marks = next((pool.entry.spawn for pool in queue.pools if pool.entry.spawn), None)
+    return {
+        "name": queue.name,
+        "entries": [pool.entry.name for pool in queue.pools],
+        "shared": queue.srvid is None,
+        "depth": queue.waiting.depth,
+        "load": queue.waiting.load,
+        "bytes": queue.waiting.bytes,
+        "servers": queue.size,
+        "busy": sum(bool(server.running) for server in queue.servers),
+        "min": queue.min,
+        "max": queue.max,
+        "spawn": asdict(marks) if marks and queue.policy else None,
+        "done": queue.done,
+        "refused": queue.refused,
+        "expired": queue.expired,
+        "services": sorted(queue.services),
+        "meant_to_grow": any(pool.entry.spawn or pool.entry.max > pool.entry.min for pool in queue.pools),
+        "cannot_grow": _fixed(queue) or (domain.scaler.obstacle(queue) if queue.waiting.depth else None),
+        "overrides": {
+            key: {"value": value, "file": tunables(pool.written)[key]}
+            for pool in queue.pools
+            for key, value in pool.overrides.items()
+            if value != tunables(pool.written)[key]
+        },
+    }
+
+
+def _server(server: Server, pid: int | None, now: float) -> dict[str, Any]:
+    request = next(iter(server.running.values()), None)
+    return {
+        "name": server.pool.entry.name,
+        "group": server.pool.entry.group,
+        "srvid": server.srvid,
+        "pid": pid,
+        "queue": None if server.pool.is_command else server.queue.name,
+        "state": server.state,
+        "done": server.done,
+        "service": request and request.service,
+        "running_for": request and round(now - request.started_at, 3),
+        "fault": server.fault,
+    }
+
+
+def _fixed(queue: Queue) -> str | None:
+    """Why the queue's settings never let it grow, with the remedy."""
+    entry = queue.pools[0].entry
+    if entry.rqaddr is None:
+        needs = "" if entry.spawn else ", -p in CLOPT"
+        needs += "" if entry.max > entry.min else ", and MAX above MIN"
+        return f"it has no RQADDR, so each server has a queue of its own; spawning needs RQADDR{needs}"
+    if queue.policy is None:
+        needs = "" if queue.max > queue.min else ", and raise MAX above MIN"
+        return f'it has no spawn policy; add -p to CLOPT, as in CLOPT="-A -p 2,60:5,10"{needs}'
+    if queue.max == queue.min:
+        return f"MAX equals MIN ({queue.min}); raise MAX"
+    return None
+
+
+def _reasons(domain: Domain, queue: Queue, now: float) -> list[str]:
+    down = [server for server in queue.servers if server.phase in (Phase.BACKOFF, Phase.DEAD)]
+    reasons = [f"server {server} is {_condition(server)}: it {server.fault}" for server in down]
+    if starting := queue.census[Phase.STARTING]:
+        reasons.append(f"{starting} still starting")
+    if queue.closed:
+        return [*reasons, "it takes no requests, because its servers are stopped or dead"]
+    fixed = _fixed(queue)
+    if fixed or queue.policy is None:
+        return [*reasons, f"cannot grow: {fixed}"]
+    reason = queue.policy.reason(queue, now)
+    plan = queue.policy.plan(queue)
+    if plan is None:
+        return [*reasons, f"not growing or shrinking: {reason}"]
+    if plan.grow:
+        if obstacle := domain.scaler.obstacle(queue):
+            return [*reasons, f"not growing: {reason}, but {obstacle}"]
+        left = max(0, plan.at - now)
+        return [*reasons, f"not growing yet: {reason}; one more server in {left:.1f} s if it stays there"]
+    reasons.append(f"not growing: {reason}")
+    if not domain.scaler.spare(queue):
+        first = "" if queue.size else "; the next request starts a server at once"
+        return [*reasons, f"not shrinking: it is at MIN={queue.min}{first}"]
+    choice = domain.scaler.decay_at(queue, plan)
+    if choice is None:
+        return [*reasons, f"one server fewer in {max(0, plan.at - now):.1f} s at the earliest: none is idle"]
+    return [*reasons, f"one server fewer in {max(0, choice[1] - now):.1f} s if it stays there"]
+
+
+def _condition(server: Server) -> str:
+    return "dead" if server.phase is Phase.DEAD else "waiting to restart"

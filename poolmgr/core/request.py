@@ -1,0 +1,76 @@
+"""One request, from its arrival to its end."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from poolmgr.errors import Code, Outcome
+
+if TYPE_CHECKING:
+    from poolmgr.core.routing import Route
+    from poolmgr.core.server import Server
+
+BY_BLOCKTIME = -math.inf  # as a deadline: the domain is to set it
+
+
+class Failure(NamedTuple):
+    code: Code
+    outcome: Outcome
+    message: str
+
+
+class Request:
+    """It waits in `route.queue` while `server` is None, and runs on `server` otherwise."""
+
+    __slots__ = (
+        "asked_priority",
+        "attempt",
+        "awaited",
+        "caller",
+        "deadline",
+        "ended",
+        "hops",
+        "id",
+        "kill_at",
+        "payload",
+        "priority",
+        "queued_at",
+        "retries",
+        "route",
+        "server",
+        "service",
+        "size",
+        "started_at",
+        "waited",
+    )
+
+    id: int
+    route: Route
+    priority: int
+    queued_at: float
+    started_at: float
+    attempt: int
+
+    def __init__(
+        self,
+        service: str,
+        payload: Any,
+        size: int,
+        caller: Any,
+        deadline: float = BY_BLOCKTIME,
+        priority: int | None = None,
+    ) -> None:
+        self.service = service
+        self.payload = payload
+        self.size = size
+        self.caller = caller  # the shell's own; None for a `send`
+        self.deadline = deadline
+        self.asked_priority = priority
+        self.server: Server | None = None
+        self.kill_at = math.inf
+        self.waited = 0.0
+        self.hops = 0
+        self.retries = 0
+        self.awaited = False  # a server is blocked until it ends
+        self.ended = False  # its caller has been answered, though it may still be running

@@ -1,0 +1,93 @@
+"""Which pools, queues and SRVIDs a domain has."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from poolmgr.config.settings import Entry, Settings
+from poolmgr.core.pool import Pool
+from poolmgr.core.queue import Queue
+from poolmgr.core.server import Build, Server
+from poolmgr.core.watermarks import WaterMarkPolicy
+
+
+class Roster:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.pools: dict[str, Pool] = {}
+        self.queues: dict[str, Queue] = {}
+        self.builds = 0
+
+    @property
+    def servers(self) -> Iterator[Server]:
+        return (server for pool in self.pools.values() for server in pool.servers)
+
+    def build(self, entry: Entry) -> Build:
+        self.builds += 1
+        return Build(entry.launch, self.builds)
+
+    def add(self, entry: Entry, rank: int, now: float) -> Pool:
+        pool = self.pools[entry.key] = Pool(entry, self.build(entry), rank)
+        if entry.rqaddr is not None:
+            self._join(self.queues.get(entry.rqaddr) or Queue(entry.rqaddr, None), pool, now)
+        return pool
+
+    def queue_for(self, pool: Pool, srvid: int, now: float) -> Queue:
+        """The pool's MSSQ queue, or else the queue of this SRVID alone."""
+        if pool.entry.rqaddr is not None:
+            return self.queues[pool.entry.rqaddr]
+        for queue in self.queues_of(pool):
+            if queue.srvid == srvid:
+                return queue
+        name = f"{pool.entry.grpno:05}.{srvid:05}"
+        while name in self.queues:  # held by an entry that a reload is removing
+            name += "+"
+        return self._join(Queue(name, srvid), pool, now)
+
+    def queues_of(self, pool: Pool) -> list[Queue]:
+        if pool.entry.rqaddr is not None:
+            return [self.queues[pool.entry.rqaddr]]
+        return [queue for queue in self.queues.values() if pool in queue.pools]
+
+    def free_srvid(self, pool: Pool) -> int:
+        """The lowest free one. `set MAX=` can take a pool past its own range, and so past its neighbours'."""
+        entry = pool.entry
+        taken = pool.stopped_ids | {server.srvid for server in pool.servers}
+        for other in self.pools.values():
+            if other is not pool and other.entry.group == entry.group and not other.removed:
+                taken.update(range(other.written.srvid, other.written.srvid + other.written.max))
+                taken.update(server.srvid for server in other.servers)
+        return next(srvid for srvid in itertools.count(entry.srvid) if srvid not in taken)
+
+    def configure(self, queue: Queue, now: float) -> None:
+        """Give a queue the limits and policy of its entries. An unchanged policy keeps its clock."""
+        entries = [pool.entry for pool in queue.pools if not pool.removed] or [queue.pools[0].entry]
+        queue.max_depth = min(entry.max_queue for entry in entries)
+        queue.max_bytes = min(entry.max_queue_bytes for entry in entries)
+        marks = next((entry.spawn for entry in entries if entry.spawn and entry.rqaddr), None)
+        reach, old = self.settings.reach, queue.policy
+        if marks is None:
+            queue.policy = None
+        elif not (isinstance(old, WaterMarkPolicy) and (old.marks, old.reach) == (marks, reach)):
+            queue.policy = WaterMarkPolicy(marks, reach, now)
+
+    def named(self, name: str) -> list[Pool]:
+        """The pools that a server's name or a queue's stands for."""
+        pools = [pool for pool in self.pools.values() if name in (pool.entry.name, pool.entry.rqaddr)]
+        if not pools and name in self.queues:
+            pools = self.queues[name].pools
+        return [pool for pool in pools if not pool.removed]
+
+    def _join(self, queue: Queue, pool: Pool, now: float) -> Queue:
+        self.queues[queue.name] = queue
+        queue.pools.append(pool)
+        self.configure(queue, now)
+        return queue
+
+
+def stages(pools: Iterable[Pool]) -> list[list[Pool]]:
+    """Boot order: equal SEQUENCE numbers together, ascending, then the rest one by one in file order."""
+
+    def place(pool: Pool) -> tuple[int, int]:
+        return (1, pool.rank) if pool.entry.sequence is None else (0, pool.entry.sequence)
+
+    return [list(stage) for _, stage in itertools.groupby(sorted(pools, key=place), key=place)]

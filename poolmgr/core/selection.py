@@ -1,0 +1,45 @@
+"""The part of a domain that a command names."""
+
+import difflib
+from dataclasses import dataclass
+
+from poolmgr.core.domain import Refused
+from poolmgr.core.pool import Pool
+from poolmgr.core.roster import Roster
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Whatever matches every field that is given."""
+
+    name: str | None = None  # a server's or a queue's
+    group: str | None = None
+    srvid: int | None = None
+
+    def pools(self, roster: Roster) -> list[Pool]:
+        pools = [pool for pool in roster.pools.values() if not pool.removed]
+        if self.name is not None:
+            names = [pool.entry.name for pool in pools] + list(roster.queues)
+            pools = roster.named(self.name)
+            if not pools:
+                raise _unknown("server or queue", self.name, names)
+        if self.group is not None:
+            groups = [pool.entry.group for pool in pools]
+            pools = [pool for pool in pools if pool.entry.group == self.group]
+            if not pools:
+                raise _unknown("group", self.group, groups)
+        if self.srvid is not None:
+            holders = [
+                pool for pool in pools if self.srvid in pool.stopped_ids | {s.srvid for s in pool.servers}
+            ]
+            pools = holders or [pool for pool in pools if 0 <= self.srvid - pool.entry.srvid < pool.entry.max]
+            if not pools:
+                raise Refused(f"no server has SRVID {self.srvid}; `poolmgr status` lists them")
+        return pools
+
+
+def _unknown(kind: str, name: str, known: list[str]) -> Refused:
+    spellings = {other.upper(): other for other in known}
+    if close := difflib.get_close_matches(name.upper(), spellings, 1):
+        return Refused(f"there is no {kind} named {name!r}; did you mean {spellings[close[0]]}?")
+    return Refused(f"there is no {kind} named {name!r}; there are {', '.join(list(spellings.values())[:20])}")

@@ -1,0 +1,103 @@
+"""Operations that stop a domain, or part of one, after finishing the work that it has accepted."""
+
+from collections.abc import Iterable, Iterator
+
+from poolmgr.core.domain import Domain, Operation, Stage
+from poolmgr.core.pool import Pool
+from poolmgr.core.queue import Queue
+from poolmgr.core.request import Request
+from poolmgr.core.roster import stages
+from poolmgr.core.selection import Selection
+from poolmgr.core.server import LEAVING, Phase, Server
+from poolmgr.errors import Code
+
+_LAST_WORDS = 1.0  # seconds that idle servers get to exit, once the wait is over
+
+
+def shutdown(domain: Domain) -> Operation:
+    domain.interrupt("the domain is shutting down")
+    domain.stage, domain.unsaved = Stage.STOPPING, True
+    domain.fleet.closing = True
+    owed = domain.broker.owed = set(_requests(domain.roster.queues.values()))
+    for pool in domain.roster.pools.values():
+        domain.touch(pool)
+    while owed:
+        yield
+    yield from stop_pools(domain, list(domain.roster.pools.values()))
+    domain.stage = Stage.STOPPED
+
+
+def stop_part(domain: Domain, part: Selection) -> Operation:
+    pools = part.pools(domain.roster)
+    servers = selected(pools, part)
+    if part.srvid is None:
+        for pool in pools:
+            pool.halted = True
+        yield from stop_pools(domain, pools)
+    else:
+        for pool in pools:
+            pool.stopped_ids.add(part.srvid)
+            domain.touch(pool)
+        while any(server.phase is not Phase.GONE for server in servers):
+            yield
+    return [f"stopped {server}" for server in servers]
+
+
+def selected(pools: Iterable[Pool], part: Selection) -> list[Server]:
+    return [server for pool in pools for server in pool.servers if part.srvid in (None, server.srvid)]
+
+
+def stop_pools(domain: Domain, pools: list[Pool]) -> Operation:
+    for stage in reversed(stages(pools)):
+        queues = [queue for pool in stage if pool.active for queue in domain.roster.queues_of(pool)]
+        while any(_first_server_is_coming(queue) for queue in queues):
+            yield
+        for pool in stage:
+            pool.active = False
+            domain.touch(pool)
+        while any(pool.servers and not pool.active for pool in stage):
+            yield
+
+
+def cut_off(domain: Domain, pools: list[Pool], part: Selection, now: float) -> int:
+    """A shutdown's wait is over: end what is unfinished. Returns how many requests that was."""
+    pools = [pool for pool in pools if domain.roster.pools.get(pool.entry.key) is pool]
+    servers = selected(pools, part)
+    for pool in pools:
+        if part.srvid is None:
+            pool.active = False
+            domain.touch(pool)
+    staying = {server.queue for server in domain.roster.servers if server not in servers}
+    queues = {
+        queue: None for pool in pools for queue in domain.roster.queues_of(pool) if queue not in staying
+    }
+    requests = [request for queue in queues for request in queue.waiting]
+    requests += [request for server in servers for request in server.running.values()]
+    unfinished = sum(not request.ended for request in requests)
+    for request in requests:
+        domain.broker.withdraw(request, Code.TPESYSTEM, "a shutdown could not wait for it", now)
+
+    def kill(_: object, now: float, *, idle_too: bool = True) -> None:
+        for server in servers:
+            if server.running or (idle_too and server.phase in LEAVING):
+                domain.fleet.kill(server, "had not finished when the shutdown's wait ran out", now)
+
+    for server in servers:
+        domain.fleet.retire(server, now)
+    kill(None, now, idle_too=False)
+    domain.timers.set(object(), now + _LAST_WORDS, kill)
+    return unfinished
+
+
+def _first_server_is_coming(queue: Queue) -> bool:
+    """Requests wait for a server that is not ready yet; stopping it now would strand them."""
+    if not queue.waiting.depth or queue.closed or queue.census[Phase.SERVING]:
+        return False
+    return not any(server.streak > 1 for server in queue.servers)
+
+
+def _requests(queues: Iterable[Queue]) -> Iterator[Request]:
+    for queue in queues:
+        yield from queue.waiting
+        for server in queue.servers:
+            yield from server.running.values()

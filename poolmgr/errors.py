@@ -1,0 +1,62 @@
+"""The exceptions that programs see, and the codes that they carry."""
+
+from enum import StrEnum
+from typing import Any
+
+
+class Code(StrEnum):
+    """Why a call failed, by Tuxedo's names."""
+
+    TPEBADDESC = "TPEBADDESC"
+    TPEBLOCK = "TPEBLOCK"
+    TPEINVAL = "TPEINVAL"
+    TPEITYPE = "TPEITYPE"
+    TPELIMIT = "TPELIMIT"
+    TPENOENT = "TPENOENT"
+    TPEOTYPE = "TPEOTYPE"
+    TPEPERM = "TPEPERM"
+    TPEPROTO = "TPEPROTO"
+    TPESVCERR = "TPESVCERR"
+    TPESVCFAIL = "TPESVCFAIL"
+    TPESYSTEM = "TPESYSTEM"
+    TPETIME = "TPETIME"
+
+
+class Outcome(StrEnum):
+    NOT_RUN = "not_run"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+
+
+class Error(Exception):
+    """The root of poolmgr's exceptions."""
+
+
+class CallError(Error):
+    """A call ended without a reply.
+
+    `outcome` is "not_run" (safe to send again), "failed" (it ran) or "unknown" (it may have run).
+    `data` and `rcode` are those of the service's ServiceFailure.
+    """
+
+    def __init__(self, code: str, outcome: str, message: str, data: Any = None, rcode: int = 0) -> None:
+        self.code = str(code)
+        self.outcome = str(outcome)
+        self.message = message
+        self.data = data
+        self.rcode = rcode
+        super().__init__(self.code, self.outcome, message)
+
+    def __str__(self) -> str:
+        return f"{self.code} ({self.outcome}): {self.message}"
+
+
+class ServiceFailure(Error):
+    """Raised by a service to refuse a request. The caller gets TPESVCFAIL, with `data` and `rcode`."""
+
+    def __init__(self, data: Any = None, rcode: int = 0) -> None:
+        if not isinstance(rcode, int) or not -(2**63) <= rcode < 2**63:
+            raise TypeError(f"rcode must be a 64-bit integer, not {rcode!r}")
+        super().__init__(data, rcode)
+        self.data = data
+        self.rcode = rcode

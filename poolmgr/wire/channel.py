@@ -1,0 +1,18 @@
+"""JSON lines over a Unix socket: how commands and templates talk to the supervisor."""
+
+import json
+import socket
+from collections.abc import Generator
+from typing import Any
+
+
+def line(message: dict[str, Any]) -> bytes:
+    return json.dumps(message).encode() + b"\n"
+
+
+def messages(connection: socket.socket) -> Generator[dict[str, Any], None, None]:
+    """Blocks for each message, until the other end closes."""
+    with connection.makefile("rb") as stream:
+        for text in stream:
+            if text.endswith(b"\n"):
+                yield json.loads(text)

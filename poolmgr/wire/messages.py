@@ -1,0 +1,69 @@
+"""A message is a header (a msgpack map) and a payload that only clients and servers decode."""
+
+from typing import Any
+
+import msgpack
+
+VERSION = 1
+MAX_PAYLOAD = 64 * 2**20 + 5  # 64 MiB of text or bytes, with msgpack's prefix
+MAX_HEADER = 64 * 2**10
+MAX_INLINE = 16 * 2**10  # a payload up to this size may ride in the header, which saves a frame
+MAX_NAME = 255
+NIL = b"\xc0"
+
+Header = dict[str, Any]
+Payload = bytes | memoryview
+
+
+class Malformed(ValueError):
+    """A peer's message breaks the protocol."""
+
+
+def _refuse(value: object) -> None:
+    if isinstance(value, int):
+        raise TypeError("cannot send an integer beyond 64 bits")
+    raise TypeError(
+        f"cannot send a {type(value).__name__}: use None, bool, int, float, str, bytes, list, tuple or dict"
+    )
+
+
+def encode(data: Any) -> bytes:
+    """Raises TypeError for what cannot be sent."""
+    try:
+        return msgpack.packb(data, default=_refuse, buf_size=1024)  # type: ignore[call-arg]
+    except ValueError as error:  # a lone surrogate, or a list that holds itself
+        raise TypeError(f"cannot send this data: {error}") from None
+
+
+def decode(payload: Payload) -> Any:
+    try:
+        try:
+            return msgpack.unpackb(payload, strict_map_key=False)
+        except TypeError:  # a tuple as a key has arrived as a list, which cannot be one
+            return msgpack.unpackb(payload, strict_map_key=False, object_pairs_hook=_with_tuple_keys)
+    except (ValueError, TypeError) as error:
+        raise Malformed(f"the payload is not one msgpack value ({type(error).__name__})") from None
+
+
+def _with_tuple_keys(pairs: Any) -> dict[Any, Any]:
+    return {_frozen(key): value for key, value in pairs}
+
+
+def _frozen(key: Any) -> Any:
+    return tuple(map(_frozen, key)) if isinstance(key, list) else key
+
+
+def decode_header(frame: Payload) -> Header:
+    if len(frame) > MAX_HEADER:
+        raise Malformed(f"the header is above {MAX_HEADER} bytes: send large data in a frame of its own")
+    try:
+        header = msgpack.unpackb(frame)
+    except ValueError:
+        header = None
+    if type(header) is not dict:
+        raise Malformed("the first frame must be a msgpack map with text keys")
+    return header
+
+
+def too_large(what: str, size: int) -> str:
+    return f"the {what} is {size} bytes, and the limit is 64 MiB"
