@@ -1,0 +1,46 @@
+"""Tuxedo-style server pools over ZeroMQ. The names below, and `poolmgr.testing`, are the public API."""
+
+import importlib
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from poolmgr.client.asynchronous import AsyncClient, AsyncPending
+    from poolmgr.client.blocking import Client, Pending
+    from poolmgr.errors import CallError, Error, ServiceFailure
+    from poolmgr.server.api import Forward, background, current_request, on_reload, on_start, on_stop, service
+
+__all__ = [
+    "AsyncClient",
+    "AsyncPending",
+    "CallError",
+    "Client",
+    "Error",
+    "Forward",
+    "Pending",
+    "ServiceFailure",
+    "background",
+    "current_request",
+    "on_reload",
+    "on_start",
+    "on_stop",
+    "service",
+]
+
+_MODULES = {
+    "client.asynchronous": ("AsyncClient", "AsyncPending"),
+    "client.blocking": ("Client", "Pending"),
+    "errors": ("CallError", "Error", "ServiceFailure"),
+    "server.api": ("Forward", "background", "current_request", "on_reload", "on_start", "on_stop", "service"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for module, names in _MODULES.items():
+            if name in names:
+                value = globals()[name] = getattr(importlib.import_module(f"poolmgr.{module}"), name)
+                return value
+        raise AttributeError(f"module 'poolmgr' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,6 @@
+import poolmgr
+
+
+@poolmgr.service
+def AUDIT(line: str) -> None:
+    print(line)  # shown by `poolmgr logs audit`

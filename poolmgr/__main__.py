@@ -1,0 +1,3 @@
+from poolmgr.cli.main import main
+
+main(prog_name="poolmgr")

@@ -1,0 +1,1 @@
+"""The `poolmgr` command: one file for each subcommand."""

@@ -1,0 +1,143 @@
+"""`poolmgr boot`."""
+
+import contextlib
+import os
+import signal
+import time
+from typing import Any
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli.checking import checked
+from poolmgr.cli.foreground import Foreground
+from poolmgr.cli.journal import Journal
+from poolmgr.cli.terminal import counted, say, say_changes, say_json, warn
+from poolmgr.client import admin
+from poolmgr.client.home import Home, NotFound, find
+from poolmgr.core.selection import Selection
+from poolmgr.errors import Error
+from poolmgr.logfile import timestamp
+from poolmgr.supervisor.holdings import Taken
+from poolmgr.supervisor.launch import Launch
+
+_PROGRESS = 5.0  # seconds between reports of what a slow boot is waiting for
+_LEAVING = 10.0  # seconds that a domain which no longer answers has to give up its lock
+
+
+@click.command("boot")
+@click.argument("file", required=False, type=click.Path(readable=False))
+@click.option("-c", "--config", metavar="FILE", help="The same as giving FILE.")
+@click.option(
+    "--foreground", is_flag=True, help="Stay, and print the logs. SIGTERM shuts down, SIGHUP reloads."
+)
+@options.part
+@options.as_json
+def command(file: str | None, config: str | None, foreground: bool, as_json: bool, **chosen: Any) -> None:
+    """Start a domain, and return once its servers are ready.
+
+    If a server cannot start, its traceback is shown and nothing is left running. With -g, -s or -i, start
+    only that part: of a new domain, or of a running one where it is stopped or dead.
+
+    \b
+    Examples:
+      poolmgr boot app.ubb
+      poolmgr boot -s shop
+    """
+    part = options.chosen_part(**chosen)
+    file = file or config or os.environ.get("POOLMGR_CONFIG")
+    if not file and part is None:
+        raise click.UsageError("Name the .ubb file to boot.")
+    since = timestamp()
+    launch = _launch(file or find().config, part, as_json)
+    if launch is None:
+        return
+    _stop_on_signals(launch)
+    watcher = Foreground(launch, Journal(launch.home.state_dir, since=since)) if foreground else None
+    _await_boot(launch, watcher)
+    if launch.booted:
+        with contextlib.suppress(NotFound):
+            _report(admin.ask(launch.home, "status"), "is ready", as_json)
+        if watcher is None:
+            return
+        watcher.follow()
+    if failure := launch.failure():
+        raise failure
+    if watcher is None:
+        raise Error("the domain was shut down before it was ready")
+
+
+def _launch(file: str, part: dict[str, Any] | None, as_json: bool) -> Launch | None:
+    """None if the domain is running already."""
+    with contextlib.suppress(NotFound):
+        if _join(find(file), part, as_json):
+            return None
+    settings = checked(file, "not booted")
+    until = time.monotonic() + _LEAVING
+    while True:
+        try:
+            return Launch(settings, Selection(**part) if part else None)
+        except Taken as taken:
+            if _join(taken.home, part, as_json):
+                return None
+            if time.monotonic() > until:
+                raise Error(
+                    f"a process of the domain still holds {taken.home.folder}, and does not answer"
+                ) from None
+            time.sleep(0.05)
+
+
+def _join(home: Home, part: dict[str, Any] | None, as_json: bool) -> bool:
+    """False if the domain turns out to be on its way down, once it has gone."""
+    try:
+        status = admin.ask(home, "booted")
+        if status is None:
+            warn(f"waiting for {home.name} to finish shutting down")
+            admin.ask(home, "shutdown")
+            return False
+    except NotFound:
+        return False
+    if part is None:
+        _report(status, "is already running", as_json)
+    else:
+        say_changes(admin.ask(home, "boot", part=part), as_json, "it is already running")
+    return True
+
+
+def _stop_on_signals(launch: Launch) -> None:
+    interrupted = False
+
+    def stop(number: int, _: object) -> None:
+        nonlocal interrupted
+        launch.stop(0 if interrupted and number == signal.SIGINT else None)
+        interrupted = True
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+
+
+def _await_boot(launch: Launch, watcher: Foreground | None) -> None:
+    report_at = time.monotonic() + _PROGRESS
+    while not launch.booted and not launch.ended(0.01):
+        if watcher is not None:
+            watcher.tend()
+        if time.monotonic() >= report_at:
+            report_at += _PROGRESS
+            with contextlib.suppress(Error):
+                servers = admin.ask(launch.home, "status")["servers"]
+                if starting := sorted(
+                    {server["name"] for server in servers if server["state"] == "starting"}
+                ):
+                    warn(f"waiting for {', '.join(starting)} to start")
+    if watcher is not None:
+        watcher.tend()
+
+
+def _report(status: dict[str, Any], news: str, as_json: bool) -> None:
+    if as_json:
+        say_json(status)
+        return
+    servers = sum(server["pid"] is not None for server in status["servers"])
+    services = len({service for queue in status["queues"] for service in queue["services"]})
+    sizes = f"{counted(servers, 'server')}, {counted(services, 'service')}"
+    say(f"{status['domain']} {news}: {sizes}, at {', '.join([status['address'], *status['listen']])}")

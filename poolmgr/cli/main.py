@@ -1,0 +1,56 @@
+"""Finds the subcommand, and turns poolmgr's errors into a message and exit status 1."""
+
+import importlib
+from typing import Any
+
+import click
+
+from poolmgr.cli.terminal import warn
+from poolmgr.errors import Error
+
+_COMMANDS = (
+    *("demo", "init", "check", "boot", "shutdown"),
+    *("status", "why", "logs", "call"),
+    *("reload", "restart", "set", "keygen"),
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"poolmgr.cli.{cmd_name}").command
+        return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            from ubb.diagnostics import closest
+
+            guess = closest(args[0], _COMMANDS)
+            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {guess}?" if guess else ""))
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            warn(f"poolmgr: {error}")
+            if detail := getattr(error, "detail", ""):
+                warn(detail.rstrip())
+            ctx.exit(1)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="poolmgr", message="poolmgr %(version)s")
+def main() -> None:
+    """Run pools of servers that share a request queue, and that grow and shrink with demand.
+
+    \b
+    Example:
+      poolmgr init && poolmgr boot app.ubb && poolmgr call TOUPPER hello
+    """

@@ -1,0 +1,31 @@
+"""`poolmgr reload`."""
+
+from dataclasses import asdict
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli.checking import checked
+from poolmgr.cli.terminal import say_changes
+from poolmgr.client import admin
+from poolmgr.client.home import find
+
+
+@click.command("reload")
+@click.option("-n", "--dry-run", is_flag=True, help="Print what differs, and change nothing.")
+@options.config
+@options.as_json
+def command(dry_run: bool, config: str | None, as_json: bool) -> None:
+    """Apply the edited .ubb file, and print what differs.
+
+    Only a server whose program, arguments or environment changed is replaced; for changed code, use
+    `restart`. If the file has an error or a new server cannot start, the old servers serve on.
+
+    \b
+    Example:
+      poolmgr reload --dry-run
+    """
+    home = find(config)
+    settings = checked(home.config, "not reloaded")
+    changes = admin.ask(home, "reload", settings=asdict(settings), dry_run=dry_run)
+    say_changes(changes, as_json, "nothing differs")

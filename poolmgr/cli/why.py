@@ -1,0 +1,48 @@
+"""`poolmgr why`."""
+
+from typing import Any
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli.terminal import counted, say, say_json
+from poolmgr.client import admin
+from poolmgr.client.home import find
+
+
+@click.command("why")
+@click.argument("queue", required=False)
+@options.config
+@options.as_json
+def command(queue: str | None, config: str | None, as_json: bool) -> None:
+    """Explain the size of a pool, and why it is not growing.
+
+    QUEUE is the name of a queue or of a server. Without it, every queue is explained.
+
+    \b
+    Example:
+      poolmgr why ORDERS
+    """
+    queues = admin.ask(find(config), "why", name=queue)
+    if as_json:
+        say_json({"queues": queues})
+    else:
+        say("\n\n".join(map(_explanation, queues)))
+
+
+def _explanation(queue: dict[str, Any]) -> str:
+    name = queue["name"] if queue["shared"] else f"{queue['name']} ({queue['entries'][0]})"
+    size = f"{counted(queue['servers'], 'server')} (MIN={queue['min']}, MAX={queue['max']})"
+    lines = [f"{name} has {size}, {queue['busy']} busy, and {queue['depth']} waiting"]
+    lines += [f"  {reason}" for reason in queue["reasons"]]
+    if queue["history"]:
+        lines.append("Lately:")
+        lines += [f"  {_ago(event['ago']):>10}  {event['message']}" for event in queue["history"]]
+    return "\n".join(lines)
+
+
+def _ago(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit} ago"
+    return f"{seconds:.1f} s ago"

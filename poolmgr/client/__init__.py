@@ -1,0 +1,1 @@
+"""Finding a domain and calling its services."""

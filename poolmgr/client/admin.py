@@ -1,0 +1,48 @@
+"""Commands to a running domain, over its control socket."""
+
+import contextlib
+import socket
+from typing import Any
+
+from poolmgr.client.home import Home, NotFound
+from poolmgr.errors import Error
+from poolmgr.wire.channel import line, messages
+
+_TRIES = 5
+
+
+class Failed(Error):
+    """The supervisor could not do it. `detail` is a server's own account, such as its traceback."""
+
+    def __init__(self, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.detail = detail
+
+
+def ask(home: Home, command: str, **arguments: Any) -> Any:
+    """Waits for the result. Every command is safe to repeat, so one that a supervisor dies over is."""
+    for _ in range(_TRIES):
+        with socket.socket(socket.AF_UNIX) as connection:
+            try:
+                connection.connect(home.control)
+                connection.sendall(line({"command": command, **arguments}))
+                reply = next(messages(connection), None)
+            except PermissionError:
+                raise Failed(f"only root and the user who booted {home.name} may run this command") from None
+            except (FileNotFoundError, ConnectionRefusedError):
+                raise NotFound(f"the domain {home.name} has stopped") from None
+            except ConnectionError:
+                continue
+        if reply is not None:
+            if not reply["ok"]:
+                raise Failed(reply["message"], reply["detail"])
+            return reply["result"]
+    raise Failed(f"the supervisor of {home.name} keeps dying; see `poolmgr logs`")
+
+
+def post(home: Home, message: dict[str, Any]) -> None:
+    """Without waiting, not even for there to be a supervisor."""
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.setblocking(False)
+        connection.connect(home.control)
+        connection.send(line(message))

@@ -1,0 +1,207 @@
+"""The client for asyncio. The event loop reads every reply, so cancelling one task cannot lose another's."""
+
+import asyncio
+import contextlib
+import math
+import os
+import time
+import weakref
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from typing import Any, Self
+
+from poolmgr.client.calls import Call, Line, serving
+from poolmgr.client.dial import CONNECT_LIMIT, Path, Target
+from poolmgr.errors import CallError, Code, Outcome
+
+
+class _Session:
+    """One event loop's connection."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._line: Line | None = None
+        self._dialing: asyncio.Lock | None = None  # it would keep the loop alive, so only while in use
+        self._diallers = 0
+
+    async def start(self, call: Call, *, blocking: bool) -> None:
+        if call.reply is not None or (not self._diallers and self._send(call, blocking)):
+            return
+        until = min(time.monotonic() + CONNECT_LIMIT, call.give_up)
+        self._dialing = self._dialing or asyncio.Lock()
+        self._diallers += 1
+        try:
+            async with self._dialing:  # first come, first served, which keeps the calls in order
+                if not self._send(call, blocking):
+                    await self._redial(until)
+                    if not self._send(call, blocking):
+                        call.fail(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain closed the connection")
+        except CallError as error:
+            call.fail(error.code, error.outcome, error.message)
+        finally:
+            self._diallers -= 1
+            if not self._diallers:
+                self._dialing = None
+
+    def mention(self, op: str, call: Call) -> None:
+        if self._line is not None:
+            self._line.mention(op, call)
+            self._line.pump()
+
+    def disown(self, call: Call) -> bool:
+        if self._line is not None:
+            self._line.forget(call)
+        return call.disown()
+
+    async def wait(self, call: Call, until: float = math.inf) -> bool:
+        """True once the call has ended; False if `until` comes first."""
+        if call.reply is None:
+            ended = asyncio.Event()
+            call.listeners.append(ended.set)
+            seconds = min(until, call.give_up) - time.monotonic()
+            try:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(None if seconds == math.inf else seconds):
+                        await ended.wait()
+            finally:
+                call.listeners.remove(ended.set)
+        if call.reply is None and call.give_up <= until and self._line is not None:
+            self._line.give_up(call)
+        return call.reply is not None
+
+    def close(self) -> None:
+        if self._line is not None:
+            self._line.pump()
+            self._line.close(Code.TPEBADDESC, "its client was closed")
+
+    def _send(self, call: Call, blocking: bool) -> bool:
+        line = self._line
+        if line is None or not line.open or not line.send(call, blocking=blocking):
+            return False
+        line.pump()
+        return True
+
+    async def _redial(self, until: float) -> None:
+        link = await asyncio.to_thread(self._target.connect, until)
+        loop = weakref.ref(asyncio.get_running_loop())
+
+        def unwatch() -> None:
+            if (running := loop()) is not None and not running.is_closed():
+                for fd in link.fds:
+                    running.remove_reader(fd)
+
+        self._line = Line(link, unwatch)
+        for fd in link.fds:
+            asyncio.get_running_loop().add_reader(fd, self._line.pump)
+
+
+class AsyncClient:
+    """`Client` for asyncio: the same arguments, and the same methods as coroutines."""
+
+    def __init__(
+        self, target: Path | None = None, *, key: Path | None = None, server_key: Path | None = None
+    ) -> None:
+        self._target = Target(target, key, server_key)
+        self._sessions: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, _Session]]
+        self._sessions = weakref.WeakKeyDictionary()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def call(
+        self, service: str, data: Any = None, *, timeout: float | None = None, priority: int | None = None
+    ) -> Any:
+        """Cancelling the task cancels the request."""
+        return await self._exchange(Call("call", service, data, timeout, priority))
+
+    async def send(self, service: str, data: Any = None, *, priority: int | None = None) -> None:
+        await self._exchange(Call("send", service, data, None, priority))
+
+    async def submit(
+        self, service: str, data: Any = None, *, timeout: float | None = None, priority: int | None = None
+    ) -> "AsyncPending":
+        call, session = Call("call", service, data, timeout, priority), self._session()
+        await session.start(call, blocking=False)
+        return AsyncPending(session, call)
+
+    async def map(
+        self,
+        service: str,
+        items: Iterable[Any] | AsyncIterable[Any],
+        *,
+        window: int = 128,
+        timeout: float | None = None,
+        priority: int | None = None,
+    ) -> AsyncIterator[Any]:
+        """The replies in order, with at most `window` requests out. Leaving early cancels the rest."""
+        if window < 1:
+            raise ValueError(f"window must be at least 1, not {window}")
+        out: deque[AsyncPending] = deque()
+        try:
+            async for item in items if isinstance(items, AsyncIterable) else _each(items):
+                out.append(await self.submit(service, item, timeout=timeout, priority=priority))
+                if len(out) == window:
+                    yield await _first(out)
+            while out:
+                yield await _first(out)
+        finally:
+            for pending in reversed(out):
+                pending._session.mention("cancel", pending._call)
+
+    async def close(self) -> None:
+        self._session().close()
+
+    def _session(self) -> _Session:
+        sessions = self._sessions.setdefault(asyncio.get_running_loop(), {})
+        return sessions.get(os.getpid()) or sessions.setdefault(os.getpid(), _Session(self._target))
+
+    async def _exchange(self, call: Call) -> Any:
+        session = self._session()
+        try:
+            await session.start(call, blocking=True)
+            await session.wait(call)
+        except asyncio.CancelledError:
+            session.mention("cancel", call)
+            raise
+        return call.result()
+
+
+class AsyncPending:
+    """A submitted request."""
+
+    def __init__(self, session: _Session, call: Call) -> None:
+        self._session = session
+        self._call = call
+
+    async def result(self, timeout: float | None = None) -> Any:
+        """As `Pending.result`. If the task is cancelled, the request goes on, and its reply is kept."""
+        if timeout is None and serving.get() is not None:
+            self._session.mention("wait", self._call)
+        if not await self._session.wait(
+            self._call, math.inf if timeout is None else time.monotonic() + timeout
+        ):
+            raise TimeoutError(f"no reply within {timeout} s")
+        return self._call.result()
+
+    def done(self) -> bool:
+        return self._call.reply is not None or time.monotonic() >= self._call.give_up
+
+    async def cancel(self) -> bool:
+        """True if the request never started, and now never will."""
+        self._session.mention("cancel", self._call)
+        await self._session.wait(self._call, time.monotonic() + CONNECT_LIMIT)
+        return self._session.disown(self._call)
+
+
+async def _each(items: Iterable[Any]) -> AsyncIterator[Any]:
+    for item in items:
+        yield item
+
+
+async def _first(out: deque[AsyncPending]) -> Any:
+    result = await out[0].result()
+    out.popleft()
+    return result

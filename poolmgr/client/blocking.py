@@ -1,0 +1,149 @@
+"""The client for threads."""
+
+import math
+import os
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+from poolmgr.client.calls import Call, serving
+from poolmgr.client.dial import CONNECT_LIMIT, Path, Target
+from poolmgr.client.session import Session
+from poolmgr.errors import CallError, Code, Outcome
+
+
+class Client:
+    """Calls the services of one domain. Threads may share it, and it survives a fork.
+
+    `target` is a .ubb file or a ZeroMQ address. With none, it is a server's own domain, else
+    POOLMGR_ADDRESS, else POOLMGR_CONFIG, else the user's only running domain. It connects when first used.
+    For CURVE, `key` is this client's .key_secret file, and `server_key` the domain's .key file.
+    """
+
+    def __init__(
+        self, target: Path | None = None, *, key: Path | None = None, server_key: Path | None = None
+    ) -> None:
+        self._target = Target(target, key, server_key)
+        self._sessions: dict[int, Session] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def call(
+        self, service: str, data: Any = None, *, timeout: float | None = None, priority: int | None = None
+    ) -> Any:
+        """The service's reply, or CallError. `timeout` defaults to BLOCKTIME; math.inf sets none."""
+        return self._exchange(Call("call", service, data, timeout, priority))
+
+    def send(self, service: str, data: Any = None, *, priority: int | None = None) -> None:
+        """A request with no reply and no deadline. Returns once it is queued, in memory."""
+        self._exchange(Call("send", service, data, None, priority))
+
+    def submit(
+        self, service: str, data: Any = None, *, timeout: float | None = None, priority: int | None = None
+    ) -> "Pending":
+        """Send a request now, and collect its reply later."""
+        call = Call("call", service, data, timeout, priority)
+        session = self._session()
+        session.start(call, blocking=False)
+        return Pending(session, call)
+
+    def map(
+        self,
+        service: str,
+        items: Iterable[Any],
+        *,
+        window: int = 128,
+        timeout: float | None = None,
+        priority: int | None = None,
+    ) -> Iterator[Any]:
+        """The replies in order, with at most `window` requests out. Leaving early cancels the rest."""
+        if window < 1:
+            raise ValueError(f"window must be at least 1, not {window}")
+        return _in_order(
+            (self.submit(service, item, timeout=timeout, priority=priority) for item in items), window
+        )
+
+    def close(self) -> None:
+        """Requests already sent still run, unheard. The client connects again if it is used again."""
+        session = self._sessions.get(os.getpid())
+        if session is not None:
+            session.close()
+
+    def _session(self) -> Session:
+        pid = os.getpid()
+        return self._sessions.get(pid) or self._sessions.setdefault(pid, Session(self._target))
+
+    def _exchange(self, call: Call) -> Any:
+        session = self._session()
+        try:
+            session.start(call, blocking=True)
+            session.wait(call)
+        except BaseException:  # Ctrl-C, or a gevent timeout: nobody is left to hear the reply
+            session.mention("cancel", call)
+            raise
+        return call.result()
+
+
+class Pending:
+    """A submitted request."""
+
+    def __init__(self, session: Session, call: Call) -> None:
+        self._session = session
+        self._call = call
+        self._pid = os.getpid()
+
+    def result(self, timeout: float | None = None) -> Any:
+        """The reply, or CallError. After `timeout` seconds, TimeoutError: the request itself goes on."""
+        if self._call.reply is None:
+            session = self._own_session()
+            if timeout is None and serving.get() is not None:
+                session.mention("wait", self._call)
+            if not session.wait(self._call, math.inf if timeout is None else time.monotonic() + timeout):
+                raise TimeoutError(f"no reply within {timeout} s")
+        return self._call.result()
+
+    def done(self) -> bool:
+        """Whether `result` would return or raise at once."""
+        if self._call.reply is None:
+            self._own_session().poll()
+        return self._call.reply is not None or time.monotonic() >= self._call.give_up
+
+    def cancel(self) -> bool:
+        """True if the request never started, and now never will. A running one finishes, unheard."""
+        session = self._own_session()
+        session.mention("cancel", self._call)
+        session.wait(self._call, time.monotonic() + CONNECT_LIMIT)
+        return session.disown(self._call)
+
+    def _own_session(self) -> Session:
+        if self._pid != os.getpid():
+            raise CallError(
+                Code.TPEBADDESC, Outcome.UNKNOWN, "it was submitted by the parent of this process"
+            )
+        return self._session
+
+
+def _in_order(submissions: Iterator[Pending], window: int) -> Iterator[Any]:
+    out: deque[Pending] = deque()
+    try:
+        for pending in submissions:
+            out.append(pending)
+            if len(out) == window:
+                yield _first(out)
+        while out:
+            yield _first(out)
+    finally:
+        for pending in reversed(out):
+            if pending._pid == os.getpid():
+                pending._session.mention("cancel", pending._call)
+
+
+def _first(out: deque[Pending]) -> Any:
+    result = out[0].result()
+    out.popleft()
+    return result

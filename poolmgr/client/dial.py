@@ -1,0 +1,80 @@
+"""From a client's target to a connected link."""
+
+import os
+import socket
+import time
+
+from poolmgr.client import home
+from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.wire.addresses import parse_address
+from poolmgr.wire.keys import read_keys
+from poolmgr.wire.link import ClientLink, Rejected
+
+CONNECT_LIMIT = 5.0  # long enough for a supervisor to be restarted
+_FIRST_TRY = 0.25
+_PAUSE = 0.02
+
+Path = str | os.PathLike[str]
+
+
+class Target:
+    def __init__(self, target: Path | None, key: Path | None = None, server_key: Path | None = None) -> None:
+        text = None if target is None else os.fspath(target)
+        self._address = text if text and "://" in text else None
+        self._config = os.path.abspath(text) if text and not self._address else None
+        if self._address:
+            parse_address(self._address)
+        if (key is None) != (server_key is None):
+            raise ValueError("give both key and server_key, or neither")
+        self._keys = (read_keys(key, secret=True), read_keys(server_key)) if key and server_key else None
+
+    def connect(self, until: float) -> ClientLink:
+        """Raises CallError, with the cause, if there is no connection by then."""
+        patience = _FIRST_TRY
+        while True:  # a handshake that a supervisor died in is never resumed
+            try:
+                address = self._resolve()
+                _knock(address, until)
+            except (home.NotFound, home.Ambiguous, ValueError) as error:
+                raise _unreachable(Code.TPESYSTEM, str(error)) from None
+            link = ClientLink(address, self._keys)
+            again_at = min(until, time.monotonic() + patience)
+            try:
+                if link.connected(again_at):
+                    return link
+            except Rejected as error:
+                raise _unreachable(Code.TPEPERM, f"the domain at {address} {error}") from None
+            if time.monotonic() >= until:
+                raise _unreachable(Code.TPESYSTEM, f"the domain at {address} does not answer")
+            time.sleep(_PAUSE)
+            patience = min(2 * patience, CONNECT_LIMIT)
+
+    def _resolve(self) -> str:
+        if self._config is None and (address := self._address or os.environ.get("POOLMGR_ADDRESS")):
+            return address
+        return home.find(self._config).address
+
+
+def _knock(address: str, until: float) -> None:
+    """ZeroMQ would keep quiet about why it cannot connect; a plain socket says so at once."""
+    family, place = parse_address(address)
+    timeout = max(0.05, until - time.monotonic())
+    try:
+        if isinstance(place, tuple):
+            socket.create_connection(place, timeout).close()
+        else:
+            with socket.socket(family) as probe:
+                probe.settimeout(timeout)
+                probe.connect(place)
+    except BlockingIOError:
+        pass
+    except PermissionError:
+        message = f"this user may not connect to {address}: see PERM and GID in *RESOURCES"
+        raise _unreachable(Code.TPEPERM, message) from None
+    except OSError as error:
+        message = f"no domain is running at {address} ({error.strerror or error})"
+        raise _unreachable(Code.TPESYSTEM, message) from None
+
+
+def _unreachable(code: Code, message: str) -> CallError:
+    return CallError(code, Outcome.NOT_RUN, message)

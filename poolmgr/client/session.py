@@ -1,0 +1,142 @@
+"""One process's connection to a domain, shared by its threads.
+
+There is no reader thread, whose hand-over would slow every call. One of the waiting threads polls the
+socket, with the lock released, and wakes the others as their replies come. When its own reply has come,
+another takes over.
+"""
+
+import contextlib
+import math
+import os
+import sys
+import threading
+import time
+import weakref
+
+from poolmgr import linux
+from poolmgr.client.calls import Call, Line
+from poolmgr.client.dial import CONNECT_LIMIT, Target
+from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.wire.waiting import Waiter
+
+_RING = (1).to_bytes(8, sys.byteorder)
+
+
+class Session:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._lock = threading.Lock()
+        self._line: Line | None = None
+        self._bell = linux.doorbell()
+        weakref.finalize(self, os.close, self._bell)
+        self._rung = False
+        self._waiter = Waiter(self._bell)
+        self._reading: Call | None = None  # what the polling thread is waiting for
+        self._followers: dict[threading.Condition, Call] = {}
+
+    def start(self, call: Call, *, blocking: bool) -> None:
+        """Send a call, or else fail it."""
+        if call.reply is not None:
+            return
+        until = min(time.monotonic() + CONNECT_LIMIT, call.give_up)
+        with self._lock:
+            line = self._line
+            if line is None or not line.open or not line.send(call, blocking=blocking):
+                self._redial(call, until, blocking)
+            if self._reading is not None:
+                self._stand_in()
+
+    def mention(self, op: str, call: Call) -> None:
+        with self._lock:
+            if self._line is not None:
+                self._line.mention(op, call)
+                self._stand_in()
+
+    def disown(self, call: Call) -> bool:
+        with self._lock:
+            if self._line is not None:
+                self._line.forget(call)
+            unstarted = call.disown()
+            self._stand_in()
+            return unstarted
+
+    def wait(self, call: Call, until: float = math.inf) -> bool:
+        """True once the call has ended; False if `until` comes first."""
+        with self._lock:
+            try:
+                while call.reply is None:
+                    line = self._line
+                    assert line is not None
+                    if self._reading is None and not line.armed:
+                        line.pump(call)
+                        continue
+                    now = time.monotonic()
+                    if now >= call.give_up:
+                        line.give_up(call)
+                        self._stand_in()
+                    elif now >= until:
+                        return False
+                    elif self._reading is None:
+                        self._read(line, call, min(until, call.give_up) - now)
+                    else:
+                        self._follow(call, min(until, call.give_up) - now)
+                return True
+            finally:
+                if self._followers and self._reading is None:
+                    self._hand_over()
+
+    def poll(self) -> None:
+        with self._lock:
+            self._stand_in()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._line is not None:
+                self._line.pump()
+                self._line.close(Code.TPEBADDESC, "its client was closed")
+                self._stand_in()
+
+    def _redial(self, call: Call, until: float, blocking: bool) -> None:
+        try:
+            line = self._line = Line(self._target.connect(until))
+        except CallError as error:
+            call.fail(error.code, error.outcome, error.message)
+            return
+        self._waiter = Waiter(*line.link.fds, self._bell)
+        if not line.send(call, blocking=blocking):
+            call.fail(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain closed the connection")
+
+    def _read(self, line: Line, call: Call, seconds: float) -> None:
+        self._reading, waiter = call, self._waiter
+        self._lock.release()
+        try:
+            waiter.wait(seconds)
+        finally:
+            self._lock.acquire()
+            self._reading = None
+            line.armed = False
+            if self._rung:
+                self._rung = False
+                os.read(self._bell, 8)
+
+    def _stand_in(self) -> None:
+        """Using the socket may have used up the signal that the polling thread waits for."""
+        if self._line is not None:
+            self._line.pump()
+        if self._reading is not None and self._reading.reply is not None and not self._rung:
+            self._rung = True
+            os.write(self._bell, _RING)
+
+    def _follow(self, call: Call, seconds: float) -> None:
+        turn = threading.Condition(self._lock)
+        self._followers[turn] = call
+        call.listeners.append(turn.notify)
+        try:
+            turn.wait(min(seconds, threading.TIMEOUT_MAX))
+        finally:
+            del self._followers[turn]
+            call.listeners.remove(turn.notify)
+
+    def _hand_over(self) -> None:
+        with contextlib.suppress(StopIteration):
+            next(turn for turn, call in self._followers.items() if call.reply is None).notify()

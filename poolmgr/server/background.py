@@ -1,0 +1,50 @@
+"""The threads of `@poolmgr.background`."""
+
+import inspect
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from poolmgr import linux
+from poolmgr.server.notes import Notes, own_traceback
+
+
+class Background:
+    def __init__(self, functions: Iterable[Callable[[Any], Any]], notes: Notes) -> None:
+        self._notes = notes
+        self._stopping = threading.Event()
+        self._threads = [threading.Thread(target=self._run, args=(each,), daemon=True) for each in functions]
+
+    def start(self) -> None:
+        if self._threads:
+            signal.signal(linux.SIGCLOSING, lambda *_: self._stopping.set())
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        if self._threads:
+            signal.signal(
+                linux.SIGCLOSING, signal.SIG_IGN
+            )  # its handler would wait for the lock that `set` holds
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join()
+
+    def _run(self, function: Callable[[Any], Any]) -> None:
+        # Signals must reach the main thread, to interrupt its wait.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [linux.SIGCLOSING])
+        try:
+            result = function(self._stopping)
+            if inspect.iscoroutine(result):
+                import asyncio
+
+                asyncio.run(result)
+        except BaseException as error:
+            account = own_traceback(error)
+            self._notes.leave(account)
+            sys.stdout.flush()
+            print(account, end="", file=sys.stderr, flush=True)
+            os._exit(1)

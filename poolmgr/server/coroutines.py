@@ -1,0 +1,28 @@
+"""The event loop of a server that has `async def` functions. It also runs between requests."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any
+
+from poolmgr.wire.link import Link
+
+
+class Coroutines:
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self._loop)
+
+    def finish(self, awaitable: Awaitable[Any]) -> Any:
+        return self._loop.run_until_complete(awaitable)
+
+    def run_until_message(self, link: Link) -> None:
+        while not link.readable():
+            self._loop.add_reader(link.fd, self._loop.stop)
+            self._loop.run_forever()
+            self._loop.remove_reader(link.fd)
+
+    def close(self) -> None:
+        tasks = asyncio.all_tasks(self._loop)
+        for task in tasks:
+            task.cancel()
+        self.finish(asyncio.gather(*tasks, self._loop.shutdown_asyncgens(), return_exceptions=True))

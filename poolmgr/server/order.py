@@ -1,0 +1,32 @@
+"""What the supervisor tells a template."""
+
+from dataclasses import dataclass
+
+from poolmgr.config.settings import Launch
+
+
+@dataclass(frozen=True)
+class Ties:
+    """The descriptors that a template inherits, and passes to its keepers."""
+
+    channel: int  # to the supervisor
+    board: int
+    lifeline: int  # reads as closed once the watchdog and the supervisor are both gone
+    roll: int  # a lock that keeps the next boot waiting until the keepers are gone too
+
+
+@dataclass(frozen=True)
+class Order:
+    """Start one server."""
+
+    seat: int
+    launch: Launch
+    domain: str
+    name: str
+    group: str
+    srvid: int
+    identity: str  # its routing id: a secret, since it is what makes a peer a server
+    caller: str  # marks the calls that it and its children make
+    address: str
+    output: str
+    log_size: int

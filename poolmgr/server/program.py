@@ -1,0 +1,76 @@
+"""Loading an application, and finding the services that its entry offers."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from poolmgr.config.settings import Kind, Launch
+from poolmgr.server.api import marks
+
+Handler = Callable[..., Any]
+
+
+class Unservable(Exception):
+    """The program loaded, but does not fit its entry."""
+
+
+def load(launch: Launch) -> dict[str, Handler]:
+    # A symlink is followed once, so that a late import cannot come from the next release.
+    os.chdir(launch.directory)
+    sys.path.insert(0, os.path.realpath(launch.appdir))
+    sys.argv = [launch.program, *launch.args]
+    importlib.invalidate_caches()
+    if launch.kind is Kind.MODULE:
+        module = importlib.import_module(launch.program)
+    else:
+        module = _run_file(Path(launch.program), script=launch.kind is Kind.SCRIPT)
+    return _offered(launch, module)
+
+
+def _run_file(path: Path, *, script: bool) -> ModuleType:
+    name = "__main__" if script else path.stem
+    path = path.parent.resolve() / path.name
+    module = ModuleType(name)
+    module.__file__ = str(path)
+    if script:
+        sys.modules[name] = module
+    else:
+        module.__spec__ = importlib.util.spec_from_file_location(name, path)
+        sys.modules.setdefault(name, module)  # a server named `queue` must not displace the library's
+    try:
+        # From source: cached bytecode misses an edit that keeps the file's size and second.
+        exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    except SystemExit as stop:
+        if not script or stop.code not in (None, 0):
+            raise
+    return module
+
+
+def _offered(launch: Launch, module: ModuleType) -> dict[str, Handler]:
+    marked: dict[str, Handler] = {}
+    for name, function in marks.services:
+        if _place(marked.setdefault(name, function)) != _place(function):
+            raise Unservable(
+                f"two functions are marked as {name}: {_place(marked[name])} and {_place(function)}"
+            )
+    offered = dict(marked) if launch.offer_all else {}
+    for name, target in launch.offers:
+        handler = marked.get(target) or getattr(module, target, None)
+        if not callable(handler):
+            raise Unservable(
+                f"CLOPT's -s names {target}, but {launch.program} has no such service or function; "
+                f"its services are {', '.join(sorted(marked)) or 'none'}"
+            )
+        offered[name] = handler
+    return offered
+
+
+def _place(function: Handler) -> str:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)

@@ -1,0 +1,167 @@
+"""A Python server's life: start, answer one request at a time, stop."""
+
+import contextlib
+import inspect
+import time
+from collections.abc import Callable
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any
+
+from poolmgr.client.calls import serving
+from poolmgr.errors import Code, ServiceFailure
+from poolmgr.server.api import Forward, marks
+from poolmgr.server.background import Background
+from poolmgr.server.notes import Notes, own_traceback
+from poolmgr.server.order import Order
+from poolmgr.server.program import Handler
+from poolmgr.wire.link import Link, ServerLink
+from poolmgr.wire.messages import (
+    MAX_PAYLOAD,
+    NIL,
+    VERSION,
+    Header,
+    Malformed,
+    Payload,
+    decode,
+    encode,
+    too_large,
+)
+
+if TYPE_CHECKING:
+    from poolmgr.server.coroutines import Coroutines
+
+_MAX_MESSAGE = 1000
+
+
+class Worker:
+    def __init__(self, order: Order, services: dict[str, Handler], notes: Notes) -> None:
+        self._order = order
+        self._services = {name: _taking_one(handler) for name, handler in services.items()}
+        self._notes = notes
+        self._coroutines: Coroutines | None = None
+
+    def run(self) -> None:
+        for hook in marks.on_start:
+            self._settled(_taking_one(hook)(list(self._order.launch.args)))
+        background = Background(map(_taking_one, marks.background), self._notes)
+        background.start()
+        with contextlib.closing(ServerLink(self._order.address, self._order.identity)) as link:
+            self._serve(link)
+        background.stop()
+        for hook in reversed(marks.on_stop):
+            self._settled(hook())
+        if self._coroutines is not None:
+            self._coroutines.close()
+
+    def _serve(self, link: Link) -> None:
+        hooks = ["reload"] * bool(marks.on_reload) + ["closing"] * bool(marks.background)
+        ready = {
+            "v": VERSION,
+            "op": "ready",
+            "services": sorted(self._services),
+            "inline": True,
+            "hooks": hooks,
+        }
+        link.send(ready)
+        attempt = self._notes.attempt
+        while True:
+            if self._coroutines is not None:
+                self._coroutines.run_until_message(link)
+            header, payload = link.receive()
+            op = header.get("op")
+            if op == "call":
+                attempt[0] = header["attempt"]
+                reply, payload = self._answer(header, payload)
+                reply["attempt"] = header["attempt"]
+                link.send(reply, payload)
+            elif op == "ping":
+                link.send(ready)
+            elif op == "reload":
+                link.send(ready | {"traceback": self._reload()})
+            elif op == "stop":
+                return
+            del header, payload  # an idle server must not sit on a large message
+
+    def _reload(self) -> str:
+        try:
+            for hook in marks.on_reload:
+                self._settled(hook())
+        except Exception as error:
+            return own_traceback(error)
+        return ""
+
+    def _settled(self, result: Any) -> Any:
+        """What a function gave, or what it gives in the end if it is `async def`."""
+        if type(result) is not CoroutineType:
+            return result
+        if self._coroutines is None:
+            from poolmgr.server.coroutines import Coroutines
+
+            self._coroutines = Coroutines()
+        return self._coroutines.finish(result)
+
+    def _answer(self, header: Header, payload: Payload) -> tuple[Header, Payload]:
+        name, deadline = header["service"], header["deadline"]
+        handler = self._services.get(name)
+        if handler is None:
+            return _refusal(Code.TPENOENT, f"{self._order.name} no longer offers {name}")
+        if deadline is not None and deadline <= time.monotonic():
+            return _refusal(Code.TPETIME, "its deadline passed on the way to a server")
+        try:
+            data = decode(payload)
+        except Malformed as error:
+            return _refusal(Code.TPEITYPE, str(error))
+        token = serving.set(header)
+        try:
+            reply, payload = self._run(name, handler, data)
+        except SystemExit:
+            raise
+        except BaseException as error:
+            trace = own_traceback(error)
+            return {
+                "op": "error",
+                "code": Code.TPESVCERR,
+                "message": _summary(error),
+                "traceback": trace,
+            }, NIL
+        finally:
+            serving.reset(token)
+        if len(payload) > MAX_PAYLOAD:
+            return {"op": "error", "code": Code.TPELIMIT, "message": too_large("reply", len(payload))}, NIL
+        return reply, payload
+
+    def _run(self, name: str, handler: Handler, data: Any) -> tuple[Header, Payload]:
+        try:
+            result = self._settled(handler(data))
+        except ServiceFailure as failure:
+            reply = {
+                "op": "error",
+                "code": Code.TPESVCFAIL,
+                "message": f"{name} failed",
+                "rcode": failure.rcode,
+            }
+            return reply, encode(failure.data)
+        if type(result) is Forward:
+            return {"op": "forward", "service": result.service}, encode(result.data)
+        return {"op": "reply"}, encode(result)
+
+
+def _taking_one(function: Callable[..., Any]) -> Callable[[Any], Any]:
+    """A service or hook that has no use for its argument may leave it out."""
+    try:
+        takes_none = not inspect.signature(function).parameters
+    except ValueError:  # a built-in that does not say
+        takes_none = False
+    return (lambda _: function()) if takes_none else function
+
+
+def _refusal(code: Code, message: str) -> tuple[Header, Payload]:
+    return {"op": "error", "code": code, "message": message, "ran": False}, NIL
+
+
+def _summary(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    return f"{type(error).__name__}: {text}".removesuffix(": ")[:_MAX_MESSAGE]

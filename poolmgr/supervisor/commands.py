@@ -1,0 +1,161 @@
+"""What each admin command does. A slow one becomes an operation, so that others go on meanwhile."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Generator
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from poolmgr.config.codec import revive
+from poolmgr.config.settings import Settings
+from poolmgr.core import booting, reloading, renewing, report, stopping, tuning
+from poolmgr.core.domain import Operation, Refused, Stage
+from poolmgr.core.selection import Selection
+from poolmgr.supervisor.control import Done
+
+if TYPE_CHECKING:
+    from poolmgr.supervisor.life import Supervisor
+
+_FAILED_BOOT_WAIT = 5.0
+
+
+class Commands:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._domain = supervisor.domain
+        self._awaiting_boot: list[Done] = []
+        self._awaiting_end: list[Done] = []
+        self._closing = False
+        self._unfinished = 0
+        self._at_any_time: dict[str, Callable[..., Any]] = {
+            "status": self._status,
+            "why": self._why,
+            "members": self._members,
+            "booted": lambda: None if self._closing else self._status(),
+        }
+        self._while_running: dict[str, Callable[..., Any]] = {
+            "boot": lambda part: booting.boot_part(self._domain, Selection(**part)),
+            "stop": self._stop,
+            "reload": self._reload,
+            "restart": lambda name: renewing.restart(self._domain, name),
+            "set": lambda name, values: tuning.tune(self._domain, name, values),
+        }
+
+    def carry_on(self, part: Selection | None) -> None:
+        """With whatever the domain was doing when this supervisor started."""
+        if self._domain.stage is Stage.BOOTING:
+            self._domain.begin(booting.boot(self._domain, part), self._booted)
+        elif self._domain.stage is not Stage.RUNNING:
+            self.shutdown()
+
+    def perform(self, message: dict[str, Any], done: Done) -> None:
+        domain, name = self._domain, message.pop("command", None)
+        domain.now = monotonic()
+        try:
+            if name == "shutdown":
+                self.shutdown(**message)
+                self._awaiting_end.append(done)
+                return
+            if name == "booted" and domain.stage is Stage.BOOTING and not self._closing:
+                self._awaiting_boot.append(done)
+                return
+            if name not in self._at_any_time and (domain.stage is not Stage.RUNNING or self._closing):
+                raise Refused(
+                    "the domain is shutting down" if self._closing else "the domain is still booting"
+                )
+            result = (self._at_any_time | self._while_running)[name](**message)
+        except Refused as refusal:
+            result = refusal
+        except (KeyError, TypeError, ValueError):
+            version = self._supervisor.holdings.version
+            result = Refused(f"the domain runs poolmgr {version}, which does not understand this command")
+        if isinstance(result, Generator):
+            domain.begin(result, done)
+        else:
+            done(result)
+
+    def shutdown(self, wait: float | None = None) -> None:
+        domain = self._domain
+        if not self._closing:
+            self._closing = True
+            domain.shell.log("info", "shutdown", "shutting down, once the accepted work is finished")
+            domain.begin(stopping.shutdown(domain), self._ended)
+            self._supervisor.announce_shutdown()
+        if wait is not None:
+            domain.timers.set(object(), monotonic() + wait, self._cut_off)
+
+    def _cut_off(self, _: object, now: float) -> None:
+        self._unfinished += stopping.cut_off(
+            self._domain, list(self._domain.roster.pools.values()), Selection(), now
+        )
+
+    def _booted(self, result: Refused | None) -> None:
+        if result is None:
+            self._supervisor.board.booted.write(True)
+            self._domain.shell.log("info", "booted", f"{self._domain.roster.settings.name} is ready")
+        elif not self._closing:
+            self.fail(result)
+        for done in self._awaiting_boot:
+            done(None if result else self._status())
+
+    def fail(self, refusal: Refused) -> None:
+        """End a domain that cannot boot."""
+        self._supervisor.board.failure.write({"message": str(refusal), "detail": refusal.detail})
+        self._domain.shell.log("error", "boot_failed", str(refusal))
+        self.shutdown(_FAILED_BOOT_WAIT)
+
+    def _ended(self, _: None) -> None:
+        board = self._supervisor.board
+        for done in self._awaiting_end:
+            done(
+                {
+                    "unfinished": self._unfinished,
+                    "processes": [board.supervisor.read(), board.watchdog.read()],
+                }
+            )
+
+    def _status(self) -> dict[str, Any]:
+        supervisor, settings = self._supervisor, self._domain.roster.settings
+        home = supervisor.holdings.home
+        return report.status(self._domain, supervisor.processes.pid_of, monotonic()) | {
+            "pid": os.getpid(),
+            "watchdog": (supervisor.board.watchdog.read() or [None])[0],
+            "version": supervisor.holdings.version,
+            "config": home.config,
+            "address": home.address,
+            "listen": settings.listen,
+            "state_dir": settings.state_dir,
+            "replies": {"held_bytes": supervisor.outbox.bytes, "dropped": supervisor.outbox.shed},
+        }
+
+    def _members(self) -> list[tuple[str, str | None]]:
+        roster = self._domain.roster
+        queues = {pool: [queue.name for queue in roster.queues_of(pool)] for pool in roster.pools.values()}
+        return [(pool.entry.name, queue) for pool, names in queues.items() for queue in names or [""]]
+
+    def _why(self, name: str | None) -> list[dict[str, Any]]:
+        return report.why(self._domain, name, monotonic())
+
+    def _stop(self, part: dict[str, Any], wait: float | None) -> Operation:
+        domain, selection, unfinished = self._domain, Selection(**part), 0
+        pools = selection.pools(domain.roster)
+
+        def cut_off(_: object, now: float) -> None:
+            nonlocal unfinished
+            unfinished = stopping.cut_off(domain, pools, selection, now)
+
+        with contextlib.ExitStack() as undo:
+            if wait is not None:
+                domain.timers.set(undo, domain.now + wait, cut_off)
+                undo.callback(domain.timers.clear, undo)
+            changes = yield from stopping.stop_part(domain, selection)
+        return {"changes": changes, "unfinished": unfinished}
+
+    def _reload(self, settings: dict[str, Any], dry_run: bool) -> Operation:
+        new = revive(Settings, settings)
+        if dry_run:
+            return reloading.preview(self._domain, new)
+        changes = yield from reloading.reload(self._domain, new, self._supervisor.apply)
+        return changes

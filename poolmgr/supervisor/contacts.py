@@ -1,0 +1,78 @@
+"""How the supervisor reaches each server over the wire."""
+
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from poolmgr.core.request import Request
+from poolmgr.core.server import Server
+from poolmgr.core.timers import Timers
+from poolmgr.wire.hub import Hub, Peer, Sent
+from poolmgr.wire.messages import NIL, VERSION
+
+_RETRY = 0.02
+_FOREVER = float("inf")
+
+
+def _secret() -> str:
+    return secrets.token_hex(12)
+
+
+@dataclass(eq=False)
+class Contact:
+    """One server process."""
+
+    server: Server
+    identity: str = field(default_factory=_secret)  # its routing id, which is what makes a peer a server
+    caller: str = field(default_factory=_secret)  # marks the calls that it and its children make
+    peer: Peer = b""
+    inline: bool = False
+    hooks: frozenset[str] = frozenset()
+    missed_reload: bool = False  # it was starting at the time
+    untold: list[str] = field(default_factory=list)
+
+
+class Contacts:
+    def __init__(self, hub: Hub, timers: Timers) -> None:
+        self._hub = hub
+        self._timers = timers
+        self.of: dict[Server, Contact] = {}
+        self.by_identity: dict[bytes, Contact] = {}
+        self.by_caller: dict[str, Server] = {}
+
+    def add(self, contact: Contact) -> Contact:
+        contact.peer = contact.identity.encode()
+        self.of[contact.server] = self.by_identity[contact.peer] = contact
+        self.by_caller[contact.caller] = contact.server
+        return contact
+
+    def remove(self, server: Server) -> None:
+        contact = self.of.pop(server)
+        del self.by_identity[contact.identity.encode()], self.by_caller[contact.caller]
+        self._timers.clear(contact)
+
+    def run(self, server: Server, request: Request) -> bool:
+        contact = self.of[server]
+        header = {
+            "op": "call",
+            "attempt": request.attempt,
+            "request": request.id,
+            "service": request.service,
+            "priority": request.priority,
+            "deadline": None if request.deadline == _FOREVER else request.deadline,
+        }
+        return self._hub.send(contact.peer, header, request.payload, contact.inline) is Sent.YES
+
+    def tell(self, server: Server, op: str) -> None:
+        """An adopted server may not have reconnected yet, so this keeps trying."""
+        contact = self.of[server]
+        contact.untold.append(op)
+        self._deliver(contact, time.monotonic())
+
+    def _deliver(self, contact: Contact, now: float) -> None:
+        while contact.untold:
+            header = {"v": VERSION, "op": contact.untold[0]}
+            if self._hub.send(contact.peer, header, NIL, contact.inline) is not Sent.YES:
+                self._timers.set(contact, now + _RETRY, self._deliver)
+                return
+            del contact.untold[0]

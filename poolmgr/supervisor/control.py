@@ -1,0 +1,63 @@
+"""The control socket: one command for each connection, from the domain's owner or root."""
+
+import os
+import socket
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+from poolmgr import linux
+from poolmgr.core.domain import Refused
+from poolmgr.core.timers import Timers
+from poolmgr.supervisor.loop import Loop
+from poolmgr.supervisor.stream import Stream
+
+Done = Callable[[Any], None]  # takes a command's result, or the Refused that ended it
+
+_PAUSE = 0.1
+
+
+class Control:
+    def __init__(
+        self, loop: Loop, timers: Timers, fd: int, perform: Callable[[dict[str, Any], Done], None]
+    ) -> None:
+        self._loop = loop
+        self._timers = timers
+        self._perform = perform
+        self._listener = socket.socket(fileno=os.dup(fd))
+        self._listener.setblocking(False)
+        self._streams: set[Stream] = set()
+        loop.add(self._listener.fileno(), self._accept)
+
+    def flush(self) -> None:
+        for stream in self._streams:
+            stream.flush()
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._listener.accept()
+        except BlockingIOError:
+            return
+        except OSError:  # no descriptor is free; the command waits in the backlog
+            fd = self._listener.fileno()
+            self._loop.want(fd, read=False, write=False)
+            self._timers.set(
+                self, monotonic() + _PAUSE, lambda *_: self._loop.want(fd, read=True, write=False)
+            )
+            return
+        allowed = linux.peer_uid(connection) in (0, os.geteuid())
+
+        def done(result: Any) -> None:
+            if isinstance(result, Refused):
+                stream.send({"ok": False, "message": str(result), "detail": result.detail})
+            else:
+                stream.send({"ok": True, "result": result})
+
+        def receive(message: dict[str, Any]) -> None:
+            if allowed:
+                self._perform(message, done)
+            else:
+                done(Refused("only root and the user who booted the domain may run this command"))
+
+        stream: Stream = Stream(self._loop, connection, receive, lambda: self._streams.discard(stream))
+        self._streams.add(stream)

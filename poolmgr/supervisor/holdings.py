@@ -1,0 +1,141 @@
+"""What a domain holds for as long as it runs: its lock, its listening sockets and its board.
+
+The watchdog and the supervisor both have these descriptors, and each passes them to the other's successor.
+So a client that connects while there is no supervisor only waits in the socket's backlog.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import resource
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict, astuple, dataclass
+from pathlib import Path
+
+from poolmgr import linux
+from poolmgr.client.home import Home, homes, is_private, user_folder
+from poolmgr.config.codec import revive
+from poolmgr.errors import Error
+
+BACKLOG = 1024
+
+
+class Taken(Error):
+    """The file's domain is running, booting or shutting down."""
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+
+
+@dataclass(frozen=True)
+class Descriptors:
+    lock: int
+    roll: int  # a second lock, which keepers hold too
+    board: int
+    lifeline: int  # a pipe that is never written: it reads as closed when `lifeline_end` is
+    lifeline_end: int
+    clients: int
+    control: int
+
+
+@dataclass(frozen=True)
+class Holdings:
+    home: Home
+    version: str  # of the poolmgr that booted the domain
+    open_files: int  # the soft limit at boot, which servers get
+    fds: Descriptors
+
+    @classmethod
+    def inherited(cls) -> "Holdings":
+        holdings = revive(cls, json.loads(sys.argv[1]))
+        for fd in astuple(holdings.fds):
+            os.set_inheritable(fd, False)
+        return holdings
+
+    def pass_to(self, module: str, errors: int = 2) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", f"poolmgr.supervisor.{module}", json.dumps(asdict(self))],
+            pass_fds=astuple(self.fds),
+            cwd="/",
+            start_new_session=True,
+            stdin=subprocess.DEVNULL,
+            stdout=errors,
+            stderr=errors,
+        )
+
+    def let_go(self) -> None:
+        """For `boot`, which from now on only watches the board and the lifeline."""
+        fds = self.fds
+        for fd in (fds.lock, fds.roll, fds.lifeline_end, fds.clients, fds.control):
+            os.close(fd)
+
+    def release(self) -> None:
+        folder = Path(self.home.folder)
+        with contextlib.suppress(OSError), _locked(folder.parent):
+            if os.path.samestat(folder.stat(), os.fstat(self.fds.lock)):
+                shutil.rmtree(folder)
+
+
+def claim(config: str, name: str, state_dir: str, version: str, root: Path | None) -> Holdings:
+    """Raises Taken, or OSError. Whatever a killed domain has left is replaced."""
+    uid = os.geteuid()
+    root = root or user_folder(uid)
+    folder = root / hashlib.sha256(os.fsencode(config)).hexdigest()[:12]
+    root.mkdir(parents=True, exist_ok=True, mode=0o755)
+    if not is_private(root, uid):
+        raise PermissionError(f"{root} is not this user's alone: remove it, or set POOLMGR_RUNTIME_DIR")
+    root.chmod(0o755)
+    home = Home(str(folder), config, name, state_dir)
+    with _locked(root):
+        for other in homes(root, uid):
+            if other.was_booted_from(config):
+                os.close(_lock(other))
+        folder.mkdir(exist_ok=True, mode=0o700)
+        lock = _lock(home)
+        folder.chmod(0o711)
+        home.publish()
+        clients, control = (bind_unix(path, 0o600).detach() for path in (home.clients, home.control))
+    roll = os.open(folder / "roll", os.O_RDONLY | os.O_CREAT, 0o600)
+    fcntl.flock(roll, fcntl.LOCK_EX)  # the servers of a killed domain stop within seconds
+    fds = Descriptors(lock, roll, linux.memory_file("poolmgr-board"), *os.pipe(), clients, control)
+    return Holdings(home, version, resource.getrlimit(resource.RLIMIT_NOFILE)[0], fds)
+
+
+def bind_unix(path: str, mode: int) -> socket.socket:
+    """Replaces whatever has the name. Nobody can connect before the mode is set."""
+    Path(path).unlink(missing_ok=True)
+    with contextlib.ExitStack() as undo:
+        listener = undo.enter_context(socket.socket(socket.AF_UNIX))
+        listener.bind(path)
+        os.chmod(path, mode)
+        listener.listen(BACKLOG)
+        undo.pop_all()
+    return listener
+
+
+def _lock(home: Home) -> int:
+    """On the folder itself, which also keeps systemd-tmpfiles from cleaning it."""
+    fd = os.open(home.folder, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(fd)
+        raise Taken(home) from None
+    return fd
+
+
+@contextlib.contextmanager
+def _locked(root: Path) -> Iterator[None]:
+    """One claim or release at a time. Any user could lock the folder, but only its owner this file."""
+    fd = os.open(root / "lock", os.O_RDONLY | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(fd)

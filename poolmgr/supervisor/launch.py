@@ -1,0 +1,71 @@
+"""Starting a domain, and following it from outside."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+from poolmgr import linux
+from poolmgr.client import admin
+from poolmgr.config.settings import Settings
+from poolmgr.core import snapshot
+from poolmgr.core.selection import Selection
+from poolmgr.logfile import errors_path
+from poolmgr.server.board import Board
+from poolmgr.supervisor.holdings import claim
+from poolmgr.version import installed
+
+
+class Launch:
+    """Raises Taken if the file's domain exists already, and Failed if it cannot be started."""
+
+    def __init__(self, settings: Settings, part: Selection | None = None, root: Path | None = None) -> None:
+        try:
+            os.makedirs(settings.state_dir, 0o750, exist_ok=True)
+            errors = os.open(errors_path(settings.state_dir), os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o640)
+        except OSError as error:
+            remedy = "set STATEDIR in *RESOURCES to a folder that this user can write"
+            raise admin.Failed(
+                f"cannot keep logs in {settings.state_dir}: {error.strerror}; {remedy}"
+            ) from None
+        try:
+            holdings = claim(settings.path, settings.name, settings.state_dir, installed(), root)
+            self._board = Board(holdings.fds.board)
+            self._board.save(snapshot.unborn(settings))
+            self._board.part.write(part and asdict(part))
+            self._watchdog = holdings.pass_to("watchdog", errors)
+        except OSError as error:
+            raise admin.Failed(f"cannot set up the domain's sockets: {error}") from None
+        finally:
+            os.close(errors)
+        holdings.let_go()
+        self.home = holdings.home
+        self._fds = holdings.fds
+
+    @property
+    def booted(self) -> bool:
+        return bool(self._board.booted.read())
+
+    def ended(self, timeout: float | None) -> bool:
+        """Waits for the watchdog and the supervisor both to have gone."""
+        if not linux.readable(self._fds.lifeline, timeout):
+            return False
+        self._watchdog.wait()
+        return True
+
+    def stop(self, wait: float | None) -> None:
+        """Safe in a signal handler."""
+        admin.post(self.home, {"command": "shutdown", "wait": wait})
+
+    def failure(self) -> admin.Failed | None:
+        """Why it has ended, unless by a shutdown."""
+        if failure := self._board.failure.read():
+            return admin.Failed(failure["message"], failure["detail"])
+        return (
+            None
+            if self._board.over.read()
+            else admin.Failed("the supervisor and its watchdog were both killed")
+        )
+
+    def close(self) -> None:
+        os.close(self._fds.lifeline)
+        os.close(self._fds.board)

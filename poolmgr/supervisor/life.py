@@ -1,0 +1,206 @@
+"""One life of the supervisor: a single thread that waits only in its poll. It is the core's `Shell`."""
+
+import contextlib
+import faulthandler
+import math
+import os
+import resource
+import signal
+import time
+from time import monotonic
+
+from poolmgr import linux
+from poolmgr.config.settings import Settings
+from poolmgr.core import snapshot
+from poolmgr.core.domain import Refused, Stage
+from poolmgr.core.request import Failure, Request
+from poolmgr.core.selection import Selection
+from poolmgr.core.server import Server
+from poolmgr.core.shell import Level
+from poolmgr.server.board import Board
+from poolmgr.signals import signal_pipe
+from poolmgr.supervisor.commands import Commands
+from poolmgr.supervisor.contacts import Contacts
+from poolmgr.supervisor.control import Control
+from poolmgr.supervisor.events import Events
+from poolmgr.supervisor.gateway import Gateway
+from poolmgr.supervisor.guard import Guard
+from poolmgr.supervisor.health import Health, memory_shortage
+from poolmgr.supervisor.holdings import Holdings
+from poolmgr.supervisor.listeners import Listeners
+from poolmgr.supervisor.loop import Loop
+from poolmgr.supervisor.outbox import Outbox
+from poolmgr.supervisor.processes import Processes
+from poolmgr.supervisor.rcmd import RestartCommands
+from poolmgr.title import set_title
+from poolmgr.wire.doorman import Doorman
+from poolmgr.wire.hub import Hub
+
+_TICK = 1.0
+_STALL = 1.0  # seconds late, after which the loop counts as having been paused
+_CATCH_UP = 0.25  # seconds in which replies sent during a pause arrive, before any timer may fire
+_LAST_REPLIES = 2.0
+
+
+class Supervisor:
+    def __init__(self, holdings: Holdings) -> None:
+        self.holdings = holdings
+        self.board = Board(holdings.fds.board)
+        # Ids start from the wall clock, so that no two lives use the same one.
+        domain = self.domain = snapshot.restore(self.board.load(), self, monotonic(), time.time_ns() // 1000)
+        settings = domain.roster.settings
+        self._events = Events(settings.state_dir, settings.log_size)
+        self._loop = Loop()
+        self._hub = Hub()
+        self._doorman = Doorman(self._hub.context, lambda why: self.log("warning", "turned_away", why))
+        self._listeners = Listeners(self._hub, self._doorman, holdings)
+        self._contacts = Contacts(self._hub, domain.timers)
+        self.outbox = Outbox(self._hub, self._events, settings.max_reply_bytes)
+        self._gateway = Gateway(domain, self._contacts, self.outbox)
+        self.processes = Processes(domain, self._loop, holdings, self._contacts, self._listeners)
+        self._health = Health(domain)
+        self._rcmd = RestartCommands(self._loop, holdings.home, self._events)
+        self._guard = Guard(self._loop, holdings, self._events)
+        self._commands = Commands(self)
+        self._control = Control(self._loop, domain.timers, holdings.fds.control, self._commands.perform)
+        self._signals = signal_pipe(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+        self._loop.add(self._signals, self._signalled)
+        self._loop.add(self._hub.fd, None)
+        self._loop.add(self._doorman.fd, self._doorman.answer)
+
+    def live(self) -> None:
+        self._begin(monotonic())
+        domain, hub, outbox, loop = self.domain, self._hub, self.outbox, self._loop
+        handle, reject, only_hub = self._gateway.handle, self._gateway.reject, [(hub.fd, 1)]
+        wake = calm_until = now = monotonic()
+        while domain.stage is not Stage.STOPPED:
+            events = loop.poll(wake - now if hub.armed and wake > now else 0)
+            hub.drain(handle, reject)
+            if events != only_hub:
+                loop.dispatch(events)
+            now = monotonic()
+            if now > wake + _STALL and now > calm_until + _STALL:
+                calm_until = now + _CATCH_UP
+            wake = domain.advance(now) if now >= calm_until else calm_until
+            if domain.unsaved:
+                domain.unsaved = False
+                self.board.save(snapshot.save(domain))
+            if outbox.held:
+                wake = min(wake, now + outbox.flush(now))
+        self._end()
+
+    def apply(self, settings: Settings) -> None:
+        """The shell's part of a reload."""
+        self._listeners.configure(settings)
+        self.outbox.limit = settings.max_reply_bytes
+        self._events.file.size = settings.log_size
+        self._gateway.announce_reload()
+
+    def announce_shutdown(self) -> None:
+        for server, contact in self._contacts.of.items():
+            if "closing" in contact.hooks:
+                self.processes.signal(server, linux.SIGCLOSING)
+
+    def _begin(self, now: float) -> None:
+        domain = self.domain
+        self.board.supervisor.write(linux.Process.of(os.getpid()))
+        adopted = self.processes.adopt(now)
+        if obituary := self.board.obituary.read():
+            self.board.obituary.write(None)
+            message = f"the last supervisor {obituary['cause']}; this one has adopted {adopted} servers"
+            self.log("error", "supervisor_restarted", message, detail=obituary["detail"])
+        else:
+            self.log(
+                "info", "boot", f"booting {self.holdings.home.config} with poolmgr {self.holdings.version}"
+            )
+        try:
+            self._listeners.configure(domain.roster.settings)
+        except Refused as refusal:
+            if domain.stage is Stage.BOOTING:
+                self._commands.fail(refusal)
+                domain.stage = Stage.STOPPING
+            else:
+                self.log("error", "listen_failed", f"{refusal}; trying again every second")
+        part = self.board.part.read()
+        self._commands.carry_on(part and Selection(**part))
+        self._doorman.answer()
+        self._tick(self, now)
+
+    def _tick(self, _: object, now: float) -> None:
+        domain = self.domain
+        domain.timers.set(self, now + _TICK, self._tick)
+        self.board.beat.write(now)
+        self._guard.check()
+        self._events.summarize()
+        self._hub.tidy()
+        self._health.examine(list(self.processes.posts.values()), now)
+        self.processes.templates.keep_only(
+            [pool.build for pool in domain.roster.pools.values() if pool.active]
+            + [server.build for server in domain.roster.servers]
+        )
+        if not self._listeners.configured and domain.stage is Stage.RUNNING:
+            with contextlib.suppress(Refused):
+                self._listeners.configure(domain.roster.settings)
+
+    def _signalled(self) -> None:
+        if {signal.SIGTERM, signal.SIGINT} & set(os.read(self._signals, 256)):
+            self._commands.shutdown()
+
+    def _end(self) -> None:
+        self._listeners.close()
+        self.processes.templates.keep_only([])
+        self._hub.drain(self._gateway.handle, self._gateway.reject)
+        until = monotonic() + _LAST_REPLIES
+        while self.outbox.held and monotonic() < until:
+            time.sleep(self.outbox.flush(monotonic()))
+        self._hub.close()
+        self._events.summarize()
+        self.log("info", "down", f"{self.domain.roster.settings.name} has stopped")
+        self._guard.check()
+        self.board.over.write(True)
+        self._control.flush()
+
+    def run(self, server: Server, request: Request) -> bool:
+        if request.kill_at != math.inf or self.processes.posts[server].kill_at != math.inf:
+            self.processes.note_kill_time(server, request.kill_at)
+        return self._contacts.run(server, request)
+
+    def fail(self, request: Request, failure: Failure) -> None:
+        self._gateway.fail(request, failure)
+
+    def start(self, server: Server) -> None:
+        self.processes.start(server)
+
+    def stop(self, server: Server, *, ready: bool) -> None:
+        if ready and not server.pool.is_command:
+            self._contacts.tell(server, "stop")
+        else:
+            self.processes.signal(server, signal.SIGTERM)
+
+    def kill(self, server: Server) -> None:
+        self.processes.signal(server, signal.SIGQUIT)
+
+    def restarted(self, server: Server) -> None:
+        self._rcmd.run(server)
+
+    def remember(self, server: Server) -> None:
+        self.processes.remember(server)
+
+    def shortage(self) -> str | None:
+        return memory_shortage(self.domain.roster.settings.min_free_memory)
+
+    def log(self, level: Level, event: str, message: str, **fields: object) -> None:
+        self._events.log(level, event, message, **fields)
+
+
+def main() -> None:
+    holdings = Holdings.inherited()
+    faulthandler.register(linux.SIGSTACK)
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # libzmq aborts when it cannot accept
+    set_title(f"{holdings.home.name} supervisor")
+    Supervisor(holdings).live()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,126 @@
+"""The sockets that the hub accepts on, and who may connect to each."""
+
+import contextlib
+import errno
+import os
+import pwd
+import socket
+import stat
+
+from poolmgr.config.settings import Curve, Settings
+from poolmgr.core.domain import Refused
+from poolmgr.supervisor.holdings import BACKLOG, Holdings, bind_unix
+from poolmgr.wire.addresses import parse_address
+from poolmgr.wire.doorman import Doorman
+from poolmgr.wire.hub import Hub
+from poolmgr.wire.keys import Keys, read_keys
+
+
+class Listeners:
+    def __init__(self, hub: Hub, doorman: Doorman, holdings: Holdings) -> None:
+        self._hub = hub
+        self._doorman = doorman
+        self._home = holdings.home
+        self._fixed: dict[str, socket.socket] = {}  # LISTEN
+        self._keys: Keys | None = None
+        self._users: dict[str, str] = {}
+        self.configured = False
+        with socket.socket(fileno=os.dup(holdings.fds.clients)) as clients:
+            hub.listen(self._home.address, clients)
+
+    def configure(self, settings: Settings) -> None:
+        """Raises Refused, and then the old addresses still listen."""
+        keys = _own_keys(settings.curve)
+        added: dict[str, socket.socket] = {}
+        try:
+            for address in settings.listen:
+                if address not in self._fixed:
+                    added[address] = _bind(address)
+            for address in (self._home.address, *settings.listen):
+                _permit(address, settings)
+        except Refused:
+            for listener in added.values():
+                _close(listener)
+            raise
+        self._doorman.folder = settings.curve.clients if settings.curve else None
+        for address, listener in list(self._fixed.items()):
+            if address not in settings.listen or (keys != self._keys and listener.family != socket.AF_UNIX):
+                self._hub.unlisten(address)
+                if address in settings.listen:
+                    added[address] = listener
+                else:
+                    _close(self._fixed.pop(address))
+        for address, listener in added.items():
+            self._hub.listen(address, listener, None if listener.family == socket.AF_UNIX else keys)
+        self._fixed |= added
+        self._keys, self.configured = keys, True
+
+    def address_for(self, user: str | None) -> str:
+        """A server with its own USER gets a socket of its own, whatever PERM says."""
+        if user is None or os.geteuid() != 0:
+            return self._home.address
+        if user not in self._users:
+            uid = pwd.getpwnam(user).pw_uid
+            path = f"{self._home.folder}/user-{uid}.sock"
+            if f"ipc://{path}" not in self._users.values():
+                with bind_unix(path, 0o600) as listener:
+                    os.chown(path, uid, -1)
+                    self._hub.listen(f"ipc://{path}", listener)
+            self._users[user] = f"ipc://{path}"
+        return self._users[user]
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self._home.clients)
+        for listener in self._fixed.values():
+            _close(listener)
+
+
+def _own_keys(curve: Curve | None) -> Keys | None:
+    try:
+        return read_keys(curve.key_file, secret=True) if curve else None
+    except ValueError as error:
+        raise Refused(f"CURVEKEY: {error}") from None
+
+
+def _bind(address: str) -> socket.socket:
+    family, place = parse_address(address)
+    try:
+        if isinstance(place, tuple):
+            listener = socket.create_server(place, family=family, backlog=BACKLOG)
+        else:
+            _require_vacant(place)
+            listener = bind_unix(place, 0o600)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
+        raise Refused(f"cannot LISTEN on {address}: {reason}") from None
+    return listener
+
+
+def _require_vacant(path: str) -> None:
+    """Only a socket that nobody listens on may be replaced."""
+    if not os.path.lexists(path):
+        return
+    if not stat.S_ISSOCK(os.lstat(path).st_mode):
+        raise OSError(errno.EEXIST, "")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        if probe.connect_ex(path) != errno.ECONNREFUSED:
+            raise OSError(errno.EADDRINUSE, "")
+
+
+def _permit(address: str, settings: Settings) -> None:
+    _, path = parse_address(address)
+    if isinstance(path, str):
+        try:
+            os.chown(path, -1, os.getegid() if settings.gid is None else settings.gid)
+            os.chmod(path, settings.perm | 0o600)  # the domain's own servers connect here
+        except OSError as error:
+            raise Refused(f"cannot give {address} its PERM and GID: {error.strerror}") from None
+
+
+def _close(listener: socket.socket) -> None:
+    if listener.family == socket.AF_UNIX:
+        with contextlib.suppress(OSError):
+            os.unlink(listener.getsockname())
+    listener.close()

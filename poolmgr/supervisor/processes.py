@@ -1,0 +1,202 @@
+"""Each server's process: ordered from a template, watched through its keeper, and noted on the board."""
+
+import contextlib
+import math
+import os
+import signal
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from time import monotonic
+
+from poolmgr import linux
+from poolmgr.config.codec import revive
+from poolmgr.core import snapshot
+from poolmgr.core.domain import Domain
+from poolmgr.core.server import LEAVING, NO_PROCESS, Exit, Phase, Server
+from poolmgr.descendants import end_strays
+from poolmgr.logfile import output_path
+from poolmgr.server.board import Board, Seat
+from poolmgr.server.order import Order
+from poolmgr.supervisor.contacts import Contact, Contacts
+from poolmgr.supervisor.holdings import Holdings
+from poolmgr.supervisor.listeners import Listeners
+from poolmgr.supervisor.loop import Loop
+from poolmgr.supervisor.surroundings import environment
+from poolmgr.supervisor.templates import Template, Templates
+
+_COMMAND_READY = 0.5  # seconds that a COMMAND must stay up to count as started
+_ANSWER_WAIT = 3.0  # seconds that an adopted server has to show that its last request is over
+
+
+@dataclass(eq=False)
+class Post:
+    server: Server
+    seat: Seat
+    user: str | None = None  # whose own socket the process connects to
+    template: Template | None = None  # until its keeper has reported
+    due: int | None = None  # a signal for the keeper, when it has
+    keeper: int = 0
+    pidfd: int | None = None
+    pid: int | None = None
+    notes: int = 0
+    kill_at: float = math.inf
+
+
+class Processes:
+    def __init__(
+        self, domain: Domain, loop: Loop, holdings: Holdings, contacts: Contacts, listeners: Listeners
+    ) -> None:
+        self._domain = domain
+        self._loop = loop
+        self._home = holdings.home
+        self._board = Board(holdings.fds.board)
+        self._contacts = contacts
+        self._listeners = listeners
+        self.templates = Templates(loop, holdings, self._settled)
+        self.posts: dict[Server, Post] = {}
+        self._ordered: dict[int, Post] = {}
+        self._seats: int = self._board.seats.read() or 0
+        self._free: list[Seat] = []
+
+    def start(self, server: Server) -> None:
+        post = self.posts.get(server) or self.posts.setdefault(server, Post(server, self._take_seat()))
+        contact = self._contacts.add(Contact(server))
+        entry, launch, settings = server.pool.entry, server.build.launch, self._domain.roster.settings
+        post.user, post.due, post.kill_at = None if server.pool.is_command else launch.user, None, math.inf
+        post.seat.clear()
+        self.remember(server)
+        try:
+            address = self._listeners.address_for(post.user)
+            post.template = self.templates.get(
+                server.build, entry.name, lambda: environment(launch, self._home.config, address)
+            )
+        except (OSError, KeyError, ValueError) as error:
+            ending = Exit(f"could not be started: {error}")
+            self._domain.timers.set(post, 0, lambda post, now: self._ended(post, ending))
+            return
+        self._ordered[post.seat.number] = post
+        output = output_path(settings.state_dir, entry.name)
+        post.template.order(
+            Order(
+                *(post.seat.number, launch, settings.name, entry.name, entry.group, server.srvid),
+                *(contact.identity, contact.caller, address, output, settings.log_size),
+            )
+        )
+
+    def signal(self, server: Server, number: int) -> None:
+        """To its keeper."""
+        post = self.posts[server]
+        if post.pidfd is not None:
+            linux.send_signal(post.pidfd, number)
+        elif (template := post.template) is not None:
+            post.due = number
+            # A template that hangs, as in a PRELOAD import, would never report.
+            unwanted = all(self._ordered[seat].server.phase in LEAVING for seat in template.pending)
+            if number == signal.SIGQUIT or (unwanted and not template.proven):
+                template.kill()
+
+    def remember(self, server: Server) -> None:
+        post = self.posts[server]
+        if server.phase is Phase.GONE:
+            post.seat.memo.write(None)
+            self._free.append(self.posts.pop(server).seat)
+            return
+        contact = self._contacts.of.get(server)
+        secrets = contact and [contact.identity, contact.caller]
+        post.seat.memo.write(
+            {"server": asdict(snapshot.Memo.of(server)), "secrets": secrets, "user": post.user}
+        )
+
+    def note_kill_time(self, server: Server, kill_at: float) -> None:
+        post = self.posts[server]
+        if post.kill_at != kill_at:
+            post.kill_at = kill_at
+            post.seat.kill_at.write(kill_at)
+
+    def pid_of(self, server: Server) -> int | None:
+        return self.posts[server].pid
+
+    def adopt(self, now: float) -> int:
+        """Take over the last supervisor's servers. Returns how many still run."""
+        for post in list(self._recall(now)):
+            if post.server.phase in NO_PROCESS:
+                continue
+            if post.pidfd is None:
+                self._keeper_ended(post)
+            elif not post.server.pool.is_command:
+                self._contacts.tell(post.server, "ping")
+        return sum(post.pidfd is not None for post in self.posts.values())
+
+    def _recall(self, now: float) -> Iterator[Post]:
+        for seat in map(self._board.seat, range(self._seats)):
+            saved = seat.memo.read()
+            memo = revive(snapshot.Memo, saved["server"]) if saved else None
+            if memo is None or (server := snapshot.seat(self._domain, memo, now)) is None:
+                seat.memo.write(None)
+                self._free.append(seat)
+                continue
+            post = self.posts[server] = Post(server, seat, saved["user"])
+            post.kill_at = seat.kill_at.read() or math.inf
+            if memo.phase not in NO_PROCESS:
+                self._contacts.add(Contact(server, *saved["secrets"] or ()))
+                with contextlib.suppress(OSError, KeyError):
+                    self._listeners.address_for(post.user)
+                if seat.processes.read() is None:  # its keeper may yet write there, before it gives up
+                    seat.memo.write(None)
+                    post.seat = self._take_seat()
+                else:
+                    self._watch(post)
+            snapshot.resume(self._domain, server, memo, max(post.kill_at, now + _ANSWER_WAIT), now)
+            if server in self.posts:
+                self.remember(server)
+                yield post
+
+    def _take_seat(self) -> Seat:
+        if self._free:
+            seat = self._free.pop()
+            seat.clear()
+            return seat
+        self._seats += 1
+        self._board.seats.write(self._seats)
+        return self._board.seat(self._seats - 1)
+
+    def _settled(self, seat: int, ending: Exit | None) -> None:
+        post = self._ordered.pop(seat)
+        post.template = None
+        if ending is not None:
+            self._ended(post, ending)
+        elif not self._watch(post):
+            self._keeper_ended(post)
+        elif post.due is not None:
+            self.signal(post.server, post.due)
+
+    def _watch(self, post: Post) -> bool:
+        keeper, post.pid, post.notes = post.seat.processes.read()
+        post.keeper, post.pidfd = keeper[0], linux.Process(*keeper).open()
+        if post.pidfd is None:
+            return False
+        self._loop.add(post.pidfd, lambda: self._keeper_ended(post))
+        if post.server.pool.is_command:
+            self._domain.timers.set(post, monotonic() + _COMMAND_READY, self._command_is_up)
+        return True
+
+    def _command_is_up(self, post: Post, now: float) -> None:
+        self._domain.ready(post.server, frozenset(), 1, now)
+
+    def _keeper_ended(self, post: Post) -> None:
+        if post.pidfd is not None:
+            self._loop.remove(post.pidfd)
+            os.close(post.pidfd)
+        if ending := post.seat.ending.read():
+            self._ended(post, Exit(**ending))
+        elif post.keeper:
+            end_strays(post.keeper, self._contacts.of[post.server].caller)
+            self._ended(post, Exit("was killed along with its keeper process"))
+        else:
+            self._ended(post, Exit("was lost along with the last supervisor", blameless=True))
+
+    def _ended(self, post: Post, ending: Exit) -> None:
+        post.keeper, post.pidfd, post.pid = 0, None, None
+        self._domain.timers.clear(post)
+        self._contacts.remove(post.server)
+        self._domain.exited(post.server, ending, monotonic())

@@ -1,0 +1,61 @@
+"""RCMD: the command that runs beside each restart of a crashed server."""
+
+import os
+import pwd
+import subprocess
+from typing import Any
+
+from poolmgr import linux
+from poolmgr.client.home import Home
+from poolmgr.core.server import Server
+from poolmgr.signals import describe
+from poolmgr.supervisor.events import Events
+from poolmgr.supervisor.loop import Loop
+from poolmgr.supervisor.surroundings import environment
+
+
+class RestartCommands:
+    def __init__(self, loop: Loop, home: Home, events: Events) -> None:
+        self._loop = loop
+        self._home = home
+        self._events = events
+        self._running: dict[Server, int] = {}
+
+    def run(self, server: Server) -> None:
+        entry = server.pool.entry
+        if not entry.restart.command:
+            return
+        if server in self._running:
+            self._report(server, "is still running from the last restart, and is not run again")
+            return
+        try:
+            process = subprocess.Popen(
+                [*entry.restart.command, str(entry.grpno), str(server.srvid)],
+                cwd=entry.launch.appdir,
+                env=environment(entry.launch, self._home.config, self._home.address),
+                start_new_session=True,
+                **_as_user(entry.launch.user),
+            )
+            pidfd = self._running[server] = linux.watch_child(process.pid)
+        except (OSError, KeyError, ValueError) as error:
+            self._report(server, f"could not be run: {error}")
+            return
+
+        def ended() -> None:
+            self._loop.remove(pidfd)
+            os.close(self._running.pop(server))
+            if status := process.wait():
+                self._report(server, describe(status))
+
+        self._loop.add(pidfd, ended)
+
+    def _report(self, server: Server, text: str) -> None:
+        self._events.log("warning", "rcmd", f"the RCMD of {server} {text}", server=server.pool.entry.name)
+
+
+def _as_user(user: str | None) -> dict[str, Any]:
+    account = None if user is None else pwd.getpwnam(user)
+    if account is None or account.pw_uid == os.geteuid():
+        return {}
+    groups = os.getgrouplist(account.pw_name, account.pw_gid)
+    return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}

@@ -1,0 +1,77 @@
+"""JSON lines over a Unix socket, without ever blocking the loop."""
+
+import json
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from poolmgr.supervisor.loop import Loop
+from poolmgr.wire.channel import line
+
+
+class Stream:
+    def __init__(
+        self,
+        loop: Loop,
+        connection: socket.socket,
+        receive: Callable[[dict[str, Any]], None],
+        closed: Callable[[], None],
+    ) -> None:
+        self._loop = loop
+        self._socket = connection
+        self._receive = receive
+        self._closed = closed
+        self._in = bytearray()
+        self._out = bytearray()
+        connection.setblocking(False)
+        loop.add(connection.fileno(), self._ready)
+
+    @property
+    def open(self) -> bool:
+        return self._socket.fileno() >= 0
+
+    def send(self, message: dict[str, Any]) -> None:
+        """It leaves in the loop's next turn, and so after the domain's state has been saved."""
+        if self.open:
+            self._out += line(message)
+            self._loop.want(self._socket.fileno(), read=True, write=True)
+
+    def flush(self) -> None:
+        try:
+            del self._out[: self._socket.send(self._out)]
+        except BlockingIOError:
+            return
+        except OSError:
+            self._out.clear()
+        if self.open:
+            self._loop.want(self._socket.fileno(), read=True, write=bool(self._out))
+
+    def close(self) -> None:
+        if self.open:
+            self._loop.remove(self._socket.fileno())
+            self._socket.close()
+            self._closed()
+
+    def _ready(self) -> None:
+        if self._out:
+            self.flush()
+        try:
+            data = self._socket.recv(2**18)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        self._in += data
+        if b"\n" in data:
+            *lines, self._in = self._in.split(b"\n")
+            for text in lines:
+                try:
+                    message = json.loads(text)
+                except ValueError:
+                    message = None
+                if not isinstance(message, dict):
+                    self.close()
+                    return
+                self._receive(message)
+        if not data:
+            self.close()

@@ -1,0 +1,124 @@
+"""The process that restarts a dead or hung supervisor, and clears up after the last one."""
+
+import contextlib
+import os
+import select
+import signal
+import time
+
+from poolmgr import linux
+from poolmgr.client import admin
+from poolmgr.descendants import end_descendants
+from poolmgr.server.board import Board
+from poolmgr.signals import describe, signal_pipe
+from poolmgr.supervisor.holdings import Holdings
+from poolmgr.title import set_title
+
+HUNG_AFTER = 10  # looks, a second apart. Counting looks forgives a pause that stopped the watchdog too.
+_SETTLED = 5.0  # seconds of life after which a death starts a new streak
+_LONGEST_DELAY = 2.0
+_LAST_WORDS = 4000
+_MAX_ERRORS = 2**20
+
+
+class Watchdog:
+    def __init__(self, holdings: Holdings) -> None:
+        self._holdings = holdings
+        self._board = Board(holdings.fds.board)
+        self._signals = signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+        self._pid = 0
+        self._status: int | None = None
+
+    def run(self) -> None:
+        board = self._board
+        board.watchdog.write(linux.Process.of(os.getpid()))
+        known = board.supervisor.read()
+        pidfd = linux.Process(*known).open() if known else None
+        streak = 0
+        while pidfd is not None or not board.over.read():
+            born, written = time.monotonic(), self._trim_errors()
+            hung = self._watch(self._start() if pidfd is None else pidfd)
+            pidfd = None
+            if not board.over.read():
+                self._mourn(hung, written)
+                streak = streak + 1 if time.monotonic() - born < _SETTLED else 1
+                time.sleep(min(_LONGEST_DELAY, 0.05 * (streak - 1)))
+        self._holdings.release()
+        end_descendants()
+
+    def _start(self) -> int:
+        while True:
+            try:
+                self._child = self._holdings.pass_to("life")
+            except OSError:  # out of memory or of processes, for now
+                time.sleep(1)
+                continue
+            self._pid, self._status = self._child.pid, None
+            self._board.supervisor.write(linux.Process.of(self._pid))
+            return linux.watch_child(self._pid)
+
+    def _watch(self, pidfd: int) -> bool:
+        """Until the supervisor has ended. True if it had to be killed."""
+        poller = select.poll()
+        for fd in (pidfd, self._signals):
+            poller.register(fd, select.POLLIN)
+        beat, missed, look_at = None, 0, time.monotonic() + 1
+        while True:
+            events = dict(poller.poll(max(0, look_at - time.monotonic()) * 1000))
+            if self._signals in events and {signal.SIGTERM, signal.SIGINT} & set(os.read(self._signals, 256)):
+                admin.post(self._holdings.home, {"command": "shutdown"})
+            self._reap()
+            if pidfd in events:
+                os.close(pidfd)
+                return missed >= HUNG_AFTER
+            if time.monotonic() >= look_at:
+                last, beat = beat, self._board.beat.read()
+                missed = missed + 1 if beat == last else 0
+                look_at = time.monotonic() + 1
+                if missed >= HUNG_AFTER:
+                    linux.send_signal(pidfd, linux.SIGSTACK)
+                    linux.readable(pidfd, 0.2)
+                    linux.send_signal(pidfd, signal.SIGKILL)
+
+    def _reap(self) -> None:
+        """Keepers whose template has gone are this process's children too."""
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._pid:
+                    self._status = self._child.returncode = os.waitstatus_to_exitcode(ended[1])
+
+    def _mourn(self, hung: bool, written: int) -> None:
+        detail = ""
+        with contextlib.suppress(OSError):
+            detail = os.pread(2, _LAST_WORDS, max(written, os.fstat(2).st_size - _LAST_WORDS)).decode(
+                errors="replace"
+            )
+        cause = "ended" if self._status is None else describe(self._status)
+        if hung:
+            cause = f"did nothing for {HUNG_AFTER} s, and was killed"
+        elif "Too many open files" in detail:
+            cause = (
+                "ran out of file descriptors (each connection takes one: raise `ulimit -Hn` or LimitNOFILE)"
+            )
+        self._board.obituary.write({"cause": cause, "detail": detail})
+        if (self._status or 0) > 0 and not self._board.booted.read():
+            self._board.failure.write({"message": f"the supervisor {cause}", "detail": detail})
+            self._board.over.write(True)
+
+    def _trim_errors(self) -> int:
+        with contextlib.suppress(OSError):
+            if os.fstat(2).st_size > _MAX_ERRORS:
+                os.ftruncate(2, 0)
+        return os.fstat(2).st_size
+
+
+def main() -> None:
+    holdings = Holdings.inherited()
+    linux.adopt_orphans()
+    watchdog = Watchdog(holdings)
+    set_title(f"{holdings.home.name} watchdog")
+    watchdog.run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""A throwaway domain for an application's own tests. `Domain` and the `poolmgr_domain` fixture are public."""
+
+import contextlib
+import json
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from poolmgr.client import admin
+from poolmgr.client.blocking import Client
+from poolmgr.config.load import load
+from poolmgr.errors import Error
+from poolmgr.logfile import events_path, output_dir
+from poolmgr.supervisor.launch import Launch
+
+__all__ = ["Domain"]
+
+_STOP_WAIT = 10.0
+
+
+class Domain:
+    """Boots a .ubb file, with real processes. Raises `poolmgr.Error` with the cause if it cannot.
+
+    It has its own sockets and logs and ignores LISTEN, so it can run beside any other domain of that file.
+    """
+
+    def __init__(self, file: str | os.PathLike[str]) -> None:
+        report = load(os.fspath(file))
+        if report.settings is None:
+            raise Error(
+                "\n".join(found.render() for found in report.diagnostics if found.severity == "error")
+            )
+        with contextlib.ExitStack() as undo:
+            # In /tmp, since a long $TMPDIR would not fit in a socket's path.
+            folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="poolmgr-test-", dir="/tmp")))
+            folder.chmod(0o711)
+            settings = replace(report.settings, state_dir=str(folder / "state"), listen=(), curve=None)
+            launch = self._launch = Launch(settings, root=folder / "run")
+            undo.callback(launch.close)
+            undo.callback(launch.ended, None)
+            undo.callback(launch.stop, _STOP_WAIT)
+            while not launch.booted:
+                if launch.ended(0.01):
+                    failure = launch.failure() or admin.Failed("the domain was shut down while it booted")
+                    raise Error(f"{failure}\n{failure.detail}".rstrip())
+            self.address = launch.home.address
+            self.client = undo.enter_context(Client(self.address))
+            self._undo = undo.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def status(self) -> dict[str, Any]:
+        """As `poolmgr status --json`."""
+        return dict(admin.ask(self._launch.home, "status"))
+
+    def events(self) -> list[dict[str, Any]]:
+        """The event log, as `poolmgr logs --json`."""
+        *lines, _ = Path(events_path(self._launch.home.state_dir)).read_bytes().split(b"\n")
+        return [json.loads(text) for text in lines]
+
+    def output(self) -> str:
+        """What the servers have printed."""
+        logs = sorted(Path(output_dir(self._launch.home.state_dir)).glob("*.log"))
+        return "".join(log.read_text(errors="replace") for log in logs)
+
+    def close(self) -> None:
+        """Shuts it down, waiting ten seconds at most for unfinished work."""
+        self._undo.close()
