@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test soak lint bench
 
 demo: .venv/installed
 	$(BIN)/poolmgr demo
 
 test: lint
 	$(BIN)/pytest -q -n 3
+
+soak: .venv/installed-dev
+	$(BIN)/pytest -q -s -m soak
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

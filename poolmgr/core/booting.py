@@ -6,7 +6,7 @@ from poolmgr.core.domain import Domain, Operation, Refused, Stage
 from poolmgr.core.pool import Pool
 from poolmgr.core.roster import stages
 from poolmgr.core.selection import Selection
-from poolmgr.core.server import Build, Phase, Role, Server
+from poolmgr.core.server import LEAVING, Build, Phase, Role, Server
 
 
 def boot(domain: Domain, part: Selection | None = None) -> Operation:
@@ -26,8 +26,10 @@ def boot_part(domain: Domain, part: Selection) -> Operation:
     """Start what an operator stopped, dead servers, or with a SRVID one copy beyond MIN."""
     pools = part.pools(domain.roster)
     before = {server for pool in pools for server in pool.seated}
+    wanted = {pool: {part.srvid} if part.srvid else set() for pool in pools}
     for pool in pools:
         if part.srvid is None:
+            wanted[pool] = {srvid for srvid in pool.stopped_ids if srvid < pool.entry.srvid + pool.entry.min}
             pool.stopped_ids.clear()
         elif not pool.active:
             pool.stopped_ids = set(range(pool.entry.srvid, pool.entry.srvid + pool.entry.max))
@@ -37,7 +39,7 @@ def boot_part(domain: Domain, part: Selection) -> Operation:
                 domain.fleet.retire(server, domain.now)
     was_halted = [pool for pool in pools if not pool.active]
     try:
-        yield from start_pools(domain, pools, part.srvid)
+        yield from start_pools(domain, pools, wanted)
         require_equal_services({pool: pool.services for pool in domain.roster.pools.values() if pool.active})
     except Refused:
         for pool in was_halted:
@@ -47,15 +49,18 @@ def boot_part(domain: Domain, part: Selection) -> Operation:
     return [f"started {server}" for pool in pools for server in pool.seated if server not in before]
 
 
-def start_pools(domain: Domain, pools: Iterable[Pool], srvid: int | None = None) -> Operation:
-    for stage in stages(pools):
+def start_pools(
+    domain: Domain, pools: Iterable[Pool], wanted: Mapping[Pool, set[int]] | None = None
+) -> Operation:
+    """MIN servers of each, and any SRVIDs that are `wanted` by number."""
+    for planned in stages(pools):
+        stage = [pool for pool in planned if not pool.removed]
         for pool in stage:
             pool.active, pool.halted = True, False
             domain.touch(pool)
-            _found(domain, pool, srvid)
-        yield from started(
-            [server for pool in stage for server in pool.servers if server.role is not Role.MEMBER]
-        )
+            _found(domain, pool, wanted[pool] if wanted else set())
+        coming = [server for pool in stage for server in pool.servers if server.phase not in LEAVING]
+        yield from started([server for server in coming if server.role in (Role.FOUNDER, Role.PROBE)])
 
 
 def probe(domain: Domain, pool: Pool, build: Build) -> Server:
@@ -93,11 +98,12 @@ def require_equal_services(offers: Mapping[Pool, frozenset[str] | None]) -> None
             )
 
 
-def _found(domain: Domain, pool: Pool, srvid: int | None) -> None:
-    if srvid is not None and all(server.srvid != srvid for server in pool.seated):
+def _found(domain: Domain, pool: Pool, srvids: set[int]) -> None:
+    for srvid in sorted(srvids - {server.srvid for server in pool.seated}):
         domain.fleet.start(pool, Role.FOUNDER, domain.now, srvid=srvid)
     for _ in range(min(pool.floor - len(pool.seated), pool.ceiling - pool.taken)):
         domain.fleet.start(pool, Role.FOUNDER, domain.now)
     spawns = any(queue.policy for queue in domain.roster.queues_of(pool))
-    if pool.services is None and not pool.servers and pool.ceiling and spawns:
+    vacant = all(server.phase in LEAVING for server in pool.servers)
+    if pool.services is None and vacant and pool.ceiling and spawns:
         probe(domain, pool, pool.build)

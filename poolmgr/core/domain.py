@@ -73,9 +73,10 @@ class Domain:
         self.scaler.wake_held(now)
 
     def touch(self, pool: Pool) -> None:
-        """What is wanted of a pool has changed."""
-        self._touched[pool] = None
-        self.unsaved = True
+        """What is wanted of a pool has changed. An operation may still hold one that a reload has removed."""
+        if self.roster.pools.get(pool.entry.key) is pool:
+            self._touched[pool] = None
+            self.unsaved = True
 
     def begin(self, operation: Operation, done: Callable[[Any], None]) -> None:
         """`done` gets the operation's result, or the Refused that ended it."""

@@ -15,7 +15,7 @@ def restart(domain: Domain, name: str) -> Operation:
     if not pools:
         raise Refused(f"{name} is stopped; start it with `poolmgr boot -s {name}`")
     before = {server for pool in pools for server in pool.servers}
-    for pool in pools:
+    for pool in (pool for pool in pools if pool.active):  # other commands go on meanwhile
         build = domain.roster.build(pool.written)
         # With no server to replace, nothing else would show that the new code starts.
         tried = {} if pool.seated else (yield from prove(domain, {pool: build}))

@@ -83,6 +83,8 @@ def restore(state: dict[str, Any], shell: Shell, now: float, first_id: int) -> D
         pool.halted = saved["halted"]
         pool.active = saved["active"] and not pool.removed and not pool.halted
         pool.stopped_ids = set(saved["stopped_ids"])
+        if pool.halted:  # its queue is what tells a caller why there is no service
+            roster.queue_for(pool, pool.entry.srvid, now)
         domain.touch(pool)
     roster.builds = state["builds"]
     for queue in roster.queues.values():

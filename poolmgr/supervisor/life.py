@@ -125,6 +125,7 @@ class Supervisor:
         self._commands.carry_on(part and Selection(**part))
         self._doorman.answer()
         self._tick(self, now)
+        domain.advance(now)  # requests may be waiting already, and need the routes
 
     def _tick(self, _: object, now: float) -> None:
         domain = self.domain

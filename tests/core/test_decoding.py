@@ -1,0 +1,57 @@
+"""No bytes from a peer give anything but a value or Malformed."""
+
+import contextlib
+
+import msgpack
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from poolmgr.wire import answers, requests
+from poolmgr.wire.messages import Malformed, decode, decode_header, encode
+
+seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
+
+scalars = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.text() | st.binary()
+values = st.recursive(
+    scalars | st.floats(allow_nan=False),
+    lambda inner: st.lists(inner) | st.dictionaries(scalars, inner),
+    max_leaves=8,
+)
+KEYS = "v id service priority timeout expires deadline services slots inline hooks code message rcode ran"
+headers = st.dictionaries(st.sampled_from(KEYS.split()), st.just(1) | values | st.floats(), max_size=6)
+
+
+@st.composite
+def damaged(draw):
+    data = bytearray(msgpack.packb(draw(headers)))
+    for _ in range(draw(st.integers(0, 3))):
+        data[draw(st.integers(0, len(data) - 1))] = draw(st.integers(0, 255))
+    return bytes(data)
+
+
+@seeded
+@given(values)
+def test_data_survives_the_trip(data):
+    assert decode(encode(data)) == data
+
+
+@seeded
+@given(st.binary() | damaged())
+def test_any_frame_is_read_or_refused(frame):
+    with contextlib.suppress(Malformed):
+        decode(frame)
+    try:
+        header = decode_header(frame)
+    except Malformed:
+        return
+    checks = [
+        lambda: isinstance(hash(requests.call_id(header)), int),
+        lambda: 0 < len(requests.service(header.get("service"))) <= 255,
+        lambda: requests.priority(header.get("priority")) in (None, *range(1, 101)),
+        lambda: (deadline := requests.deadline(header, 0.0)) is None or deadline == deadline,
+        lambda: answers.ready(header).slots >= 1,
+        lambda: isinstance(answers.error(header).message, str),
+    ]
+    for check in checks:
+        with contextlib.suppress(Malformed):
+            assert check()

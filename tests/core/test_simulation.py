@@ -1,0 +1,51 @@
+import inspect
+import sys
+import textwrap
+
+import pytest
+from support.storm import weather
+
+from poolmgr.core.broker import Broker
+from poolmgr.core.fleet import Fleet
+
+SEEDS = range(30)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_promises_hold(seed):
+    assert weather(seed) > 1000
+
+
+def test_a_seed_replays():
+    assert weather(1) == weather(1)
+
+
+@pytest.mark.soak
+def test_the_promises_hold_for_a_million_steps():
+    steps, seed = 0, 1000
+    while steps < 1_000_000:
+        steps, seed = steps + weather(seed), seed + 1
+    print(f"\nsimulation: {steps} steps over {seed - 1000} seeds")
+    assert steps >= 1_000_000
+
+
+@pytest.mark.parametrize(
+    ("method", "right", "wrong", "symptom"),
+    [
+        (Broker.bury, "request.retries >= request.route.retries", "request.retries >= 5", "it ran again"),
+        (Broker.bury, "r.attempt <= ending.last_attempt", "True", "a request that it never began"),
+        (Broker._end, "request.hops or request.retries", "False", "not_run, but it ran"),
+        (Broker.feed, "if waiting.depth:", "if waiting.depth > 1:", "waits while a server is idle"),
+        (Broker._set_timer, "when != math.inf", "request.server", "outlived its deadline"),
+        (Fleet.release, " and not server.running", "", "stopped while it worked"),
+    ],
+    ids=lambda value: getattr(value, "__qualname__", ""),
+)
+def test_a_core_broken_on_purpose_is_caught(monkeypatch, method, right, wrong, symptom):
+    source, module, names = textwrap.dedent(inspect.getsource(method)), sys.modules[method.__module__], {}
+    assert right in source
+    exec(source.replace(right, wrong), vars(module), names)
+    monkeypatch.setattr(f"{module.__name__}.{method.__qualname__}", names[method.__name__])
+    with pytest.raises(AssertionError, match=symptom):
+        for seed in SEEDS:
+            weather(seed)

@@ -1,0 +1,106 @@
+"""Numbered calls, while servers and supervisors are killed and the file is reloaded."""
+
+import contextlib
+import random
+import threading
+from collections import Counter, defaultdict, deque
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from support.site import kill, wait_for
+
+from poolmgr import CallError
+
+CALLERS, WINDOW = 4, 8
+ENTRY = 'lab RQADDR=Q MIN={} MAX=6 CLOPT="-A -p 1,0.2:8,0.1 -- edition={}"'
+
+
+class Chaos:
+    def __init__(self, site, calls, faults):
+        self.site = site
+        self.random = random.Random(1)
+        self.endings = defaultdict(list)
+        self.memory = defaultdict(list)
+        self.calls = calls
+        self.faults = [fault for name, count in faults.items() for fault in [getattr(self, name)] * count]
+        self.random.shuffle(self.faults)
+        # Callers stay just ahead of the faults, so that every fault meets calls in flight.
+        self.allowance = threading.Semaphore(0)
+
+    def run(self):
+        client = self.site.boot(ENTRY.format(3, 0))
+        numbers = iter(range(self.calls))
+        with ThreadPoolExecutor(CALLERS) as threads:
+            callers = [threads.submit(self.call, client, numbers) for _ in range(CALLERS)]
+            try:
+                share = self.calls // len(self.faults)
+                for index, fault in enumerate(self.faults):
+                    self.allowance.release(share)
+                    wait_for(lambda index=index: len(self.endings) >= index * share + share // 4)
+                    fault()
+                    supervisor = self.site.status()["pid"]
+                    self.memory[supervisor].append(psutil.Process(supervisor).memory_info().rss / 2**20)
+            finally:
+                self.allowance.release(self.calls + CALLERS * (WINDOW + 1))
+            for caller in callers:
+                caller.result()
+        self.site.run("shutdown")
+
+    def call(self, client, numbers):
+        out = deque()
+        while True:
+            number = next(numbers, None) if self.allowance.acquire(blocking=not out) else None
+            if number is not None:
+                out.append((number, client.submit("MARK", number)))
+            elif not out:
+                return
+            if number is None or len(out) == WINDOW:
+                self.collect(*out.popleft())
+
+    def collect(self, number, pending):
+        try:
+            assert pending.result() == number
+            self.endings[number].append("ok")
+        except CallError as error:
+            assert error.code in ("TPESVCERR", "TPESYSTEM"), error
+            self.endings[number].append(error.outcome)
+
+    def kill_server(self):
+        def killed():
+            with contextlib.suppress(psutil.NoSuchProcess, IndexError):
+                serving = [
+                    server["pid"] for server in self.site.servers() if server["state"] in ("idle", "busy")
+                ]
+                psutil.Process(self.random.choice(serving)).kill()
+                return True
+
+        wait_for(killed)
+
+    def kill_supervisor(self):
+        kill(self.site.status()["pid"])
+
+    def reload(self):
+        self.site.configure(ENTRY.format(self.random.randint(2, 4), self.random.randint(0, 1)))
+        self.site.run("reload")
+
+
+@pytest.mark.parametrize(
+    ("calls", "servers", "supervisors", "reloads"),
+    [(8000, 20, 2, 3), pytest.param(100_000, 200, 5, 20, marks=[pytest.mark.soak, pytest.mark.timeout(900)])],
+)
+def test_every_call_ends_once_and_truthfully(site, calls, servers, supervisors, reloads):
+    chaos = Chaos(site, calls, {"kill_server": servers, "kill_supervisor": supervisors, "reload": reloads})
+    chaos.run()
+    starts = Counter(map(int, site.journal()))
+    assert sorted(chaos.endings) == list(range(calls))
+    for number, (ending,) in chaos.endings.items():
+        assert starts[number] in {"ok": [1], "not_run": [0], "unknown": [0, 1]}[ending], (number, ending)
+    endings = Counter(ending for (ending,) in chaos.endings.values())
+    assert endings["unknown"] <= servers + supervisors * CALLERS * WINDOW
+    assert len(site.events("supervisor_restarted")) == supervisors
+    assert site.processes() == []
+    growth = max(max(sizes) - sizes[0] for sizes in chaos.memory.values())
+    assert growth < 3
+    peak = max(map(max, chaos.memory.values()))
+    print(f"\nchaos: {dict(endings)}; supervisor at most {peak:.1f} MB, growing {growth:.1f} MB in one life")

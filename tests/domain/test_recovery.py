@@ -1,0 +1,159 @@
+"""Killing poolmgr's own processes."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+from pathlib import Path
+
+import psutil
+import pytest
+from support.site import POOLMGR, alive, failure, free_port, kill, verdict, wait_for
+
+from poolmgr import CallError
+
+
+def test_servers_outlive_the_supervisor_and_callers_learn_at_once(site):
+    address = f"tcp://127.0.0.1:{free_port()}"
+    client = site.boot("lab RQADDR=Q MIN=2", f'BLOCKTIME 1h LISTEN "{address}"')
+    remote, pids = site.client(address), site.pids()
+    pending = [*site.hold(client, "open", "open"), remote.submit("MARK", "queued")]
+    wait_for(lambda: site.queue()["depth"] == 1)
+    kill(site.status()["pid"])
+    assert [verdict(each.result) for each in pending] == [("TPESYSTEM", "unknown")] * 3
+    later = client.submit("MARK", "later")
+    wait_for(lambda: site.queue()["depth"] == 1)
+    assert [server["state"] for server in site.servers()] == ["busy", "busy"]
+    site.write("open")
+    assert (later.result(), remote.call("ECHO", 1), site.settled(2)) == ("later", 1, pids)
+    assert site.journal() == ["open", "open", "later"]
+    assert "killed by SIGKILL; this one has adopted 2" in site.events("supervisor_restarted")[0]["message"]
+
+
+def test_a_new_supervisor_keeps_what_was_applied_and_ignores_the_file(site):
+    client = site.boot('lab RQADDR=Q MIN=1 MAX=3 CLOPT="-s ECHO"\nlab SRVGRP=HELD CLOPT="-s WHO"')
+    site.run("set", "Q", "MIN=2")
+    site.run("shutdown", "-g", "HELD")
+    pids = site.settled(2)
+    site.write("app.ubb", "nonsense")
+    kill(site.status()["pid"])
+    assert site.settled(2) == pids and site.queue()["min"] == 2
+    assert "is stopped" in failure(client.call, "WHO").message
+
+
+def test_a_server_that_dies_or_hangs_while_there_is_no_supervisor_is_replaced(site):
+    client = site.boot("lab RQADDR=Q MIN=2", services="HOLD SVCTIMEOUT=2s")
+    site.hold(client, "never")
+    status, before = site.status(), site.pids()
+    (idle,) = site.pids(state="idle")
+    os.kill(status["watchdog"], signal.SIGSTOP)
+    kill(status["pid"])
+    kill(idle)
+    os.kill(status["watchdog"], signal.SIGCONT)
+    assert not set(site.settled(2)) & set(before)
+
+
+def test_a_hung_supervisor_is_replaced(site):
+    client = site.boot("lab")
+    supervisor, pids = site.status()["pid"], site.pids()
+    client.call("ECHO")
+    os.kill(supervisor, signal.SIGSTOP)
+    assert verdict(client.call, "ECHO") == ("TPESYSTEM", "unknown")
+    assert site.settled(1) == pids and not alive(supervisor)
+    assert "did nothing for 10 s" in site.events("supervisor_restarted")[0]["message"]
+
+
+def test_a_paused_supervisor_kills_no_server_that_finished_in_time(site):
+    client = site.boot("lab", services="HOLD SVCTIMEOUT=2s")
+    supervisor, pids = site.status()["pid"], site.pids()
+    (pending,) = site.hold(client, "open")
+    os.kill(supervisor, signal.SIGSTOP)
+    site.write("open")
+    assert verdict(client.call, "ECHO", timeout=3) == ("TPETIME", "unknown")
+    os.kill(supervisor, signal.SIGCONT)
+    assert [pending.result()] == site.pids() == pids
+
+
+def test_the_watchdog_is_replaced_and_then_does_its_job(site):
+    client = site.boot("lab")
+    status, pids = site.status(), site.pids()
+    kill(status["watchdog"])
+    wait_for(lambda: site.status()["watchdog"] != status["watchdog"])
+    kill(status["pid"])
+    assert site.settled(1) == pids and client.call("ECHO", 1) == 1
+    site.run("shutdown")
+    assert site.processes() == []
+
+
+@pytest.mark.parametrize("victim", ["template", "keeper"])
+def test_a_killed_template_or_keeper_leaves_no_orphan(site, victim):
+    site.write(
+        "parent.py", "import subprocess\nfrom lab import *\nchild = subprocess.Popen(['sleep', '600'])"
+    )
+    client = site.boot("parent")
+    server = psutil.Process(site.pids()[0])
+    (child,) = server.children()
+    kill({"keeper": server.parent(), "template": server.parent().parent()}[victim].pid)
+    if victim == "template":
+        assert client.call("WHO")["pid"] == server.pid
+        failure(client.call, "DIE", "x")
+    wait_for(lambda: not alive(server.pid) and not alive(child.pid))
+    site.settled(1)
+
+
+def test_boot_works_after_everything_was_killed_and_signals_no_stranger(site):
+    site.boot("lab MIN=2")
+    folder, processes = Path(site.home.folder), site.processes()
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+    wait_for(lambda: not site.processes())
+    assert (folder / "clients.sock").is_socket()
+    # Nothing on disk names a process, so there is no pid to be mistaken about.
+    assert json.loads((folder / "domain.json").read_text()).keys() == {"config", "name", "state_dir"}
+    site.run("boot", "app.ubb")
+    assert site.client().call("ECHO", 1) == 1
+
+
+def test_servers_stop_when_supervisor_and_watchdog_are_both_killed(site):
+    site.boot("lab MIN=2")
+    status, pids = site.status(), site.pids()
+    os.kill(status["watchdog"], signal.SIGSTOP)
+    kill(status["pid"])
+    kill(status["watchdog"])
+    site.run("boot", "app.ubb")
+    assert not any(map(alive, pids))
+
+
+@pytest.mark.parametrize("command", ["boot", "shutdown", "restart"])
+def test_a_command_outlasts_the_supervisor(site, command):
+    site.configure('lab MIN=2 CLOPT="-- linger=go"')
+    if command != "boot":
+        site.run("boot", "app.ubb")
+    site.write("slow")
+    running = site.start(command, *{"boot": ["app.ubb"], "shutdown": [], "restart": ["lab"]}[command])
+    wait_for(lambda: site.servers(state="starting") or site.servers(state="draining"))
+    kill(site.status()["pid"])
+    site.write("go")
+    assert running.wait(30) == 0
+    assert site.processes() == [] if command == "shutdown" else len(site.settled(2)) == 2
+
+
+def test_too_few_descriptors_cost_no_server_and_the_cause_is_logged(site):
+    site.configure("lab")
+    boot = site.start("boot", "app.ubb", program=["sh", "-c", 'ulimit -n 64 && exec "$@"', "sh", *POOLMGR])
+    assert boot.wait() == 0
+    pids, client = site.pids(), site.client()
+    with contextlib.ExitStack() as crowd:
+        for _ in range(80):
+            crowd.enter_context(socket.socket(socket.AF_UNIX)).connect(site.home.clients)
+        (event, *_) = wait_for(lambda: site.events("supervisor_restarted"))
+    assert "ran out of file descriptors" in event["message"]
+
+    def answered():
+        with contextlib.suppress(CallError):
+            return client.call("WHO")
+
+    assert [wait_for(answered)["pid"]] == pids

@@ -1,0 +1,269 @@
+"""The real core in an imagined world, with a clock that the test turns."""
+
+import heapq
+import itertools
+import json
+import math
+import tempfile
+import textwrap
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from pathlib import Path
+
+from poolmgr.config.codec import revive
+from poolmgr.config.load import load
+from poolmgr.core import booting, snapshot
+from poolmgr.core.broker import HELD
+from poolmgr.core.domain import Refused, Stage
+from poolmgr.core.request import BY_BLOCKTIME, Request
+from poolmgr.core.server import NO_PROCESS, Exit, Server
+
+
+@cache
+def settings(servers, resources="", services=""):
+    sections = {"RESOURCES": f'STATEDIR "/state"\n{resources}', "SERVERS": servers, "SERVICES": services}
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "app.ubb")
+        file.write_text("".join(f"*{name}\n{textwrap.dedent(text)}\n" for name, text in sections.items()))
+        report = load(str(file), programs=False)
+    assert report.settings, [diagnostic.render() for diagnostic in report.diagnostics]
+    text = json.dumps(asdict(report.settings)).replace(folder, "/app")
+    return revive(type(report.settings), json.loads(text))
+
+
+@dataclass(eq=False)
+class Call:
+    service: str
+    takes: float
+    made_at: float
+    forward: str | None = None
+    request: Request | None = None
+    starts: list = field(default_factory=list)  # (time, SRVID, service)
+    endings: list = field(default_factory=list)  # "ok", or a Failure
+    ended_at: float = math.inf
+    deaths: int = 0  # of servers that were running it
+
+    @property
+    def verdict(self):
+        (ending,) = self.endings
+        return ending if ending == "ok" else (ending.code, ending.outcome)
+
+
+@dataclass(eq=False)
+class Process:
+    server: Server
+    ready: bool = False
+    alive: bool = True  # the domain hears of a death a moment later
+    running: Call | None = None
+    attempt: int = 0
+    pinged: bool = False
+    stopping: bool = False
+
+
+class Desk:
+    """It is the domain's shell. A server offers what `-s` names, or else WORK."""
+
+    def __init__(self, servers, resources="", services="", start_takes=lambda: 0.0):
+        self.now = 0.0
+        self.start_takes = start_takes
+        self.start_fails = lambda server: False
+        self.notice_takes = 0.0
+        self.short_of = None
+        self.processes = {}
+        self.events = []
+        self.after_step = lambda: None
+        self._agenda = []
+        self._order = itertools.count()
+        self._life = 0
+        self.domain = snapshot.restore(snapshot.unborn(settings(servers, resources, services)), self, 0.0, 1)
+        self._wake = 0.0
+        assert self.finish(booting.boot(self.domain)) is None
+        self.booted_at = self.now
+
+    # What a test does.
+
+    def call(self, service="WORK", takes=0.0, timeout=math.inf, priority=None, forward=None):
+        call = Call(service, takes, self.now, forward)
+        deadline = BY_BLOCKTIME if timeout is None else self.now + timeout
+        call.request = Request(service, call, 1, call, deadline, priority)
+        if refusal := self.domain.broker.submit(call.request, None, self.now):
+            self.fail(call.request, refusal)
+        self.settle()
+        return call
+
+    def calls(self, count, **terms):
+        return [self.call(**terms) for _ in range(count)]
+
+    def cancel(self, *calls):
+        for call in calls:
+            if not call.endings:
+                self.domain.broker.cancel(call.request, self.now)
+        self.settle()
+
+    def crash(self, server):
+        self._exit(self.processes[server], "was killed by SIGKILL")
+        self.wait(0)
+
+    def begin(self, operation):
+        """The list that will hold its result."""
+        results = []
+        self.domain.begin(operation, results.append)
+        self.settle()
+        return results
+
+    def finish(self, operation):
+        results = self.begin(operation)
+        while not results:
+            assert self.step(self.now + 10**6), "the operation never ends"
+        return results[0]
+
+    def wait(self, seconds):
+        until = self.now + seconds
+        while self.step(until):
+            pass
+        self.now = self.domain.now = until
+
+    def step(self, until):
+        when = min(self._wake, self._agenda[0][0] if self._agenda else math.inf)
+        if when > until:
+            return False
+        self.now = self.domain.now = max(self.now, when)
+        if self._agenda and self._agenda[0][0] <= self.now:
+            heapq.heappop(self._agenda)[2]()
+        self.settle()
+        return True
+
+    def settle(self):
+        self._wake = self.domain.advance(self.now)
+        self.after_step()
+
+    def replace_supervisor(self):
+        """The calls in flight are the client's to fail."""
+        old, processes = self.domain, self.processes
+        state = json.loads(json.dumps(snapshot.save(old)))
+        memos = {server: snapshot.Memo.of(server) for server in old.roster.servers}
+        self._life += 1
+        self.processes = {server: Process(server, alive=False) for server in processes}
+        old.interrupt("the supervisor was killed")
+        self.domain, self.processes = snapshot.restore(state, self, self.now, self._life * 10**9), {}
+        for former, memo in memos.items():
+            server = snapshot.seat(self.domain, memo, self.now)
+            if memo.phase not in NO_PROCESS:
+                process = self.processes[server] = processes[former]
+                process.server, process.pinged = server, True
+                self._at(0, lambda process=process: self._tend(process))
+            snapshot.resume(self.domain, server, memo, math.inf, self.now)
+        self.settle()
+
+    def size(self, queue="Q"):
+        return self.domain.roster.queues[queue].size
+
+    def times(self, event):
+        """Since the boot."""
+        return [round(when - self.booted_at, 6) for when, kind, _ in self.events if kind == event]
+
+    def messages(self, event):
+        return [message for _, kind, message in self.events if kind == event]
+
+    @property
+    def servers(self):
+        return list(self.domain.roster.servers)
+
+    @property
+    def stopped(self):
+        return self.domain.stage is Stage.STOPPED
+
+    # The shell.
+
+    def run(self, server, request):
+        process, call, life = self.processes[server], request.payload, self._life
+        assert process.running is None and process.ready and not process.stopping
+        if process.alive:
+            assert not call.endings and self.now < request.deadline
+            process.running, process.attempt = call, request.attempt
+            call.starts.append((self.now, server.srvid, request.service))
+            self._at(call.takes, lambda: self._answer(process, call, life))
+        return True
+
+    def fail(self, request, failure):
+        self._end(request.caller, failure)
+
+    def start(self, server):
+        process = self.processes[server] = Process(server)
+
+        def started():
+            if self.start_fails(process.server):
+                self._exit(process, "exited with status 1")
+            else:
+                process.ready = process.pinged = True
+                self._tend(process)
+
+        self._at(self.start_takes(), started)
+
+    def stop(self, server, *, ready):
+        process = self.processes[server]
+        process.stopping = True
+        assert process.running is None or not process.alive or not ready, "it was stopped while it worked"
+        self._exit(process, "exited with status 0")
+
+    def kill(self, server):
+        self._exit(self.processes[server], "was killed by SIGKILL")
+
+    def restarted(self, server):
+        self.log("info", "rcmd", str(server))
+
+    def remember(self, server):
+        pass
+
+    def shortage(self):
+        return self.short_of
+
+    def log(self, level, event, message, **fields):
+        self.events.append((self.now, event, message))
+
+    # The servers.
+
+    def _at(self, delay, action):
+        if delay != math.inf:
+            heapq.heappush(self._agenda, (self.now + delay, next(self._order), action))
+
+    def _end(self, call, ending):
+        call.endings.append(ending)
+        call.ended_at = self.now
+
+    def _tend(self, process):
+        if process.alive and process.ready and process.pinged and process.running is None:
+            process.pinged = False
+            offers = frozenset(name for name, _ in process.server.build.launch.offers) or frozenset({"WORK"})
+            self.domain.ready(process.server, offers, 1, self.now)
+
+    def _answer(self, process, call, life):
+        if not process.alive:
+            return
+        process.running, broker = None, self.domain.broker
+        if life != self._life:
+            self._tend(process)
+        elif call.forward:
+            service, call.forward = call.forward, None
+            broker.forward(process.server, process.attempt, service, call, 1, self.now)
+        elif broker.finish(process.server, process.attempt, self.now):
+            self._end(call, "ok")
+
+    def _exit(self, process, cause):
+        if not process.alive:
+            return
+        process.alive = False
+        if process.running is not None:
+            process.running.deaths += 1
+
+        def noticed():
+            del self.processes[process.server]
+            ending = Exit(cause, last_attempt=max(HELD, process.attempt), clean=process.stopping)
+            self.domain.exited(process.server, ending, self.now)
+
+        self._at(self.notice_takes, noticed)
+
+
+def refusal(result):
+    assert isinstance(result, Refused)
+    return str(result)

@@ -1,0 +1,169 @@
+"""The real core under seeded random events, with its promises checked after every step.
+
+Replay a failure with:  PYTHONPATH=tests python -m support.storm SEED
+"""
+
+import contextlib
+import math
+import random
+import sys
+
+from poolmgr.core import booting, reloading, renewing, stopping, tuning
+from poolmgr.core.domain import Refused
+from poolmgr.core.request import Failure
+from poolmgr.core.selection import Selection
+from poolmgr.core.server import Phase
+from poolmgr.errors import Code, Outcome
+from support.desk import Desk, settings
+
+ACTIONS = 600
+RETRIES = 2
+SERVICES = f"SAFE RETRIES={RETRIES} LOAD=200\nSLOW SVCTIMEOUT=3"
+MAIN = 'main RQADDR=Q MIN={} MAX={} MAXQUEUE=30 RECYCLE={} CLOPT="-s WORK,SAFE,SLOW -p {} -- {}"'
+MARKS = ["2,6:5,1", "1,0:0,0", "1,0.5:1,0", "L100,2:300,0.3"]
+OTHERS = [
+    'lone MIN=2 MAXGEN=3 GRACE=20 CLOPT="-s SIDE"',
+    'lazy RQADDR=LAZY MIN=0 MAX=2 CLOPT="-s SIDE -p 1,1:1,1"',
+    'twin RQADDR=Q MIN=1 MAX=2 MAXQUEUE=30 CLOPT="-s WORK,SAFE,SLOW"',
+]
+
+
+class Storm:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.steps = 0
+        self.open = []
+        self.ended = []
+        self.operations = []
+        self.desk = Desk(*self._file(), start_takes=lambda: self.random.choice([0, 0.01, 0.01, 0.5, 4]))
+        self.desk.notice_takes = 0.02
+        self.desk.start_fails = lambda _: self.random.random() < 0.1
+        self.desk.after_step = self._check
+
+    def run(self):
+        desk = self.desk
+        weights = {self._call: 80, self._burst: 2, self._cancel: 6, self._crash: 5, self._administer: 4}
+        for action in self.random.choices(
+            [*weights, self._kill_supervisor], [*weights.values(), 0.5], k=ACTIONS
+        ):
+            action()
+            desk.wait(self.random.expovariate(8))
+        desk.start_fails = lambda _: False
+        if self.random.random() < 0.5:
+            self._recover()
+        assert desk.finish(stopping.shutdown(desk.domain)) is None
+        assert not self.open and not desk.processes and all(self.operations)
+        assert all(len(call.endings) == 1 for call in self.ended)
+
+    def _recover(self):
+        desk = self.desk
+        desk.wait(1000)
+        assert not self.open and all(self.operations)
+        for pool in desk.domain.roster.pools.values():
+            assert not pool.removed and pool.floor <= len(pool.seated) == len(pool.servers) <= pool.ceiling
+            assert all(server.state in ("idle", "dead") for server in pool.servers)
+
+    def _file(self):
+        choose = self.random.choice
+        low = choose([0, 1, 2])
+        main = MAIN.format(low, low + choose([1, 4]), choose([7, 1000]), choose(MARKS), choose("aab"))
+        others = [entry for entry in OTHERS if self.random.random() < 0.6]
+        return "\n".join([main, *others]), choose(["", "MAXSERVERS 7", "LDBAL N"]), SERVICES
+
+    def _call(self):
+        choose = self.random.choice
+        call = self.desk.call(
+            choose(["WORK", "WORK", "SAFE", "SLOW", "SIDE"]),
+            takes=choose([0, 0.05, 0.05, 0.3, 0.3, 5]),
+            timeout=choose([None, math.inf, 0.1, 2]),
+            priority=choose([None, None, 1, 99]),
+            forward=choose([None] * 8 + ["SIDE", "WORK"]),
+        )
+        self.open.append(call)
+
+    def _burst(self):
+        for _ in range(25):
+            self._call()
+
+    def _cancel(self):
+        if self.open:
+            self.desk.cancel(self.random.choice(self.open))
+
+    def _crash(self):
+        if self.desk.processes:
+            self.desk.crash(self.random.choice(list(self.desk.processes)))
+
+    def _administer(self):
+        domain, choose = self.desk.domain, self.random.choice
+        side = Selection(choose(["lone", "lazy", "twin"]), srvid=choose([None, None, choose(range(1, 9))]))
+        with contextlib.suppress(Refused):
+            tuning.tune(domain, "main", {choose(["MIN", "MAX", "HIGH"]): choose([1, 2, 3])})
+        operation = choose(
+            [
+                reloading.reload(domain, settings(*self._file()), lambda _: None),
+                renewing.restart(domain, choose(["Q", "lone", "lazy"])),
+                stopping.stop_part(domain, side),
+                booting.boot_part(domain, side),
+            ]
+        )
+        self.operations.append(self.desk.begin(operation))
+
+    def _kill_supervisor(self):
+        for call in self.open:
+            call.endings = call.endings or [Failure(Code.TPESYSTEM, Outcome.UNKNOWN, "the client gave up")]
+        self.ended += self.open
+        self.open, self.operations = [], []
+        self.desk.replace_supervisor()
+
+    def _check(self):
+        self.steps += 1
+        for call in self.open:
+            self._check_call(call)
+        self.ended += [call for call in self.open if call.endings]
+        self.open = [call for call in self.open if not call.endings]
+        roster = self.desk.domain.roster
+        for queue in roster.queues.values():
+            idle = [server for server in queue.servers if server.state == "idle"]
+            assert not (idle and queue.waiting.depth), "a request waits while a server is idle"
+            assert set(idle) == set(queue.free)
+            assert queue.waiting.depth == len(list(queue.waiting))
+            assert queue.name != "Q" or queue.waiting.depth <= 30 + 15, "the queue is not bounded"
+        for pool in roster.pools.values():
+            srvids = [server.srvid for server in pool.seated]
+            assert len(set(srvids)) == len(srvids) <= pool.entry.max, "too many servers"
+        assert {s for s in roster.servers if s.phase not in (Phase.BACKOFF, Phase.DEAD)} == set(
+            self.desk.processes
+        )
+
+    def _check_call(self, call):
+        services = [service for _, _, service in call.starts]
+        assert len(services) <= 1 + call.request.hops + min(call.deaths, RETRIES) * (
+            call.service == "SAFE"
+        ), "it ran again"
+        assert len(call.endings) <= 1, "it ended twice"
+        if not call.endings:
+            assert call.request.deadline > self.desk.now - 1e-9, "it outlived its deadline"
+        elif call.endings != ["ok"]:
+            code, outcome = call.verdict
+            assert outcome != Outcome.NOT_RUN or not call.starts, "not_run, but it ran"
+            overran = "SVCTIMEOUT" in call.endings[0].message
+            assert code != Code.TPESVCERR or call.deaths or overran, (
+                "a death cost a request that it never began"
+            )
+            assert code != Code.TPENOENT or call.request.service == "SIDE", "a planned change lost a request"
+
+
+def weather(seed):
+    """Returns the number of steps."""
+    storm = Storm(seed)
+    try:
+        storm.run()
+    except BaseException as error:
+        error.add_note(f"seed {seed}, step {storm.steps}, at {storm.desk.now:.3f} s")
+        error.add_note("\n".join(f"{when:.3f} {message}" for when, _, message in storm.desk.events[-15:]))
+        raise
+    return storm.steps
+
+
+if __name__ == "__main__":
+    print(weather(int(sys.argv[1])), "steps")
