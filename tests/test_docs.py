@@ -1,0 +1,78 @@
+"""The manual's examples run as they are printed, and its links lead somewhere."""
+
+import re
+import shlex
+
+import pytest
+from support.site import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+
+
+def blocks(page, language=None):
+    found = BLOCK.findall((REPOSITORY / page).read_text())
+    return [text for kind, text in found if language in (None, kind)]
+
+
+def write_examples(site, page):
+    """An example whose first line is `# NAME` is the file of that name."""
+    for text in blocks(page):
+        if name := re.match(r"# (\w+\.(?:py|ubb))\n", text):
+            site.write(name[1], text)
+
+
+def succeed(site, *arguments):
+    process = site.python(*arguments)
+    output, errors = process.communicate()
+    assert process.returncode == 0, output + errors
+    return output
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_the_readme_session(site):
+    write_examples(site, "README.md")
+    steps = re.findall(r"^\$ poolmgr (.*)\n([^$]*)", blocks("README.md", "console")[0], re.MULTILINE)
+    assert len(steps) >= 3
+    for command, shown in steps:
+        printed = site.run(*shlex.split(command)).stdout
+        assert re.fullmatch(re.escape(shown).replace(re.escape("..."), ".*"), printed), printed
+
+
+@pytest.fixture(scope="module")
+def shop(shared):
+    write_examples(shared, "docs/python.md")
+    assert shared.run("boot", "app.ubb").stderr == ""
+    return shared
+
+
+@pytest.mark.parametrize("script", ["client.py", "async_client.py", "errors.py"])
+def test_a_client_example(shop, script):
+    succeed(shop, script)
+
+
+def test_the_web_example(shop):
+    request = "import web; print(web.app.test_client().get('/price/tea').json)"
+    assert succeed(shop, "-c", request) == "{'price': 3}\n"
+
+
+def test_the_fixture_example(shop):
+    assert "1 passed" in succeed(shop, "-m", "pytest", "-q", "test_shop.py")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_resolve(page):
+    for link in re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(page))):
+        if "://" not in link:
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            assert target.exists(), link
+            assert not anchor or anchor in anchors(target), link
