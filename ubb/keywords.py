@@ -66,7 +66,7 @@ STATEDIR = RESOURCES.extension("STATEDIR", _FOLDER, None,
 LOGSIZE = RESOURCES.extension("LOGSIZE", Size(1), "10M",
     "The size at which a log rotates.")
 MAXREPLYBYTES = RESOURCES.extension("MAXREPLYBYTES", Size(1), "128M",
-    "The most reply data held for a client that is not reading.")
+    "The most reply data held, in all, for clients that are not reading.")
 MINFREEMEM = RESOURCES.extension("MINFREEMEM", Size(), "128M",
     "Spawning pauses while less memory than this is free. 0 never pauses.")
 RESOURCES.extension("TRANSPORT", Choice("ZMQ", later=["NATIVE"]), "ZMQ",

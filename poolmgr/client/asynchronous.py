@@ -57,14 +57,10 @@ class _Session:
         """True once the call has ended; False if `until` comes first."""
         if call.reply is None:
             ended = asyncio.Event()
-            call.listeners.append(ended.set)
             seconds = min(until, call.give_up) - time.monotonic()
-            try:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(None if seconds == math.inf else seconds):
-                        await ended.wait()
-            finally:
-                call.listeners.remove(ended.set)
+            with call.heard_by(ended.set), contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None if seconds == math.inf else seconds):
+                    await ended.wait()
         if call.reply is None and call.give_up <= until and self._line is not None:
             self._line.give_up(call)
         return call.reply is not None
@@ -76,9 +72,10 @@ class _Session:
 
     def _send(self, call: Call, blocking: bool) -> bool:
         line = self._line
-        if line is None or not line.open or not line.send(call, blocking=blocking):
+        if line is None or not line.send(call, blocking):
             return False
-        line.pump()
+        if not line.armed:
+            line.pump()
         return True
 
     async def _redial(self, until: float) -> None:
@@ -115,15 +112,15 @@ class AsyncClient:
         self, service: str, data: Any = None, *, timeout: float | None = None, priority: int | None = None
     ) -> Any:
         """Cancelling the task cancels the request."""
-        return await self._exchange(Call("call", service, data, timeout, priority))
+        return await self._exchange(Call(service, data, timeout, priority))
 
     async def send(self, service: str, data: Any = None, *, priority: int | None = None) -> None:
-        await self._exchange(Call("send", service, data, None, priority))
+        await self._exchange(Call.unanswered(service, data, priority))
 
     async def submit(
         self, service: str, data: Any = None, *, timeout: float | None = None, priority: int | None = None
     ) -> "AsyncPending":
-        call, session = Call("call", service, data, timeout, priority), self._session()
+        call, session = Call(service, data, timeout, priority), self._session()
         await session.start(call, blocking=False)
         return AsyncPending(session, call)
 

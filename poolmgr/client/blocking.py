@@ -37,19 +37,20 @@ class Client:
         self, service: str, data: Any = None, *, timeout: float | None = None, priority: int | None = None
     ) -> Any:
         """The service's reply, or CallError. `timeout` defaults to BLOCKTIME; math.inf sets none."""
-        return self._exchange(Call("call", service, data, timeout, priority))
+        session = self._sessions.get(os.getpid()) or self._session()
+        return session.exchange(Call(service, data, timeout, priority))
 
     def send(self, service: str, data: Any = None, *, priority: int | None = None) -> None:
         """A request with no reply and no deadline. Returns once it is queued, in memory."""
-        self._exchange(Call("send", service, data, None, priority))
+        self._session().exchange(Call.unanswered(service, data, priority))
 
     def submit(
         self, service: str, data: Any = None, *, timeout: float | None = None, priority: int | None = None
     ) -> "Pending":
         """Send a request now, and collect its reply later."""
-        call = Call("call", service, data, timeout, priority)
+        call = Call(service, data, timeout, priority)
         session = self._session()
-        session.start(call, blocking=False)
+        session.start(call)
         return Pending(session, call)
 
     def map(
@@ -77,16 +78,6 @@ class Client:
     def _session(self) -> Session:
         pid = os.getpid()
         return self._sessions.get(pid) or self._sessions.setdefault(pid, Session(self._target))
-
-    def _exchange(self, call: Call) -> Any:
-        session = self._session()
-        try:
-            session.start(call, blocking=True)
-            session.wait(call)
-        except BaseException:  # Ctrl-C, or a gevent timeout: nobody is left to hear the reply
-            session.mention("cancel", call)
-            raise
-        return call.result()
 
 
 class Pending:

@@ -1,17 +1,18 @@
 """Calls, and the connection that carries them. Nothing here blocks or locks."""
 
+import contextlib
 import itertools
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire import requests
-from poolmgr.wire.link import ClientLink
 from poolmgr.wire.messages import (
+    MAX_NAME,
     MAX_PAYLOAD,
     NIL,
     VERSION,
@@ -22,45 +23,65 @@ from poolmgr.wire.messages import (
     encode,
     too_large,
 )
+from poolmgr.wire.transport import ClientLink
 
 # The header of the request that the running service was called with.
 serving: ContextVar[Header | None] = ContextVar("serving", default=None)
 
 # The supervisor knows whether a late request started, so it is given a moment to say.
 _VERDICT_WAIT = 0.5
+_NEVER = math.inf
 _ids = itertools.count(1)
 
 
 class Call:
-    __slots__ = ("deadline", "give_up", "header", "id", "listeners", "payload", "reply")
+    """A request, and then its reply."""
 
-    def __init__(self, op: str, service: str, data: Any, timeout: float | None, priority: int | None) -> None:
-        self.id = next(_ids)
+    __slots__ = ("give_up", "header", "id", "listeners", "payload", "reply")
+
+    def __init__(self, service: str, data: Any, timeout: float | None, priority: int | None) -> None:
         self.reply: Header | None = None
-        self.listeners: list[Callable[[], object]] = []
-        self.header: Header = {"v": VERSION, "op": op, "id": self.id, "service": service}
-        try:
-            requests.service(service)
-            if priority is not None:
+        self.give_up = _NEVER
+        self.listeners: tuple[Callable[[], object], ...] = ()  # called when it ends
+        number = self.id = next(_ids)
+        self.header: Header = {"v": VERSION, "id": number, "service": service}
+        if priority is not None or type(service) is not str or not 0 < len(service) <= MAX_NAME:
+            try:
+                requests.service(service)
                 self.header["priority"] = requests.priority(priority)
-        except Malformed as error:
-            raise ValueError(str(error)) from None
-        self.deadline: float | None = None
-        self.give_up = math.inf
+            except Malformed as error:
+                raise ValueError(str(error)) from None
         if timeout is not None:
             if not timeout >= 0:
                 raise ValueError(f"timeout must be a number of seconds, not {timeout!r}")
-            self.deadline = time.monotonic() + timeout
-            self.give_up = self.deadline + _VERDICT_WAIT
-        self.payload: Payload = encode(data)
-        if len(self.payload) > MAX_PAYLOAD:
-            self.fail(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", len(self.payload)))
+            deadline = self.header["deadline"] = time.monotonic() + timeout
+            self.give_up = deadline + _VERDICT_WAIT
+        payload: Payload = encode(data)
+        self.payload = payload
+        if len(payload) > MAX_PAYLOAD:
+            self.fail(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", len(payload)))
+
+    @classmethod
+    def unanswered(cls, service: str, data: Any, priority: int | None) -> "Call":
+        """A `send`, which ends once it is queued."""
+        call = cls(service, data, None, priority)
+        call.header["op"] = "send"
+        return call
+
+    @contextlib.contextmanager
+    def heard_by(self, listener: Callable[[], object]) -> Iterator[None]:
+        self.listeners += (listener,)
+        try:
+            yield
+        finally:
+            self.listeners = tuple(other for other in self.listeners if other is not listener)
 
     def finish(self, reply: Header, payload: Payload) -> None:
         self.reply = reply
         self.payload = payload
-        for listener in self.listeners:
-            listener()
+        if self.listeners:
+            for listener in self.listeners:
+                listener()
 
     def fail(self, code: str, outcome: str, message: str) -> None:
         self.finish({"ok": False, "code": code, "outcome": outcome, "message": message}, NIL)
@@ -90,62 +111,60 @@ class Line:
         self.link = link
         self._closing = closing
         self.open = True
-        self.armed = False  # whether the link's descriptor would signal a new message
-        self._calls: dict[int, Call] = {}
+        self.armed = False  # whether the link's descriptors would signal a new message
+        self._calls: dict[int, Call | None] = {}  # None where the reply is no longer wanted
         # Marks the calls of a domain's own servers, which a shutdown still accepts.
         self._origin = os.environ.get("POOLMGR_CALLER")
+        self._indirect = bool(self._origin) or not link.local
 
-    def send(self, call: Call, *, blocking: bool) -> bool:
+    def send(self, call: Call, blocking: bool) -> bool:
         """False if the line has gone dead; the call was then not sent."""
-        if self.link.lost():
-            self.pump()
+        link = self.link
+        if self.open and link.stirred():
+            self.pump(None, True)
+        if not self.open:
             return False
-        header = call.header
-        if call.deadline is not None:
-            if self.link.local:
-                header["deadline"] = call.deadline
-            else:
-                header["timeout"] = max(0.0, call.deadline - time.monotonic())
-        if self._origin:
-            header["from"] = self._origin
-            header["wait"] = blocking and serving.get() is not None
-        self.armed = False
+        header = self._addressed(call.header, blocking) if self._indirect else call.header
         try:
-            self.link.send(header, call.payload)
-        except BaseException:  # Ctrl-C between two frames: the next message would become this one's payload
-            self.close(Code.TPESYSTEM, "the client was interrupted while it sent another request")
-            raise
+            link.send(header, call.payload, call.give_up)
+        except BaseException as error:
+            return self._broken(error)
         call.payload = NIL
+        self.armed = not self._calls
         self._calls[call.id] = call
         return True
 
     def mention(self, op: str, call: Call) -> None:
         """Tell the supervisor something about a call in flight: "cancel" or "wait"."""
-        if call.id in self._calls:
+        if self._calls.get(call.id):
             self.armed = False
-            self.link.send({"v": VERSION, "op": op, "id": call.id, "from": self._origin})
+            header = {"v": VERSION, "op": op, "id": call.id, "from": self._origin}
+            try:
+                self.link.send(header, NIL, _NEVER)
+            except BaseException as error:
+                self._broken(error)
 
-    def pump(self, until: Call | None = None) -> None:
+    def pump(self, until: Call | None = None, stirred: object = False) -> None:
         """Take in the replies that have arrived, stopping early at that of `until`."""
+        self.armed = False
         while self.open:
-            if not self.link.readable():
-                if not self.link.lost():
-                    self.armed = True
-                elif self.link.readable():
-                    continue
-                else:
-                    self.close(Code.TPESYSTEM, _LOST)
+            if not (stirred or self.link.stirred()):
+                self.armed = True
                 return
-            header, payload = self.link.receive()
-            call = self._calls.pop(header["id"], None)
-            if call is not None:
-                call.finish(header, payload)
+            stirred = False
+            try:
+                message = self.link.take()
+            except ConnectionError:
+                self.close(Code.TPESYSTEM, _LOST)
+                return
+            if message and (call := self._calls.pop(message[0]["id"], None)):
+                call.finish(message[0], message[1])
                 if call is until:
-                    self.armed = False
                     return
 
     def forget(self, call: Call) -> None:
-        self._calls.pop(call.id, None)
+        if call.id in self._calls:
+            self._calls[call.id] = None
 
     def give_up(self, call: Call) -> None:
         self.forget(call)
@@ -157,7 +176,26 @@ class Line:
             self._closing()
             self.link.close()
         while self._calls:
-            self._calls.popitem()[1].fail(code, Outcome.UNKNOWN, message)
+            if call := self._calls.popitem()[1]:
+                call.fail(code, Outcome.UNKNOWN, message)
+
+    def _addressed(self, header: Header, blocking: bool) -> Header:
+        header = header.copy()
+        if not self.link.local and "deadline" in header:
+            header["timeout"] = max(0.0, header.pop("deadline") - time.monotonic())
+        if self._origin:
+            header["from"] = self._origin
+            header["wait"] = blocking and serving.get() is not None
+        return header
+
+    def _broken(self, error: BaseException) -> bool:
+        """A message may have gone in part, and the next would be taken for the rest of it."""
+        if not isinstance(error, OSError):
+            self.close(Code.TPESYSTEM, "the client was interrupted while it sent another request")
+            raise error
+        self.pump()
+        self.close(Code.TPESYSTEM, _LOST)
+        return False
 
 
 _LOST = "the connection to the supervisor was lost with the call in flight"

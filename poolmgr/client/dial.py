@@ -8,7 +8,8 @@ from poolmgr.client import home
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire.addresses import parse_address
 from poolmgr.wire.keys import read_keys
-from poolmgr.wire.link import ClientLink, Rejected
+from poolmgr.wire.transport import ClientLink, Rejected
+from poolmgr.wire.zeromq.link import ZmqClientLink
 
 CONNECT_LIMIT = 5.0  # long enough for a supervisor to be restarted
 _FIRST_TRY = 0.25
@@ -37,7 +38,7 @@ class Target:
                 _knock(address, until)
             except (home.NotFound, home.Ambiguous, ValueError) as error:
                 raise _unreachable(Code.TPESYSTEM, str(error)) from None
-            link = ClientLink(address, self._keys)
+            link = ZmqClientLink(address, self._keys)
             again_at = min(until, time.monotonic() + patience)
             try:
                 if link.connected(again_at):
@@ -50,7 +51,12 @@ class Target:
             patience = min(2 * patience, CONNECT_LIMIT)
 
     def _resolve(self) -> str:
-        if self._config is None and (address := self._address or os.environ.get("POOLMGR_ADDRESS")):
+        if self._address:
+            return self._address
+        address, own = os.environ.get("POOLMGR_ADDRESS"), os.environ.get("POOLMGR_CONFIG")
+        # A server that names its own file means its own domain, even a test's that runs beside a real one.
+        is_own = "POOLMGR_CALLER" in os.environ and own and self._config and home.same_file(own, self._config)
+        if address and (self._config is None or is_own):
             return address
         return home.find(self._config).address
 

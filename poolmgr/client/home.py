@@ -61,10 +61,11 @@ class Home:
                 pass
         return True
 
-    def was_booted_from(self, path: str) -> bool:
-        with contextlib.suppress(OSError):
-            return path == self.config or os.path.samefile(path, self.config)
-        return False
+
+def same_file(one: str, other: str) -> bool:
+    with contextlib.suppress(OSError):
+        return one == other or os.path.samefile(one, other)
+    return False
 
 
 def user_folder(uid: int) -> Path:
@@ -93,7 +94,7 @@ def find(config: str | None = None) -> Home:
         path = os.path.abspath(config)
         for uid in _trusted(path):
             for home in homes(user_folder(uid), uid):
-                if home.was_booted_from(path) and home.is_running():
+                if same_file(home.config, path) and home.is_running():
                     return home
         if not os.path.exists(path):
             raise NotFound(f"no domain is running from {config}, and there is no such file")

@@ -10,8 +10,9 @@ import math
 import os
 import sys
 import threading
-import time
 import weakref
+from time import monotonic
+from typing import Any
 
 from poolmgr import linux
 from poolmgr.client.calls import Call, Line
@@ -34,17 +35,23 @@ class Session:
         self._reading: Call | None = None  # what the polling thread is waiting for
         self._followers: dict[threading.Condition, Call] = {}
 
-    def start(self, call: Call, *, blocking: bool) -> None:
+    def exchange(self, call: Call) -> Any:
+        """Send a call, and wait for its result."""
+        began = monotonic()
+        try:
+            with self._lock:
+                self._send(call, True, began)
+                self._wait(call, call.give_up)
+        except BaseException:  # Ctrl-C, or a gevent timeout: nobody is left to hear the reply
+            self.mention("cancel", call)
+            raise
+        return call.result()
+
+    def start(self, call: Call) -> None:
         """Send a call, or else fail it."""
-        if call.reply is not None:
-            return
-        until = min(time.monotonic() + CONNECT_LIMIT, call.give_up)
+        began = monotonic()
         with self._lock:
-            line = self._line
-            if line is None or not line.open or not line.send(call, blocking=blocking):
-                self._redial(call, until, blocking)
-            if self._reading is not None:
-                self._stand_in()
+            self._send(call, False, began)
 
     def mention(self, op: str, call: Call) -> None:
         with self._lock:
@@ -63,27 +70,8 @@ class Session:
     def wait(self, call: Call, until: float = math.inf) -> bool:
         """True once the call has ended; False if `until` comes first."""
         with self._lock:
-            try:
-                while call.reply is None:
-                    line = self._line
-                    assert line is not None
-                    if self._reading is None and not line.armed:
-                        line.pump(call)
-                        continue
-                    now = time.monotonic()
-                    if now >= call.give_up:
-                        line.give_up(call)
-                        self._stand_in()
-                    elif now >= until:
-                        return False
-                    elif self._reading is None:
-                        self._read(line, call, min(until, call.give_up) - now)
-                    else:
-                        self._follow(call, min(until, call.give_up) - now)
-                return True
-            finally:
-                if self._followers and self._reading is None:
-                    self._hand_over()
+            self._wait(call, min(until, call.give_up))
+            return call.reply is not None
 
     def poll(self) -> None:
         with self._lock:
@@ -96,6 +84,12 @@ class Session:
                 self._line.close(Code.TPEBADDESC, "its client was closed")
                 self._stand_in()
 
+    def _send(self, call: Call, blocking: bool, began: float) -> None:
+        if call.reply is None and (self._line is None or not self._line.send(call, blocking)):
+            self._redial(call, min(began + CONNECT_LIMIT, call.give_up), blocking)
+        if self._reading is not None:
+            self._stand_in()
+
     def _redial(self, call: Call, until: float, blocking: bool) -> None:
         try:
             line = self._line = Line(self._target.connect(until))
@@ -103,21 +97,40 @@ class Session:
             call.fail(error.code, error.outcome, error.message)
             return
         self._waiter = Waiter(*line.link.fds, self._bell)
-        if not line.send(call, blocking=blocking):
+        if not line.send(call, blocking):
             call.fail(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain closed the connection")
 
-    def _read(self, line: Line, call: Call, seconds: float) -> None:
-        self._reading, waiter = call, self._waiter
-        self._lock.release()
+    def _wait(self, call: Call, until: float) -> None:
         try:
-            waiter.wait(seconds)
+            while call.reply is None:
+                line = self._line
+                assert line is not None
+                left = until - monotonic()
+                if self._reading is None and not line.armed:
+                    line.pump(call)
+                elif left <= 0:
+                    if until < call.give_up:
+                        return
+                    line.give_up(call)
+                    self._stand_in()
+                elif self._reading is None:
+                    self._reading, waiter = call, self._waiter
+                    self._lock.release()
+                    try:
+                        stirred = waiter.wait(left)
+                    finally:
+                        self._lock.acquire()
+                        self._reading = None
+                        line.armed = False
+                        if self._rung:
+                            self._rung = stirred = False
+                            os.read(self._bell, 8)
+                    line.pump(call, stirred)
+                else:
+                    self._follow(call, left)
         finally:
-            self._lock.acquire()
-            self._reading = None
-            line.armed = False
-            if self._rung:
-                self._rung = False
-                os.read(self._bell, 8)
+            if self._followers and self._reading is None:
+                self._hand_over()
 
     def _stand_in(self) -> None:
         """Using the socket may have used up the signal that the polling thread waits for."""
@@ -130,12 +143,11 @@ class Session:
     def _follow(self, call: Call, seconds: float) -> None:
         turn = threading.Condition(self._lock)
         self._followers[turn] = call
-        call.listeners.append(turn.notify)
         try:
-            turn.wait(min(seconds, threading.TIMEOUT_MAX))
+            with call.heard_by(turn.notify):
+                turn.wait(min(seconds, threading.TIMEOUT_MAX))
         finally:
             del self._followers[turn]
-            call.listeners.remove(turn.notify)
 
     def _hand_over(self) -> None:
         with contextlib.suppress(StopIteration):

@@ -22,12 +22,16 @@ from poolmgr.errors import Code, Outcome
 MAX_HOPS = 1000
 HELD = 0  # the attempt that stands for work which is no request of this supervisor's
 
+_NEVER = math.inf
+_SERVING = Phase.SERVING  # reading an enum's member is slow, and this one is read for every request
+
 
 class Broker:
     def __init__(
         self, routes: Routes, fleet: Fleet, scaler: Scaler, timers: Timers, shell: Shell, first_id: int
     ) -> None:
         self._routes = routes
+        self._sole = routes.sole
         self._fleet = fleet
         self._scaler = scaler
         self._timers = timers
@@ -41,28 +45,28 @@ class Broker:
         """Accept a request, or say why not. `origin` is the server of this domain that sent it."""
         if self.owed is not None and origin is None:
             return Failure(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain is shutting down")
-        route = self._routes.choose(request.service, request.size)
-        if route is None or not route.queue.has_room(request.size):
-            return self._refusal(request, route, Outcome.NOT_RUN)
-        if request.deadline == BY_BLOCKTIME:
+        route = self._sole.get(request.service)
+        if route is None or not route.queue.free:
+            route = self._routes.choose(request.service, request.size)
+            if route is None or not route.queue.has_room(request.size):
+                return self._refusal(request, route, Outcome.NOT_RUN)
+        if request.deadline <= now:
+            if request.deadline != BY_BLOCKTIME:
+                route.queue.expired += 1
+                return Failure(Code.TPETIME, Outcome.NOT_RUN, "its deadline had passed when it arrived")
             request.deadline = now + route.blocktime
-        elif request.deadline <= now:
-            route.queue.expired += 1
-            return Failure(Code.TPETIME, Outcome.NOT_RUN, "its deadline had passed when it arrived")
         self._serial = request.id = self._serial + 1
         if self.owed and origin is not None and not self.owed.isdisjoint(origin.running.values()):
             self.owed.add(request)
-        self._admit(request, route, now)
+        self._admit(request, route, now, False)
         return None
 
     def finish(self, server: Server, attempt: int, now: float) -> Request | None:
         """A server has answered. Returns the request, unless its caller has had an answer already."""
         request = self._complete(server, attempt, now)
-        if request is None:
-            return None
         if self.owed:
             self.owed.discard(request)
-        if request.ended:
+        if request is None or request.ended:
             return None
         request.ended = True
         return request
@@ -121,15 +125,16 @@ class Broker:
             while (
                 waiting.depth
                 and len(server.running) < server.slots
-                and (server.phase is Phase.SERVING or (server.phase is Phase.DRAINING and queue.closed))
+                and (server.phase is _SERVING or (server.phase is Phase.DRAINING and queue.closed))
             ):
                 request = waiting.take()
+                self._timers.clear(request)
                 if request.deadline <= now:
                     self._expire(request, now)
                 elif not self._dispatch(request, server, now):
-                    waiting.add(request, front=True)
+                    self._enqueue(request, True)
             self._scaler.watch(queue, now)
-        if server.phase is not Phase.SERVING:
+        if server.phase is not _SERVING:
             self._fleet.release(server, now)
         elif len(server.running) < server.slots:
             queue.free[server] = None
@@ -146,11 +151,17 @@ class Broker:
         request.route, request.server, request.attempt = Route(server.queue), server, HELD
         request.started_at, request.kill_at, request.ended = now, kill_at, True
         server.running[HELD] = request
-        self._set_timer(request)
+        self._watch_running(server)
 
     def bury(self, server: Server, ending: Exit, now: float) -> None:
         """A server's process has ended: settle the server, then each request that it held."""
-        held = [self._detach(server, attempt) for attempt in list(server.running)]
+        held = list(server.running.values())
+        server.running.clear()
+        self._blocked.pop(server, None)
+        self._watch_running(server)
+        for request in held:
+            request.server = None
+            server.queue.running_load -= request.route.load
         # A request is often handed to a server that has just died. Attempts only ever go up.
         began = [r for r in held if ending.last_attempt is None or r.attempt <= ending.last_attempt]
         self._fleet.exited(server, ending, now, busy=bool(began), repeat=any(r.retries for r in began))
@@ -172,26 +183,31 @@ class Broker:
             route = self._routes.choose(request.service, request.size)
             if route is not None:
                 queue.waiting.remove(request)
+                self._timers.clear(request)
                 self._readmit(request, route, now, front=False)
             elif request.caller is not None or not keep_sends:
                 self.withdraw(request, Code.TPENOENT, f"queue {queue.name} closed: {queue.closed}", now)
 
-    def _admit(self, request: Request, route: Route, now: float, *, front: bool = False) -> None:
+    def _admit(self, request: Request, route: Route, now: float, front: bool) -> None:
         request.route = route
         request.priority = request.asked_priority or route.priority
         request.queued_at = now
-        queue = route.queue
-        while queue.free:
-            server, _ = queue.free.popitem()
+        free = route.queue.free
+        while free:
+            server = free.popitem()[0]
             if self._dispatch(request, server, now):
-                if len(server.running) < server.slots:
-                    queue.free[server] = None
+                if server.slots > 1 and len(server.running) < server.slots:
+                    free[server] = None
                 return
-        queue.waiting.add(request, front=front)
-        self._set_timer(request)
-        self._scaler.watch(queue, now)
+        self._enqueue(request, front)
+        self._scaler.watch(route.queue, now)
         if request.awaited:
             self._unlock(request, now)
+
+    def _enqueue(self, request: Request, front: bool) -> None:
+        request.route.queue.waiting.add(request, front=front)
+        if request.deadline != _NEVER:
+            self._timers.set(request, request.deadline, self._waited_too_long)
 
     def _readmit(self, request: Request, route: Route, now: float, *, front: bool) -> None:
         if request.ended:
@@ -199,40 +215,36 @@ class Broker:
         elif request.deadline <= now:
             self._expire(request, now)
         else:
-            self._admit(request, route, now, front=front)
+            self._admit(request, route, now, front)
 
     def _dispatch(self, request: Request, server: Server, now: float) -> bool:
-        self._serial = request.attempt = self._serial + 1
-        request.kill_at = now + request.route.timeout
+        route = request.route
+        attempt = self._serial = request.attempt = self._serial + 1
+        request.kill_at = now + route.timeout
         if not self._shell.run(server, request):
-            request.kill_at = math.inf
             self._fleet.kill(server, "cannot be reached", now)
             return False
         request.server = server
         request.started_at = now
         request.waited += now - request.queued_at
-        server.running[request.attempt] = request
-        server.queue.running_load += request.route.load
-        self._set_timer(request)
+        server.running[attempt] = request
+        route.queue.running_load += route.load
+        if request.deadline < server.due or request.kill_at < server.due:
+            self._watch_running(server)
         return True
 
-    def _detach(self, server: Server, attempt: int) -> Request:
-        request = server.running.pop(attempt)
+    def _complete(self, server: Server, attempt: int, now: float) -> Request | None:
+        request = server.running.pop(attempt, None)
+        if request is None:
+            return None
         request.server = None
-        request.kill_at = math.inf
-        server.queue.running_load -= request.route.load
-        self._timers.clear(request)
+        queue = server.queue
+        queue.running_load -= request.route.load
         if self._blocked:
             self._blocked.pop(server, None)
-        return request
-
-    def _complete(self, server: Server, attempt: int, now: float) -> Request | None:
-        if attempt not in server.running:
-            return None
-        request = self._detach(server, attempt)
-        queue = server.queue
         if attempt != HELD:
             queue.done += 1
+            queue.work += now - request.started_at
             server.done += 1
             if server.done == server.pool.entry.recycle:
                 self._fleet.changed[queue] = None
@@ -241,29 +253,35 @@ class Broker:
         self.feed(server, now)
         return request
 
-    def _set_timer(self, request: Request) -> None:
-        when = request.kill_at if request.ended else min(request.kill_at, request.deadline)
-        if when != math.inf:
-            self._timers.set(request, when, self._overdue)
+    def _waited_too_long(self, request: Request, now: float) -> None:
+        queue = request.route.queue
+        queue.waiting.remove(request)
+        self._expire(request, now)
+        self._scaler.watch(queue, now)
 
-    def _overdue(self, request: Request, now: float) -> None:
-        server = request.server
-        if server is None:
-            queue = request.route.queue
-            queue.waiting.remove(request)
-            self._expire(request, now)
-            self._scaler.watch(queue, now)
-        elif request.kill_at <= now:
-            limit = "" if request.attempt == HELD else f"={request.route.timeout:g} s"
-            reason = f"ran {request.service} for longer than SVCTIMEOUT{limit}"
-            self._end(
-                request, Failure(Code.TPESVCERR, Outcome.UNKNOWN, f"server {server} {reason}, and was killed")
-            )
-            self._fleet.kill(server, reason, now)
+    def _watch_running(self, server: Server) -> None:
+        """One timer serves a server's requests. It is left to ring in vain, so most requests set none."""
+        limits = (r.kill_at if r.ended else min(r.kill_at, r.deadline) for r in server.running.values())
+        server.due = min(limits, default=_NEVER)
+        if server.due == _NEVER:
+            self._timers.clear((server,))
         else:
-            message = f"its deadline passed while server {server} was running it"
-            self._end(request, Failure(Code.TPETIME, Outcome.UNKNOWN, message))
-            self._set_timer(request)
+            self._timers.set((server,), server.due, self._check_running)
+
+    def _check_running(self, owner: tuple[Server], now: float) -> None:
+        (server,) = owner
+        for request in list(server.running.values()):
+            if request.deadline <= now and request.deadline < request.kill_at:
+                message = f"its deadline passed while server {server} was running it"
+                self._end(request, Failure(Code.TPETIME, Outcome.UNKNOWN, message))
+            if request.kill_at <= now:
+                request.kill_at = _NEVER
+                limit = "" if request.attempt == HELD else f"={request.route.timeout:g} s"
+                reason = f"ran {request.service} for longer than SVCTIMEOUT{limit}"
+                message = f"server {server} {reason}, and was killed"
+                self._end(request, Failure(Code.TPESVCERR, Outcome.UNKNOWN, message))
+                self._fleet.kill(server, reason, now)
+        self._watch_running(server)
 
     def _expire(self, request: Request, now: float) -> None:
         queue = request.route.queue

@@ -32,6 +32,7 @@ class Queue:
         self.running_load = 0
         self.decay_waits = False  # a decay is due as soon as a server is idle
         self.done = 0
+        self.work = 0.0  # seconds that servers spent on those
         self.refused = 0
         self.expired = 0
         self.history: deque[tuple[float, str]] = deque(maxlen=_HISTORY)

@@ -51,6 +51,7 @@ class Request:
     queued_at: float
     started_at: float
     attempt: int
+    kill_at: float  # SVCTIMEOUT, while it runs
 
     def __init__(
         self,
@@ -68,7 +69,6 @@ class Request:
         self.deadline = deadline
         self.asked_priority = priority
         self.server: Server | None = None
-        self.kill_at = math.inf
         self.waited = 0.0
         self.hops = 0
         self.retries = 0

@@ -23,6 +23,7 @@ class Route:
 class Routes:
     def __init__(self, settings: Settings) -> None:
         self._table: dict[str, list[Route]] = {}
+        self.sole: dict[str, Route] = {}  # of the services that only one queue offers
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -61,7 +62,10 @@ class Routes:
 
     def _list(self, name: str, queues: list[Queue]) -> None:
         queues.sort(key=lambda queue: (queue.pools[0].rank, queue.srvid or 0))
-        self._table[name] = [self._route(name, queue) for queue in queues]
+        routes = self._table[name] = [self._route(name, queue) for queue in queues]
+        self.sole.pop(name, None)
+        if len(routes) == 1:
+            self.sole[name] = routes[0]
 
     def _route(self, name: str, queue: Queue) -> Route:
         group = queue.pools[0].entry.group

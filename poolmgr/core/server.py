@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
@@ -81,6 +82,7 @@ class Server:
         self.idle_since = now
         self.slots = 1
         self.running: dict[int, Request] = {}
+        self.due = math.inf  # when `running` is next checked for requests that are overdue
         self.services: frozenset[str] | None = None  # None until it has said
         self.done = 0
         self.lives = Lives(now)

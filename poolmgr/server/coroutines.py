@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable
 from typing import Any
 
-from poolmgr.wire.link import Link
+from poolmgr.wire.transport import ServerLink
 
 
 class Coroutines:
@@ -15,7 +15,7 @@ class Coroutines:
     def finish(self, awaitable: Awaitable[Any]) -> Any:
         return self._loop.run_until_complete(awaitable)
 
-    def run_until_message(self, link: Link) -> None:
+    def run_until_message(self, link: ServerLink) -> None:
         while not link.readable():
             self._loop.add_reader(link.fd, self._loop.stop)
             self._loop.run_forever()

@@ -2,8 +2,8 @@
 
 import contextlib
 import inspect
-import time
 from collections.abc import Callable
+from time import monotonic
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,6 @@ from poolmgr.server.background import Background
 from poolmgr.server.notes import Notes, own_traceback
 from poolmgr.server.order import Order
 from poolmgr.server.program import Handler
-from poolmgr.wire.link import Link, ServerLink
 from poolmgr.wire.messages import (
     MAX_PAYLOAD,
     NIL,
@@ -26,6 +25,8 @@ from poolmgr.wire.messages import (
     encode,
     too_large,
 )
+from poolmgr.wire.transport import Message, ServerLink
+from poolmgr.wire.zeromq.link import ZmqServerLink
 
 if TYPE_CHECKING:
     from poolmgr.server.coroutines import Coroutines
@@ -45,7 +46,7 @@ class Worker:
             self._settled(_taking_one(hook)(list(self._order.launch.args)))
         background = Background(map(_taking_one, marks.background), self._notes)
         background.start()
-        with contextlib.closing(ServerLink(self._order.address, self._order.identity)) as link:
+        with contextlib.closing(ZmqServerLink(self._order.address, self._order.identity)) as link:
             self._serve(link)
         background.stop()
         for hook in reversed(marks.on_stop):
@@ -53,7 +54,7 @@ class Worker:
         if self._coroutines is not None:
             self._coroutines.close()
 
-    def _serve(self, link: Link) -> None:
+    def _serve(self, link: ServerLink) -> None:
         hooks = ["reload"] * bool(marks.on_reload) + ["closing"] * bool(marks.background)
         ready = {
             "v": VERSION,
@@ -62,22 +63,22 @@ class Worker:
             "inline": True,
             "hooks": hooks,
         }
-        link.send(ready)
+        link.send(ready, NIL)
         attempt = self._notes.attempt
         while True:
             if self._coroutines is not None:
                 self._coroutines.run_until_message(link)
             header, payload = link.receive()
-            op = header.get("op")
+            op = header["op"]
             if op == "call":
-                attempt[0] = header["attempt"]
+                number = attempt[0] = header["attempt"]
                 reply, payload = self._answer(header, payload)
-                reply["attempt"] = header["attempt"]
+                reply["attempt"] = number
                 link.send(reply, payload)
             elif op == "ping":
-                link.send(ready)
+                link.send(ready, NIL)
             elif op == "reload":
-                link.send(ready | {"traceback": self._reload()})
+                link.send(ready | {"traceback": self._reload()}, NIL)
             elif op == "stop":
                 return
             del header, payload  # an idle server must not sit on a large message
@@ -100,12 +101,12 @@ class Worker:
             self._coroutines = Coroutines()
         return self._coroutines.finish(result)
 
-    def _answer(self, header: Header, payload: Payload) -> tuple[Header, Payload]:
+    def _answer(self, header: Header, payload: Payload) -> Message:
         name, deadline = header["service"], header["deadline"]
         handler = self._services.get(name)
         if handler is None:
             return _refusal(Code.TPENOENT, f"{self._order.name} no longer offers {name}")
-        if deadline is not None and deadline <= time.monotonic():
+        if deadline is not None and deadline <= monotonic():
             return _refusal(Code.TPETIME, "its deadline passed on the way to a server")
         try:
             data = decode(payload)
@@ -113,37 +114,27 @@ class Worker:
             return _refusal(Code.TPEITYPE, str(error))
         token = serving.set(header)
         try:
-            reply, payload = self._run(name, handler, data)
+            try:
+                result = handler(data)
+                if type(result) is CoroutineType:
+                    result = self._settled(result)
+            except ServiceFailure as failure:
+                reply = _fault(Code.TPESVCFAIL, f"{name} failed", rcode=failure.rcode)
+                result = failure.data
+            else:
+                reply = {"op": "reply"}
+                if type(result) is Forward:
+                    reply, result = {"op": "forward", "service": result.service}, result.data
+            payload = encode(result)
         except SystemExit:
             raise
         except BaseException as error:
-            trace = own_traceback(error)
-            return {
-                "op": "error",
-                "code": Code.TPESVCERR,
-                "message": _summary(error),
-                "traceback": trace,
-            }, NIL
+            return _fault(Code.TPESVCERR, _summary(error), traceback=own_traceback(error)), NIL
         finally:
             serving.reset(token)
         if len(payload) > MAX_PAYLOAD:
-            return {"op": "error", "code": Code.TPELIMIT, "message": too_large("reply", len(payload))}, NIL
+            return _fault(Code.TPELIMIT, too_large("reply", len(payload))), NIL
         return reply, payload
-
-    def _run(self, name: str, handler: Handler, data: Any) -> tuple[Header, Payload]:
-        try:
-            result = self._settled(handler(data))
-        except ServiceFailure as failure:
-            reply = {
-                "op": "error",
-                "code": Code.TPESVCFAIL,
-                "message": f"{name} failed",
-                "rcode": failure.rcode,
-            }
-            return reply, encode(failure.data)
-        if type(result) is Forward:
-            return {"op": "forward", "service": result.service}, encode(result.data)
-        return {"op": "reply"}, encode(result)
 
 
 def _taking_one(function: Callable[..., Any]) -> Callable[[Any], Any]:
@@ -155,8 +146,12 @@ def _taking_one(function: Callable[..., Any]) -> Callable[[Any], Any]:
     return (lambda _: function()) if takes_none else function
 
 
-def _refusal(code: Code, message: str) -> tuple[Header, Payload]:
-    return {"op": "error", "code": code, "message": message, "ran": False}, NIL
+def _refusal(code: Code, message: str) -> Message:
+    return _fault(code, message, ran=False), NIL
+
+
+def _fault(code: Code, message: str, **more: object) -> Header:
+    return {"op": "error", "code": code, "message": message, **more}
 
 
 def _summary(error: BaseException) -> str:

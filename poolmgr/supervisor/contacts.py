@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from poolmgr.core.request import Request
 from poolmgr.core.server import Server
 from poolmgr.core.timers import Timers
-from poolmgr.wire.hub import Hub, Peer, Sent
+from poolmgr.server.board import Seat
 from poolmgr.wire.messages import NIL, VERSION
+from poolmgr.wire.transport import Hub, Peer
 
 _RETRY = 0.02
 _FOREVER = float("inf")
@@ -18,11 +19,13 @@ def _secret() -> str:
     return secrets.token_hex(12)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Contact:
     """One server process."""
 
     server: Server
+    seat: Seat
+    kill_at: float = _FOREVER  # as noted at its seat, for the next supervisor
     identity: str = field(default_factory=_secret)  # its routing id, which is what makes a peer a server
     caller: str = field(default_factory=_secret)  # marks the calls that it and its children make
     peer: Peer = b""
@@ -53,6 +56,9 @@ class Contacts:
 
     def run(self, server: Server, request: Request) -> bool:
         contact = self.of[server]
+        if request.kill_at != contact.kill_at:
+            contact.kill_at = request.kill_at
+            contact.seat.kill_at.write(request.kill_at)
         header = {
             "op": "call",
             "attempt": request.attempt,
@@ -61,7 +67,7 @@ class Contacts:
             "priority": request.priority,
             "deadline": None if request.deadline == _FOREVER else request.deadline,
         }
-        return self._hub.send(contact.peer, header, request.payload, contact.inline) is Sent.YES
+        return self._hub.send(contact.peer, header, request.payload, contact.inline) is None
 
     def tell(self, server: Server, op: str) -> None:
         """An adopted server may not have reconnected yet, so this keeps trying."""
@@ -72,7 +78,7 @@ class Contacts:
     def _deliver(self, contact: Contact, now: float) -> None:
         while contact.untold:
             header = {"v": VERSION, "op": contact.untold[0]}
-            if self._hub.send(contact.peer, header, NIL, contact.inline) is not Sent.YES:
+            if self._hub.send(contact.peer, header, NIL, contact.inline) is not None:
                 self._timers.set(contact, now + _RETRY, self._deliver)
                 return
             del contact.untold[0]

@@ -2,19 +2,24 @@
 
 from collections.abc import Callable
 from time import monotonic
+from typing import Any
 
 from poolmgr.core.broker import HELD
 from poolmgr.core.domain import Domain
-from poolmgr.core.request import BY_BLOCKTIME, Failure, Request
+from poolmgr.core.request import Failure, Request
 from poolmgr.core.server import Phase, Server
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.supervisor.contacts import Contact, Contacts
 from poolmgr.supervisor.outbox import Outbox
 from poolmgr.wire import answers, requests
-from poolmgr.wire.hub import Peer, identity
-from poolmgr.wire.messages import MAX_PAYLOAD, NIL, VERSION, Header, Malformed, Payload, too_large
+from poolmgr.wire.messages import MAX_NAME, MAX_PAYLOAD, NIL, VERSION, Header, Malformed, Payload, too_large
+from poolmgr.wire.transport import Peer, identity
+
+# Whom to answer: the peer, its id for the request, and whether it takes a payload inside the header.
+Caller = tuple[Peer, requests.CallId, bool]
 
 _FOREVER = float("inf")
+_PLAIN = frozenset({"v", "id", "service", "data"})  # the keys of a call that asks for nothing special
 
 
 class Gateway:
@@ -23,40 +28,43 @@ class Gateway:
         self._broker = domain.broker
         self._contacts = contacts
         self._outbox = outbox
-        self._calls: dict[tuple[Peer, requests.CallId], Request] = {}
-        self._client_ops: dict[str, Callable[[Peer, Header, Payload], None]] = {
+        self._calls: dict[Caller, Request] = {}
+        self._servers: dict[Any, Contact] = contacts.by_identity
+        self._client_ops: dict[str, Callable[[Peer, Header, Payload, float], None]] = {
             "call": self._submit,
             "send": self._submit,
             "cancel": self._cancel,
             "wait": self._wait,
         }
-        self._server_ops: dict[str, Callable[[Contact, Header, Payload], None]] = {
+        self._server_ops: dict[str, Callable[[Contact, Header, Payload, float], None]] = {
             "ready": self._ready,
             "reply": self._reply,
             "error": self._error,
             "forward": self._forward,
         }
 
-    def handle(self, peer: Peer, header: Header, payload: Payload) -> None:
+    def handle(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
+        op = header.get("op")
         try:
-            op = header.get("op", "call")
-            if type(op) is not str:
-                raise Malformed("'op' must be text")
-            contact = self._contacts.by_identity.get(peer if type(peer) is bytes else peer[0])  # type: ignore[arg-type]
-            if contact is not None and op in self._server_ops:
+            if op is None and header.get("v") == VERSION:
+                self._submit(peer, header, payload, now)
+            elif op == "reply" and peer in self._servers:
+                self._reply(self._servers[peer], header, payload, now)
+            elif type(op) is str and op in self._server_ops and identity(peer) in self._servers:
+                contact = self._servers[identity(peer)]
                 contact.peer = peer
-                self._server_ops[op](contact, header, payload)
+                self._server_ops[op](contact, header, payload, now)
             elif header.get("v") != VERSION:
                 raise Malformed(f"'v' must be {VERSION}, the version of the protocol that this domain speaks")
-            elif op in self._client_ops:
-                self._client_ops[op](peer, header, payload)
+            elif type(op) is str and op in self._client_ops:
+                self._client_ops[op](peer, header, payload, now)
             else:
                 raise Malformed("a client's 'op' must be call, send, cancel or wait")
         except Malformed as error:
             self.reject(peer, error, header)
 
     def reject(self, peer: Peer, error: Malformed, header: Header | None = None) -> None:
-        contact = self._contacts.by_identity.get(identity(peer))
+        contact = self._servers.get(identity(peer))
         if contact is not None:  # its request would otherwise never end
             self._domain.fleet.kill(contact.server, f"broke the protocol: {error}", monotonic())
             return
@@ -70,7 +78,7 @@ class Gateway:
 
     def fail(self, request: Request, failure: Failure) -> None:
         if request.caller is not None:
-            self._forget(request)
+            self._calls.pop(request.caller, None)
             self._refuse(request.caller, failure)
         elif failure.outcome is not Outcome.NOT_RUN or failure.code is not Code.TPETIME:
             message = f"a send to {request.service} ended with {CallError(*failure)}"
@@ -81,52 +89,56 @@ class Gateway:
             contact.missed_reload = True
             self._tell_reload(contact, monotonic())
 
-    def _submit(self, peer: Peer, header: Header, payload: Payload) -> None:
-        now = monotonic()
-        call_id = requests.call_id(header)
+    def _submit(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
+        call_id, service = header.get("id"), header.get("service")
+        if type(call_id) is not int:
+            call_id = requests.call_id(header)
+        if type(service) is not str or not 0 < len(service) <= MAX_NAME:
+            service = requests.service(service)
         caller = peer, call_id, "data" in header
-        replied = header.get("op") != "send"
-        deadline = requests.deadline(header, now)
-        if deadline is None:
-            deadline = BY_BLOCKTIME if replied else _FOREVER
-        size = len(payload)
-        request = Request(
-            requests.service(header.get("service")),
-            payload,
-            size,
-            caller if replied else None,
-            deadline,
-            requests.priority(header.get("priority")),
-        )
-        origin = self._origin(header) if "from" in header else None
-        if size > MAX_PAYLOAD:
-            self._refuse(caller, Failure(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", size)))
+        request = Request(service, payload, len(payload), caller)
+        origin = None if _PLAIN.issuperset(header) else self._read_terms(request, header, now)
+        if request.size > MAX_PAYLOAD:
+            self._refuse(caller, Failure(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", request.size)))
         elif self._outbox.held and self._outbox.is_choked(peer, now):
-            self._answer(caller, self._outbox.refusal(Outcome.NOT_RUN), NIL, now)
+            self._answer(caller, self._outbox.refusal(Outcome.NOT_RUN))
         elif failure := self._broker.submit(request, origin, now):
             self._refuse(caller, failure)
-        elif not replied:
-            self._answer(caller, {"ok": True}, NIL, now)
+        elif request.caller is None:
+            self._answer(caller, {"ok": True})
         elif not request.ended:
-            self._calls[peer, call_id] = request
+            self._calls[caller] = request
             if origin is not None and header.get("wait"):
                 self._broker.block(origin, request, now)
 
-    def _cancel(self, peer: Peer, header: Header, _: Payload) -> None:
-        if request := self._calls.get((peer, requests.call_id(header))):
-            self._broker.cancel(request, monotonic())
+    def _read_terms(self, request: Request, header: Header, now: float) -> Server | None:
+        """Returns the server that sent it, if one did."""
+        request.asked_priority = requests.priority(header.get("priority"))
+        if header.get("op") == "send":
+            request.caller, request.deadline = None, _FOREVER
+        if (deadline := requests.deadline(header, now)) is not None:
+            request.deadline = deadline
+        return self._origin(header)
 
-    def _wait(self, peer: Peer, header: Header, _: Payload) -> None:
-        request, origin = self._calls.get((peer, requests.call_id(header))), self._origin(header)
+    def _cancel(self, peer: Peer, header: Header, _: Payload, now: float) -> None:
+        if request := self._named(peer, header):
+            self._broker.cancel(request, now)
+
+    def _wait(self, peer: Peer, header: Header, _: Payload, now: float) -> None:
+        request, origin = self._named(peer, header), self._origin(header)
         if request is not None and origin is not None:
-            self._broker.block(origin, request, monotonic())
+            self._broker.block(origin, request, now)
+
+    def _named(self, peer: Peer, header: Header) -> Request | None:
+        call_id = requests.call_id(header)
+        return self._calls.get((peer, call_id, True)) or self._calls.get((peer, call_id, False))
 
     def _origin(self, header: Header) -> Server | None:
         marker = header.get("from")
         return self._contacts.by_caller.get(marker) if type(marker) is str else None
 
-    def _ready(self, contact: Contact, header: Header, _: Payload) -> None:
-        ready, now = answers.ready(header), monotonic()
+    def _ready(self, contact: Contact, header: Header, _: Payload, now: float) -> None:
+        ready = answers.ready(header)
         contact.inline, contact.hooks = ready.inline, ready.hooks
         if ready.traceback:
             text = "failed in on_reload, and serves on"
@@ -142,10 +154,27 @@ class Gateway:
             self._broker.hold(contact.server, "on_reload", now)
             self._contacts.tell(contact.server, "reload")
 
-    def _reply(self, contact: Contact, header: Header, payload: Payload) -> None:
-        self._conclude(contact.server, header, {"ok": True}, payload)
+    def _reply(
+        self, contact: Contact, header: Header, payload: Payload, now: float, fault: Header | None = None
+    ) -> None:
+        attempt = header.get("attempt")
+        if type(attempt) is not int or attempt == HELD:
+            attempt = _attempt(header)
+        request = self._broker.finish(contact.server, attempt, now)
+        if request is None or request.caller is None:
+            return
+        peer, call_id, inline = caller = request.caller
+        self._calls.pop(caller, None)
+        if len(payload) > MAX_PAYLOAD:
+            self._refuse(caller, Failure(Code.TPELIMIT, Outcome.FAILED, too_large("reply", len(payload))))
+            return
+        took = now - request.started_at
+        reply = {"v": VERSION, "id": call_id, "ok": True, "wait": request.waited, "time": took}
+        if fault:
+            reply |= fault
+        self._outbox.send(peer, reply, payload, inline, now)
 
-    def _error(self, contact: Contact, header: Header, payload: Payload) -> None:
+    def _error(self, contact: Contact, header: Header, payload: Payload, now: float) -> None:
         server, error = contact.server, answers.error(header)
         request = server.running.get(_attempt(header))
         if request is None:
@@ -166,46 +195,21 @@ class Gateway:
             "message": error.message,
             "rcode": error.rcode,
         }
-        self._conclude(server, header, reply, payload)
+        self._reply(contact, header, payload, now, reply)
 
-    def _forward(self, contact: Contact, header: Header, payload: Payload) -> None:
+    def _forward(self, contact: Contact, header: Header, payload: Payload, now: float) -> None:
         service = requests.service(header.get("service"))
         if len(payload) > MAX_PAYLOAD:
-            self._conclude(contact.server, header, {}, payload)
+            self._reply(contact, header, payload, now)
         else:
-            self._broker.forward(
-                contact.server, _attempt(header), service, payload, len(payload), monotonic()
-            )
+            self._broker.forward(contact.server, _attempt(header), service, payload, len(payload), now)
 
-    def _conclude(self, server: Server, header: Header, reply: Header, payload: Payload) -> None:
-        now = monotonic()
-        request = self._broker.finish(server, _attempt(header), now)
-        if request is None or request.caller is None:
-            return
-        self._forget(request)
-        if len(payload) > MAX_PAYLOAD:
-            self._refuse(
-                request.caller, Failure(Code.TPELIMIT, Outcome.FAILED, too_large("reply", len(payload)))
-            )
-            return
-        reply["wait"] = request.waited
-        reply["time"] = now - request.started_at
-        self._answer(request.caller, reply, payload, now)
+    def _refuse(self, caller: Caller, failure: Failure) -> None:
+        self._answer(caller, {"ok": False, **failure._asdict()})
 
-    def _forget(self, request: Request) -> None:
-        key = request.caller[:2]
-        if self._calls.get(key) is request:
-            del self._calls[key]
-
-    def _refuse(self, caller: tuple[Peer, requests.CallId, bool], failure: Failure) -> None:
-        self._answer(caller, {"ok": False, **failure._asdict()}, NIL, monotonic())
-
-    def _answer(
-        self, caller: tuple[Peer, requests.CallId, bool], reply: Header, payload: Payload, now: float
-    ) -> None:
-        peer, reply["id"], inline = caller
-        reply["v"] = VERSION
-        self._outbox.send(peer, reply, payload, inline, now)
+    def _answer(self, caller: Caller, reply: Header) -> None:
+        peer, call_id, inline = caller
+        self._outbox.send(peer, {"v": VERSION, "id": call_id, **reply}, NIL, inline, monotonic())
 
 
 def _attempt(header: Header) -> int:

@@ -19,7 +19,7 @@ from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 
 from poolmgr import linux
-from poolmgr.client.home import Home, homes, is_private, user_folder
+from poolmgr.client.home import Home, homes, is_private, same_file, user_folder
 from poolmgr.config.codec import revive
 from poolmgr.errors import Error
 
@@ -94,7 +94,7 @@ def claim(config: str, name: str, state_dir: str, version: str, root: Path | Non
     home = Home(str(folder), config, name, state_dir)
     with _locked(root):
         for other in homes(root, uid):
-            if other.was_booted_from(config):
+            if same_file(other.config, config):
                 os.close(_lock(other))
         folder.mkdir(exist_ok=True, mode=0o700)
         lock = _lock(home)

@@ -2,7 +2,6 @@
 
 import contextlib
 import faulthandler
-import math
 import os
 import resource
 import signal
@@ -12,7 +11,7 @@ from time import monotonic
 from poolmgr import linux
 from poolmgr.config.settings import Settings
 from poolmgr.core import snapshot
-from poolmgr.core.domain import Refused, Stage
+from poolmgr.core.domain import Domain, Refused, Stage
 from poolmgr.core.request import Failure, Request
 from poolmgr.core.selection import Selection
 from poolmgr.core.server import Server
@@ -33,13 +32,13 @@ from poolmgr.supervisor.outbox import Outbox
 from poolmgr.supervisor.processes import Processes
 from poolmgr.supervisor.rcmd import RestartCommands
 from poolmgr.title import set_title
-from poolmgr.wire.doorman import Doorman
-from poolmgr.wire.hub import Hub
+from poolmgr.wire.transport import LINGER, Hub
+from poolmgr.wire.zeromq.doorman import Doorman
+from poolmgr.wire.zeromq.hub import ZmqHub
 
 _TICK = 1.0
 _STALL = 1.0  # seconds late, after which the loop counts as having been paused
 _CATCH_UP = 0.25  # seconds in which replies sent during a pause arrive, before any timer may fire
-_LAST_REPLIES = 2.0
 
 
 class Supervisor:
@@ -47,16 +46,21 @@ class Supervisor:
         self.holdings = holdings
         self.board = Board(holdings.fds.board)
         # Ids start from the wall clock, so that no two lives use the same one.
-        domain = self.domain = snapshot.restore(self.board.load(), self, monotonic(), time.time_ns() // 1000)
+        domain = snapshot.restore(self.board.load(), self, monotonic(), time.time_ns() // 1000)
+        self.domain: Domain = domain
         settings = domain.roster.settings
         self._events = Events(settings.state_dir, settings.log_size)
         self._loop = Loop()
-        self._hub = Hub()
-        self._doorman = Doorman(self._hub.context, lambda why: self.log("warning", "turned_away", why))
-        self._listeners = Listeners(self._hub, self._doorman, holdings)
+        router = ZmqHub(self._loop.fd)
+        self._hub: Hub = router
+        self._doorman = Doorman(router.context, lambda why: self.log("warning", "turned_away", why))
+        self._listeners = Listeners(self._hub, router, self._doorman, holdings)
         self._contacts = Contacts(self._hub, domain.timers)
-        self.outbox = Outbox(self._hub, self._events, settings.max_reply_bytes)
+        self.run = self._contacts.run
+        self.outbox = Outbox(self._hub, domain.timers, self._events, settings.max_reply_bytes)
         self._gateway = Gateway(domain, self._contacts, self.outbox)
+        for hub in (router, self._hub):
+            hub.handle, hub.reject = self._gateway.handle, self._gateway.reject
         self.processes = Processes(domain, self._loop, holdings, self._contacts, self._listeners)
         self._health = Health(domain)
         self._rcmd = RestartCommands(self._loop, holdings.home, self._events)
@@ -65,19 +69,15 @@ class Supervisor:
         self._control = Control(self._loop, domain.timers, holdings.fds.control, self._commands.perform)
         self._signals = signal_pipe(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         self._loop.add(self._signals, self._signalled)
-        self._loop.add(self._hub.fd, None)
         self._loop.add(self._doorman.fd, self._doorman.answer)
 
     def live(self) -> None:
         self._begin(monotonic())
-        domain, hub, outbox, loop = self.domain, self._hub, self.outbox, self._loop
-        handle, reject, only_hub = self._gateway.handle, self._gateway.reject, [(hub.fd, 1)]
-        wake = calm_until = now = monotonic()
+        domain = self.domain
+        wake = calm_until = monotonic()
         while domain.stage is not Stage.STOPPED:
-            events = loop.poll(wake - now if hub.armed and wake > now else 0)
-            hub.drain(handle, reject)
-            if events != only_hub:
-                loop.dispatch(events)
+            if self._hub.pump(wake - monotonic()):
+                self._loop.dispatch()
             now = monotonic()
             if now > wake + _STALL and now > calm_until + _STALL:
                 calm_until = now + _CATCH_UP
@@ -85,8 +85,6 @@ class Supervisor:
             if domain.unsaved:
                 domain.unsaved = False
                 self.board.save(snapshot.save(domain))
-            if outbox.held:
-                wake = min(wake, now + outbox.flush(now))
         self._end()
 
     def apply(self, settings: Settings) -> None:
@@ -150,21 +148,16 @@ class Supervisor:
     def _end(self) -> None:
         self._listeners.close()
         self.processes.templates.keep_only([])
-        self._hub.drain(self._gateway.handle, self._gateway.reject)
-        until = monotonic() + _LAST_REPLIES
+        self._hub.pump(0)
+        until = monotonic() + LINGER
         while self.outbox.held and monotonic() < until:
-            time.sleep(self.outbox.flush(monotonic()))
+            self._hub.pump(self.outbox.flush(monotonic()))
         self._hub.close()
         self._events.summarize()
         self.log("info", "down", f"{self.domain.roster.settings.name} has stopped")
         self._guard.check()
         self.board.over.write(True)
         self._control.flush()
-
-    def run(self, server: Server, request: Request) -> bool:
-        if request.kill_at != math.inf or self.processes.posts[server].kill_at != math.inf:
-            self.processes.note_kill_time(server, request.kill_at)
-        return self._contacts.run(server, request)
 
     def fail(self, request: Request, failure: Failure) -> None:
         self._gateway.fail(request, failure)

@@ -11,14 +11,16 @@ from poolmgr.config.settings import Curve, Settings
 from poolmgr.core.domain import Refused
 from poolmgr.supervisor.holdings import BACKLOG, Holdings, bind_unix
 from poolmgr.wire.addresses import parse_address
-from poolmgr.wire.doorman import Doorman
-from poolmgr.wire.hub import Hub
 from poolmgr.wire.keys import Keys, read_keys
+from poolmgr.wire.transport import Hub
+from poolmgr.wire.zeromq.doorman import Doorman
+from poolmgr.wire.zeromq.hub import ZmqHub
 
 
 class Listeners:
-    def __init__(self, hub: Hub, doorman: Doorman, holdings: Holdings) -> None:
+    def __init__(self, hub: Hub, router: ZmqHub, doorman: Doorman, holdings: Holdings) -> None:
         self._hub = hub
+        self._router = router
         self._doorman = doorman
         self._home = holdings.home
         self._fixed: dict[str, socket.socket] = {}  # LISTEN
@@ -26,7 +28,7 @@ class Listeners:
         self._users: dict[str, str] = {}
         self.configured = False
         with socket.socket(fileno=os.dup(holdings.fds.clients)) as clients:
-            hub.listen(self._home.address, clients)
+            self._local = hub.listen_locally(self._home.clients, clients)
 
     def configure(self, settings: Settings) -> None:
         """Raises Refused, and then the old addresses still listen."""
@@ -36,7 +38,7 @@ class Listeners:
             for address in settings.listen:
                 if address not in self._fixed:
                     added[address] = _bind(address)
-            for address in (self._home.address, *settings.listen):
+            for address in (*(f"ipc://{path}" for path in self._local), *settings.listen):
                 _permit(address, settings)
         except Refused:
             for listener in added.values():
@@ -45,13 +47,13 @@ class Listeners:
         self._doorman.folder = settings.curve.clients if settings.curve else None
         for address, listener in list(self._fixed.items()):
             if address not in settings.listen or (keys != self._keys and listener.family != socket.AF_UNIX):
-                self._hub.unlisten(address)
+                self._router.unlisten(address)
                 if address in settings.listen:
                     added[address] = listener
                 else:
                     _close(self._fixed.pop(address))
         for address, listener in added.items():
-            self._hub.listen(address, listener, None if listener.family == socket.AF_UNIX else keys)
+            self._router.listen(address, listener, None if listener.family == socket.AF_UNIX else keys)
         self._fixed |= added
         self._keys, self.configured = keys, True
 
@@ -64,14 +66,15 @@ class Listeners:
             path = f"{self._home.folder}/user-{uid}.sock"
             if f"ipc://{path}" not in self._users.values():
                 with bind_unix(path, 0o600) as listener:
-                    os.chown(path, uid, -1)
-                    self._hub.listen(f"ipc://{path}", listener)
+                    for file in self._hub.listen_locally(path, listener):
+                        os.chown(file, uid, -1)
             self._users[user] = f"ipc://{path}"
         return self._users[user]
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            os.unlink(self._home.clients)
+        for path in self._local:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
         for listener in self._fixed.values():
             _close(listener)
 

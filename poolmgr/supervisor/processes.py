@@ -39,7 +39,6 @@ class Post:
     pidfd: int | None = None
     pid: int | None = None
     notes: int = 0
-    kill_at: float = math.inf
 
 
 class Processes:
@@ -60,9 +59,9 @@ class Processes:
 
     def start(self, server: Server) -> None:
         post = self.posts.get(server) or self.posts.setdefault(server, Post(server, self._take_seat()))
-        contact = self._contacts.add(Contact(server))
+        contact = self._contacts.add(Contact(server, post.seat))
         entry, launch, settings = server.pool.entry, server.build.launch, self._domain.roster.settings
-        post.user, post.due, post.kill_at = None if server.pool.is_command else launch.user, None, math.inf
+        post.user, post.due = None if server.pool.is_command else launch.user, None
         post.seat.clear()
         self.remember(server)
         try:
@@ -107,12 +106,6 @@ class Processes:
             {"server": asdict(snapshot.Memo.of(server)), "secrets": secrets, "user": post.user}
         )
 
-    def note_kill_time(self, server: Server, kill_at: float) -> None:
-        post = self.posts[server]
-        if post.kill_at != kill_at:
-            post.kill_at = kill_at
-            post.seat.kill_at.write(kill_at)
-
     def pid_of(self, server: Server) -> int | None:
         return self.posts[server].pid
 
@@ -136,9 +129,8 @@ class Processes:
                 self._free.append(seat)
                 continue
             post = self.posts[server] = Post(server, seat, saved["user"])
-            post.kill_at = seat.kill_at.read() or math.inf
+            kill_at = seat.kill_at.read() or math.inf
             if memo.phase not in NO_PROCESS:
-                self._contacts.add(Contact(server, *saved["secrets"] or ()))
                 with contextlib.suppress(OSError, KeyError):
                     self._listeners.address_for(post.user)
                 if seat.processes.read() is None:  # its keeper may yet write there, before it gives up
@@ -146,7 +138,8 @@ class Processes:
                     post.seat = self._take_seat()
                 else:
                     self._watch(post)
-            snapshot.resume(self._domain, server, memo, max(post.kill_at, now + _ANSWER_WAIT), now)
+                self._contacts.add(Contact(server, post.seat, kill_at, *saved["secrets"] or ()))
+            snapshot.resume(self._domain, server, memo, max(kill_at, now + _ANSWER_WAIT), now)
             if server in self.posts:
                 self.remember(server)
                 yield post

@@ -1,8 +1,9 @@
 """A message is a header (a msgpack map) and a payload that only clients and servers decode."""
 
+from collections.abc import Callable
 from typing import Any
 
-import msgpack
+from msgpack import Packer, unpackb
 
 VERSION = 1
 MAX_PAYLOAD = 64 * 2**20 + 5  # 64 MiB of text or bytes, with msgpack's prefix
@@ -13,6 +14,9 @@ NIL = b"\xc0"
 
 Header = dict[str, Any]
 Payload = bytes | memoryview
+
+_KEPT = 2 * 2**20
+_idle_packers: list[Callable[[Any], bytes]] = []  # making one costs more than packing a small value
 
 
 class Malformed(ValueError):
@@ -27,20 +31,32 @@ def _refuse(value: object) -> None:
     )
 
 
+def header_packer() -> Callable[[Any], bytes]:
+    """For one thread at a time. An error's text may hold what is not Unicode."""
+    return Packer(unicode_errors="replace", buf_size=1024).pack  # type: ignore[call-arg]
+
+
 def encode(data: Any) -> bytes:
     """Raises TypeError for what cannot be sent."""
     try:
-        return msgpack.packb(data, default=_refuse, buf_size=1024)  # type: ignore[call-arg]
+        pack = _idle_packers.pop()
+    except IndexError:
+        pack = Packer(default=_refuse, buf_size=1024).pack  # type: ignore[call-arg]
+    try:
+        payload = pack(data)
     except ValueError as error:  # a lone surrogate, or a list that holds itself
         raise TypeError(f"cannot send this data: {error}") from None
+    if len(payload) <= _KEPT:  # a packer never gives back its buffer
+        _idle_packers.append(pack)
+    return payload
 
 
 def decode(payload: Payload) -> Any:
     try:
         try:
-            return msgpack.unpackb(payload, strict_map_key=False)
+            return unpackb(payload, strict_map_key=False)
         except TypeError:  # a tuple as a key has arrived as a list, which cannot be one
-            return msgpack.unpackb(payload, strict_map_key=False, object_pairs_hook=_with_tuple_keys)
+            return unpackb(payload, strict_map_key=False, object_pairs_hook=_with_tuple_keys)
     except (ValueError, TypeError) as error:
         raise Malformed(f"the payload is not one msgpack value ({type(error).__name__})") from None
 
@@ -57,7 +73,7 @@ def decode_header(frame: Payload) -> Header:
     if len(frame) > MAX_HEADER:
         raise Malformed(f"the header is above {MAX_HEADER} bytes: send large data in a frame of its own")
     try:
-        header = msgpack.unpackb(frame)
+        header = unpackb(frame)
     except ValueError:
         header = None
     if type(header) is not dict:

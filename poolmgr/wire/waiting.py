@@ -12,4 +12,4 @@ class Waiter:
             self._poller.register(fd, select.POLLIN)
 
     def wait(self, seconds: float) -> object:
-        return self._poller.poll(max(0.0, min(seconds, _LONGEST)) * 1000)
+        return self._poller.poll(1000 * (_LONGEST if seconds > _LONGEST else seconds if seconds > 0 else 0))

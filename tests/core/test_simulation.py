@@ -36,7 +36,7 @@ def test_the_promises_hold_for_a_million_steps():
         (Broker.bury, "r.attempt <= ending.last_attempt", "True", "a request that it never began"),
         (Broker._end, "request.hops or request.retries", "False", "not_run, but it ran"),
         (Broker.feed, "if waiting.depth:", "if waiting.depth > 1:", "waits while a server is idle"),
-        (Broker._set_timer, "when != math.inf", "request.server", "outlived its deadline"),
+        (Broker._enqueue, "request.deadline != _NEVER", "front", "outlived its deadline"),
         (Fleet.release, " and not server.running", "", "stopped while it worked"),
     ],
     ids=lambda value: getattr(value, "__qualname__", ""),

@@ -51,7 +51,7 @@ def test_a_module_level_client_works_under_gunicorn(site, workers):
 
 
 def test_the_fixture_gives_a_throwaway_domain_beside_the_real_one(site):
-    site.boot("lab", f'LISTEN "ipc://{site.root}/real.sock"')
+    site.boot("lab RQADDR=Q MIN=2", f'LISTEN "ipc://{site.root}/real.sock"')
     real = site.pids()
     site.write("bad.ubb", '*SERVERS\nlab CLOPT="-- broken=lab.py"')
     site.write(
@@ -64,6 +64,7 @@ def test_the_fixture_gives_a_throwaway_domain_beside_the_real_one(site):
             assert domain.client.call("WHO")["pid"] not in {real}
             domain.client.call("PRINT", "hello")
             assert domain.status()["queues"][0]["done"] == 2
+            assert domain.client.call("WHO_BY_FILE")["pid"] not in {real}
 
         def test_it_explains(poolmgr_domain):
             with pytest.raises(poolmgr.Error, match="the database is down"):

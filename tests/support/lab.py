@@ -65,6 +65,12 @@ def WHO():
 
 
 @poolmgr.service
+def WHO_BY_FILE():
+    with poolmgr.Client("app.ubb") as by_file:
+        return by_file.call("WHO")
+
+
+@poolmgr.service
 def MARK(name):
     note("ran", name, os.getpid())
     return name

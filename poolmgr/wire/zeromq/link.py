@@ -1,19 +1,21 @@
-"""A client's or a server's end of the transport."""
+"""A client's or a server's end: a DEALER socket."""
 
 import functools
 import os
 import sys
 import time
 import weakref
+from collections.abc import Callable
 
 import zmq
+from msgpack import unpackb
 
-from poolmgr.wire.frames import EVENTS, MORE, NOBLOCK, READABLE, header_packer, option, recv, send
 from poolmgr.wire.keys import Keys
-from poolmgr.wire.messages import MAX_INLINE, NIL, Header, Payload, decode_header
+from poolmgr.wire.messages import MAX_INLINE, Header, Payload, header_packer
+from poolmgr.wire.transport import LINGER, Message, Rejected
 from poolmgr.wire.waiting import Waiter
+from poolmgr.wire.zeromq.frames import MORE, NOBLOCK, READABLE, poll, recv, send
 
-_LINGER_MS = 2000
 _KEEPALIVE_S = 5
 # With reconnection switched off, or with IMMEDIATE, libzmq discards unread replies when the peer goes.
 _NEVER_MS = 2**30 - 1
@@ -25,10 +27,6 @@ _NEWS = (
 )
 
 
-class Rejected(Exception):
-    """The text completes "the domain ..."."""
-
-
 @functools.cache
 def _context(pid: int) -> "zmq.Context[zmq.Socket[bytes]]":
     """One for each process: a forked child must leave its parent's alone."""
@@ -37,54 +35,44 @@ def _context(pid: int) -> "zmq.Context[zmq.Socket[bytes]]":
     return context
 
 
-class Link:
-    """A connection to the supervisor, for one thread at a time."""
+class _Link:
+    """Every message from the supervisor has a payload: in its header, or else in the next frame."""
 
     def __init__(self, address: str) -> None:
         socket = self._socket = _context(os.getpid()).socket(zmq.DEALER)
         self._pack = header_packer()
         socket.sndhwm = socket.rcvhwm = 0
-        socket.linger = _LINGER_MS
+        socket.linger = int(LINGER * 1000)
         socket.ipv6 = "[" in address
-        # Edge-triggered: it says nothing until `readable` has been false.
-        self.fd = option(socket, zmq.FD)
+        self.fd = socket.fileno()
 
-    def readable(self) -> int:
-        return option(self._socket, EVENTS) & READABLE
-
-    def send(self, header: Header, payload: Payload | None = None) -> None:
-        if payload is not None and len(payload) > MAX_INLINE:
-            send(self._socket, self._pack(header), NOBLOCK | MORE)
+    def send(self, header: Header, payload: Payload, until: float = 0.0) -> None:
+        if len(payload) > MAX_INLINE:
+            send(self._socket, self._pack(header), MORE)
             send(self._socket, payload, NOBLOCK, False)
         else:
-            if payload is not None:
-                header["data"] = payload
+            header["data"] = payload
             send(self._socket, self._pack(header), NOBLOCK)
 
-    def receive(self) -> tuple[Header, Payload]:
-        """The next message, waiting for it if need be."""
-        header = decode_header(recv(self._socket))
-        payload = header.get("data")
-        if payload is None:
-            return header, recv(self._socket, 0, False).buffer if self._socket.rcvmore else NIL
-        return header, payload
 
-
-class ServerLink(Link):
-    """It reconnects to the next supervisor by itself."""
-
+class ZmqServerLink(_Link):
     def __init__(self, address: str, identity: str) -> None:
         super().__init__(address)
         self._socket.routing_id = identity.encode()
         self._socket.connect(address)
 
+    def readable(self) -> bool:
+        return bool(poll([(self._socket, READABLE)], 0))
+
+    def receive(self) -> Message:
+        header = unpackb(recv(self._socket))
+        return header, header["data"] if "data" in header else recv(self._socket, 0, False).buffer
+
     def close(self) -> None:
         self._socket.close()
 
 
-class ClientLink(Link):
-    """It never reconnects, since that would deliver requests that their callers had given up on."""
-
+class ZmqClientLink(_Link):
     def __init__(self, address: str, keys: tuple[Keys, Keys] | None) -> None:
         """`keys` are the client's own, and the domain's."""
         super().__init__(address)
@@ -100,35 +88,44 @@ class ClientLink(Link):
             socket.curve_publickey, socket.curve_secretkey = own.public, own.secret or b""
             socket.curve_serverkey = domain.public
         self._monitor = socket.get_monitor_socket(_NEWS, f"inproc://{os.urandom(8).hex()}")
-        self.close = weakref.finalize(self, _close, os.getpid(), socket, self._monitor)
-        self.fds = self.fd, option(self._monitor, zmq.FD)
+        self.close: Callable[[], object] = weakref.finalize(self, _close, os.getpid(), socket, self._monitor)
+        self.fds: tuple[int, ...] = self.fd, self._monitor.fileno()
+        self._news: list[tuple[object, int]] = [(socket, READABLE), (self.fds[1], READABLE)]
+        self.stirred: Callable[[], object] = functools.partial(poll, self._news, 0)
         socket.connect(address)
 
     def connected(self, until: float) -> bool:
-        """Waits for the handshake, and closes the link if it fails. Raises Rejected if keys are to blame."""
         waiter, news = Waiter(self.fds[1]), None
-        while not self.lost() and time.monotonic() < until:
+        while not self._monitor.poll(0) and time.monotonic() < until:
             waiter.wait(until - time.monotonic())
-        if self.lost():
+        if self._monitor.poll(0):
             news = int.from_bytes(self._monitor.recv_multipart()[0][:2], sys.byteorder)
-        if news == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+        if news == zmq.EVENT_HANDSHAKE_SUCCEEDED and not self._monitor.poll(0):  # which arms it
             return True
         self.close()
         if news == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
             raise Rejected("does not know this client's key: add its .key file to the CURVECLIENTS folder")
-        if news is not None and not self.local:
+        if news not in (None, zmq.EVENT_HANDSHAKE_SUCCEEDED) and not self.local:
             remedy = "check server_key" if self._keyed else "if it uses CURVE, give key and server_key"
             raise Rejected(f"broke off the handshake: {remedy}")
         return False
 
-    def lost(self) -> int:
-        """Whatever the supervisor sent before it went is `readable` by the time this is true."""
-        return option(self._monitor, EVENTS) & READABLE
+    def take(self) -> Message | None:
+        try:
+            header = unpackb(recv(self._socket, NOBLOCK))
+        except zmq.Again:
+            if not self._monitor.poll(0):
+                return None
+            self._news[1] = self._monitor, READABLE  # asking has spent the signal of its descriptor
+            if self._socket.poll(0):  # all that the supervisor sent is readable before its loss is reported
+                return self.take()
+            raise ConnectionResetError from None
+        return header, header["data"] if "data" in header else recv(self._socket, 0, False).buffer
 
 
 def _close(pid: int, socket: "zmq.Socket[bytes]", monitor: "zmq.Socket[bytes]") -> None:
     if pid == os.getpid() and not socket.closed:
-        lost = option(monitor, EVENTS) & READABLE
+        lost = monitor.poll(0)
         socket.disable_monitor()  # first, or libzmq's thread could wait for ever to report to it
         monitor.close(0)
         socket.close(0 if lost else None)

@@ -8,7 +8,6 @@ from pathlib import Path
 import zmq
 from zmq.utils import z85
 
-from poolmgr.wire.frames import EVENTS, READABLE, option
 from poolmgr.wire.keys import read_keys
 
 _FRESH = 1.0  # seconds before the folder is read again
@@ -24,10 +23,10 @@ class Doorman:
         self._allowed: set[bytes] = set()
         self._read: tuple[str | None, float] = None, 0.0
         # Edge-triggered: it says nothing until `answer` has been called once.
-        self.fd = option(self._socket, zmq.FD)
+        self.fd = self._socket.fileno()
 
     def answer(self) -> None:
-        while option(self._socket, EVENTS) & READABLE:
+        while self._socket.poll(0):
             version, request, _, address, _, mechanism, *credentials = self._socket.recv_multipart()
             allowed = mechanism == b"CURVE" and self._allows(z85.encode(credentials[0]))
             self._socket.send_multipart([version, request, b"200" if allowed else b"400", b"", b"", b""])

@@ -1,0 +1,91 @@
+"""What a transport is: a hub in the supervisor, and a link to it in each client and server."""
+
+import socket
+from collections.abc import Callable
+from enum import Enum
+from typing import Protocol
+
+from poolmgr.wire.messages import Header, Malformed, Payload
+
+# A peer's name, and after it any envelope that a REQ socket or a proxy has added.
+Peer = bytes | tuple[bytes, ...]
+Message = tuple[Header, Payload]
+
+BUFFERED = 256  # messages that a hub holds for one peer
+# Once a message has come, a hub keeps to messages for SPURT seconds, or until none comes for LULL.
+# So the rest of the loop costs a busy domain next to nothing, and waits for their sum at most.
+# A LULL shorter than the kernel's tick would have every wait reprogram a hardware timer.
+SPURT, LULL = 0.005, 0.005
+LINGER = 2.0  # seconds for the last messages to leave a socket that is being closed
+
+
+def identity(peer: Peer) -> bytes:
+    return peer if isinstance(peer, bytes) else peer[0]
+
+
+class Unsent(Enum):
+    FULL = "full"  # the peer is not reading
+    GONE = "gone"
+
+
+class Rejected(Exception):
+    """The text completes "the domain ..."."""
+
+
+class Hub(Protocol):
+    handle: Callable[[Peer, Header, Payload, float], None]  # the last is the time
+    reject: Callable[[Peer, Malformed], None]
+
+    def listen_locally(self, path: str, listener: socket.socket) -> list[str]:
+        """Accept the domain's own peers at a Unix socket. Returns the files that now lead to the hub."""
+
+    def pump(self, seconds: float) -> bool:
+        """Wait that long for messages, and pass on a spurt of them. True if the rest of the loop has work.
+
+        If so, or if the time was up, what had arrived before has been passed on, or a fair batch of it.
+        """
+
+    def send(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> Unsent | None:
+        """Never waits. `inline` is for a peer that accepts a small payload inside the header."""
+
+    def unsent(self, name: bytes) -> int:
+        """The bytes of large payloads that are still on their way to a peer."""
+
+    def tidy(self) -> None:
+        """To be called now and then."""
+
+    def close(self) -> None:
+        """Waits a moment for the last replies to leave."""
+
+
+class ServerLink(Protocol):
+    """It reconnects to the next supervisor by itself."""
+
+    fd: int  # signals a message once `readable` has been false
+
+    def readable(self) -> bool: ...
+
+    def receive(self) -> Message:
+        """The next message, waiting for it if need be."""
+
+    def send(self, header: Header, payload: Payload) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class ClientLink(Protocol):
+    """For one thread at a time. It never reconnects: that would deliver requests that were given up on."""
+
+    local: bool  # both ends read one monotonic clock
+    fds: tuple[int, ...]  # they signal news once `stirred` has been false, until a `send` overlaps a reply
+    stirred: Callable[[], object]  # true if there may be a message to take, or the link may be lost
+    close: Callable[[], object]
+
+    def connected(self, until: float) -> bool:
+        """Waits for the handshake, and closes the link if it fails. Raises Rejected if keys are to blame."""
+
+    def take(self) -> Message | None:
+        """Never waits. Raises ConnectionError once the link is lost and all that came has been taken."""
+
+    def send(self, header: Header, payload: Payload, until: float) -> None:
+        """Raises OSError if the link is lost, or not ready by `until`. The message then has no effect."""

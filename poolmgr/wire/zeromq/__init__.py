@@ -1,0 +1,1 @@
+"""The ZeroMQ transport. Nothing outside this package opens a ZeroMQ socket."""

@@ -1,0 +1,18 @@
+"""What both ends of the ZeroMQ transport share."""
+
+from collections.abc import Callable
+from typing import Any, Final
+
+import zmq
+import zmq.backend
+
+# Plain integers, and the functions beneath pyzmq's wrappers: enums and wrappers cost more than the I/O.
+NOBLOCK: Final = int(zmq.NOBLOCK)
+MORE: Final = int(zmq.SNDMORE | zmq.NOBLOCK)
+RCVMORE: Final = int(zmq.RCVMORE)
+READABLE: Final = int(zmq.POLLIN)
+send: Callable[..., Any] = zmq.backend.Socket.send
+recv: Callable[..., Any] = zmq.backend.Socket.recv
+option: Callable[..., int] = zmq.backend.Socket.get  # type: ignore[assignment]
+# With a timeout of 0 it is also the quickest way to ask whether a socket is readable.
+poll: Callable[[list[tuple[Any, int]], int], list[tuple[Any, int]]] = zmq.backend.zmq_poll
