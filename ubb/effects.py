@@ -77,7 +77,7 @@ def _check_concurrency(record: Record, findings: Findings) -> None:
 
 def _check_command(record: Record, findings: Findings) -> None:
     options = record[kw.CLOPT]
-    unused = [(k.name, record.at(k)) for k in (kw.RQADDR, kw.RECYCLE) if record.has(k)]
+    unused = [(k.name, record.at(k)) for k in (kw.RQADDR, kw.RECYCLE, kw.TARGETWAIT) if record.has(k)]
     if record[kw.PRELOAD]:
         unused.append(("PRELOAD", record.at(kw.PRELOAD)))
     if options.marks_span:

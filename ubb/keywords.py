@@ -11,7 +11,6 @@ from ubb.values import (
     Choice,
     CommandLine,
     Duration,
-    Later,
     ListOf,
     Mode,
     Name,
@@ -69,8 +68,8 @@ MAXREPLYBYTES = RESOURCES.extension("MAXREPLYBYTES", Size(1), "128M",
     "The most reply data held, in all, for clients that are not reading.")
 MINFREEMEM = RESOURCES.extension("MINFREEMEM", Size(), "128M",
     "Spawning pauses while less memory than this is free. 0 never pauses.")
-RESOURCES.extension("TRANSPORT", Choice("ZMQ", later=["NATIVE"]), "ZMQ",
-    "NATIVE is not in this version.")
+TRANSPORT = RESOURCES.extension("TRANSPORT", Choice("ZMQ", "NATIVE"), "ZMQ",
+    "With NATIVE, Python clients and servers on this host use plain Unix sockets, which is faster.")
 RESOURCES.inert("IPCKEY", Number(32769, 262142))
 RESOURCES.inert("MODEL", Choice("SHM", "MP"))
 RESOURCES.inert("OPTIONS", ListOf(Name()))
@@ -181,8 +180,8 @@ USER = SERVERS.extension("USER", Text("a user's name"), None,
     "Run as this user, when booted by root.")
 DIRECTORY = SERVERS.extension("DIRECTORY", _FOLDER, None,
     "Run in this folder instead of APPDIR.")
-TARGETWAIT = SERVERS.extension("TARGETWAIT", Later('use water marks: CLOPT="-A -p 1,60:2,5"'), None,
-    "Not in this version.")
+TARGETWAIT = SERVERS.extension("TARGETWAIT", Duration(positive=True), None,
+    "Size the pool between MIN and MAX so that 99% of requests wait less than this. Instead of `-p`.")
 SERVERS.inert("REPLYQ SECONDARYRQ", _YES_NO)
 SERVERS.inert("RQPERM RPPERM", Mode())
 SERVERS.inert("THREADSTACKSIZE", Number())

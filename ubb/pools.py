@@ -35,8 +35,16 @@ def _marks(server: Server) -> Marks | None:
     return None if server.is_command else server.record[kw.CLOPT].marks
 
 
-def _at_marks(server: Server) -> Span:
-    return server.record[kw.CLOPT].marks_span or server.record.span
+def _policy(server: Server) -> Marks | float | None:
+    return None if server.is_command else _marks(server) or server.record.get(kw.TARGETWAIT)
+
+
+def _policy_name(server: Server) -> str:
+    return "-p" if _marks(server) else kw.TARGETWAIT.name
+
+
+def _at_policy(server: Server) -> Span:
+    return (_marks(server) and server.record[kw.CLOPT].marks_span) or server.record.at(kw.TARGETWAIT)
 
 
 def _check_entry(server: Server, findings: Findings) -> None:
@@ -54,12 +62,16 @@ def _check_entry(server: Server, findings: Findings) -> None:
             late, "-p after -- goes to the program, and does not size the pool", "move it before --"
         )
     marks = _marks(server)
+    if marks and record.has(kw.TARGETWAIT):
+        findings.error(
+            record.at(kw.TARGETWAIT), "TARGETWAIT and -p are two policies for one pool", "keep one of them"
+        )
     if marks and marks.low == 0:
         message = "low water is 0 and depth is never below that, so the pool never decays"
-        findings.warning(_at_marks(server), message, "make low water 1 to decay while the queue is empty")
+        findings.warning(_at_policy(server), message, "make low water 1 to decay while the queue is empty")
     if marks and marks.low > max(marks.high, 1):
         findings.warning(
-            _at_marks(server),
+            _at_policy(server),
             f"low water {marks.low} is above high water {marks.high}, "
             "so the pool may decay while requests pile up",
             "the order is -p low,terminate:high,create: lower the first mark, or raise the second",
@@ -68,7 +80,7 @@ def _check_entry(server: Server, findings: Findings) -> None:
 
 def _check_agreement(members: list[Server], findings: Findings) -> None:
     first = members[0]
-    leader = next((member for member in members if _marks(member)), first)
+    leader = next((member for member in members if _policy(member)), first)
     for member in members:
         if member.group != first.group and member.record.sure(kw.SRVGRP) and first.record.sure(kw.SRVGRP):
             findings.error(
@@ -77,43 +89,45 @@ def _check_agreement(members: list[Server], findings: Findings) -> None:
                 f"but in group {first.group} on line {first.record.span.line}",
                 "put its entries in one group, or give each group its own RQADDR",
             )
-        if _marks(member) not in (None, _marks(leader)):
+        if _policy(member) not in (None, _policy(leader)):
             findings.error(
-                _at_marks(member),
+                _at_policy(member),
                 f"queue {first.queue} has two policies: "
-                f"this -p differs from the one on line {_at_marks(leader).line}",
+                f"this {_policy_name(member)} differs from the one on line {_at_policy(leader).line}",
                 "make them the same, or keep only one",
             )
 
 
 def _check_growth(members: list[Server], reach: bool, findings: Findings) -> None:
     """`members` are the entries of one queue, or one entry that has no RQADDR."""
-    leader = next((member for member in members if _marks(member)), None)
+    leader = next((member for member in members if _policy(member)), None)
     elastic = next((member for member in members if member.max > member.min), None)
     if leader is None:
         if elastic and not elastic.record[kw.CLOPT].late_marks_span:
             _warn_of_no_policy(elastic, findings)
         return
-    name = brief(leader.queue or leader.record.name)
+    name, policy = brief(leader.queue or leader.record.name), _policy_name(leader)
     if leader.queue is None:
-        message = f"-p without RQADDR has no effect: each server has its own queue, so {name} cannot grow"
-        findings.warning(_at_marks(leader), message, 'name a queue for them to share: RQADDR="..."')
+        message = (
+            f"{policy} without RQADDR has no effect: each server has its own queue, so {name} cannot grow"
+        )
+        findings.warning(_at_policy(leader), message, 'name a queue for them to share: RQADDR="..."')
     if elastic is None and (leader.max or leader.record.has(kw.MAX)):
         cause = "defaults to" if not leader.record.has(kw.MAX) else "equals"
-        message = f"-p has no effect: MAX {cause} MIN ({leader.min}), so {name} cannot grow"
-        findings.warning(_at_marks(leader), message, "raise MAX above MIN")
+        message = f"{policy} has no effect: MAX {cause} MIN ({leader.min}), so {name} cannot grow"
+        findings.warning(_at_policy(leader), message, "raise MAX above MIN")
     marks = _marks(leader)
     room = max(member.record[kw.MAXQUEUE] for member in members)
     if marks and not marks.load and room < marks.high + (not reach):
         message = f"MAXQUEUE={room} keeps depth from passing high water {marks.high}, so {name} cannot grow"
-        findings.warning(_at_marks(leader), message, "lower high water, or raise MAXQUEUE")
+        findings.warning(_at_policy(leader), message, "lower high water, or raise MAXQUEUE")
 
 
 def _warn_of_no_policy(server: Server, findings: Findings) -> None:
     if server.is_command:
         cause, fix = "a COMMAND has no queue", "set MIN to the number that you want, and remove MAX"
     else:
-        cause, fix = "CLOPT has no -p", f"add water marks, such as {_EXAMPLE}"
+        cause, fix = "it has no -p or TARGETWAIT", f"add TARGETWAIT=250ms, or water marks such as {_EXAMPLE}"
         fix += "" if server.queue else ", and an RQADDR"
     name = brief(server.queue or server.record.name)
     message = f"MAX={server.max} is above MIN={server.min} but {cause}, so {name} cannot grow"

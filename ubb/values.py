@@ -155,16 +155,13 @@ class YesNo(Type[bool]):
 
 
 class Choice(Type[str]):
-    def __init__(self, *words: str, later: Sequence[str] = ()) -> None:
+    def __init__(self, *words: str) -> None:
         self._words = words
-        self._later = later
 
     def describe(self) -> str:
         return " or ".join(filter(None, (", ".join(self._words[:-1]), self._words[-1])))
 
     def parse(self, text: str) -> str:
-        if text.upper() in self._later:
-            raise self.refuse("is not in this version")
         if text.upper() not in self._words:
             raise Invalid(f"is not {self.describe()}", suggest(text, self._words, f"write {self.describe()}"))
         return text.upper()
@@ -238,19 +235,6 @@ class Signal(Type[int]):
         if number is None or number not in known.values():
             raise Invalid("is not a signal", suggest(text, known, "write a name such as TERM, INT or QUIT"))
         return number
-
-
-@dataclass(frozen=True)
-class Later(Type[None]):
-    """The value of a keyword that is reserved for a feature yet to come."""
-
-    instead: str
-
-    def describe(self) -> str:
-        return "none yet"
-
-    def parse(self, text: str) -> None:
-        raise Invalid("is not in this version", self.instead)
 
 
 def labelled(label: str, kind: Type[T], text: str) -> T:

@@ -17,8 +17,8 @@ from poolmgr.config.tuning import parse_tuning
 def command(queue: str, words: tuple[str, ...], config: str | None, as_json: bool) -> None:
     """Tune a running pool, without editing its file.
 
-    The keys are MIN, MAX, MAXQUEUE, and the four fields of -p: LOW, TERMINATE, HIGH and CREATE. A value
-    lasts until `shutdown`, or until a `reload` of a file that changes that key.
+    The keys are MIN, MAX, MAXQUEUE, and either TARGETWAIT or the four fields of -p: LOW, TERMINATE, HIGH
+    and CREATE. A value lasts until `shutdown`, or until a `reload` of a file that changes that key.
 
     \b
     Example:

@@ -51,7 +51,7 @@ def _queue(queue: dict[str, Any]) -> list[object]:
     return [
         queue["name"] + "*" * bool(queue["overrides"]),
         *(queue[key] for key in ("depth", "servers", "busy", "min", "max")),
-        spawn,
+        spawn or (queue["target_wait"] and f"wait {queue['target_wait']:g}s"),
         queue["done"],
         " ".join(services) or None,
     ]

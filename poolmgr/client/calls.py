@@ -120,7 +120,7 @@ class Line:
     def send(self, call: Call, blocking: bool) -> bool:
         """False if the line has gone dead; the call was then not sent."""
         link = self.link
-        if self.open and link.stirred():
+        if self.open and (self._calls or link.buffered) and link.stirred():
             self.pump(None, True)
         if not self.open:
             return False
@@ -161,6 +161,9 @@ class Line:
                 call.finish(message[0], message[1])
                 if call is until:
                     return
+
+    def oldest(self) -> Call | None:
+        return next(filter(None, self._calls.values()), None)
 
     def forget(self, call: Call) -> None:
         if call.id in self._calls:

@@ -8,6 +8,8 @@ from poolmgr.client import home
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire.addresses import parse_address
 from poolmgr.wire.keys import read_keys
+from poolmgr.wire.native.framing import twin_of
+from poolmgr.wire.native.link import NativeClientLink
 from poolmgr.wire.transport import ClientLink, Rejected
 from poolmgr.wire.zeromq.link import ZmqClientLink
 
@@ -38,7 +40,8 @@ class Target:
                 _knock(address, until)
             except (home.NotFound, home.Ambiguous, ValueError) as error:
                 raise _unreachable(Code.TPESYSTEM, str(error)) from None
-            link = ZmqClientLink(address, self._keys)
+            path = twin_of(address)
+            link: ClientLink = NativeClientLink(path) if path else ZmqClientLink(address, self._keys)
             again_at = min(until, time.monotonic() + patience)
             try:
                 if link.connected(again_at):

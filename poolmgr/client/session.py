@@ -11,7 +11,7 @@ import os
 import sys
 import threading
 import weakref
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 from poolmgr import linux
@@ -20,6 +20,7 @@ from poolmgr.client.dial import CONNECT_LIMIT, Target
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire.waiting import Waiter
 
+_NEGLECT = 0.1  # seconds that replies may lie unread
 _RING = (1).to_bytes(8, sys.byteorder)
 
 
@@ -34,6 +35,8 @@ class Session:
         self._waiter = Waiter(self._bell)
         self._reading: Call | None = None  # what the polling thread is waiting for
         self._followers: dict[threading.Condition, Call] = {}
+        self._minder: threading.Thread | None = None
+        self._visits = 0  # by threads that came for a reply
 
     def exchange(self, call: Call) -> Any:
         """Send a call, and wait for its result."""
@@ -52,6 +55,9 @@ class Session:
         began = monotonic()
         with self._lock:
             self._send(call, False, began)
+            if self._minder is None and self._line is not None and not self._line.link.buffered:
+                self._minder = threading.Thread(target=self._mind, name="poolmgr-replies", daemon=True)
+                self._minder.start()
 
     def mention(self, op: str, call: Call) -> None:
         with self._lock:
@@ -70,6 +76,7 @@ class Session:
     def wait(self, call: Call, until: float = math.inf) -> bool:
         """True once the call has ended; False if `until` comes first."""
         with self._lock:
+            self._visits += 1
             self._wait(call, min(until, call.give_up))
             return call.reply is not None
 
@@ -131,6 +138,18 @@ class Session:
         finally:
             if self._followers and self._reading is None:
                 self._hand_over()
+
+    def _mind(self) -> None:
+        """Read replies while nobody else does, or the supervisor would take this client for a stuck one."""
+        while True:
+            visits = self._visits
+            sleep(_NEGLECT)
+            with self._lock:
+                while (call := self._line and self._line.oldest()) and self._visits == visits:
+                    self._wait(call, min(monotonic() + _NEGLECT, call.give_up))
+                if call is None:
+                    self._minder = None
+                    return
 
     def _stand_in(self) -> None:
         """Using the socket may have used up the signal that the polling thread waits for."""

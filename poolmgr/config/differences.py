@@ -71,6 +71,7 @@ def _pool(entry: Entry) -> dict[str, object]:
         "MAX": entry.max,
         "SEQUENCE": entry.sequence,
         "-p": entry.spawn,
+        "TARGETWAIT": entry.target_wait,
         "MAXQUEUE": entry.max_queue,
         "MAXQUEUEBYTES": entry.max_queue_bytes,
         "RESTART": entry.restart.enabled,

@@ -62,6 +62,7 @@ def _entry(server: Server, key: str, inherited: Lines, host: Host) -> Entry:
         rqaddr=server.queue,
         sequence=record.get(kw.SEQUENCE),
         spawn=WaterMarks(**marks._asdict()) if marks else None,
+        target_wait=None if server.is_command else record.get(kw.TARGETWAIT),
         max_queue=record[kw.MAXQUEUE],
         max_queue_bytes=record[kw.MAXQUEUEBYTES],
         restart=Restart(

@@ -65,6 +65,7 @@ def _settings(path: str, document: Document, findings: Findings, looking: bool) 
         path=path,
         name=name,
         state_dir=host.path(resources.get(kw.STATEDIR) or os.path.join(".poolmgr", name)),
+        native=resources[kw.TRANSPORT] == "NATIVE",
         listen=access.listen(resources, host, findings),
         curve=access.curve(resources, host, findings),
         perm=resources[kw.PERM],
@@ -104,4 +105,5 @@ def _entry_json(entry: Entry) -> dict[str, Any]:
         "rqaddr": entry.rqaddr,
         "args": list(entry.launch.args),
         "spawn": dataclasses.asdict(entry.spawn) if entry.spawn else None,
+        "target_wait": entry.target_wait,
     }

@@ -70,6 +70,7 @@ class Entry:
     rqaddr: str | None
     sequence: int | None
     spawn: WaterMarks | None  # as written on this entry; it has no effect without RQADDR
+    target_wait: float | None  # likewise
     max_queue: int
     max_queue_bytes: int
     restart: Restart
@@ -78,6 +79,10 @@ class Entry:
     start_wait: float
     stop_wait: float
     launch: Launch
+
+    @property
+    def has_policy(self) -> bool:
+        return bool(self.spawn or self.target_wait)
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,7 @@ class Settings:
     path: str  # the file, as it was named: symlinks are not resolved
     name: str
     state_dir: str
+    native: bool  # TRANSPORT
     listen: tuple[str, ...]
     curve: Curve | None
     perm: int

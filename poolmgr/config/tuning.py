@@ -14,6 +14,7 @@ _KEYS: dict[str, Type[int] | Type[float]] = {
     "TERMINATE": Duration(),
     "HIGH": Number(),
     "CREATE": Duration(),
+    "TARGETWAIT": kw.TARGETWAIT.type,
     "MAXQUEUE": kw.MAXQUEUE.type,
 }
 
@@ -44,8 +45,6 @@ def parse_tuning(words: Sequence[str]) -> dict[str, float]:
 
 
 def _value(key: str, text: str) -> float:
-    if key == kw.TARGETWAIT.name:
-        raise Invalid("is not in this version", "set LOW, TERMINATE, HIGH and CREATE instead")
     if key not in _KEYS:
         raise Invalid("has an unknown key", suggest(key, _KEYS, "the keys are " + ", ".join(_KEYS)))
     return _KEYS[key].parse(text)

@@ -7,6 +7,7 @@
 
 import difflib
 import math
+from collections.abc import Callable
 
 from poolmgr.core.deadlock import deadlocked
 from poolmgr.core.fleet import Fleet
@@ -40,6 +41,8 @@ class Broker:
         self._blocked: dict[Server, Request] = {}
         # During a shutdown, the accepted work and all that it has asked for since.
         self.owed: set[Request] | None = None
+        # Hears of each request that leaves a queue: when it came, and how long it ran, if it ran to its end.
+        self.tap: Callable[[Request, float, float | None], None] | None = None
 
     def submit(self, request: Request, origin: Server | None, now: float) -> Failure | None:
         """Accept a request, or say why not. `origin` is the server of this domain that sent it."""
@@ -49,6 +52,8 @@ class Broker:
         if route is None or not route.queue.free:
             route = self._routes.choose(request.service, request.size)
             if route is None or not route.queue.has_room(request.size):
+                if self.tap and route:
+                    self.tap(request, now, None)
                 return self._refusal(request, route, Outcome.NOT_RUN)
         if request.deadline <= now:
             if request.deadline != BY_BLOCKTIME:
@@ -246,6 +251,8 @@ class Broker:
             queue.done += 1
             queue.work += now - request.started_at
             server.done += 1
+            if self.tap:
+                self.tap(request, request.queued_at, now - request.started_at)
             if server.done == server.pool.entry.recycle:
                 self._fleet.changed[queue] = None
         if server.slots > 1:
@@ -326,6 +333,8 @@ class Broker:
 
     def _drop(self, request: Request, failure: Failure) -> None:
         """End a request that is neither waiting nor running."""
+        if self.tap and failure.outcome is not Outcome.FAILED:
+            self.tap(request, request.queued_at, None)
         self._forget(request)
         self._end(request, failure)
 

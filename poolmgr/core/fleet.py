@@ -29,7 +29,7 @@ class Fleet:
     def seat(self, pool: Pool, srvid: int, build: Build, role: Role, now: float) -> Server:
         server = Server(pool, srvid, self._roster.queue_for(pool, srvid, now), build, role, now)
         pool.servers.append(server)
-        server.queue.census[Phase.STARTING] += 1
+        server.queue.move(Phase.GONE, Phase.STARTING, now)
         self.changed[server.queue] = None
         self._timers.set(server, now + pool.entry.start_wait, self._start_overdue)
         return server
@@ -59,7 +59,10 @@ class Fleet:
         pool = server.pool
         if server.build == pool.build:
             pool.services = server.services
-        self.log("info", "ready", server, f"is ready after {now - server.since:.2f} s", now, history=False)
+        queue, took = server.queue, now - server.since
+        # A first start also waits for its template, so a quicker one is believed at once.
+        queue.start_time = min(took, (queue.start_time + took) / 2) if queue.start_time else took
+        self.log("info", "ready", server, f"is ready after {took:.3f} s", now, history=False)
         server.fault, server.detail, server.idle_since = None, "", now
         if server.role is Role.PROBE:
             self._stop(server, now, ready=True)

@@ -17,7 +17,10 @@ class Plan(NamedTuple):
 
 class Policy(Protocol):
     def observe(self, queue: Queue, now: float) -> bool:
-        """The queue has changed. True if the plan may have changed with it."""
+        """The depth has changed. True if that calls for a review. It must take constant time."""
+
+    def review(self, queue: Queue, now: float) -> float:
+        """Take stock, and make a plan. Returns when to do so again, even if nothing happens."""
 
     def plan(self, queue: Queue) -> Plan | None:
         """The next change of size, if the queue stays as it is."""
@@ -27,3 +30,6 @@ class Policy(Protocol):
 
     def reason(self, queue: Queue, now: float) -> str:
         """What the policy sees now, for an operator."""
+
+    def advice(self, queue: Queue, now: float) -> str | None:
+        """What the operator could change to serve the queue better."""

@@ -9,11 +9,13 @@ from poolmgr.core.server import Build, Phase, Server
 _UNWRITTEN_MARKS = WaterMarks(load=False, low=1, terminate=60, high=2, create=50)
 _ENTRY_KEYS = {"MIN": "min", "MAX": "max", "MAXQUEUE": "max_queue"}
 MARK_KEYS = {"LOW": "low", "TERMINATE": "terminate", "HIGH": "high", "CREATE": "create"}
+POLICY_KEYS = frozenset({*MARK_KEYS, "TARGETWAIT"})
 
 
 def tunables(entry: Entry) -> dict[str, float | None]:
     """An entry's values under the keys of `poolmgr set`."""
     values = {key: getattr(entry, name) for key, name in _ENTRY_KEYS.items()}
+    values["TARGETWAIT"] = entry.target_wait
     return values | {key: getattr(entry.spawn, name, None) for key, name in MARK_KEYS.items()}
 
 
@@ -22,6 +24,9 @@ def tuned(entry: Entry, overrides: Mapping[str, float]) -> Entry:
     entry = replace(entry, **fields)  # type: ignore[arg-type]
     if marks := {name: overrides[key] for key, name in MARK_KEYS.items() if key in overrides}:
         entry = replace(entry, spawn=replace(entry.spawn or _UNWRITTEN_MARKS, **marks))  # type: ignore[arg-type]
+        return replace(entry, target_wait=None)
+    if "TARGETWAIT" in overrides:
+        return replace(entry, spawn=None, target_wait=overrides["TARGETWAIT"])
     return entry
 
 

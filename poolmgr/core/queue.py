@@ -4,16 +4,31 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from poolmgr.core.backlog import Backlog
 from poolmgr.core.pool import Pool
-from poolmgr.core.server import Phase, Server
+from poolmgr.core.server import NO_PROCESS, Phase, Server
 
 if TYPE_CHECKING:
     from poolmgr.core.policy import Policy
 
 _HISTORY = 20
+
+
+@dataclass
+class Resizes:
+    spawns: int = 0
+    decays: int = 0
+    reversals: int = 0  # a spawn after a decay, or the other way round
+    last: int = 0
+
+    def count(self, step: int) -> None:
+        self.spawns += step > 0
+        self.decays += step < 0
+        self.reversals += step == -self.last
+        self.last = step
 
 
 class Queue:
@@ -33,6 +48,9 @@ class Queue:
         self.decay_waits = False  # a decay is due as soon as a server is idle
         self.done = 0
         self.work = 0.0  # seconds that servers spent on those
+        self.start_time = 0.0  # what its servers have taken lately
+        self.resizes = Resizes()
+        self._lived = 0.0  # by processes that have ended, less the start times of the others
         self.refused = 0
         self.expired = 0
         self.history: deque[tuple[float, str]] = deque(maxlen=_HISTORY)
@@ -59,6 +77,16 @@ class Queue:
     def stalled(self) -> bool:
         """Its servers have crashed and are not back yet."""
         return not self.census[Phase.SERVING] and self.census[Phase.BACKOFF] > 0
+
+    def move(self, old: Phase, new: Phase, now: float) -> None:
+        """A server changes its phase. A new one comes from GONE."""
+        if old is not Phase.GONE:
+            self.census[old] -= 1
+        self.census[new] += 1
+        self._lived += now * ((new in NO_PROCESS) - (old in NO_PROCESS))
+
+    def server_seconds(self, now: float) -> float:
+        return self._lived + self.size * now
 
     def has_room(self, size: int) -> bool:
         waiting = self.waiting

@@ -18,8 +18,9 @@ from poolmgr.core.tuning import configure, contradiction
 
 def preview(domain: Domain, settings: Settings) -> list[str]:
     roster = domain.roster
-    if (settings.name, settings.state_dir) != (roster.settings.name, roster.settings.state_dir):
-        raise Refused("DOMAINID and STATEDIR cannot change while the domain runs: shut it down and boot it")
+    for keyword, field in (("DOMAINID", "name"), ("STATEDIR", "state_dir"), ("TRANSPORT", "native")):
+        if getattr(settings, field) != getattr(roster.settings, field):
+            raise Refused(f"{keyword} cannot change while the domain runs: shut it down and boot it")
     changes = differences(roster.settings, settings)
     for entry in settings.entries:
         if pool := roster.pools.get(entry.key):

@@ -9,6 +9,8 @@ from poolmgr.core.pool import tunables
 from poolmgr.core.queue import Queue
 from poolmgr.core.selection import Selection
 from poolmgr.core.server import Phase, Server
+from poolmgr.core.targetwait import TargetWaitPolicy
+from poolmgr.core.watermarks import WaterMarkPolicy
 
 
 def status(domain: Domain, pid_of: Callable[[Server], int | None], now: float) -> dict[str, Any]:
@@ -17,7 +19,7 @@ def status(domain: Domain, pid_of: Callable[[Server], int | None], now: float) -
     return {
         "domain": domain.roster.settings.name,
         "state": domain.stage.value,
-        "queues": [_queue(domain, queue) for queue in queues if not queue.pools[0].is_command],
+        "queues": [_queue(domain, queue, now) for queue in queues if not queue.pools[0].is_command],
         "servers": [_server(server, pid_of(server), now) for server in servers],
         "stopped": [
             {"name": pool.entry.name, "group": pool.entry.group, "srvid": srvid}
@@ -33,17 +35,17 @@ def why(domain: Domain, name: str | None, now: float) -> list[dict[str, Any]]:
     if name in roster.queues:
         queues = {roster.queues[name]: None}
     return [
-        _queue(domain, queue)
+        _queue(domain, queue, now)
         | {
-            "reasons": _reasons(domain, queue, now),
+            "reasons": [*_reasons(domain, queue, now), *_advice(queue, now)],
             "history": [{"ago": round(now - when, 3), "message": text} for when, text in queue.history],
         }
         for queue in queues
     ]
 
 
-def _queue(domain: Domain, queue: Queue) -> dict[str, Any]:
-    marks = next((pool.entry.spawn for pool in queue.pools if pool.entry.spawn), None)
+def _queue(domain: Domain, queue: Queue, now: float) -> dict[str, Any]:
+    policy = queue.policy
     return {
         "name": queue.name,
         "entries": [pool.entry.name for pool in queue.pools],
@@ -55,12 +57,20 @@ def _queue(domain: Domain, queue: Queue) -> dict[str, Any]:
         "busy": sum(bool(server.running) for server in queue.servers),
         "min": queue.min,
         "max": queue.max,
-        "spawn": asdict(marks) if marks and queue.policy else None,
+        "spawn": asdict(policy.marks) if isinstance(policy, WaterMarkPolicy) else None,
+        "target_wait": policy.target if isinstance(policy, TargetWaitPolicy) else None,
+        "start_time": round(queue.start_time, 6),
+        "spawns": queue.resizes.spawns,
+        "decays": queue.resizes.decays,
+        "reversals": queue.resizes.reversals,
+        "server_seconds": round(queue.server_seconds(now), 3),
         "done": queue.done,
         "refused": queue.refused,
         "expired": queue.expired,
         "services": sorted(queue.services),
-        "meant_to_grow": any(pool.entry.spawn or pool.entry.max > pool.entry.min for pool in queue.pools),
+        "meant_to_grow": any(
+            pool.entry.has_policy or pool.entry.max > pool.entry.min for pool in queue.pools
+        ),
         "cannot_grow": _fixed(queue) or (domain.scaler.obstacle(queue) if queue.waiting.depth else None),
         "overrides": {
             key: {"value": value, "file": tunables(pool.written)[key]}
@@ -91,12 +101,12 @@ def _fixed(queue: Queue) -> str | None:
     """Why the queue's settings never let it grow, with the remedy."""
     entry = queue.pools[0].entry
     if entry.rqaddr is None:
-        needs = "" if entry.spawn else ", -p in CLOPT"
+        needs = "" if entry.has_policy else ", a policy"
         needs += "" if entry.max > entry.min else ", and MAX above MIN"
         return f"it has no RQADDR, so each server has a queue of its own; spawning needs RQADDR{needs}"
     if queue.policy is None:
         needs = "" if queue.max > queue.min else ", and raise MAX above MIN"
-        return f'it has no spawn policy; add -p to CLOPT, as in CLOPT="-A -p 2,60:5,10"{needs}'
+        return f'it has no spawn policy; add TARGETWAIT=250ms, or -p as in CLOPT="-A -p 2,60:5,10"{needs}'
     if queue.max == queue.min:
         return f"MAX equals MIN ({queue.min}); raise MAX"
     return None
@@ -129,6 +139,11 @@ def _reasons(domain: Domain, queue: Queue, now: float) -> list[str]:
     if choice is None:
         return [*reasons, f"one server fewer in {max(0, plan.at - now):.1f} s at the earliest: none is idle"]
     return [*reasons, f"one server fewer in {max(0, choice[1] - now):.1f} s if it stays there"]
+
+
+def _advice(queue: Queue, now: float) -> list[str]:
+    advice = queue.policy and queue.policy.advice(queue, now)
+    return [advice] if advice else []
 
 
 def _condition(server: Server) -> str:

@@ -7,6 +7,7 @@ from poolmgr.config.settings import Entry, Settings
 from poolmgr.core.pool import Pool
 from poolmgr.core.queue import Queue
 from poolmgr.core.server import Build, Server
+from poolmgr.core.targetwait import TargetWaitPolicy
 from poolmgr.core.watermarks import WaterMarkPolicy
 
 
@@ -64,8 +65,12 @@ class Roster:
         queue.max_depth = min(entry.max_queue for entry in entries)
         queue.max_bytes = min(entry.max_queue_bytes for entry in entries)
         marks = next((entry.spawn for entry in entries if entry.spawn and entry.rqaddr), None)
+        target = next((entry.target_wait for entry in entries if entry.target_wait and entry.rqaddr), None)
         reach, old = self.settings.reach, queue.policy
-        if marks is None:
+        if target is not None:
+            queue.policy = old if isinstance(old, TargetWaitPolicy) else TargetWaitPolicy(target, queue, now)
+            queue.policy.target = target
+        elif marks is None:
             queue.policy = None
         elif not (isinstance(old, WaterMarkPolicy) and (old.marks, old.reach) == (marks, reach)):
             queue.policy = WaterMarkPolicy(marks, reach, now)

@@ -1,5 +1,7 @@
 """Spawn and decay: carries out each queue's policy, within MIN, MAX and MAXSERVERS."""
 
+import math
+
 from poolmgr.core.fleet import Fleet
 from poolmgr.core.policy import Plan
 from poolmgr.core.pool import Pool
@@ -42,6 +44,7 @@ class Scaler:
 
     def forget(self, queue: Queue) -> None:
         self._timers.clear(queue)
+        self._timers.clear((queue,))
         self._held.pop(queue, None)
 
     def spawn(self, queue: Queue, reason: str, now: float) -> bool:
@@ -91,7 +94,8 @@ class Scaler:
         policy = queue.policy
         if policy is None or queue.closed:
             return
-        policy.observe(queue, now)
+        if (again := policy.review(queue, now)) != math.inf:
+            self._timers.set((queue,), again, lambda owner, now: self.wake(owner[0], now))
         plan = policy.plan(queue)
         unserved = queue.waiting.depth and not queue.census[Phase.SERVING]
         if unserved and not any(pool.alive for pool in queue.pools):
@@ -143,6 +147,7 @@ class Scaler:
         before = sum(pool.alive for pool in queue.pools)
         message = f"{queue.name} {before} -> {before + step} servers: {reason}"
         queue.history.append((now, message))
+        queue.resizes.count(step)
         self._shell.log(
             "info", event, message, queue=queue.name, servers=before + step, depth=queue.waiting.depth
         )

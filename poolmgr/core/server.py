@@ -111,8 +111,7 @@ class Server:
     def enter(self, phase: Phase, now: float) -> None:
         if phase not in _NEXT[self.phase]:
             raise AssertionError(f"{self} cannot go from {self.phase} to {phase}")
-        self.queue.census[self.phase] -= 1
-        self.queue.census[phase] += 1
+        self.queue.move(self.phase, phase, now)
         self.queue.free.pop(self, None)
         self.phase = phase
         self.since = now

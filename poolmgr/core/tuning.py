@@ -1,10 +1,10 @@
-"""Changing the bounds and water marks of a running pool."""
+"""Changing the bounds and policy of a running pool."""
 
 from collections.abc import Mapping
 
 from poolmgr.config.settings import Entry
 from poolmgr.core.domain import Domain, Refused
-from poolmgr.core.pool import MARK_KEYS, Pool, tunables, tuned
+from poolmgr.core.pool import MARK_KEYS, POLICY_KEYS, Pool, tunables, tuned
 from poolmgr.core.selection import Selection
 
 
@@ -15,13 +15,21 @@ def tune(domain: Domain, name: str, values: Mapping[str, float]) -> list[str]:
     if bounds and len(named) > 1:
         names = ", ".join(f"{pool.entry.name} {pool.entry.group}/{pool.entry.srvid}" for pool in named)
         raise Refused(f"{name} stands for several entries ({names}), and MIN and MAX belong to one")
-    if any(key in MARK_KEYS for key in values) and any(pool.entry.rqaddr is None for pool in named):
+    if "TARGETWAIT" in values and values.keys() & MARK_KEYS:
+        raise Refused("TARGETWAIT takes the place of water marks: set one or the other")
+    if values.keys() & POLICY_KEYS and any(pool.entry.rqaddr is None for pool in named):
         raise Refused(f"{name} has no RQADDR, so it cannot spawn; give it one in the file, and reload")
     # The other keys belong to the queue, and so to every entry that shares it.
     shared = {key: value for key, value in values.items() if key not in bounds}
     queues = [queue for pool in named for queue in domain.roster.queues_of(pool)]
     pools = dict.fromkeys([*named, *(pool for queue in queues for pool in queue.pools if not pool.removed)])
-    overrides = {pool: pool.overrides | shared | (bounds if pool in named else {}) for pool in pools}
+    replaced = MARK_KEYS if "TARGETWAIT" in values else ["TARGETWAIT"] * bool(values.keys() & MARK_KEYS)
+    overrides = {
+        pool: {key: value for key, value in pool.overrides.items() if key not in replaced}
+        | shared
+        | (bounds if pool in named else {})
+        for pool in pools
+    }
     entries = {pool: tuned(pool.written, overrides[pool]) for pool in pools}
     for entry in entries.values():
         if fault := contradiction(entry, marks=bool({"LOW", "HIGH"} & values.keys())):
@@ -34,13 +42,17 @@ def tune(domain: Domain, name: str, values: Mapping[str, float]) -> list[str]:
     for pool in pools:
         configure(domain, pool, pool.written, overrides[pool])
     changes = [
-        f"{name}: {key} {'unset' if before[key] is None else format(before[key], '.12g')} -> {value:.12g}"
+        f"{name}: {key} {_shown(before[key])} -> {_shown(value)}"
         for key, value in tunables(named[0].entry).items()
-        if value is not None and value != before[key]
+        if value != before[key]
     ]
     for change in changes:
         domain.shell.log("info", "set", change)
     return changes
+
+
+def _shown(value: float | None) -> str:
+    return "unset" if value is None else f"{value:.12g}"
 
 
 def contradiction(entry: Entry, *, marks: bool = False) -> str | None:

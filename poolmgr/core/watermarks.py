@@ -4,12 +4,15 @@ Depth above high water for `create` seconds without a break asks for one more se
 water for `terminate` seconds asks for one fewer. Either change starts the clock again.
 """
 
+import math
 from enum import Enum
 
 from poolmgr.config.settings import WaterMarks
 from poolmgr.core.policy import Plan
 from poolmgr.core.queue import Queue
 from poolmgr.core.server import Phase
+
+_LONG_WAIT = 1.0
 
 
 class _Zone(Enum):
@@ -38,6 +41,10 @@ class WaterMarkPolicy:
         self._zone, self._since = zone, now
         return True
 
+    def review(self, queue: Queue, now: float) -> float:
+        self.observe(queue, now)
+        return math.inf
+
     def plan(self, queue: Queue) -> Plan | None:
         if self._zone is _Zone.BELOW:
             return Plan(False, self._since, self.marks.terminate)
@@ -59,6 +66,13 @@ class WaterMarkPolicy:
         if self._covered(queue):
             return f"{level} is {above} high water {marks.high}, but the servers now starting will cover that"
         return f"{level} has been {above} high water {marks.high} for {now - self._since:.1f} s"
+
+    def advice(self, queue: Queue, now: float) -> str | None:
+        oldest = next(iter(queue.waiting), None)
+        if oldest is None or self._zone is _Zone.ABOVE or now - oldest.queued_at < _LONG_WAIT:
+            return None
+        waited = now - oldest.queued_at
+        return f"a request has waited {waited:.0f} s, but -p sees only depth; TARGETWAIT sees waits"
 
     def _level(self, queue: Queue) -> int:
         return queue.waiting.load if self.marks.load else queue.waiting.depth

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import math
 from collections.abc import Callable
 from time import monotonic
 from types import CoroutineType
@@ -25,6 +26,8 @@ from poolmgr.wire.messages import (
     encode,
     too_large,
 )
+from poolmgr.wire.native.framing import twin_of
+from poolmgr.wire.native.link import NativeServerLink
 from poolmgr.wire.transport import Message, ServerLink
 from poolmgr.wire.zeromq.link import ZmqServerLink
 
@@ -46,7 +49,7 @@ class Worker:
             self._settled(_taking_one(hook)(list(self._order.launch.args)))
         background = Background(map(_taking_one, marks.background), self._notes)
         background.start()
-        with contextlib.closing(ZmqServerLink(self._order.address, self._order.identity)) as link:
+        with contextlib.closing(_connect(self._order)) as link:
             self._serve(link)
         background.stop()
         for hook in reversed(marks.on_stop):
@@ -63,9 +66,16 @@ class Worker:
             "inline": True,
             "hooks": hooks,
         }
-        link.send(ready, NIL)
         attempt = self._notes.attempt
+        reply: Header | None = ready
+        payload: Payload = NIL
         while True:
+            if reply is not None:
+                try:  # noqa: SIM105  (contextlib.suppress would cost every request three calls)
+                    link.send(reply, payload, math.inf)
+                except ConnectionError:
+                    pass
+            payload = NIL  # an idle server must not sit on a large message
             if self._coroutines is not None:
                 self._coroutines.run_until_message(link)
             header, payload = link.receive()
@@ -74,14 +84,12 @@ class Worker:
                 number = attempt[0] = header["attempt"]
                 reply, payload = self._answer(header, payload)
                 reply["attempt"] = number
-                link.send(reply, payload)
-            elif op == "ping":
-                link.send(ready, NIL)
             elif op == "reload":
-                link.send(ready | {"traceback": self._reload()}, NIL)
+                reply = ready | {"traceback": self._reload()}
             elif op == "stop":
                 return
-            del header, payload  # an idle server must not sit on a large message
+            else:
+                reply = ready if op == "ping" else None
 
     def _reload(self) -> str:
         try:
@@ -135,6 +143,12 @@ class Worker:
         if len(payload) > MAX_PAYLOAD:
             return _fault(Code.TPELIMIT, too_large("reply", len(payload))), NIL
         return reply, payload
+
+
+def _connect(order: Order) -> ServerLink:
+    if path := twin_of(order.address):
+        return NativeServerLink(path, order.identity)
+    return ZmqServerLink(order.address, order.identity)
 
 
 def _taking_one(function: Callable[..., Any]) -> Callable[[Any], Any]:

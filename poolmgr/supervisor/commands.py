@@ -14,6 +14,7 @@ from poolmgr.core import booting, reloading, renewing, report, stopping, tuning
 from poolmgr.core.domain import Operation, Refused, Stage
 from poolmgr.core.selection import Selection
 from poolmgr.supervisor.control import Done
+from poolmgr.supervisor.recorder import Recorder
 
 if TYPE_CHECKING:
     from poolmgr.supervisor.life import Supervisor
@@ -32,6 +33,7 @@ class Commands:
         self._at_any_time: dict[str, Callable[..., Any]] = {
             "status": self._status,
             "why": self._why,
+            "record": Recorder(self._domain).since,
             "members": self._members,
             "booted": lambda: None if self._closing else self._status(),
         }
@@ -125,6 +127,7 @@ class Commands:
             "version": supervisor.holdings.version,
             "config": home.config,
             "address": home.address,
+            "transport": "NATIVE" if settings.native else "ZMQ",
             "listen": settings.listen,
             "state_dir": settings.state_dir,
             "replies": {"held_bytes": supervisor.outbox.bytes, "dropped": supervisor.outbox.shed},

@@ -36,11 +36,11 @@ class Contact:
 
 
 class Contacts:
-    def __init__(self, hub: Hub, timers: Timers) -> None:
+    def __init__(self, hub: Hub, timers: Timers, by_identity: dict[bytes, Contact]) -> None:
         self._hub = hub
         self._timers = timers
         self.of: dict[Server, Contact] = {}
-        self.by_identity: dict[bytes, Contact] = {}
+        self.by_identity = by_identity
         self.by_caller: dict[str, Server] = {}
 
     def add(self, contact: Contact) -> Contact:

@@ -11,7 +11,6 @@ import json
 import os
 import resource
 import shutil
-import socket
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -22,8 +21,7 @@ from poolmgr import linux
 from poolmgr.client.home import Home, homes, is_private, same_file, user_folder
 from poolmgr.config.codec import revive
 from poolmgr.errors import Error
-
-BACKLOG = 1024
+from poolmgr.wire.addresses import bind_unix
 
 
 class Taken(Error):
@@ -99,24 +97,14 @@ def claim(config: str, name: str, state_dir: str, version: str, root: Path | Non
         folder.mkdir(exist_ok=True, mode=0o700)
         lock = _lock(home)
         folder.chmod(0o711)
+        for stale in filter(Path.is_socket, folder.iterdir()):
+            stale.unlink()
         home.publish()
-        clients, control = (bind_unix(path, 0o600).detach() for path in (home.clients, home.control))
+        clients, control = (bind_unix(path).detach() for path in (home.clients, home.control))
     roll = os.open(folder / "roll", os.O_RDONLY | os.O_CREAT, 0o600)
     fcntl.flock(roll, fcntl.LOCK_EX)  # the servers of a killed domain stop within seconds
     fds = Descriptors(lock, roll, linux.memory_file("poolmgr-board"), *os.pipe(), clients, control)
     return Holdings(home, version, resource.getrlimit(resource.RLIMIT_NOFILE)[0], fds)
-
-
-def bind_unix(path: str, mode: int) -> socket.socket:
-    """Replaces whatever has the name. Nobody can connect before the mode is set."""
-    Path(path).unlink(missing_ok=True)
-    with contextlib.ExitStack() as undo:
-        listener = undo.enter_context(socket.socket(socket.AF_UNIX))
-        listener.bind(path)
-        os.chmod(path, mode)
-        listener.listen(BACKLOG)
-        undo.pop_all()
-    return listener
 
 
 def _lock(home: Home) -> int:

@@ -19,7 +19,7 @@ from poolmgr.core.shell import Level
 from poolmgr.server.board import Board
 from poolmgr.signals import signal_pipe
 from poolmgr.supervisor.commands import Commands
-from poolmgr.supervisor.contacts import Contacts
+from poolmgr.supervisor.contacts import Contact, Contacts
 from poolmgr.supervisor.control import Control
 from poolmgr.supervisor.events import Events
 from poolmgr.supervisor.gateway import Gateway
@@ -32,6 +32,7 @@ from poolmgr.supervisor.outbox import Outbox
 from poolmgr.supervisor.processes import Processes
 from poolmgr.supervisor.rcmd import RestartCommands
 from poolmgr.title import set_title
+from poolmgr.wire.native.hub import NativeHub
 from poolmgr.wire.transport import LINGER, Hub
 from poolmgr.wire.zeromq.doorman import Doorman
 from poolmgr.wire.zeromq.hub import ZmqHub
@@ -52,10 +53,11 @@ class Supervisor:
         self._events = Events(settings.state_dir, settings.log_size)
         self._loop = Loop()
         router = ZmqHub(self._loop.fd)
-        self._hub: Hub = router
+        servers: dict[bytes, Contact] = {}
+        self._hub: Hub = NativeHub(self._loop.fd, router, servers) if settings.native else router
         self._doorman = Doorman(router.context, lambda why: self.log("warning", "turned_away", why))
         self._listeners = Listeners(self._hub, router, self._doorman, holdings)
-        self._contacts = Contacts(self._hub, domain.timers)
+        self._contacts = Contacts(self._hub, domain.timers, servers)
         self.run = self._contacts.run
         self.outbox = Outbox(self._hub, domain.timers, self._events, settings.max_reply_bytes)
         self._gateway = Gateway(domain, self._contacts, self.outbox)

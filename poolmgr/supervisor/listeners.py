@@ -9,8 +9,8 @@ import stat
 
 from poolmgr.config.settings import Curve, Settings
 from poolmgr.core.domain import Refused
-from poolmgr.supervisor.holdings import BACKLOG, Holdings, bind_unix
-from poolmgr.wire.addresses import parse_address
+from poolmgr.supervisor.holdings import Holdings
+from poolmgr.wire.addresses import BACKLOG, bind_unix, parse_address
 from poolmgr.wire.keys import Keys, read_keys
 from poolmgr.wire.transport import Hub
 from poolmgr.wire.zeromq.doorman import Doorman
@@ -65,7 +65,7 @@ class Listeners:
             uid = pwd.getpwnam(user).pw_uid
             path = f"{self._home.folder}/user-{uid}.sock"
             if f"ipc://{path}" not in self._users.values():
-                with bind_unix(path, 0o600) as listener:
+                with bind_unix(path) as listener:
                     for file in self._hub.listen_locally(path, listener):
                         os.chown(file, uid, -1)
             self._users[user] = f"ipc://{path}"
@@ -93,7 +93,7 @@ def _bind(address: str) -> socket.socket:
             listener = socket.create_server(place, family=family, backlog=BACKLOG)
         else:
             _require_vacant(place)
-            listener = bind_unix(place, 0o600)
+            listener = bind_unix(place)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
         raise Refused(f"cannot LISTEN on {address}: {reason}") from None

@@ -1,6 +1,11 @@
 """ZeroMQ addresses, as plain sockets know them."""
 
+import contextlib
+import os
 import socket
+from pathlib import Path
+
+BACKLOG = 1024
 
 
 def parse_address(address: str) -> tuple[socket.AddressFamily, str | tuple[str, int]]:
@@ -12,3 +17,15 @@ def parse_address(address: str) -> tuple[socket.AddressFamily, str | tuple[str, 
         family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
         return family, ("" if host == "*" else host.strip("[]"), int(port))
     raise ValueError(f"{address!r} is not an address: write tcp://host:port or ipc://path")
+
+
+def bind_unix(path: str) -> socket.socket:
+    """A listener that only its owner may connect to. It replaces whatever has the name."""
+    Path(path).unlink(missing_ok=True)
+    with contextlib.ExitStack() as undo:
+        listener = undo.enter_context(socket.socket(socket.AF_UNIX))
+        listener.bind(path)
+        os.chmod(path, 0o600)
+        listener.listen(BACKLOG)
+        undo.pop_all()
+    return listener

@@ -68,7 +68,8 @@ class ServerLink(Protocol):
     def receive(self) -> Message:
         """The next message, waiting for it if need be."""
 
-    def send(self, header: Header, payload: Payload) -> None: ...
+    def send(self, header: Header, payload: Payload, until: float) -> None:
+        """May raise ConnectionError if the supervisor has gone. The next one will ask how things stand."""
 
     def close(self) -> None: ...
 
@@ -77,12 +78,16 @@ class ClientLink(Protocol):
     """For one thread at a time. It never reconnects: that would deliver requests that were given up on."""
 
     local: bool  # both ends read one monotonic clock
+    buffered: bool  # a thread does its I/O: replies are taken in unasked, and `send` notices no loss
     fds: tuple[int, ...]  # they signal news once `stirred` has been false, until a `send` overlaps a reply
-    stirred: Callable[[], object]  # true if there may be a message to take, or the link may be lost
     close: Callable[[], object]
 
     def connected(self, until: float) -> bool:
         """Waits for the handshake, and closes the link if it fails. Raises Rejected if keys are to blame."""
+
+    @property
+    def stirred(self) -> Callable[[], object]:
+        """Says whether there may be a message to take, or the link may be lost."""
 
     def take(self) -> Message | None:
         """Never waits. Raises ConnectionError once the link is lost and all that came has been taken."""

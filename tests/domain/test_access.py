@@ -8,6 +8,8 @@ import shutil
 import pytest
 from support.site import failure, free_port, kill
 
+pytestmark = pytest.mark.transports
+
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 
 # It imports first, since the other user may be unable to read this interpreter's files.

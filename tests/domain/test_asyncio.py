@@ -5,6 +5,8 @@ from support.site import kill, wait_for
 
 import poolmgr
 
+pytestmark = pytest.mark.transports
+
 APP = """
 import asyncio
 from lab import *

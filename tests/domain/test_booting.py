@@ -111,6 +111,7 @@ def test_a_domain_is_found_without_its_file(site):
     assert site.run("shutdown", "-c", "app.ubb").stdout == "app has stopped\n"
 
 
+@pytest.mark.transports
 def test_long_and_odd_paths_work(site):
     site.configure("lab")
     folder = shutil.copytree(site.folder, site.root / ("é [x] " + "d" * 200))
@@ -119,6 +120,7 @@ def test_long_and_odd_paths_work(site):
     assert site.run("call", "ECHO", "far").stdout == "far\n"
 
 
+@pytest.mark.transports
 def test_shutdown_finishes_accepted_work_with_its_nested_calls(site):
     client = site.boot('lab RQADDR=Q CLOPT="-s NEST,MARK"\nlab CLOPT="-s ECHO"')
     nested = client.submit("NEST", ["open", "ECHO", "inner"])
@@ -134,6 +136,7 @@ def test_shutdown_finishes_accepted_work_with_its_nested_calls(site):
     assert site.processes() == []
 
 
+@pytest.mark.transports
 def test_a_bounded_shutdown_tells_each_caller_the_truth(site):
     client = site.boot("lab")
     (running,), waiting = site.hold(client, "never"), client.submit("MARK", "waiting")
@@ -174,6 +177,7 @@ def test_ctrl_c_during_a_boot_leaves_nothing(site, preload):
     assert boot.wait(20) == 1 and site.processes() == []
 
 
+@pytest.mark.transports
 def test_a_call_to_a_stopped_domain_fails_and_never_runs_later(site, monkeypatch):
     by_address = site.boot("lab")
     by_address.call("ECHO")

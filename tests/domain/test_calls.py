@@ -10,6 +10,8 @@ from support.site import failure, verdict, wait_for
 
 import poolmgr
 
+pytestmark = pytest.mark.transports
+
 MIB = 2**20
 
 

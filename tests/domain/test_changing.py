@@ -44,6 +44,7 @@ def test_new_bounds_and_water_marks_keep_every_pid(site):
     assert (site.queue()["max"], site.queue()["spawn"]["high"], site.pids()) == (9, 3, pids)
 
 
+@pytest.mark.transports
 def test_entries_are_added_replaced_and_removed_under_load(site):
     site.write("twin.py", "from lab import *")
     site.write("env", "TOKEN=old-secret")
@@ -79,6 +80,7 @@ def test_a_bad_file_or_bad_code_leaves_the_old_servers_serving(site, preload):
 
 
 @pytest.mark.parametrize("preload", ["N", "Y"])
+@pytest.mark.transports
 def test_restart_brings_fresh_code_one_server_at_a_time(site, preload):
     client = site.boot(f"lab RQADDR=Q MIN=2 PRELOAD={preload}")
     pids = site.pids()
@@ -94,6 +96,7 @@ def test_restart_brings_fresh_code_one_server_at_a_time(site, preload):
     assert client.call("WHO")["version"] == 2
 
 
+@pytest.mark.transports
 def test_on_reload_runs_between_requests_and_its_failure_is_logged(site):
     site.write(
         "app.py",
@@ -129,6 +132,7 @@ def test_listen_follows_a_reload(site):
     assert verdict(site.client(first).call, "ECHO") == ("TPESYSTEM", "not_run")
 
 
+@pytest.mark.transports
 def test_recycling_loses_nothing_and_spends_no_lives(site):
     client = site.boot("lab RQADDR=Q MIN=2 RECYCLE=3 MAXGEN=2")
     assert [client.call("MARK", str(number)) for number in range(1000)] == site.journal()

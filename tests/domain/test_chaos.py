@@ -12,6 +12,8 @@ from support.site import kill, wait_for
 
 from poolmgr import CallError
 
+pytestmark = pytest.mark.transports
+
 CALLERS, WINDOW = 4, 8
 ENTRY = 'lab RQADDR=Q MIN={} MAX=6 CLOPT="-A -p 1,0.2:8,0.1 -- edition={}"'
 

@@ -4,9 +4,11 @@ import os
 import signal
 
 import psutil
+import pytest
 from support.site import alive, failure, kill, verdict, wait_for
 
 
+@pytest.mark.transports
 def test_a_crash_costs_one_request_and_rcmd_runs(site):
     site.write("notify", '#!/bin/sh\necho "$@" > notified\n').chmod(0o755)
     client = site.boot('lab SRVID=7 RQADDR=Q RCMD="notify now"')
@@ -30,6 +32,7 @@ def test_a_request_handed_to_a_server_that_never_began_it_runs_elsewhere(site):
     assert "did not take its request" in site.events("kill")[0]["message"] and not alive(pid)
 
 
+@pytest.mark.transports
 def test_svctimeout_kills_a_wedged_server_and_logs_its_stack(site):
     client = site.boot("lab", services="WEDGE SVCTIMEOUT=500ms RETRIES=3")
     (pid,) = site.pids()
@@ -46,6 +49,7 @@ def test_a_long_call_that_holds_the_gil_runs_once(site):
     assert site.journal() == ["spin"] and site.events("kill") == []
 
 
+@pytest.mark.transports
 def test_a_request_that_kills_every_server_does_not_take_the_pool_down(site):
     client = site.boot("lab RQADDR=Q MIN=2 MAXGEN=2", services="RISKY RETRIES=3")
     names = [*map(str, range(50)), "poison", *map(str, range(50, 100))]

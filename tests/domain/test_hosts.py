@@ -23,6 +23,7 @@ def call(service, text):
 @pytest.mark.parametrize(
     "workers", [["-w", "2"], ["-k", "gthread", "--threads", "4"], ["-k", "gevent"]], ids=" ".join
 )
+@pytest.mark.transports
 def test_a_module_level_client_works_under_gunicorn(site, workers):
     site.boot("lab RQADDR=Q MIN=2")
     site.write("web.py", WEB)

@@ -5,10 +5,13 @@ import contextlib
 
 import msgpack
 import psutil
+import pytest
 import zmq
 from support.site import failure, wait_for
 
 from poolmgr import CallError
+
+pytestmark = pytest.mark.transports
 
 MIB = 2**20
 

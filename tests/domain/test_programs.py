@@ -131,6 +131,7 @@ def test_a_command_that_exits_at_once_fails_the_boot(site):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can change user")
+@pytest.mark.transports
 def test_servers_and_commands_run_as_their_user(site):
     site.write("who.py", "import os, poolmgr\npoolmgr.service('UID')(lambda: os.getuid())")
     client = site.boot('who USER=nobody PRELOAD=Y\nweb COMMAND="sleep 600" USER=nobody')
@@ -140,6 +141,7 @@ def test_servers_and_commands_run_as_their_user(site):
     assert client.call("UID") == nobody
 
 
+@pytest.mark.transports
 def test_background_threads_hear_of_a_shutdown_and_their_exception_is_a_crash(site):
     site.write(
         "app.py",

@@ -10,6 +10,8 @@ import pytest
 import zmq
 from support.site import REPOSITORY, free_port, kill, verdict, wait_for
 
+pytestmark = pytest.mark.transports
+
 SNIPPET = re.search(r"```python\n(.*?)```", (REPOSITORY / "docs/protocol.md").read_text(), re.DOTALL)[1]
 
 FOREIGN = f"""#!{sys.executable}

@@ -13,6 +13,8 @@ from support.site import POOLMGR, alive, failure, free_port, kill, verdict, wait
 
 from poolmgr import CallError
 
+pytestmark = pytest.mark.transports
+
 
 def test_servers_outlive_the_supervisor_and_callers_learn_at_once(site):
     address = f"tcp://127.0.0.1:{free_port()}"

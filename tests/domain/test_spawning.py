@@ -3,7 +3,10 @@
 import itertools
 from datetime import datetime
 
+import pytest
 from support.site import wait_for
+
+pytestmark = pytest.mark.transports
 
 
 def gaps(events):

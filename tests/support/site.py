@@ -66,7 +66,8 @@ def verdict(action, *args, **terms):
 class Site:
     """Every process that it starts inherits POOLMGR_RUNTIME_DIR, which is how `close` finds leftovers."""
 
-    def __init__(self):
+    def __init__(self, transport=None):
+        self.transport = transport
         self.root = Path(tempfile.mkdtemp(prefix="pm-", dir="/tmp"))
         self.root.chmod(0o755)
         self.folder = self.root / "app"
@@ -90,6 +91,7 @@ class Site:
         (self.folder / name).write_text(text.replace(old, new))
 
     def configure(self, servers, resources="", services=""):
+        resources = textwrap.dedent(resources) + (f"\nTRANSPORT {self.transport}" if self.transport else "")
         sections = {"RESOURCES": resources, "SERVERS": servers, "SERVICES": services}
         self.write(
             "app.ubb", "".join(f"*{name}\n{textwrap.dedent(text)}\n" for name, text in sections.items())

@@ -165,7 +165,7 @@ def test_check_as_json():
     assert json.loads(passed.stdout) == {
         "ok": True,
         "diagnostics": [],
-        "servers": [server | {"args": [], "spawn": spawn}],
+        "servers": [server | {"args": [], "spawn": spawn, "target_wait": None}],
     }
     failed = CliRunner().invoke(command, ["app.ubb", "--json"])
     (found,) = json.loads(failed.stdout)["diagnostics"]

@@ -20,7 +20,7 @@ def test_counts_are_whole_and_lags_are_seconds():
         ("MAX=", "not a whole number"),
         ("MIN=-1", "from 0 to 1000"),
         ("MIN=1 min=2", "second time"),
-        ("TARGETWAIT=1s", "not in this version"),
+        ("TARGETWAIT=0", "out of range"),
     ],
 )
 def test_bad_tuning_is_explained(words, phrase):

@@ -74,12 +74,12 @@ class ZmqHub:
         return True
 
     def drain(self) -> bool:
-        """Pass on the messages that have arrived. False if more than a batch had."""
-        for _ in range(_BATCH):
+        """Pass on the messages that have arrived, or a batch of them. False if there was none."""
+        for count in range(_BATCH):
             if not poll(self._message, 0):
-                return True
+                return count > 0
             self._take(0.0)
-        return False
+        return True
 
     def send(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> Unsent | None:
         router = self._socket

@@ -46,7 +46,7 @@ class _Link:
         socket.ipv6 = "[" in address
         self.fd = socket.fileno()
 
-    def send(self, header: Header, payload: Payload, until: float = 0.0) -> None:
+    def send(self, header: Header, payload: Payload, until: float) -> None:
         if len(payload) > MAX_INLINE:
             send(self._socket, self._pack(header), MORE)
             send(self._socket, payload, NOBLOCK, False)
@@ -73,6 +73,8 @@ class ZmqServerLink(_Link):
 
 
 class ZmqClientLink(_Link):
+    buffered = True
+
     def __init__(self, address: str, keys: tuple[Keys, Keys] | None) -> None:
         """`keys` are the client's own, and the domain's."""
         super().__init__(address)

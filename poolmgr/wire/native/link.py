@@ -1,0 +1,131 @@
+"""A client's or a server's end."""
+
+import contextlib
+import os
+import select
+import socket
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+
+from poolmgr.wire.messages import MAX_INLINE, NIL, VERSION, Header, Payload, header_packer
+from poolmgr.wire.native.framing import QUIETLY, Inlet, prefix
+from poolmgr.wire.transport import Message
+from poolmgr.wire.waiting import Waiter
+
+_RECONNECT = 0.05
+
+
+class _Link:
+    def __init__(self) -> None:
+        self._pack = header_packer()
+        self._messages: deque[Message] = deque()
+
+    def send(self, header: Header, payload: Payload, until: float) -> None:
+        packed = self._pack(header)
+        data = prefix(len(packed), len(payload)) + packed
+        if len(payload) > MAX_INLINE:
+            self._write(data, until)
+            self._write(payload, until)
+            return
+        data += payload
+        try:
+            count = self._socket.send(data, QUIETLY)
+        except BlockingIOError:
+            count = 0
+        if count < len(data):
+            self._write(data[count:], until)
+
+    def _open(self, *, blocking: bool) -> None:
+        connection = self._socket = socket.socket(socket.AF_UNIX)
+        connection.setblocking(blocking)
+        self._inlet = Inlet(connection)
+        self.fd = connection.fileno()
+        self._poller = select.poll()
+        self._poller.register(self.fd, select.POLLIN)
+
+    def _write(self, data: Payload, until: float) -> None:
+        """The supervisor always reads, so this waits long only for one that hangs."""
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[self._socket.send(rest, QUIETLY) :]
+            except BlockingIOError:
+                if time.monotonic() >= until:
+                    raise TimeoutError from None
+                Waiter(self.fd, events=select.POLLOUT).wait(until - time.monotonic())
+
+
+class NativeServerLink(_Link):
+    def __init__(self, path: str, identity: str) -> None:
+        super().__init__()
+        self._path = path
+        self._greeting = {"v": VERSION, "identity": identity.encode()}
+        self._connect()
+
+    def readable(self) -> bool:
+        return bool(self._messages or self._poller.poll(0))
+
+    def receive(self) -> Message:
+        while not self._messages:
+            try:
+                self._messages += self._inlet.read()
+            except ConnectionError:
+                self.close()
+                self._connect()
+        return self._messages.popleft()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _connect(self) -> None:
+        while True:
+            self._open(blocking=True)
+            with contextlib.suppress(OSError):
+                self._socket.connect(self._path)
+                self.send(self._greeting, NIL, 0.0)
+                return
+            self.close()
+            time.sleep(_RECONNECT)
+
+
+class NativeClientLink(_Link):
+    local = True
+    buffered = False
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._path = path
+        self._open(blocking=False)
+        self.fds: tuple[int, ...] = (self.fd,)
+        self.close: Callable[[], object] = weakref.finalize(self, _close, os.getpid(), self._socket)
+
+    def connected(self, until: float) -> bool:
+        with contextlib.suppress(OSError):
+            self._socket.connect(self._path)
+            self.send({"v": VERSION}, NIL, until)
+            while time.monotonic() < until:
+                if Waiter(self.fd).wait(until - time.monotonic()) and self.take():
+                    return True
+        self.close()
+        return False
+
+    def stirred(self) -> object:
+        return self._messages or self._poller.poll(0)
+
+    def take(self) -> Message | None:
+        messages = self._messages
+        if not messages:
+            try:
+                messages += self._inlet.read()
+            except BlockingIOError:
+                return None
+        return messages.popleft() if messages else None
+
+
+def _close(pid: int, connection: socket.socket) -> None:
+    if pid == os.getpid():
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)  # a forked child may hold it too; and this wakes a reader
+    connection.close()
