@@ -59,4 +59,4 @@ class ServiceFailure(Error):
             raise TypeError(f"rcode must be a 64-bit integer, not {rcode!r}")
         super().__init__(data, rcode)
         self.data = data
-        self.rcode = rcode
+        self.rcode = int(rcode)

@@ -129,9 +129,8 @@ def _in_order(submissions: Iterator[Pending], window: int) -> Iterator[Any]:
         while out:
             yield _first(out)
     finally:
-        for pending in reversed(out):
-            if pending._pid == os.getpid():
-                pending._session.mention("cancel", pending._call)
+        if own := [pending for pending in reversed(out) if pending._pid == os.getpid()]:
+            own[0]._session.abandon([pending._call for pending in own])
 
 
 def _first(out: deque[Pending]) -> Any:

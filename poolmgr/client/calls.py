@@ -125,13 +125,15 @@ class Line:
         if not self.open:
             return False
         header = self._addressed(call.header, blocking) if self._indirect else call.header
+        self.armed = not self._calls
+        self._calls[call.id] = call
         try:
             link.send(header, call.payload, call.give_up)
         except BaseException as error:
-            return self._broken(error)
+            self.forget(call)
+            self._broken(error)
+            return False
         call.payload = NIL
-        self.armed = not self._calls
-        self._calls[call.id] = call
         return True
 
     def mention(self, op: str, call: Call) -> None:
@@ -147,20 +149,27 @@ class Line:
     def pump(self, until: Call | None = None, stirred: object = False) -> None:
         """Take in the replies that have arrived, stopping early at that of `until`."""
         self.armed = False
-        while self.open:
-            if not (stirred or self.link.stirred()):
-                self.armed = True
-                return
-            stirred = False
-            try:
-                message = self.link.take()
-            except ConnectionError:
-                self.close(Code.TPESYSTEM, _LOST)
-                return
-            if message and (call := self._calls.pop(message[0]["id"], None)):
-                call.finish(message[0], message[1])
-                if call is until:
+        try:
+            while self.open:
+                if not (stirred or self.link.stirred()):
+                    self.armed = True
                     return
+                stirred = False
+                if message := self.link.take():
+                    header, payload = message
+                    number = header["id"]
+                    if call := self._calls.get(number):
+                        call.finish(header, payload)
+                    elif "dropped" in header:
+                        self.close(Code.TPELIMIT, header["message"])
+                    self._calls.pop(number, None)
+                    if call is until and call:
+                        return
+        except ConnectionError:
+            self.close(Code.TPESYSTEM, _LOST)
+        except BaseException:  # Ctrl-C, with a reply half taken
+            self.close(Code.TPESYSTEM, _INTERRUPTED)
+            raise
 
     def oldest(self) -> Call | None:
         return next(filter(None, self._calls.values()), None)
@@ -179,7 +188,7 @@ class Line:
             self._closing()
             self.link.close()
         while self._calls:
-            if call := self._calls.popitem()[1]:
+            if (call := self._calls.popitem()[1]) and call.reply is None:
                 call.fail(code, Outcome.UNKNOWN, message)
 
     def _addressed(self, header: Header, blocking: bool) -> Header:
@@ -191,14 +200,14 @@ class Line:
             header["wait"] = blocking and serving.get() is not None
         return header
 
-    def _broken(self, error: BaseException) -> bool:
+    def _broken(self, error: BaseException) -> None:
         """A message may have gone in part, and the next would be taken for the rest of it."""
         if not isinstance(error, OSError):
-            self.close(Code.TPESYSTEM, "the client was interrupted while it sent another request")
+            self.close(Code.TPESYSTEM, _INTERRUPTED)
             raise error
         self.pump()
         self.close(Code.TPESYSTEM, _LOST)
-        return False
 
 
+_INTERRUPTED = "the client was interrupted in the middle of a message"
 _LOST = "the connection to the supervisor was lost with the call in flight"

@@ -65,6 +65,18 @@ class Session:
                 self._line.mention(op, call)
                 self._stand_in()
 
+    def abandon(self, calls: list[Call]) -> None:
+        """Cancel without waiting. The garbage collector may ask, in a thread that already has the lock."""
+
+        def cancel() -> None:
+            for call in calls:
+                self.mention("cancel", call)
+
+        if self._lock.locked():
+            threading.Thread(target=cancel, daemon=True).start()
+        else:
+            cancel()
+
     def disown(self, call: Call) -> bool:
         with self._lock:
             if self._line is not None:

@@ -347,6 +347,6 @@ class Broker:
         if request.ended:
             return
         request.ended = True
-        if failure.outcome is Outcome.NOT_RUN and (request.hops or request.retries):
-            failure = failure._replace(outcome=Outcome.UNKNOWN)
+        if failure.outcome is Outcome.NOT_RUN:
+            failure = failure._replace(outcome=request.unstarted)
         self._shell.fail(request, failure)

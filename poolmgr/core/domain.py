@@ -126,7 +126,7 @@ class Domain:
         for queue in queues:
             self._tend(queue, now)
         for pool in pools:
-            if pool.removed and not pool.active and not pool.servers:
+            if self.roster.has_dropped(pool) and not pool.active and not pool.servers:
                 self._dissolve(pool, now)
         self.broker.unlock_all(now)
 
@@ -134,7 +134,7 @@ class Domain:
         if not queue.closed:
             self.scaler.wake(queue, now)
         elif not queue.census[Phase.DRAINING]:
-            final = self.fleet.closing or all(pool.removed for pool in queue.pools)
+            final = self.fleet.closing or all(map(self.roster.has_dropped, queue.pools))
             self.broker.evacuate(queue, now, keep_sends=not final)
             spent = queue.srvid is not None and queue.pools[0].active and not queue.waiting.depth
             if spent and not any(queue.servers):

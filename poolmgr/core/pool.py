@@ -59,11 +59,11 @@ class Pool:
 
     @property
     def floor(self) -> int:
-        return max(0, self.entry.min - len(self.stopped_ids)) if self.active else 0
+        return self._unstopped(self.entry.min)
 
     @property
     def ceiling(self) -> int:
-        return max(0, self.entry.max - len(self.stopped_ids)) if self.active else 0
+        return self._unstopped(self.entry.max)
 
     @property
     def seated(self) -> list[Server]:
@@ -78,3 +78,8 @@ class Pool:
     def taken(self) -> int:
         """SRVIDs in use. A server that is leaving holds its own until it has gone."""
         return len({server.srvid for server in self.servers} - self.stopped_ids)
+
+    def _unstopped(self, count: int) -> int:
+        """Of its first so many SRVIDs."""
+        first = self.entry.srvid
+        return count - sum(first <= srvid < first + count for srvid in self.stopped_ids) if self.active else 0

@@ -74,3 +74,8 @@ class Request:
         self.retries = 0
         self.awaited = False  # a server is blocked until it ends
         self.ended = False  # its caller has been answered, though it may still be running
+
+    @property
+    def unstarted(self) -> Outcome:
+        """The outcome if it ends before a server begins it: an earlier server may have."""
+        return Outcome.UNKNOWN if self.hops or self.retries else Outcome.NOT_RUN

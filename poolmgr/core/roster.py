@@ -75,6 +75,10 @@ class Roster:
         elif not (isinstance(old, WaterMarkPolicy) and (old.marks, old.reach) == (marks, reach)):
             queue.policy = WaterMarkPolicy(marks, reach, now)
 
+    def has_dropped(self, pool: Pool) -> bool:
+        """Until a reload has replaced the settings, it may fail, and a pool that it removes be kept."""
+        return pool.removed and all(entry.key != pool.entry.key for entry in self.settings.entries)
+
     def named(self, name: str) -> list[Pool]:
         """The pools that a server's name or a queue's stands for."""
         pools = [pool for pool in self.pools.values() if name in (pool.entry.name, pool.entry.rqaddr)]

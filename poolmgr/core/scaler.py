@@ -64,7 +64,7 @@ class Scaler:
                 return "its servers are stopped"
             dead = queue.census[Phase.DEAD]
             return f"it is at MAX={queue.max}" + (f", counting {dead} dead" if dead else "")
-        if self._capped():
+        if self._capped() and (queue.size or not self._fleet.closing):  # or a shutdown could wait for ever
             return f"the domain is at MAXSERVERS={self._roster.settings.max_servers}, with every MIN reserved"
         return self._shell.shortage() if queue.size else None
 
@@ -135,7 +135,11 @@ class Scaler:
         """A pool with MIN=0 has nothing reserved, so the pool furthest above its MIN gives up a server."""
         if any(server.phase in LEAVING for server in self._roster.servers):
             return
-        donors = [pool for pool in self._roster.pools.values() if pool.alive > max(1, pool.floor)]
+        donors = [
+            pool
+            for pool in self._roster.pools.values()
+            if pool.alive > pool.floor and (pool.alive > 1 or any(s.state == "idle" for s in pool.seated))
+        ]
         if donors:
             donor = max(donors, key=lambda pool: pool.alive - pool.floor)
             alive = (server for server in donor.seated if server.phase is not Phase.DEAD)

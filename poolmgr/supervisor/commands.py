@@ -39,8 +39,8 @@ class Commands:
         }
         self._while_running: dict[str, Callable[..., Any]] = {
             "boot": lambda part: booting.boot_part(self._domain, Selection(**part)),
-            "stop": self._stop,
-            "reload": self._reload,
+            "stop": lambda part, wait: self._stop(Selection(**part), wait),
+            "reload": lambda settings, dry_run: self._reload(revive(Settings, settings), dry_run),
             "restart": lambda name: renewing.restart(self._domain, name),
             "set": lambda name, values: tuning.tune(self._domain, name, values),
         }
@@ -141,8 +141,8 @@ class Commands:
     def _why(self, name: str | None) -> list[dict[str, Any]]:
         return report.why(self._domain, name, monotonic())
 
-    def _stop(self, part: dict[str, Any], wait: float | None) -> Operation:
-        domain, selection, unfinished = self._domain, Selection(**part), 0
+    def _stop(self, selection: Selection, wait: float | None) -> Operation:
+        domain, unfinished = self._domain, 0
         pools = selection.pools(domain.roster)
 
         def cut_off(_: object, now: float) -> None:
@@ -156,8 +156,7 @@ class Commands:
             changes = yield from stopping.stop_part(domain, selection)
         return {"changes": changes, "unfinished": unfinished}
 
-    def _reload(self, settings: dict[str, Any], dry_run: bool) -> Operation:
-        new = revive(Settings, settings)
+    def _reload(self, new: Settings, dry_run: bool) -> Operation:
         if dry_run:
             return reloading.preview(self._domain, new)
         changes = yield from reloading.reload(self._domain, new, self._supervisor.apply)

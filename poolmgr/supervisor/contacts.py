@@ -31,7 +31,6 @@ class Contact:
     peer: Peer = b""
     inline: bool = False
     hooks: frozenset[str] = frozenset()
-    missed_reload: bool = False  # it was starting at the time
     untold: list[str] = field(default_factory=list)
 
 

@@ -7,9 +7,10 @@ from typing import Any
 from poolmgr.core.broker import HELD
 from poolmgr.core.domain import Domain
 from poolmgr.core.request import Failure, Request
-from poolmgr.core.server import Phase, Server
+from poolmgr.core.server import Server
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.supervisor.contacts import Contact, Contacts
+from poolmgr.supervisor.hooks import ReloadHooks
 from poolmgr.supervisor.outbox import Outbox
 from poolmgr.wire import answers, requests
 from poolmgr.wire.messages import MAX_NAME, MAX_PAYLOAD, NIL, VERSION, Header, Malformed, Payload, too_large
@@ -23,7 +24,8 @@ _PLAIN = frozenset({"v", "id", "service", "data"})  # the keys of a call that as
 
 
 class Gateway:
-    def __init__(self, domain: Domain, contacts: Contacts, outbox: Outbox) -> None:
+    def __init__(self, domain: Domain, contacts: Contacts, outbox: Outbox, hooks: ReloadHooks) -> None:
+        self._hooks = hooks
         self._domain = domain
         self._broker = domain.broker
         self._contacts = contacts
@@ -84,11 +86,6 @@ class Gateway:
             message = f"a send to {request.service} ended with {CallError(*failure)}"
             self._domain.shell.log("warning", "send_failed", message, queue=request.route.queue.name)
 
-    def announce_reload(self) -> None:
-        for contact in list(self._contacts.of.values()):
-            contact.missed_reload = True
-            self._tell_reload(contact, monotonic())
-
     def _submit(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
         call_id, service = header.get("id"), header.get("service")
         if type(call_id) is not int:
@@ -100,7 +97,7 @@ class Gateway:
         origin = None if _PLAIN.issuperset(header) else self._read_terms(request, header, now)
         if request.size > MAX_PAYLOAD:
             self._refuse(caller, Failure(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", request.size)))
-        elif self._outbox.held and self._outbox.is_choked(peer, now):
+        elif self._outbox.held and self._outbox.is_choked(peer):
             self._answer(caller, self._outbox.refusal(Outcome.NOT_RUN))
         elif failure := self._broker.submit(request, origin, now):
             self._refuse(caller, failure)
@@ -146,13 +143,7 @@ class Gateway:
                 "error", "reload_failed", contact.server, text, now, detail=ready.traceback
             )
         self._domain.ready(contact.server, ready.services, ready.slots, now)
-        self._tell_reload(contact, now)
-
-    def _tell_reload(self, contact: Contact, now: float) -> None:
-        if contact.missed_reload and "reload" in contact.hooks and contact.server.phase is Phase.SERVING:
-            contact.missed_reload = False
-            self._broker.hold(contact.server, "on_reload", now)
-            self._contacts.tell(contact.server, "reload")
+        self._hooks.proceed(now)
 
     def _reply(
         self, contact: Contact, header: Header, payload: Payload, now: float, fault: Header | None = None
@@ -179,10 +170,7 @@ class Gateway:
         request = server.running.get(_attempt(header))
         if request is None:
             return
-        if error.ran:
-            outcome = Outcome.FAILED
-        else:
-            outcome = Outcome.UNKNOWN if request.hops or request.retries else Outcome.NOT_RUN
+        outcome = Outcome.FAILED if error.ran else request.unstarted
         if error.code is not Code.TPESVCFAIL or request.caller is None:
             text = f"failed in {request.service}: {error.message}"
             self._domain.fleet.log(

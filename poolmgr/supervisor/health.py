@@ -7,7 +7,9 @@ import psutil
 from poolmgr import linux
 from poolmgr.core.broker import HELD
 from poolmgr.core.domain import Domain
+from poolmgr.core.request import Request
 from poolmgr.server.notes import begun
+from poolmgr.supervisor.hooks import ON_RELOAD
 from poolmgr.supervisor.processes import Post
 
 TAKE_LIMIT = 10  # looks, a second apart, for a server to begin the request that it was handed
@@ -16,23 +18,36 @@ TAKE_LIMIT = 10  # looks, a second apart, for a server to begin the request that
 class Health:
     def __init__(self, domain: Domain) -> None:
         self._domain = domain
-        self._untaken: dict[int, int] = {}  # attempts, and how often each was seen not begun
+        self._looks: dict[Request, int] = {}  # how often in a row each was seen stuck
 
     def examine(self, posts: list[Post], now: float) -> None:
-        before, self._untaken = self._untaken, {}
+        before, self._looks = self._looks, {}
         for post in posts:
             server = post.server
             if post.pid is None:
                 continue
-            if server.pool.entry.max_rss is not None:
-                with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(psutil.Error):
+                if server.pool.entry.max_rss is not None:
                     self._domain.reconciler.weigh(server, psutil.Process(post.pid).memory_info().rss, now)
-            attempt = next(iter(server.running), HELD)
-            last = begun(post.keeper, post.notes) if attempt != HELD and post.notes else None
-            if last is not None and last < attempt:
-                looks = self._untaken[attempt] = before.get(attempt, 0) + 1
-                if looks > TAKE_LIMIT:
-                    self._domain.fleet.kill(server, f"did not take its request within {TAKE_LIMIT} s", now)
+                request = next(iter(server.running.values()), None)
+                if request is not None and (stuck := _stuck(post, request)):
+                    looks = self._looks[request] = before.get(request, 0) + 1
+                    if looks > stuck[0]:
+                        self._domain.fleet.kill(server, stuck[1], now)
+
+
+def _stuck(post: Post, request: Request) -> tuple[float, str] | None:
+    """If the server is in a state that must not last: for how many looks it may, and what to say then."""
+    if request.attempt != HELD:
+        last = begun(post.keeper, post.notes) if post.notes else None
+        untaken = last is not None and last < request.attempt
+        return (TAKE_LIMIT, f"did not take its request within {TAKE_LIMIT} s") if untaken else None
+    if request.service == ON_RELOAD:
+        limit = post.server.pool.entry.start_wait
+        return limit, f"did not finish on_reload within STARTWAIT={limit:g} s"
+    if psutil.Process(post.pid).status() == psutil.STATUS_STOPPED:
+        return TAKE_LIMIT, f"has been stopped by a signal for {TAKE_LIMIT} s"
+    return None
 
 
 def memory_shortage(reserve: int) -> str | None:

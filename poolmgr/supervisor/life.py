@@ -26,6 +26,7 @@ from poolmgr.supervisor.gateway import Gateway
 from poolmgr.supervisor.guard import Guard
 from poolmgr.supervisor.health import Health, memory_shortage
 from poolmgr.supervisor.holdings import Holdings
+from poolmgr.supervisor.hooks import ReloadHooks
 from poolmgr.supervisor.listeners import Listeners
 from poolmgr.supervisor.loop import Loop
 from poolmgr.supervisor.outbox import Outbox
@@ -60,7 +61,8 @@ class Supervisor:
         self._contacts = Contacts(self._hub, domain.timers, servers)
         self.run = self._contacts.run
         self.outbox = Outbox(self._hub, domain.timers, self._events, settings.max_reply_bytes)
-        self._gateway = Gateway(domain, self._contacts, self.outbox)
+        self._hooks = ReloadHooks(domain, self._contacts)
+        self._gateway = Gateway(domain, self._contacts, self.outbox, self._hooks)
         for hub in (router, self._hub):
             hub.handle, hub.reject = self._gateway.handle, self._gateway.reject
         self.processes = Processes(domain, self._loop, holdings, self._contacts, self._listeners)
@@ -94,7 +96,7 @@ class Supervisor:
         self._listeners.configure(settings)
         self.outbox.limit = settings.max_reply_bytes
         self._events.file.size = settings.log_size
-        self._gateway.announce_reload()
+        self._hooks.announce(monotonic())
 
     def announce_shutdown(self) -> None:
         for server, contact in self._contacts.of.items():
@@ -134,6 +136,7 @@ class Supervisor:
         self._guard.check()
         self._events.summarize()
         self._hub.tidy()
+        self._hooks.proceed(now)
         self._health.examine(list(self.processes.posts.values()), now)
         self.processes.templates.keep_only(
             [pool.build for pool in domain.roster.pools.values() if pool.active]
@@ -149,6 +152,7 @@ class Supervisor:
 
     def _end(self) -> None:
         self._listeners.close()
+        self._rcmd.close()
         self.processes.templates.keep_only([])
         self._hub.pump(0)
         until = monotonic() + LINGER

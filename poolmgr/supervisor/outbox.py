@@ -1,10 +1,12 @@
 """Replies on their way to clients.
 
-What a client is not reading is held for it, within MAXREPLYBYTES for the whole domain. Past that, its
-replies are replaced by short errors and its new requests are refused; other clients never notice.
+What a client has not yet read is held for it. Clients that have stopped reading share MAXREPLYBYTES, and all
+clients four times that. Past either, the one that holds most pays: its new requests are refused, and its
+newest replies become short errors. If even those are too many, one message says that all were dropped.
 """
 
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from poolmgr.core.timers import Timers
@@ -17,50 +19,52 @@ _OVERHEAD = 512  # bytes that a held reply takes beside its payload
 _IN_TRANSIT = 8 * 2**20  # no large payload is handed to the hub while it holds this much for the client
 _STALLED = 0.5  # seconds without progress, after which a client counts as not reading
 _SOON, _LATER = 0.002, 0.1  # seconds between tries, while a client reads and while none does
+_BURST = 4
 _FULL = Unsent.FULL
-_BURST = 4  # times the limit, for clients that are still reading
+
+
+@dataclass(slots=True)
+class _Reply:
+    peer: Peer
+    header: Header
+    payload: Payload
+    inline: bool
 
 
 @dataclass
 class _Held:
     moved_at: float
-    replies: deque[tuple[Peer, Header, Payload, bool]] = field(default_factory=deque)
+    bytes: int = 0
+    choked: bool = False
+    replies: deque[_Reply] = field(default_factory=deque)
+    bulky: deque[_Reply] = field(default_factory=deque)  # those of them that an error would shorten
 
 
 class Outbox:
     def __init__(self, hub: Hub, timers: Timers, events: Events, limit: int) -> None:
-        self._timers = timers
         self._hub = hub
+        self._timers = timers
         self._events = events
         self.limit = limit
         self.held: dict[bytes, _Held] = {}
         self.bytes = 0
         self.shed = 0
-        self._notices = 0  # bytes of `bytes` that are errors
 
     def send(self, peer: Peer, header: Header, payload: Payload, inline: bool, now: float) -> None:
         if not self.held and len(payload) <= MAX_INLINE:
             if self._hub.send(peer, header, payload, inline) is not _FULL:
                 return
-        elif identity(peer) not in self.held and self._pass(peer, header, payload, inline):
+        elif identity(peer) not in self.held and self._pass(_Reply(peer, header, payload, inline)):
             return
         if identity(peer) not in self.held:
             self._timers.set(self, now + _SOON, self._retry)
-        held = self.held.setdefault(identity(peer), _Held(now))
-        if payload is not NIL and self._overfull(held, now):
-            self._count_shed()
-            header, payload = {"v": VERSION, "id": header["id"], **self.refusal(Outcome.FAILED)}, NIL
-        if payload is NIL:
-            if self._notices >= self.limit and now - held.moved_at >= _STALLED:
-                self._count_shed()
-                return
-            self._notices += _OVERHEAD
-        held.replies.append((peer, header, payload, inline))
-        self.bytes += _OVERHEAD + len(payload)
+        if self.bytes > _BURST * self.limit:  # before the new one counts, so that any one reply can pass
+            self._trim(self.held.values(), _BURST * self.limit)
+        self._hold(self.held.setdefault(identity(peer), _Held(now)), _Reply(peer, header, payload, inline))
 
-    def is_choked(self, peer: Peer, now: float) -> bool:
+    def is_choked(self, peer: Peer) -> bool:
         held = self.held.get(identity(peer))
-        return held is not None and self._overfull(held, now)
+        return held is not None and held.choked
 
     def refusal(self, outcome: Outcome) -> Header:
         message = f"this client is not reading its replies, and MAXREPLYBYTES={self.limit} is used up"
@@ -69,30 +73,58 @@ class Outbox:
     def flush(self, now: float) -> float:
         """Returns how soon to try again."""
         for name, held in list(self.held.items()):
-            while held.replies and self._pass(*held.replies[0]):
-                payload = held.replies.popleft()[2]
-                self.bytes -= _OVERHEAD + len(payload)
-                self._notices -= _OVERHEAD * (payload is NIL)
+            while held.replies and self._pass(held.replies[0]):
+                reply = held.replies.popleft()
+                if held.bulky and held.bulky[0] is reply:
+                    held.bulky.popleft()
+                self._charge(held, -_OVERHEAD - len(reply.payload))
                 held.moved_at = now
             if not held.replies:
                 del self.held[name]
-        return _SOON if any(now - held.moved_at < _STALLED for held in self.held.values()) else _LATER
+        stalled = [held for held in self.held.values() if now - held.moved_at >= _STALLED]
+        self._trim(stalled, self.limit)
+        return _SOON if len(stalled) < len(self.held) else _LATER
 
     def _retry(self, _: object, now: float) -> None:
         pause = self.flush(now)
         if self.held:
             self._timers.set(self, now + pause, self._retry)
 
-    def _pass(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> bool:
+    def _pass(self, reply: _Reply) -> bool:
         """A client that has gone counts as served."""
-        if len(payload) > MAX_INLINE and self._hub.unsent(identity(peer)) >= _IN_TRANSIT:
+        if len(reply.payload) > MAX_INLINE and self._hub.unsent(identity(reply.peer)) >= _IN_TRANSIT:
             return False
-        return self._hub.send(peer, header, payload, inline) is not _FULL
+        return self._hub.send(reply.peer, reply.header, reply.payload, reply.inline) is not _FULL
 
-    def _overfull(self, held: _Held, now: float) -> bool:
-        return self.bytes >= self.limit * (1 if now - held.moved_at >= _STALLED else _BURST)
+    def _hold(self, held: _Held, reply: _Reply) -> None:
+        held.replies.append(reply)
+        if len(reply.payload) > _OVERHEAD:
+            held.bulky.append(reply)
+        self._charge(held, _OVERHEAD + len(reply.payload))
 
-    def _count_shed(self) -> None:
-        self.shed += 1
-        message = f"a client is not reading, and MAXREPLYBYTES={self.limit} is used up: a reply was dropped"
-        self._events.log("warning", "reply_shed", message)
+    def _charge(self, held: _Held, size: int) -> None:
+        held.bytes += size
+        self.bytes += size
+
+    def _trim(self, clients: Collection[_Held], limit: int) -> None:
+        while sum(held.bytes for held in clients) > limit:
+            held = max(clients, key=lambda held: held.bytes)
+            if held.bulky:
+                reply, dropped = held.bulky.pop(), 1
+                self._charge(held, len(NIL) - len(reply.payload))
+                reply.header = {"v": VERSION, "id": reply.header["id"], **self.refusal(Outcome.FAILED)}
+                reply.payload = NIL
+            elif len(held.replies) > 1:
+                last, dropped = held.replies[-1], len(held.replies)
+                held.replies.clear()
+                self._charge(held, -held.bytes)
+                header = {"v": VERSION, "id": None, "dropped": True, **self.refusal(Outcome.UNKNOWN)}
+                self._hold(held, _Reply(last.peer, header, NIL, last.inline))
+            else:
+                return
+            held.choked = True
+            self.shed += dropped
+            message = (
+                f"a client is not reading, and MAXREPLYBYTES={self.limit} is used up: replies were dropped"
+            )
+            self._events.log("warning", "reply_shed", message)

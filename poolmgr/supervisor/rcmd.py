@@ -1,7 +1,9 @@
 """RCMD: the command that runs beside each restart of a crashed server."""
 
+import contextlib
 import os
 import pwd
+import signal
 import subprocess
 from typing import Any
 
@@ -19,7 +21,7 @@ class RestartCommands:
         self._loop = loop
         self._home = home
         self._events = events
-        self._running: dict[Server, int] = {}
+        self._running: dict[Server, subprocess.Popen[bytes]] = {}
 
     def run(self, server: Server) -> None:
         entry = server.pool.entry
@@ -36,18 +38,25 @@ class RestartCommands:
                 start_new_session=True,
                 **_as_user(entry.launch.user),
             )
-            pidfd = self._running[server] = linux.watch_child(process.pid)
+            pidfd = linux.watch_child(process.pid)
         except (OSError, KeyError, ValueError) as error:
             self._report(server, f"could not be run: {error}")
             return
 
         def ended() -> None:
             self._loop.remove(pidfd)
-            os.close(self._running.pop(server))
+            os.close(pidfd)
+            del self._running[server]
             if status := process.wait():
                 self._report(server, describe(status))
 
+        self._running[server] = process
         self._loop.add(pidfd, ended)
+
+    def close(self) -> None:
+        for process in self._running.values():
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
 
     def _report(self, server: Server, text: str) -> None:
         self._events.log("warning", "rcmd", f"the RCMD of {server} {text}", server=server.pool.entry.name)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import signal
+import socket
 import time
 
 from poolmgr import linux
@@ -13,10 +14,12 @@ from poolmgr.server.board import Board
 from poolmgr.signals import describe, signal_pipe
 from poolmgr.supervisor.holdings import Holdings
 from poolmgr.title import set_title
+from poolmgr.wire.channel import line, messages
 
 HUNG_AFTER = 10  # looks, a second apart. Counting looks forgives a pause that stopped the watchdog too.
 _SETTLED = 5.0  # seconds of life after which a death starts a new streak
 _LONGEST_DELAY = 2.0
+_HOPELESS = 3  # starts in a row that failed, after which commands are no longer left waiting
 _LAST_WORDS = 4000
 _MAX_ERRORS = 2**20
 
@@ -27,6 +30,7 @@ class Watchdog:
         self._board = Board(holdings.fds.board)
         self._signals = signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         self._pid = 0
+        self._written = 0  # to the error log, before this supervisor
         self._status: int | None = None
 
     def run(self) -> None:
@@ -34,15 +38,19 @@ class Watchdog:
         board.watchdog.write(linux.Process.of(os.getpid()))
         known = board.supervisor.read()
         pidfd = linux.Process(*known).open() if known else None
-        streak = 0
+        streak = stillborn = 0
         while pidfd is not None or not board.over.read():
-            born, written = time.monotonic(), self._trim_errors()
+            born, beat, self._written = time.monotonic(), board.beat.read(), os.fstat(2).st_size
             hung = self._watch(self._start() if pidfd is None else pidfd)
             pidfd = None
             if not board.over.read():
-                self._mourn(hung, written)
+                cause, detail = self._mourn(hung)
                 streak = streak + 1 if time.monotonic() - born < _SETTLED else 1
+                stillborn = stillborn + 1 if board.beat.read() == beat and (self._status or 0) > 0 else 0
                 time.sleep(min(_LONGEST_DELAY, 0.05 * (streak - 1)))
+                if stillborn >= _HOPELESS:
+                    self._stand_in(f"the supervisor cannot be started again: it {cause}", detail)
+                self._trim_errors()
         self._holdings.release()
         end_descendants()
 
@@ -75,6 +83,7 @@ class Watchdog:
                 last, beat = beat, self._board.beat.read()
                 missed = missed + 1 if beat == last else 0
                 look_at = time.monotonic() + 1
+                self._trim_errors()
                 if missed >= HUNG_AFTER:
                     linux.send_signal(pidfd, linux.SIGSTACK)
                     linux.readable(pidfd, 0.2)
@@ -87,10 +96,10 @@ class Watchdog:
                 if ended[0] == self._pid:
                     self._status = self._child.returncode = os.waitstatus_to_exitcode(ended[1])
 
-    def _mourn(self, hung: bool, written: int) -> None:
+    def _mourn(self, hung: bool) -> tuple[str, str]:
         detail = ""
         with contextlib.suppress(OSError):
-            detail = os.pread(2, _LAST_WORDS, max(written, os.fstat(2).st_size - _LAST_WORDS)).decode(
+            detail = os.pread(2, _LAST_WORDS, max(self._written, os.fstat(2).st_size - _LAST_WORDS)).decode(
                 errors="replace"
             )
         cause = "ended" if self._status is None else describe(self._status)
@@ -104,12 +113,27 @@ class Watchdog:
         if (self._status or 0) > 0 and not self._board.booted.read():
             self._board.failure.write({"message": f"the supervisor {cause}", "detail": detail})
             self._board.over.write(True)
+        return cause, detail
 
-    def _trim_errors(self) -> int:
+    def _stand_in(self, message: str, detail: str) -> None:
+        """Answer the commands that wait. Of them, `shutdown` alone can be done."""
+        with socket.socket(fileno=os.dup(self._holdings.fds.control)) as listener:
+            while linux.readable(listener.fileno(), 0):
+                connection, _ = listener.accept()
+                with connection, contextlib.suppress(OSError, ValueError):
+                    connection.settimeout(1)
+                    reply = {"ok": False, "message": message, "detail": detail}
+                    if next(messages(connection), {}).get("command") == "shutdown":
+                        self._board.over.write(True)
+                        processes = [self._board.watchdog.read()]
+                        reply = {"ok": True, "result": {"unfinished": 0, "processes": processes}}
+                    connection.sendall(line(reply))
+
+    def _trim_errors(self) -> None:
         with contextlib.suppress(OSError):
             if os.fstat(2).st_size > _MAX_ERRORS:
                 os.ftruncate(2, 0)
-        return os.fstat(2).st_size
+                self._written = 0
 
 
 def main() -> None:

@@ -57,7 +57,7 @@ def decode(payload: Payload) -> Any:
             return unpackb(payload, strict_map_key=False)
         except TypeError:  # a tuple as a key has arrived as a list, which cannot be one
             return unpackb(payload, strict_map_key=False, object_pairs_hook=_with_tuple_keys)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise Malformed(f"the payload is not one msgpack value ({type(error).__name__})") from None
 
 

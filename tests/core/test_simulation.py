@@ -34,7 +34,7 @@ def test_the_promises_hold_for_a_million_steps():
     [
         (Broker.bury, "request.retries >= request.route.retries", "request.retries >= 5", "it ran again"),
         (Broker.bury, "r.attempt <= ending.last_attempt", "True", "a request that it never began"),
-        (Broker._end, "request.hops or request.retries", "False", "not_run, but it ran"),
+        (Broker._end, "request.unstarted", "Outcome.NOT_RUN", "not_run, but it ran"),
         (Broker.feed, "if waiting.depth:", "if waiting.depth > 1:", "waits while a server is idle"),
         (Broker._enqueue, "request.deadline != _NEVER", "front", "outlived its deadline"),
         (Fleet.release, " and not server.running", "", "stopped while it worked"),

@@ -47,12 +47,15 @@ class _Link:
         self.fd = socket.fileno()
 
     def send(self, header: Header, payload: Payload, until: float) -> None:
-        if len(payload) > MAX_INLINE:
-            send(self._socket, self._pack(header), MORE)
-            send(self._socket, payload, NOBLOCK, False)
-        else:
-            header["data"] = payload
-            send(self._socket, self._pack(header), NOBLOCK)
+        try:
+            if len(payload) > MAX_INLINE:
+                send(self._socket, self._pack(header), MORE)
+                send(self._socket, payload, NOBLOCK, False)
+            else:
+                header["data"] = payload
+                send(self._socket, self._pack(header), NOBLOCK)
+        except zmq.Again:  # its buffer has no limit, so libzmq has given the connection up
+            raise ConnectionResetError from None
 
 
 class ZmqServerLink(_Link):
@@ -83,6 +86,7 @@ class ZmqClientLink(_Link):
         socket.tcp_keepalive = 1
         socket.tcp_keepalive_idle = socket.tcp_keepalive_intvl = _KEEPALIVE_S
         socket.tcp_keepalive_cnt = 3
+        socket.tcp_maxrt = 4000 * _KEEPALIVE_S  # the same limit, while data is unacknowledged
         self.local = address.startswith("ipc://")  # both ends read one monotonic clock
         self._keyed = keys is not None and not self.local
         if keys is not None and self._keyed:
