@@ -17,6 +17,12 @@ MOST_ERRORS = 500
 _VALUES = (Shape.WORD, Shape.STRING, Shape.BROKEN)
 _ENDS = (Shape.SECTION, Shape.END)
 
+_HABITS = {
+    "\\": "remove it: an entry goes on over the next line by itself",
+    ";": "start a comment with #",
+    "/": "start a comment with #, and put a path with blanks in double quotes",
+}
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -129,7 +135,8 @@ class _Parser:
                 return
             self._take()
         problem = "has no value after its comma" if values else "has no value"
-        self._findings.error(keyword.span, f"{brief(keyword.text)} {problem}", "give it one, or remove it")
+        fix = "remove the comma: blanks separate keywords" if values else "give it one, or remove it"
+        self._findings.error(keyword.span, f"{brief(keyword.text)} {problem}", fix)
         clause.sound = False
 
     def _stray(self, clause: Clause, section: Section) -> None:
@@ -139,6 +146,7 @@ class _Parser:
             self._findings.error(token.span, f"{token.text} needs = and a value", f"write {token.text}=VALUE")
         elif token.shape is not Shape.BROKEN and self._next.shape is not Shape.BROKEN:
             fix = "put a value with blanks or = in double quotes, and start each entry on its own line"
+            fix = _HABITS.get(token.text[:1], fix)
             self._findings.error(token.span, f"unexpected {brief(token.text)}", fix)
         self._take()
         while not (self._this.starts_line or self._at_assignment()):

@@ -99,6 +99,9 @@ def _join(home: Home, part: dict[str, Any] | None, as_json: bool) -> bool:
         return False
     if part is None:
         _report(status, "is already running", as_json)
+        for name in dict.fromkeys(stopped["name"] for stopped in status["stopped"]):
+            warn(f"an operator has stopped servers of {name}: `poolmgr boot -s {name}` starts them")
+        warn("to apply an edited file, run `poolmgr reload`")
     else:
         say_changes(admin.ask(home, "boot", part=part), as_json, "it is already running")
     return True
@@ -134,6 +137,8 @@ def _await_boot(launch: Launch, watcher: Foreground | None) -> None:
 
 
 def _report(status: dict[str, Any], news: str, as_json: bool) -> None:
+    for warning in status["warnings"]:
+        warn(f"warning: {warning}")
     if as_json:
         say_json(status)
         return

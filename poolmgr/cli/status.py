@@ -67,12 +67,13 @@ def _server(server: dict[str, Any]) -> list[object]:
 
 def _notes(status: dict[str, Any]) -> list[str]:
     notes = []
-    for queue in status["queues"]:
+    for queue in status["queues"] + status["commands"]:
         for key, values in queue["overrides"].items():
             written = "none" if values["file"] is None else f"{values['file']:.12g}"
             notes.append(
                 f"* {queue['name']}: {key}={values['value']:.12g} by `poolmgr set`; the file has {written}"
             )
+    for queue in status["queues"]:
         # A pool that is plainly meant to have a fixed size needs no remark, until requests wait for it.
         if queue["cannot_grow"] and (queue["depth"] or queue["meant_to_grow"]):
             owner = queue["name"] if queue["shared"] else queue["entries"][0]
@@ -85,6 +86,9 @@ def _notes(status: dict[str, Any]) -> list[str]:
         if server["state"] in ("backoff", "dead"):
             remedy = f"; `poolmgr restart {server['name']}` revives it" if server["state"] == "dead" else ""
             notes.append(f"{server['name']} {server['group']}/{server['srvid']} {server['fault']}{remedy}")
+            if server["last_words"]:
+                notes.append(f"{server['name']}: {server['last_words']} (more in `poolmgr logs`)")
+    notes += status["warnings"]
     for stopped in status["stopped"]:
         one = "" if stopped["srvid"] is None else f" -i {stopped['srvid']}"
         notes.append(f"stopped by an operator: `poolmgr boot -s {stopped['name']}{one}` starts it")

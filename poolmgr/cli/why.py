@@ -34,6 +34,8 @@ def _explanation(queue: dict[str, Any]) -> str:
     name = queue["name"] if queue["shared"] else f"{queue['name']} ({queue['entries'][0]})"
     size = f"{counted(queue['servers'], 'server')} (MIN={queue['min']}, MAX={queue['max']})"
     lines = [f"{name} has {size}, {queue['busy']} busy, and {queue['depth']} waiting"]
+    if queue["command"]:
+        lines = [f"{queue['entries'][0]} has {counted(queue['servers'], 'server')} in this place"]
     lines += [f"  {reason}" for reason in queue["reasons"]]
     if queue["history"]:
         lines.append("Lately:")

@@ -50,6 +50,9 @@ class Home:
         record.write_text(json.dumps({"config": self.config, "name": self.name, "state_dir": self.state_dir}))
         record.chmod(0o644)
 
+    def is_whole(self) -> bool:
+        return all(map(os.path.exists, (self.clients, self.control, f"{self.folder}/domain.json")))
+
     def is_running(self) -> bool:
         with socket.socket(socket.AF_UNIX) as probe:
             probe.setblocking(False)

@@ -16,7 +16,8 @@ def differences(old: Settings, new: Settings) -> list[str]:
     for key, entry in (before | after).items():
         name = f"{entry.name} {entry.group}/{entry.srvid}"
         if key not in before or key not in after:
-            changes.append(f"{name}: {'added' if key in after else 'removed'}")
+            queue = f", with RQADDR={entry.rqaddr}" if entry.rqaddr else ""
+            changes.append(f"{name}: {'added' if key in after else 'removed'}{queue}")
         else:
             changes += _compare(name, _pool(before[key]), _pool(entry))
             changes += (
@@ -67,6 +68,7 @@ def _resources(settings: Settings) -> dict[str, object]:
 def _pool(entry: Entry) -> dict[str, object]:
     return {
         "GRPNO": entry.grpno,
+        "the first SRVID for new servers": entry.srvid,
         "MIN": entry.min,
         "MAX": entry.max,
         "SEQUENCE": entry.sequence,

@@ -29,11 +29,11 @@ def boot_part(domain: Domain, part: Selection) -> Operation:
     wanted = {pool: {part.srvid} if part.srvid else set() for pool in pools}
     for pool in pools:
         if part.srvid is None:
-            wanted[pool] = {srvid for srvid in pool.stopped_ids if srvid < pool.entry.srvid + pool.entry.min}
+            wanted[pool] = {srvid for srvid, place in pool.stopped_ids.items() if place < pool.entry.min}
             pool.stopped_ids.clear()
         elif not pool.active:
-            pool.stopped_ids = set(range(pool.entry.srvid, pool.entry.srvid + pool.entry.max))
-        pool.stopped_ids.discard(part.srvid or 0)
+            pool.stopped_ids = {pool.entry.srvid + place: place for place in range(pool.entry.max)}
+        pool.stopped_ids.pop(part.srvid or 0, None)
         for server in pool.seated:
             if server.phase is Phase.DEAD and part.srvid in (None, server.srvid):
                 domain.fleet.retire(server, domain.now)

@@ -1,5 +1,6 @@
 """The servers of one *SERVERS entry, and what an operator has changed about them."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -41,7 +42,8 @@ class Pool:
         self.services: frozenset[str] | None = None  # None until a server has said
         self.active = False  # booted, and not stopped since
         self.halted = False  # stopped by an operator
-        self.stopped_ids: set[int] = set()  # single servers stopped by an operator
+        # Single servers stopped by an operator, and the place that each had among the pool's, from 0.
+        self.stopped_ids: dict[int, int] = {}
         self.removed = False  # no longer in the file
         self.relay: Server | None = None  # a COMMAND whose successor starts once it has gone
         self.setback: Server | None = None  # the last successor, if it failed to start
@@ -77,9 +79,14 @@ class Pool:
     @property
     def taken(self) -> int:
         """SRVIDs in use. A server that is leaving holds its own until it has gone."""
-        return len({server.srvid for server in self.servers} - self.stopped_ids)
+        return len({server.srvid for server in self.servers} - self.stopped_ids.keys())
+
+    def stop_one(self, srvid: int) -> None:
+        ids = sorted({server.srvid for server in self.seated} - self.stopped_ids.keys())
+        if srvid in ids:
+            places = (place for place in itertools.count() if place not in self.stopped_ids.values())
+            self.stopped_ids[srvid] = next(itertools.islice(places, ids.index(srvid), None))
 
     def _unstopped(self, count: int) -> int:
-        """Of its first so many SRVIDs."""
-        first = self.entry.srvid
-        return count - sum(first <= srvid < first + count for srvid in self.stopped_ids) if self.active else 0
+        """Of its first so many places."""
+        return count - sum(place < count for place in self.stopped_ids.values()) if self.active else 0

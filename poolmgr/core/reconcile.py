@@ -15,7 +15,8 @@ class Reconciler:
 
     def reconcile(self, pool: Pool, now: float) -> None:
         for server in list(pool.servers):
-            if server.role is not Role.PROBE and (not pool.active or server.srvid in pool.stopped_ids):
+            unwanted = not pool.active or server.srvid in pool.stopped_ids
+            if self._fleet.closing if server.role is Role.PROBE else unwanted:
                 self._fleet.retire(server, now)
         self.trim(pool, pool.ceiling, f"MAX is {pool.entry.max}", now)
         if not pool.active:

@@ -18,7 +18,8 @@ def restart(domain: Domain, name: str) -> Operation:
     for pool in (pool for pool in pools if pool.active):  # other commands go on meanwhile
         build = domain.roster.build(pool.written)
         # With no server to replace, nothing else would show that the new code starts.
-        tried = {} if pool.seated else (yield from prove(domain, {pool: build}))
+        serving = any(server.phase is Phase.SERVING for server in pool.seated)
+        tried = {} if serving else (yield from prove(domain, {pool: build}))
         pool.services = tried.get(pool, pool.services)
         yield from renew(domain, pool, build)
     return [f"restarted {server}" for pool in pools for server in pool.seated if server not in before]

@@ -1,16 +1,19 @@
 """What `status` and `why` say, as JSON."""
 
+import difflib
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 from poolmgr.core.domain import Domain
-from poolmgr.core.pool import tunables
+from poolmgr.core.pool import Pool, tunables
 from poolmgr.core.queue import Queue
 from poolmgr.core.selection import Selection
 from poolmgr.core.server import Phase, Server
 from poolmgr.core.targetwait import TargetWaitPolicy
 from poolmgr.core.watermarks import WaterMarkPolicy
+
+_MOST = 10
 
 
 def status(domain: Domain, pid_of: Callable[[Server], int | None], now: float) -> dict[str, Any]:
@@ -20,6 +23,12 @@ def status(domain: Domain, pid_of: Callable[[Server], int | None], now: float) -
         "domain": domain.roster.settings.name,
         "state": domain.stage.value,
         "queues": [_queue(domain, queue, now) for queue in queues if not queue.pools[0].is_command],
+        "commands": [
+            {"name": pool.entry.name, "min": pool.entry.min, "overrides": _overrides([pool])}
+            for pool in domain.roster.pools.values()
+            if pool.is_command
+        ],
+        "warnings": warnings(domain),
         "servers": [_server(server, pid_of(server), now) for server in servers],
         "stopped": [
             {"name": pool.entry.name, "group": pool.entry.group, "srvid": srvid}
@@ -27,6 +36,21 @@ def status(domain: Domain, pid_of: Callable[[Server], int | None], now: float) -
             for srvid in ([None] if pool.halted else sorted(pool.stopped_ids))
         ],
     }
+
+
+def warnings(domain: Domain) -> list[str]:
+    """Mistakes that show only once the programs have said what they offer."""
+    pools = [pool for pool in domain.roster.pools.values() if not pool.is_command]
+    idle = [pool.entry for pool in pools if pool.entry.rqaddr and pool.services == frozenset()]
+    found = [f"{entry.name} offers no service for queue {entry.rqaddr} to hold" for entry in idle]
+    if all(pool.services is not None for pool in pools):
+        offered = {name for pool in pools for name in pool.services or ()}
+        for name in sorted({service.name for service in domain.roster.settings.services} - offered)[:_MOST]:
+            guess = "".join(
+                f"; did you mean {close}?" for close in difflib.get_close_matches(name, offered, 1)
+            )
+            found.append(f"*SERVICES lists {name}, which no server offers{guess}")
+    return found
 
 
 def why(domain: Domain, name: str | None, now: float) -> list[dict[str, Any]]:
@@ -72,12 +96,17 @@ def _queue(domain: Domain, queue: Queue, now: float) -> dict[str, Any]:
             pool.entry.has_policy or pool.entry.max > pool.entry.min for pool in queue.pools
         ),
         "cannot_grow": _fixed(queue) or (domain.scaler.obstacle(queue) if queue.waiting.depth else None),
-        "overrides": {
-            key: {"value": value, "file": tunables(pool.written)[key]}
-            for pool in queue.pools
-            for key, value in pool.overrides.items()
-            if value != tunables(pool.written)[key]
-        },
+        "overrides": _overrides(queue.pools),
+        "command": queue.pools[0].is_command,
+    }
+
+
+def _overrides(pools: list[Pool]) -> dict[str, Any]:
+    return {
+        key: {"value": value, "file": tunables(pool.written)[key]}
+        for pool in pools
+        for key, value in pool.overrides.items()
+        if value != tunables(pool.written)[key]
     }
 
 
@@ -94,12 +123,20 @@ def _server(server: Server, pid: int | None, now: float) -> dict[str, Any]:
         "service": request and request.service,
         "running_for": request and round(now - request.started_at, 3),
         "fault": server.fault,
+        "last_words": _last_words(server),
     }
+
+
+def _last_words(server: Server) -> str | None:
+    """The end of the traceback or output that its last process left."""
+    return server.detail.strip().rpartition("\n")[2][:200] or None
 
 
 def _fixed(queue: Queue) -> str | None:
     """Why the queue's settings never let it grow, with the remedy."""
     entry = queue.pools[0].entry
+    if queue.pools[0].is_command:
+        return f"a COMMAND has no queue, and runs MIN={entry.min} copies"
     if entry.rqaddr is None:
         needs = "" if entry.has_policy else ", a policy"
         needs += "" if entry.max > entry.min else ", and MAX above MIN"
@@ -115,6 +152,11 @@ def _fixed(queue: Queue) -> str | None:
 def _reasons(domain: Domain, queue: Queue, now: float) -> list[str]:
     down = [server for server in queue.servers if server.phase in (Phase.BACKOFF, Phase.DEAD)]
     reasons = [f"server {server} is {_condition(server)}: it {server.fault}" for server in down]
+    reasons += [f"its last words were: {words}" for words in dict.fromkeys(map(_last_words, down)) if words]
+    if stopped := sorted(srvid for pool in queue.pools for srvid in pool.stopped_ids):
+        reasons.append(
+            f"an operator has stopped SRVID {', '.join(map(str, stopped))}, which lowers MIN and MAX"
+        )
     if starting := queue.census[Phase.STARTING]:
         reasons.append(f"{starting} still starting")
     if queue.closed:

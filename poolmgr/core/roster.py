@@ -52,7 +52,7 @@ class Roster:
     def free_srvid(self, pool: Pool) -> int:
         """The lowest free one. `set MAX=` can take a pool past its own range, and so past its neighbours'."""
         entry = pool.entry
-        taken = pool.stopped_ids | {server.srvid for server in pool.servers}
+        taken = pool.stopped_ids.keys() | {server.srvid for server in pool.servers}
         for other in self.pools.values():
             if other is not pool and other.entry.group == entry.group and not other.removed:
                 taken.update(range(other.written.srvid, other.written.srvid + other.written.max))

@@ -30,7 +30,7 @@ class Selection:
                 raise _unknown("group", self.group, groups)
         if self.srvid is not None:
             holders = [
-                pool for pool in pools if self.srvid in pool.stopped_ids | {s.srvid for s in pool.servers}
+                pool for pool in pools if self.srvid in (*pool.stopped_ids, *(s.srvid for s in pool.servers))
             ]
             pools = holders or [pool for pool in pools if 0 <= self.srvid - pool.entry.srvid < pool.entry.max]
             if not pools:

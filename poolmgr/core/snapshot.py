@@ -61,7 +61,7 @@ def save(domain: Domain) -> dict[str, Any]:
             "services": None if pool.services is None else sorted(pool.services),
             "active": pool.active,
             "halted": pool.halted,
-            "stopped_ids": sorted(pool.stopped_ids),
+            "stopped_ids": list(pool.stopped_ids.items()),
         }
         for pool in roster.pools.values()
     ]
@@ -82,7 +82,7 @@ def restore(state: dict[str, Any], shell: Shell, now: float, first_id: int) -> D
         pool.removed = pool.entry.key not in keys
         pool.halted = saved["halted"]
         pool.active = saved["active"] and not pool.removed and not pool.halted
-        pool.stopped_ids = set(saved["stopped_ids"])
+        pool.stopped_ids = dict(saved["stopped_ids"])
         if pool.halted:  # its queue is what tells a caller why there is no service
             roster.queue_for(pool, pool.entry.srvid, now)
         domain.touch(pool)

@@ -36,7 +36,7 @@ def stop_part(domain: Domain, part: Selection) -> Operation:
         yield from stop_pools(domain, pools)
     else:
         for pool in pools:
-            pool.stopped_ids.add(part.srvid)
+            pool.stop_one(part.srvid)
             domain.touch(pool)
         while any(server.phase is not Phase.GONE for server in servers):
             yield

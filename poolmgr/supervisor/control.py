@@ -24,22 +24,25 @@ class Control:
         self._loop = loop
         self._timers = timers
         self._perform = perform
-        self._listener = socket.socket(fileno=os.dup(fd))
-        self._listener.setblocking(False)
         self._streams: set[Stream] = set()
-        loop.add(self._listener.fileno(), self._accept)
+        self.listen(fd)
+
+    def listen(self, fd: int) -> None:
+        listener = socket.socket(fileno=os.dup(fd))
+        listener.setblocking(False)
+        self._loop.add(listener.fileno(), lambda: self._accept(listener))
 
     def flush(self) -> None:
         for stream in self._streams:
             stream.flush()
 
-    def _accept(self) -> None:
+    def _accept(self, listener: socket.socket) -> None:
         try:
-            connection, _ = self._listener.accept()
+            connection, _ = listener.accept()
         except BlockingIOError:
             return
         except OSError:  # no descriptor is free; the command waits in the backlog
-            fd = self._listener.fileno()
+            fd = listener.fileno()
             self._loop.want(fd, read=False, write=False)
             self._timers.set(
                 self, monotonic() + _PAUSE, lambda *_: self._loop.want(fd, read=True, write=False)

@@ -20,6 +20,7 @@ _PER_REQUEST = frozenset(
         "send_failed",
         "service_error",
         "turned_away",
+        "home_lost",
     }
 )
 _PER_SECOND = 10

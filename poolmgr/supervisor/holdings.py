@@ -73,42 +73,69 @@ class Holdings:
         for fd in (fds.lock, fds.roll, fds.lifeline_end, fds.clients, fds.control):
             os.close(fd)
 
+    def owns_home(self) -> bool:
+        with contextlib.suppress(OSError):
+            return os.path.samestat(os.stat(self.home.folder), os.fstat(self.fds.lock))
+        return False
+
+    def reclaim(self) -> None:
+        """Make the deleted files again, under the same descriptors. Raises Taken, or OSError."""
+        with _locked(_private(Path(self.home.folder).parent)):
+            if not self.owns_home():
+                _replace(self.fds.lock, _lock(self.home))
+            for fd, new in zip((self.fds.clients, self.fds.control), _furnish(self.home), strict=True):
+                _replace(fd, new)
+
     def release(self) -> None:
-        folder = Path(self.home.folder)
-        with contextlib.suppress(OSError), _locked(folder.parent):
-            if os.path.samestat(folder.stat(), os.fstat(self.fds.lock)):
-                shutil.rmtree(folder)
+        with contextlib.suppress(OSError), _locked(Path(self.home.folder).parent):
+            if self.owns_home():
+                shutil.rmtree(self.home.folder)
 
 
 def claim(config: str, name: str, state_dir: str, version: str, root: Path | None) -> Holdings:
     """Raises Taken, or OSError. Whatever a killed domain has left is replaced."""
     uid = os.geteuid()
-    root = root or user_folder(uid)
+    root = _private(root or user_folder(uid))
     folder = root / hashlib.sha256(os.fsencode(config)).hexdigest()[:12]
-    root.mkdir(parents=True, exist_ok=True, mode=0o755)
-    if not is_private(root, uid):
-        raise PermissionError(f"{root} is not this user's alone: remove it, or set POOLMGR_RUNTIME_DIR")
-    root.chmod(0o755)
     home = Home(str(folder), config, name, state_dir)
     with _locked(root):
         for other in homes(root, uid):
             if same_file(other.config, config):
                 os.close(_lock(other))
-        folder.mkdir(exist_ok=True, mode=0o700)
         lock = _lock(home)
-        folder.chmod(0o711)
-        for stale in filter(Path.is_socket, folder.iterdir()):
-            stale.unlink()
-        home.publish()
-        clients, control = (bind_unix(path).detach() for path in (home.clients, home.control))
+        clients, control = _furnish(home)
     roll = os.open(folder / "roll", os.O_RDONLY | os.O_CREAT, 0o600)
     fcntl.flock(roll, fcntl.LOCK_EX)  # the servers of a killed domain stop within seconds
     fds = Descriptors(lock, roll, linux.memory_file("poolmgr-board"), *os.pipe(), clients, control)
     return Holdings(home, version, resource.getrlimit(resource.RLIMIT_NOFILE)[0], fds)
 
 
+def _private(root: Path) -> Path:
+    root.mkdir(parents=True, exist_ok=True, mode=0o755)
+    if not is_private(root, os.geteuid()):
+        raise PermissionError(f"{root} is not this user's alone: remove it, or set POOLMGR_RUNTIME_DIR")
+    root.chmod(0o755)
+    return root
+
+
+def _furnish(home: Home) -> tuple[int, int]:
+    """Returns the listeners for clients and for commands."""
+    folder = Path(home.folder)
+    folder.chmod(0o711)
+    for stale in filter(Path.is_socket, folder.iterdir()):
+        stale.unlink()
+    home.publish()
+    return bind_unix(home.clients).detach(), bind_unix(home.control).detach()
+
+
+def _replace(fd: int, new: int) -> None:
+    os.dup2(new, fd, inheritable=False)
+    os.close(new)
+
+
 def _lock(home: Home) -> int:
     """On the folder itself, which also keeps systemd-tmpfiles from cleaning it."""
+    Path(home.folder).mkdir(exist_ok=True, mode=0o700)
     fd = os.open(home.folder, os.O_RDONLY)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)

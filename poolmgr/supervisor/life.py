@@ -25,7 +25,7 @@ from poolmgr.supervisor.events import Events
 from poolmgr.supervisor.gateway import Gateway
 from poolmgr.supervisor.guard import Guard
 from poolmgr.supervisor.health import Health, memory_shortage
-from poolmgr.supervisor.holdings import Holdings
+from poolmgr.supervisor.holdings import Holdings, Taken
 from poolmgr.supervisor.hooks import ReloadHooks
 from poolmgr.supervisor.listeners import Listeners
 from poolmgr.supervisor.loop import Loop
@@ -35,7 +35,6 @@ from poolmgr.supervisor.rcmd import RestartCommands
 from poolmgr.title import set_title
 from poolmgr.wire.native.hub import NativeHub
 from poolmgr.wire.transport import LINGER, Hub
-from poolmgr.wire.zeromq.doorman import Doorman
 from poolmgr.wire.zeromq.hub import ZmqHub
 
 _TICK = 1.0
@@ -56,8 +55,7 @@ class Supervisor:
         router = ZmqHub(self._loop.fd)
         servers: dict[bytes, Contact] = {}
         self._hub: Hub = NativeHub(self._loop.fd, router, servers) if settings.native else router
-        self._doorman = Doorman(router.context, lambda why: self.log("warning", "turned_away", why))
-        self._listeners = Listeners(self._hub, router, self._doorman, holdings)
+        self._listeners = Listeners(self._hub, router, self._loop, self._events, holdings)
         self._contacts = Contacts(self._hub, domain.timers, servers)
         self.run = self._contacts.run
         self.outbox = Outbox(self._hub, domain.timers, self._events, settings.max_reply_bytes)
@@ -73,7 +71,6 @@ class Supervisor:
         self._control = Control(self._loop, domain.timers, holdings.fds.control, self._commands.perform)
         self._signals = signal_pipe(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         self._loop.add(self._signals, self._signalled)
-        self._loop.add(self._doorman.fd, self._doorman.answer)
 
     def live(self) -> None:
         self._begin(monotonic())
@@ -82,6 +79,7 @@ class Supervisor:
         while domain.stage is not Stage.STOPPED:
             if self._hub.pump(wake - monotonic()):
                 self._loop.dispatch()
+            self._listeners.watch_descriptors()
             now = monotonic()
             if now > wake + _STALL and now > calm_until + _STALL:
                 calm_until = now + _CATCH_UP
@@ -125,7 +123,6 @@ class Supervisor:
                 self.log("error", "listen_failed", f"{refusal}; trying again every second")
         part = self.board.part.read()
         self._commands.carry_on(part and Selection(**part))
-        self._doorman.answer()
         self._tick(self, now)
         domain.advance(now)  # requests may be waiting already, and need the routes
 
@@ -133,7 +130,8 @@ class Supervisor:
         domain = self.domain
         domain.timers.set(self, now + _TICK, self._tick)
         self.board.beat.write(now)
-        self._guard.check()
+        self._keep_home()
+        self._guard.look()
         self._events.summarize()
         self._hub.tidy()
         self._hooks.proceed(now)
@@ -145,6 +143,24 @@ class Supervisor:
         if not self._listeners.configured and domain.stage is Stage.RUNNING:
             with contextlib.suppress(Refused):
                 self._listeners.configure(domain.roster.settings)
+
+    def _keep_home(self) -> None:
+        """Without its files a domain could not be found, and the next `boot` would start a second."""
+        home = self.holdings.home
+        if home.is_whole() or self.domain.stage is not Stage.RUNNING:
+            return
+        try:
+            self.holdings.reclaim()
+        except Taken:
+            self.log("error", "home_lost", f"{home.folder} was deleted, and another boot has taken it over")
+            self._commands.shutdown()
+        except OSError as error:
+            self.log("error", "home_lost", f"{home.folder} was deleted, and cannot be made again: {error}")
+        else:
+            self._guard.dismiss()  # it holds the old sockets
+            self._control.listen(self.holdings.fds.control)
+            self._listeners.listen_at_home()
+            self.log("warning", "home_lost", f"the files in {home.folder} were deleted, and are back")
 
     def _signalled(self) -> None:
         if {signal.SIGTERM, signal.SIGINT} & set(os.read(self._signals, 256)):
@@ -161,7 +177,7 @@ class Supervisor:
         self._hub.close()
         self._events.summarize()
         self.log("info", "down", f"{self.domain.roster.settings.name} has stopped")
-        self._guard.check()
+        self._guard.look(last=True)
         self.board.over.write(True)
         self._control.flush()
 

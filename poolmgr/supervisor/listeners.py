@@ -9,7 +9,10 @@ import stat
 
 from poolmgr.config.settings import Curve, Settings
 from poolmgr.core.domain import Refused
+from poolmgr.supervisor.events import Events
 from poolmgr.supervisor.holdings import Holdings
+from poolmgr.supervisor.loop import Loop
+from poolmgr.supervisor.overflow import Overflow
 from poolmgr.wire.addresses import BACKLOG, bind_unix, parse_address
 from poolmgr.wire.keys import Keys, read_keys
 from poolmgr.wire.transport import Hub
@@ -18,20 +21,36 @@ from poolmgr.wire.zeromq.hub import ZmqHub
 
 
 class Listeners:
-    def __init__(self, hub: Hub, router: ZmqHub, doorman: Doorman, holdings: Holdings) -> None:
+    def __init__(self, hub: Hub, router: ZmqHub, loop: Loop, events: Events, holdings: Holdings) -> None:
         self._hub = hub
         self._router = router
-        self._doorman = doorman
+        self._holdings = holdings
         self._home = holdings.home
+        self._doorman = Doorman(router.context, lambda why: events.log("warning", "turned_away", why))
+        loop.add(self._doorman.fd, self._doorman.answer)
+        self._doorman.answer()
+        self._overflow = Overflow(loop, events, self._home.folder)
         self._fixed: dict[str, socket.socket] = {}  # LISTEN
         self._keys: Keys | None = None
         self._users: dict[str, str] = {}
+        self.listen_at_home()
+
+    def listen_at_home(self) -> None:
+        """At the start, and again if the files were deleted. `configure` is to follow."""
+        self._overflow.relieve()
         self.configured = False
-        with socket.socket(fileno=os.dup(holdings.fds.clients)) as clients:
-            self._local = hub.listen_locally(self._home.clients, clients)
+        with socket.socket(fileno=os.dup(self._holdings.fds.clients)) as clients:
+            self._local = self._hub.listen_locally(self._home.clients, clients)
+        users, self._users = self._users, {}
+        for user in users:
+            self.address_for(user)
+
+    def watch_descriptors(self) -> None:
+        self._overflow.check(self._router.accepting.values())
 
     def configure(self, settings: Settings) -> None:
         """Raises Refused, and then the old addresses still listen."""
+        self._overflow.relieve()
         keys = _own_keys(settings.curve)
         added: dict[str, socket.socket] = {}
         try:
@@ -72,7 +91,8 @@ class Listeners:
         return self._users[user]
 
     def close(self) -> None:
-        for path in self._local:
+        self._overflow.relieve()
+        for path in self._local if self._holdings.owns_home() else ():
             with contextlib.suppress(OSError):
                 os.unlink(path)
         for listener in self._fixed.values():

@@ -1,11 +1,13 @@
-"""ZeroMQ addresses, as plain sockets know them."""
+"""Plain sockets: the addresses that they know, and listening on them."""
 
 import contextlib
 import os
+import resource
 import socket
 from pathlib import Path
 
 BACKLOG = 1024
+_RESERVE = 24  # descriptors: for commands, new servers, and clients that come before they can be stopped
 
 
 def parse_address(address: str) -> tuple[socket.AddressFamily, str | tuple[str, int]]:
@@ -29,3 +31,14 @@ def bind_unix(path: str) -> socket.socket:
         listener.listen(BACKLOG)
         undo.pop_all()
     return listener
+
+
+def crowded(fd: int) -> bool:
+    """Whether this process has only a reserve of descriptors left. `fd` is any open one."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    try:
+        lowest_free = os.dup(fd)
+    except OSError:
+        return True
+    os.close(lowest_free)
+    return lowest_free >= limit - max(_RESERVE, limit // 8)

@@ -1,5 +1,6 @@
 """JSON lines over a Unix socket: how commands and templates talk to the supervisor."""
 
+import contextlib
 import json
 import socket
 from collections.abc import Generator
@@ -12,7 +13,7 @@ def line(message: dict[str, Any]) -> bytes:
 
 def messages(connection: socket.socket) -> Generator[dict[str, Any], None, None]:
     """Blocks for each message, until the other end closes."""
-    with connection.makefile("rb") as stream:
+    with connection.makefile("rb") as stream, contextlib.suppress(ConnectionResetError):
         for text in stream:
             if text.endswith(b"\n"):
                 yield json.loads(text)

@@ -1,13 +1,17 @@
 """No bytes from a peer give anything but a value or Malformed."""
 
 import contextlib
+import socket
 
 import msgpack
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from poolmgr import ServiceFailure
 from poolmgr.wire import answers, requests
 from poolmgr.wire.messages import Malformed, decode, decode_header, encode
+from poolmgr.wire.native.framing import Inlet, prefix
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 
@@ -55,3 +59,31 @@ def test_any_frame_is_read_or_refused(frame):
     for check in checks:
         with contextlib.suppress(Malformed):
             assert check()
+
+
+def test_a_key_nested_beyond_pythons_stack_is_refused():
+    with pytest.raises(Malformed):
+        decode(b"\x81" + b"\x91" * 1010 + b"\x01\x01")
+
+
+def test_a_boolean_rcode_goes_as_an_integer():
+    assert answers.error({"rcode": ServiceFailure(rcode=True).rcode}).rcode == 1
+
+
+@seeded
+@given(st.lists(st.sampled_from([0, 1, 100, 2**14, 2**14 + 1, 70_000]), max_size=4), st.randoms())
+def test_a_native_stream_gives_the_same_messages_however_it_is_cut(sizes, random):
+    sent = [({"id": number}, bytes([number]) * size) for number, size in enumerate(sizes)]
+    parts = [(msgpack.packb(header), payload) for header, payload in sent]
+    stream, received = b"".join(prefix(len(h), len(p)) + h + p for h, p in parts), []
+    near, far = socket.socketpair()
+    with near, far:
+        near.setblocking(False)
+        inlet = Inlet(near)
+        while stream:
+            count = far.send(stream[: random.choice([1, 7, 9, 5000, 100_000])])
+            stream = stream[count:]
+            with contextlib.suppress(BlockingIOError):
+                while True:
+                    received += inlet.read()
+    assert received == sent

@@ -5,8 +5,9 @@ import signal
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
-from support.site import REPOSITORY, alive, free_port, verdict, wait_for
+from support.site import POOLMGR, REPOSITORY, alive, free_port, verdict, wait_for
 
 import poolmgr
 
@@ -259,3 +260,15 @@ def test_the_demo_works_when_installed_elsewhere(site, source):
     output, errors = site.start("demo", program=[target / "bin/poolmgr"], env=env).communicate()
     assert "grew to 6 servers and shrank to 2; 240 of 240" in output, errors
     assert site.processes() == []
+
+
+def test_as_pid_1_it_serves_and_stops_on_sigterm(site):
+    container = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    if subprocess.run([*container, "true"], capture_output=True).returncode:
+        pytest.skip("this user may not make a pid namespace")
+    site.configure("lab")
+    outer = site.start("boot", "--foreground", "app.ubb", program=[*container, *POOLMGR])
+    wait_for(lambda: site.status()["state"] == "running")
+    assert site.client().call("WHO")["pid"] < 100
+    psutil.Process(outer.pid).children()[0].terminate()
+    assert outer.wait(30) == 0 and site.journal("stopping") == ["lab"]

@@ -9,6 +9,8 @@ import threading
 import pytest
 from support.site import failure, free_port, verdict, wait_for
 
+from poolmgr.client import admin
+
 
 @contextlib.contextmanager
 def under_load(site, service="MARK"):
@@ -247,3 +249,27 @@ def test_status_says_when_another_version_is_installed(site):
     assert "is installed" not in site.run("status").stdout
     site.write("newer/poolmgr-9.9.dist-info/METADATA", "Metadata-Version: 2.1\nName: poolmgr\nVersion: 9.9\n")
     assert "but 9.9 is installed" in site.run("status", env=site.env | {"PYTHONPATH": "newer"}).stdout
+
+
+def test_on_reload_takes_one_server_at_a_time_and_has_a_limit(site):
+    site.write("app.py", "from lab import *\npoolmgr.on_reload(lambda: HOLD('never'))")
+    client = site.boot("app RQADDR=Q MIN=2 STARTWAIT=2s")
+    site.run("reload")
+    wait_for(site.journal)
+    assert client.call("ECHO", 1, timeout=1) == 1 and site.journal() == ["never"]
+    assert "did not finish on_reload" in wait_for(lambda: site.events("kill"))[0]["message"]
+    wait_for(lambda: site.journal() == ["never"] * 2)
+
+
+def test_settings_from_another_version_are_refused_and_harm_nothing(site):
+    site.boot("lab")
+    with pytest.raises(admin.Failed, match="does not understand"):
+        admin.ask(site.home, "reload", settings={"newer": 1}, dry_run=True)
+    assert not site.events("supervisor_restarted")
+
+
+def test_status_marks_a_setting_of_a_command(site):
+    site.boot('web COMMAND="sleep 600"')
+    site.run("set", "web", "MIN=2", "MAX=2")
+    assert "* web: MIN=2 by `poolmgr set`" in site.run("status").stdout
+    assert "a COMMAND has no queue" in site.run("why", "web").stdout

@@ -6,8 +6,10 @@ import threading
 from collections import Counter, defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
 
+import msgpack
 import psutil
 import pytest
+import zmq
 from support.site import kill, wait_for
 
 from poolmgr import CallError
@@ -24,6 +26,7 @@ class Chaos:
         self.random = random.Random(1)
         self.endings = defaultdict(list)
         self.memory = defaultdict(list)
+        self.answers = Counter()
         self.calls = calls
         self.faults = [fault for name, count in faults.items() for fault in [getattr(self, name)] * count]
         self.random.shuffle(self.faults)
@@ -33,13 +36,15 @@ class Chaos:
     def run(self):
         client = self.site.boot(ENTRY.format(3, 0))
         numbers = iter(range(self.calls))
-        with ThreadPoolExecutor(CALLERS) as threads:
+        with ThreadPoolExecutor(CALLERS) as threads, self.plain_socket() as plain:
             callers = [threads.submit(self.call, client, numbers) for _ in range(CALLERS)]
             try:
                 share = self.calls // len(self.faults)
                 for index, fault in enumerate(self.faults):
                     self.allowance.release(share)
                     wait_for(lambda index=index: len(self.endings) >= index * share + share // 4)
+                    for number in range(index * WINDOW, (index + 1) * WINDOW):
+                        plain.send(msgpack.packb({"v": 1, "service": "ECHO", "id": number}))
                     fault()
                     supervisor = self.site.status()["pid"]
                     self.memory[supervisor].append(psutil.Process(supervisor).memory_info().rss / 2**20)
@@ -47,7 +52,16 @@ class Chaos:
                 self.allowance.release(self.calls + CALLERS * (WINDOW + 1))
             for caller in callers:
                 caller.result()
-        self.site.run("shutdown")
+            self.site.run("shutdown")
+            while plain.poll(0):
+                self.answers[msgpack.unpackb(plain.recv_multipart()[0])["id"]] += 1
+
+    def plain_socket(self):
+        """A Client would hide a second answer to one request."""
+        plain = zmq.Context.instance().socket(zmq.DEALER)
+        plain.linger, plain.rcvhwm = 0, 0
+        plain.connect(self.site.home.address)
+        return plain
 
     def call(self, client, numbers):
         out = deque()
@@ -98,6 +112,7 @@ def test_every_call_ends_once_and_truthfully(site, calls, servers, supervisors, 
     assert sorted(chaos.endings) == list(range(calls))
     for number, (ending,) in chaos.endings.items():
         assert starts[number] in {"ok": [1], "not_run": [0], "unknown": [0, 1]}[ending], (number, ending)
+    assert set(chaos.answers.values()) == {1} and len(chaos.answers) >= (servers + reloads) * WINDOW // 2
     endings = Counter(ending for (ending,) in chaos.endings.values())
     assert endings["unknown"] <= servers + supervisors * CALLERS * WINDOW
     assert len(site.events("supervisor_restarted")) == supervisors

@@ -7,7 +7,7 @@ import msgpack
 import psutil
 import pytest
 import zmq
-from support.site import failure, wait_for
+from support.site import POOLMGR, failure, wait_for
 
 from poolmgr import CallError
 
@@ -54,8 +54,8 @@ def test_a_client_that_stops_reading_harms_only_itself(site):
                 [msgpack.packb({"v": 1, "service": "BYTES", "id": number}), msgpack.packb(10_000)]
             )
         wait_for(lambda: site.status()["replies"]["dropped"] and not site.queue()["depth"])
-        assert client.call("BYTES", MIB) == bytes(MIB)
-        assert site.status()["replies"]["held_bytes"] < 20 * MIB
+        wait_for(lambda: site.status()["replies"]["held_bytes"] <= 4 * MIB)
+        assert [len(reply) for reply in client.map("BYTES", [5 * MIB] * 4)] == [5 * MIB] * 4
         replies = [msgpack.unpackb(deaf.recv_multipart()[0]) for _ in range(5000)]
     assert {reply["id"] for reply in replies} == set(range(5000))
     assert {reply.get("code") for reply in replies} == {None, "TPELIMIT"}
@@ -67,3 +67,38 @@ def test_a_client_that_only_reads_late_loses_nothing(site):
     pending = [client.submit("BYTES", size) for size in [10] * 5000 + [5 * MIB] * 20]
     wait_for(lambda: site.queue()["done"] == len(pending))
     assert [len(each.result()) for each in pending] == [10] * 5000 + [5 * MIB] * 20
+
+
+def test_a_client_that_sends_faster_than_it_reads_is_held_to_the_limit(site):
+    site.boot("lab RQADDR=Q", "MAXREPLYBYTES 64K")
+    message, dropped = msgpack.packb({"v": 1, "service": "ECHO", "id": 1, "timeout": 0}), False
+    with zmq.Context.instance().socket(zmq.DEALER) as slow:
+        slow.linger, slow.rcvhwm, slow.rcvtimeo = 0, 1, 20_000
+        slow.connect(site.home.address)
+        for _ in range(200):
+            for _ in range(500):
+                slow.send(message)
+            dropped = any("dropped" in msgpack.unpackb(slow.recv_multipart()[0]) for _ in range(100))
+            assert site.status()["replies"]["held_bytes"] <= 4 * 2**16 + 1024
+            if dropped:
+                break
+    assert dropped
+
+
+def test_clients_beyond_the_descriptors_are_turned_away_and_nothing_is_lost(site):
+    site.configure("lab RQADDR=Q")
+    boot = site.start("boot", "app.ubb", program=["sh", "-c", 'ulimit -n 80 && exec "$@"', "sh", *POOLMGR])
+    assert boot.wait() == 0
+    client = site.client()
+    (held,) = site.hold(client, "open")
+    client.send("MARK", "sent")
+    crowd = [site.client() for _ in range(80)]
+    errors = (failure(each.call, "NOPE", timeout=0.5) for each in crowd)
+    refusal = next(error for error in errors if error.code != "TPENOENT")
+    assert (refusal.code, refusal.outcome) == ("TPESYSTEM", "not_run")
+    site.write("open")
+    assert held.result() and client.call("MARK", "after") and site.journal() == ["open", "sent", "after"]
+    for each in crowd:
+        each.close()
+    assert site.client().call("ECHO", 1) == 1 and not site.events("supervisor_restarted")
+    assert "ulimit -Hn" in site.events("turned_away")[0]["message"]

@@ -3,15 +3,16 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 from pathlib import Path
 
 import psutil
 import pytest
-from support.site import POOLMGR, alive, failure, free_port, kill, verdict, wait_for
+from support.site import POOLMGR, REPOSITORY, alive, failure, free_port, kill, verdict, wait_for
 
-from poolmgr import CallError
+from poolmgr import CallError, linux
 
 pytestmark = pytest.mark.transports
 
@@ -117,6 +118,8 @@ def test_boot_works_after_everything_was_killed_and_signals_no_stranger(site):
     assert json.loads((folder / "domain.json").read_text()).keys() == {"config", "name", "state_dir"}
     site.run("boot", "app.ubb")
     assert site.client().call("ECHO", 1) == 1
+    stranger = linux.Process.of(os.getpid())
+    assert stranger._replace(started=stranger.started - 1).open() is None
 
 
 def test_servers_stop_when_supervisor_and_watchdog_are_both_killed(site):
@@ -143,19 +146,53 @@ def test_a_command_outlasts_the_supervisor(site, command):
     assert site.processes() == [] if command == "shutdown" else len(site.settled(2)) == 2
 
 
-def test_too_few_descriptors_cost_no_server_and_the_cause_is_logged(site):
+def test_a_stampede_that_takes_every_descriptor_costs_no_server_and_the_cause_is_logged(site):
     site.configure("lab")
     boot = site.start("boot", "app.ubb", program=["sh", "-c", 'ulimit -n 64 && exec "$@"', "sh", *POOLMGR])
     assert boot.wait() == 0
     pids, client = site.pids(), site.client()
+    supervisor = psutil.Process(site.status()["pid"])
     with contextlib.ExitStack() as crowd:
+        supervisor.suspend()
         for _ in range(80):
             crowd.enter_context(socket.socket(socket.AF_UNIX)).connect(site.home.clients)
-        (event, *_) = wait_for(lambda: site.events("supervisor_restarted"))
-    assert "ran out of file descriptors" in event["message"]
+        supervisor.resume()
+        (event, *_) = wait_for(lambda: site.events("supervisor_restarted", "turned_away"))
+    assert "raise `ulimit -Hn`" in event["message"]
 
     def answered():
         with contextlib.suppress(CallError):
             return client.call("WHO")
 
     assert [wait_for(answered)["pid"]] == pids
+
+
+@pytest.mark.parametrize("victim", ["..", "clients.sock"])
+def test_deleted_sockets_come_back_and_nothing_is_lost(site, victim):
+    client = site.boot("lab RQADDR=Q")
+    (pending,), path, pids = site.hold(client, "open"), Path(site.home.folder, victim).resolve(), site.pids()
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    wait_for(lambda: site.events("home_lost"))
+    site.write("open")
+    assert "already running" in site.run("boot", "app.ubb").stdout and [pending.result()] == pids
+    assert site.client().call("ECHO", 1) == 1
+    kill(site.status()["pid"])
+    assert site.settled(1) == pids
+
+
+def test_a_frozen_watchdog_does_not_hold_up_a_shutdown(site):
+    site.boot("lab")
+    os.kill(site.status()["watchdog"], signal.SIGSTOP)
+    site.run("shutdown")
+    assert site.processes() == []
+
+
+def test_a_supervisor_that_cannot_start_says_why_and_can_be_shut_down(site):
+    copy = shutil.copytree(REPOSITORY / "poolmgr", site.root / "lib/poolmgr")
+    site.env["PYTHONPATH"] = str(copy.parent)
+    site.boot("lab")
+    supervisor = site.status()["pid"]
+    (copy / "supervisor/life.py").write_text("raise SystemExit('half installed')")
+    kill(supervisor)
+    assert "half installed" in site.run("status", status=1).stderr
+    site.run("shutdown")

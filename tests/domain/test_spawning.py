@@ -110,7 +110,9 @@ def test_status_and_why_say_what_keeps_a_pool_from_growing(site):
         lab RQADDR=PLAIN MIN=1 MAX=3 CLOPT="-s MARK"
     """)
     for output in (site.run("status").stdout, site.run("why").stdout):
-        assert all(cause in output for cause in ("no RQADDR", "MAX equals MIN", "add TARGETWAIT=250ms, or -p"))
+        assert all(
+            cause in output for cause in ("no RQADDR", "MAX equals MIN", "add TARGETWAIT=250ms, or -p")
+        )
     assert "did you mean FIXED?" in site.run("why", "FIXD", status=1).stderr
 
 

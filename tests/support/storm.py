@@ -23,6 +23,7 @@ MAIN = 'main RQADDR=Q MIN={} MAX={} MAXQUEUE=30 RECYCLE={} CLOPT="-s WORK,SAFE,S
 MARKS = ["2,6:5,1", "1,0:0,0", "1,0.5:1,0", "L100,2:300,0.3"]
 OTHERS = [
     'lone MIN=2 MAXGEN=3 GRACE=20 CLOPT="-s SIDE"',
+    'timely RQADDR=TIMELY MIN=0 MAX=5 TARGETWAIT=200ms CLOPT="-s SIDE"',
     'lazy RQADDR=LAZY MIN=0 MAX=2 CLOPT="-s SIDE -p 1,1:1,1"',
     'twin RQADDR=Q MIN=1 MAX=2 MAXQUEUE=30 CLOPT="-s WORK,SAFE,SLOW"',
 ]
@@ -60,7 +61,10 @@ class Storm:
         desk.wait(1000)
         assert not self.open and all(self.operations)
         for pool in desk.domain.roster.pools.values():
-            assert not pool.removed and pool.floor <= len(pool.seated) == len(pool.servers) <= pool.ceiling
+            least, most = (pool.entry.min, pool.entry.max) if pool.active else (0, 0)
+            assert not pool.removed and pool.active != pool.halted
+            assert least - len(pool.stopped_ids) <= len(pool.seated) == len(pool.servers) <= most
+            assert not pool.stopped_ids.keys() & {server.srvid for server in pool.servers}
             assert all(server.state in ("idle", "dead") for server in pool.servers)
 
     def _file(self):

@@ -1,5 +1,6 @@
 """The supervisor's end. Whatever is not for a native peer it leaves to the ZeroMQ hub."""
 
+import contextlib
 import os
 import select
 import socket
@@ -8,7 +9,7 @@ from collections.abc import Callable, Container
 from time import monotonic
 
 from poolmgr import linux
-from poolmgr.wire.addresses import bind_unix
+from poolmgr.wire.addresses import bind_unix, crowded
 from poolmgr.wire.messages import MAX_INLINE, NIL, VERSION, Header, Malformed, Payload, header_packer
 from poolmgr.wire.native.framing import QUIETLY, Inlet, prefix, twin
 from poolmgr.wire.transport import BUFFERED, LINGER, LULL, SPURT, Peer, Unsent
@@ -138,13 +139,11 @@ class NativeHub:
         if fd == self._router.fd:
             self._router_used = True
         elif fd in self._listeners:
-            try:
-                connection, _ = self._listeners[fd].accept()
-            except (BlockingIOError, ConnectionError):
-                pass
-            except OSError:  # out of descriptors: newcomers wait in the backlog until `tidy`
+            if crowded(fd):  # newcomers wait in the backlog until `tidy`
                 self._poller.modify(fd, 0)
-            else:
+                return False
+            with contextlib.suppress(OSError):
+                connection, _ = self._listeners[fd].accept()
                 self._by_fd[connection.fileno()] = _Connection(connection)
                 self._poller.register(connection, _IN)
         return fd == self._rest

@@ -43,6 +43,7 @@ class ZmqHub:
         self._pack = header_packer()
         self._leaving: dict[bytes, deque[tuple[zmq.MessageTracker, int]]] = {}
         self._endpoints: dict[str, str] = {}
+        self.accepting: dict[str, int] = {}  # libzmq's descriptor for each address
         self._message = [(router, READABLE)]
         self._anything = [(router, READABLE), (rest, READABLE)]
         self.fd = router.fileno()  # it signals a message only if `drain` was the last use of the socket
@@ -55,7 +56,7 @@ class ZmqHub:
         """Accept peers on a copy of a listening socket. libzmq then neither creates nor deletes a file."""
         router = self._socket
         listener.setblocking(False)
-        router.use_fd = os.dup(listener.fileno())
+        router.use_fd = self.accepting[address] = os.dup(listener.fileno())
         if keys is not None and keys.secret is not None:
             router.curve_secretkey = keys.secret
         router.curve_server = keys is not None  # each listener keeps the options that it was bound with
@@ -64,6 +65,7 @@ class ZmqHub:
 
     def unlisten(self, address: str) -> None:
         """Its connections are closed too."""
+        del self.accepting[address]
         self._socket.unbind(self._endpoints.pop(address))
 
     def pump(self, seconds: float) -> bool:
