@@ -15,7 +15,6 @@ class Backlog:
         self.depth = 0
         self.load = 0
         self.bytes = 0
-        self.emptied = 0  # times
         self._by_age: OrderedDict[Request, None] = OrderedDict()
         self._by_priority: dict[int, OrderedDict[Request, None]] = {}
         self._priorities = 0  # bit n is set while a request of priority n waits
@@ -42,7 +41,6 @@ class Backlog:
         del level[request], self._by_age[request]
         if not level:
             self._priorities ^= 1 << request.priority
-            self.emptied += not self._priorities
         self.depth -= 1
         self.load -= request.route.load
         self.bytes -= request.size

@@ -105,10 +105,8 @@ class Broker:
         if request.server is not None:
             self._end(request, Failure(code, Outcome.UNKNOWN, message))
             return
-        queue = request.route.queue
-        queue.waiting.remove(request)
+        self._dequeue(request, now)
         self._drop(request, Failure(code, Outcome.NOT_RUN, message))
-        self._scaler.watch(queue, now)
 
     def block(self, server: Server, request: Request, now: float) -> None:
         """A server's service can do nothing until this request ends."""
@@ -125,6 +123,8 @@ class Broker:
         """Give a server work for its free slots, or else list it as free."""
         queue = server.queue
         waiting = queue.waiting
+        if queue.rivalries:
+            queue.may_have_improved()
         if waiting.depth:
             # The last servers to leave a queue take its backlog with them.
             while (
@@ -187,8 +187,7 @@ class Broker:
         for request in list(queue.waiting):
             route = self._routes.choose(request.service, request.size)
             if route is not None:
-                queue.waiting.remove(request)
-                self._timers.clear(request)
+                self._dequeue(request, now)
                 self._readmit(request, route, now, front=False)
             elif request.caller is not None or not keep_sends:
                 self.withdraw(request, Code.TPENOENT, f"queue {queue.name} closed: {queue.closed}", now)
@@ -213,6 +212,13 @@ class Broker:
         request.route.queue.waiting.add(request, front=front)
         if request.deadline != _NEVER:
             self._timers.set(request, request.deadline, self._waited_too_long)
+
+    def _dequeue(self, request: Request, now: float) -> None:
+        queue = request.route.queue
+        queue.waiting.remove(request)
+        queue.may_have_improved()
+        self._timers.clear(request)
+        self._scaler.watch(queue, now)
 
     def _readmit(self, request: Request, route: Route, now: float, *, front: bool) -> None:
         if request.ended:
@@ -261,10 +267,8 @@ class Broker:
         return request
 
     def _waited_too_long(self, request: Request, now: float) -> None:
-        queue = request.route.queue
-        queue.waiting.remove(request)
+        self._dequeue(request, now)
         self._expire(request, now)
-        self._scaler.watch(queue, now)
 
     def _watch_running(self, server: Server) -> None:
         """One timer serves a server's requests. It is left to ring in vain, so most requests set none."""

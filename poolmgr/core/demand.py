@@ -4,7 +4,7 @@ import math
 
 from poolmgr.core.queue import Queue
 
-_QUICK = 2.0  # seconds that the quick average looks back, unless requests are long
+_QUICK = 0.5  # seconds that the quick average looks back, unless requests are long
 _LONGEST = 60.0  # and the steady one at most
 _SURPRISE = 3.0  # standard deviations between the two that mean that the load has changed
 _SAMPLE = 200  # completions that the mean service time looks back
@@ -39,14 +39,14 @@ class Demand:
         self._quick = 0.0
         self._span = 0.0
         self._work = self._done = 0.0
-        self._last = now, busy_seconds(queue, now), queue.done, queue.waiting.depth
+        self.sampled_at = self._active_at = now
+        self._last = busy_seconds(queue, now), queue.done, queue.waiting.depth
 
     def sample(self, queue: Queue, now: float) -> None:
-        then, was_busy, was_done, was_waiting = self._last
-        if now <= then:
-            return
-        busy, seconds, done = busy_seconds(queue, now), now - then, queue.done - was_done
-        self._last = now, busy, queue.done, queue.waiting.depth
+        was_busy, was_done, was_waiting = self._last
+        busy, seconds, done = busy_seconds(queue, now), now - self.sampled_at, queue.done - was_done
+        self.sampled_at = now
+        self._last = busy, queue.done, queue.waiting.depth
         worked = max(0.0, busy - was_busy)  # a death takes its request's seconds back
         kept = math.exp(-done / _SAMPLE)
         self._work, self._done = self._work * kept + worked, self._done * kept + done
@@ -60,3 +60,8 @@ class Demand:
         chance = math.sqrt(max(self.load, self._quick, 0.0) * min(self.service_time / memory, 1.0))
         if abs(self._quick - self.load) > _SURPRISE * chance:
             self.load, self._span = self._quick, memory
+        if worked:
+            self._active_at = now
+        silence = now - self._active_at
+        if silence > _LONGEST or silence * self.load > _SURPRISE**2 * max(self.service_time, _QUICK):
+            self.load, self._span = 0.0, memory

@@ -60,8 +60,9 @@ class Fleet:
         if server.build == pool.build:
             pool.services = server.services
         queue, took = server.queue, now - server.since
-        # A first start also waits for its template, so a quicker one is believed at once.
-        queue.start_time = min(took, (queue.start_time + took) / 2) if queue.start_time else took
+        # A spawn finds its template ready. A quicker start is believed at once, a slower one by halves.
+        lately = took if server.role is Role.MEMBER else now - server.forked_at
+        queue.start_time = min(lately, (queue.start_time + lately) / 2) if queue.start_time else lately
         self.log("info", "ready", server, f"is ready after {took:.3f} s", now, history=False)
         server.fault, server.detail, server.idle_since = None, "", now
         if server.role is Role.PROBE:

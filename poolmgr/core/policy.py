@@ -31,5 +31,8 @@ class Policy(Protocol):
     def reason(self, queue: Queue, now: float) -> str:
         """What the policy sees now, for an operator."""
 
+    def restraint(self) -> str | None:
+        """Why it wants no more servers although requests wait too long, if that is so."""
+
     def advice(self, queue: Queue, now: float) -> str | None:
         """What the operator could change to serve the queue better."""

@@ -13,6 +13,7 @@ from poolmgr.core.server import NO_PROCESS, Phase, Server
 
 if TYPE_CHECKING:
     from poolmgr.core.policy import Policy
+    from poolmgr.core.rivals import Rivals
 
 _HISTORY = 20
 
@@ -41,6 +42,7 @@ class Queue:
         self.max_bytes = 0
         self.services: frozenset[str] = frozenset()
         self.closed: str | None = None  # why it takes no new requests
+        self.rivalries: list[Rivals] = []  # with the queues that offer the same services
         self.waiting = Backlog()
         self.free: dict[Server, None] = {}  # those with a free slot, most recently used last
         self.census: Counter[Phase] = Counter()
@@ -84,6 +86,12 @@ class Queue:
             self.census[old] -= 1
         self.census[new] += 1
         self._lived += now * ((new in NO_PROCESS) - (old in NO_PROCESS))
+        self.may_have_improved()
+
+    def may_have_improved(self) -> None:
+        """As a place for a new request."""
+        for rivals in self.rivalries:
+            rivals.improved.add(self)
 
     def server_seconds(self, now: float) -> float:
         return self._lived + self.size * now

@@ -95,7 +95,7 @@ def _queue(domain: Domain, queue: Queue, now: float) -> dict[str, Any]:
         "meant_to_grow": any(
             pool.entry.has_policy or pool.entry.max > pool.entry.min for pool in queue.pools
         ),
-        "cannot_grow": _fixed(queue) or (domain.scaler.obstacle(queue) if queue.waiting.depth else None),
+        "cannot_grow": _fixed(queue) or (_held(domain, queue) if queue.waiting.depth else None),
         "overrides": _overrides(queue.pools),
         "command": queue.pools[0].is_command,
     }
@@ -130,6 +130,10 @@ def _server(server: Server, pid: int | None, now: float) -> dict[str, Any]:
 def _last_words(server: Server) -> str | None:
     """The end of the traceback or output that its last process left."""
     return server.detail.strip().rpartition("\n")[2][:200] or None
+
+
+def _held(domain: Domain, queue: Queue) -> str | None:
+    return (queue.policy and queue.policy.restraint()) or domain.scaler.obstacle(queue)
 
 
 def _fixed(queue: Queue) -> str | None:

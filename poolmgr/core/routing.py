@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from poolmgr.config.settings import Settings
 from poolmgr.core.queue import Queue
-from poolmgr.core.server import Phase
+from poolmgr.core.rivals import Rivals
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +24,8 @@ class Routes:
     def __init__(self, settings: Settings) -> None:
         self._table: dict[str, list[Route]] = {}
         self.sole: dict[str, Route] = {}  # of the services that only one queue offers
+        self._rivals: dict[str, Rivals] = {}  # of the others
+        self._rivalries: dict[tuple[bool, tuple[Queue, ...]], Rivals] = {}
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -39,6 +41,7 @@ class Routes:
             if not self._table[name]:
                 del self._table[name]
         queue.services = services
+        queue.may_have_improved()
 
     def names(self) -> list[str]:
         return sorted(self._table)
@@ -48,24 +51,31 @@ class Routes:
 
     def choose(self, service: str, size: int) -> Route | None:
         """The best open queue, even if it is full; None if there is none."""
-        routes = self._table.get(service, ())
-        if len(routes) == 1:
-            return None if routes[0].queue.closed else routes[0]
-        balance = self._settings.balance
-
-        def cost(route: Route) -> tuple[bool, bool, bool, float]:
-            queue = route.queue
-            load = (queue.waiting.load + queue.running_load) / max(1, queue.census[Phase.SERVING])
-            return not queue.free, not queue.has_room(size), queue.stalled, load if balance else 0
-
-        return min((route for route in routes if not route.queue.closed), key=cost, default=None)
+        route = self.sole.get(service)
+        if route is None and service in self._rivals:
+            route = self._table[service][self._rivals[service].best(size)]
+        return None if route is None or route.queue.closed else route
 
     def _list(self, name: str, queues: list[Queue]) -> None:
         queues.sort(key=lambda queue: (queue.pools[0].rank, queue.srvid or 0))
         routes = self._table[name] = [self._route(name, queue) for queue in queues]
         self.sole.pop(name, None)
+        if (old := self._rivals.pop(name, None)) is not None:
+            old.services -= 1
+            if not old.services:
+                del self._rivalries[old.balance, old.queues]
+                for queue in old.queues:
+                    queue.rivalries.remove(old)
         if len(routes) == 1:
             self.sole[name] = routes[0]
+        elif routes:
+            key = self._settings.balance, tuple(queues)
+            if key not in self._rivalries:
+                self._rivalries[key] = Rivals(*key)
+                for queue in queues:
+                    queue.rivalries.append(self._rivalries[key])
+            self._rivals[name] = self._rivalries[key]
+            self._rivals[name].services += 1
 
     def _route(self, name: str, queue: Queue) -> Route:
         group = queue.pools[0].entry.group

@@ -20,7 +20,7 @@ class Scaler:
         self._fleet = fleet
         self._timers = timers
         self._shell = shell
-        self._held: dict[Queue, str] = {}
+        self._held: dict[Queue, None] = {}
 
     def watch(self, queue: Queue, now: float) -> None:
         """The queue's depth has changed."""
@@ -90,7 +90,8 @@ class Scaler:
 
     def _review(self, queue: Queue, now: float) -> None:
         queue.decay_waits = False
-        held = self._held.pop(queue, None)
+        held = queue in self._held
+        self._held.pop(queue, None)
         policy = queue.policy
         if policy is None or queue.closed:
             return
@@ -101,7 +102,8 @@ class Scaler:
         if unserved and not any(pool.alive for pool in queue.pools):
             self._grow(queue, "a request is waiting and no server is running", held, now)
         elif plan is None:
-            return
+            if restraint := policy.restraint():
+                self._hold(queue, restraint, held, now)
         elif plan.at > now:
             self._timers.set(queue, plan.at, self._review)
         elif plan.grow:
@@ -109,17 +111,20 @@ class Scaler:
         elif self.spare(queue):
             self._shrink(queue, plan, policy.reason(queue, now), now)
 
-    def _grow(self, queue: Queue, reason: str, held: str | None, now: float) -> None:
+    def _grow(self, queue: Queue, reason: str, held: bool, now: float) -> None:
         if self.spawn(queue, reason, now):
             return
-        obstacle = self._held[queue] = self.obstacle(queue) or ""
+        self._hold(queue, f"{self.obstacle(queue)}: {reason}", held, now)
         self._timers.set(queue, now + _RECHECK, self._review)
-        if held is None:
-            message = f"{queue.name} cannot grow, because {obstacle}: {reason}"
-            queue.history.append((now, message))
-            self._shell.log("warning", "spawn_held", message, queue=queue.name)
         if not queue.size and self._capped():
             self._make_room(queue, now)
+
+    def _hold(self, queue: Queue, cause: str, already: bool, now: float) -> None:
+        self._held[queue] = None
+        if not already:
+            message = f"{queue.name} cannot grow, because {cause}"
+            queue.history.append((now, message))
+            self._shell.log("warning", "spawn_held", message, queue=queue.name)
 
     def _shrink(self, queue: Queue, plan: Plan, reason: str, now: float) -> None:
         choice = self.decay_at(queue, plan)

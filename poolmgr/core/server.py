@@ -79,6 +79,7 @@ class Server:
         self.role = role
         self.phase = Phase.STARTING
         self.since = now  # when it entered the phase
+        self.forked_at = now  # later than its start, if it had to wait for a template
         self.idle_since = now
         self.slots = 1
         self.running: dict[int, Request] = {}

@@ -9,66 +9,66 @@ import itertools
 import math
 
 from poolmgr.core.demand import Demand, servers_for
-from poolmgr.core.gains import Gains
 from poolmgr.core.policy import Plan
 from poolmgr.core.queue import Queue
+from poolmgr.core.rush import Rush
 from poolmgr.core.server import Phase
 
-_NEARLY = 0.9  # of the target
-_MISSES = 0.003  # the share of requests that a pool is sized to leave waiting; under 1%, to allow for change
+_NEARLY = 0.95  # of the target
+# The share of requests that a pool is sized to leave waiting. It is under 1% to allow for change, but less so
+# in a small pool, where one more server is a large part of the cost.
+_MISSES, _THRIFT = 0.002, 0.0055
 _TICK = 0.25
+_MEMORY = 86400.0  # seconds for which a greater burst outweighs a later one
+_SEASONED = 20  # completions, before which each one tells much about the service time
 _GLANCE = 0.02  # seconds between looks while a spawn waits for proof of gain
-_HOLD = 2.0  # seconds of surplus before a decay, and four start times more
+_HOLD, _STARTS = 2.0, 3  # a surplus must last so many seconds, and so many start times more, before a decay
 
 
 class TargetWaitPolicy:
     def __init__(self, target: float, queue: Queue, now: float) -> None:
         self.target = target
         self._demand = Demand(queue, now)
-        self._sampled_at = now
         self._needed = 0
         self._plan: Plan | None = None
         self._watching = False  # a review is set for when a waiting request will be late
-        self._gains: Gains | None = None
-        self._emptied = 0
-        self._unproven = False
+        self._rush: Rush | None = None
+        self._unproven = False  # it would spawn, but for want of a gain
         self._surplus_since: float | None = None
-        self._backlog = now, 0.0  # when it began, and the work offered until then
-        self._rush = 0.0  # the servers that its steepest stretch would have needed
-        self._remedy: tuple[float, int] | None = None  # when slow starts last cost the target, and what MIN
+        self._worst = -math.inf, 0  # of the rushes that slow starts have spoilt: when, and the MIN for it
 
     def observe(self, queue: Queue, now: float) -> bool:
         return not self._watching and queue.waiting.depth > self._covered(queue)
 
     def review(self, queue: Queue, now: float) -> float:
         demand = self._demand
-        if now >= self._sampled_at + _TICK:
-            self._sampled_at = now
+        if now >= demand.sampled_at + (_TICK if queue.done >= _SEASONED else _GLANCE):
             demand.sample(queue, now)
             self._needed = self._servers_for(demand.load)
-        self._follow_backlog(queue, now)
+        if self._rush is not None and not self._rush.goes_on(queue, self.target, now):
+            self._worst, self._rush = self._remedy(now), None
         size = queue.size - queue.census[Phase.DRAINING] - queue.census[Phase.STOPPING]
-        due = self._due(queue)
+        due, oldest = self._due(queue), next(iter(queue.waiting), None)
         late = due is not None and due <= now
-        behind = self._slow(queue) and size < self._needed and queue.waiting.depth > 0
-        self._watching = due is not None
-        self._unproven = False
+        self._watching, self._unproven, self._plan = due is not None, False, None
         if size <= self._needed or late:
             self._surplus_since = None
         elif self._surplus_since is None:
             self._surplus_since = now
-        if late or behind:
-            self._unproven = not (self._gains is None or self._gains.allow(queue, now))
-            self._plan = None if self._unproven else Plan(True, now, 0.0)
-            if self._unproven and self._gains and not self._gains.futile:
+        if oldest is not None and (late or (self._slow(queue) and size < self._needed)):
+            rush = self._rush = self._rush or Rush(queue, demand, oldest.queued_at, now)
+            self._unproven = not rush.gains.allow(queue, demand.service_time, now)
+            if not self._unproven:
+                self._plan = Plan(True, now, 0.0)
+            elif not rush.gains.futile:
                 return now + _GLANCE
         elif self._surplus_since is not None:
-            self._plan = Plan(False, self._surplus_since, _HOLD + 4 * queue.start_time)
-        else:
-            self._plan = None
+            self._plan = Plan(False, self._surplus_since, _HOLD + _STARTS * queue.start_time)
+        if self._rush and oldest and self._slow(queue) and queue.census[Phase.STARTING]:
+            self._rush.missed |= now - oldest.queued_at > 2 * self.target
         if due is not None and not late:
             return min(due, now + _TICK)
-        return now + _TICK if queue.waiting.depth or size > queue.min else math.inf
+        return now + _TICK if oldest or self._rush or size > queue.min else math.inf
 
     def plan(self, queue: Queue) -> Plan | None:
         return self._plan
@@ -79,14 +79,10 @@ class TargetWaitPolicy:
 
     def reason(self, queue: Queue, now: float) -> str:
         target = f"TARGETWAIT={_shown(self.target)}"
-        gains = self._gains
-        if self._unproven and gains and gains.before:
-            before, after = gains.before, gains.futile
-            if after is None:
-                return f"it is measuring whether {queue.size} servers do more than {before.servers} did"
+        if self._unproven and self._rush and self._rush.gains.before:
+            before = self._rush.gains.before.servers
             return (
-                f"more servers bring no more throughput ({after.servers} finish {after.rate:.3g} requests/s, "
-                f"and {before.servers} finished {before.rate:.3g}): look for a full CPU or a shared lock"
+                self.restraint() or f"it is measuring whether {queue.size} servers do more than {before} did"
             )
         due = self._due(queue)
         if due is not None and due <= now:
@@ -100,10 +96,18 @@ class TargetWaitPolicy:
         load = max(0.0, self._demand.load)
         return f"demand keeps {load:.1f} servers busy, and needs {self._needed} to meet {target}"
 
-    def advice(self, queue: Queue, now: float) -> str | None:
-        if self._remedy is None or self._remedy[1] <= queue.min:
+    def restraint(self) -> str | None:
+        if not (self._rush and (before := self._rush.gains.before) and (after := self._rush.gains.futile)):
             return None
-        when, least = self._remedy
+        return (
+            f"more servers bring no more throughput ({after.servers} finish {after.rate:.0f} requests/s, "
+            f"and {before.servers} finished {before.rate:.0f}): look for a full CPU or a shared lock"
+        )
+
+    def advice(self, queue: Queue, now: float) -> str | None:
+        when, least = self._remedy(now)
+        if least <= queue.min:
+            return None
         return (
             f"servers take {_shown(queue.start_time)} to start, which was too slow for a burst "
             f"{now - when:.0f} s ago; MIN={least}{' (and a MAX to match)' * (least > queue.max)} "
@@ -111,8 +115,10 @@ class TargetWaitPolicy:
         )
 
     def _servers_for(self, load: float) -> int:
-        """Below a hundredth of a server, demand is only what is left in the average."""
-        return servers_for(load, self._demand.service_time, self.target, _MISSES) if load > 0.01 else 0
+        if load < 0.01:  # only what is left in the average
+            return 0
+        share = _MISSES + _THRIFT / max(1.0, load)
+        return servers_for(load, self._demand.service_time, self.target, share)
 
     def _slow(self, queue: Queue) -> bool:
         return queue.start_time > self.target / 2
@@ -131,20 +137,12 @@ class TargetWaitPolicy:
         request = next(itertools.islice(queue.waiting, self._covered(queue), None), None)
         return None if request is None else request.queued_at + self._patience(queue)
 
-    def _follow_backlog(self, queue: Queue, now: float) -> None:
-        oldest = next(iter(queue.waiting), None)
-        if oldest is None or queue.waiting.emptied != self._emptied:
-            self._gains = None
-        if oldest is None:
-            return
-        if self._gains is None:
-            self._gains, self._emptied = Gains(queue, now), queue.waiting.emptied
-            self._backlog, self._rush = (oldest.queued_at, self._demand.offered), 0.0
-        began, before = self._backlog
-        work, seconds = self._demand.offered - before, max(self._sampled_at - began, _TICK)
-        self._rush = max(self._rush, work / (seconds + self.target))
-        if self._slow(queue) and queue.census[Phase.STARTING] and now - oldest.queued_at > 2 * self.target:
-            self._remedy = began, max(math.ceil(self._rush), self._servers_for(work / seconds))
+    def _remedy(self, now: float) -> tuple[float, int]:
+        rush, worst = self._rush, self._worst
+        if rush is None or not rush.missed:
+            return worst
+        least = max(rush.clearing, self._servers_for(rush.load))
+        return (rush.began, least) if least >= worst[1] or now - worst[0] > _MEMORY else worst
 
 
 def _shown(seconds: float) -> str:

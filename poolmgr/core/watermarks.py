@@ -67,6 +67,9 @@ class WaterMarkPolicy:
             return f"{level} is {above} high water {marks.high}, but the servers now starting will cover that"
         return f"{level} has been {above} high water {marks.high} for {now - self._since:.1f} s"
 
+    def restraint(self) -> str | None:
+        return None
+
     def advice(self, queue: Queue, now: float) -> str | None:
         oldest = next(iter(queue.waiting), None)
         if oldest is None or self._zone is _Zone.ABOVE or now - oldest.queued_at < _LONG_WAIT:

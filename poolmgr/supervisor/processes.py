@@ -155,7 +155,7 @@ class Processes:
 
     def _settled(self, seat: int, ending: Exit | None) -> None:
         post = self._ordered.pop(seat)
-        post.template = None
+        post.template, post.server.forked_at = None, monotonic()
         if ending is not None:
             self._ended(post, ending)
         elif not self._watch(post):

@@ -121,3 +121,15 @@ def test_a_pool_that_calls_itself_spawns_or_fails_by_name(site):
     assert client.call("NEST", [None, "ECHO", 1]) == 1
     assert client.call("NEST", [None, "NEST", [None, "ECHO", 1]]) == ["TPEBLOCK", "not_run"]
     assert "every server of Q is waiting" in site.events("deadlock")[0]["message"]
+
+
+def test_targetwait_spawns_for_a_request_behind_long_ones_and_decays_again(site):
+    client = site.boot("lab RQADDR=Q MIN=1 MAX=4 TARGETWAIT=200ms")
+    site.hold(client, "open")
+    assert client.call("ECHO", 1, timeout=20) == 1
+    assert (
+        "of TARGETWAIT=200ms" in site.events("spawn")[0]["message"]
+        and "wait 0.2s" in site.run("status").stdout
+    )
+    site.write("open")
+    site.settled(1)

@@ -34,7 +34,7 @@ def settings(servers, resources="", services=""):
 @dataclass(eq=False)
 class Call:
     service: str
-    takes: float
+    takes: object  # seconds, or a function that gives them when it starts
     made_at: float
     forward: str | None = None
     request: Request | None = None
@@ -182,7 +182,10 @@ class Desk:
             assert not call.endings and self.now < request.deadline
             process.running, process.attempt = call, request.attempt
             call.starts.append((self.now, server.srvid, request.service))
-            self._at(call.takes, lambda: self._answer(process, call, life))
+            self._at(
+                call.takes() if callable(call.takes) else call.takes,
+                lambda: self._answer(process, call, life),
+            )
         return True
 
     def fail(self, request, failure):

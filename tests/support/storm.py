@@ -132,6 +132,8 @@ class Storm:
             assert set(idle) == set(queue.free)
             assert queue.waiting.depth == len(list(queue.waiting))
             assert queue.name != "Q" or queue.waiting.depth <= 30 + 15, "the queue is not bounded"
+        for rivals in {rivals for queue in roster.queues.values() for rivals in queue.rivalries}:
+            assert rivals.best(1) == min(map(rivals.cost, rivals.queues))[-1], "a worse queue is preferred"
         for pool in roster.pools.values():
             srvids = [server.srvid for server in pool.seated]
             assert len(set(srvids)) == len(srvids) <= pool.entry.max, "too many servers"

@@ -1,0 +1,185 @@
+"""The TARGETWAIT policy. tests/loadtest holds it to its published figures."""
+
+import heapq
+import random
+
+import pytest
+from support.desk import Desk, settings
+
+from poolmgr.core import reloading, report, tuning
+from poolmgr.core.demand import servers_for
+from poolmgr.core.domain import Refused
+
+POOL = "shop RQADDR=Q MIN=2 MAX=50 TARGETWAIT=250ms"
+
+
+def pool(entry=POOL, start=0.01):
+    return Desk(entry, start_takes=lambda: start)
+
+
+def load(desk, rate, seconds, takes=0.2, seed=1):
+    """Random arrivals, with exponential service times. Returns the calls, and the pool's size at each."""
+    chance, until, calls, sizes = random.Random(seed), desk.now + seconds, [], []
+    while desk.now < until:
+        desk.wait(chance.expovariate(rate))
+        calls.append(desk.call(takes=takes if callable(takes) else chance.expovariate(1 / takes)))
+        sizes.append(desk.size())
+    return calls, sizes
+
+
+def late(calls):
+    return sum(not call.starts or call.starts[0][0] - call.made_at > 0.25 for call in calls) / len(calls)
+
+
+def why(desk):
+    return report.why(desk.domain, "Q", desk.now)[0]
+
+
+def shared_by(desk, places, seconds):
+    """The time that a request takes if it must first get one of so many locks, or cores."""
+    free = [0.0] * places
+
+    def takes():
+        done = max(desk.now, free[0]) + seconds()
+        heapq.heapreplace(free, done)
+        return done - desk.now
+
+    return takes
+
+
+@pytest.mark.parametrize(("share", "servers"), [(0.2, 7), (0.01, 9), (0.004, 10), (0.0005, 11)])
+def test_sizes_follow_erlang_c(share, servers):
+    # From tables, for 6 erlangs: 7, 8, 9 and 10 servers queue 61%, 36%, 20% and 10% of arrivals.
+    assert servers_for(6, 0.2, 0.25, share) == servers
+
+
+def test_a_request_behind_long_ones_gets_a_server_in_time_with_no_new_traffic():
+    desk = pool()
+    desk.calls(2, takes=60)
+    quick = desk.call()
+    desk.wait(1)
+    assert 0.2 < quick.ended_at - quick.made_at <= 0.25 and len(desk.times("spawn")) == 1
+    assert "a request has waited 227ms of TARGETWAIT=250ms" in desk.messages("spawn")[0]
+
+
+def test_water_marks_leave_that_request_waiting_and_say_why():
+    desk = pool('shop RQADDR=Q MIN=2 MAX=50 CLOPT="-p 2,60:5,10"')
+    desk.calls(2, takes=60)
+    quick = desk.call()
+    desk.wait(30)
+    assert not quick.starts and "has waited 30 s, but -p sees only depth" in why(desk)["reasons"][-1]
+
+
+def test_a_request_that_will_be_served_in_time_spawns_nothing():
+    desk = pool()
+    desk.calls(6, takes=0.1)
+    desk.wait(10)
+    assert not desk.times("spawn")
+
+
+def test_servers_that_are_starting_are_counted():
+    desk = pool(start=5)
+    desk.calls(5, takes=3600)
+    desk.wait(60)
+    assert len(desk.times("spawn")) <= 5 and why(desk)["start_time"] == 5 and why(desk)["depth"] == 0
+
+
+def test_a_steady_load_settles_and_reversals_are_reported():
+    desk = pool()
+    load(desk, 30, 20)
+    calls, sizes = load(desk, 30, 200)
+    assert late(calls) < 0.01 and sorted(sizes)[len(sizes) // 100] >= 8 and sum(sizes) / len(sizes) < 11
+    assert 0 < why(desk)["reversals"] <= 12
+
+
+def test_a_regular_load_that_needs_six_servers_holds_still():
+    def run(count):
+        for _ in range(count):
+            desk.call(takes=0.2)
+            desk.wait(1 / 29)
+        return why(desk)["spawns"], why(desk)["decays"]
+
+    desk = pool()
+    assert run(1000) == run(3000) and 6 <= desk.size() <= 10
+
+
+def test_the_size_is_in_proportion_to_demand_and_returns_to_min():
+    desk = pool(POOL.replace("MIN=2", "MIN=1"))
+    _, sizes = load(desk, 4.5, 120)  # one server would have about one request waiting
+    assert max(sizes) <= 8
+    desk.wait(30)
+    assert desk.size() == 1 and desk.domain.advance(desk.now) > desk.now + 30
+
+
+def test_min_0_starts_at_once_and_ends_with_none():
+    desk = pool(POOL.replace("MIN=2", "MIN=0"))
+    call = desk.call(takes=1)
+    desk.wait(70)
+    assert (round(call.ended_at - call.made_at, 3), desk.size()) == (1.01, 0)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("places", [1, 4])
+def test_growth_stops_when_it_brings_no_throughput(places, seed):
+    desk, chance = pool(POOL.replace("MAX=50", "MAX=500")), random.Random(seed)
+    takes = shared_by(desk, places, lambda: chance.uniform(0.04, 0.06))
+    load(desk, 40 * places, 50, takes, seed)
+    (size,) = set(load(desk, 40 * places, 70, takes, seed)[1])
+    assert places <= size <= 20 * places
+    assert "not growing or shrinking: more servers bring no more throughput" in why(desk)["reasons"][0]
+    assert "no more throughput" in desk.messages("spawn_held")[0]
+
+
+def test_growth_resumes_when_the_work_changes():
+    desk = pool()
+    locked = shared_by(desk, 1, lambda: 0.05)
+    desk.calls(1500, takes=locked)
+    desk.calls(50, takes=3600)
+    desk.wait(60)
+    assert desk.size() <= 20
+    desk.wait(90)
+    assert desk.size() == 50
+
+
+def test_hour_long_requests_grow_the_pool():
+    desk = pool()
+    load(desk, 5, 10, 0.01)
+    calls = desk.calls(40, takes=3600)
+    desk.wait(2)
+    assert all(call.starts for call in calls) and desk.size() == 40
+
+
+def test_growth_stops_at_the_memory_budget():
+    desk = pool()
+    desk.short_of = "the host has 1M of memory left"
+    desk.calls(10, takes=60)
+    desk.wait(5)
+    assert desk.size() == 2 and "1M of memory left" in why(desk)["reasons"][0]
+
+
+def test_why_names_a_min_that_would_have_met_a_burst_despite_slow_starts():
+    def burst(entry):
+        desk = pool(entry, start=5)
+        load(desk, 5, 60)
+        return desk, load(desk, 60, 60)[0]
+
+    desk, calls = burst(POOL)
+    least = why(desk)["reasons"][-1].split("; ")[1].removesuffix(" would have met it")
+    assert late(calls) > 0.05 and late(burst(POOL.replace("MIN=2", least))[1]) < 0.01
+    assert int(least.removeprefix("MIN=")) < 20
+
+
+def test_set_and_reload_switch_between_the_policies():
+    def policy():
+        return why(desk)["spawn"] and why(desk)["spawn"]["high"], why(desk)["target_wait"]
+
+    desk = pool()
+    tuning.tune(desk.domain, "Q", {"HIGH": 7})
+    assert policy() == (7, None)
+    assert "Q: TARGETWAIT unset -> 2" in tuning.tune(desk.domain, "Q", {"TARGETWAIT": 2})
+    assert policy() == (None, 2)
+    with pytest.raises(Refused, match="one or the other"):
+        tuning.tune(desk.domain, "Q", {"TARGETWAIT": 2, "LOW": 1})
+    marks = settings(POOL.replace("TARGETWAIT=250ms", 'CLOPT="-p 1,1:3,1"'))
+    desk.finish(reloading.reload(desk.domain, marks, lambda _: None))
+    assert policy() == (3, None)
