@@ -155,7 +155,7 @@ def _generator(shares: list[Share]) -> Generator:
 def _shortfalls(generator: Generator) -> list[str]:
     if generator.kept_up:
         return []
-    unsent = f", and about {generator.unsent} not at all" * bool(generator.unsent)
+    unsent = f", and about {generator.unsent} were never sent" * bool(generator.unsent)
     late = shown(generator.lag.p99 or 0.0)
     cause = (
         "add --processes, or make payloads faster"
@@ -163,6 +163,6 @@ def _shortfalls(generator: Generator) -> list[str]:
         else "it was short of CPU, or waited for a payload, or for the domain to take requests"
     )
     return [
-        f"the generator could not keep up: 1% of requests were sent at least {late} late{unsent}, "
-        f"which counts as latency. It used {generator.cpu:.0%} of a core: {cause}"
+        f"the generator could not keep up: 1% of requests went {late} late or more, which counts as latency"
+        f"{unsent}. It used {generator.cpu:.0%} of a core: {cause}"
     ]

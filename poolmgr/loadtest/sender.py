@@ -70,12 +70,15 @@ class Sender:
         """Starts at `origin` on the monotonic clock. Ends early once `stop_fd` is readable."""
         self._origin = origin
         plan, end = self._plan, self._scenario.duration
-        cpu, glance, unsent = time.process_time(), 0.0, 0.0
+        cpu = time.process_time()
+        glance = unsent = busy = 0.0
         while True:
             now = time.monotonic() - origin
             if now >= glance:
                 glance = now + _GLANCE
                 self._give_up()
+                if now < end:  # waiting for the last replies would water it down
+                    busy = (time.process_time() - cpu) / max(now, _GLANCE)
                 if select.select([stop_fd], [], [], 0)[0]:
                     break
             due = plan.next_at
@@ -95,7 +98,6 @@ class Sender:
                 if select.select(fds, [], [], min(due, glance) - now)[0]:
                     self._line.pump(None, True)
         self._line.link.close()
-        busy = (time.process_time() - cpu) / max(now, _GLANCE)
         return Share(self._tally, self._lag, busy, unsent)
 
     def _send(self, arrival: Arrival) -> None:
