@@ -52,7 +52,7 @@ class Roster:
     def free_srvid(self, pool: Pool) -> int:
         """The lowest free one. `set MAX=` can take a pool past its own range, and so past its neighbours'."""
         entry = pool.entry
-        taken = pool.stopped_ids | {server.srvid for server in pool.servers}
+        taken = pool.stopped_ids.keys() | {server.srvid for server in pool.servers}
         for other in self.pools.values():
             if other is not pool and other.entry.group == entry.group and not other.removed:
                 taken.update(range(other.written.srvid, other.written.srvid + other.written.max))
@@ -74,6 +74,10 @@ class Roster:
             queue.policy = None
         elif not (isinstance(old, WaterMarkPolicy) and (old.marks, old.reach) == (marks, reach)):
             queue.policy = WaterMarkPolicy(marks, reach, now)
+
+    def has_dropped(self, pool: Pool) -> bool:
+        """Until a reload has replaced the settings, it may fail, and a pool that it removes be kept."""
+        return pool.removed and all(entry.key != pool.entry.key for entry in self.settings.entries)
 
     def named(self, name: str) -> list[Pool]:
         """The pools that a server's name or a queue's stands for."""
