@@ -45,7 +45,9 @@ def test_a_fixed_pool_agrees_with_erlang_c(tmp_path, servers, rate, requests, to
     report = simulate(model, scenario)
     waiting, drain = erlang_c(servers, rate * 0.2), servers / 0.2 - rate
     mean, p99 = waiting / drain, math.log(waiting / 0.01) / drain
-    print(f"\n{servers} servers: mean {report.wait.mean:.4f} ({mean:.4f}), p99 {report.wait.p99:.4f} ({p99:.4f})")
+    print(
+        f"\n{servers} servers: mean {report.wait.mean:.4f} ({mean:.4f}), p99 {report.wait.p99:.4f} ({p99:.4f})"
+    )
     assert report.wait.mean == pytest.approx(mean, rel=tolerance)
     assert report.wait.p99 == pytest.approx(p99, rel=tolerance)
     assert report.server_seconds == pytest.approx(servers * scenario.duration, rel=0.001)
@@ -66,7 +68,9 @@ def test_a_burst_agrees_with_a_real_run(site, policy):
     simulated = json.loads(site.run("simulate", "app.ubb", *options).stdout)
     print(f"\n{policy}, starts of {start_time} s")
     for report in (real, simulated):
-        print(f"{report['command']}: {report['server_seconds']:.1f} server-seconds, {report['wait']['mean']:.4f} s")
+        print(
+            f"{report['command']}: {report['server_seconds']:.1f} server-seconds, {report['wait']['mean']:.4f} s"
+        )
     assert simulated["requests"] == real["requests"]
     assert simulated["server_seconds"] == pytest.approx(real["server_seconds"], rel=0.15)
     assert simulated["wait"]["mean"] == pytest.approx(real["wait"]["mean"], rel=0.15)
