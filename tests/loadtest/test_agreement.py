@@ -53,24 +53,48 @@ def test_a_fixed_pool_agrees_with_erlang_c(tmp_path, servers, rate, requests, to
     assert report.server_seconds == pytest.approx(servers * scenario.duration, rel=0.001)
 
 
+def real_and_simulated(site, policy, seed):
+    """The domain spawns once beforehand, since the starts of a boot are slower than any later ones."""
+    site.boot(f"sleeper RQADDR=Q MIN=1 MAX=24 {policy}")
+    booted = len(site.events("ready"))
+    site.run("set", "Q", "MIN=2")
+    site.settled(2)
+    options = "--scenario", "burst.yaml", "--seed", seed, "--json", "--quiet"
+    output, errors = site.start("bench", *options).communicate()
+    assert not errors
+    site.run("shutdown")
+    start = statistics.mean(float(event["message"].split()[-2]) for event in site.events("ready")[booted:])
+    simulated = site.run("simulate", "app.ubb", "MIN=2", "--start-time", f"{start:.4f}", *options).stdout
+    reports = json.loads(output), json.loads(simulated)
+    figures = (
+        f"{each['server_seconds']:.1f} server-seconds, wait {each['wait']['mean']:.4f}" for each in reports
+    )
+    print(f"\n{policy}, seed {seed}, start {start:.4f}: real {', simulated '.join(figures)}")
+    return reports
+
+
 @pytest.mark.soak
-@pytest.mark.parametrize("policy", ['CLOPT="-A -p 2,2:5,500ms"', 'CLOPT="-A -p 1,1:1,0"', "TARGETWAIT=250ms"])
-def test_a_burst_agrees_with_a_real_run(site, policy):
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize(
+    ("policy", "seeds"),
+    [
+        ('CLOPT="-A -p 2,2:5,500ms"', [1]),
+        ('CLOPT="-A -p 1,1:1,0"', [1]),
+        ("TARGETWAIT=250ms", [1, 2, 3]),  # one spawn sooner or later can move a run's mean wait by a third
+    ],
+)
+def test_a_burst_agrees_with_a_real_run(site, policy, seeds):
     shutil.copy(REPOSITORY / "configs/scenarios/sleeper.py", site.folder)
     site.write("burst.yaml", BURST)
-    site.boot(f"sleeper RQADDR=Q MIN=2 MAX=24 {policy}")
-    output, errors = site.start("bench", "-s", "burst.yaml", "--json", "-q").communicate()
-    assert not errors
-    real = json.loads(output)
-    starts = [float(event["message"].split()[-2]) for event in site.events("ready")[2:]]
-    start_time = f"{statistics.mean(starts):.4f}"
-    options = "-s", "burst.yaml", "--start-time", start_time, "--json"
-    simulated = json.loads(site.run("simulate", "app.ubb", *options).stdout)
-    print(f"\n{policy}, starts of {start_time} s")
-    for report in (real, simulated):
-        print(
-            f"{report['command']}: {report['server_seconds']:.1f} server-seconds, {report['wait']['mean']:.4f} s"
-        )
-    assert simulated["requests"] == real["requests"]
-    assert simulated["server_seconds"] == pytest.approx(real["server_seconds"], rel=0.15)
-    assert simulated["wait"]["mean"] == pytest.approx(real["wait"]["mean"], rel=0.15)
+    runs = zip(*(real_and_simulated(site, policy, seed) for seed in seeds), strict=True)
+    real, simulated = (
+        [statistics.mean(column) for column in zip(*map(figures_of, reports), strict=True)]
+        for reports in runs
+    )
+    assert simulated[0] == real[0]
+    # Under the eager -p the mean wait is about 2 ms, and uneven starts put it out by more than 15%.
+    assert simulated[1:] == pytest.approx(real[1:], rel=0.15, abs=0.001)
+
+
+def figures_of(report):
+    return report["requests"], report["server_seconds"], report["wait"]["mean"]

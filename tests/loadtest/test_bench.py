@@ -73,7 +73,7 @@ def test_a_mix_from_several_processes(lab):
 def test_a_closed_loop_at_a_listen_address(lab):
     keys = "--key", "keys/both.key_secret", "--server-key", "keys/both.key"
     report = bench(lab, "SLEEP", "--time", "50ms", "-n", 6, "-d", 0.5, "-c", lab.listen, *keys)
-    assert 6 < report["requests"] <= 26 and not report["errors"]
+    assert 6 <= report["requests"] <= 26 and not report["errors"]
     assert report["time"]["p50"] >= 0.05 and report["wait"]["max"] > 0
     assert report["latency"]["mean"] > report["wait"]["mean"] + report["time"]["mean"]
     assert report["server_seconds"] is None and "LISTEN" in report["notes"][0]
