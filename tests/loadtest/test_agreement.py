@@ -45,9 +45,7 @@ def test_a_fixed_pool_agrees_with_erlang_c(tmp_path, servers, rate, requests, to
     report = simulate(model, scenario)
     waiting, drain = erlang_c(servers, rate * 0.2), servers / 0.2 - rate
     mean, p99 = waiting / drain, math.log(waiting / 0.01) / drain
-    print(
-        f"\n{servers} servers: mean {report.wait.mean:.4f} ({mean:.4f}), p99 {report.wait.p99:.4f} ({p99:.4f})"
-    )
+    print(f"\n{servers}: mean {report.wait.mean:.4f} ({mean:.4f}), p99 {report.wait.p99:.4f} ({p99:.4f})")
     assert report.wait.mean == pytest.approx(mean, rel=tolerance)
     assert report.wait.p99 == pytest.approx(p99, rel=tolerance)
     assert report.server_seconds == pytest.approx(servers * scenario.duration, rel=0.001)
