@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PEERS := $(CURDIR)/.venv/peers
 
 .PHONY: demo test soak lint bench
 
@@ -18,8 +19,15 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
-	$(BIN)/python -m bench
+bench: .venv/installed-bench $(PEERS)
+	PATH="$(PEERS)/usr/bin:$(PEERS)/usr/sbin:$$PATH" LD_LIBRARY_PATH="$$(echo $(PEERS)/usr/lib/*-linux-gnu)" \
+		$(BIN)/python -m bench $(ARGS)
+
+# Unpacked, not installed: that needs no root and starts no system service. Elsewhere than Debian, use PATH.
+$(PEERS): | $(BIN)/python
+	mkdir -p $@
+	-cd $@ && apt-get download redis-server redis-tools libjemalloc2 liblzf1 libatomic1 nats-server \
+		&& for package in *.deb; do dpkg -x $$package .; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -28,6 +36,6 @@ $(BIN)/python:
 	$(BIN)/pip install -q -e .
 	touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e '.[dev]'
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[$*]'
 	touch $@ .venv/installed

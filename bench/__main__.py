@@ -1,63 +1,34 @@
-"""One caller's latency beside a bare `zmq.proxy`, and the cost of an idle domain."""
+"""`python -m bench` measures everything and rewrites docs/performance.md. With --only, it just prints."""
 
-import os
-import statistics
-import tempfile
-import time
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+import argparse
 
-import psutil
+from bench import publish
+from bench.burst import burst
+from bench.footprint import idle, memory, spawn
+from bench.policies import policies
+from bench.scale import scale
+from bench.speed import large, latency, throughput
 
-from bench.proxy import proxied
-from poolmgr.testing import Domain
-
-PAYLOAD = bytes(100)
-ROUNDS, CALLS, IDLE = 20, 1000, 20
-
-
-def latencies(call: Callable[[bytes], object]) -> list[float]:
-    times = []
-    for _ in range(CALLS):
-        start = time.perf_counter()
-        reply = call(PAYLOAD)
-        times.append(time.perf_counter() - start)
-        assert reply == PAYLOAD
-    return times
-
-
-def idle_share(domain: Domain) -> float:
-    watchdog = psutil.Process(domain.status()["watchdog"])
-    processes = [watchdog, *watchdog.children(recursive=True)]
-
-    def used() -> float:
-        tasks = (task for process in processes for task in Path(f"/proc/{process.pid}/task").iterdir())
-        return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
-
-    before = used()
-    time.sleep(IDLE)
-    return (used() - before) / IDLE
+MEASURES = {each.__name__: each for each in (latency, throughput, large, spawn, memory, idle, scale, burst)}
 
 
 def main() -> None:
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "bench.ubb")
-        file.write_text('*SERVERS\n"bench.echo" RQADDR=Q MIN=2\n')
-        with Domain(file) as domain, proxied() as bare:
-            calls: dict[str, Callable[[bytes], object]]
-            calls = {"zmq.proxy": bare, "poolmgr": partial(domain.client.call, "ECHO")}
-            times: dict[str, list[float]] = {name: [] for name in calls}
-            for number in range(1 + ROUNDS):
-                for name, call in calls.items():
-                    times[name] += latencies(call)[: CALLS if number else 0]  # the first round warms up
-            medians = {name: statistics.median(each) for name, each in times.items()}
-            for name, median in medians.items():
-                print(
-                    f"{name}: median {median * 1e6:.0f} us, {median / medians['zmq.proxy']:.2f} x zmq.proxy"
-                )
-            print(f"idle domain: {idle_share(domain):.2%} of a core")
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=[*MEASURES, "policies"])
+    only = parser.parse_args().only
+    rows = []
+    for name, measure in MEASURES.items():
+        for row in measure() if not only or name in only else ():
+            print(*publish.cells(row), sep=" | ", flush=True)
+            rows.append(row)
+    lines = list(policies()) if not only or "policies" in only else []
+    for line in lines:
+        print(*line, sep=" | ")
+    if not only:
+        publish.write_table("speed", [publish.TITLES, *map(publish.cells, rows)])
+        publish.write_table("policies", lines)
+        publish.write_chart(rows)
 
 
-main()
+if __name__ == "__main__":
+    main()

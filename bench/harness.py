@@ -1,0 +1,91 @@
+"""What every measurement needs: processes that are cleaned up, taking turns, and a row for the table."""
+
+import contextlib
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from poolmgr.testing import Domain
+
+TRANSPORTS = ("ZMQ", "NATIVE")
+
+
+class Missing(Exception):
+    """A peer is not installed."""
+
+
+@dataclass(frozen=True)
+class Row:
+    measure: str
+    unit: str
+    ours: float
+    peer: str
+    theirs: float | None  # None if the peer is missing
+    at_most: float | None = None  # the target, for the ratio of ours to theirs
+    at_least: float | None = None
+
+
+@contextlib.contextmanager
+def domain(servers: str, transport: str = "ZMQ") -> Iterator[Domain]:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "bench.ubb")
+        file.write_text(f"*RESOURCES\nTRANSPORT {transport}\n*SERVERS\n{servers}\n")
+        with Domain(file) as booted:
+            yield booted
+
+
+@contextlib.contextmanager
+def running(*command: str) -> Iterator[psutil.Popen]:
+    """It and its children are killed at the end."""
+    with psutil.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as top:
+        try:
+            yield top
+        finally:
+            for process in [top, *top.children(recursive=True)]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+
+@contextlib.contextmanager
+def on_one_core() -> Iterator[None]:
+    """This thread, and every thread and process that it starts meanwhile."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def in_turns(trials: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """The median of each over the rounds, after one round to warm up."""
+    results = [{name: trial() for name, trial in trials.items()} for _ in range(1 + rounds)]
+    return {name: statistics.median(result[name] for result in results[1:]) for name in trials}
+
+
+def wait_for(condition: Callable[[], object], limit: float = 60) -> None:
+    until = time.monotonic() + limit
+    while not condition():
+        if time.monotonic() > until:
+            raise TimeoutError(f"still false after {limit} s")
+        time.sleep(0.01)
+
+
+def processes_of(booted: Domain) -> list[psutil.Process]:
+    watchdog = psutil.Process(booted.status()["watchdog"])
+    return [watchdog, *watchdog.children(recursive=True)]
+
+
+def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
+    """From the scheduler's own count, which is finer than psutil's ticks."""
+    tasks = (task for process in processes for task in Path(f"/proc/{process.pid}/task").iterdir())
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9

@@ -1,0 +1,61 @@
+"""A NATS queue group, with nats-py on uvloop at both ends."""
+
+import asyncio
+import contextlib
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from bench.harness import running, wait_for
+from bench.peers import Echo, require
+
+
+@contextlib.contextmanager
+def queue_group() -> Iterator[Echo]:
+    require("nats-server", "nats")
+    import nats
+    import uvloop
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        stack.enter_context(running("nats-server", "-a", "127.0.0.1", "-p", "-1", "--ports_file_dir", folder))
+        wait_for(lambda: any(file.stat().st_size for file in Path(folder).iterdir()))
+        (url,) = json.loads(next(Path(folder).iterdir()).read_text())["nats"]
+        for _ in range(2):
+            stack.enter_context(running(sys.executable, "-m", __name__, url)).stdout.readline()
+        loop = stack.enter_context(contextlib.closing(uvloop.new_event_loop()))
+        client = loop.run_until_complete(nats.connect(url))
+        stack.callback(lambda: loop.run_until_complete(client.close()))
+
+        async def caller(payload: bytes, count: int) -> None:
+            for _ in range(count):
+                assert (await client.request("echo", payload, 30)).data == payload
+
+        async def callers(payload: bytes, count: int, window: int) -> None:
+            await asyncio.gather(*(caller(payload, len(range(n, count, window))) for n in range(window)))
+
+        yield Echo(
+            lambda payload: loop.run_until_complete(client.request("echo", payload, 30)).data,
+            lambda *terms: loop.run_until_complete(callers(*terms)),
+        )
+
+
+async def _serve(url: str) -> None:
+    import nats
+
+    async def echo(message: Any) -> None:
+        await client.publish(message.reply, message.data)
+
+    client = await nats.connect(url)
+    await client.subscribe("echo", "servers", echo)
+    await client.flush()
+    print("ready", flush=True)
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    import uvloop
+
+    uvloop.run(_serve(sys.argv[1]))

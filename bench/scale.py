@@ -1,0 +1,51 @@
+"""Whether the supervisor's work for one request grows with the domain."""
+
+import contextlib
+import itertools
+import resource
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import psutil
+
+from bench.harness import TRANSPORTS, Row, cpu_seconds, domain, in_turns, wait_for
+from poolmgr import Client
+from poolmgr.testing import Domain
+
+QUEUES, CLIENTS, WAITING, CALLS = 100, 500, 100_000, 5000
+
+
+def scale() -> Iterator[Row]:
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    services = [f"ECHO{number}" for number in range(QUEUES - 1)]
+    entries = [f'"bench.echo" RQADDR={name} MIN=2 SEQUENCE=1 CLOPT="-s {name}:ECHO"' for name in services]
+    entries.append('"bench.echo" RQADDR=STUCK MIN=2 CLOPT="-s SLEEP"')
+    for transport in TRANSPORTS:
+        with contextlib.ExitStack() as stack:
+            small = stack.enter_context(domain('"bench.echo" RQADDR=Q', transport))
+            large = stack.enter_context(domain("\n".join(entries), transport))
+            clients = [stack.enter_context(Client(large.address)) for _ in range(CLIENTS)]
+            for _ in range(WAITING + 2):
+                large.client.submit("SLEEP", 3600, timeout=3600)
+            wait_for(partial(_is_full, large))
+            trials = {
+                "small": partial(_cpu_us, small, [small.client], ["ECHO"]),
+                "large": partial(_cpu_us, large, clients, services),
+            }
+            used = in_turns(trials, 5)
+        measure = f"Supervisor's CPU for a request in a large domain, {transport}"
+        yield Row(measure, "µs", used["large"], "the smallest domain", used["small"], at_most=1.5)
+
+
+def _is_full(booted: Domain) -> bool:
+    return bool(booted.status()["queues"][-1]["depth"] == WAITING)
+
+
+def _cpu_us(booted: Domain, clients: Sequence[Client], services: Sequence[str]) -> float:
+    """One call at a time, going round every client and every queue."""
+    supervisor = [psutil.Process(booted.status()["pid"])]
+    before = cpu_seconds(supervisor)
+    for client, service, _ in zip(itertools.cycle(clients), itertools.cycle(services), range(CALLS)):
+        client.call(service, bytes(100))
+    return (cpu_seconds(supervisor) - before) / CALLS * 1e6
