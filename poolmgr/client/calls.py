@@ -56,8 +56,7 @@ class Call:
                 raise ValueError(f"timeout must be a number of seconds, not {timeout!r}")
             deadline = self.header["deadline"] = time.monotonic() + timeout
             self.give_up = deadline + _VERDICT_WAIT
-        payload: Payload = encode(data)
-        self.payload = payload
+        payload = self.payload = encode(data)
         if len(payload) > MAX_PAYLOAD:
             self.fail(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", len(payload)))
 

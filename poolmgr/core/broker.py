@@ -50,7 +50,8 @@ class Broker:
             return Failure(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain is shutting down")
         route = self._sole.get(request.service)
         if route is None or not route.queue.free:
-            route = self._routes.choose(request.service, request.size)
+            if route is None or route.queue.closed:
+                route = self._routes.choose(request.service, request.size)
             if route is None or not route.queue.has_room(request.size):
                 if self.tap and route:
                     self.tap(request, now, None)
@@ -138,7 +139,8 @@ class Broker:
                     self._expire(request, now)
                 elif not self._dispatch(request, server, now):
                     self._enqueue(request, True)
-            self._scaler.watch(queue, now)
+            if queue.policy:
+                self._scaler.watch(queue, now)
         if server.phase is not _SERVING:
             self._fleet.release(server, now)
         elif len(server.running) < server.slots:
@@ -204,12 +206,13 @@ class Broker:
                     free[server] = None
                 return
         self._enqueue(request, front)
-        self._scaler.watch(route.queue, now)
+        if route.queue.policy:
+            self._scaler.watch(route.queue, now)
         if request.awaited:
             self._unlock(request, now)
 
     def _enqueue(self, request: Request, front: bool) -> None:
-        request.route.queue.waiting.add(request, front=front)
+        request.route.queue.waiting.add(request, front)
         if request.deadline != _NEVER:
             self._timers.set(request, request.deadline, self._waited_too_long)
 

@@ -11,6 +11,7 @@ from poolmgr.core.server import LEAVING, Phase, Role, Server
 from poolmgr.core.shell import Shell
 from poolmgr.core.timers import Timers
 
+_SERVING = Phase.SERVING
 _RECHECK = 1.0  # seconds between tries of a spawn that is held up
 
 
@@ -27,7 +28,7 @@ class Scaler:
         policy = queue.policy
         if policy is None:
             return
-        if not policy.observe(queue, now) and queue.census[Phase.SERVING]:
+        if not policy.observe(queue, now) and queue.census[_SERVING]:
             return
         plan = policy.plan(queue)
         if not (queue in self._held and plan and plan.grow and plan.at <= now):

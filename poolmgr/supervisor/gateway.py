@@ -9,11 +9,22 @@ from poolmgr.core.domain import Domain
 from poolmgr.core.request import Failure, Request
 from poolmgr.core.server import Server
 from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.supervisor.batches import BACKLOG, QUICK, Batches
 from poolmgr.supervisor.contacts import Contact, Contacts
 from poolmgr.supervisor.hooks import ReloadHooks
 from poolmgr.supervisor.outbox import Outbox
 from poolmgr.wire import answers, requests
-from poolmgr.wire.messages import MAX_NAME, MAX_PAYLOAD, NIL, VERSION, Header, Malformed, Payload, too_large
+from poolmgr.wire.messages import (
+    MAX_INLINE,
+    MAX_NAME,
+    MAX_PAYLOAD,
+    NIL,
+    VERSION,
+    Header,
+    Malformed,
+    Payload,
+    too_large,
+)
 from poolmgr.wire.transport import Peer, identity
 
 # Whom to answer: the peer, its id for the request, and whether it takes a payload inside the header.
@@ -24,7 +35,10 @@ _PLAIN = frozenset({"v", "id", "service", "data"})  # the keys of a call that as
 
 
 class Gateway:
-    def __init__(self, domain: Domain, contacts: Contacts, outbox: Outbox, hooks: ReloadHooks) -> None:
+    def __init__(
+        self, domain: Domain, contacts: Contacts, outbox: Outbox, batches: Batches, hooks: ReloadHooks
+    ) -> None:
+        self._batches = batches
         self._hooks = hooks
         self._domain = domain
         self._broker = domain.broker
@@ -163,7 +177,12 @@ class Gateway:
         reply = {"v": VERSION, "id": call_id, "ok": True, "wait": request.waited, "time": took}
         if fault:
             reply |= fault
+        if request.route.queue.waiting.depth >= BACKLOG and took < QUICK and len(payload) <= MAX_INLINE:
+            self._batches.add(peer, reply, payload, inline, now)
+            return
         self._outbox.send(peer, reply, payload, inline, now)
+        if self._batches.open:
+            self._batches.release(now)
 
     def _error(self, contact: Contact, header: Header, payload: Payload, now: float) -> None:
         server, error = contact.server, answers.error(header)

@@ -18,6 +18,7 @@ from poolmgr.core.server import Server
 from poolmgr.core.shell import Level
 from poolmgr.server.board import Board
 from poolmgr.signals import signal_pipe
+from poolmgr.supervisor.batches import Batches
 from poolmgr.supervisor.commands import Commands
 from poolmgr.supervisor.contacts import Contact, Contacts
 from poolmgr.supervisor.control import Control
@@ -60,7 +61,8 @@ class Supervisor:
         self.run = self._contacts.run
         self.outbox = Outbox(self._hub, domain.timers, self._events, settings.max_reply_bytes)
         self._hooks = ReloadHooks(domain, self._contacts)
-        self._gateway = Gateway(domain, self._contacts, self.outbox, self._hooks)
+        self._batches = Batches(self._hub, self.outbox)
+        self._gateway = Gateway(domain, self._contacts, self.outbox, self._batches, self._hooks)
         for hub in (router, self._hub):
             hub.handle, hub.reject = self._gateway.handle, self._gateway.reject
         self.processes = Processes(domain, self._loop, holdings, self._contacts, self._listeners)
@@ -81,6 +83,7 @@ class Supervisor:
                 self._loop.dispatch()
             self._listeners.watch_descriptors()
             now = monotonic()
+            self._batches.release(now)
             if now > wake + _STALL and now > calm_until + _STALL:
                 calm_until = now + _CATCH_UP
             wake = domain.advance(now) if now >= calm_until else calm_until

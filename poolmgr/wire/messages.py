@@ -15,7 +15,7 @@ NIL = b"\xc0"
 Header = dict[str, Any]
 Payload = bytes | memoryview
 
-_KEPT = 2 * 2**20
+_KEPT = 2**16
 _idle_packers: list[Callable[[Any], bytes]] = []  # making one costs more than packing a small value
 
 
@@ -36,8 +36,12 @@ def header_packer() -> Callable[[Any], bytes]:
     return Packer(unicode_errors="replace", buf_size=1024).pack  # type: ignore[call-arg]
 
 
-def encode(data: Any) -> bytes:
+def encode(data: Any) -> Payload:
     """Raises TypeError for what cannot be sent."""
+    if type(data) is bytes and len(data) > _KEPT:  # in a packer of its own, whose buffer need not be copied
+        packer = Packer(autoreset=False, buf_size=len(data) + 8)  # type: ignore[call-arg]
+        packer.pack(data)
+        return packer.getbuffer()
     try:
         pack = _idle_packers.pop()
     except IndexError:

@@ -48,6 +48,9 @@ class Hub(Protocol):
     def send(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> Unsent | None:
         """Never waits. `inline` is for a peer that accepts a small payload inside the header."""
 
+    def send_together(self, peer: Peer, messages: list[Message]) -> bool:
+        """Small ones, in one write. False if that cannot be done: then none has been sent."""
+
     def unsent(self, name: bytes) -> int:
         """The bytes of large payloads that are still on their way to a peer."""
 

@@ -52,17 +52,14 @@ def test_a_fixed_pool_agrees_with_erlang_c(tmp_path, servers, rate, requests, to
 
 
 def real_and_simulated(site, policy, seed):
-    """The domain spawns once beforehand, since the starts of a boot are slower than any later ones."""
-    site.boot(f"sleeper RQADDR=Q MIN=1 MAX=24 {policy}")
+    site.boot(f"sleeper RQADDR=Q MIN=2 MAX=24 {policy}")
     booted = len(site.events("ready"))
-    site.run("set", "Q", "MIN=2")
-    site.settled(2)
     options = "--scenario", "burst.yaml", "--seed", seed, "--json", "--quiet"
     output, errors = site.start("bench", *options).communicate()
     assert not errors
     site.run("shutdown")
     start = statistics.mean(float(event["message"].split()[-2]) for event in site.events("ready")[booted:])
-    simulated = site.run("simulate", "app.ubb", "MIN=2", "--start-time", f"{start:.4f}", *options).stdout
+    simulated = site.run("simulate", "app.ubb", "--start-time", f"{start:.4f}", *options).stdout
     reports = json.loads(output), json.loads(simulated)
     figures = (
         f"{each['server_seconds']:.1f} server-seconds, wait {each['wait']['mean']:.4f}" for each in reports

@@ -12,7 +12,7 @@ from poolmgr import linux
 from poolmgr.wire.addresses import bind_unix, crowded
 from poolmgr.wire.messages import MAX_INLINE, NIL, VERSION, Header, Malformed, Payload, header_packer
 from poolmgr.wire.native.framing import QUIETLY, Inlet, prefix, twin
-from poolmgr.wire.transport import BUFFERED, LINGER, LULL, SPURT, Peer, Unsent
+from poolmgr.wire.transport import BUFFERED, LINGER, LULL, SPURT, Message, Peer, Unsent
 from poolmgr.wire.zeromq.hub import ZmqHub
 
 _IN, _OUT = select.POLLIN, select.POLLOUT
@@ -70,8 +70,8 @@ class NativeHub:
                 if connection is None:
                     others |= self._attend(fd)
                     continue
-                if mask != _IN:
-                    self._write(connection)
+                if mask != _IN and self._write(connection):
+                    self._poller.modify(fd, _IN)
                 try:
                     messages = connection.inlet.read()
                 except BlockingIOError:
@@ -111,6 +111,14 @@ class NativeHub:
                 return None
             data = data[count:]
         return self._queue(connection, data)
+
+    def send_together(self, peer: Peer, messages: list[Message]) -> bool:
+        connection, pack = self._by_name.get(peer), self._pack
+        if connection is None or connection.leaving:
+            return False
+        parts = [prefix(len(packed := pack(header)), len(body)) + packed + body for header, body in messages]
+        self._queue(connection, b"".join(parts))
+        return True
 
     def unsent(self, name: bytes) -> int:
         connection = self._by_name.get(name)
@@ -161,11 +169,12 @@ class NativeHub:
         idle = not connection.leaving
         connection.leaving.extend(parts)
         connection.unsent += sum(map(len, parts))
-        if idle:
-            self._write(connection)
+        if idle and not self._write(connection):
+            self._poller.modify(connection.socket, _IN | _OUT)
         return None
 
-    def _write(self, connection: _Connection) -> None:
+    def _write(self, connection: _Connection) -> bool:
+        """True if nothing is left to write."""
         leaving = connection.leaving
         try:
             count = connection.socket.sendmsg(leaving, (), QUIETLY)
@@ -178,7 +187,7 @@ class NativeHub:
             count -= len(leaving.popleft())
         if count:
             leaving[0] = memoryview(leaving[0])[count:]
-        self._poller.modify(connection.socket, _IN | _OUT if leaving else _IN)
+        return not leaving
 
     def _drop(self, connection: _Connection) -> None:
         self._poller.unregister(connection.socket)

@@ -19,7 +19,7 @@ from poolmgr.wire.messages import (
     decode_header,
     header_packer,
 )
-from poolmgr.wire.transport import BUFFERED, LINGER, LULL, SPURT, Peer, Unsent, identity
+from poolmgr.wire.transport import BUFFERED, LINGER, LULL, SPURT, Message, Peer, Unsent, identity
 from poolmgr.wire.zeromq.frames import MORE, NOBLOCK, RCVMORE, READABLE, option, poll, recv, send
 
 _BATCH = 256  # messages in one go, before timers and commands have their turn
@@ -108,6 +108,9 @@ class ZmqHub:
                 raise
             return Unsent.GONE
         return None
+
+    def send_together(self, peer: Peer, messages: list[Message]) -> bool:
+        return False  # libzmq's thread joins what is sent in quick succession
 
     def unsent(self, name: bytes) -> int:
         leaving = self._leaving.get(name)
