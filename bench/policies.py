@@ -29,7 +29,13 @@ def policies() -> Iterator[list[str]]:
 def _cell(load: str, start: str, terms: str) -> str:
     with tempfile.NamedTemporaryFile("w", suffix=".ubb") as file:
         print(f"*SERVERS\nsleeper RQADDR=Q MAX=24 {terms}", file=file, flush=True)
-        options = [f"--scenario={SCENARIOS / load}.yaml", f"--start-time={start}", "--seeds=5", "--json"]
+        options = [
+            f"--scenario={SCENARIOS / load}.yaml",
+            f"--start-time={start}",
+            "--seeds=5",
+            "--json",
+            "--quiet",
+        ]
         report = json.loads(
             subprocess.check_output([sys.executable, "-m", "poolmgr", "simulate", file.name, *options])
         )
