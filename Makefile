@@ -27,7 +27,7 @@ bench: .venv/installed-bench $(PEERS)
 $(PEERS): | $(BIN)/python
 	mkdir -p $@
 	-cd $@ && apt-get download redis-server redis-tools libjemalloc2 liblzf1 libatomic1 nats-server \
-		&& for package in *.deb; do dpkg -x $$package .; done
+		&& for package in *.deb; do dpkg -x $$package .; done || rm -rf $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

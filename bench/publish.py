@@ -1,6 +1,5 @@
 """Results as the tables and the chart of docs/performance.md."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -27,9 +26,8 @@ def write_table(name: str, lines: Sequence[Sequence[str]]) -> None:
     head, *body = (f"| {' | '.join(line)} |" for line in lines)
     table = "\n".join([head, "|---" * len(lines[0]) + "|", *body])
     mark = f"<!-- {name} -->"
-    PAGE.write_text(
-        re.sub(f"{mark}.*{mark}", lambda _: f"{mark}\n{table}\n{mark}", PAGE.read_text(), flags=re.S)
-    )
+    before, _, after = PAGE.read_text().split(mark)
+    PAGE.write_text(f"{before}{mark}\n{table}\n{mark}{after}")
 
 
 def write_chart(rows: Iterable[Row]) -> None:

@@ -13,17 +13,20 @@ from poolmgr import Client
 from poolmgr.testing import Domain
 
 QUEUES, CLIENTS, WAITING, CALLS = 100, 500, 100_000, 5000
+POLICY = "MAX=3 TARGETWAIT=1s"
 
 
 def scale() -> Iterator[Row]:
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     services = [f"ECHO{number}" for number in range(QUEUES - 1)]
-    entries = [f'"bench.echo" RQADDR={name} MIN=2 SEQUENCE=1 CLOPT="-s {name}:ECHO"' for name in services]
-    entries.append('"bench.echo" RQADDR=STUCK MIN=2 CLOPT="-s SLEEP"')
+    entries = [
+        f'"bench.echo" RQADDR={name} MIN=2 {POLICY} SEQUENCE=1 CLOPT="-s {name}:ECHO"' for name in services
+    ]
+    entries.append('"bench.echo" RQADDR=STUCK MIN=2 TARGETWAIT=1s CLOPT="-s SLEEP"')
     for transport in TRANSPORTS:
         with contextlib.ExitStack() as stack:
-            small = stack.enter_context(domain('"bench.echo" RQADDR=Q', transport))
+            small = stack.enter_context(domain(f'"bench.echo" RQADDR=Q {POLICY}', transport))
             large = stack.enter_context(domain("\n".join(entries), transport))
             clients = [stack.enter_context(Client(large.address)) for _ in range(CLIENTS)]
             for _ in range(WAITING + 2):

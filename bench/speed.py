@@ -17,6 +17,7 @@ Systems = Mapping[str, Callable[[], contextlib.AbstractContextManager[Echo]]]
 
 SMALL, LARGE = bytes(100), bytes(10**6)
 PROXY, NATS, CELERY, EXECUTOR = "`zmq.proxy`", "NATS", "Celery", "`ProcessPoolExecutor`"
+NATS_TASKS = "NATS, by `request()`"
 OURS: Systems = {transport: partial(poolmgr, transport) for transport in TRANSPORTS}
 ALL: Systems = {**OURS, PROXY: proxy, NATS: queue_group, EXECUTOR: executor, CELERY: celery}
 
@@ -34,11 +35,12 @@ def latency() -> Iterator[Row]:
 
 
 def throughput() -> Iterator[Row]:
-    rates = _compare(ALL, partial(_rate, SMALL, 128), 9)
+    rates = _compare({**ALL, NATS_TASKS: partial(queue_group, tasks=True)}, partial(_rate, SMALL, 128), 9)
     for transport, peer, target in (
         ("ZMQ", CELERY, 12),
         ("ZMQ", EXECUTOR, 1),
         ("NATIVE", NATS, 1.3),
+        ("NATIVE", NATS_TASKS, None),
         ("NATIVE", PROXY, None),
     ):
         yield Row(
@@ -63,13 +65,7 @@ def _compare(systems: Systems, trial: Callable[[Echo], float], rounds: int) -> d
 
 
 def _median_us(echo: Echo) -> float:
-    times: list[float] = []
-    until = time.perf_counter() + 0.15
-    while (start := time.perf_counter()) < until:
-        reply = echo.call(SMALL)
-        times.append(time.perf_counter() - start)
-        assert reply == SMALL
-    return statistics.median(times) * 1e6
+    return statistics.median(echo.latencies(SMALL, 0.15)) * 1e6
 
 
 def _rate(payload: bytes, window: int, echo: Echo) -> float:

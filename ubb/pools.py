@@ -18,6 +18,7 @@ def check(document: Document, servers: list[Server], findings: Findings) -> None
     pools = []
     for server in servers:
         _check_entry(server, findings)
+        _check_target(server, document, findings)
         if server.queue:
             queues[server.queue].append(server)
         else:
@@ -75,6 +76,17 @@ def _check_entry(server: Server, findings: Findings) -> None:
             f"low water {marks.low} is above high water {marks.high}, "
             "so the pool may decay while requests pile up",
             "the order is -p low,terminate:high,create: lower the first mark, or raise the second",
+        )
+
+
+def _check_target(server: Server, document: Document, findings: Findings) -> None:
+    target = server.record.get(kw.TARGETWAIT)
+    blocktime = document.resources[kw.BLOCKTIME].seconds(document.resources[kw.SCANUNIT])
+    if target and blocktime and target >= blocktime:
+        findings.warning(
+            server.record.at(kw.TARGETWAIT),
+            f"TARGETWAIT is {target:g} s, but by default a call gives up after BLOCKTIME, {blocktime:g} s",
+            f"for milliseconds write {target:g}ms; or else raise BLOCKTIME",
         )
 
 

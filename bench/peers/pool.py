@@ -8,7 +8,7 @@ from functools import partial
 
 from bench.echo import ECHO
 from bench.harness import domain
-from bench.peers import Echo, windowed
+from bench.peers import Echo, blocking
 from poolmgr import Pending
 
 
@@ -16,12 +16,10 @@ from poolmgr import Pending
 def poolmgr(transport: str) -> Iterator[Echo]:
     with domain('"bench.echo" RQADDR=Q MIN=2', transport) as booted:
         client = booted.client
-        yield Echo(
-            partial(client.call, "ECHO"), windowed(partial(client.submit, "ECHO"), Pending.result).flood
-        )
+        yield blocking(partial(client.submit, "ECHO"), Pending.result, partial(client.call, "ECHO"))
 
 
 @contextlib.contextmanager
 def executor() -> Iterator[Echo]:
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        yield windowed(lambda payload: pool.submit(ECHO, payload), Future.result)
+        yield blocking(lambda payload: pool.submit(ECHO, payload), Future.result)

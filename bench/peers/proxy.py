@@ -9,7 +9,7 @@ import msgpack
 import zmq
 
 from bench.harness import running
-from bench.peers import Echo, windowed
+from bench.peers import Echo, blocking
 
 
 @contextlib.contextmanager
@@ -35,7 +35,7 @@ def proxy(*, packed: bool = False) -> Iterator[Echo]:
             several.recv()
             return msgpack.unpackb(several.recv(copy=False).buffer) if packed else several.recv()
 
-        yield Echo(call, windowed(submit, collect).flood)
+        yield blocking(submit, collect, call)
 
 
 def _serve(role: str, folder: str) -> None:

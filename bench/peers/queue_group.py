@@ -5,6 +5,7 @@ import contextlib
 import json
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ from bench.peers import Echo, require
 
 
 @contextlib.contextmanager
-def queue_group() -> Iterator[Echo]:
-    require("nats-server", "nats")
+def queue_group(*, tasks: bool = False) -> Iterator[Echo]:
+    """With `tasks`, each outstanding request is a task in `request()`; one inbox is quicker."""
+    require("nats-server", "nats", "uvloop")
     import nats
     import uvloop
 
@@ -36,9 +38,29 @@ def queue_group() -> Iterator[Echo]:
         async def callers(payload: bytes, count: int, window: int) -> None:
             await asyncio.gather(*(caller(payload, len(range(n, count, window))) for n in range(window)))
 
+        async def stream(payload: bytes, count: int, window: int) -> None:
+            replies = await client.subscribe(inbox := client.new_inbox())
+            for _ in range(min(window, count)):
+                await client.publish("echo", payload, inbox)
+            left = count
+            async for message in replies.messages:
+                assert message.data == payload
+                if (left := left - 1) >= window:
+                    await client.publish("echo", payload, inbox)
+                elif not left:
+                    break
+            await replies.unsubscribe()
+
+        async def latencies(payload: bytes, seconds: float) -> list[float]:
+            times, until = [], time.perf_counter() + seconds
+            while (start := time.perf_counter()) < until:
+                await caller(payload, 1)
+                times.append(time.perf_counter() - start)
+            return times
+
         yield Echo(
-            lambda payload: loop.run_until_complete(client.request("echo", payload, 30)).data,
-            lambda *terms: loop.run_until_complete(callers(*terms)),
+            lambda *terms: loop.run_until_complete(latencies(*terms)),
+            lambda *terms: loop.run_until_complete((callers if tasks else stream)(*terms)),
         )
 
 

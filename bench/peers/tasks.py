@@ -11,7 +11,7 @@ import psutil
 
 from bench import echo
 from bench.harness import running, wait_for
-from bench.peers import Echo, require, windowed
+from bench.peers import Echo, blocking, require
 
 
 @contextlib.contextmanager
@@ -30,7 +30,7 @@ def worker(*options: str) -> Iterator[tuple[Any, psutil.Process]]:
 @contextlib.contextmanager
 def celery() -> Iterator[Echo]:
     with worker("--concurrency=2", "--prefetch-multiplier=64") as (app, _):
-        yield windowed(app.tasks["ECHO"].delay, lambda result: result.get(60))
+        yield blocking(app.tasks["ECHO"].delay, lambda result: result.get(60))
 
 
 def _app(path: str) -> Any:

@@ -53,9 +53,7 @@ class Broker:
             if route is None or route.queue.closed:
                 route = self._routes.choose(request.service, request.size)
             if route is None or not route.queue.has_room(request.size):
-                if self.tap and route:
-                    self.tap(request, now, None)
-                return self._refusal(request, route, Outcome.NOT_RUN)
+                return self._refusal(request, route, Outcome.NOT_RUN, now)
         if request.deadline <= now:
             if request.deadline != BY_BLOCKTIME:
                 route.queue.expired += 1
@@ -92,7 +90,7 @@ class Broker:
                 request, Failure(Code.TPELIMIT, Outcome.FAILED, f"forwarded more than {MAX_HOPS} times")
             )
         elif route is None or not route.queue.has_room(size):
-            self._drop(request, self._refusal(request, route, Outcome.FAILED))
+            self._drop(request, self._refusal(request, route, Outcome.FAILED, now))
         else:
             self._readmit(request, route, now, front=False)
 
@@ -318,11 +316,14 @@ class Broker:
         self._shell.log("error", "deadlock", message, queue=request.route.queue.name)
         self.withdraw(request, Code.TPEBLOCK, message, now)
 
-    def _refusal(self, request: Request, route: Route | None, outcome: Outcome) -> Failure:
+    def _refusal(self, request: Request, route: Route | None, outcome: Outcome, now: float) -> Failure:
         service = request.service
         if route is not None:
             queue = route.queue
             queue.refused += 1
+            self._scaler.watch(queue, now)
+            if self.tap:
+                self.tap(request, now, None)
             full = queue.waiting.depth >= queue.max_depth
             limit = f"MAXQUEUE={queue.max_depth}" if full else f"MAXQUEUEBYTES={queue.max_bytes}"
             message = f"queue {queue.name} is full ({limit})"

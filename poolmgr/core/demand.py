@@ -28,6 +28,10 @@ def busy_seconds(queue: Queue, now: float) -> float:
     return queue.work + sum(now - request.started_at for request in running if request.attempt)
 
 
+def _unserved(queue: Queue) -> int:
+    return queue.waiting.depth + queue.refused + queue.expired
+
+
 class Demand:
     """A long average holds a pool steady, and a short one follows change. So this is the average since the
     load last changed by more than chance explains."""
@@ -35,23 +39,23 @@ class Demand:
     def __init__(self, queue: Queue, now: float) -> None:
         self.load = 0.0  # seconds of work offered per second
         self.service_time = 0.0  # 0 until a request has ended
-        self.offered = 0.0  # seconds of work in all, counting what waits at the mean service time
+        self.offered = 0.0  # seconds of work in all, counting what was not served at the mean service time
         self._quick = 0.0
         self._span = 0.0
         self._work = self._done = 0.0
         self.sampled_at = self._active_at = now
-        self._last = busy_seconds(queue, now), queue.done, queue.waiting.depth
+        self._last = busy_seconds(queue, now), queue.done, _unserved(queue)
 
     def sample(self, queue: Queue, now: float) -> None:
-        was_busy, was_done, was_waiting = self._last
+        was_busy, was_done, was_unserved = self._last
         busy, seconds, done = busy_seconds(queue, now), now - self.sampled_at, queue.done - was_done
         self.sampled_at = now
-        self._last = busy, queue.done, queue.waiting.depth
+        self._last = busy, queue.done, _unserved(queue)
         worked = max(0.0, busy - was_busy)  # a death takes its request's seconds back
         kept = math.exp(-done / _SAMPLE)
         self._work, self._done = self._work * kept + worked, self._done * kept + done
         self.service_time = self._work / self._done if self._done else 0.0
-        offered = worked + (queue.waiting.depth - was_waiting) * self.service_time
+        offered = worked + (_unserved(queue) - was_unserved) * self.service_time
         self.offered += offered
         memory = max(_QUICK, min(2 * self.service_time, _LONGEST))
         self._quick += (offered / seconds - self._quick) * -math.expm1(-seconds / memory)

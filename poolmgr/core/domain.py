@@ -61,7 +61,9 @@ class Domain:
         if server.phase is Phase.STARTING:
             self.unsaved |= services != server.pool.services
             server.services, server.slots = services, slots
+            start_time = server.queue.start_time
             self.fleet.ready(server, now)
+            self.unsaved |= not start_time / 2 <= server.queue.start_time <= start_time * 2
             self.broker.feed(server, now)
         elif HELD in server.running:
             server.services, server.slots = services, slots

@@ -11,14 +11,14 @@ import math
 from typing import NamedTuple
 
 from poolmgr.core.queue import Queue
-from poolmgr.core.server import Phase
 
 _STEP = 4  # servers that may be added at once, however small the pool
 _LEAP, _SLOW = 20, 1.0  # and where each step costs a start of more than so many seconds
-_ENOUGH = 100  # completions
+_WHOLE, _HALF, _WAIT = 1.0, 0.5, 0.0  # shares of a step
+_FEW, _ENOUGH = 3, 100  # completions
 _ALIKE, _SLOWER = 1.5, 2.5  # times as long as requests took
 _PATIENCE = 30.0  # seconds that a trial may take
-_CLEAR, _NONE = 0.7, 0.25  # gains, where 1 is in proportion to the servers added
+_CLEAR, _NONE = 0.7, 0.25  # gains
 
 
 class Trial(NamedTuple):
@@ -34,6 +34,10 @@ class Trial(NamedTuple):
     def enough(self) -> int:
         return max(_ENOUGH, 2 * self.servers)
 
+    def gain_over(self, other: "Trial") -> float:
+        """1 is in proportion to the servers added."""
+        return (self.rate / other.rate - 1) / (self.servers / other.servers - 1)
+
 
 class Gains:
     """For the length of one rush."""
@@ -41,49 +45,70 @@ class Gains:
     def __init__(self, queue: Queue, now: float) -> None:
         self.before: Trial | None = None
         self.futile: Trial | None = None  # the trial that showed no gain
+        self.doubted = False  # there has been such a trial
+        self._first = Trial(0, 0, 0.0)  # the pool as the rush found it
         self._usual = 0.0  # the service time that this pool is known to manage
         self._ceiling = 0
-        self._mark = now, queue.done
+        self._up_at = now  # when the latest step's servers should be ready
+        self._mark: tuple[float, int] | None = None  # the start of the trial
 
     def allow(self, queue: Queue, service_time: float, now: float) -> bool:
         """Whether the queue may have another server."""
-        if not self._usual:  # a mean of few is given the benefit of the doubt
-            self._usual = service_time * (1 + 1 / max(1, queue.done))
-        if queue.size < self._ceiling or (self.before and queue.census[Phase.STARTING]):
-            self._mark = now, queue.done
-            return queue.size < self._ceiling
-        trial = Trial(queue.size, queue.done - self._mark[1], now - self._mark[0])
+        if not self._usual:
+            self._first = Trial(queue.size, queue.size, service_time)
+            self._usual = service_time * (1 + 1 / max(1, queue.done))  # a mean of few may well be low
+        if queue.size < self._ceiling:
+            self._up_at, self._mark = now + queue.start_time, None
+            return True
+        if now < self._up_at:
+            return False
+        began, done = self._mark = self._mark or (now, queue.done)
+        trial = Trial(queue.size, queue.done - done, now - began)
+        if queue.size >= queue.max:  # there is no step left to try, but an operator should know
+            if trial.done >= trial.enough and self._first.rate and trial.servers >= 1.5 * self._first.servers:
+                self.before, self._mark = self._first, None
+                self._conclude(trial if trial.gain_over(self._first) <= _NONE else None)
+            return self.futile is None
         share = self._judge(trial)
         if not share:
             if self.futile is trial or (self.futile and trial.seconds >= _PATIENCE):
-                self._mark = now, queue.done
+                self._mark = None
             return False
         step = max(queue.size, _LEAP if queue.start_time > _SLOW else _STEP)
         self._ceiling = min(queue.max, queue.size + int(share * step))
-        self.before, self.futile, self._mark = trial, None, (now, queue.done)
+        self.before, self.futile, self._mark, self._up_at = trial, None, None, now + queue.start_time
         return True
+
+    def _conclude(self, futile: Trial | None) -> None:
+        self.futile = futile
+        self.doubted |= futile is not None
 
     def _judge(self, trial: Trial) -> float:
         """The share of a step that the pool may take."""
         before = self.before
         if before is None or not 0 < before.servers < trial.servers:
-            return 1
+            return _WHOLE
         if self.futile:
             changed = not 0.5 < trial.rate / self.futile.rate < 2
-            return 0.5 * (trial.seconds >= _PATIENCE and (changed or before.seconds < _PATIENCE))
+            return _HALF if trial.seconds >= _PATIENCE and (changed or before.seconds < _PATIENCE) else _WAIT
         # One completion is not counted, since a trial that ends on a completion flatters itself.
         took = trial.servers * trial.seconds / (trial.done - 1) if trial.done > 1 else math.inf
         if took < _SLOWER * self._usual:
-            return 1 if took < _ALIKE * self._usual else 0.5
+            return _WHOLE if took < _ALIKE * self._usual else _HALF
+        in_turns = self._usual * trial.servers  # the worst that they could do to each other
+        if trial.done > _FEW and took > _SLOWER * in_turns:
+            self._usual = took
+            return _WHOLE
         if trial.done < trial.enough or not trial.rate:
-            return trial.seconds * trial.enough > (trial.done + 1) * _PATIENCE  # it would take too long
+            too_long = trial.seconds * trial.enough > (trial.done + 1) * _PATIENCE
+            return _WHOLE if too_long else _WAIT
         if before.done < before.enough:
-            return 0.5
-        gain = (trial.rate / before.rate - 1) / (trial.servers / before.servers - 1)
+            return _HALF
+        gain = trial.gain_over(before)
         if gain > _CLEAR:
             self._usual = trial.servers / trial.rate
-            return 1
+            return _WHOLE
         if gain > _NONE:
-            return 0.5
-        self.futile = trial
-        return 0
+            return _HALF
+        self._conclude(trial)
+        return _WAIT

@@ -24,6 +24,8 @@ class Resizes:
     decays: int = 0
     reversals: int = 0  # a spawn after a decay, or the other way round
     last: int = 0
+    run_from: int = 0  # the size before the latest run of like changes
+    told: tuple[float, str] | None = None  # that run, in the queue's history
 
     def count(self, step: int) -> None:
         self.spawns += step > 0

@@ -10,7 +10,7 @@ from poolmgr.config.differences import differences
 from poolmgr.config.settings import Entry, Settings
 from poolmgr.core.booting import require_equal_services, start_pools
 from poolmgr.core.domain import Domain, Operation, Refused
-from poolmgr.core.pool import Pool, tunables, tuned
+from poolmgr.core.pool import POLICY_KEYS, Pool, tunables, tuned
 from poolmgr.core.renewing import prove, renew
 from poolmgr.core.stopping import stop_pools
 from poolmgr.core.tuning import configure, contradiction
@@ -102,7 +102,10 @@ def _swap(domain: Domain, *, stay: list[Pool], leave: list[Pool]) -> None:
 def _surviving(pool: Pool, entry: Entry) -> dict[str, float]:
     """An override lasts until the file changes its key, or contradicts it."""
     old, new = tunables(pool.written), tunables(entry)
-    kept = {key: value for key, value in pool.overrides.items() if old[key] == new[key]}
+    changed = {key for key in new if old[key] != new[key]}
+    if "TARGETWAIT" in changed or ("TARGETWAIT" in pool.overrides and changed & POLICY_KEYS):
+        changed |= POLICY_KEYS  # each policy takes the place of the other
+    kept = {key: value for key, value in pool.overrides.items() if key not in changed}
     if contradiction(tuned(entry, kept)):
         return {key: value for key, value in kept.items() if key not in ("MIN", "MAX")}
     return kept

@@ -177,7 +177,7 @@ def _reasons(domain: Domain, queue: Queue, now: float) -> list[str]:
             return [*reasons, f"not growing: {reason}, but {obstacle}"]
         left = max(0, plan.at - now)
         return [*reasons, f"not growing yet: {reason}; one more server in {left:.1f} s if it stays there"]
-    reasons.append(f"not growing: {reason}")
+    reasons.append(f"it has no need to grow: {reason}")
     if not domain.scaler.spare(queue):
         first = "" if queue.size else "; the next request starts a server at once"
         return [*reasons, f"not shrinking: it is at MIN={queue.min}{first}"]

@@ -5,6 +5,7 @@ import math
 from poolmgr.core.demand import Demand
 from poolmgr.core.gains import Gains
 from poolmgr.core.queue import Queue
+from poolmgr.core.server import Phase
 
 _CALM = 1.0  # seconds with a server to spare that end it
 
@@ -15,6 +16,7 @@ class Rush:
         self.gains = Gains(queue, now)
         self.missed = False  # requests waited far too long for servers that were starting
         self.load = 0.0  # on average
+        self.most = 0  # requests at once
         self._demand = demand
         self._offered = demand.offered
         self._pressed_at = now
@@ -30,6 +32,7 @@ class Rush:
             return False
         if not queue.free:
             self._pressed_at = now
+        self.most = max(self.most, queue.waiting.depth + queue.census[Phase.SERVING] - len(queue.free))
         work, seconds = self._demand.offered - self._offered, self._demand.sampled_at - self.began
         if seconds > 0:
             self.load = work / seconds

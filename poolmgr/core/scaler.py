@@ -12,6 +12,7 @@ from poolmgr.core.shell import Shell
 from poolmgr.core.timers import Timers
 
 _SERVING = Phase.SERVING
+_RUN = 0.1  # seconds between like changes that `why` tells as one
 _RECHECK = 1.0  # seconds between tries of a spawn that is held up
 
 
@@ -156,8 +157,14 @@ class Scaler:
     def _decide(self, event: str, queue: Queue, step: int, reason: str, now: float) -> None:
         before = sum(pool.alive for pool in queue.pools)
         message = f"{queue.name} {before} -> {before + step} servers: {reason}"
-        queue.history.append((now, message))
-        queue.resizes.count(step)
+        resizes, history = queue.resizes, queue.history
+        if step == resizes.last and history and history[-1] is resizes.told and now - history[-1][0] < _RUN:
+            history.pop()
+        else:
+            resizes.run_from = before
+        resizes.told = now, f"{queue.name} {resizes.run_from} -> {before + step} servers: {reason}"
+        history.append(resizes.told)
+        resizes.count(step)
         self._shell.log(
             "info", event, message, queue=queue.name, servers=before + step, depth=queue.waiting.depth
         )

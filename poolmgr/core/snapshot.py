@@ -47,7 +47,7 @@ class Memo:
 
 def unborn(settings: Settings) -> dict[str, Any]:
     """A domain that has yet to boot."""
-    return {"settings": _encoded(settings), "stage": Stage.BOOTING, "builds": 0, "pools": []}
+    return {"settings": _encoded(settings), "stage": Stage.BOOTING, "builds": 0, "pools": [], "starts": {}}
 
 
 def save(domain: Domain) -> dict[str, Any]:
@@ -65,7 +65,13 @@ def save(domain: Domain) -> dict[str, Any]:
         }
         for pool in roster.pools.values()
     ]
-    return unborn(roster.settings) | {"stage": domain.stage, "builds": roster.builds, "pools": pools}
+    starts = {queue.name: queue.start_time for queue in roster.queues.values()}
+    return unborn(roster.settings) | {
+        "stage": domain.stage,
+        "builds": roster.builds,
+        "pools": pools,
+        "starts": starts,
+    }
 
 
 def restore(state: dict[str, Any], shell: Shell, now: float, first_id: int) -> Domain:
@@ -88,6 +94,7 @@ def restore(state: dict[str, Any], shell: Shell, now: float, first_id: int) -> D
         domain.touch(pool)
     roster.builds = state["builds"]
     for queue in roster.queues.values():
+        queue.start_time = state["starts"].get(queue.name, 0.0)
         roster.configure(queue, now)
     return domain
 

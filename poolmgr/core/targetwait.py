@@ -11,6 +11,7 @@ import math
 from poolmgr.core.demand import Demand, servers_for
 from poolmgr.core.policy import Plan
 from poolmgr.core.queue import Queue
+from poolmgr.core.request import Request
 from poolmgr.core.rush import Rush
 from poolmgr.core.server import Phase
 
@@ -21,6 +22,7 @@ _MISSES, _THRIFT = 0.002, 0.0055
 _TICK = 0.25
 _MEMORY = 86400.0  # seconds for which a greater burst outweighs a later one
 _SEASONED = 20  # completions, before which each one tells much about the service time
+_MOST = 1000  # servers in a pool; sizing takes time in proportion
 _GLANCE = 0.02  # seconds between looks while a spawn waits for proof of gain
 _HOLD, _STARTS = 2.0, 3  # a surplus must last so many seconds, and so many start times more, before a decay
 
@@ -32,13 +34,17 @@ class TargetWaitPolicy:
         self._needed = 0
         self._plan: Plan | None = None
         self._watching = False  # a review is set for when a waiting request will be late
+        self._refused = queue.refused
+        self._cause = ""  # of the spawn that it plans
         self._rush: Rush | None = None
         self._unproven = False  # it would spawn, but for want of a gain
         self._surplus_since: float | None = None
         self._worst = -math.inf, 0  # of the rushes that slow starts have spoilt: when, and the MIN for it
 
     def observe(self, queue: Queue, now: float) -> bool:
-        return not self._watching and queue.waiting.depth > self._covered(queue)
+        return queue.refused != self._refused or (
+            not self._watching and queue.waiting.depth > self._covered(queue)
+        )
 
     def review(self, queue: Queue, now: float) -> float:
         demand = self._demand
@@ -49,14 +55,17 @@ class TargetWaitPolicy:
             self._worst, self._rush = self._remedy(now), None
         size = queue.size - queue.census[Phase.DRAINING] - queue.census[Phase.STOPPING]
         due, oldest = self._due(queue), next(iter(queue.waiting), None)
-        late = due is not None and due <= now
+        self._cause = self._pressure(queue, due, now)
+        late = bool(self._cause)
+        if oldest and not late and self._slow(queue) and size < self._needed:
+            self._cause = f"{self._need()}, and servers take {_shown(queue.start_time)} to start"
         self._watching, self._unproven, self._plan = due is not None, False, None
         if size <= self._needed or late:
             self._surplus_since = None
         elif self._surplus_since is None:
             self._surplus_since = now
-        if oldest is not None and (late or (self._slow(queue) and size < self._needed)):
-            rush = self._rush = self._rush or Rush(queue, demand, oldest.queued_at, now)
+        if self._cause:
+            rush = self._rush = self._rush or Rush(queue, demand, oldest.queued_at if oldest else now, now)
             self._unproven = not rush.gains.allow(queue, demand.service_time, now)
             if not self._unproven:
                 self._plan = Plan(True, now, 0.0)
@@ -66,8 +75,8 @@ class TargetWaitPolicy:
             self._plan = Plan(False, self._surplus_since, _HOLD + _STARTS * queue.start_time)
         if self._rush and oldest and self._slow(queue) and queue.census[Phase.STARTING]:
             self._rush.missed |= now - oldest.queued_at > 2 * self.target
-        if due is not None and not late:
-            return min(due, now + _TICK)
+        if due is not None and due[0] > now:
+            return min(due[0], now + _TICK)
         return now + _TICK if oldest or self._rush or size > queue.min else math.inf
 
     def plan(self, queue: Queue) -> Plan | None:
@@ -78,23 +87,14 @@ class TargetWaitPolicy:
             self._plan = None
 
     def reason(self, queue: Queue, now: float) -> str:
-        target = f"TARGETWAIT={_shown(self.target)}"
         if self._unproven and self._rush and self._rush.gains.before:
             before = self._rush.gains.before.servers
             return (
                 self.restraint() or f"it is measuring whether {queue.size} servers do more than {before} did"
             )
-        due = self._due(queue)
-        if due is not None and due <= now:
-            waited = now - due + self._patience(queue)
-            return (
-                f"a request has waited {_shown(waited)} of {target}, with {queue.waiting.depth} waiting; "
-                f"servers start in {_shown(queue.start_time)}"
-            )
-        if queue.waiting.depth and due is None:
+        if queue.waiting.depth and not self._watching and not self._cause:
             return f"the servers now starting will take the {queue.waiting.depth} waiting"
-        load = max(0.0, self._demand.load)
-        return f"demand keeps {load:.1f} servers busy, and needs {self._needed} to meet {target}"
+        return self._cause or self._need()
 
     def restraint(self) -> str | None:
         if not (self._rush and (before := self._rush.gains.before) and (after := self._rush.gains.futile)):
@@ -118,30 +118,54 @@ class TargetWaitPolicy:
         if load < 0.01:  # only what is left in the average
             return 0
         share = _MISSES + _THRIFT / max(1.0, load)
-        return servers_for(load, self._demand.service_time, self.target, share)
+        return servers_for(min(load, _MOST), self._demand.service_time, self.target, share)
 
     def _slow(self, queue: Queue) -> bool:
         return queue.start_time > self.target / 2
 
-    def _patience(self, queue: Queue) -> float:
-        """Spawning any sooner for a slow starter would be for requests that are nearly all served in time."""
-        return _NEARLY * self.target - (0.0 if self._slow(queue) else queue.start_time)
+    def _need(self) -> str:
+        load = f"demand keeps {max(0.0, self._demand.load):.1f} servers busy"
+        return f"{load}, and needs {self._needed} to meet TARGETWAIT={_shown(self.target)}"
+
+    def _pressure(self, queue: Queue, due: tuple[float, Request] | None, now: float) -> str:
+        """Why a server is wanted at once, if one is."""
+        refused, self._refused = queue.refused - self._refused, queue.refused
+        if due is not None and due[0] <= now:
+            request = due[1]
+            allowed = request.deadline - request.queued_at
+            limit = (
+                f"TARGETWAIT={_shown(self.target)}"
+                if self.target <= allowed
+                else f"its {_shown(allowed)} timeout"
+            )
+            return (
+                f"a request has waited {_shown(now - request.queued_at)} of {limit}, "
+                f"with {queue.waiting.depth} waiting; servers start in {_shown(queue.start_time)}"
+            )
+        return (
+            "the queue is full, and refusing requests" if refused and not queue.census[Phase.STARTING] else ""
+        )
 
     def _covered(self, queue: Queue) -> int:
         """The waiting requests that the starting servers will take within the target."""
         starting, service_time = queue.census[Phase.STARTING], self._demand.service_time
         return starting and starting * (1 + int(min(self.target / service_time, 1000)) if service_time else 1)
 
-    def _due(self, queue: Queue) -> float | None:
-        """When a server should be spawned for the oldest request that none is starting for."""
+    def _due(self, queue: Queue) -> tuple[float, Request] | None:
+        """The oldest request that no server is starting for, and when to spawn one."""
         request = next(itertools.islice(queue.waiting, self._covered(queue), None), None)
-        return None if request is None else request.queued_at + self._patience(queue)
+        if request is None:
+            return None
+        allowed = min(self.target, request.deadline - request.queued_at)
+        # To spawn any sooner for a slow starter would be for requests that are nearly all served in time.
+        lead = queue.start_time if queue.start_time <= allowed / 2 else 0.0
+        return request.queued_at + _NEARLY * allowed - lead, request
 
     def _remedy(self, now: float) -> tuple[float, int]:
         rush, worst = self._rush, self._worst
-        if rush is None or not rush.missed:
+        if rush is None or not rush.missed or rush.gains.doubted:
             return worst
-        least = max(rush.clearing, self._servers_for(rush.load))
+        least = min(rush.most, max(rush.clearing, self._servers_for(rush.load)))
         return (rush.began, least) if least >= worst[1] or now - worst[0] > _MEMORY else worst
 
 

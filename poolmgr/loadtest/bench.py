@@ -160,7 +160,7 @@ def _shortfalls(generator: Generator) -> list[str]:
     cause = (
         "add --processes, or make payloads faster"
         if generator.cpu >= _FLAT_OUT
-        else "it was short of CPU, or waited for a payload, or for the domain to take requests"
+        else "it waited for the domain to take requests, or for a payload, or for a turn on the CPU"
     )
     return [
         f"the generator could not keep up: 1% of requests went {late} late or more, which counts as latency"

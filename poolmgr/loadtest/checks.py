@@ -81,7 +81,10 @@ def parse_threshold(text: str) -> Threshold:
     name = "error_rate" if name == "errors" and limit.endswith("%") else name
     if name not in _METRICS:
         known = "try latency.p99, wait.mean, time.max, errors, throughput, server_seconds or spawns"
-        raise ValueError(f"{brief(name)} is not a figure of the report; {suggest(name, _METRICS, known)}")
+        remedy = suggest(name, _METRICS, known)
+        if name in _STATISTICS:
+            remedy = f"say of what: latency.{name}, wait.{name} or time.{name}"
+        raise ValueError(f"{brief(name)} is not a figure of the report; {remedy}")
     metric = _METRICS[name]
     if service and not metric.of_service:
         raise ValueError(f"{name} is not measured for each service; remove {brief(service)}:")

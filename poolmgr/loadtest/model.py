@@ -35,7 +35,7 @@ class Model:
 def read_model(
     path: str, load: Load, queue: str | None = None, start_time: float | Mapping[str, float] = START_TIME
 ) -> Model:
-    """`queue` takes the services that nothing else places. `start_time` is for all, or by entry's name."""
+    """`queue` takes the services that nothing else places. `start_time` is for all, or by entry or queue."""
     report = load_file(path, programs=False)
     if report.settings is None:
         errors = [found.render() for found in report.diagnostics if found.severity is Severity.ERROR]
@@ -47,11 +47,11 @@ def read_model(
     fallback = named(servers, queue) if queue else []
     homes = {name: _homes(servers, name, given, fallback) for name, given in load.homes.items()}
     offers = {
-        entry.key: frozenset(name for name, queues in homes.items() if _queue(entry) in queues)
+        entry.key: frozenset(name for name, keys in homes.items() if entry.key in keys)
         for entry in entries
     }
     times = start_time if isinstance(start_time, Mapping) else {entry.name: start_time for entry in entries}
-    return Model(report.settings, offers, {e.key: times[e.name] for e in entries if e.name in times})
+    return Model(report.settings, offers, {e.key: times[name] for e in entries for name in (e.name, e.rqaddr) if name and name in times})
 
 
 def named(entries: Sequence[Entry], *names: str) -> list[Entry]:
@@ -63,13 +63,18 @@ def named(entries: Sequence[Entry], *names: str) -> list[Entry]:
 
 
 def _homes(servers: list[Entry], service: str, given: Sequence[str], fallback: list[Entry]) -> set[str]:
+    """The keys of the entries that offer it."""
     listing = [entry for entry in servers if service in dict(entry.launch.offers)]
-    known = [entry for entry in servers if entry.name in given or entry.rqaddr in given]
-    if chosen := known or listing or fallback or (given and named(servers, *given)):
-        return set(_by_queue(chosen))
+    by_queue = [entry for entry in servers if entry.rqaddr in given]
+    by_name = [entry for entry in servers if entry.name in given]
+    able = [entry for entry in by_name if entry in listing or entry.launch.offer_all]
     possible = _by_queue([entry for entry in servers if entry.launch.offer_all])
-    if len(possible) == 1:
-        return set(possible)
+    chosen = by_queue or able or by_name or listing or fallback or (named(servers, *given) if given else [])
+    if not chosen and len(possible) == 1:
+        (chosen,) = possible.values()
+    if chosen:
+        shared = {entry.rqaddr for entry in chosen} - {None}
+        return {entry.key for entry in servers if entry in chosen or entry.rqaddr in shared}
     queues = ", ".join(list(possible or _by_queue(servers))[:20])
     raise Error(
         f"cannot tell which of {queues} offers {brief(service)}, "

@@ -147,6 +147,9 @@ def summarise(command: str, target: str, load: Load, runs: Iterable[Run]) -> Rep
     total = _figures(scores.values(), len(seeds), duration - load.warmup)
     queues = {name: _average(each) for name, each in usages.items()}
     server_seconds = sum(usage.server_seconds for usage in queues.values())
+    untimed = sum(score.untimed for score in scores.values())
+    timed = untimed <= 0.01 * sum(score.time.count for score in scores.values())
+    note = f"{untimed} requests were lost or timed out while running: their waits and work are not counted"
     return Report(
         **vars(total),
         command=command,
@@ -156,14 +159,14 @@ def summarise(command: str, target: str, load: Load, runs: Iterable[Run]) -> Rep
         duration=duration,
         warmup=load.warmup,
         server_seconds=server_seconds if metered else None,
-        server_seconds_per_work=server_seconds / total.work if metered and total.work else None,
+        server_seconds_per_work=server_seconds / total.work if metered and total.work and timed else None,
         spawns=sum(usage.spawns for usage in queues.values()) if metered else None,
         services={
             name: _figures([each], len(seeds), duration - load.warmup) for name, each in scores.items()
         },
         queues=queues,
         error_examples=examples,
-        notes=list(load.notes),
+        notes=[*load.notes, *[note] * (not timed)],
         timeline=timeline,
     )
 

@@ -31,6 +31,7 @@ class Score:
     def __init__(self, grain: int = 200) -> None:
         self.requests = 0
         self.replies = 0  # good ones that arrived within the time that it covers
+        self.untimed = 0  # may have run, for a time that nobody reported
         self.errors: Counter[str] = Counter()
         self.latency = Histogram(grain)
         self.wait = Histogram(grain)
@@ -39,6 +40,7 @@ class Score:
     def merge(self, other: "Score") -> None:
         self.requests += other.requests
         self.replies += other.replies
+        self.untimed += other.untimed
         self.errors += other.errors
         self.latency.merge(other.latency)
         self.wait.merge(other.wait)
@@ -91,6 +93,7 @@ class Tally:
             score.errors[str(code)] += 1
             if answered:
                 continue
+            score.untimed += outcome == Outcome.UNKNOWN
             if outcome == Outcome.UNKNOWN or code == Code.TPETIME:
                 score.latency.add(now - arrival.at)
             if outcome == Outcome.NOT_RUN and code == Code.TPETIME:

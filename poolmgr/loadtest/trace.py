@@ -103,7 +103,7 @@ class Trace:
     def _note(self, facts: dict[str, Any]) -> None:
         try:
             for queue in facts.get("queues", ()):
-                entries = [str(entry) for entry in queue["entries"]]
+                entries = [str(name) for name in (*queue["entries"], queue["name"])]
                 for service in queue["services"]:
                     self._entries[service] = list(dict.fromkeys(self._entries.get(service, []) + entries))
                 if _amount(queue["start_time"]):

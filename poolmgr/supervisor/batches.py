@@ -1,7 +1,8 @@
 """Replies that may leave a moment late, in company.
 
 Under a backlog of quick requests, waking a client for each reply costs more than all else. A reply that has
-already waited in a queue, with many others about to follow, loses little by a millisecond more.
+already waited in a queue, with many others about to follow, loses little by two milliseconds more. If none
+follows after all, it leaves when the hub's spurt ends.
 """
 
 from poolmgr.supervisor.outbox import Outbox

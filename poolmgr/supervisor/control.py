@@ -6,11 +6,11 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from poolmgr import linux
 from poolmgr.core.domain import Refused
 from poolmgr.core.timers import Timers
 from poolmgr.supervisor.loop import Loop
 from poolmgr.supervisor.stream import Stream
+from poolmgr.wire.channel import is_admin
 
 Done = Callable[[Any], None]  # takes a command's result, or the Refused that ended it
 
@@ -48,7 +48,7 @@ class Control:
                 self, monotonic() + _PAUSE, lambda *_: self._loop.want(fd, read=True, write=False)
             )
             return
-        allowed = linux.peer_uid(connection) in (0, os.geteuid())
+        allowed = is_admin(connection)
 
         def done(result: Any) -> None:
             if isinstance(result, Refused):

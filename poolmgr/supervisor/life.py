@@ -79,11 +79,12 @@ class Supervisor:
         domain = self.domain
         wake = calm_until = monotonic()
         while domain.stage is not Stage.STOPPED:
-            if self._hub.pump(wake - monotonic()):
+            others = self._hub.pump(wake - monotonic())
+            self._batches.release(monotonic())
+            if others:
                 self._loop.dispatch()
             self._listeners.watch_descriptors()
             now = monotonic()
-            self._batches.release(now)
             if now > wake + _STALL and now > calm_until + _STALL:
                 calm_until = now + _CATCH_UP
             wake = domain.advance(now) if now >= calm_until else calm_until

@@ -14,7 +14,7 @@ from poolmgr.server.board import Board
 from poolmgr.signals import describe, signal_pipe
 from poolmgr.supervisor.holdings import Holdings
 from poolmgr.title import set_title
-from poolmgr.wire.channel import line, messages
+from poolmgr.wire.channel import is_admin, line, messages
 
 HUNG_AFTER = 10  # looks, a second apart. Counting looks forgives a pause that stopped the watchdog too.
 _SETTLED = 5.0  # seconds of life after which a death starts a new streak
@@ -120,10 +120,10 @@ class Watchdog:
         with socket.socket(fileno=os.dup(self._holdings.fds.control)) as listener:
             while linux.readable(listener.fileno(), 0):
                 connection, _ = listener.accept()
-                with connection, contextlib.suppress(OSError, ValueError):
+                with connection, contextlib.suppress(OSError, ValueError, AttributeError):
                     connection.settimeout(1)
                     reply = {"ok": False, "message": message, "detail": detail}
-                    if next(messages(connection), {}).get("command") == "shutdown":
+                    if next(messages(connection), {}).get("command") == "shutdown" and is_admin(connection):
                         self._board.over.write(True)
                         processes = [self._board.watchdog.read()]
                         reply = {"ok": True, "result": {"unfinished": 0, "processes": processes}}

@@ -2,9 +2,16 @@
 
 import contextlib
 import json
+import os
 import socket
 from collections.abc import Generator
 from typing import Any
+
+from poolmgr import linux
+
+
+def is_admin(connection: socket.socket) -> bool:
+    return linux.peer_uid(connection) in (0, os.geteuid())
 
 
 def line(message: dict[str, Any]) -> bytes:

@@ -17,12 +17,12 @@ def pool(entry=POOL, start=0.01):
     return Desk(entry, start_takes=lambda: start)
 
 
-def load(desk, rate, seconds, takes=0.2, seed=1):
+def load(desk, rate, seconds, takes=0.2, seed=1, **terms):
     """Random arrivals, with exponential service times. Returns the calls, and the pool's size at each."""
     chance, until, calls, sizes = random.Random(seed), desk.now + seconds, [], []
     while desk.now < until:
         desk.wait(chance.expovariate(rate))
-        calls.append(desk.call(takes=takes if callable(takes) else chance.expovariate(1 / takes)))
+        calls.append(desk.call(takes=takes if callable(takes) else chance.expovariate(1 / takes), **terms))
         sizes.append(desk.size())
     return calls, sizes
 
@@ -170,6 +170,9 @@ def test_why_names_a_min_that_would_have_met_a_burst_despite_slow_starts():
 
 
 def test_set_and_reload_switch_between_the_policies():
+    def reload(entry):
+        desk.finish(reloading.reload(desk.domain, settings(entry), lambda _: None))
+
     def policy():
         return why(desk)["spawn"] and why(desk)["spawn"]["high"], why(desk)["target_wait"]
 
@@ -180,6 +183,74 @@ def test_set_and_reload_switch_between_the_policies():
     assert policy() == (None, 2)
     with pytest.raises(Refused, match="one or the other"):
         tuning.tune(desk.domain, "Q", {"TARGETWAIT": 2, "LOW": 1})
-    marks = settings(POOL.replace("TARGETWAIT=250ms", 'CLOPT="-p 1,1:3,1"'))
-    desk.finish(reloading.reload(desk.domain, marks, lambda _: None))
+    reload(POOL.replace("TARGETWAIT=250ms", 'CLOPT="-p 1,1:3,1"'))
     assert policy() == (3, None)
+    reload(POOL)
+    tuning.tune(desk.domain, "Q", {"HIGH": 7})
+    reload(POOL.replace("250ms", "300ms"))
+    assert policy() == (None, 0.3)
+
+
+@pytest.mark.parametrize(
+    ("terms", "rate", "takes", "timeout"),
+    [("250ms MAXQUEUE=10", 300, 0.02, 60), ("2s", 30, 0.2, 1), ("2m", 30, 0.2, None)],
+)
+def test_it_grows_for_requests_that_would_be_refused_or_expire_before_the_target(terms, rate, takes, timeout):
+    desk = pool(POOL.replace("250ms", terms))
+    calls, _ = load(desk, rate, 3000 / rate, takes, timeout=timeout)
+    desk.wait(200)
+    assert sum(call.verdict != "ok" for call in calls) < 0.05 * len(calls)
+
+
+def test_servers_that_keep_crashing_do_not_stop_growth():
+    desk = pool(POOL.replace("MAX=50", "MAX=200"), start=5)
+    for turn in range(15):
+        load(desk, 300, 3, seed=turn)
+        desk.crash(next(server for server in desk.servers if server.state in ("busy", "idle")))
+    assert desk.size() > 60 and why(desk)["depth"] < 100
+
+
+def test_it_keeps_up_when_quick_requests_turn_slow():
+    desk = pool()
+    load(desk, 30, 60, 0.01)
+    calls, _ = load(desk, 30, 60, 1)
+    desk.wait(10)
+    assert late(calls) < 0.06
+
+
+def test_a_deep_backlog_of_long_requests_is_sized_without_counting_to_millions():
+    desk = pool()
+    desk.call(takes=0.01)
+    desk.calls(50, takes=3600)
+    desk.wait(1800)
+    desk.calls(5000, takes=3600)
+    desk.wait(2)
+    assert desk.size() == 50 and desk.domain.roster.queues["Q"].policy._needed < 1200
+
+
+def test_a_new_supervisor_remembers_the_start_time():
+    desk = pool(start=5)
+    desk.replace_supervisor()
+    assert why(desk)["start_time"] == 5
+
+
+def test_a_pool_that_reaches_max_behind_a_lock_says_so_and_advises_no_larger_min():
+    desk = pool(POOL.replace("MIN=2 MAX=50", "MIN=15 MAX=40"), start=0.3)
+    desk.calls(1000, takes=shared_by(desk, 1, lambda: 0.02))
+    desk.wait(15)
+    (reason,) = why(desk)["reasons"]
+    assert "no more throughput" in reason
+
+
+def test_the_min_advised_is_no_more_than_the_requests_that_there_were():
+    desk = pool(POOL.replace("MIN=2", "MIN=1"), start=1)
+    desk.calls(6, takes=25)
+    desk.wait(30)
+    assert why(desk)["reasons"][-1].endswith("MIN=6 would have met it")
+
+
+def test_a_run_of_decays_takes_one_line_of_history():
+    desk = pool()
+    desk.calls(30, takes=10)
+    desk.wait(120)
+    assert desk.size() == 2 and len(why(desk)["history"]) < 15 < len(desk.times("decay"))

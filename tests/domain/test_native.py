@@ -53,4 +53,7 @@ def test_what_is_not_a_message_costs_only_its_connection(site, junk):
         stranger.connect(twin(site.home.clients))
         stranger.sendall(junk)
         assert stranger.recv(100) == b""
-    assert client.call("ECHO", 1) == 1 and not site.events("supervisor_restarted")
+    assert (
+        client.call("ECHO", 1) == 1
+        and site.events("malformed", "supervisor_restarted")[-1]["event"] == "malformed"
+    )

@@ -10,6 +10,7 @@ import zmq
 from support.site import POOLMGR, failure, wait_for
 
 from poolmgr import CallError
+from poolmgr.supervisor.batches import BACKLOG
 
 pytestmark = pytest.mark.transports
 
@@ -102,3 +103,12 @@ def test_clients_beyond_the_descriptors_are_turned_away_and_nothing_is_lost(site
         each.close()
     assert site.client().call("ECHO", 1) == 1 and not site.events("supervisor_restarted")
     assert "ulimit -Hn" in site.events("turned_away")[0]["message"]
+
+
+def test_replies_held_for_a_batch_leave_though_no_other_follows(site):
+    client = site.boot("lab RQADDR=Q")
+    site.hold(client, "open")
+    quick = [client.submit("ECHO", number) for number in range(200)]
+    stuck = [client.submit("HOLD", "never") for _ in range(BACKLOG + 1)]
+    site.write("open")
+    assert [each.result(20) for each in quick] == list(range(200)) and not stuck[0].done()

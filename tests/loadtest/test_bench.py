@@ -133,7 +133,7 @@ def test_a_run_and_a_recording_outlive_the_supervisor(site):
         each.send_signal(signal.SIGINT)
     report = finish(process, status=1)
     assert report["interrupted"] and list(report["errors_by_code"]) == ["TPESYSTEM"]
-    assert report["requests"] > 70 and "restarted" in report["notes"][0]
+    assert report["requests"] > 70 and "restarted" in " ".join(report["notes"])
     assert 0 < report["server_seconds"] < 2 * report["duration"] + 2
     assert finish(recorder)["restarts"] == 1
 

@@ -237,3 +237,15 @@ def test_the_page_is_one_file_in_which_text_stays_text():
 def test_a_mistake_is_explained(servers, options, status, message):
     result = run(servers, options, status)
     assert message in result.stderr and not result.stdout
+
+
+@pytest.mark.parametrize("entries", ['a RQADDR=QA\na RQADDR=QB MIN=8', 'a CLOPT="-s X"\na MIN=8 CLOPT="-s Y"'])
+def test_a_trace_reaches_its_own_queue_when_entries_share_a_program(entries):
+    queues = [{"name": "QA", "entries": ["a"], "services": ["X"], "start_time": 0}]
+    write_trace(HEAD | {"queues": queues}, [1, "X", 2, None], [1, "X", 2, None])
+    assert report(entries, "--trace t.trace")["wait"]["mean"] == pytest.approx(1)
+
+
+def test_work_that_was_not_timed_gives_no_cost_per_work():
+    found = report(ONE, "--rate 1 --even --time 'uniform 100ms 300ms' --timeout 200ms")
+    assert found["server_seconds_per_work"] is None and "timed out while running" in found["notes"][0]

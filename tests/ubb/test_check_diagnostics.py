@@ -78,6 +78,9 @@ ERRORS = [
     (R + "^CURVEKEY k", "needs CURVECLIENTS"),
 ]
 WARNINGS = [
+    ("*SERVERS\na RQADDR=Q MAX=4 ^TARGETWAIT=250", "for milliseconds write 250ms"),
+    ("*SERVERS\na MAX=4 ^TARGETWAIT=1s", "TARGETWAIT without RQADDR"),
+    ("*SERVERS\na RQADDR=Q ^TARGETWAIT=1s", "TARGETWAIT has no effect"),
     (S + 'a MAX=4 CLOPT="-A ^-p 2,60:5,10"', "-p without RQADDR"),
     (S + 'a RQADDR=Q MIN=2 MAX=2 CLOPT="^-p 1"', "MAX equals MIN"),
     (S + 'a RQADDR=Q CLOPT="^-p 1"', "MAX defaults to MIN"),

@@ -1,6 +1,7 @@
 """Messages on a stream: the length of the header, the length of the payload, and then the two."""
 
 import contextlib
+import mmap
 import os
 import socket
 import struct
@@ -10,6 +11,7 @@ from poolmgr.wire.transport import Message
 
 _PREFIX = struct.Struct("<II")
 _CHUNK = 2**16
+_ON_TRUST = 2**20
 _SEND_BUFFER = 4 * 2**20  # the kernel caps it at net.core.wmem_max
 _lengths = _PREFIX.unpack_from
 
@@ -28,6 +30,11 @@ def twin_of(address: str) -> str | None:
         if path != address and os.lstat(twin(path)).st_uid == os.lstat(path).st_uid:
             return twin(path)
     return None
+
+
+def _room(size: int) -> memoryview:
+    """A mapping takes memory only as it is filled, so a peer cannot spend much by announcing a payload."""
+    return memoryview(bytearray(size) if size <= _ON_TRUST else mmap.mmap(-1, size, mmap.MAP_PRIVATE))
 
 
 class Inlet:
@@ -64,7 +71,7 @@ class Inlet:
                 if head > MAX_HEADER or body > MAX_PAYLOAD:
                     raise Malformed("a message is too long")
                 if body > MAX_INLINE and middle <= size:
-                    self._large = data[start + 8 : middle], memoryview(bytearray(body))
+                    self._large = data[start + 8 : middle], _room(body)
                     self._filled = size - middle
                     self._large[1][: self._filled] = memoryview(data)[middle:]
                     start = size

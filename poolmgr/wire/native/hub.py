@@ -50,6 +50,10 @@ class NativeHub:
             self._poller.register(fd, _IN)
 
     def listen_locally(self, path: str, listener: socket.socket) -> list[str]:
+        for fd, old in list(self._listeners.items()):
+            if old.getsockname() == twin(path):
+                self._poller.unregister(fd)
+                self._listeners.pop(fd).close()
         native = bind_unix(twin(path))
         native.setblocking(False)
         self._listeners[native.fileno()] = native
@@ -76,8 +80,10 @@ class NativeHub:
                     messages = connection.inlet.read()
                 except BlockingIOError:
                     continue
-                except (OSError, Malformed):
+                except (OSError, Malformed) as error:
                     self._drop(connection)
+                    if isinstance(error, Malformed):
+                        self.reject(connection.name or os.urandom(16), error)
                     continue
                 if messages and not connection.name:
                     self._greet(connection, messages.pop(0)[0])
