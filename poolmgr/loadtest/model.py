@@ -47,11 +47,14 @@ def read_model(
     fallback = named(servers, queue) if queue else []
     homes = {name: _homes(servers, name, given, fallback) for name, given in load.homes.items()}
     offers = {
-        entry.key: frozenset(name for name, keys in homes.items() if entry.key in keys)
-        for entry in entries
+        entry.key: frozenset(name for name, keys in homes.items() if entry.key in keys) for entry in entries
     }
     times = start_time if isinstance(start_time, Mapping) else {entry.name: start_time for entry in entries}
-    return Model(report.settings, offers, {e.key: times[name] for e in entries for name in (e.name, e.rqaddr) if name and name in times})
+    return Model(
+        report.settings,
+        offers,
+        {e.key: times[name] for e in entries for name in (e.name, e.rqaddr) if name and name in times},
+    )
 
 
 def named(entries: Sequence[Entry], *names: str) -> list[Entry]:

@@ -75,7 +75,7 @@ def remarks(report: Report) -> list[str]:
     for each in report.recommendations:
         lines.append(
             f"For {each.queue}, the cheapest of {each.tried} settings tried (a fixed pool needs "
-            f"{each.fixed_servers} servers, and {each.fixed_server_seconds:.0f} server-seconds):\n{each.line}"
+            f"MIN={each.fixed_servers}, and {each.fixed_server_seconds:.0f} server-seconds):\n{each.line}"
         )
     return lines
 

@@ -239,7 +239,9 @@ def test_a_mistake_is_explained(servers, options, status, message):
     assert message in result.stderr and not result.stdout
 
 
-@pytest.mark.parametrize("entries", ['a RQADDR=QA\na RQADDR=QB MIN=8', 'a CLOPT="-s X"\na MIN=8 CLOPT="-s Y"'])
+@pytest.mark.parametrize(
+    "entries", ["a RQADDR=QA\na RQADDR=QB MIN=8", 'a CLOPT="-s X"\na MIN=8 CLOPT="-s Y"']
+)
 def test_a_trace_reaches_its_own_queue_when_entries_share_a_program(entries):
     queues = [{"name": "QA", "entries": ["a"], "services": ["X"], "start_time": 0}]
     write_trace(HEAD | {"queues": queues}, [1, "X", 2, None], [1, "X", 2, None])
