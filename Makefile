@@ -2,15 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := $(CURDIR)/.venv/peers
 
-.PHONY: demo test soak lint bench
+.PHONY: demo test soak lint bench bytecode
 
 demo: .venv/installed
 	$(BIN)/poolmgr demo
 
-test: lint
-	$(BIN)/pytest -q -n 3
+test: lint bytecode
+	$(BIN)/pytest -q -n 4
 
-soak: .venv/installed-dev
+soak: .venv/installed-dev bytecode
 	$(BIN)/pytest -q -s -m soak
 
 lint: .venv/installed-dev
@@ -19,7 +19,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-bench $(PEERS)
+bench: .venv/installed-bench $(PEERS) bytecode
 	PATH="$(PEERS)/usr/bin:$(PEERS)/usr/sbin:$$PATH" LD_LIBRARY_PATH="$$(echo $(PEERS)/usr/lib/*-linux-gnu)" \
 		$(BIN)/python -m bench $(ARGS)
 
@@ -28,6 +28,10 @@ $(PEERS): | $(BIN)/python
 	mkdir -p $@
 	-cd $@ && apt-get download redis-server redis-tools libjemalloc2 liblzf1 libatomic1 nats-server \
 		&& for package in *.deb; do dpkg -x $$package .; done || rm -rf $@
+
+# As an installed copy has. Under PYTHONDONTWRITEBYTECODE, every process would compile the source afresh.
+bytecode: | $(BIN)/python
+	$(BIN)/python -m compileall -q poolmgr ubb bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

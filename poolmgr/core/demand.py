@@ -7,6 +7,7 @@ from poolmgr.core.queue import Queue
 _QUICK = 0.5  # seconds that the quick average looks back, unless requests are long
 _LONGEST = 60.0  # and the steady one at most
 _SURPRISE = 3.0  # standard deviations between the two that mean that the load has changed
+_SILENCE = 10.0  # seconds without work that end any load, and as many again for each second of a start
 _SAMPLE = 200  # completions that the mean service time looks back
 
 
@@ -67,5 +68,6 @@ class Demand:
         if worked:
             self._active_at = now
         silence = now - self._active_at
-        if silence > _LONGEST or silence * self.load > _SURPRISE**2 * max(self.service_time, _QUICK):
+        over = silence > _SILENCE * (1 + queue.start_time)
+        if over or silence * self.load > _SURPRISE**2 * max(self.service_time, _QUICK):
             self.load, self._span = 0.0, memory

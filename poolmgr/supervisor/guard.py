@@ -32,8 +32,8 @@ class Guard:
         with contextlib.suppress(psutil.Error):
             frozen = psutil.Process(self._board.watchdog.read()[0]).status() == psutil.STATUS_STOPPED
         self._frozen = self._frozen + 1 if frozen else 0
-        if frozen and (last or self._frozen >= HUNG_AFTER):
-            self.dismiss()
+        if frozen and self._pidfd is not None and (last or self._frozen >= HUNG_AFTER):
+            linux.send_signal(self._pidfd, signal.SIGCONT)
         self._check()
 
     def dismiss(self) -> None:
@@ -60,6 +60,4 @@ class Guard:
         self._board.watchdog.write(linux.Process.of(self._child.pid))
         self._pidfd = linux.watch_child(self._child.pid)
         self._loop.add(self._pidfd, self._check)
-        self._events.log(
-            "error", "watchdog_restarted", "the watchdog had died or frozen, and has been started again"
-        )
+        self._events.log("error", "watchdog_restarted", "the watchdog had died, and has been started again")

@@ -114,7 +114,7 @@ def test_the_size_is_in_proportion_to_demand_and_returns_to_min():
 def test_min_0_starts_at_once_and_ends_with_none():
     desk = pool(POOL.replace("MIN=2", "MIN=0"))
     call = desk.call(takes=1)
-    desk.wait(70)
+    desk.wait(15)
     assert (round(call.ended_at - call.made_at, 3), desk.size()) == (1.01, 0)
 
 
