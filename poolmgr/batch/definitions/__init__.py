@@ -1,0 +1,1 @@
+"""What batch.yaml says, as frozen values."""

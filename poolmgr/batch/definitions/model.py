@@ -1,0 +1,43 @@
+"""A whole file, checked and resolved."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from poolmgr.batch.definitions.agents import Agent
+from poolmgr.batch.definitions.assignments import Assignment
+from poolmgr.batch.definitions.schedules import Schedule
+from poolmgr.batch.definitions.tasks import Task
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    name: str
+    task: Task
+    schedule: Schedule
+    params: dict[str, Any] = field(default_factory=dict)
+    user: str = "scheduler"
+    run_control: str | None = None
+    server: str | None = None
+    missed: Literal["skip", "once", "all"] = "once"
+    grace: float = 60  # seconds late, after which an instant counts as missed
+    after: Literal["initiated", "completed"] = "completed"  # what the last run must be, for there to be another
+    on_error: Literal["continue", "stop"] = "continue"
+
+
+@dataclass(frozen=True)
+class Places:
+    """All that a runner needs of the file. Paths are absolute."""
+
+    file: str
+    database: str = field(repr=False)  # sqlite:////PATH or postgresql://..., which may hold a password
+    output: str
+
+
+@dataclass(frozen=True)
+class Definitions:
+    places: Places
+    keep: float  # seconds for which finished requests are kept
+    tasks: dict[str, Task]  # with the health check
+    agents: dict[str, Agent]
+    recurrences: dict[str, Recurrence]
+    assignments: dict[str, Assignment]  # with the quarantine's

@@ -1,0 +1,39 @@
+"""Processes and jobs, with every reference filled in. A request keeps one of these for life."""
+
+from typing import Any, Literal
+
+from poolmgr.batch.definitions.values import Count, Model, Name, Names, Priority, Seconds, Span
+
+
+class Task(Model):
+    """Stored as JSON in users' databases: add fields, with defaults, and never rename one."""
+
+    name: Name
+    type: Name = "Python"
+    category: Name = "Default"
+    priority: Priority = Priority.MEDIUM
+    server: Name | None = None
+    params: dict[str, Any] = {}
+    max_concurrent: Count | None = None  # across all servers
+    excludes: Names = ()
+    restartable: bool = True
+    retries: Count = 0
+    retry_delay: Seconds = 0
+    timeout: Span | None = None
+    recovery: "Task | None" = None
+
+    # A process has one of these two.
+    run: str | None = None  # MODULE:FUNCTION
+    command: tuple[str, ...] = ()
+    api_aware: bool = False  # a command that must report its own status
+
+    # A job has both of these.
+    mode: Literal["serial", "parallel"] | None = None
+    items: tuple["Task", ...] = ()
+
+    # Of an item of a serial job: whether it runs after the one before it has ended that way.
+    run_always_on_warning: bool = False
+    run_always_on_error: bool = False
+
+
+HEALTH_CHECK = Task(name="HEALTHCHECK", run="poolmgr.batch.health:check")
