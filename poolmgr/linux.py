@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import math
 import os
 import select
@@ -21,6 +22,7 @@ _libc = ctypes.CDLL(None)
 
 SIGSTACK = signal.SIGRTMIN + 7  # asks a server for its stack
 SIGCLOSING = signal.SIGRTMIN + 8  # tells a server that the domain's shutdown has begun
+SIGABORTED = signal.SIGRTMIN + 9  # kills a server whose work is no longer wanted, which is no crash
 
 
 class Process(NamedTuple):
@@ -55,6 +57,13 @@ class Process(NamedTuple):
             return readable(fd, timeout)
         finally:
             os.close(fd)
+
+
+@functools.cache
+def machine() -> str:
+    """The same for exactly those processes that know each other by the same pids."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
 
 
 def readable(fd: int, timeout: float | None) -> bool:

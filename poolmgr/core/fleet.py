@@ -114,6 +114,11 @@ class Fleet:
         if ending.blameless and server.phase is Phase.STARTING:
             self._shell.start(server)
             return
+        if ending.aborted and server.phase is Phase.SERVING:
+            self.log("info", "abort", server, "was aborted, to end its request; restarting now", now)
+            self.enter(server, Phase.BACKOFF, now)
+            self._timers.set(server, now, self._restart)
+            return
         if server.phase is Phase.KILLED:
             server.fault = f"{server.fault}, and {ending.cause}"
         else:

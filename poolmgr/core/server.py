@@ -68,6 +68,7 @@ class Exit:
     last_attempt: int | None = None  # the last that it began, if that is known
     clean: bool = False  # as a server that is told to stop should end
     blameless: bool = False  # its program never ran, through no fault of its own
+    aborted: bool = False  # killed on purpose, to end its request
 
 
 class Server:

@@ -78,10 +78,11 @@ class Keeper:
         tail = "" if clean else self._output.tail.decode(errors="replace")
         self._seat.ending.write(
             {
-                "cause": describe(status),
+                "cause": "was aborted" if status == -linux.SIGABORTED else describe(status),
                 "detail": self._notes.text() or tail,
                 "last_attempt": self._notes.attempt[0] if self._python else None,
                 "clean": clean,
+                "aborted": status == -linux.SIGABORTED,
             }
         )
 

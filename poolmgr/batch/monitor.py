@@ -1,0 +1,140 @@
+"""Requests and servers as they stand at one moment, with the reason for each wait."""
+
+import dataclasses
+import json
+from collections.abc import Collection
+from functools import cached_property
+
+from sqlalchemy import ColumnElement, and_, or_, select
+
+from poolmgr.batch.definitions.model import Definitions
+from poolmgr.batch.request import Request, moment, shown
+from poolmgr.batch.rules.admission import Admission, Stage, Wait
+from poolmgr.batch.rules.status import FINISHED, IN_LINE, Status
+from poolmgr.batch.rules.terms import Slot
+from poolmgr.batch.store import agents, schema
+from poolmgr.batch.store.database import Transaction
+from poolmgr.batch.store.records import ALL, Record, Records, c, terms_of
+from poolmgr.batch.workers import Worker
+
+
+class Monitor:
+    def __init__(self, transaction: Transaction, definitions: Definitions) -> None:
+        self.records = Records(transaction)
+        self._definitions = definitions
+        self._waits: dict[int, Wait | None] = {}
+        self._items: dict[int, list[Record]] = {}
+
+    @cached_property
+    def listings(self) -> dict[str, agents.Listing]:
+        """An agent that has missed its heartbeats is down, even if no other is there to notice."""
+        found = agents.read(self.records.transaction, self._definitions)
+        for name, listing in found.items():
+            if self.records.now - listing.server.beat > listing.server.lease:
+                found[name] = listing._replace(server=dataclasses.replace(listing.server, alive=False))
+        return found
+
+    @cached_property
+    def slots(self) -> list[Slot]:
+        return [self.records.slot(record) for record in self.records.active()]
+
+    def find(self, statuses: Collection[Status], name: str | None, user: str | None, server: str | None, limit: int) -> list[Request]:
+        """The latest first."""
+        query = ALL.where(or_(*map(self._having, statuses)) if statuses else c.status != Status.DELETE.value)
+        for column, value in ((schema.terms.c.name, name), (schema.terms.c.owner, user)):
+            if value is not None:
+                query = query.where(c.terms.in_(select(schema.terms.c.id).where(column == value)))
+        if server is not None:
+            query = query.where(c.server == server)
+        return list(map(self.request, self.records.where(query.order_by(c.instance.desc()).limit(limit))))
+
+    def request(self, record: Record) -> Request:
+        terms = self.records.terms(record.terms)
+        worker = Worker.decode(record.worker) if record.worker else None
+        due = record.status is Status.QUEUED and record.due <= self.records.now
+        return Request(
+            instance=record.instance,
+            name=terms.task.name,
+            status=Status.BLOCKED if due and self._is_blocked(record.terms) else record.status,
+            reason=self._reason(record),
+            message=record.message,
+            progress=record.progress,
+            exit_code=record.exit_code,
+            params=json.loads(record.params),
+            user=terms.user,
+            run_control=record.run_control,
+            key=record.request_key,
+            type=terms.task.type,
+            category=terms.task.category,
+            server=terms.server if record.status in IN_LINE else record.server or terms.server,
+            assignment=record.assignment,
+            host=worker.host if worker else None,
+            pid=worker.process.pid if worker else None,
+            attempt=record.attempt,
+            job=record.parent,
+            items=tuple(item.instance for item in self._items_of(record)),
+            recurrence=record.series,
+            scheduled=moment(record.instant),
+            recovers=record.recovers,
+            submitted=moment(record.submitted),
+            due=moment(record.due),
+            started=moment(record.started),
+            ended=moment(record.ended),
+        )
+
+    @cached_property
+    def _admission(self) -> Admission:
+        servers = {name: listing.server for name, listing in self.listings.items()}
+        return Admission(servers, self.slots, self.records.now)
+
+    def _wait(self, terms: int) -> Wait | None:
+        if terms not in self._waits:
+            self._waits[terms] = self._admission.why(self.records.terms(terms))
+        return self._waits[terms]
+
+    def _is_blocked(self, terms: int) -> bool:
+        wait = self._wait(terms)
+        return wait is not None and wait.stage is Stage.LIMIT
+
+    def _having(self, status: Status) -> ColumnElement[bool]:
+        if status not in (Status.QUEUED, Status.BLOCKED):
+            return c.status == status.value
+        lanes = [lane.key for lane in self.records.lanes() if self._is_blocked(terms_of(lane.key))]
+        blocked = and_(c.lane.in_(lanes), c.due <= self.records.now)
+        return and_(c.status == Status.QUEUED.value, blocked if status is Status.BLOCKED else ~blocked)
+
+    def _items_of(self, job: Record) -> list[Record]:
+        if job.instance not in self._items:
+            self._items[job.instance] = self.records.items(job)
+        return self._items[job.instance]
+
+    def _reason(self, record: Record) -> str | None:
+        status, is_job = record.status, self.records.terms(record.terms).is_job
+        if status in IN_LINE:
+            if record.due > self.records.now:
+                return f"it is not due until {shown(moment(record.due))}"
+            wait = self._wait(record.terms)
+            return wait.reason if wait else "it is ready, and waits for an agent's next cycle"
+        if status is Status.HOLD:
+            return "it is held, until `poolmgr job release`"
+        if status is Status.PENDING:
+            assert record.parent
+            return self._turn(self.records.get(record.parent))
+        if status in FINISHED:
+            return None
+        if is_job:
+            return self._awaited(record)
+        if record.server in self.listings and not self.listings[record.server].server.alive:
+            return f"{record.server} is down; the next agent to run will see to it"
+        if status is Status.INITIATED:
+            return f"it waits for a free runner on {record.server}"
+        return "its process is being ended" if status is Status.CANCEL else None
+
+    def _turn(self, job: Record) -> str:
+        if job.status in FINISHED:
+            return f"its job ({job.instance}) ended as {job.status}"
+        return (job.started and self._awaited(job)) or f"its job ({job.instance}) has not started"
+
+    def _awaited(self, job: Record) -> str | None:
+        left = [item for item in self._items_of(job) if item.status not in FINISHED]
+        return f"it waits for {self.records.terms(left[0].terms).task.name} ({left[0].instance})" if left else None

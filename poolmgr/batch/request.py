@@ -1,0 +1,51 @@
+"""A request, as programs see it."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, overload
+
+from poolmgr.batch.rules.status import Status
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    instance: int
+    name: str
+    status: Status
+    reason: str | None  # why it waits
+    message: str | None  # how it ended
+    progress: str | None
+    exit_code: int | None
+    params: dict[str, Any]
+    user: str
+    run_control: str | None
+    key: str | None
+    type: str
+    category: str
+    server: str | None  # where it started, or else the one that it asks for
+    assignment: str | None
+    host: str | None
+    pid: int | None  # of its runner
+    attempt: int
+    job: int | None  # the one that it is an item of
+    items: tuple[int, ...]
+    recurrence: str | None
+    scheduled: datetime | None
+    recovers: int | None
+    submitted: datetime
+    due: datetime
+    started: datetime | None
+    ended: datetime | None
+
+
+@overload
+def moment(seconds: float) -> datetime: ...
+@overload
+def moment(seconds: float | None) -> datetime | None: ...
+def moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def shown(when: datetime) -> str:
+    """In this host's time zone."""
+    return f"{when.astimezone():%Y-%m-%d %H:%M:%S}"

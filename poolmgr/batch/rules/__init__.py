@@ -1,0 +1,1 @@
+"""The scheduler's decisions. They are given the time and the state, and touch no database or process."""

@@ -1,0 +1,33 @@
+"""The server `poolmgr.batch.runner`, which runs the requests that its agent starts."""
+
+import os
+import sys
+from typing import Any
+
+import poolmgr
+from poolmgr.batch.definitions import arguments
+from poolmgr.batch.definitions.places import read_places
+from poolmgr.batch.running import Runner
+from poolmgr.batch.starting import plainly, service_of
+
+with plainly():
+    _file, _name = arguments.parse(sys.argv[1:], os.getcwd())
+    _places = read_places(_file)
+sys.path.insert(0, os.path.realpath(os.path.dirname(_file)))
+_runner: Runner
+
+
+@poolmgr.on_start
+def start() -> None:
+    global _runner
+    with plainly():
+        _runner = Runner(_places)
+
+
+@poolmgr.service(service_of(_name))
+def run(order: Any) -> bool:
+    """The order only points at a row, so a caller cannot make it run anything that no agent has started."""
+    instance, ticket, heartbeat = order
+    if not (0 < instance < 2**63 and 0 < ticket < 2**31 and 0 < heartbeat < 2**31):
+        raise poolmgr.ServiceFailure("this service is for the agent; use `poolmgr job submit`")
+    return _runner.run(int(instance), int(ticket), heartbeat)

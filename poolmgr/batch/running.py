@@ -1,0 +1,122 @@
+"""A runner's work: claim a request, run it, and write its result. It needs neither agent nor supervisor."""
+
+import contextlib
+import json
+import os
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from functools import partial
+from typing import NoReturn, TypeVar
+
+from poolmgr.batch import output, programs
+from poolmgr.batch.definitions.model import Places
+from poolmgr.batch.request import moment
+from poolmgr.batch.rules.status import Status
+from poolmgr.batch.rules.terms import Terms
+from poolmgr.batch.run import Run
+from poolmgr.batch.store import attempts
+from poolmgr.batch.store.attempts import Result
+from poolmgr.batch.store.backend import Unavailable
+from poolmgr.batch.store.database import Database
+from poolmgr.batch.store.records import Record
+from poolmgr.batch.workers import Worker
+
+T = TypeVar("T")
+
+_QUIET = 0.1  # seconds between reports of progress, at the least
+_LONGEST_PAUSE = 2.0
+
+
+class Runner:
+    def __init__(self, places: Places) -> None:
+        self._places = places
+        self._database = Database(places.database)
+        self._worker = Worker.this()
+        self._signature = self._worker.encode()
+        self._heartbeat: float | None = None
+        self._current: Record | None = None
+        self._progress: str | None = None
+        self._reporting = threading.Lock()
+        self._stir = threading.Event()
+        threading.Thread(target=self._keep_in_touch, name="poolmgr-heartbeat", daemon=True).start()
+
+    def run(self, instance: int, ticket: int, heartbeat: float) -> bool:
+        """False if the request is not to be run under this ticket."""
+        record = _patiently(partial(attempts.claim, self._database, instance, ticket, self._signature))
+        if record is None:
+            return False
+        try:
+            if record.status is Status.PROCESSING and self._see_through(record, heartbeat):
+                return True
+        except BaseException:
+            traceback.print_exc()
+        self._abort()
+
+    def _see_through(self, record: Record, heartbeat: float) -> bool:
+        """False if it has been cancelled or taken away."""
+        self._current, self._progress = record, None
+        if heartbeat != self._heartbeat:
+            self._heartbeat = heartbeat
+            self._stir.set()
+        terms = _patiently(partial(attempts.terms_of, self._database, record))
+        result = self._execute(record, terms)
+        with self._reporting:
+            self._current = None
+        if terms.task.command:
+            said = _patiently(partial(attempts.report, self._database, record.instance, record.ticket))
+            result = programs.judge(terms.task, result, said.verdict, said.message) if said else result
+        return _patiently(partial(attempts.finish, self._database, record, result, self._progress))
+
+    def _execute(self, record: Record, terms: Terms) -> Result:
+        task = terms.task
+        run = Run(
+            *(record.instance, task.name, json.loads(record.params), terms.user, record.run_control),
+            *(record.server or "", record.attempt, record.parent, record.recovers, moment(record.instant)),
+            partial(self._note_progress, record),
+        )
+        try:
+            os.chdir(os.path.dirname(self._places.file))
+            with output.captured(self._places.output, record.instance, afresh=record.attempt == 1):
+                if record.attempt > 1:
+                    print(f"--- attempt {record.attempt} ---", flush=True)
+                if task.run:
+                    return programs.call(task.run, run)
+                return programs.execute(task.command, run, self._places.file, record.ticket)
+        except OSError as error:
+            return Result(Status.ERROR, f"it could not be started: {error}")
+
+    def _note_progress(self, record: Record, text: str) -> None:
+        if record is self._current:
+            self._progress = text
+            if not self._stir.is_set():
+                self._stir.set()
+
+    def _keep_in_touch(self) -> None:
+        """Other hosts cannot see this process, and its own agent may be down."""
+        while True:
+            self._stir.wait(self._heartbeat)
+            self._stir.clear()
+            with self._reporting, contextlib.suppress(Unavailable):
+                record = self._current
+                if record and not attempts.report(self._database, record.instance, record.ticket, progress=self._progress):
+                    self._abort()
+            time.sleep(_QUIET)
+
+    def _abort(self) -> NoReturn:
+        self._worker.abort()
+        os._exit(1)
+
+
+def _patiently(action: Callable[[], T]) -> T:
+    """A result must not be lost because the database is restarting."""
+    pause = 0.0
+    while True:
+        try:
+            return action()
+        except Unavailable as error:
+            if not pause:
+                print(f"{error}; trying again until it answers", flush=True)
+        pause = min(2 * pause or 0.02, _LONGEST_PAUSE)
+        time.sleep(pause)

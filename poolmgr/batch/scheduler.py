@@ -1,0 +1,174 @@
+"""Submitting requests and following them. It all goes through the database, so no agent need be up."""
+
+import contextlib
+import getpass
+import math
+import os
+import time
+from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self
+
+from poolmgr import linux
+from poolmgr.batch import output
+from poolmgr.batch.monitor import Monitor
+from poolmgr.batch.office import Office
+from poolmgr.batch.request import Request
+from poolmgr.batch.rules.status import FINISHED, Status
+from poolmgr.batch.store import actions, lifecycle, run_controls
+from poolmgr.batch.store.backend import Unavailable
+from poolmgr.batch.store.ear import Ear
+from poolmgr.batch.store.records import ALL, Records, c
+from poolmgr.errors import Error
+from ubb.diagnostics import brief, suggest
+
+_LONGEST_LABEL = 255
+_POLL = 0.5
+
+
+class Scheduler:
+    """The scheduler of a batch file, which it reads again whenever it changes.
+
+    Threads may share it, and it survives a fork. Whatever it cannot do raises `poolmgr.Error`.
+    """
+
+    def __init__(self, file: str | os.PathLike[str] = "batch.yaml") -> None:
+        self._office = Office(os.fspath(file))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def submit(
+        self,
+        name: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        at: datetime | None = None,
+        user: str | None = None,
+        run_control: str | None = None,
+        server: str | None = None,
+        key: str | None = None,
+    ) -> int:
+        """Queue a process or a job, and return its instance once that is on disk.
+
+        If a request has this `key` already, nothing is queued and its instance is returned.
+        """
+        definitions, user = self._office.definitions, _user(user)
+        if name not in definitions.tasks:
+            remedy = suggest(name, definitions.tasks, f"define it in {definitions.places.file}")
+            raise Error(f"there is no process or job {brief(name)}; {remedy}")
+        if at is not None and not isinstance(at, datetime):
+            raise TypeError(f"`at` must be a datetime, not {at!r}")
+        if _label("a server", server) is not None:
+            definitions.agent(server or "")
+        _label("a key", key)
+        with self._office.database.deciding() as transaction:
+            records = Records(transaction)
+            for earlier in records.where(ALL.where(c.request_key == key)) if key else ():
+                if (other := records.terms(earlier.terms).task.name) != name:
+                    raise Error(f"the key {brief(key or '')} belongs to request {earlier.instance}, which is of {other}")
+                return earlier.instance
+            params = run_controls.read(transaction, user, _label("a run control", run_control)) | dict(params or {})
+            due = transaction.now if at is None else at.timestamp()
+            task = definitions.tasks[name]
+            return lifecycle.submit(records, task, params, user, server, due=due, run_control=run_control, request_key=key)
+
+    def get(self, instance: int) -> Request:
+        with self._office.monitor() as monitor:
+            return monitor.request(monitor.records.get(instance))
+
+    def requests(
+        self,
+        *,
+        status: str | Collection[str] = (),
+        name: str | None = None,
+        user: str | None = None,
+        server: str | None = None,
+        limit: int = 100,
+    ) -> list[Request]:
+        """The latest first. Deleted ones are left out unless `status` asks for them."""
+        statuses = [Status(each) for each in ([status] if isinstance(status, str) else status)]
+        labels = _label("a name", name), _label("a user", user), _label("a server", server)
+        with self._office.monitor() as monitor:
+            return monitor.find(statuses, *labels, max(0, min(limit, 2**31 - 1)))
+
+    def wait(self, instance: int, timeout: float | None = None) -> Request:
+        """The request once it has finished, or TimeoutError. This rides out a restart of the database."""
+        until = time.monotonic() + (math.inf if timeout is None else timeout)
+        with contextlib.closing(Ear(self._office.database)) as ear:
+            answered = False
+            while True:
+                ear.listen()
+                try:
+                    request, answered = self.get(instance), True
+                    if request.status in FINISHED:
+                        return request
+                    state = f"is still {request.status}" + f": {request.reason}" * bool(request.reason)
+                except Unavailable as error:
+                    if not answered:
+                        raise
+                    state = f"is out of reach: {error}"
+                if (left := until - time.monotonic()) <= 0:
+                    raise TimeoutError(f"after {timeout:g} s, request {instance} {state}")
+                ear.wait(min(left, _POLL))
+
+    def hold(self, instance: int) -> None:
+        self._perform("hold", instance)
+
+    def release(self, instance: int) -> None:
+        self._perform("release", instance)
+
+    def cancel(self, instance: int) -> None:
+        """A running request is Cancel until its processes have gone, and then Cancelled."""
+        self._perform("cancel", instance)
+
+    def restart(self, instance: int) -> None:
+        """Run a failed request again, as the same instance. A job goes on from where it stopped."""
+        self._perform("restart", instance)
+
+    def delete(self, instance: int) -> None:
+        self._perform("delete", instance)
+
+    def output(self, instance: int) -> Path:
+        """The file that has what it prints, on the host that runs it. It exists once the run has started."""
+        return Path(output.path_of(self._office.definitions.places.output, instance))
+
+    def run_controls(self, *, user: str | None = None) -> dict[str, dict[str, Any]]:
+        with self._office.database.reading() as transaction:
+            return run_controls.of_user(transaction, _user(user))
+
+    def save_run_control(self, name: str, params: Mapping[str, Any], *, user: str | None = None) -> None:
+        """Requests that have been submitted keep the parameters that they had."""
+        _label("a run control", name)
+        with self._office.database.deciding() as transaction:
+            run_controls.write(transaction, _user(user), name, dict(params))
+
+    def delete_run_control(self, name: str, *, user: str | None = None) -> None:
+        with self._office.database.deciding() as transaction:
+            run_controls.read(transaction, _user(user), _label("a run control", name))
+            run_controls.write(transaction, _user(user), name, None)
+
+    def close(self) -> None:
+        """It connects again if it is used again."""
+        self._office.database.close()
+
+    def _perform(self, action: str, instance: int) -> None:
+        with self._office.database.deciding() as transaction:
+            actions.perform(Records(transaction), action, instance)
+
+
+def _user(user: str | None) -> str:
+    try:
+        return _label("a user", user) or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return str(os.getuid())
+
+
+def _label(kind: str, text: str | None) -> str | None:
+    if text is not None and not (isinstance(text, str) and 0 < len(text) <= _LONGEST_LABEL and text.isprintable()):
+        raise Error(f"{kind} is from 1 to {_LONGEST_LABEL} printable characters, not {brief(repr(text))}")
+    return text

@@ -1,0 +1,1 @@
+"""The database, which is the scheduler's one source of truth."""

@@ -1,0 +1,65 @@
+"""What an operator can do to a request."""
+
+from poolmgr.batch.rules.status import ACTIONS, FINISHED, SUCCEEDED, Status
+from poolmgr.batch.store import lifecycle
+from poolmgr.batch.store.records import Record, Records
+from poolmgr.errors import Error
+
+_CANCELLED = "an operator cancelled it"
+
+
+def perform(records: Records, action: str, instance: int) -> None:
+    record = records.get(instance, lock=True)
+    if record.status not in ACTIONS[action]:
+        *others, last = sorted(ACTIONS[action] - {Status.DELETE})
+        allowed = f"{', '.join(others)} or {last}" if others else last
+        raise Error(f"cannot {action} request {instance}: its status is {record.status}, and must be {allowed}")
+    _ACTIONS[action](records, record)
+
+
+def _hold(records: Records, record: Record) -> None:
+    records.move(record, Status.HOLD)
+
+
+def _release(records: Records, record: Record) -> None:
+    records.move(record, Status.PENDING if record.parent else Status.QUEUED)
+    if record.parent:
+        lifecycle.advance(records, records.get(record.parent))
+
+
+def _cancel(records: Records, record: Record) -> None:
+    running = record.status in (Status.PROCESSING, Status.CANCEL)
+    if running:
+        records.move(record, Status.CANCEL, verdict=Status.CANCELLED.value, message=_CANCELLED)
+    for item in records.items(record):
+        item = records.get(item.instance, lock=True)
+        if item.status not in FINISHED:
+            _cancel(records, item)
+    if not running:
+        lifecycle.end(records, record, Status.CANCELLED, _CANCELLED)
+
+
+def _restart(records: Records, record: Record) -> None:
+    """An item runs only as part of its job, so that is what restarts."""
+    while record.parent:
+        record = records.get(record.parent)
+    if record.status not in ACTIONS["restart"]:
+        raise Error(f"cannot restart an item of job {record.instance}, whose status is {record.status}")
+    for member in records.family(record):
+        if member.status in FINISHED - SUCCEEDED:
+            task = records.terms(member.terms).task
+            if not task.restartable and member.started:
+                raise Error(f"cannot restart request {member.instance}: {task.name} is not restartable")
+            again = {"attempt": member.attempt + bool(member.started), "retried": 0, "message": None}
+            status = Status.PENDING if member.parent else Status.QUEUED
+            records.move(member, status, **lifecycle.UNRUN, **again)
+
+
+def _delete(records: Records, record: Record) -> None:
+    if record.parent:
+        raise Error(f"cannot delete request {record.instance} alone: it is an item of job {record.parent}")
+    for member in records.family(record):
+        records.move(member, Status.DELETE, request_key=None)
+
+
+_ACTIONS = {"hold": _hold, "release": _release, "cancel": _cancel, "restart": _restart, "delete": _delete}

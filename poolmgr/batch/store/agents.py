@@ -1,0 +1,46 @@
+"""The server list."""
+
+import functools
+from typing import Any, NamedTuple
+
+from sqlalchemy import bindparam, select, update
+
+from poolmgr.batch.definitions.model import Definitions
+from poolmgr.batch.rules.servers import Order, Server, Setup
+from poolmgr.batch.store.database import Transaction
+from poolmgr.batch.store.schema import agents
+
+_ALL = select(agents).order_by(agents.c.name)
+_ONE = update(agents).where(agents.c.name == bindparam("agent"))
+_setup = functools.lru_cache(256)(Setup.model_validate_json)
+
+
+class Listing(NamedTuple):
+    server: Server
+    life: str | None = None  # the worker that holds the name
+    cpu: float | None = None
+    memory: float | None = None
+
+
+def read(transaction: Transaction, definitions: Definitions) -> dict[str, Listing]:
+    """With those that the file defines, but that have never started."""
+    found = {
+        name: Listing(Server(name, _setup(setup), life is not None, beat, Order(order), *state), life, cpu, memory)
+        for name, setup, life, beat, order, *state, cpu, memory in transaction.execute(_ALL).all()
+    }
+    for name, agent in definitions.agents.items():
+        if name not in found:
+            found[name] = Listing(Server(name, Setup().following(agent, definitions.assignments)))
+    return found
+
+
+def save(transaction: Transaction, name: str, setup: Setup, **values: Any) -> None:
+    values["setup"] = setup.model_dump_json(exclude_defaults=True)
+    blank = {"name": name, "beat": 0, "orders": Order.RUN.value, "closing": False}
+    transaction.execute(transaction.database.backend.insert_new(agents), blank | values)
+    write(transaction, name, **values)
+    transaction.news = True
+
+
+def write(transaction: Transaction, name: str, **values: Any) -> None:
+    transaction.execute(_ONE, values | {"agent": name})

@@ -1,0 +1,58 @@
+"""A runner's writes. Each counts only if the request is still Processing under the runner's ticket."""
+
+from typing import Any, NamedTuple
+
+from sqlalchemy import bindparam
+
+from poolmgr.batch.rules.status import ACTIVE, SUCCEEDED, Status
+from poolmgr.batch.rules.terms import Terms
+from poolmgr.batch.store import lifecycle
+from poolmgr.batch.store.backend import Clock
+from poolmgr.batch.store.database import Database
+from poolmgr.batch.store.records import ALL, COLUMNS, SEEN, Record, Records, c, seen, storable
+
+_CLAIM = SEEN.values(started=Clock(), beat=Clock()).returning(*COLUMNS)
+_BEAT = SEEN.values(beat=Clock()).returning(*COLUMNS)
+_SUCCEED = SEEN.values(ended=Clock()).returning(c.instance)
+_UNDER = ALL.where(c.instance == bindparam("number"), c.ticket == bindparam("held"))
+
+
+class Result(NamedTuple):
+    status: Status
+    message: str | None = None
+    exit_code: int | None = None
+
+
+def claim(database: Database, instance: int, ticket: int, worker: str) -> Record | None:
+    """None if it is not this runner's to run. It is safe to repeat."""
+    values = {"status": Status.PROCESSING.value, "worker": worker, "message": None}
+    if row := database.change(_CLAIM, values | {"number": instance, "held": ticket, "was": Status.INITIATED.value}):
+        return Record.of(row)
+    with database.reading() as transaction:
+        found = Records(transaction).where(_UNDER, number=instance, held=ticket)
+    return next((record for record in found if record.worker == worker and record.status in ACTIVE), None)
+
+
+def terms_of(database: Database, record: Record) -> Terms:
+    if terms := database.terms.get(record.terms):
+        return terms
+    with database.reading() as transaction:
+        return Records(transaction).terms(record.terms)
+
+
+def report(database: Database, instance: int, ticket: int, **texts: str | None) -> Record | None:
+    """Show that the run is alive, with any of its progress, verdict and message. None if it is fenced off."""
+    values = {name: storable(text) for name, text in texts.items() if text is not None}
+    row = database.change(_BEAT, values | {"number": instance, "held": ticket, "was": Status.PROCESSING.value})
+    return Record.of(row) if row else None
+
+
+def finish(database: Database, record: Record, result: Result, progress: str | None) -> bool:
+    values: dict[str, Any] = {"exit_code": result.exit_code}
+    if progress is not None:
+        values["progress"] = storable(progress)
+    if result.status in SUCCEEDED and not record.parent:  # nothing follows from it, so it needs no decision
+        values |= {"status": result.status.value, "message": result.message and storable(result.message)}
+        return bool(database.change(_SUCCEED, values | seen(record), news=True))
+    with database.deciding() as transaction:
+        return lifecycle.end(Records(transaction), record, result.status, result.message, **values)

@@ -1,0 +1,37 @@
+"""Waiting for news from the database, through its restarts."""
+
+import contextlib
+import select
+from collections.abc import Iterable
+
+from poolmgr.batch.store.backend import Bell, Unavailable
+from poolmgr.batch.store.database import Database
+
+
+class Ear:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._bell: Bell | None = None
+
+    def listen(self) -> None:
+        """Before each look at the database, so that no news between the look and the wait is missed."""
+        if self._bell is not None:
+            try:
+                self._bell.clear()
+            except Unavailable:
+                self.close()
+        if self._bell is None:
+            with contextlib.suppress(Unavailable):
+                self._bell = self._database.listen()
+
+    def wait(self, seconds: float, others: Iterable[int] = ()) -> None:
+        """Until there is news, or one of the other descriptors is readable."""
+        poller = select.poll()
+        for fd in (*others, *([self._bell.fileno()] if self._bell else [])):
+            poller.register(fd, select.POLLIN)
+        poller.poll(max(0.0, seconds) * 1000)
+
+    def close(self) -> None:
+        if self._bell is not None:
+            self._bell.close()
+            self._bell = None

@@ -1,0 +1,73 @@
+"""How far each recurrence has got, and what it has skipped."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import insert, select, update
+
+from poolmgr.batch.definitions.model import Recurrence
+from poolmgr.batch.rules.recurring import SeriesState
+from poolmgr.batch.rules.status import Status
+from poolmgr.batch.store.database import Transaction
+from poolmgr.batch.store.schema import requests, series, skips
+
+_ALL = select(
+    *series.c["name", "state", "message", "reached", "latest"],
+    select(requests.c.status).where(requests.c.instance == series.c.latest).scalar_subquery(),
+)
+
+
+class Series(NamedTuple):
+    state: SeriesState
+    message: str | None
+    reached: float
+    latest: int | None
+    latest_status: Status | None
+
+
+class Skip(NamedTuple):
+    earliest: float
+    latest: float
+    instants: int
+    reason: str
+
+
+def read(transaction: Transaction) -> dict[str, Series]:
+    return {
+        name: Series(SeriesState(state), message, reached, latest, status and Status(status))
+        for name, state, message, reached, latest, status in transaction.execute(_ALL).all()
+    }
+
+
+def enrol(transaction: Transaction, recurrence: Recurrence) -> None:
+    """A new or edited schedule counts from now, and so has missed nothing."""
+    schedule, now = recurrence.schedule.model_dump_json(exclude_defaults=True), transaction.now
+    values = {"schedule": schedule, "stops_on_error": recurrence.on_error == "stop"}
+    row = transaction.execute(select(*series.c["schedule", "reached"]).where(series.c.name == recurrence.name)).first()
+    if row is None:
+        transaction.execute(insert(series), values | {"name": recurrence.name, "state": SeriesState.ACTIVE.value, "reached": now})
+    else:
+        reached = row.reached if row.schedule == schedule else max(row.reached, now)
+        write(transaction, recurrence.name, reached=reached, **values)
+
+
+def write(transaction: Transaction, name: str, **values: Any) -> None:
+    transaction.execute(update(series).where(series.c.name == name), values)
+
+
+def note_failure(transaction: Transaction, name: str, message: str) -> None:
+    stopped = {"state": SeriesState.STOPPED.value, "message": f"{message}, and it has `on_error: stop`"}
+    transaction.execute(update(series).where(series.c.name == name, series.c.stops_on_error), stopped)
+
+
+def skip(transaction: Transaction, name: str, reached: float, instants: Sequence[float], reason: str) -> None:
+    """`reached` is the instant before these. Skips that follow each other for one reason share a row."""
+    same = update(skips).where(skips.c.series == name, skips.c.latest == reached, skips.c.reason == reason)
+    if not transaction.execute(same.values(latest=instants[-1], instants=skips.c.instants + len(instants))).rowcount:
+        transaction.execute(insert(skips), {"series": name} | Skip(instants[0], instants[-1], len(instants), reason)._asdict())
+
+
+def skipped(transaction: Transaction, name: str, most: int) -> list[Skip]:
+    """The latest first."""
+    query = select(*skips.c[Skip._fields]).where(skips.c.series == name).order_by(skips.c.earliest.desc())
+    return [Skip(*row) for row in transaction.execute(query.limit(most)).all()]
