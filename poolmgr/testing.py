@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from poolmgr.batch.definitions.domain import load
 from poolmgr.client import admin
 from poolmgr.client.blocking import Client
-from poolmgr.config.load import load
 from poolmgr.errors import Error
 from poolmgr.logfile import events_path, output_dir
 from poolmgr.supervisor.launch import Launch

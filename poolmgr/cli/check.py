@@ -2,12 +2,21 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import click
 
-from poolmgr.config.load import Report, load
-from ubb.diagnostics import Severity
+from poolmgr.batch.definitions import domain
+from poolmgr.config.load import diagnostic_json
+from ubb.diagnostics import Diagnostic, Severity
 from ubb.source import printable
+
+
+class Verdict(NamedTuple):
+    diagnostics: Sequence[Diagnostic]
+    contents: list[str] | None  # None if there is an error
+    json: dict[str, Any]
 
 
 @click.command("check")
@@ -15,37 +24,68 @@ from ubb.source import printable
 @click.option("--no-programs", is_flag=True, help="Do not look for folders, programs or users on this host.")
 @click.option("--json", "as_json", is_flag=True, help="Print the diagnostics and the entries as JSON.")
 def command(file: str, no_programs: bool, as_json: bool) -> None:
-    """Report every problem in a .ubb file, without running anything.
+    """Report every problem in a .ubb file or a batch file, without running anything.
+
+    A name that ends in .yaml or .yml is a batch file. A .ubb file is checked with the batch files that its
+    entries name.
 
     Exits 1 if there is an error. Warnings, such as that a pool cannot grow, leave the exit status 0.
 
     \b
     Examples:
       poolmgr check app.ubb
+      poolmgr check batch.yaml
       poolmgr check --no-programs --json other-host.ubb
     """
-    report = load(file, programs=not no_programs)
+    check = _batch if file.lower().endswith((".yaml", ".yml")) else _domain
+    verdict = check(file, not no_programs)
     if as_json:
-        click.echo(json.dumps(report.to_json(), indent=2))
+        click.echo(json.dumps(verdict.json, indent=2))
     else:
-        for diagnostic in report.diagnostics:
+        for diagnostic in verdict.diagnostics:
             click.echo(diagnostic.render(), err=True)
-        click.echo(f"{printable(file)}: {_summary(report)}")
-    if not report.ok:
+        click.echo(f"{printable(file)}: {_summary(verdict)}")
+    if verdict.contents is None:
         raise SystemExit(1)
 
 
-def _summary(report: Report) -> str:
-    counts = Counter(diagnostic.severity for diagnostic in report.diagnostics)
-    parts = [_count(counts[kind], kind) for kind in (Severity.ERROR, Severity.WARNING) if counts[kind]]
+def _domain(file: str, programs: bool) -> Verdict:
+    report = domain.load(file, programs=programs)
     if report.settings is None:
-        return ", ".join(parts)
+        return Verdict(report.diagnostics, None, report.to_json())
     fewest = sum(entry.min for entry in report.settings.entries)
     most = sum(entry.max for entry in report.settings.entries)
     size = _count(most, "server") if fewest == most else f"{fewest} to {most} servers"
-    blocked = any(diagnostic.blocks_boot for diagnostic in report.diagnostics)
-    return ", ".join(["valid, but boot will refuse it" if blocked else "ok", size, *parts])
+    return Verdict(report.diagnostics, [size], report.to_json())
+
+
+def _batch(file: str, programs: bool) -> Verdict:
+    # Imported here, since pydantic would slow every check of a domain that has no batch file.
+    from poolmgr.batch.definitions.file import load
+    from poolmgr.batch.definitions.tasks import HEALTH_CHECK
+
+    found, diagnostics = load(file, programs=programs)
+    tasks = [task for task in found.tasks.values() if task is not HEALTH_CHECK] if found else []
+    names = {
+        "processes": [task.name for task in tasks if not task.mode],
+        "jobs": [task.name for task in tasks if task.mode],
+        "agents": list(found.agents) if found else [],
+        "recurrences": list(found.recurrences) if found else [],
+    }
+    nouns = zip(("process", "job", "agent", "recurrence"), names.values(), strict=True)
+    contents = [_count(len(named), noun) for noun, named in nouns if named] if found else None
+    as_json = {"ok": found is not None, "diagnostics": [diagnostic_json(d) for d in diagnostics], **names}
+    return Verdict(diagnostics, contents, as_json)
+
+
+def _summary(verdict: Verdict) -> str:
+    counts = Counter(diagnostic.severity for diagnostic in verdict.diagnostics)
+    parts = [_count(counts[kind], kind) for kind in (Severity.ERROR, Severity.WARNING) if counts[kind]]
+    if verdict.contents is None:
+        return ", ".join(parts)
+    blocked = any(diagnostic.blocks_boot for diagnostic in verdict.diagnostics)
+    return ", ".join(["valid, but boot will refuse it" if blocked else "ok", *verdict.contents, *parts])
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"

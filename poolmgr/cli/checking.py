@@ -2,7 +2,7 @@
 
 import click
 
-from poolmgr.config.load import load
+from poolmgr.batch.definitions.domain import load
 from poolmgr.config.settings import Settings
 from poolmgr.errors import Error
 from ubb.diagnostics import Severity
@@ -15,7 +15,8 @@ def checked(file: str, consequence: str) -> Settings:
         if diagnostic.severity is not Severity.NOTE:
             click.echo(diagnostic.render(), err=True)
     if report.settings is None:
-        raise Error(f"{consequence}: the file has errors")
+        faulty = next(found.file for found in report.diagnostics if found.severity is Severity.ERROR)
+        raise Error(f"{consequence}: {'the file' if faulty == file else faulty} has errors")
     for diagnostic in report.diagnostics:
         if diagnostic.blocks_boot:
             raise Error(f"{consequence}: {diagnostic.message}")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
@@ -13,10 +14,13 @@ from poolmgr.config.host import Host
 from poolmgr.config.settings import Entry, Settings
 from ubb import effects, pools, references
 from ubb import keywords as kw
-from ubb.diagnostics import Diagnostic, Findings
+from ubb.diagnostics import Diagnostic, Findings, Severity
 from ubb.document import Document, Record, read
-from ubb.servers import place
+from ubb.servers import Server, place
 from ubb.source import Source
+
+# Given each entry with its place in the file, a layer above says what else is wrong.
+Inspector = Callable[[list[tuple[Entry, Record]]], Iterable[Diagnostic]]
 
 
 @dataclass(frozen=True)
@@ -31,27 +35,33 @@ class Report:
     def to_json(self) -> dict[str, Any]:
         return {
             "ok": self.ok,
-            "diagnostics": [_diagnostic_json(diagnostic) for diagnostic in self.diagnostics],
+            "diagnostics": [diagnostic_json(diagnostic) for diagnostic in self.diagnostics],
             "servers": [_entry_json(entry) for entry in self.settings.entries] if self.settings else [],
         }
 
 
-def load(path: str, *, programs: bool = True) -> Report:
+def load(path: str, *, programs: bool = True, inspect: Inspector = lambda _: ()) -> Report:
     """Bad input never raises. With `programs` off, nothing but this one file is looked at."""
     findings = Findings(path)
     settings = None
+    further: Iterable[Diagnostic] = ()
     try:
         document = read(Source(path, read_text(path)), findings)
     except Unreadable as error:
         findings.error(None, f"the file {error.problem}", error.fix)
     else:
         if document:
-            settings = _settings(os.path.abspath(path), document, findings, programs)
-    return Report(None if findings.errors else settings, findings.in_order())
+            servers = place(document, findings)
+            settings = _settings(os.path.abspath(path), document, servers, findings, programs)
+            further = inspect([(e, s.record) for e, s in zip(settings.entries, servers, strict=True)])
+    diagnostics = sorted([*findings.in_order(), *further], key=lambda d: d.severity is Severity.NOTE)
+    failed = any(diagnostic.severity is Severity.ERROR for diagnostic in diagnostics)
+    return Report(None if failed else settings, tuple(diagnostics))
 
 
-def _settings(path: str, document: Document, findings: Findings, looking: bool) -> Settings:
-    servers = place(document, findings)
+def _settings(
+    path: str, document: Document, servers: list[Server], findings: Findings, looking: bool
+) -> Settings:
     references.check(document, findings)
     pools.check(document, servers, findings)
     effects.check(document, servers, findings)
@@ -83,7 +93,7 @@ def _settings(path: str, document: Document, findings: Findings, looking: bool) 
     )
 
 
-def _diagnostic_json(diagnostic: Diagnostic) -> dict[str, Any]:
+def diagnostic_json(diagnostic: Diagnostic) -> dict[str, Any]:
     return {
         "severity": diagnostic.severity.value,
         "file": diagnostic.file,

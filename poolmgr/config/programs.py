@@ -33,7 +33,7 @@ def find(name: str, folders: Sequence[str]) -> Program | None:
             return Program(kind, os.path.abspath(path))
     if kind is Kind.SCRIPT:
         return None
-    if _is_module(name, folders[0]):
+    if is_module(name, folders[0]):
         return Program(Kind.MODULE, name)
     executable = find_executable(name, folders)
     return Program(Kind.EXECUTABLE, executable) if executable else None
@@ -52,7 +52,7 @@ def _is_dotted(name: str) -> bool:
     return all(part.isidentifier() for part in name.split("."))
 
 
-def _is_module(name: str, appdir: str) -> bool:
+def is_module(name: str, appdir: str) -> bool:
     top, *rest = name.split(".")
     # A server called `queue` or `test` whose file is missing must not boot the standard library's module.
     if not _is_dotted(name) or top in sys.stdlib_module_names or top in ("test", "__main__"):

@@ -5,12 +5,11 @@ from typing import Any, TypeVar
 
 import yaml
 
+from poolmgr.config.yamltext import Malformed, compose
 from poolmgr.loadtest.inputs import BadInput, read_text
 from ubb.diagnostics import brief, suggest
 
 Value = TypeVar("Value")
-
-_LARGEST = 2**20
 
 
 class Node:
@@ -24,20 +23,11 @@ class Node:
     @classmethod
     def read(cls, path: str, label: str) -> "Node":
         text = read_text(path)
-        if len(text) > _LARGEST:
-            raise BadInput(path, None, "the file is larger than 1 MB; check that it is the right file")
         try:
-            root = yaml.compose(text, yaml.BaseLoader)
-        except yaml.MarkedYAMLError as error:
-            problem = ", ".join(filter(None, (error.context, error.problem)))
-            remedy = "indent with spaces, not tabs" if "'\\t'" in problem else "check the indents and quotes"
-            line = error.problem_mark.line + 1 if error.problem_mark else None
-            raise BadInput(path, line, f"this is not YAML ({problem}); {remedy}") from None
-        except yaml.reader.ReaderError as error:
-            line = text.count("\n", 0, error.position) + 1
-            raise BadInput(path, line, "YAML allows no control characters; remove it") from None
-        except RecursionError:
-            raise BadInput(path, None, "the file is nested too deeply") from None
+            root = compose(text)
+        except Malformed as error:
+            line = None if error.position is None else text.count("\n", 0, error.position) + 1
+            raise BadInput(path, line, str(error)) from None
         if root is None:
             raise BadInput(path, None, f"the file is empty; it should hold {label}")
         return cls(path, label, root)

@@ -2,18 +2,34 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from poolmgr.batch.definitions.schedules import Hours
-from poolmgr.batch.definitions.values import Count, Model, Name, Priority, Span, Zone
+from poolmgr.batch.definitions.hours import Hours
+from poolmgr.batch.definitions.values import Ceiling, Count, Model, Name, Priority, Span, Zone
+from ubb.diagnostics import suggest
+from ubb.values import Invalid
+
+_SYSTEMS = {name: name for name in ("linux", "windows", "darwin", "freebsd", "aix", "sunos", "os390")}
+_SYSTEMS |= {"unix": "linux", "macos": "darwin", "solaris": "sunos"}
+
+
+def _system(text: str) -> str:
+    if text.lower() not in _SYSTEMS:
+        raise Invalid("is not an operating system", suggest(text, _SYSTEMS, "write linux, or leave it out"))
+    return _SYSTEMS[text.lower()]
+
+
+def _percent(value: object) -> object:
+    return value.removesuffix("%").strip() if isinstance(value, str) else value
+
 
 Mode = Literal["standard", "exclusive"]
-Percent = Annotated[float, Field(gt=0, le=100)]
+Percent = Annotated[float, Field(gt=0, le=100), BeforeValidator(_percent)]
 
 
 class Limit(Model):
     priority: Priority = Priority.MEDIUM
-    max_concurrent: Count | None = None
+    max_concurrent: Ceiling = None
 
 
 class Agent(Model):
@@ -22,7 +38,7 @@ class Agent(Model):
     sleep: Annotated[Span, Field(le=9999)] = 15
     heartbeat: Span = 10
     max_concurrent: Count = 5
-    os: str | None = None  # in lower case, as platform.system() would give it
+    os: Annotated[str, AfterValidator(_system)] | None = None  # as platform.system(), in lower case
     cpu_threshold: Percent | None = None
     memory_threshold: Percent | None = None
     load_balancing: bool = True

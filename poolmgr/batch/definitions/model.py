@@ -5,8 +5,13 @@ from typing import Any, Literal
 
 from poolmgr.batch.definitions.agents import Agent
 from poolmgr.batch.definitions.assignments import Assignment
+from poolmgr.batch.definitions.places import Places
 from poolmgr.batch.definitions.schedules import Schedule
 from poolmgr.batch.definitions.tasks import Task
+from poolmgr.errors import Error
+from ubb.diagnostics import brief, suggest
+
+__all__ = ["Definitions", "Places", "Recurrence"]
 
 
 @dataclass(frozen=True)
@@ -20,17 +25,10 @@ class Recurrence:
     server: str | None = None
     missed: Literal["skip", "once", "all"] = "once"
     grace: float = 60  # seconds late, after which an instant counts as missed
-    after: Literal["initiated", "completed"] = "completed"  # what the last run must be, for there to be another
+    after: Literal["initiated", "completed"] = (
+        "completed"  # what the last run must be, for there to be another
+    )
     on_error: Literal["continue", "stop"] = "continue"
-
-
-@dataclass(frozen=True)
-class Places:
-    """All that a runner needs of the file. Paths are absolute."""
-
-    file: str
-    database: str = field(repr=False)  # sqlite:////PATH or postgresql://..., which may hold a password
-    output: str
 
 
 @dataclass(frozen=True)
@@ -41,3 +39,10 @@ class Definitions:
     agents: dict[str, Agent]
     recurrences: dict[str, Recurrence]
     assignments: dict[str, Assignment]  # with the quarantine's
+
+    def agent(self, name: str) -> Agent:
+        """In a file that defines no agents, any name has the default settings."""
+        if self.agents and name not in self.agents:
+            fix = suggest(name, self.agents, f"its agents are {brief(', '.join(self.agents))}")
+            raise Error(f"{self.places.file} defines no agent {brief(name)}; {fix}")
+        return self.agents.get(name, Agent())

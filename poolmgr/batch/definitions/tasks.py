@@ -1,8 +1,9 @@
 """Processes and jobs, with every reference filled in. A request keeps one of these for life."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
-from poolmgr.batch.definitions.values import Count, Model, Name, Names, Priority, Seconds, Span
+from poolmgr.batch.definitions.values import Ceiling, Count, Model, Name, Names, Priority, Seconds, Span
 
 
 class Task(Model):
@@ -14,7 +15,7 @@ class Task(Model):
     priority: Priority = Priority.MEDIUM
     server: Name | None = None
     params: dict[str, Any] = {}
-    max_concurrent: Count | None = None  # across all servers
+    max_concurrent: Ceiling = None  # across all servers
     excludes: Names = ()
     restartable: bool = True
     retries: Count = 0
@@ -34,6 +35,13 @@ class Task(Model):
     # Of an item of a serial job: whether it runs after the one before it has ended that way.
     run_always_on_warning: bool = False
     run_always_on_error: bool = False
+
+    def processes(self, within: tuple["Task", ...] = ()) -> Iterator[tuple["Task", ...]]:
+        """The way down to each process that it is made of: the jobs, outermost first, then the process."""
+        if self.mode is None:
+            yield (*within, self)
+        for item in self.items:
+            yield from item.processes((*within, self))
 
 
 HEALTH_CHECK = Task(name="HEALTHCHECK", run="poolmgr.batch.health:check")

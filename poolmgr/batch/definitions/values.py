@@ -1,15 +1,22 @@
 """The kinds of value in batch.yaml. Each is read from the text that was typed, and from its own JSON."""
 
 import re
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from typing import Annotated, Any
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from poolmgr.config.tuning import parse_duration
+from ubb.diagnostics import suggest
+from ubb.values import Invalid
 
 NAME = re.compile(r"\w[\w .@/-]{0,63}(?<! )")
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_AMOUNT = r"(?:\d{1,12}(?:\.\d{0,12})?|\.\d{1,12})"
+_TERM = re.compile(rf"({_AMOUNT}) ?(ms|d(?:ays?)?|h(?:ours?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) ?", re.A)
+_LONGEST = 36500 * 86400
 
 
 class Model(BaseModel):
@@ -22,16 +29,47 @@ class Priority(StrEnum):
     LOW = "low"
 
 
-def _seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    days = re.fullmatch(r"(\d{1,5}(?:\.\d+)?) ?d", value.strip(), re.ASCII)
-    return float(days[1]) * 86400 if days else parse_duration(value)
+def parse_seconds(text: str) -> float:
+    """Unlike in a .ubb file, there are days, terms add up, and a leading 0 is not octal."""
+    text = text.strip().lower()
+    text += "s" * bool(re.fullmatch(_AMOUNT, text, re.ASCII))
+    if not text or _TERM.sub("", text):
+        raise Invalid("is not a duration", "write seconds, or add a unit: 250ms, 10s, 5m, 1h30m, 7d")
+    seconds = sum(float(amount) * _UNITS.get(unit, _UNITS[unit[0]]) for amount, unit in _TERM.findall(text))
+    if seconds > _LONGEST:
+        raise Invalid("is out of range", "the most is 36500d")
+    return round(seconds, 9)
+
+
+def show_seconds(seconds: float) -> str:
+    """As it could be typed."""
+    unit = next((unit for unit in "dhm" if seconds and seconds % _UNITS[unit] == 0), "s")
+    return f"{seconds / _UNITS[unit]:.12g}{unit}"
+
+
+def typed(parse: Callable[[str], object]) -> BeforeValidator:
+    """For a value that is stored in another form than it is typed in."""
+    return BeforeValidator(lambda value: parse(value) if isinstance(value, str) else value)
+
+
+def listed(parse: Callable[[str], Iterable[object]]) -> BeforeValidator:
+    """For a list, of which each text may stand for several values, and may have commas between them."""
+
+    def values(given: Any) -> list[object]:
+        found: list[object] = []
+        for item in [given] if isinstance(given, str) else given:
+            if isinstance(item, str):
+                found += [value for part in item.split(",") for value in parse(part.strip())]
+            else:
+                found.append(item)
+        return found
+
+    return BeforeValidator(values)
 
 
 def _name(text: str) -> str:
     if not NAME.fullmatch(text):
-        raise ValueError("a name has up to 64 letters, digits, blanks and any of _ . @ / -")
+        raise Invalid("is not a name", "use up to 64 letters, digits, blanks and any of _ . @ / -")
     return text
 
 
@@ -39,13 +77,17 @@ def _zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise ValueError("there is no such time zone; write one such as Europe/Dublin or UTC") from None
+        city = name.rpartition("/")[2].replace(" ", "_").lower()
+        alike = [zone for zone in available_timezones() if zone.lower().rpartition("/")[2][:2] == city[:2]]
+        fix = suggest(name, sorted(alike), "write one such as Europe/Dublin or UTC")
+        raise Invalid("is not a time zone", fix) from None
     return name
 
 
-Seconds = Annotated[float, BeforeValidator(_seconds)]
+Seconds = Annotated[float, Field(ge=0), typed(parse_seconds)]
 Span = Annotated[Seconds, Field(gt=0)]
 Count = Annotated[int, Field(ge=0, le=10**6)]
+Ceiling = Annotated[Count | None, typed(lambda text: None if text.lower() == "unlimited" else text)]
 Name = Annotated[str, AfterValidator(_name)]
 Zone = Annotated[str, AfterValidator(_zone)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Names = Annotated[tuple[Name, ...], listed(lambda text: [text])]

@@ -1,0 +1,79 @@
+"""Filling in the items and the recovery of each process and job."""
+
+import graphlib
+import itertools
+
+from poolmgr.batch.definitions.read_tasks import Draft, Link
+from poolmgr.batch.definitions.tasks import HEALTH_CHECK, Task
+from ubb.diagnostics import Findings, brief
+
+MOST_ITEMS = 1000
+MOST_LEVELS = 20
+
+
+def resolve(drafts: dict[str, Draft], findings: Findings) -> dict[str, Task]:
+    """In the file's order, without those that cannot be filled in."""
+    tasks = {HEALTH_CHECK.name: HEALTH_CHECK}
+    sizes = {HEALTH_CHECK.name: (0, 0)}
+    for name in _inner_first(drafts, findings):
+        draft = drafts.get(name)
+        if draft is None or any(link.name not in tasks for link in draft.links):
+            continue
+        count = sum(1 + sizes[link.name][0] for link in draft.links)
+        levels = max((1 + sizes[link.name][1] for link in draft.links), default=0)
+        if count > MOST_ITEMS:
+            message = f"{name} expands to {count:,} items and recoveries; the most is {MOST_ITEMS:,}"
+            findings.error(draft.fields.node.head, message, "split it into jobs that are submitted apart")
+        elif levels > MOST_LEVELS:
+            message = f"{name} has {levels} levels of items and recoveries; the most is {MOST_LEVELS}"
+            findings.error(draft.fields.node.head, message, "list the inner jobs' items directly")
+        else:
+            tasks[name], sizes[name] = _filled(draft, tasks), (count, levels)
+            _check(draft, tasks[name], findings)
+    return {name: tasks[name] for name in (*drafts, HEALTH_CHECK.name) if name in tasks}
+
+
+def _inner_first(drafts: dict[str, Draft], findings: Findings) -> list[str]:
+    graph = {name: {link.name: link for link in draft.links} for name, draft in drafts.items()}
+    while True:
+        try:
+            return list(graphlib.TopologicalSorter(graph).static_order())
+        except graphlib.CycleError as error:
+            cycle = error.args[1][::-1]
+            link = graph[cycle[-2]][cycle[-1]]
+            way = "its own recovery" if link is drafts[cycle[-2]].recovery else "part of itself"
+            message = f"{link.name} would be {way}: {brief(' -> '.join(cycle))}"
+            findings.error(link.node.span, message, "remove one of these references")
+            for outer, inner in itertools.pairwise(cycle):
+                del graph[outer][inner]
+
+
+def _filled(draft: Draft, tasks: dict[str, Task]) -> Task:
+    def item(link: Link) -> Task:
+        task = tasks[link.name]
+        task = task.model_copy(update=link.changes | {"params": task.params | link.changes.get("params", {})})
+        return task if draft.retries is None else _retrying(task, draft.retries)
+
+    recovery = tasks[draft.recovery.name] if draft.recovery else None
+    return draft.task.model_copy(update={"items": tuple(map(item, draft.items)), "recovery": recovery})
+
+
+def _retrying(task: Task, retries: int) -> Task:
+    if task.mode:
+        return task.model_copy(update={"items": tuple(_retrying(item, retries) for item in task.items)})
+    return task.model_copy(update={"retries": retries}) if task.restartable else task
+
+
+def _check(draft: Draft, task: Task, findings: Findings) -> None:
+    given = draft.fields.given
+    inner = {step.name: step for way in task.processes() for step in way[1:]}
+    for name, item in inner.items():
+        if name in task.excludes:
+            message = f"{task.name} excludes its own item {name}, which could then never run"
+            findings.error(given["excludes"].span, message, f"take {name} out of `excludes`")
+        elif task.name in item.excludes:
+            message = f"{name} excludes {task.name}, so it could never run as part of it"
+            findings.error(given["items"].head, message, f"take {task.name} out of the `excludes` of {name}")
+        if draft.retries and not item.mode and not item.restartable:
+            message = f"the retries of {task.name} do not apply to {name}, which is not restartable"
+            findings.warning(given["retries"].head, message, "set `retries` on the other items instead")

@@ -1,0 +1,90 @@
+"""The `recurrences` and `workshifts` sections, and the schedules in them."""
+
+import re
+
+from poolmgr.batch.definitions import read_tasks
+from poolmgr.batch.definitions.assignments import Workshift
+from poolmgr.batch.definitions.model import Recurrence
+from poolmgr.batch.definitions.moves import SKIP
+from poolmgr.batch.definitions.patterns import Calendar
+from poolmgr.batch.definitions.reader import Fields, Reader, kinds
+from poolmgr.batch.definitions.schedules import Date, Move, Schedule
+from poolmgr.batch.definitions.tasks import Task
+from poolmgr.batch.definitions.tree import Node
+from poolmgr.batch.definitions.values import Name, Seconds
+
+_SCHEDULE = kinds(Schedule, "every", "cron", "zone", "start", "end")
+_SCHEDULE_KEYS = (*_SCHEDULE, "calendar", "except")
+_CALENDAR = kinds(Calendar, "at", "days", "monthly", "months", "dates", "repeat")
+_CALENDAR["for"] = kinds(Calendar, "lasting")["lasting"]
+_RECURRENCE = kinds(Recurrence, "params", "missed", "after", "on_error")
+_RECURRENCE |= {"user": Name, "run_control": Name, "grace": Seconds}
+_WORKSHIFT = kinds(Workshift, "threads", "duration")
+_MOST_EXCEPTIONS = 1000
+
+
+def recurrence(
+    reader: Reader, name: str, node: Node, tasks: dict[str, Task], now: float
+) -> Recurrence | None:
+    fields = reader.fields(node, ["process", "job", *_SCHEDULE_KEYS, "server", *_RECURRENCE])
+    values = reader.values(fields, _RECURRENCE)
+    server = reader.reference(fields.given.get("server"), "agent")
+    link = read_tasks.target(reader, fields)
+    schedule = _schedule(reader, fields)
+    if schedule and next(schedule.instants(now), None) is None:
+        _never(reader, node)
+    if schedule is None or link is None or link.name not in tasks:
+        return None
+    return Recurrence(name, tasks[link.name], schedule, server=server, **values)
+
+
+def workshift(reader: Reader, name: str, node: Node, now: float) -> Workshift | None:
+    errors = reader.findings.errors
+    fields = reader.fields(node, [*_WORKSHIFT, *_SCHEDULE_KEYS])
+    values = {"threads": 1} | reader.values(fields, _WORKSHIFT)
+    schedule = _schedule(reader, fields) if fields.given.keys() - {"threads"} else None
+    if reader.findings.errors > errors:
+        return None
+    shift = Workshift(name=name, schedule=schedule, **values)
+    duration = fields.given.get("duration")
+    if schedule and duration is None:
+        reader.findings.warning(node.head, f"workshift {name} is never active", "give it a `duration`")
+    elif shift.opening(now) is None:
+        _never(reader, node)
+    if duration and shift.duration and re.fullmatch(r"\d+", duration.text):
+        fix = f"write {duration.text}m for minutes, or {duration.text}s"
+        reader.findings.warning(duration.span, "a duration without a unit is in seconds", fix)
+    return shift
+
+
+def _never(reader: Reader, node: Node) -> None:
+    message = f"the schedule of {node.name} has no time left in the future"
+    reader.findings.warning(node.head, message, "check its dates, or remove it")
+
+
+def _schedule(reader: Reader, fields: Fields) -> Schedule | None:
+    errors = reader.findings.errors
+    kind = reader.one_of(fields, "every", "cron", "calendar")
+    values = reader.values(fields, _SCHEDULE)
+    if node := fields.given.get("calendar"):
+        values["calendar"] = _calendar(reader, node)
+    values["except"] = {
+        reader.value(key, Date): SKIP if move.empty else reader.value(move, Move)
+        for key, move in reader.named(fields.given.get("except"))
+    }
+    if len(values["except"]) > _MOST_EXCEPTIONS:
+        reader.refuse(fields.given["except"], f"has more than {_MOST_EXCEPTIONS:,} dates", "remove past ones")
+    if kind is None or reader.findings.errors > errors:
+        return None
+    return reader.build(Schedule, fields.node, values)
+
+
+def _calendar(reader: Reader, node: Node) -> Calendar | None:
+    errors = reader.findings.errors
+    fields = reader.fields(node, _CALENDAR)
+    values = reader.values(fields, _CALENDAR)
+    for key in values:
+        # Left out, it would mean every day, which is the opposite.
+        if values[key] == ():
+            reader.refuse(fields.given[key], "is an empty list", "fill it in, or leave the key out")
+    return reader.build(Calendar, node, values) if reader.findings.errors == errors else None
