@@ -16,7 +16,7 @@ from bench.peers import Echo, require
 
 @contextlib.contextmanager
 def queue_group(*, tasks: bool = False) -> Iterator[Echo]:
-    """With `tasks`, each outstanding request is a task in `request()`; one inbox is quicker."""
+    """With `tasks`, each outstanding request is a task in `request()`. Without, they share one inbox."""
     require("nats-server", "nats", "uvloop")
     import nats
     import uvloop
@@ -39,16 +39,20 @@ def queue_group(*, tasks: bool = False) -> Iterator[Echo]:
             await asyncio.gather(*(caller(payload, len(range(n, count, window))) for n in range(window)))
 
         async def stream(payload: bytes, count: int, window: int) -> None:
-            replies = await client.subscribe(inbox := client.new_inbox())
-            for _ in range(min(window, count)):
-                await client.publish("echo", payload, inbox)
-            left = count
-            async for message in replies.messages:
+            inbox, left, done = client.new_inbox(), count, asyncio.Event()
+
+            async def hear(message: Any) -> None:
+                nonlocal left
                 assert message.data == payload
                 if (left := left - 1) >= window:
                     await client.publish("echo", payload, inbox)
                 elif not left:
-                    break
+                    done.set()
+
+            replies = await client.subscribe(inbox, cb=hear)
+            for _ in range(min(window, count)):
+                await client.publish("echo", payload, inbox)
+            await asyncio.wait_for(done.wait(), 60)
             await replies.unsubscribe()
 
         async def latencies(payload: bytes, seconds: float) -> list[float]:
