@@ -1,21 +1,35 @@
 """Requests and servers as they stand at one moment, with the reason for each wait."""
 
-import dataclasses
 import json
 from collections.abc import Collection
+from datetime import datetime
 from functools import cached_property
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, and_, or_, select
 
 from poolmgr.batch.definitions.model import Definitions
 from poolmgr.batch.request import Request, moment, shown
 from poolmgr.batch.rules.admission import Admission, Stage, Wait
+from poolmgr.batch.rules.recurring import SeriesState, is_waiting_for
 from poolmgr.batch.rules.status import FINISHED, IN_LINE, Status
 from poolmgr.batch.rules.terms import Slot
-from poolmgr.batch.store import agents, schema
+from poolmgr.batch.store import agents, schema, series
 from poolmgr.batch.store.database import Transaction
 from poolmgr.batch.store.records import ALL, Record, Records, c, terms_of
 from poolmgr.batch.workers import Worker
+
+
+class Outlook(NamedTuple):
+    """Of a recurrence."""
+
+    name: str
+    runs: str
+    schedule: str
+    state: SeriesState
+    next: datetime | None
+    latest: int | None
+    reason: str | None
 
 
 class Monitor:
@@ -27,18 +41,16 @@ class Monitor:
 
     @cached_property
     def listings(self) -> dict[str, agents.Listing]:
-        """An agent that has missed its heartbeats is down, even if no other is there to notice."""
         found = agents.read(self.records.transaction, self._definitions)
-        for name, listing in found.items():
-            if self.records.now - listing.server.beat > listing.server.lease:
-                found[name] = listing._replace(server=dataclasses.replace(listing.server, alive=False))
-        return found
+        return {name: it._replace(server=it.server.as_of(self.records.now)) for name, it in found.items()}
 
     @cached_property
     def slots(self) -> list[Slot]:
         return [self.records.slot(record) for record in self.records.active()]
 
-    def find(self, statuses: Collection[Status], name: str | None, user: str | None, server: str | None, limit: int) -> list[Request]:
+    def find(
+        self, statuses: Collection[Status], name: str | None, user: str | None, server: str | None, limit: int
+    ) -> list[Request]:
         """The latest first."""
         query = ALL.where(or_(*map(self._having, statuses)) if statuses else c.status != Status.DELETE.value)
         for column, value in ((schema.terms.c.name, name), (schema.terms.c.owner, user)):
@@ -47,6 +59,31 @@ class Monitor:
         if server is not None:
             query = query.where(c.server == server)
         return list(map(self.request, self.records.where(query.order_by(c.instance.desc()).limit(limit))))
+
+    def recurrences(self) -> list[Outlook]:
+        now, stored, found = self.records.now, series.read(self.records.transaction), []
+        for name, recurrence in self._definitions.recurrences.items():
+            schedule = recurrence.schedule
+            it = stored.get(name) or series.Series(SeriesState.ACTIVE, None, now, None, None, "")
+            following = next(schedule.instants(it.reached), None)
+            reason = it.message
+            if it.schedule != series.signature(recurrence):
+                reason = "no agent has this schedule yet; boot or reload the domain"
+            elif it.state is SeriesState.ACTIVE and following and following <= now:
+                waits = is_waiting_for(recurrence, it.latest_status)
+                reason = f"it is due, and waits for {f'request {it.latest}' if waits else 'an agent'}"
+            found.append(
+                Outlook(
+                    name,
+                    recurrence.task.name,
+                    schedule.describe(),
+                    it.state,
+                    moment(following),
+                    it.latest,
+                    reason,
+                )
+            )
+        return found
 
     def request(self, record: Record) -> Request:
         terms = self.records.terms(record.terms)
@@ -137,4 +174,8 @@ class Monitor:
 
     def _awaited(self, job: Record) -> str | None:
         left = [item for item in self._items_of(job) if item.status not in FINISHED]
-        return f"it waits for {self.records.terms(left[0].terms).task.name} ({left[0].instance})" if left else None
+        return (
+            f"it waits for {self.records.terms(left[0].terms).task.name} ({left[0].instance})"
+            if left
+            else None
+        )

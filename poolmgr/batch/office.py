@@ -32,6 +32,9 @@ class Office:
         with self.database.reading() as transaction:
             yield Monitor(transaction, self.definitions)
 
+    def close(self) -> None:
+        self.database.close()
+
     def _look(self) -> object:
         try:
             found = os.stat(self._path)

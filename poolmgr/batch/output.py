@@ -2,12 +2,16 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator
+from pathlib import Path
+
+_SHELF = 1000  # files in a subfolder
 
 
 def path_of(folder: str, instance: int) -> str:
-    return f"{folder}/{instance // 1000}/{instance}.log"
+    return f"{folder}/{instance // _SHELF}/{instance}.log"
 
 
 @contextlib.contextmanager
@@ -37,8 +41,20 @@ def captured(folder: str, instance: int, *, afresh: bool) -> Iterator[None]:
 
 
 def remove(folder: str, instance: int) -> None:
-    path = path_of(folder, instance)
     with contextlib.suppress(OSError):
-        os.unlink(path)
-        if instance % 1000 == 999:  # by now no new run is likely to be creating a file here
-            os.rmdir(os.path.dirname(path))
+        os.unlink(path_of(folder, instance))
+
+
+def next_shelf(folder: str, last: int, cutoff: float) -> tuple[int, list[int]]:
+    """The subfolder after `last`, going round, and its instances whose files are from before `cutoff`."""
+    try:
+        shelves = sorted(int(name) for name in os.listdir(folder) if name.isascii() and name.isdigit())
+        shelf = next((number for number in shelves if number > last), shelves[0]) if shelves else 0
+        files = list(Path(folder, str(shelf)).iterdir())
+        if not files and shelf < shelves[-1]:
+            os.rmdir(f"{folder}/{shelf}")
+        logs = [file for file in files if re.fullmatch(r"[0-9]{1,18}\.log", file.name)]
+        instances = [int(file.stem) for file in logs if file.stat().st_mtime < cutoff]
+        return shelf, [instance for instance in instances if instance // _SHELF == shelf]
+    except OSError:
+        return last + 1, []

@@ -59,7 +59,9 @@ def judge(task: Task, exit: Result, verdict: str | None, message: str | None) ->
 
 
 def _variables(run: Run, batch_file: str, ticket: int) -> Mapping[str, str]:
-    params = {name: value if isinstance(value, str) else json.dumps(value) for name, value in run.params.items()}
+    params = {
+        name: value if isinstance(value, str) else json.dumps(value) for name, value in run.params.items()
+    }
     return {f"PARAM_{name}": text for name, text in params.items() if name.isidentifier()} | {
         "POOLMGR_BATCH": batch_file,
         "POOLMGR_INSTANCE": str(run.instance),

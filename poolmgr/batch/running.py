@@ -52,7 +52,7 @@ class Runner:
                 return True
         except BaseException:
             traceback.print_exc()
-        self._abort()
+        return self._abort()
 
     def _see_through(self, record: Record, heartbeat: float) -> bool:
         """False if it has been cancelled or taken away."""
@@ -100,7 +100,9 @@ class Runner:
             self._stir.clear()
             with self._reporting, contextlib.suppress(Unavailable):
                 record = self._current
-                if record and not attempts.report(self._database, record.instance, record.ticket, progress=self._progress):
+                if record and not attempts.report(
+                    self._database, record.instance, record.ticket, progress=self._progress
+                ):
                     self._abort()
             time.sleep(_QUIET)
 

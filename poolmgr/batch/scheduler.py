@@ -5,12 +5,11 @@ import getpass
 import math
 import os
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
-from poolmgr import linux
 from poolmgr.batch import output
 from poolmgr.batch.monitor import Monitor
 from poolmgr.batch.office import Office
@@ -70,12 +69,16 @@ class Scheduler:
             records = Records(transaction)
             for earlier in records.where(ALL.where(c.request_key == key)) if key else ():
                 if (other := records.terms(earlier.terms).task.name) != name:
-                    raise Error(f"the key {brief(key or '')} belongs to request {earlier.instance}, which is of {other}")
+                    raise Error(f"the key {brief(key or '')} is that of {other} ({earlier.instance})")
                 return earlier.instance
-            params = run_controls.read(transaction, user, _label("a run control", run_control)) | dict(params or {})
+            params = run_controls.read(transaction, user, _label("a run control", run_control)) | dict(
+                params or {}
+            )
             due = transaction.now if at is None else at.timestamp()
             task = definitions.tasks[name]
-            return lifecycle.submit(records, task, params, user, server, due=due, run_control=run_control, request_key=key)
+            return lifecycle.submit(
+                records, task, params, user, server, due=due, run_control=run_control, request_key=key
+            )
 
     def get(self, instance: int) -> Request:
         with self._office.monitor() as monitor:
@@ -116,22 +119,22 @@ class Scheduler:
                     raise TimeoutError(f"after {timeout:g} s, request {instance} {state}")
                 ear.wait(min(left, _POLL))
 
-    def hold(self, instance: int) -> None:
-        self._perform("hold", instance)
+    def hold(self, instance: int) -> Request:
+        return self._perform("hold", instance)
 
-    def release(self, instance: int) -> None:
-        self._perform("release", instance)
+    def release(self, instance: int) -> Request:
+        return self._perform("release", instance)
 
-    def cancel(self, instance: int) -> None:
+    def cancel(self, instance: int) -> Request:
         """A running request is Cancel until its processes have gone, and then Cancelled."""
-        self._perform("cancel", instance)
+        return self._perform("cancel", instance)
 
-    def restart(self, instance: int) -> None:
+    def restart(self, instance: int) -> Request:
         """Run a failed request again, as the same instance. A job goes on from where it stopped."""
-        self._perform("restart", instance)
+        return self._perform("restart", instance)
 
-    def delete(self, instance: int) -> None:
-        self._perform("delete", instance)
+    def delete(self, instance: int) -> Request:
+        return self._perform("delete", instance)
 
     def output(self, instance: int) -> Path:
         """The file that has what it prints, on the host that runs it. It exists once the run has started."""
@@ -154,11 +157,14 @@ class Scheduler:
 
     def close(self) -> None:
         """It connects again if it is used again."""
-        self._office.database.close()
+        self._office.close()
 
-    def _perform(self, action: str, instance: int) -> None:
+    def _perform(self, action: str, instance: int) -> Request:
+        """Returns the request as the action has left it."""
         with self._office.database.deciding() as transaction:
-            actions.perform(Records(transaction), action, instance)
+            monitor = Monitor(transaction, self._office.definitions)
+            actions.perform(monitor.records, action, instance)
+            return monitor.request(monitor.records.get(instance))
 
 
 def _user(user: str | None) -> str:
@@ -169,6 +175,8 @@ def _user(user: str | None) -> str:
 
 
 def _label(kind: str, text: str | None) -> str | None:
-    if text is not None and not (isinstance(text, str) and 0 < len(text) <= _LONGEST_LABEL and text.isprintable()):
+    if text is not None and not (
+        isinstance(text, str) and 0 < len(text) <= _LONGEST_LABEL and text.isprintable()
+    ):
         raise Error(f"{kind} is from 1 to {_LONGEST_LABEL} printable characters, not {brief(repr(text))}")
     return text

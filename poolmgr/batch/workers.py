@@ -18,7 +18,7 @@ class Worker(NamedTuple):
 
     @classmethod
     def this(cls) -> "Worker":
-        domain = os.environ.get("POOLMGR_CONFIG", "")
+        domain = os.environ.get("POOLMGR_ADDRESS", "")
         process, keeper = map(linux.Process.of, (os.getpid(), os.getppid()))
         return cls(platform.node(), linux.machine(), domain, process, keeper)
 

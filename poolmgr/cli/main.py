@@ -12,6 +12,7 @@ _COMMANDS = (
     *("demo", "init", "check", "boot", "shutdown"),
     *("status", "why", "logs", "call"),
     *("reload", "restart", "set", "keygen"),
+    *("job", "agent", "recurrence"),
     *("bench", "simulate", "record"),
 )
 

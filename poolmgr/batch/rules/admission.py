@@ -52,7 +52,9 @@ class Admission:
             bindings = server.setup.bindings
             asked = {key: binding.assignment.threads(now) for key, binding in bindings.items()}
             self._threads[name] = allot(asked, server.setup.agent.threads)
-            self._exclusive |= {key: it.assignment for key, it in bindings.items() if it.exclusive and asked[key]}
+            self._exclusive |= {
+                key: it.assignment for key, it in bindings.items() if it.exclusive and asked[key]
+            }
         self._used: Counter[tuple[str | None, ...]] = Counter()
         self._running: Counter[str] = Counter()
         self._excluded: dict[str, str] = {}
@@ -78,7 +80,9 @@ class Admission:
     def verdict(self, server: Server, terms: Terms) -> Start | Wait:
         if wait := self._misplaced(server, terms) or self._unlisted(server, terms):
             return wait
-        owners = [] if terms.is_job else sorted(key for key, it in self._exclusive.items() if _matches(it, terms))
+        owners = (
+            [] if terms.is_job else sorted(key for key, it in self._exclusive.items() if _matches(it, terms))
+        )
         offers = self._offers(server, terms, owners)
         if isinstance(offers, Wait):
             return offers
@@ -125,7 +129,9 @@ class Admission:
         ):
             limit = limit_of(listed, name)
             if limit is None:
-                return Wait(stage, f"{server.name} does not list {kind} {name}", f"no server lists {kind} {name}")
+                return Wait(
+                    stage, f"{server.name} does not list {kind} {name}", f"no server lists {kind} {name}"
+                )
             if limit.max_concurrent == 0:
                 return Wait(stage, f"{kind} {name} is switched off on {server.name}, by a limit of 0")
         return None
@@ -146,7 +152,9 @@ class Admission:
         if QUARANTINE.name in bindings:
             remedy = f"`poolmgr agent unbind {server.name} {QUARANTINE.name}`"
             return Wait(Stage.ASSIGNMENT, f"{server.name} is new, and in quarantine until {remedy}")
-        return Wait(Stage.ASSIGNMENT, f"it matches no work assignment of {server.name} ({', '.join(bindings)})")
+        return Wait(
+            Stage.ASSIGNMENT, f"it matches no work assignment of {server.name} ({', '.join(bindings)})"
+        )
 
     def _rivalry(self, terms: Terms) -> str | None:
         task = terms.task
@@ -158,7 +166,10 @@ class Admission:
     def _crowding(self, server: Server, terms: Terms) -> str | None:
         agent, task = server.setup.agent, terms.task
         if not terms.is_job:
-            for kind, listed, name in (("category", agent.categories, task.category), ("type", agent.types, task.type)):
+            for kind, listed, name in (
+                ("category", agent.categories, task.category),
+                ("type", agent.types, task.type),
+            ):
                 most = (limit_of(listed, name) or _ANY).max_concurrent
                 if most is not None and self._used[server.name, kind, name] >= most:
                     return f"{kind} {name} is at its limit of {most} on {server.name}"
@@ -174,7 +185,10 @@ class Admission:
             if self._used[server.name, "assignment", name] < threads[name]:
                 return Start(name)
         if full := [name for name in offers if threads[name]]:
-            return Wait(Stage.LIMIT, f"work assignment {full[0]} is at its limit of {threads[full[0]]} on {server.name}")
+            return Wait(
+                Stage.LIMIT,
+                f"work assignment {full[0]} is at its limit of {threads[full[0]]} on {server.name}",
+            )
         return Wait(Stage.STATE, f"work assignment {offers[0]} has no active workshift on {server.name}")
 
 

@@ -1,11 +1,14 @@
 """A server as every agent sees it: its definition, its bindings and its state."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from enum import StrEnum
+
+from pydantic import Field
 
 from poolmgr.batch.definitions.agents import Agent
 from poolmgr.batch.definitions.assignments import QUARANTINE, Assignment
+from poolmgr.batch.definitions.tasks import Task
 from poolmgr.batch.definitions.values import Model
 from poolmgr.errors import Error
 
@@ -36,14 +39,18 @@ class Setup(Model):
     """Stored as JSON in users' databases: add fields, with defaults, and never rename one."""
 
     agent: Agent = Agent()  # as its file last had it
-    bindings: dict[str, Binding] = {}
+    bindings: dict[str, Binding] = Field(default_factory=dict)
     dispatcher: bool = True
     os: str | None = None  # where it last started; None if it never has
 
     def following(self, agent: Agent, assignments: Mapping[str, Assignment]) -> "Setup":
         """With a file applied. What an operator has changed lasts until the file changes the same thing."""
         was, now = self.agent.assignments, agent.assignments
-        modes = {name: binding.exclusive for name, binding in self.bindings.items() if name in now or name not in was}
+        modes = {
+            name: binding.exclusive
+            for name, binding in self.bindings.items()
+            if name in now or name not in was
+        }
         modes |= {name: mode == "exclusive" for name, mode in now.items() if was.get(name) != mode}
         bindings = {
             name: Binding(assignment=assignments[name], exclusive=exclusive)
@@ -88,6 +95,10 @@ class Server:
             return ServerStatus.SUSPENDED
         return ServerStatus.OVERLOADED if self.overload else ServerStatus.RUNNING
 
+    def as_of(self, now: float) -> "Server":
+        """To an onlooker, one that has missed its heartbeats is down, even if no agent is there to notice."""
+        return replace(self, alive=False) if now - self.beat > self.lease else self
+
     def pause(self, now: float) -> str | None:
         """Why it starts nothing at all, if that is so."""
         name, agent = self.name, self.setup.agent
@@ -107,7 +118,9 @@ class Server:
         return self.trouble and f"{name} has no runner: {self.trouble}"
 
 
-def check_binding(name: str, binding: Binding, servers: Mapping[str, Server], now: float) -> list[str]:
+def check_binding(
+    name: str, binding: Binding, servers: Mapping[str, Server], tasks: Collection[Task], now: float
+) -> list[str]:
     """Raises if the server may not have it. Returns warnings."""
     assignment = binding.assignment
     if problem := assignment.unbindable(now):
@@ -119,9 +132,11 @@ def check_binding(name: str, binding: Binding, servers: Mapping[str, Server], no
         for other_name, other in server.setup.bindings.items():
             if other_name == assignment.name and other.exclusive != binding.exclusive:
                 mode = "exclusive" if other.exclusive else "standard"
-                raise Error(f"{other_name} is bound to {server.name} in {mode} mode, and all must use one mode")
+                raise Error(
+                    f"{other_name} is bound to {server.name} in {mode} mode, and all must use one mode"
+                )
             rivals = binding.exclusive and other.exclusive and other_name != assignment.name
-            if rivals and assignment.match.overlaps(other.assignment.match):
+            if rivals and assignment.match.overlaps(other.assignment.match, tasks):
                 overlapping.add(other_name)
     return [
         f"{other} is exclusive too, and a request that matches both it and {assignment.name} will run nowhere"

@@ -13,7 +13,9 @@ def perform(records: Records, action: str, instance: int) -> None:
     if record.status not in ACTIONS[action]:
         *others, last = sorted(ACTIONS[action] - {Status.DELETE})
         allowed = f"{', '.join(others)} or {last}" if others else last
-        raise Error(f"cannot {action} request {instance}: its status is {record.status}, and must be {allowed}")
+        raise Error(
+            f"cannot {action} request {instance}: its status is {record.status}, and must be {allowed}"
+        )
     _ACTIONS[action](records, record)
 
 

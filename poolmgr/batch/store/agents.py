@@ -25,7 +25,9 @@ class Listing(NamedTuple):
 def read(transaction: Transaction, definitions: Definitions) -> dict[str, Listing]:
     """With those that the file defines, but that have never started."""
     found = {
-        name: Listing(Server(name, _setup(setup), life is not None, beat, Order(order), *state), life, cpu, memory)
+        name: Listing(
+            Server(name, _setup(setup), life is not None, beat, Order(order), *state), life, cpu, memory
+        )
         for name, setup, life, beat, order, *state, cpu, memory in transaction.execute(_ALL).all()
     }
     for name, agent in definitions.agents.items():

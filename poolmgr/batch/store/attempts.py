@@ -26,7 +26,9 @@ class Result(NamedTuple):
 def claim(database: Database, instance: int, ticket: int, worker: str) -> Record | None:
     """None if it is not this runner's to run. It is safe to repeat."""
     values = {"status": Status.PROCESSING.value, "worker": worker, "message": None}
-    if row := database.change(_CLAIM, values | {"number": instance, "held": ticket, "was": Status.INITIATED.value}):
+    if row := database.change(
+        _CLAIM, values | {"number": instance, "held": ticket, "was": Status.INITIATED.value}
+    ):
         return Record.of(row)
     with database.reading() as transaction:
         found = Records(transaction).where(_UNDER, number=instance, held=ticket)
@@ -43,7 +45,9 @@ def terms_of(database: Database, record: Record) -> Terms:
 def report(database: Database, instance: int, ticket: int, **texts: str | None) -> Record | None:
     """Show that the run is alive, with any of its progress, verdict and message. None if it is fenced off."""
     values = {name: storable(text) for name, text in texts.items() if text is not None}
-    row = database.change(_BEAT, values | {"number": instance, "held": ticket, "was": Status.PROCESSING.value})
+    row = database.change(
+        _BEAT, values | {"number": instance, "held": ticket, "was": Status.PROCESSING.value}
+    )
     return Record.of(row) if row else None
 
 

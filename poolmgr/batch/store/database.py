@@ -57,7 +57,9 @@ class Database:
         with self._connection() as connection, _ended(connection):
             yield Transaction(self, connection, self.backend.snapshot(connection))
 
-    def change(self, statement: Executable, values: Mapping[str, Any], *, news: bool = False) -> Row[Any] | None:
+    def change(
+        self, statement: Executable, values: Mapping[str, Any], *, news: bool = False
+    ) -> Row[Any] | None:
         """One statement by itself. Gives the row that it returns, if any."""
         with self._connection() as connection:
             with self.backend.turn():
@@ -92,7 +94,9 @@ class Database:
             raise
         except (DBAPIError, OSError) as error:
             self._current = False
-            cause = error.strerror if isinstance(error, OSError) else str(error.orig).strip().partition("\n")[0]
+            cause = (
+                error.strerror if isinstance(error, OSError) else str(error.orig).strip().partition("\n")[0]
+            )
             raise Unavailable(f"cannot use the database {self.backend.name}: {cause}") from None
 
     def _migrate(self, connection: Connection) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import select
-from collections.abc import Iterable
 
 from poolmgr.batch.store.backend import Bell, Unavailable
 from poolmgr.batch.store.database import Database
@@ -24,10 +23,14 @@ class Ear:
             with contextlib.suppress(Unavailable):
                 self._bell = self._database.listen()
 
-    def wait(self, seconds: float, others: Iterable[int] = ()) -> None:
-        """Until there is news, or one of the other descriptors is readable."""
+    @property
+    def fds(self) -> list[int]:
+        """Readable when there is news."""
+        return [self._bell.fileno()] if self._bell else []
+
+    def wait(self, seconds: float) -> None:
         poller = select.poll()
-        for fd in (*others, *([self._bell.fileno()] if self._bell else [])):
+        for fd in self.fds:
             poller.register(fd, select.POLLIN)
         poller.poll(max(0.0, seconds) * 1000)
 

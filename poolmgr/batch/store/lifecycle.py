@@ -1,8 +1,9 @@
 """A request's life from its submission to its end, with all that follows from each step."""
 
+import contextlib
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from poolmgr.batch.definitions.tasks import Task
 from poolmgr.batch.rules import jobs
@@ -18,12 +19,18 @@ LARGEST_PARAMS = 2**16
 UNRUN = dict.fromkeys(("worker", "beat", "verdict", "progress", "exit_code", "started", "ended"))
 
 
+class TooLarge(Error):
+    pass
+
+
 def encode_params(params: Mapping[str, Any]) -> str:
     if not all(isinstance(name, str) for name in params):
         raise TypeError("the names of parameters must be text")
     text = json.dumps(dict(params), allow_nan=False, separators=(",", ":"))
     if len(text) > LARGEST_PARAMS:
-        raise Error(f"the parameters take {len(text)} bytes, and the limit is {LARGEST_PARAMS}; pass a file's name")
+        raise TooLarge(
+            f"the parameters take {len(text)} bytes, and the limit is {LARGEST_PARAMS}; pass a file's name"
+        )
     return text
 
 
@@ -36,17 +43,38 @@ def submit(
     *,
     due: float,
     run_control: str | None = None,
-    within: tuple[str, ...] = (),
     **values: Any,
 ) -> int:
+    """If it raises TooLarge, it has written nothing."""
+    terms = Terms(task=task, user=user, server=server or task.server)
+    plan = _plan(terms, {**task.params, **params})
+    return _add(records, plan, Status.QUEUED, {"due": due, "run_control": run_control}, **values)
+
+
+class _Plan(NamedTuple):
+    terms: Terms
+    params: str
+    items: list["_Plan"]
+
+
+def _plan(terms: Terms, params: Mapping[str, Any]) -> _Plan:
     """A job's items inherit its parameters and its server, except where they have their own."""
-    params = {**params, **task.params} if within else {**task.params, **params}
-    server = (task.server or server) if within else (server or task.server)
-    terms = Terms(task=task.model_copy(update={"params": {}, "items": ()}), user=user, server=server, within=within)
-    status = Status.PENDING if within else Status.QUEUED
-    instance = records.add(terms, status, due=due, params=encode_params(params), run_control=run_control, **values)
-    for item in task.items:
-        submit(records, item, params, user, server, due=due, run_control=run_control, within=(*within, task.name), parent=instance)
+    task, within = terms.task, (*terms.within, terms.task.name)
+    items = [
+        _plan(
+            Terms(task=item, user=terms.user, server=item.server or terms.server, within=within),
+            {**params, **item.params},
+        )
+        for item in task.items
+    ]
+    bare = task.model_copy(update={"params": {}, "items": ()})
+    return _Plan(terms.model_copy(update={"task": bare}), encode_params(params), items)
+
+
+def _add(records: Records, plan: _Plan, status: Status, shared: dict[str, Any], **values: Any) -> int:
+    instance = records.add(plan.terms, status, params=plan.params, **shared, **values)
+    for item in plan.items:
+        _add(records, item, Status.PENDING, shared, parent=instance)
     return instance
 
 
@@ -66,22 +94,36 @@ def end(records: Records, record: Record, status: Status, message: str | None, *
     terms = records.terms(record.terms)
     task, message = terms.task, message and storable(message)
     if status is Status.ERROR and not terms.is_job and task.restartable and record.retried < task.retries:
-        again = {"attempt": record.attempt + 1, "retried": record.retried + 1, "due": records.now + task.retry_delay}
+        again = {
+            "attempt": record.attempt + 1,
+            "retried": record.retried + 1,
+            "due": records.now + task.retry_delay,
+        }
         return bool(records.move(record, Status.RESTART, message=message, **UNRUN, **again))
     if not records.move(record, status, message=message, ended=records.now, **values):
         return False
     if status in FAILED and task.recovery:
-        submit(
-            *(records, task.recovery, json.loads(record.params), terms.user, task.recovery.server or terms.server),
-            due=records.now,
-            run_control=record.run_control,
-            recovers=record.instance,
-        )
+        _recover(records, record, task.recovery, terms)
     if status in FAILED and record.series:
-        series.note_failure(records.transaction, record.series, f"request {record.instance} ended as {status}")
+        series.note_failure(
+            records.transaction, record.series, f"request {record.instance} ended as {status}"
+        )
     if record.parent:
         advance(records, records.get(record.parent))
     return True
+
+
+def _recover(records: Records, record: Record, recovery: Task, terms: Terms) -> None:
+    """With its own parameters alone, if there is no room for those of the failed request too."""
+    for params in (json.loads(record.params), dict[str, Any]()):
+        with contextlib.suppress(TooLarge):
+            submit(
+                *(records, recovery, params, terms.user, recovery.server or terms.server),
+                due=records.now,
+                run_control=record.run_control,
+                recovers=record.instance,
+            )
+            return
 
 
 def advance(records: Records, job: Record, *, beginning: bool = False) -> None:
@@ -92,7 +134,9 @@ def advance(records: Records, job: Record, *, beginning: bool = False) -> None:
         if all(item.status in FINISHED for item in members.values()):
             end(records, job, Status.CANCELLED, job.message)
         return
-    items = [jobs.Item(number, records.terms(item.terms).task, item.status) for number, item in members.items()]
+    items = [
+        jobs.Item(number, records.terms(item.terms).task, item.status) for number, item in members.items()
+    ]
     step = jobs.step(records.terms(job.terms).task, items, beginning=beginning)
     for item in step.release:
         records.move(members[item.instance], Status.QUEUED)

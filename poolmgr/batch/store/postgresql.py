@@ -14,7 +14,12 @@ _NOW = select(Clock())
 _NOW_LOCKED = _NOW.select_from(text(f"pg_advisory_xact_lock({_LOCK})"))
 # The server drops a client that is frozen while it holds the lock.
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
-_TIMEOUTS = {"connect_timeout": "10", "keepalives_idle": "10", "keepalives_interval": "5", "tcp_user_timeout": "30000"}
+_TIMEOUTS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
+}
 
 
 class Postgresql:

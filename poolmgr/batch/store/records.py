@@ -73,7 +73,7 @@ _ONE = ALL.where(c.instance == bindparam("number"))
 _ONE_LOCKED = _ONE.with_for_update()
 _ITEMS = ALL.where(c.parent == bindparam("job")).order_by(c.instance)
 _ACTIVE = ALL.where(c.status.in_([literal_column(f"'{status}'") for status in sorted(ACTIVE)]))
-_HEAD = ALL.where(c.lane == bindparam("key"), c.due <= bindparam("now")).order_by(c.due, c.instance).limit(bindparam("most"))
+_HEAD = ALL.where(c.lane == bindparam("key")).order_by(c.due, c.instance).limit(bindparam("most"))
 _TERMS = select(schema.terms.c.body).where(schema.terms.c.id == bindparam("id"))
 
 
@@ -108,7 +108,11 @@ class Records:
         """With `lock`, its runner cannot change it before the transaction ends."""
         if type(instance) is not int:
             raise TypeError(f"an instance is a whole number, not {instance!r}")
-        found = self.where(_ONE_LOCKED if lock else _ONE, number=instance) if 0 < instance <= _LARGEST_INSTANCE else []
+        found = (
+            self.where(_ONE_LOCKED if lock else _ONE, number=instance)
+            if 0 < instance <= _LARGEST_INSTANCE
+            else []
+        )
         if not found:
             raise Error(f"there is no request {instance}; it may have been purged")
         return found[0]
@@ -134,14 +138,16 @@ class Records:
         return [Lane(key, self.terms(terms_of(key)), Rank(key % _RANKS), due) for key, due in rows]
 
     def head(self, lane: Lane, most: int) -> list[Record]:
-        return self.where(_HEAD, key=lane.key, now=self.now, most=most)
+        return self.where(_HEAD, key=lane.key, most=most)
 
     def terms(self, number: int) -> Terms:
         known = self.transaction.database.terms
         if (terms := known.get(number)) is None:
             if len(known) >= _KNOWN_TERMS:
                 known.clear()
-            terms = known[number] = Terms.model_validate_json(self._execute(_TERMS, {"id": number}).scalar_one())
+            terms = known[number] = Terms.model_validate_json(
+                self._execute(_TERMS, {"id": number}).scalar_one()
+            )
         return terms
 
     def add(self, terms: Terms, status: Status, **values: Any) -> int:
@@ -149,7 +155,14 @@ class Records:
         number = int.from_bytes(hashlib.sha256(body.encode()).digest()[:8]) >> 4  # leaves room for the rank
         row = {"id": number, "name": terms.task.name, "owner": terms.user, "body": body}
         self._execute(self.transaction.database.backend.insert_new(schema.terms), row)
-        fresh = {"terms": number, "status": status, "submitted": self.now, "ticket": 0, "attempt": 1, "retried": 0}
+        fresh = {
+            "terms": number,
+            "status": status,
+            "submitted": self.now,
+            "ticket": 0,
+            "attempt": 1,
+            "retried": 0,
+        }
         record = Record(**dict.fromkeys(Record._fields) | fresh | values)  # type: ignore[arg-type]
         self.transaction.news = True
         row = fresh | values | {"status": status.value, "lane": record.lane}
@@ -164,7 +177,11 @@ class Records:
     def initiate(self, starts: Iterable[tuple[Record, str, str | None]]) -> list[Record]:
         """Each on a server, under an assignment. No runner can have them yet, and it is news to nobody."""
         moves = [
-            _moved(record, Status.INITIATED, {"ticket": record.ticket + 1, "server": server, "assignment": assignment})
+            _moved(
+                record,
+                Status.INITIATED,
+                {"ticket": record.ticket + 1, "server": server, "assignment": assignment},
+            )
             for record, server, assignment in starts
         ]
         if moves:
@@ -173,7 +190,9 @@ class Records:
 
 
 def _moved(record: Record, status: Status, values: dict[str, Any]) -> tuple[Record, dict[str, Any]]:
-    assert status is record.status or status in MOVES[record.status], f"{record.status} cannot become {status}"
+    assert status is record.status or status in MOVES[record.status], (
+        f"{record.status} cannot become {status}"
+    )
     moved = record._replace(status=status, **values)
     return moved, values | seen(record) | {"status": status.value, "lane": moved.lane}
 

@@ -38,4 +38,6 @@ def write(transaction: Transaction, user: str, name: str, params: Mapping[str, A
     """None deletes it."""
     transaction.execute(delete(run_controls).where(c.owner == user, c.name == name))
     if params is not None:
-        transaction.execute(insert(run_controls), {"owner": user, "name": name, "params": encode_params(params)})
+        transaction.execute(
+            insert(run_controls), {"owner": user, "name": name, "params": encode_params(params)}
+        )

@@ -14,7 +14,13 @@ _SERIAL = BigInteger().with_variant(Integer, "sqlite")
 def _index(name: str, *columns: str, unique: bool = False, where: str = "") -> Index:
     """Of the rows in which its first column is set."""
     condition: Any = text(f"{columns[0]} IS NOT NULL{where}")
-    return Index(f"poolmgr_requests_{name}", *columns, unique=unique, sqlite_where=condition, postgresql_where=condition)
+    return Index(
+        f"poolmgr_requests_{name}",
+        *columns,
+        unique=unique,
+        sqlite_where=condition,
+        postgresql_where=condition,
+    )
 
 
 # Never changed once written: the id is a hash of the body.

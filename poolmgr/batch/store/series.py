@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import Select, insert, select, update
 
 from poolmgr.batch.definitions.model import Recurrence
 from poolmgr.batch.rules.recurring import SeriesState
@@ -11,9 +11,10 @@ from poolmgr.batch.rules.status import Status
 from poolmgr.batch.store.database import Transaction
 from poolmgr.batch.store.schema import requests, series, skips
 
-_ALL = select(
+_ALL: Select[*tuple[Any, ...]] = select(
     *series.c["name", "state", "message", "reached", "latest"],
     select(requests.c.status).where(requests.c.instance == series.c.latest).scalar_subquery(),
+    series.c.schedule,
 )
 
 
@@ -23,6 +24,7 @@ class Series(NamedTuple):
     reached: float
     latest: int | None
     latest_status: Status | None
+    schedule: str  # its `signature`
 
 
 class Skip(NamedTuple):
@@ -34,18 +36,27 @@ class Skip(NamedTuple):
 
 def read(transaction: Transaction) -> dict[str, Series]:
     return {
-        name: Series(SeriesState(state), message, reached, latest, status and Status(status))
-        for name, state, message, reached, latest, status in transaction.execute(_ALL).all()
+        name: Series(SeriesState(state), message, reached, latest, status and Status(status), schedule)
+        for name, state, message, reached, latest, status, schedule in transaction.execute(_ALL).all()
     }
+
+
+def signature(recurrence: Recurrence) -> str:
+    return recurrence.schedule.model_dump_json(exclude_defaults=True)
 
 
 def enrol(transaction: Transaction, recurrence: Recurrence) -> None:
     """A new or edited schedule counts from now, and so has missed nothing."""
-    schedule, now = recurrence.schedule.model_dump_json(exclude_defaults=True), transaction.now
+    schedule, now = signature(recurrence), transaction.now
     values = {"schedule": schedule, "stops_on_error": recurrence.on_error == "stop"}
-    row = transaction.execute(select(*series.c["schedule", "reached"]).where(series.c.name == recurrence.name)).first()
+    row = transaction.execute(
+        select(*series.c["schedule", "reached"]).where(series.c.name == recurrence.name)
+    ).first()
     if row is None:
-        transaction.execute(insert(series), values | {"name": recurrence.name, "state": SeriesState.ACTIVE.value, "reached": now})
+        transaction.execute(
+            insert(series),
+            values | {"name": recurrence.name, "state": SeriesState.ACTIVE.value, "reached": now},
+        )
     else:
         reached = row.reached if row.schedule == schedule else max(row.reached, now)
         write(transaction, recurrence.name, reached=reached, **values)
@@ -63,8 +74,12 @@ def note_failure(transaction: Transaction, name: str, message: str) -> None:
 def skip(transaction: Transaction, name: str, reached: float, instants: Sequence[float], reason: str) -> None:
     """`reached` is the instant before these. Skips that follow each other for one reason share a row."""
     same = update(skips).where(skips.c.series == name, skips.c.latest == reached, skips.c.reason == reason)
-    if not transaction.execute(same.values(latest=instants[-1], instants=skips.c.instants + len(instants))).rowcount:
-        transaction.execute(insert(skips), {"series": name} | Skip(instants[0], instants[-1], len(instants), reason)._asdict())
+    if not transaction.execute(
+        same.values(latest=instants[-1], instants=skips.c.instants + len(instants))
+    ).rowcount:
+        transaction.execute(
+            insert(skips), {"series": name} | Skip(instants[0], instants[-1], len(instants), reason)._asdict()
+        )
 
 
 def skipped(transaction: Transaction, name: str, most: int) -> list[Skip]:

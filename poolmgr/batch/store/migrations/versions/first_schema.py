@@ -35,7 +35,12 @@ def upgrade() -> None:
         ("ended", ["ended"], False, text("ended IS NOT NULL AND parent IS NULL")),
     ):
         op.create_index(
-            f"poolmgr_requests_{name}", "poolmgr_requests", columns, unique=unique, sqlite_where=where, postgresql_where=where
+            f"poolmgr_requests_{name}",
+            "poolmgr_requests",
+            columns,
+            unique=unique,
+            sqlite_where=where,
+            postgresql_where=where,
         )
     op.create_table(
         "poolmgr_agents",

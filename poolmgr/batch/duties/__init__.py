@@ -1,0 +1,1 @@
+"""What an agent does. `loop` runs the cycles, and each other module is one duty in a cycle."""

@@ -1,0 +1,84 @@
+"""The agent's calls to its runners. A reply is only a hint: the database says what has happened."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Callable, Iterable
+
+import poolmgr
+from poolmgr.batch.starting import service_of
+from poolmgr.batch.store.records import Record
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
+
+Key = tuple[int, int]
+
+
+class Calls:
+    def __init__(self, agent: str, wake: Callable[[], None]) -> None:
+        self.trouble: str | None = None  # why runners cannot be reached
+        self._service = service_of(agent)
+        self._wake = wake
+        self._client = poolmgr.AsyncClient()
+        self._open: dict[Key, asyncio.Task[None]] = {}
+        self._faults: dict[Key, str] = {}
+        self._probe: asyncio.Task[None] | None = None
+        self._pause = 0.0
+
+    def start(self, record: Record, heartbeat: float) -> None:
+        key = _key(record)
+        self._open[key] = asyncio.create_task(self._call(key, heartbeat))
+
+    def cancel(self, record: Record) -> None:
+        if task := self._open.pop(_key(record), None):
+            task.cancel()
+
+    def is_open(self, record: Record) -> bool:
+        return _key(record) in self._open
+
+    def fault(self, record: Record) -> str | None:
+        """How its call failed, if it has."""
+        return self._faults.get(_key(record))
+
+    def keep(self, active: Iterable[Record]) -> None:
+        if self._faults:
+            self._faults = {key: self._faults[key] for key in map(_key, active) if key in self._faults}
+
+    def suspect(self, trouble: str) -> None:
+        """A call has failed before its claim. Nothing more is started until a runner answers."""
+        if self.trouble is None:
+            self.trouble = trouble
+            self._probe = asyncio.create_task(self._await_runner())
+
+    async def close(self) -> None:
+        await self._client.close()
+        await asyncio.gather(*self._open.values())
+        if self._probe:
+            self._probe.cancel()
+
+    async def _call(self, key: Key, heartbeat: float) -> None:
+        try:
+            ran = await self._client.call(self._service, [*key, heartbeat], timeout=math.inf)
+            fault = None if ran else "they do not find its requests; do they use another database?"
+        except poolmgr.CallError as error:
+            fault = error.message
+        if self._open.get(key) is asyncio.current_task():  # a crash of the database can repeat a ticket
+            del self._open[key]
+        if fault:
+            self._faults[key] = fault
+            self._wake()
+        else:
+            self._pause = 0.0
+
+    async def _await_runner(self) -> None:
+        while self.trouble:
+            self._pause = min(2 * self._pause or _SHORTEST_PAUSE, _LONGEST_PAUSE)
+            await asyncio.sleep(self._pause)
+            with contextlib.suppress(poolmgr.CallError):
+                await self._client.call(self._service, timeout=math.inf)
+                self.trouble = None
+        self._wake()
+
+
+def _key(record: Record) -> Key:
+    return record.instance, record.ticket

@@ -1,0 +1,44 @@
+"""The heartbeat, which also publishes the server's state and how busy its host is."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+
+from poolmgr.batch.duties.cycle import Cycle
+from poolmgr.batch.rules.overload import Gauge
+from poolmgr.batch.store import agents
+
+_SAMPLE = 1.0  # seconds between readings, where there is a threshold
+
+
+def _host_use() -> tuple[float, float]:
+    return psutil.cpu_percent(), psutil.virtual_memory().percent
+
+
+class Pulse:
+    def __init__(self, sample: Callable[[], tuple[float, float]] = _host_use) -> None:
+        self._sample = sample
+        self._gauge = Gauge()
+        self._sampled = self._beaten = -math.inf
+
+    def beat(self, cycle: Cycle, **state: Any) -> None:
+        """Writes only if one is due, or the state has changed."""
+        server, gauge, now = cycle.server, self._gauge, time.monotonic()
+        agent = server.setup.agent
+        if now - self._sampled >= _SAMPLE:
+            self._sampled = now
+            gauge.add(now, *self._sample())
+        if agent.cpu_threshold or agent.memory_threshold:
+            cycle.wake_by(cycle.now + self._sampled + _SAMPLE - now)
+        state["overload"] = gauge.overload(agent)
+        changed = any(getattr(server, key) != value for key, value in state.items())
+        if changed or now - self._beaten >= 0.9 * agent.heartbeat:
+            transaction, self._beaten = cycle.records.transaction, now
+            agents.write(transaction, cycle.name, beat=cycle.now, cpu=gauge.cpu, memory=gauge.memory, **state)
+            transaction.news |= changed
+            cycle.servers[cycle.name] = dataclasses.replace(server, beat=cycle.now, **state)
+        cycle.wake_by(cycle.now + self._beaten + agent.heartbeat - now)

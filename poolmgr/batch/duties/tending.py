@@ -1,0 +1,62 @@
+"""Keeping the active requests true to their processes.
+
+Each is its own agent's to tend, and anyone's while that agent is down. A run is lost only when its
+processes have gone or, where those cannot be seen, when its lease has run out.
+"""
+
+from poolmgr.batch.definitions.values import show_seconds
+from poolmgr.batch.duties.calls import Calls
+from poolmgr.batch.duties.cycle import Cycle
+from poolmgr.batch.rules.leases import Contact
+from poolmgr.batch.rules.status import Status
+from poolmgr.batch.store import lifecycle
+from poolmgr.batch.store.records import Record
+from poolmgr.batch.workers import Worker
+
+
+def tend(cycle: Cycle, active: list[Record], calls: Calls, contact: Contact) -> None:
+    paused = cycle.server.pause(cycle.now)
+    for record in active:
+        terms = cycle.records.terms(record.terms)
+        if terms.is_job or (record.server != cycle.name and cycle.servers[record.server or ""].alive):
+            continue
+        if record.status is not Status.INITIATED:
+            _watch(cycle, _timed(cycle, record, terms.task.timeout), calls, contact)
+        elif (paused or not calls.is_open(record)) and lifecycle.withdraw(cycle.records, record):
+            cycle.withdrawn.append(record)
+            if fault := calls.fault(record):
+                calls.suspect(fault)
+        elif terms.task.timeout:  # nobody says when it is claimed
+            cycle.wake_by(cycle.now + terms.task.timeout)
+    calls.keep(active)
+
+
+def _timed(cycle: Cycle, record: Record, timeout: float | None) -> Record:
+    if not (timeout and record.started and record.status is Status.PROCESSING):
+        return record
+    if cycle.now < record.started + timeout:
+        cycle.wake_by(record.started + timeout)
+        return record
+    message = f"it ran longer than its timeout of {show_seconds(timeout)}"
+    return cycle.records.move(record, Status.CANCEL, verdict=Status.ERROR.value, message=message) or record
+
+
+def _watch(cycle: Cycle, record: Record, calls: Calls, contact: Contact) -> None:
+    ending = record.status is Status.CANCEL
+    if calls.is_open(record) and not ending:
+        return
+    worker = Worker.decode(record.worker or "")
+    if worker.is_local:
+        if left := [process for process in (worker.process, worker.keeper) if not process.wait(0)]:
+            cycle.awaited.append(left[0])
+            cycle.doomed += [worker] * ending
+            return
+        loss = f"its runner (pid {worker.process.pid}) died"
+        loss += f": {fault}" if (fault := calls.fault(record)) else ""
+    else:
+        if not contact.expired(record.beat or 0, cycle.servers[record.server or ""].lease):
+            return
+        loss = f"its host {worker.host} was silent for {cycle.now - (record.beat or 0):.1f} s"
+    status, message = (Status(record.verdict or ""), record.message) if ending else (Status.ERROR, loss)
+    if lifecycle.end(cycle.records, record, status, message):
+        cycle.notes.append(f"request {record.instance} has ended: {message}")

@@ -1,0 +1,105 @@
+"""An agent's hold on its name. It decides nothing in a cycle unless it finds the name still its own."""
+
+import dataclasses
+import platform
+import time
+
+from poolmgr.batch.definitions.model import Definitions
+from poolmgr.batch.duties.cycle import Cycle
+from poolmgr.batch.rules.leases import Contact
+from poolmgr.batch.rules.servers import Order, Server, Setup
+from poolmgr.batch.store import agents, series
+from poolmgr.batch.store.database import Database, Transaction
+from poolmgr.batch.workers import Worker
+from poolmgr.errors import Error
+
+_LONGEST_WATCH = 45.0  # seconds; a start has a limit of its own
+_LOOK = 0.1
+
+
+class Tenure:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._worker = Worker.this()
+        self._life = self._worker.encode()
+
+    def take(self, database: Database, definitions: Definitions) -> None:
+        """At the start. A holder on another host is watched, until it beats again or its lease runs out."""
+        name, system = self._name, platform.system().lower()
+        if (defined := definitions.agent(name).os) not in (None, system):
+            raise Error(f"the agent {name} is defined for {defined}, and this host runs {system}")
+        first_beat = None
+        while True:
+            with database.deciding() as transaction:
+                listing = agents.read(transaction, definitions).get(name)
+                holder = Worker.decode(listing.life) if listing and listing.life else None
+                if (
+                    not listing
+                    or not holder
+                    or self._succeeds(holder)
+                    or _is_vacant(listing, transaction.now)
+                ):
+                    self._occupy(transaction, definitions)
+                    return
+            server = listing.server
+            first_beat = first_beat or server.beat
+            left = server.beat + server.lease - transaction.now
+            if holder.is_local or server.beat != first_beat or left > _LONGEST_WATCH:
+                raise Error(
+                    f"the agent {name} is running already, as pid {holder.process.pid} on {holder.host}; "
+                    "stop it, or give this one another name with -S"
+                    + f". If that host is dead, the name is free in {left:.0f} s"
+                    * (not holder.is_local)
+                )
+            time.sleep(_LOOK)
+
+    def hold(
+        self, transaction: Transaction, definitions: Definitions, *, edited: bool, regain: bool
+    ) -> dict[str, Server]:
+        """The servers, or none if the name is another's. One that was frozen or replaced may `regain` it."""
+        listings = agents.read(transaction, definitions)
+        own = listings.get(self._name)
+        held = own is not None and own.life == self._life
+        if not held and not (regain and (own is None or _is_vacant(own, transaction.now))):
+            return {}
+        if edited or not held:
+            self._occupy(transaction, definitions)
+            listings = agents.read(transaction, definitions)
+        return {name: listing.server for name, listing in listings.items()}
+
+    def release(self, cycle: Cycle) -> None:
+        """`agent stop` lasts until the domain is booted again, and `agent suspend` until `resume`."""
+        order = Order.RUN if cycle.server.order is Order.STOP else cycle.server.order
+        agents.write(cycle.records.transaction, self._name, life=None, orders=order.value)
+        cycle.records.transaction.news = True
+
+    def _succeeds(self, holder: Worker) -> bool:
+        """`restart` starts the new server before it stops the old."""
+        return (holder.host, holder.domain) == (self._worker.host, self._worker.domain)
+
+    def _occupy(self, transaction: Transaction, definitions: Definitions) -> None:
+        """And apply the file."""
+        peers = {name: listing.server for name, listing in agents.read(transaction, definitions).items()}
+        own = peers.pop(self._name, None)
+        setup = own.setup if own else Setup()
+        setup = setup.following(definitions.agent(self._name), definitions.assignments)
+        setup = setup.starting(platform.system().lower(), peers.values())
+        agents.save(transaction, self._name, setup, life=self._life, beat=transaction.now, closing=False)
+        for recurrence in definitions.recurrences.values():
+            series.enrol(transaction, recurrence)
+
+
+def _is_vacant(listing: agents.Listing, now: float) -> bool:
+    if listing.life is None or not listing.server.as_of(now).alive:
+        return True
+    holder = Worker.decode(listing.life)
+    return holder.is_local and holder.process.wait(0)
+
+
+def declare_dead(cycle: Cycle, contact: Contact) -> None:
+    for name, server in cycle.servers.items():
+        if name != cycle.name and server.alive and contact.expired(server.beat, server.lease):
+            agents.write(cycle.records.transaction, name, life=None)
+            cycle.records.transaction.news = True
+            cycle.servers[name] = dataclasses.replace(server, alive=False)
+            cycle.notes.append(f"{name} is down: it has had no heartbeat for {cycle.now - server.beat:.1f} s")

@@ -1,0 +1,60 @@
+"""Submitting the recurrences. Any agent may, since a series advances in the transaction that submits."""
+
+import math
+from collections.abc import Mapping
+
+from poolmgr.batch.definitions.model import Recurrence
+from poolmgr.batch.duties.cycle import Cycle
+from poolmgr.batch.request import moment, shown
+from poolmgr.batch.rules.recurring import turn
+from poolmgr.batch.store import lifecycle, run_controls, series
+from poolmgr.batch.store.series import Series
+
+
+class Timetable:
+    def __init__(self, recurrences: Mapping[str, Recurrence]) -> None:
+        self._recurrences = recurrences
+        self._next = dict.fromkeys(recurrences, -math.inf)  # before which there is no need to look
+
+    def advance(self, cycle: Cycle) -> None:
+        due = [name for name, instant in self._next.items() if instant <= cycle.now]
+        stored = series.read(cycle.records.transaction) if due else {}
+        for name in due:
+            recurrence = self._recurrences[name]
+            # From what was read, not from what is written now, which may yet be rolled back.
+            self._next[name] = next(recurrence.schedule.instants(stored[name].reached), math.inf)
+            if _take_turn(cycle, recurrence, stored[name]):
+                cycle.wake_by(cycle.now)
+        cycle.wake_by(
+            min((instant for instant in self._next.values() if instant > cycle.now), default=math.inf)
+        )
+
+
+def _take_turn(cycle: Cycle, recurrence: Recurrence, stored: Series) -> bool:
+    transaction, name, reached = cycle.records.transaction, recurrence.name, stored.reached
+    skipped, reason, instant = turn(recurrence, stored.state, reached, stored.latest_status, cycle.now)
+    if skipped:
+        series.skip(transaction, name, reached, skipped, reason)
+        reached = skipped[-1]
+    if instant is not None:
+        try:
+            series.write(transaction, name, latest=_submit(cycle, recurrence, instant))
+        except (run_controls.Unknown, lifecycle.TooLarge) as error:
+            series.skip(transaction, name, reached, [instant], str(error))
+            cycle.notes.append(f"{name} has skipped {shown(moment(instant))}: {error}")
+        reached = instant
+    if reached != stored.reached:
+        series.write(transaction, name, reached=reached)
+    return reached != stored.reached
+
+
+def _submit(cycle: Cycle, recurrence: Recurrence, instant: float) -> int:
+    user, run_control = recurrence.user, recurrence.run_control
+    params = run_controls.read(cycle.records.transaction, user, run_control) | recurrence.params
+    return lifecycle.submit(
+        *(cycle.records, recurrence.task, params, user, recurrence.server),
+        due=instant,
+        run_control=run_control,
+        series=recurrence.name,
+        instant=instant,
+    )

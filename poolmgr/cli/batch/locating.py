@@ -1,0 +1,59 @@
+"""Which batch file a command is about."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.client.home import NotFound, find
+from poolmgr.errors import Error
+
+_USUAL = "batch.yaml"
+
+
+def batch_file(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds --batch and -c, and passes the file as the first argument."""
+
+    @click.option(
+        "--batch", metavar="FILE", help="The batch file. Default: POOLMGR_BATCH, else the domain's."
+    )
+    @options.config
+    @functools.wraps(command)
+    def located(batch: str | None, config: str | None, **arguments: Any) -> Any:
+        return command(batch or _locate(config), **arguments)
+
+    return located
+
+
+def _locate(config: str | None) -> str:
+    if not config and (named := os.environ.get("POOLMGR_BATCH")):
+        return named
+    try:
+        config = config or os.environ.get("POOLMGR_CONFIG") or find().config
+    except NotFound:
+        if os.path.exists(_USUAL):
+            return _USUAL
+        raise Error(
+            f"no domain is running, and there is no {_USUAL} here; name the file with --batch"
+        ) from None
+    return _of_domain(config)
+
+
+def _of_domain(config: str) -> str:
+    from poolmgr.batch.definitions import arguments, domain
+    from poolmgr.config.environment import expand
+    from poolmgr.config.load import load
+
+    if (settings := load(config).settings) is None:
+        raise Error(f"{config} has errors, which `poolmgr check` shows; name the batch file with --batch")
+    agents = [entry.launch for entry in settings.entries if entry.launch.program == domain.AGENT]
+    files = {arguments.parse(launch.args, launch.directory)[0]: launch for launch in agents}
+    if len(files) != 1:
+        found = f"several batch files ({', '.join(files)})" if files else "no agent"
+        raise Error(f"{config} has {found}; name a batch file with --batch")
+    ((file, launch),) = files.items()
+    os.environ.update(expand(os.environ, launch.environment))  # its ENVFILE may set what `database` needs
+    return file

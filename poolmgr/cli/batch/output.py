@@ -1,0 +1,112 @@
+"""`poolmgr job logs` and `poolmgr job report`: what a run has to say."""
+
+import contextlib
+import os
+import platform
+import shutil
+import sys
+from pathlib import Path
+
+import click
+
+from poolmgr import batch
+from poolmgr.batch.rules.status import FINISHED, Status
+from poolmgr.cli.batch.locating import batch_file
+from poolmgr.cli.terminal import safe, warn
+from poolmgr.errors import Error
+
+_LOOK = 0.1
+_VERDICTS = {
+    "success": Status.SUCCESS,
+    "warning": Status.SUCCESS_WITH_WARNING,
+    "failure": Status.NOT_SUCCESSFUL,
+}
+
+
+@click.command("logs")
+@click.argument("instance", type=int)
+@click.option("-f", "--follow", is_flag=True, help="Keep printing, until it has finished.")
+@batch_file
+def logs(file: str, instance: int, follow: bool) -> None:
+    """Print what a request has printed. For a job, that is the output of each item in turn.
+
+    \b
+    Example:
+      poolmgr job logs 7 --follow
+    """
+    with batch.Scheduler(file) as scheduler, contextlib.suppress(KeyboardInterrupt):
+        _print(scheduler, scheduler.get(instance), follow, whole=instance)
+
+
+def _print(scheduler: "batch.Scheduler", request: "batch.Request", follow: bool, whole: int) -> None:
+    from poolmgr.cli.batch.showing import summary
+
+    for item in request.items:
+        _print(scheduler, scheduler.get(item), follow, whole)
+    if request.items:
+        return
+    if request.instance != whole:
+        click.echo(safe(f"==> {request.instance} {request.name} <=="))
+    path, offset = scheduler.output(request.instance), 0
+    while True:
+        # The later items of a job that has stopped stay Pending.
+        last = not follow or any(scheduler.get(each).status in FINISHED for each in {request.instance, whole})
+        request = scheduler.get(request.instance)
+        if request.started or request.attempt > 1:  # any file from before is another database's
+            offset = _copy(path, offset)
+        if last:
+            break
+        with contextlib.suppress(TimeoutError):
+            scheduler.wait(request.instance, _LOOK)
+    if request.host not in (None, platform.node()) and not path.exists():
+        raise Error(f"request {request.instance} ran on {request.host}, and its output is there")
+    if not request.started and not offset:
+        warn(summary(request))
+
+
+def _copy(path: Path, offset: int) -> int:
+    """A pipe gets the very bytes. A terminal gets nothing that could steer it."""
+    try:
+        with path.open("rb") as log:
+            log.seek(offset)
+            if not sys.stdout.isatty():
+                shutil.copyfileobj(log, sys.stdout.buffer)
+            while line := log.readline(2**20):
+                sys.stdout.write(safe(line.decode(errors="replace").replace("\r\n", "\n")))
+            sys.stdout.flush()
+            return log.tell()
+    except FileNotFoundError:
+        return offset
+    except PermissionError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+
+
+@click.command("report")
+@click.option("--progress", metavar="TEXT", help="How far it has got.")
+@click.option("--status", type=click.Choice(list(_VERDICTS)), help="How it is to end, once it exits.")
+@click.option("--message", metavar="TEXT", help="Why.")
+def report(progress: str | None, status: str | None, message: str | None) -> None:
+    """Report on the run of a command, from inside it.
+
+    \b
+    Examples:
+      poolmgr job report --progress "3 of 8 files"
+      poolmgr job report --status warning --message "2 rows were skipped"
+    """
+    from poolmgr.batch.definitions.places import read_places
+    from poolmgr.batch.store import attempts
+    from poolmgr.batch.store.database import Database
+
+    if message and not status:
+        raise click.UsageError("--message goes with --status")
+    try:
+        file = os.environ["POOLMGR_BATCH"]
+        instance, ticket = int(os.environ["POOLMGR_INSTANCE"]), int(os.environ["POOLMGR_TICKET"])
+    except (KeyError, ValueError):
+        raise Error("this is for the `command` of a process to run, while the scheduler runs that") from None
+    verdict = status and _VERDICTS[status].value
+    with contextlib.closing(Database(read_places(file).database)) as database:
+        if not attempts.report(
+            database, instance, ticket, progress=progress, verdict=verdict, message=message
+        ):
+            raise Error(f"request {instance} is no longer this process's to report on")

@@ -1,0 +1,144 @@
+"""`poolmgr job submit`, and the run controls that it can take parameters from."""
+
+import json
+import time
+from typing import Any
+
+import click
+
+from poolmgr import batch
+from poolmgr.cli import options
+from poolmgr.cli.batch.locating import batch_file
+from poolmgr.cli.terminal import say, say_json, table, warn
+
+
+def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    for pair in given:
+        if pair.find("=") < 1:
+            raise click.BadParameter(f"{pair!r} is not KEY=VALUE")
+    return dict(pair.split("=", 1) for pair in given)
+
+
+def _time(text: str) -> Any:
+    from poolmgr.batch.definitions.clock import parse_time
+    from poolmgr.batch.request import moment
+
+    return moment(parse_time(text, None, time.time()))
+
+
+_params = click.option(
+    "-p",
+    "--param",
+    "params",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_pairs,
+    help="A parameter; repeat it for more.",
+)
+_user = click.option("-u", "--user", metavar="NAME", help="Whose it is. Default: your login name.")
+
+
+@click.command("submit")
+@click.argument("name")
+@_params
+@click.option("--at", type=_time, metavar="TIME", help="Not before: 17:00, +10m or 2030-12-31T17:00.")
+@_user
+@click.option("-r", "--run-control", metavar="NAME", help="Take parameters from this run control.")
+@click.option("-s", "--server", metavar="NAME", help="The agent that is to run it.")
+@click.option(
+    "-k", "--key", metavar="KEY", help="If a request has this key, queue nothing, and print its number."
+)
+@click.option("-w", "--wait", is_flag=True, help="Wait for its end, and exit 1 unless it has succeeded.")
+@options.as_json
+@batch_file
+def submit(file: str, name: str, wait: bool, as_json: bool, **terms: Any) -> None:
+    """Queue a process or a job, and print its instance number.
+
+    \b
+    Examples:
+      poolmgr job submit EDIT --param unit=US01 --wait
+      poolmgr job submit CLOSE --at 22:00 --key close-2030-12
+    """
+    from poolmgr.batch.rules.status import SUCCEEDED
+    from poolmgr.cli.batch.showing import plain, summary
+
+    with batch.Scheduler(file) as scheduler:
+        instance = scheduler.submit(name, **terms)
+        if not as_json:
+            say(str(instance))
+        if wait:
+            try:
+                scheduler.wait(instance, timeout=2)
+            except TimeoutError:
+                warn(summary(scheduler.get(instance)))
+        request = scheduler.wait(instance) if wait else scheduler.get(instance)
+    if as_json:
+        say_json(plain(request))
+    elif wait:
+        warn(summary(request))
+    if wait and request.status not in SUCCEEDED:
+        raise SystemExit(1)
+
+
+@click.group("control")
+def control() -> None:
+    """Keep named sets of parameters: run controls.
+
+    \b
+    Example:
+      poolmgr job control save monthly --param unit=US01
+      poolmgr job submit EDIT --run-control monthly
+    """
+
+
+@control.command("save")
+@click.argument("name")
+@_params
+@_user
+@batch_file
+def save(file: str, name: str, params: dict[str, str], user: str | None) -> None:
+    """Create a run control, or replace all its parameters.
+
+    \b
+    Example:
+      poolmgr job control save monthly --param unit=US01
+    """
+    with batch.Scheduler(file) as scheduler:
+        scheduler.save_run_control(name, params, user=user)
+    say(f"saved {name}")
+
+
+@control.command("list")
+@_user
+@options.as_json
+@batch_file
+def list_controls(file: str, user: str | None, as_json: bool) -> None:
+    """Show a user's run controls.
+
+    \b
+    Example:
+      poolmgr job control list --user sam
+    """
+    with batch.Scheduler(file) as scheduler:
+        found = scheduler.run_controls(user=user)
+    if as_json:
+        say_json(found)
+    else:
+        rows = [(name, json.dumps(params, ensure_ascii=False)) for name, params in found.items()]
+        say(table(("NAME", "PARAMETERS"), rows) if rows else "no run controls")
+
+
+@control.command("delete")
+@click.argument("name")
+@_user
+@batch_file
+def delete(file: str, name: str, user: str | None) -> None:
+    """Delete a run control. Requests that were submitted with it keep its parameters.
+
+    \b
+    Example:
+      poolmgr job control delete monthly
+    """
+    with batch.Scheduler(file) as scheduler:
+        scheduler.delete_run_control(name, user=user)
+    say(f"deleted {name}")
