@@ -1,1 +1,1 @@
-"""What an agent does. `loop` runs the cycles, and each other module is one duty in a cycle."""
+"""What an agent does. `loop` decides when to make a cycle, and `rounds` goes through the duties."""

@@ -1,5 +1,6 @@
 """One look at the database, in one transaction."""
 
+import math
 from dataclasses import dataclass, field
 
 from poolmgr import linux
@@ -13,7 +14,8 @@ class Cycle:
     records: Records
     name: str
     servers: dict[str, Server]
-    again: float  # when the next is due at the latest
+    active: list[Record] = field(default_factory=list)
+    again: float = math.inf  # when the next is due at the latest
 
     # For when it has been committed.
     notes: list[str] = field(default_factory=list)

@@ -12,9 +12,9 @@ from poolmgr.batch.store.records import Record
 _AT_ONCE = 100  # others wait for the transaction
 
 
-def launch(cycle: Cycle, active: list[Record]) -> None:
+def launch(cycle: Cycle) -> None:
     records, server = cycle.records, cycle.server
-    admission = Admission(cycle.servers, map(records.slot, active), cycle.now)
+    admission = Admission(cycle.servers, map(records.slot, cycle.active), cycle.now)
     if server.pause(cycle.now) or admission.room(server) <= 0:
         return
 

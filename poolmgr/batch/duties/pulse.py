@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -27,18 +26,18 @@ class Pulse:
 
     def beat(self, cycle: Cycle, **state: Any) -> None:
         """Writes only if one is due, or the state has changed."""
-        server, gauge, now = cycle.server, self._gauge, time.monotonic()
+        server, gauge, now = cycle.server, self._gauge, cycle.now
         agent = server.setup.agent
-        if now - self._sampled >= _SAMPLE:
+        if not 0 <= now - self._sampled < _SAMPLE:
             self._sampled = now
             gauge.add(now, *self._sample())
         if agent.cpu_threshold or agent.memory_threshold:
-            cycle.wake_by(cycle.now + self._sampled + _SAMPLE - now)
+            cycle.wake_by(self._sampled + _SAMPLE)
         state["overload"] = gauge.overload(agent)
         changed = any(getattr(server, key) != value for key, value in state.items())
-        if changed or now - self._beaten >= 0.9 * agent.heartbeat:
+        if changed or not 0 <= now - self._beaten < 0.9 * agent.heartbeat:
             transaction, self._beaten = cycle.records.transaction, now
-            agents.write(transaction, cycle.name, beat=cycle.now, cpu=gauge.cpu, memory=gauge.memory, **state)
+            agents.write(transaction, cycle.name, beat=now, cpu=gauge.cpu, memory=gauge.memory, **state)
             transaction.news |= changed
-            cycle.servers[cycle.name] = dataclasses.replace(server, beat=cycle.now, **state)
-        cycle.wake_by(cycle.now + self._beaten + agent.heartbeat - now)
+            cycle.servers[cycle.name] = dataclasses.replace(server, beat=now, **state)
+        cycle.wake_by(self._beaten + agent.heartbeat)

@@ -14,9 +14,9 @@ from poolmgr.batch.store.records import Record
 from poolmgr.batch.workers import Worker
 
 
-def tend(cycle: Cycle, active: list[Record], calls: Calls, contact: Contact) -> None:
+def tend(cycle: Cycle, calls: Calls, contact: Contact) -> None:
     paused = cycle.server.pause(cycle.now)
-    for record in active:
+    for record in cycle.active:
         terms = cycle.records.terms(record.terms)
         if terms.is_job or (record.server != cycle.name and cycle.servers[record.server or ""].alive):
             continue
@@ -28,7 +28,7 @@ def tend(cycle: Cycle, active: list[Record], calls: Calls, contact: Contact) -> 
                 calls.suspect(fault)
         elif terms.task.timeout:  # nobody says when it is claimed
             cycle.wake_by(cycle.now + terms.task.timeout)
-    calls.keep(active)
+    calls.keep(cycle.active)
 
 
 def _timed(cycle: Cycle, record: Record, timeout: float | None) -> Record:

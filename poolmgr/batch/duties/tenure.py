@@ -18,14 +18,14 @@ _LOOK = 0.1
 
 
 class Tenure:
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._worker = Worker.this()
+    def __init__(self, name: str, worker: Worker) -> None:
+        self.name = name
+        self._worker = worker
         self._life = self._worker.encode()
 
     def take(self, database: Database, definitions: Definitions) -> None:
         """At the start. A holder on another host is watched, until it beats again or its lease runs out."""
-        name, system = self._name, platform.system().lower()
+        name, system = self.name, platform.system().lower()
         if (defined := definitions.agent(name).os) not in (None, system):
             raise Error(f"the agent {name} is defined for {defined}, and this host runs {system}")
         first_beat = None
@@ -58,7 +58,7 @@ class Tenure:
     ) -> dict[str, Server]:
         """The servers, or none if the name is another's. One that was frozen or replaced may `regain` it."""
         listings = agents.read(transaction, definitions)
-        own = listings.get(self._name)
+        own = listings.get(self.name)
         held = own is not None and own.life == self._life
         if not held and not (regain and (own is None or _is_vacant(own, transaction.now))):
             return {}
@@ -67,11 +67,14 @@ class Tenure:
             listings = agents.read(transaction, definitions)
         return {name: listing.server for name, listing in listings.items()}
 
-    def release(self, cycle: Cycle) -> None:
+    def release(self, database: Database, definitions: Definitions) -> None:
         """`agent stop` lasts until the domain is booted again, and `agent suspend` until `resume`."""
-        order = Order.RUN if cycle.server.order is Order.STOP else cycle.server.order
-        agents.write(cycle.records.transaction, self._name, life=None, orders=order.value)
-        cycle.records.transaction.news = True
+        with database.deciding() as transaction:
+            own = agents.read(transaction, definitions).get(self.name)
+            if own and own.life == self._life:
+                order = Order.RUN if own.server.order is Order.STOP else own.server.order
+                agents.write(transaction, self.name, life=None, orders=order.value)
+                transaction.news = True
 
     def _succeeds(self, holder: Worker) -> bool:
         """`restart` starts the new server before it stops the old."""
@@ -80,11 +83,11 @@ class Tenure:
     def _occupy(self, transaction: Transaction, definitions: Definitions) -> None:
         """And apply the file."""
         peers = {name: listing.server for name, listing in agents.read(transaction, definitions).items()}
-        own = peers.pop(self._name, None)
+        own = peers.pop(self.name, None)
         setup = own.setup if own else Setup()
-        setup = setup.following(definitions.agent(self._name), definitions.assignments)
+        setup = setup.following(definitions.agent(self.name), definitions.assignments)
         setup = setup.starting(platform.system().lower(), peers.values())
-        agents.save(transaction, self._name, setup, life=self._life, beat=transaction.now, closing=False)
+        agents.save(transaction, self.name, setup, life=self._life, beat=transaction.now, closing=False)
         for recurrence in definitions.recurrences.values():
             series.enrol(transaction, recurrence)
 

@@ -17,7 +17,7 @@ class Gauge:
 
     def add(self, now: float, cpu: float, memory: float) -> None:
         self._samples.append((now, cpu, memory))
-        while self._samples[0][0] <= now - WINDOW:
+        while not 0 <= now - self._samples[0][0] < WINDOW:
             self._samples.popleft()
         _, self.cpu, self.memory = (fmean(column) for column in zip(*self._samples, strict=True))
 

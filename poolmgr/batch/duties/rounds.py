@@ -1,0 +1,67 @@
+"""An agent's duties, in the order in which a cycle does them."""
+
+from poolmgr.batch.definitions.model import Definitions
+from poolmgr.batch.duties.calls import Calls
+from poolmgr.batch.duties.cycle import Cycle
+from poolmgr.batch.duties.launching import launch
+from poolmgr.batch.duties.pulse import Pulse
+from poolmgr.batch.duties.purging import Purger
+from poolmgr.batch.duties.tending import tend
+from poolmgr.batch.duties.tenure import Tenure, declare_dead
+from poolmgr.batch.duties.timetable import Timetable
+from poolmgr.batch.rules.leases import Contact
+from poolmgr.batch.rules.servers import ServerStatus
+from poolmgr.batch.store.backend import Unavailable
+from poolmgr.batch.store.database import Database
+from poolmgr.batch.store.records import Records
+
+
+class Rounds:
+    def __init__(
+        self, database: Database, tenure: Tenure, definitions: Definitions, calls: Calls, pulse: Pulse
+    ) -> None:
+        self._database = database
+        self._tenure = tenure
+        self._calls = calls
+        self._pulse = pulse
+        self._contact = Contact()
+        tenure.take(database, definitions)
+        self._adopt(definitions)
+
+    def make(self, definitions: Definitions, *, closing: bool) -> Cycle | None:
+        """A committed cycle, or None if the name is another agent's. It may raise Unavailable."""
+        edited = definitions is not self._definitions
+        try:
+            with self._database.deciding() as transaction:
+                servers = self._tenure.hold(transaction, definitions, edited=edited, regain=not closing)
+                if not servers:
+                    return None
+                cycle = Cycle(Records(transaction), self._tenure.name, servers)
+                self._perform(cycle, closing=closing, starting=not edited)
+        except Unavailable:
+            self._contact.lose()
+            raise
+        if edited:
+            self._adopt(definitions)
+            cycle.wake_by(cycle.now)
+        return cycle
+
+    def _adopt(self, definitions: Definitions) -> None:
+        self._definitions = definitions
+        self._timetable, self._purger = Timetable(definitions.recurrences), Purger(definitions)
+
+    def _perform(self, cycle: Cycle, *, closing: bool, starting: bool) -> None:
+        records, agent = cycle.records, cycle.server.setup.agent
+        cycle.wake_by(cycle.now + agent.sleep)
+        self._contact.touch(cycle.now, agent.heartbeat)
+        self._pulse.beat(cycle, closing=closing, trouble=self._calls.trouble)
+        declare_dead(cycle, self._contact)
+        cycle.active = records.active()
+        tend(cycle, self._calls, self._contact)
+        if records.transaction.news:
+            self._pulse.beat(cycle, closing=closing, trouble=self._calls.trouble)
+            cycle.active = records.active()
+        if starting and cycle.server.status is not ServerStatus.DOWN:
+            self._timetable.advance(cycle)
+            self._purger.purge(cycle)
+            launch(cycle)

@@ -1,0 +1,78 @@
+"""The schema, its versions, and what a cycle costs the database."""
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import event, insert, select, text
+from support.depot import Depot
+
+from bench.postgresql import PASSWORD
+from poolmgr import Error
+from poolmgr.batch import Scheduler
+from poolmgr.batch.store import schema
+from poolmgr.batch.store.ear import Ear
+from poolmgr.linux import readable
+
+
+def test_the_migrations_build_the_schema(depot):
+    depot.define("", "A")
+    with depot.database.backend.engine.connect() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
+        assert compare_metadata(context, schema.metadata) == []
+        assert context.get_current_revision() == str(schema.VERSION)
+
+
+def test_a_newer_database_is_refused(tmp_path, new_database):
+    depot = Depot(tmp_path, new_database())
+    depot.define("", "A")
+    with depot.database.deciding() as transaction:
+        transaction.execute(text(f"UPDATE {schema.VERSION_TABLE} SET version_num = '{schema.VERSION + 1}'"))
+    with pytest.raises(Error, match="upgrade poolmgr"):
+        depot.scheduler.submit("HEALTHCHECK")
+    depot.close()
+
+
+def test_a_submit_wakes_a_listener(depot):
+    scheduler = depot.define("")
+    ear = Ear(depot.database)
+    ear.listen()
+    assert not readable(*ear.fds, 0)
+    scheduler.submit("HEALTHCHECK")
+    assert readable(*ear.fds, 30)
+    ear.close()
+
+
+def test_ten_thousand_blocked_requests_cost_a_runnable_one_nothing(depot):
+    scheduler = depot.define("processes: {SLOW: {max_concurrent: 1, priority: high}, P: {}}", "A")
+    scheduler.submit("SLOW")
+    blocked = scheduler.submit("SLOW")
+    depot.cycle()
+    statements = []
+    event.listen(depot.database.backend.engine, "before_execute", lambda *args: statements.append(args))
+
+    def cost():
+        one = scheduler.submit("P")
+        statements.clear()
+        assert [record.instance for record in depot.cycle().started] == [one]
+        return len(statements)
+
+    before = cost()
+    with depot.database.deciding() as transaction:
+        row = transaction.execute(select(schema.requests).filter_by(instance=blocked)).one()._asdict()
+        row = {key: value for key, value in row.items() if value is not None and key != "instance"}
+        transaction.execute(insert(schema.requests), [row] * 10_000)
+    assert cost() == before
+
+
+def test_a_database_that_cannot_be_used_is_named_without_its_password(tmp_path, postgresql):
+    (tmp_path / "notes.txt").write_text("not a database " * 99)
+    for url, cause in [
+        (postgresql.url("absent"), "does not exist"),
+        (postgresql.url("postgres").replace(PASSWORD, PASSWORD + "2"), "password authentication failed"),
+        ("sqlite:///notes.txt", "not a database"),
+        ("sqlite:///no/folder.db", "folder.db"),
+    ]:
+        (tmp_path / "batch.yaml").write_text(f"database: {url}")
+        with Scheduler(tmp_path / "batch.yaml") as scheduler, pytest.raises(Error, match=cause) as caught:
+            scheduler.requests()
+        assert PASSWORD not in str(caught.value)

@@ -1,0 +1,290 @@
+"""The life of requests and jobs, on SQLite and PostgreSQL."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from support.depot import GONE
+
+from poolmgr import Error
+from poolmgr.batch import Status
+
+PLAIN = "processes: {P: {params: {unit: US01, year: 08}}, Q: {}}"
+JOBS = """
+    processes: {X: {}, Y: {}, Z: {}}
+    jobs:
+      SERIAL: {items: [X, Y, Z]}
+      TOLERANT: {items: [X, {process: Y, run_always_on_warning: yes}, {process: Z, run_always_on_error: yes}]}
+      WIDE: {mode: parallel, items: [X, Y]}
+      NESTED: {items: [WIDE, {process: Z, params: {step: last}}], params: {step: any}}
+"""
+
+
+def test_a_request_waits_for_an_agent_and_then_runs(depot):
+    scheduler = depot.define(PLAIN)
+    one = scheduler.submit("P", {"unit": "UK02", "rows": [1, None]}, user="sam")
+    request = scheduler.get(one)
+    assert (request.status, request.user) == ("Queued", "sam")
+    assert request.params == {"unit": "UK02", "year": "08", "rows": [1, None]}
+    assert "no agent has been started" in request.reason
+    with pytest.raises(TimeoutError, match="still Queued: no agent"):
+        scheduler.wait(one, 0)
+    depot.start("A")
+    (record,) = depot.cycle(worker=None).started
+    assert (depot.statuses(one), depot.reason(one)) == (["Initiated"], "it waits for a free runner on A")
+    depot.runs[one] = depot.claim(record)
+    assert depot.statuses(one) == ["Processing"]
+    assert depot.end(one)
+    assert scheduler.wait(one).status == "Success"
+
+
+def test_a_request_is_not_started_before_its_time_and_the_agent_wakes_for_it(depot):
+    scheduler = depot.define(PLAIN, "A")
+    at = datetime.now(UTC) + timedelta(seconds=8)
+    now, later = scheduler.submit("P"), scheduler.submit("P", at=at)
+    cycle = depot.cycle()
+    assert ([record.instance for record in cycle.started], cycle.again) == ([now], at.timestamp())
+    assert depot.reason(later).startswith("it is not due until")
+    depot.ahead = 9
+    assert depot.started() == [later]
+
+
+def test_an_idle_agent_looks_once_in_each_sleep_time(depot):
+    depot.define("agents: {A: {sleep: 7}}", "A")
+    cycle = depot.cycle()
+    assert cycle.again == cycle.now + 7
+
+
+def test_a_long_queue_is_worked_off_over_several_cycles(depot):
+    scheduler = depot.define(PLAIN + "\nagents: {A: {max_concurrent: 500, threads: 500}}", "A")
+    queued = [scheduler.submit("P") for _ in range(103)]
+    first = depot.cycle()
+    assert (len(first.started), first.again) == (100, first.now)
+    assert depot.started() == queued[100:]
+
+
+def test_a_key_makes_a_repeated_submit_harmless(depot):
+    scheduler = depot.define(PLAIN)
+    with ThreadPoolExecutor(4) as threads:
+        (one,) = set(threads.map(lambda _: scheduler.submit("P", key="june"), range(8)))
+    assert [request.instance for request in scheduler.requests()] == [one]
+    with pytest.raises(Error, match="is that of P"):
+        scheduler.submit("Q", key="june")
+
+
+def test_run_controls_belong_to_a_user_and_a_request_keeps_their_values(depot):
+    scheduler = depot.define(PLAIN)
+    scheduler.save_run_control("monthly", {"unit": "UK02", "month": 1}, user="sam")
+    one = scheduler.submit("P", {"month": 2}, user="sam", run_control="monthly")
+    with pytest.raises(Error, match="pat has no run control"):
+        scheduler.submit("P", user="pat", run_control="monthly")
+    assert scheduler.run_controls(user="sam") == {"monthly": {"unit": "UK02", "month": 1}}
+    scheduler.delete_run_control("monthly", user="sam")
+    assert scheduler.run_controls(user="sam") == {}
+    assert scheduler.get(one).params == {"unit": "UK02", "year": "08", "month": 2}
+
+
+def test_bad_input_is_refused_and_stores_nothing(depot):
+    scheduler = depot.define("processes: {EDIT: {}}\nagents: {PSUNX: {}}")
+    for problem, name, terms in [
+        ("did you mean EDIT", "EDTI", {}),
+        ("did you mean PSUNX", "EDIT", {"server": "PSUNIX"}),
+        ("the limit is 65536", "EDIT", {"params": {"text": "x" * 2**16}}),
+        ("printable", "EDIT", {"user": "a\0b"}),
+        ("printable", "EDIT", {"key": "k" * 256}),
+    ]:
+        with pytest.raises(Error, match=problem):
+            scheduler.submit(name, **terms)
+    for instance in (0, 99**20):
+        with pytest.raises(Error, match="there is no request"):
+            scheduler.get(instance)
+    assert scheduler.requests() == []
+
+
+def test_text_stays_text(depot):
+    text = "'); DROP TABLE poolmgr_requests; -- %s :x é"
+    scheduler = depot.define(PLAIN)
+    one = scheduler.submit("P", {text: "\0\ud800"}, user=text, key=text)
+    (request,) = scheduler.requests(user=text)
+    assert (request.instance, request.key, request.params[text]) == (one, text, "\0\ud800")
+
+
+def test_hold_release_cancel_and_delete(depot):
+    scheduler = depot.define(PLAIN, "A")
+    held, cancelled = scheduler.submit("P"), scheduler.submit("P")
+    assert (scheduler.hold(held).status, scheduler.cancel(cancelled).status) == ("Hold", "Cancelled")
+    assert depot.started() == []
+    assert scheduler.release(held).status == "Queued"
+    assert depot.started() == [held]
+    for action in (scheduler.hold, scheduler.release, scheduler.restart, scheduler.delete):
+        with pytest.raises(Error, match="its status is Processing, and must be"):
+            action(held)
+    assert scheduler.delete(cancelled).status == "Delete"
+    assert [request.instance for request in scheduler.requests()] == [held]
+
+
+def test_a_request_cancelled_before_its_claim_never_starts(depot):
+    scheduler = depot.define(PLAIN, "A")
+    one = scheduler.submit("P")
+    (record,) = depot.cycle(worker=None).started
+    assert scheduler.cancel(one).status == "Cancelled"
+    assert depot.claim(record) is None
+
+
+def test_a_cancelled_run_keeps_its_slot_until_its_process_has_gone(depot):
+    scheduler = depot.define("processes: {P: {max_concurrent: 1, retries: 3}, Q: {retries: 3}}", "A")
+    one, two = scheduler.submit("P"), scheduler.submit("P")
+    depot.cycle()
+    scheduler.cancel(one)
+    assert len(depot.cycle().doomed) == 1
+    assert not depot.end(one)
+    assert depot.statuses(one, two) == ["Cancel", "Blocked"]
+    three = scheduler.submit("Q")
+    depot.cycle(worker=GONE)
+    scheduler.cancel(three)
+    depot.cycle()
+    assert depot.statuses(three) == ["Cancelled"]
+
+
+def test_errors_are_retried_first_and_then_recovered(depot):
+    scheduler = depot.define(
+        "processes: {P: {retries: 1, recovery: FIX}, FIX: {}, Q: {priority: high}}\nagents: {A: {max_concurrent: 1}}",
+        "A",
+    )
+    one = scheduler.submit("P", {"unit": "US01"})
+    depot.cycle()
+    scheduler.submit("Q")
+    depot.end(one, Status.ERROR)
+    assert (depot.statuses(one), depot.started()) == (["Restart"], [one])
+    depot.end(one, Status.ERROR)
+    (fix,) = map(scheduler.get, depot.started())
+    assert (fix.name, fix.recovers, fix.params) == ("FIX", one, {"unit": "US01"})
+    assert (scheduler.get(one).status, scheduler.get(one).attempt) == ("Error", 2)
+
+
+def test_a_retry_waits_for_its_delay_and_a_reported_failure_has_none(depot):
+    scheduler = depot.define("processes: {P: {retries: 5, retry_delay: 1h}}", "A")
+    one = scheduler.submit("P")
+    depot.cycle()
+    depot.end(one, Status.ERROR)
+    assert depot.started() == []
+    depot.ahead = 3601
+    assert depot.started() == [one]
+    depot.end(one, Status.NOT_SUCCESSFUL)
+    assert depot.statuses(one) == ["Not Successful"]
+
+
+def test_a_restart_keeps_the_instance_if_the_process_allows_one(depot):
+    scheduler = depot.define("processes: {P: {}, ONCE: {restartable: no}}", "A")
+    one, once = scheduler.submit("P"), scheduler.submit("ONCE")
+    for instance in depot.started():
+        depot.end(instance, Status.ERROR)
+    with pytest.raises(Error, match="ONCE is not restartable"):
+        scheduler.restart(once)
+    assert (scheduler.restart(one).attempt, depot.started()) == (2, [one])
+
+
+def test_a_serial_job_stops_at_an_error_and_restarts_from_there(depot):
+    scheduler = depot.define(JOBS, "A")
+    job = scheduler.submit("SERIAL")
+    x, y, z = scheduler.get(job).items
+    assert depot.started() == [x]
+    assert depot.reason(z) == f"it waits for X ({x})"
+    depot.end(x)
+    assert depot.started() == [y]
+    depot.end(y, Status.ERROR)
+    assert depot.statuses(job, x, y, z) == ["Error", "Success", "Error", "Pending"]
+    scheduler.restart(job)
+    for item in (y, z):
+        assert depot.started() == [item]
+        depot.end(item)
+    assert depot.statuses(job) == ["Success"]
+
+
+def test_an_item_may_run_after_a_warning_or_an_error(depot):
+    scheduler = depot.define(JOBS, "A")
+    job = scheduler.submit("TOLERANT")
+    for status in (Status.SUCCESS_WITH_WARNING, Status.ERROR, Status.SUCCESS):
+        (item,) = depot.started()
+        depot.end(item, status)
+    assert (scheduler.get(job).status, scheduler.get(job).message) == (
+        "Error",
+        f"Y ({item - 1}) ended as Error",
+    )
+
+
+def test_a_parallel_job_within_a_serial_one(depot):
+    scheduler = depot.define(JOBS + "    agents: {A: {max_concurrent: 2}}", "A")
+    job = scheduler.submit("NESTED", {"unit": "US01"})
+    wide, z = scheduler.get(job).items
+    x, y = depot.started()
+    assert (x, y) == scheduler.get(wide).items
+    depot.end(y)
+    assert depot.started() == []
+    depot.end(x)
+    assert depot.started() == [z]
+    depot.end(z, Status.SUCCESS_WITH_WARNING)
+    assert depot.statuses(job, wide) == ["Success With Warning", "Success"]
+    assert [scheduler.get(item).params for item in (x, z)] == [
+        {"unit": "US01", "step": step} for step in ("any", "last")
+    ]
+
+
+def test_a_held_item_holds_its_job_and_cancelling_the_job_cancels_them_all(depot):
+    scheduler = depot.define(JOBS, "A")
+    job = scheduler.submit("SERIAL")
+    x, y, z = scheduler.get(job).items
+    scheduler.hold(y)
+    depot.end(*depot.started())
+    assert depot.started() == []
+    scheduler.release(y)
+    assert depot.started(worker=GONE)[0] == y
+    assert scheduler.cancel(job).status == "Cancel"
+    depot.cycle()
+    assert depot.statuses(job, x, y, z) == ["Cancelled", "Success", "Cancelled", "Cancelled"]
+
+
+def test_a_request_outlives_an_edit_or_the_removal_of_its_definition(depot):
+    scheduler = depot.define(JOBS, "A")
+    active, queued = (
+        scheduler.submit("SERIAL"),
+        scheduler.submit("WIDE", at=datetime.now(UTC) + timedelta(hours=1)),
+    )
+    (first,) = depot.started()
+    depot.define("processes: {W: {}}\njobs: {SERIAL: {items: [W]}}")
+    depot.end(first)
+    edited = scheduler.submit("SERIAL")
+    depot.ahead = 3601
+    started = [(request.job, request.name) for request in map(scheduler.get, sorted(depot.started()))]
+    assert started == [(active, "Y"), (queued, "X"), (queued, "Y"), (edited, "W")]
+
+
+def test_blocked_requests_are_listed_apart_from_queued_ones(depot):
+    scheduler = depot.define(
+        "processes: {P: {max_concurrent: 1}, Q: {type: SQR}}\nagents: {A: {types: Python}}", "A"
+    )
+    running, blocked, queued = map(scheduler.submit, "PPQ")
+    depot.cycle()
+    for status, instance in [("Processing", running), ("Blocked", blocked), ("Queued", queued)]:
+        assert [(it.instance, it.status) for it in scheduler.requests(status=status)] == [(instance, status)]
+    assert [it.instance for it in scheduler.requests(name="P", limit=1)] == [blocked]
+
+
+def test_old_and_deleted_requests_are_purged_with_their_items_and_output(depot):
+    scheduler = depot.define(JOBS + "    keep: 1h", "A")
+    job, deleted, running = map(scheduler.submit, ("SERIAL", "X", "X"))
+    items = scheduler.get(job).items
+    depot.started()
+    depot.end(items[0], Status.ERROR)
+    depot.end(deleted)
+    scheduler.delete(deleted)
+    stray = scheduler.output(running + 1)
+    stray.parent.mkdir(parents=True, exist_ok=True)
+    stray.touch()
+    scheduler.output(running).touch()
+    depot.ahead = 61
+    assert depot.cycle().purged == [deleted]
+    depot.go_to(time.time() + 3601)
+    assert sorted(depot.cycle().purged) == [job, *items, running + 1]
+    assert [request.instance for request in scheduler.requests()] == [running]

@@ -1,0 +1,105 @@
+"""A real batch database, whose agents make a cycle when a test says so, at a time that the test gives."""
+
+import textwrap
+import time
+
+import yaml
+from sqlalchemy import delete
+
+from poolmgr import linux
+from poolmgr.batch import Scheduler, Status
+from poolmgr.batch.definitions import file
+from poolmgr.batch.duties.calls import Calls
+from poolmgr.batch.duties.pulse import Pulse
+from poolmgr.batch.duties.rounds import Rounds
+from poolmgr.batch.duties.tenure import Tenure
+from poolmgr.batch.store import attempts, schema
+from poolmgr.batch.store.attempts import Result
+from poolmgr.batch.store.database import Database
+from poolmgr.batch.store.orders import Orders
+from poolmgr.batch.workers import Worker
+
+HERE = Worker.this()
+GONE = HERE._replace(process=linux.Process(1, -1), keeper=linux.Process(1, -1))
+
+
+def elsewhere(host):
+    return HERE._replace(host=host, machine=host)
+
+
+class Depot:
+    def __init__(self, folder, url):
+        self.file, self._url = folder / "batch.yaml", url
+        self.scheduler = None
+        self.ahead = 0  # seconds by which the agents' clock is ahead
+        self.use = 0, 0  # of CPU and memory
+        self.runs = {}
+        self._agents = {}
+
+    def define(self, text, *agents):
+        """And start these agents. A process that has no program gets one."""
+        tree = yaml.load(textwrap.dedent(text), yaml.BaseLoader) or {}
+        for process in tree.get("processes", {}).values():
+            process.setdefault("run", "builtins:print")
+        self.file.write_text(yaml.safe_dump(tree | {"database": self._url}, sort_keys=False))
+        self.definitions = file.read(self.file)
+        if self.scheduler is None:
+            self.scheduler = Scheduler(self.file)
+            self.database = Database(self.definitions.places.database)
+            begin = self.database.backend.begin
+            self.database.backend.begin = lambda connection: begin(connection) + self.ahead
+        for name in agents:
+            self.start(name)
+        return self.scheduler
+
+    def start(self, name, worker=HERE):
+        calls, pulse = Calls(name, lambda: None), Pulse(lambda: self.use)
+        tenure = Tenure(name, worker)
+        self._agents[name] = tenure, Rounds(self.database, tenure, self.definitions, calls, pulse)
+        return self._agents[name][1]
+
+    def stop(self, name):
+        self._agents.pop(name)[0].release(self.database, self.definitions)
+
+    def go_to(self, instant):
+        self.ahead = instant - time.time()
+
+    def cycle(self, name="A", worker=HERE):
+        """`worker` claims all that it starts."""
+        cycle = self._agents[name][1].make(self.definitions, closing=False)
+        for record in cycle.started if worker else ():
+            self.runs[record.instance] = self.claim(record, worker)
+        return cycle
+
+    def claim(self, record, worker=HERE):
+        return attempts.claim(self.database, record.instance, record.ticket, worker.encode())
+
+    def started(self, name="A", worker=HERE):
+        """By as many cycles as follow from each other."""
+        instances = []
+        while True:
+            cycle = self.cycle(name, worker)
+            instances += [record.instance for record in cycle.started]
+            if not worker or not (cycle.records.transaction.news or cycle.again <= cycle.now):
+                return instances
+
+    def end(self, instance, status=Status.SUCCESS):
+        return attempts.finish(self.database, self.runs[instance], Result(status), None)
+
+    def order(self, name, verb, *args, **terms):
+        with self.database.deciding() as transaction:
+            return getattr(Orders(transaction, self.definitions, name), verb)(*args, **terms)
+
+    def statuses(self, *instances):
+        return [self.scheduler.get(instance).status for instance in instances]
+
+    def reason(self, instance):
+        return self.scheduler.get(instance).reason
+
+    def close(self):
+        if self.scheduler:
+            with self.database.deciding() as transaction:
+                for table in schema.metadata.sorted_tables:
+                    transaction.execute(delete(table))
+            self.scheduler.close()
+            self.database.close()
