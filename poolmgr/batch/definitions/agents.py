@@ -49,4 +49,4 @@ class Agent(Model):
     zone: Zone | None = None  # None for the host's
     threads: Count = 25
     dispatcher: bool = True
-    assignments: dict[Name, Mode] = {}
+    assignments: dict[Name, Mode] = Field(default_factory=dict)

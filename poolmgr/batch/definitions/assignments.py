@@ -22,9 +22,9 @@ class Match(Model):
     user: Names = ()
     category: Names = ()
     type: Names = ()
-    all_of: tuple["Match", ...] = Field((), alias="all")
-    any_of: tuple["Match", ...] = Field((), alias="any")
-    unless: "Match | None" = Field(None, alias="not")
+    all_of: tuple["Match", ...] = Field(default=(), alias="all")
+    any_of: tuple["Match", ...] = Field(default=(), alias="any")
+    unless: "Match | None" = Field(default=None, alias="not")
 
     def holds(self, names: Collection[str], user: str, category: str, type: str) -> bool:
         """`names` are the request's own and those of the jobs that it is part of."""
@@ -105,7 +105,7 @@ class Assignment(Model):
         return self.flaw() or next((f"the schedule of its workshift {n} has expired" for n in expired), None)
 
     def threads(self, now: float) -> int:
-        """Of the active workshifts, a scheduled one counts first, then the shortest, then the first listed."""
+        """Of the active workshifts, a scheduled one counts first, then the shortest, then the first."""
         active = [shift for shift in self.workshifts if self.enabled and shift.active(now)]
         return min(active, key=lambda s: (s.schedule is None, s.duration)).threads if active else 0
 

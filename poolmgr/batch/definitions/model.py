@@ -25,9 +25,8 @@ class Recurrence:
     server: str | None = None
     missed: Literal["skip", "once", "all"] = "once"
     grace: float = 60  # seconds late, after which an instant counts as missed
-    after: Literal["initiated", "completed"] = (
-        "completed"  # what the last run must be, for there to be another
-    )
+    # What the last run must be, for there to be another.
+    after: Literal["initiated", "completed"] = "completed"
     on_error: Literal["continue", "stop"] = "continue"
 
 

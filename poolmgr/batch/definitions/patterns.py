@@ -123,7 +123,7 @@ class Calendar(Model):
     months: Annotated[tuple[int, ...], listed(names.parse_months)] = ()  # none for all
     dates: Annotated[tuple[date, ...], listed(lambda text: [parse_date(text)])] = ()
     repeat: Annotated[Span, Field(ge=1)] | None = None
-    lasting: Annotated[Span, Field(ge=1, le=DAY)] | None = Field(None, alias="for")
+    lasting: Annotated[Span, Field(ge=1, le=DAY)] | None = Field(default=None, alias="for")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -167,7 +167,7 @@ class Calendar(Model):
         return [range(start * TICKS, max(end, start + 1) * TICKS, step) for start, end in spans]
 
     def describe(self) -> str:
-        rules = [show for show in (self.days and names.show_weekdays(self.days),) if show]
+        rules = [names.show_weekdays(self.days)] if self.days else []
         rules += [f"monthly {', '.join(self.monthly)}"] * bool(self.monthly)
         rules += [f"in {','.join(names.YEAR[month - 1][:3] for month in self.months)}"] * bool(self.months)
         if self.dates:

@@ -35,13 +35,16 @@ class _Unset(Invalid):
 
 
 def read_places(path: str | os.PathLike[str], environ: Mapping[str, str] = os.environ) -> Places:
-    """Raises Error, but not for a mistake in another part of the file."""
+    """Raises Error if the file is not YAML, but not for a mistake in what another section says."""
     path = os.fspath(path)
     findings = Findings(path)
     source = None
     try:
         source = tree.open_source(path)
-        root = tree.grow(_pruned(source.text), source, findings)
+        raw = compose(source.text)
+        if isinstance(raw, yaml.MappingNode):
+            raw.value = [(key, value) for key, value in raw.value if _is_needed(key)]
+        root = tree.grow(raw, source, findings)
     except Malformed as error:
         tree.report(error, source, findings)
         raise tree.refusal(findings.in_order()) from None
@@ -86,29 +89,13 @@ def places(
     return Places(file, value("database", database, "sqlite:///batch.db"), output)
 
 
+def _is_needed(key: yaml.Node) -> bool:
+    return isinstance(key, yaml.ScalarNode) and (key.value == "<<" or _meant(key.value) is not None)
+
+
 def _meant(key: str) -> str | None:
+    """A misspelt `database` must not send a runner to the default one."""
     return None if key.startswith("x-") else closest(key.partition(":")[0], KEYS)
-
-
-def _pruned(text: str) -> yaml.Node | None:
-    """The file without its other sections."""
-    try:
-        root = compose(text)
-    except Malformed as error:
-        # A pool may grow while the file is half edited. Its sections start at the margin, so can be cut out.
-        blocks = re.split(r"(?m)^(?=[^\s#])", text)
-        kept = [block if _meant(block) else re.sub(".", " ", block) for block in blocks]
-        hidden = (re.search(rf"\b{key}\b['\"]? *:", "".join(kept)) is None and key for key in KEYS)
-        if error.position is None or any(
-            re.search(rf"(?m)^[^#\n]*\b{k}['\"]? *:", text) for k in hidden if k
-        ):
-            raise
-        root = compose("".join(kept))
-    if isinstance(root, yaml.MappingNode):
-        root.value = [
-            (k, v) for k, v in root.value if k.id == "scalar" and (k.value == "<<" or _meant(k.value))
-        ]
-    return root
 
 
 def _expanded(url: str, environ: Mapping[str, str]) -> str:

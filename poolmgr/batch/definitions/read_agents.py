@@ -42,7 +42,9 @@ def _match(reader: Reader, node: Node) -> Match:
             reader.refuse(value, "is an empty list", "fill it in, or leave the key out")
     values: dict[str, Any] = {key: reader.references(given.get(key), noun) for key, noun in _NOUNS.items()}
     values |= {key: [_match(reader, item) for item in reader.items(given.get(key))] for key in ("all", "any")}
-    return Match(**values, **({"not": _match(reader, given["not"])} if "not" in given else {}))
+    if "not" in given:
+        values["not"] = _match(reader, given["not"])
+    return Match(**values)
 
 
 class Agents:

@@ -63,8 +63,8 @@ def process(reader: Reader, name: str, node: Node) -> Draft:
 
 def job(reader: Reader, name: str, node: Node) -> Draft:
     fields = reader.fields(node, ["items", *_JOB, *_REFERENCES])
-    values = {"mode": "serial", "type": JOB_TYPE} | reader.values(fields, _JOB)
-    draft = _draft(reader, name, fields, values)
+    values = reader.values(fields, _JOB)
+    draft = _draft(reader, name, fields, {"mode": "serial", "type": JOB_TYPE, **values})
     draft.task, draft.retries = draft.task.model_copy(update={"retries": 0}), values.get("retries")
     items = reader.items(fields.given.get("items"))
     if not items and "items" not in fields.doubtful:
@@ -84,7 +84,7 @@ def _draft(reader: Reader, name: str, fields: Fields, values: dict[str, Any]) ->
     if values.get("retries") and values.get("restartable") is False:
         message = f"{name} has retries, but is not restartable"
         reader.findings.error(given["retries"].head, message, "remove `retries`, or `restartable: false`")
-    named = {
+    named: dict[str, Any] = {
         "category": reader.reference(given.get("category"), "category"),
         "server": reader.reference(given.get("server"), "agent"),
         "excludes": reader.references(given.get("excludes"), TASK),

@@ -16,15 +16,11 @@ from poolmgr.batch.definitions.clock import (
     local,
     parse_date,
     parse_moment,
-    parse_time,
 )
-from poolmgr.batch.definitions.hours import Hours
 from poolmgr.batch.definitions.moves import destination, parse_move
 from poolmgr.batch.definitions.patterns import LAST_TICK, TICKS, Calendar, Interval, Pattern, parse_cron
 from poolmgr.batch.definitions.values import Model, Span, Zone, show_seconds, typed
 from ubb.values import Invalid
-
-__all__ = ["Calendar", "Hours", "Schedule", "parse_time"]
 
 
 def _cron(text: str) -> str:
@@ -48,7 +44,7 @@ class Schedule(Model):
     zone: Zone | None = None  # None for the host's
     start: Moment | None = None
     end: Moment | None = None  # included, and all of it if it is a date
-    exceptions: dict[Date, Move] = Field({}, alias="except")
+    exceptions: dict[Date, Move] = Field(default={}, alias="except")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

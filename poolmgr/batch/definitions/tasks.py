@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from pydantic import Field
+
 from poolmgr.batch.definitions.values import Ceiling, Count, Model, Name, Names, Priority, Seconds, Span
 
 
@@ -14,7 +16,7 @@ class Task(Model):
     category: Name = "Default"
     priority: Priority = Priority.MEDIUM
     server: Name | None = None
-    params: dict[str, Any] = {}
+    params: dict[str, Any] = Field(default_factory=dict)
     max_concurrent: Ceiling = None  # across all servers
     excludes: Names = ()
     restartable: bool = True
