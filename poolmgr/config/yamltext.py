@@ -1,8 +1,11 @@
 """YAML as nodes whose scalars are still text, or the reason why it is not YAML."""
 
+import re
+
 import yaml
 
 _LARGEST = 2**20
+_FALSE_BLANK = re.compile("(?:^ *|[:-])\xa0", re.MULTILINE)
 
 
 class Malformed(Exception):
@@ -37,6 +40,10 @@ def _explained(text: str, error: yaml.MarkedYAMLError) -> Malformed:
     mark, fix = error.problem_mark, "check the indents and quotes"
     if "'\\t'" in problem:
         fix = "indent and separate with spaces, not tabs"
+    elif "cannot start any token" in problem:
+        fix = "remove it, or put the value that it starts in quotes"
+    elif "single document" in problem:
+        fix = "remove this ---"
     elif "alias" in problem:
         fix = "put a value that starts with * in quotes; an alias needs its &anchor further up"
     elif "escape" in problem:
@@ -48,4 +55,8 @@ def _explained(text: str, error: yaml.MarkedYAMLError) -> Malformed:
     elif "while parsing a flow" in problem and error.context_mark:
         line = text.count("\n", 0, error.context_mark.index) + 1
         fix = f"close the bracket of line {line}, and put values that hold any of {{ }} [ ] , ? in quotes"
+    # It looks like a blank, and the parser stumbles only further on.
+    if blank := _FALSE_BLANK.search(text):
+        line = text.count("\n", 0, blank.start()) + 1
+        fix = f"replace the non-breaking space on line {line} with a plain one; else {fix}"
     return Malformed(f"this is not YAML ({problem})", fix, mark.index if mark else None)

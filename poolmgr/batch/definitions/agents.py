@@ -1,11 +1,12 @@
 """Server definitions."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from poolmgr.batch.definitions.hours import Hours
-from poolmgr.batch.definitions.values import Ceiling, Count, Model, Name, Priority, Span, Zone
+from poolmgr.batch.definitions.values import Ceiling, Count, Model, Name, Priority, Span, Zone, typed
 from ubb.diagnostics import suggest
 from ubb.values import Invalid
 
@@ -19,12 +20,14 @@ def _system(text: str) -> str:
     return _SYSTEMS[text.lower()]
 
 
-def _percent(value: object) -> object:
-    return value.removesuffix("%").strip() if isinstance(value, str) else value
+def _percent(text: str) -> str:
+    if re.fullmatch(r"0?\.\d+", text):
+        raise Invalid("could be a fraction or a percentage", "write it with a %, such as 85%")
+    return text.removesuffix("%").strip()
 
 
 Mode = Literal["standard", "exclusive"]
-Percent = Annotated[float, Field(gt=0, le=100), BeforeValidator(_percent)]
+Percent = Annotated[float, Field(gt=0, le=100), typed(_percent)]
 
 
 class Limit(Model):

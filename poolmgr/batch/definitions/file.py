@@ -101,6 +101,7 @@ def _definitions(
         for draft in drafts.values():
             prospects.check_program(draft, os.path.dirname(where.file), environ, findings)
     keep = reader.value(top.get("keep"), Span) or _KEEP
+    reader.doubt_bare_seconds(top.get("keep"), "days")
     return Definitions(where, keep, tasks, agents, recurrences, assignments)
 
 

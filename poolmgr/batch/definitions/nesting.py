@@ -1,8 +1,5 @@
 """Filling in the items and the recovery of each process and job."""
 
-import graphlib
-import itertools
-
 from poolmgr.batch.definitions.read_tasks import Draft, Link
 from poolmgr.batch.definitions.tasks import HEALTH_CHECK, Task
 from ubb.diagnostics import Findings, brief
@@ -16,8 +13,8 @@ def resolve(drafts: dict[str, Draft], findings: Findings) -> dict[str, Task]:
     tasks = {HEALTH_CHECK.name: HEALTH_CHECK}
     sizes = {HEALTH_CHECK.name: (0, 0)}
     for name in _inner_first(drafts, findings):
-        draft = drafts.get(name)
-        if draft is None or any(link.name not in tasks for link in draft.links):
+        draft = drafts[name]
+        if any(link.name not in tasks for link in draft.links):
             continue
         count = sum(1 + sizes[link.name][0] for link in draft.links)
         levels = max((1 + sizes[link.name][1] for link in draft.links), default=0)
@@ -34,18 +31,24 @@ def resolve(drafts: dict[str, Draft], findings: Findings) -> dict[str, Task]:
 
 
 def _inner_first(drafts: dict[str, Draft], findings: Findings) -> list[str]:
-    graph = {name: {link.name: link for link in draft.links} for name, draft in drafts.items()}
-    while True:
-        try:
-            return list(graphlib.TopologicalSorter(graph).static_order())
-        except graphlib.CycleError as error:
-            cycle = error.args[1][::-1]
-            link = graph[cycle[-2]][cycle[-1]]
-            way = "its own recovery" if link is drafts[cycle[-2]].recovery else "part of itself"
-            message = f"{link.name} would be {way}: {brief(' -> '.join(cycle))}"
-            findings.error(link.node.span, message, "remove one of these references")
-            for outer, inner in itertools.pairwise(cycle):
-                del graph[outer][inner]
+    """Not graphlib, which stops at the first cycle and would have to start over for each."""
+    done: dict[str, None] = {}
+    for outermost, draft in drafts.items():
+        way = {} if outermost in done else {outermost: iter(draft.links)}
+        while way:
+            name = next(reversed(way))
+            link = next(way[name], None)
+            if link is None:
+                done[way.popitem()[0]] = None
+            elif link.name in way:
+                names = list(way)
+                cycle = " -> ".join([*names[names.index(link.name) :], link.name])
+                what = "its own recovery" if link is drafts[name].recovery else "part of itself"
+                message = f"{link.name} would be {what}: {brief(cycle)}"
+                findings.error(link.node.span, message, "remove one of these references")
+            elif link.name in drafts and link.name not in done:
+                way[link.name] = iter(drafts[link.name].links)
+    return list(done)
 
 
 def _filled(draft: Draft, tasks: dict[str, Task]) -> Task:

@@ -10,6 +10,7 @@ _MISTYPED_USER = re.compile(r":(?![\s/])")
 _ABOUT_DATABASE = re.compile("database|postgres", re.IGNORECASE)
 _WITHOUT_HOST = re.compile(r"://[^:/@\s\[]*+:(?!\d{1,5}(?:[/?\"'\s]|$))(.+)")
 _PARAMETER = re.compile(r"password ?=(.+)", re.IGNORECASE)
+_KEY = re.compile(r"password['\"]?: ++(?!\{)(.+?)(?=, \w+: |$)", re.IGNORECASE)
 
 
 def guarded(name: str, text: str) -> Source:
@@ -32,3 +33,4 @@ def stretches(line: str) -> Iterator[tuple[int, int]]:
         yield rest.span(1)
     if parameter := _PARAMETER.search(line):
         yield parameter.span(1)
+    yield from (key.span(1) for key in _KEY.finditer(line))

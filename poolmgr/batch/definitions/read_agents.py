@@ -36,10 +36,7 @@ def assignment(
 
 def _match(reader: Reader, node: Node) -> Match:
     given = reader.fields(node, [*_NOUNS, "all", "any", "not"]).given
-    for value in given.values():
-        # Left out, it would match everything, which is the opposite.
-        if value.value == []:
-            reader.refuse(value, "is an empty list", "fill it in, or leave the key out")
+    reader.refuse_empty_lists(*given.values())
     values: dict[str, Any] = {key: reader.references(given.get(key), noun) for key, noun in _NOUNS.items()}
     values |= {key: [_match(reader, item) for item in reader.items(given.get(key))] for key in ("all", "any")}
     if "not" in given:
@@ -69,6 +66,7 @@ class Agents:
         for key, noun in (("categories", "category"), ("types", "type")):
             if key in fields.given:
                 values[key] = self._limits(fields.given[key], noun)
+        reader.refuse_empty_lists(fields.given.get("hours"))
         self._check_commas(fields.given.get("hours"))
         return Agent(**values, assignments=self._bindings(name, fields.given.get("assignments")))
 

@@ -1,6 +1,6 @@
 """The `recurrences` and `workshifts` sections, and the schedules in them."""
 
-import re
+from datetime import date
 
 from poolmgr.batch.definitions import read_tasks
 from poolmgr.batch.definitions.assignments import Workshift
@@ -51,9 +51,7 @@ def workshift(reader: Reader, name: str, node: Node, now: float) -> Workshift | 
         reader.findings.warning(node.head, f"workshift {name} is never active", "give it a `duration`")
     elif shift.opening(now) is None:
         _never(reader, node)
-    if duration and shift.duration and re.fullmatch(r"\d+", duration.text):
-        fix = f"write {duration.text}m for minutes, or {duration.text}s"
-        reader.findings.warning(duration.span, "a duration without a unit is in seconds", fix)
+    reader.doubt_bare_seconds(duration, "minutes")
     return shift
 
 
@@ -68,23 +66,29 @@ def _schedule(reader: Reader, fields: Fields) -> Schedule | None:
     values = reader.values(fields, _SCHEDULE)
     if node := fields.given.get("calendar"):
         values["calendar"] = _calendar(reader, node)
-    values["except"] = {
-        reader.value(key, Date): SKIP if move.empty else reader.value(move, Move)
-        for key, move in reader.named(fields.given.get("except"))
-    }
-    if len(values["except"]) > _MOST_EXCEPTIONS:
-        reader.refuse(fields.given["except"], f"has more than {_MOST_EXCEPTIONS:,} dates", "remove past ones")
+    if node := fields.given.get("except"):
+        values["except"] = _exceptions(reader, node)
     if kind is None or reader.findings.errors > errors:
         return None
     return reader.build(Schedule, fields.node, values)
+
+
+def _exceptions(reader: Reader, node: Node) -> dict[date, str]:
+    moves: dict[date, str] = {}
+    for key, value in reader.named(node):
+        due, move = reader.value(key, Date), SKIP if value.empty else reader.value(value, Move)
+        if due in moves:
+            reader.refuse(key, "is given twice", "remove one")
+        elif due:
+            moves[due] = move
+    if len(moves) > _MOST_EXCEPTIONS:
+        reader.refuse(node, f"has more than {_MOST_EXCEPTIONS:,} dates", "remove past ones")
+    return moves
 
 
 def _calendar(reader: Reader, node: Node) -> Calendar | None:
     errors = reader.findings.errors
     fields = reader.fields(node, _CALENDAR)
     values = reader.values(fields, _CALENDAR)
-    for key in values:
-        # Left out, it would mean every day, which is the opposite.
-        if values[key] == ():
-            reader.refuse(fields.given[key], "is an empty list", "fill it in, or leave the key out")
+    reader.refuse_empty_lists(*(fields.given[key] for key in values))
     return reader.build(Calendar, node, values) if reader.findings.errors == errors else None

@@ -24,6 +24,7 @@ _REFUSALS = {
     "greater_than_equal": ("is out of range", "the least is {ge:g}"),
     "less_than_equal": ("is out of range", "the most is {le:.0f}"),
 }
+_STRAY = "put a blank after the colon, and a value that has commas in quotes"
 
 
 @dataclass
@@ -49,12 +50,27 @@ class Reader:
             label = f"{node.name}: {node.shown}" if node.key else node.shown
             self.findings.error(node.span, f"{label} {problem}", fix)
 
+    def refuse_empty_lists(self, *nodes: Node | None) -> None:
+        """For keys that mean everything when left out, which is the opposite."""
+        for node in nodes:
+            if node and node.value == []:
+                self.refuse(node, "is an empty list", "fill it in, or leave the key out")
+
+    def doubt_bare_seconds(self, node: Node | None, likely: str) -> None:
+        """For a duration that PeopleSoft counts in a larger unit."""
+        if node and node.text.isdecimal() and node.text.strip("0"):
+            fix = f"write {node.shown}{likely[0]} for {likely}, or {node.shown}s"
+            self.findings.warning(node.span, "a duration without a unit is in seconds", fix)
+
     def pairs(self, node: Node | None) -> dict[str, Node]:
         if node is None or node.empty:
             return {}
         if isinstance(node.value, dict):
             return node.value
-        fix = "put a blank after each colon" if isinstance(node.value, str) else "remove the dashes or [ ]"
+        if isinstance(node.value, list):
+            fix = "remove the dashes or [ ]"
+        else:
+            fix = "put a blank after each colon" if ":" in node.value else "write {KEY: VALUE}"
         self.refuse(node, "is not made of `key: value` pairs", fix)
         return {}
 
@@ -93,7 +109,7 @@ class Reader:
                 word, colon, _ = key.partition(":")
                 fix = suggest(word, keys, f"the keys are {', '.join(keys)}")
                 message = f"{node.name} has no key {value.name}"
-                self.findings.error(value.head, message, "put a blank after the colon" if colon else fix)
+                self.findings.error(value.head, message, _STRAY if colon or value.stray else fix)
                 fields.doubtful.add(closest(word, keys) or "")
         return fields
 
@@ -118,7 +134,7 @@ class Reader:
             return None
         core = _core(kind)
         if get_origin(core) is dict:
-            return {key: value.plain() for key, value in self.pairs(node).items()}
+            return self._plain_pairs(node)
         if get_origin(core) is tuple:
             parts = [self._scalar(item, kind, listed=True) for item in self.items(node)]
             return None if None in parts else tuple(value for part in parts for value in part)
@@ -149,6 +165,18 @@ class Reader:
             problem, fix = _refusal(error)
             self.findings.error(node.head, f"{node.name} {problem}", fix)
             return None
+
+    def _plain_pairs(self, node: Node) -> dict[str, Any]:
+        pairs = self.pairs(node)
+        for value in pairs.values():
+            if value.stray:
+                self.findings.error(value.head, f"{value.name} is a key without a value", _STRAY)
+        return {key: self._plain(value) for key, value in pairs.items()}
+
+    def _plain(self, node: Node) -> Any:
+        if isinstance(node.value, list):
+            return [self._plain(item) for item in node.value]
+        return node.value if isinstance(node.value, str) else self._plain_pairs(node)
 
     def _scalar(self, node: Node, kind: Any, *, listed: bool) -> Any:
         if not isinstance(node.value, str):

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 import yaml
 
@@ -48,10 +47,11 @@ class Node:
         """Where to point for something about all of it."""
         return self.key.span if self.key else self.span
 
-    def plain(self) -> Any:
-        if isinstance(self.value, dict):
-            return {key: node.plain() for key, node in self.value.items()}
-        return self.value if isinstance(self.value, str) else [node.plain() for node in self.value]
+    @property
+    def stray(self) -> bool:
+        """Whether its key has no colon of its own. YAML reads `{a:1}` and the b of `{a: 1,b}` as such keys."""
+        source, start, end = self.span
+        return start == end > self.head.start and ":" not in source.text[self.head.end : start]
 
 
 def open_source(path: str) -> Source:

@@ -31,6 +31,8 @@ class Priority(StrEnum):
 
 def parse_seconds(text: str) -> float:
     """Unlike in a .ubb file, there are days, terms add up, and a leading 0 is not octal."""
+    if re.fullmatch(rf"{_AMOUNT} ?M", text.strip()):
+        raise Invalid("could be minutes or months", "write a small m for minutes, or count in days: 30d")
     text = text.strip().lower()
     text += "s" * bool(re.fullmatch(_AMOUNT, text, re.ASCII))
     if not text or _TERM.sub("", text):
@@ -67,6 +69,13 @@ def listed(parse: Callable[[str], Iterable[object]]) -> BeforeValidator:
     return BeforeValidator(values)
 
 
+def _whole(text: str) -> str:
+    # pydantic would read 1.000 as 1, where much of the world means a thousand.
+    if "." in text:
+        raise Invalid("is not a whole number", "write digits alone, such as 1000")
+    return text
+
+
 def _name(text: str) -> str:
     if not NAME.fullmatch(text):
         raise Invalid("is not a name", "use up to 64 letters, digits, blanks and any of _ . @ / -")
@@ -86,7 +95,7 @@ def _zone(name: str) -> str:
 
 Seconds = Annotated[float, Field(ge=0), typed(parse_seconds)]
 Span = Annotated[Seconds, Field(gt=0)]
-Count = Annotated[int, Field(ge=0, le=10**6)]
+Count = Annotated[int, Field(ge=0, le=10**6), typed(_whole)]
 Ceiling = Annotated[Count | None, typed(lambda text: None if text.lower() == "unlimited" else text)]
 Name = Annotated[str, AfterValidator(_name)]
 Zone = Annotated[str, AfterValidator(_zone)]
