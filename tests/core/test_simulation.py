@@ -21,6 +21,7 @@ def test_a_seed_replays():
 
 
 @pytest.mark.soak
+@pytest.mark.timeout(900)
 def test_the_promises_hold_for_a_million_steps():
     steps, seed = 0, 1000
     while steps < 1_000_000:
