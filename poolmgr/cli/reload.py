@@ -1,9 +1,11 @@
 """`poolmgr reload`."""
 
+import os
 from dataclasses import asdict
 
 import click
 
+from poolmgr.batch.definitions.domain import agents_of
 from poolmgr.cli import options
 from poolmgr.cli.checking import checked
 from poolmgr.cli.terminal import say_changes
@@ -19,7 +21,8 @@ def command(dry_run: bool, config: str | None, as_json: bool) -> None:
     """Apply the edited .ubb file, and print what differs.
 
     Only a server whose program, arguments or environment changed is replaced; for changed code, use
-    `restart`. If the file has an error or a new server cannot start, the old servers serve on.
+    `restart`. If the file has an error or a new server cannot start, the old servers serve on. A batch
+    agent reads its file again.
 
     \b
     Example:
@@ -28,4 +31,5 @@ def command(dry_run: bool, config: str | None, as_json: bool) -> None:
     home = find(config)
     settings = checked(home.config, "not reloaded")
     changes = admin.ask(home, "reload", settings=asdict(settings), dry_run=dry_run)
+    changes += [f"the agent {name} rereads {os.path.relpath(file)}" for file, name, _ in agents_of(settings)]
     say_changes(changes, as_json, "nothing differs")

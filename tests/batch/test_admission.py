@@ -133,7 +133,7 @@ def test_the_order_is_repeats_items_category_process_type_and_age():
 
 def test_a_job_has_its_own_limit_across_servers_and_no_type():
     job = ask("CLOSE", type="PSJob", mode="serial", max_concurrent=2)
-    here, there = server(types={"PSJob": {"max_concurrent": 0}}, max_concurrent=1), server("B")
+    here, there = server(types={"PSJob": {"max_concurrent": 0}, "Python": {}}, max_concurrent=1), server("B")
     assert list(starts([job] * 3, here, there, active=[running(job, "B")])) == [0]
     assert (
         why(job, here, there, active=[running(job), running(job, "B")])

@@ -682,7 +682,8 @@ def test_the_built_in_assignment_takes_only_the_health_check():
 def test_exclusive_assignments_that_share_a_request_are_warned_of(other, mode, warned):
     found, diagnostics = load(
         job("items: A") + "workshifts: {S: }\n"
-        f"assignments: {{V: {{match: {{process: A}}, workshifts: S}}, W: {{match: {other}, workshifts: S}}}}\n"
+        "assignments: {V: {match: {process: A}, workshifts: S}, "
+        f"W: {{match: {other}, workshifts: S}}}}\n"
         f"agents: {{X: {{assignments: {{V: exclusive}}}}, Y: {{assignments: {{W: {mode}}}}}}}\n"
     )
     assert found.agents["Y"].assignments == {"W": mode}

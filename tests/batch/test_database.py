@@ -11,6 +11,7 @@ from poolmgr import Error
 from poolmgr.batch import Scheduler
 from poolmgr.batch.store import schema
 from poolmgr.batch.store.ear import Ear
+from poolmgr.batch.store.records import Record
 from poolmgr.linux import readable
 
 
@@ -42,19 +43,24 @@ def test_a_submit_wakes_a_listener(depot):
     ear.close()
 
 
-def test_ten_thousand_blocked_requests_cost_a_runnable_one_nothing(depot):
+def test_ten_thousand_blocked_requests_cost_a_runnable_one_nothing(depot, monkeypatch):
     scheduler = depot.define("processes: {SLOW: {max_concurrent: 1, priority: high}, P: {}}", "A")
     scheduler.submit("SLOW")
     blocked = scheduler.submit("SLOW")
+    first = scheduler.submit("P")
     depot.cycle()
-    statements = []
+    depot.end(first)
+    statements, rows, read = [], [], Record.of
     event.listen(depot.database.backend.engine, "before_execute", lambda *args: statements.append(args))
+    monkeypatch.setattr(Record, "of", lambda row: rows.append(row) or read(row))
 
     def cost():
         one = scheduler.submit("P")
         statements.clear()
+        rows.clear()
         assert [record.instance for record in depot.cycle().started] == [one]
-        return len(statements)
+        depot.end(one)
+        return len(statements), len(rows)
 
     before = cost()
     with depot.database.deciding() as transaction:

@@ -149,7 +149,8 @@ def test_a_cancelled_run_keeps_its_slot_until_its_process_has_gone(depot):
 
 def test_errors_are_retried_first_and_then_recovered(depot):
     scheduler = depot.define(
-        "processes: {P: {retries: 1, recovery: FIX}, FIX: {}, Q: {priority: high}}\nagents: {A: {max_concurrent: 1}}",
+        "processes: {P: {retries: 1, recovery: FIX}, FIX: {}, Q: {priority: high}}\n"
+        "agents: {A: {max_concurrent: 1}}",
         "A",
     )
     one = scheduler.submit("P", {"unit": "US01"})

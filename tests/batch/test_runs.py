@@ -114,12 +114,12 @@ def test_cancelling_ends_the_descendants_and_no_other_run(plant):
 
 def test_a_timeout_ends_the_descendants(plant):
     request = plant.scheduler.wait(plant.scheduler.submit("SLOW"), 30)
-    assert (request.status, request.message) == ("Error", "it ran longer than its timeout of 500ms")
+    assert (request.status, request.message) == ("Error", "it ran longer than its timeout of 0.5s")
     assert [alive(pid) for pid in plant.children(request.instance)] == [False] * 2
 
 
-def test_a_run_that_holds_the_gil_for_ten_heartbeats_and_more_starts_once(plant):
-    request = plant.run("HOG", seconds="1.5")
+def test_a_run_that_holds_the_gil_for_ten_leases_starts_once(plant):
+    request = plant.run("HOG", seconds="3")
     assert (request.status, plant.starts(request.instance)) == ("Success", 1)
 
 
@@ -165,7 +165,9 @@ def test_submit_waits_and_exits_as_the_request_ended(plant):
     talk, literal = job["items"]
     output = plant.say("job", "logs", job["instance"])
     assert f"==> {talk} TALK <==\nto stdout {{'unit': 'EU02'}}" in output and f"{literal} LITERAL" in output
-    assert "exited with status 3" in plant.say("job", "submit", "SHELL", "-p", "script=exit 3", "-w", status=1)
+    assert "exited with status 3" in plant.say(
+        "job", "submit", "SHELL", "-p", "script=exit 3", "-w", status=1
+    )
     plant.say("job", "control", "delete", "monthly")
 
 
@@ -197,7 +199,7 @@ def test_the_recurrence_commands(plant):
     preview = plant.say("recurrence", "preview", "NIGHTLY", "-n", 3)
     assert all(f"2090-03-{day}" in preview for day in ("25 02:30", "26 03:00", "27 02:30"))
     plant.say("recurrence", "hold", "NIGHTLY")
-    assert json.loads(plant.say("recurrence", "list", "--json"))[0]["state"] == "Held"
+    assert json.loads(plant.say("recurrence", "list", "--json"))[0]["state"] == "held"
     plant.say("recurrence", "resume", "NIGHTLY")
 
 

@@ -1,16 +1,21 @@
 """A site whose domain runs the batch scheduler."""
 
+import contextlib
 import os
 import shutil
+import signal
 import textwrap
 from pathlib import Path
 from unittest import mock
 
+import psutil
 from click.testing import CliRunner
-from support.site import wait_for
 
 from poolmgr.batch import Scheduler
+from poolmgr.batch.definitions.places import read_places
+from poolmgr.batch.store.database import Database
 from poolmgr.cli.main import main
+from support.site import wait_for
 
 STURDY = "PRELOAD=Y RESTART=Y MAXGEN=255"
 
@@ -65,3 +70,9 @@ class Plant:
         return wait_for(
             lambda: next((it["pid"] for it in self.site.servers(state="idle") if "agent" in it["name"]), None)
         )
+
+    def freeze(self, pid):
+        """Not in the middle of a decision, which would hold up all others."""
+        with contextlib.closing(Database(read_places(self.file).database)) as database, database.deciding():
+            os.kill(pid, signal.SIGSTOP)
+            wait_for(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)

@@ -169,11 +169,12 @@ class Site:
         wait_for(lambda: len(self.journal()) >= before + len(gates))
         return pending
 
-    def processes(self):
+    def processes(self, **environment):
+        wanted = {"POOLMGR_RUNTIME_DIR": str(self.root)} | environment
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get("POOLMGR_RUNTIME_DIR") == str(self.root):
+                if wanted.items() <= process.environ().items():
                     found.append(process)
         return found
 

@@ -84,3 +84,4 @@ def _slot(kind, limit):
             if number >= limit - 1:
                 note("full" if number < limit else "exceeded", kind)
             return slot
+    raise OverflowError(kind)

@@ -2,12 +2,13 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from poolmgr.batch.definitions import arguments
 from poolmgr.config import load as ubb_file
 from poolmgr.config.environment import expand
-from poolmgr.config.settings import Entry
+from poolmgr.config.settings import Entry, Launch, Settings
 from ubb import keywords as kw
 from ubb.diagnostics import Diagnostic, Findings, brief, suggest
 from ubb.document import Record
@@ -26,6 +27,13 @@ class _Member(NamedTuple):
 def load(path: str, *, programs: bool = True) -> ubb_file.Report:
     """With `programs` off, a batch file that is not on this host is passed over."""
     return ubb_file.load(path, programs=programs, inspect=lambda entries: _inspect(path, entries, programs))
+
+
+def agents_of(settings: Settings) -> Iterator[tuple[str, str, Launch]]:
+    """The file and the name of each."""
+    for entry in settings.entries:
+        if entry.launch.program == AGENT:
+            yield *arguments.parse(entry.launch.args, entry.launch.directory), entry.launch
 
 
 def _inspect(path: str, entries: list[tuple[Entry, Record]], programs: bool) -> list[Diagnostic]:

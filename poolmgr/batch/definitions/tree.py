@@ -49,7 +49,7 @@ class Node:
 
     @property
     def stray(self) -> bool:
-        """Whether its key has no colon of its own. YAML reads `{a:1}` and the b of `{a: 1,b}` as such keys."""
+        """Whether its key has no colon of its own, as YAML reads `{a:1}` and the b of `{a: 1,b}`."""
         source, start, end = self.span
         return start == end > self.head.start and ":" not in source.text[self.head.end : start]
 

@@ -53,6 +53,8 @@ def _watch(cycle: Cycle, record: Record, calls: Calls, contact: Contact) -> None
             return
         loss = f"its runner (pid {worker.process.pid}) died"
         loss += f": {fault}" if (fault := calls.fault(record)) else ""
+        if cycle.server.closing:
+            loss = f"it was still running when {cycle.name} shut down, and {loss}"
     else:
         if not contact.expired(record.beat or 0, cycle.servers[record.server or ""].lease):
             return

@@ -43,14 +43,13 @@ def _locate(config: str | None) -> str:
 
 
 def _of_domain(config: str) -> str:
-    from poolmgr.batch.definitions import arguments, domain
+    from poolmgr.batch.definitions import domain
     from poolmgr.config.environment import expand
     from poolmgr.config.load import load
 
     if (settings := load(config).settings) is None:
         raise Error(f"{config} has errors, which `poolmgr check` shows; name the batch file with --batch")
-    agents = [entry.launch for entry in settings.entries if entry.launch.program == domain.AGENT]
-    files = {arguments.parse(launch.args, launch.directory)[0]: launch for launch in agents}
+    files = {file: launch for file, _, launch in domain.agents_of(settings)}
     if len(files) != 1:
         found = f"several batch files ({', '.join(files)})" if files else "no agent"
         raise Error(f"{config} has {found}; name a batch file with --batch")

@@ -1,0 +1,208 @@
+"""A submitted request survives any crash."""
+
+import contextlib
+import itertools
+import os
+import random
+import shutil
+import signal
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import pytest
+from support import plant as support
+from support.plant import Plant
+from support.site import Site, alive, kill, wait_for
+
+from bench.postgresql import Postgresql
+from poolmgr.batch.rules.status import FINISHED, Status
+
+DEFINITIONS = """
+processes:
+  QUICK: {run: "works:quick"}
+  GATED: {run: "works:gated"}
+  PARENT: {run: "works:parent"}
+  AGAIN: {run: "works:gated", retries: 1}
+jobs:
+  TWO: {items: [GATED, QUICK]}
+agents:
+  A: {heartbeat: 200ms, max_concurrent: 2}
+"""
+POINTS = ["initiating", "initiated", "claiming", "claimed", "finishing", "finished"]
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def plant(request):
+    with contextlib.ExitStack() as stack:
+        server = None
+        if request.param == "postgresql":
+            server = stack.enter_context(contextlib.closing(Postgresql(fsync=False)))
+        site = stack.enter_context(contextlib.closing(Site()))
+        plant = Plant(site, DEFINITIONS, *[server.create()] if server else [])
+        stack.callback(plant.scheduler.close)
+        plant.postgresql = server
+        shutil.copy(Path(support.__file__).with_name("traps.py"), site.folder)
+        for name in ("agent", "runner"):
+            site.write(f"trapped_{name}.py", f"import traps\nfrom poolmgr.batch.{name} import *")
+        yield plant.boot(package="trapped_")
+
+
+def strike(plant, victim, runner=None):
+    if victim == "database":
+        plant.postgresql.crash()
+        plant.postgresql.start()
+    else:
+        kill({"agent": plant.agent_pid(), "runner": runner, "supervisor": plant.site.status()["pid"]}[victim])
+
+
+def signal_all(processes, *signums):
+    for signum, process in itertools.product(signums, processes):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(signum)
+
+
+def boot_all(site, names, **terms):
+    """A domain for each agent. Returns a function that finds the processes of one."""
+    for name in names:
+        site.write(f"{name}.ubb", "*SERVERS\n" + support.entries(name, **terms))
+    boots = [site.start("boot", f"{name}.ubb", env=site.env | {"HOST": name}) for name in names]
+    assert [boot.wait(60) for boot in boots] == [0] * len(names)
+    return lambda name: site.processes(HOST=name)
+
+
+def assert_no_slot_has_leaked(plant):
+    assert not plant.scheduler.requests(status=set(Status) - FINISHED)
+    both = [plant.start(), plant.start()]
+    assert [plant.end(instance).status for instance in both] == ["Success"] * 2
+
+
+def ending_after_a_kill(plant, point, victim):
+    site, met = plant.site, len(plant.site.journal("trapped"))
+    wait_for(lambda: len(site.servers(state="idle")) == 3)
+    site.write(f"trap-{point}")
+    instance = plant.scheduler.submit("QUICK")
+    (trapped,) = map(int, wait_for(lambda: site.journal("trapped")[met:]))
+    strike(plant, victim, site.pids(queue="Q")[0] if point in ("initiating", "initiated") else trapped)
+    (site.folder / "sprung").unlink()
+    return plant.scheduler.wait(instance, 30).status, plant.starts(instance)
+
+
+def test_a_kill_at_each_change_of_state(plant):
+    lost = {("claimed", "runner"): ("Error", 0), ("finishing", "runner"): ("Error", 1)}
+    for case in itertools.product(
+        POINTS, ["agent", "runner", "supervisor", *["database"] * bool(plant.postgresql)]
+    ):
+        assert ending_after_a_kill(plant, *case) == lost.get(case, ("Success", 1)), case
+    assert_no_slot_has_leaked(plant)
+
+
+@pytest.mark.parametrize("victim", ["agent", "supervisor"])
+def test_a_job_outlives(plant, victim):
+    job = plant.scheduler.submit("TWO")
+    first, second = plant.scheduler.get(job).items
+    wait_for(lambda: plant.starts(first))
+    strike(plant, victim)
+    assert plant.run("QUICK").status == "Success" and plant.scheduler.get(first).status == "Processing"
+    plant.end(first)
+    assert (plant.end(job).status, plant.starts(first), plant.starts(second)) == ("Success", 1, 1)
+
+
+def test_a_runners_death_ends_its_run_and_only_a_retry_count_repeats_it(plant):
+    once, twice = plant.start("PARENT"), plant.start("AGAIN")
+    for instance in (once, twice):
+        kill(plant.scheduler.get(instance).pid)
+    lost = plant.scheduler.wait(once, 30)
+    assert lost.status == "Error" and f"its runner (pid {lost.pid}) died" in lost.message
+    assert not any(map(alive, plant.children(once)))
+    assert (plant.end(twice).status, plant.starts(once), plant.starts(twice)) == ("Success", 1, 2)
+    assert_no_slot_has_leaked(plant)
+
+
+def test_a_run_finishes_while_its_agent_is_frozen(plant):
+    running, agent = plant.start(), plant.agent_pid()
+    plant.freeze(agent)
+    try:
+        assert plant.end(running).status == "Success"
+        queued = plant.scheduler.submit("QUICK")
+        wait_for(lambda: plant.scheduler.get(queued).reason == "A is down")
+    finally:
+        os.kill(agent, signal.SIGCONT)
+    assert (plant.end(queued).status, plant.starts(running), plant.starts(queued)) == ("Success", 1, 1)
+
+
+def test_after_everything_is_killed_a_boot_picks_up(plant):
+    once, twice, queued = plant.start(), plant.start("AGAIN"), plant.scheduler.submit("QUICK")
+    signal_all(plant.site.processes(), signal.SIGSTOP, signal.SIGKILL)
+    wait_for(lambda: not plant.site.processes())
+    if plant.postgresql:
+        strike(plant, "database")
+    plant.site.run("boot", "app.ubb")
+    endings = [(plant.end(instance).status, plant.starts(instance)) for instance in (once, twice, queued)]
+    assert endings == [("Error", 1), ("Success", 2), ("Success", 1)]
+
+
+HOSTS = """
+processes:
+  AGAIN: {run: "works:parent", retries: 1}
+agents:
+  A: &agent {heartbeat: 300ms, redistribute: any_os}
+  B: *agent
+"""
+AS_ANOTHER_HOST = """
+import os
+import poolmgr.linux
+poolmgr.linux.machine = lambda: os.environ["HOST"]
+from poolmgr.batch.{} import *
+"""
+
+
+def test_a_host_that_was_paused_past_its_lease_cannot_write_a_result(site, postgresql):
+    plant = Plant(site, HOSTS, postgresql.create())
+    for name in ("agent", "runner"):
+        site.write(f"hosted_{name}.py", AS_ANOTHER_HOST.format(name))
+    processes_of = boot_all(site, "AB", pool="MIN=1 MAX=1", package="hosted_")
+    instance = plant.start("AGAIN", server="B")
+    stale, paused = [plant.scheduler.get(instance).pid, *plant.children(instance)], processes_of("B")
+    signal_all(paused, signal.SIGSTOP)
+    wait_for(lambda: plant.starts(instance) == 2)
+    signal_all(paused, signal.SIGCONT)
+    wait_for(lambda: not any(map(alive, stale)))
+    request = plant.scheduler.get(instance)
+    assert (request.status, request.server, request.attempt) == ("Processing", "A", 2)
+    assert plant.end(instance).status == "Success"
+    wait_for(lambda: plant.end(plant.scheduler.submit("HEALTHCHECK", server="B")).server == "B")
+    plant.scheduler.close()
+
+
+CLUSTER = """
+processes:
+  PLAIN: {run: "works:counted", params: {server: 3}, retries: 1}
+  RARE: {run: "works:counted", params: {server: 3, rare: 2}, max_concurrent: 2}
+  EDIT: {run: "works:counted", params: {server: 3, books: 1}, max_concurrent: 1, excludes: POST}
+  POST: {run: "works:counted", params: {server: 3, books: 1}, max_concurrent: 1}
+agents:
+  A: &agent {heartbeat: 500ms, max_concurrent: 3, redistribute: any_os}
+  B: *agent
+  C: *agent
+"""
+
+
+def test_three_domains_keep_every_limit_while_one_is_killed(site, postgresql):
+    plant = Plant(site, CLUSTER, postgresql.create())
+    chance = random.Random(5)
+    names = chance.choices(["PLAIN", "RARE", "EDIT", "POST"], [12, 6, 1, 1], k=2000)
+    asked = {plant.scheduler.submit(name, server=chance.choice([None, None, "C"])): name for name in names}
+    processes_of = boot_all(site, "ABC", pool="MIN=4 MAX=4")
+    wait_for(lambda: plant.scheduler.requests(server="C", status="Processing") and len(site.journal()) > 300)
+    signal_all(processes_of("C"), signal.SIGSTOP, signal.SIGKILL)
+    assert len(site.journal()) < 1900
+    endings = [plant.scheduler.wait(instance, 90) for instance in asked]
+    plant.scheduler.close()
+
+    starts = Counter(map(int, site.journal()))
+    assert all(0 < starts[it.instance] <= it.attempt for it in endings if it.status == "Success")
+    cut_off = [it for it in endings if it.status != "Success" or it.attempt > 1]
+    assert len(cut_off) <= 3 and all(it.name == "PLAIN" or starts[it.instance] <= 1 for it in cut_off)
+    assert {it.server for it in endings} == set("ABC")
+    assert site.journal("exceeded") == [] and {"rare", "books"} <= set(site.journal("full"))
