@@ -1,33 +1,36 @@
-"""`python -m bench` measures everything and rewrites docs/performance.md. With --only, it just prints."""
+"""`python -m bench` measures, and rewrites each table of docs/performance.md that it has measured in full."""
 
 import argparse
 
 from bench import publish
 from bench.burst import burst
 from bench.footprint import idle, memory, spawn
+from bench.jobs import jobs, table
 from bench.policies import policies
 from bench.scale import scale
 from bench.speed import large, latency, throughput
 
-MEASURES = {each.__name__: each for each in (latency, throughput, large, spawn, memory, idle, scale, burst)}
+TABLES = {"speed": (latency, throughput, large, spawn, memory, idle, scale, burst), "jobs": (jobs, table)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=[*MEASURES, "policies"])
+    names = [measure.__name__ for measures in TABLES.values() for measure in measures]
+    parser.add_argument("--only", nargs="+", choices=[*names, "policies"], default=[*names, "policies"])
     only = parser.parse_args().only
-    rows = []
-    for name, measure in MEASURES.items():
-        for row in measure() if not only or name in only else ():
+    for name, measures in TABLES.items():
+        chosen, rows = [measure for measure in measures if measure.__name__ in only], []
+        for row in (row for measure in chosen for row in measure()):
             print(*publish.cells(row), sep=" | ", flush=True)
             rows.append(row)
-    lines = list(policies()) if not only or "policies" in only else []
-    for line in lines:
-        print(*line, sep=" | ")
-    if not only:
-        publish.write_table("speed", [publish.TITLES, *map(publish.cells, rows)])
-        publish.write_table("policies", lines)
-        publish.write_chart(rows)
+        if len(chosen) == len(measures):
+            publish.write_table(name, [publish.TITLES, *map(publish.cells, rows)])
+            if name == "speed":
+                publish.write_chart(rows)
+    if "policies" in only:
+        publish.write_table("policies", lines := list(policies()))
+        for line in lines:
+            print(*line, sep=" | ")
 
 
 if __name__ == "__main__":

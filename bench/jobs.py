@@ -1,0 +1,167 @@
+"""The batch scheduler against its peers, and against itself with a full table."""
+
+import contextlib
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from sqlalchemy import insert, select
+
+from bench.harness import Missing, Row, domain, in_turns, wait_for
+from bench.peers import schedulers
+from bench.peers.schedulers import Jobs
+from bench.postgresql import Postgresql
+from poolmgr.batch import Scheduler
+from poolmgr.batch.store.database import Database
+from poolmgr.batch.store.schema import requests
+
+BACKLOG, BLOCKED, FINISHED = 2000, 100_000, 1_000_000
+DEFINITIONS = """
+processes:
+  WORK: {run: "bench.works:process"}
+  SLOW: {run: "bench.works:process", max_concurrent: 1, priority: high}
+"""
+
+
+def jobs() -> Iterator[Row]:
+    with _stores() as (folder, stores):
+        for store, peer, least, theirs in (
+            ("SQLite", "huey", 0.5, lambda: schedulers.huey(f"{folder}/huey.db")),
+            ("PostgreSQL", "procrastinate", 1, lambda: schedulers.procrastinate(stores["PostgreSQL"]())),
+        ):
+            with contextlib.ExitStack() as stack:
+                systems = {"ours": _as_jobs(stack.enter_context(_scheduler(stores[store]())))}
+                with contextlib.suppress(Missing):
+                    systems[peer] = stack.enter_context(theirs())
+                rates = in_turns(
+                    {key: partial(_drain, it, folder / "gate") for key, it in systems.items()}, 5
+                )
+                submits = in_turns(
+                    {key: partial(_submits, it, folder / "gate") for key, it in systems.items()}, 3
+                )
+                idle = in_turns({key: partial(_idle_ms, it) for key, it in systems.items()}, 20)
+            yield Row(f"Empty jobs, {store}", "/s", rates["ours"], peer, rates.get(peer), at_least=least)
+            yield Row(f"Submits, {store}", "/s", submits["ours"], peer, submits.get(peer))
+            most = 0.25 if peer == "huey" else None
+            yield Row(
+                f"From an idle submit to the finish, {store}", "ms", idle["ours"], peer, idle.get(peer), most
+            )
+
+
+def table() -> Iterator[Row]:
+    with _stores() as (folder, stores):
+        for store, create in stores.items():
+            with _scheduler(create()) as empty, _scheduler(url := create()) as full:
+                _fill(full, url, folder / "gate")
+                waits = in_turns({"empty": partial(_start_ms, empty), "full": partial(_start_ms, full)}, 15)
+                (folder / "gate").unlink()
+            measure = f"From submit to start, with a full table, {store}"
+            yield Row(measure, "ms", waits["full"], "an empty table", waits["empty"], at_most=2)
+
+
+@contextlib.contextmanager
+def _stores() -> Iterator[tuple[Path, dict[str, Callable[[], str]]]]:
+    """A folder, and for each kind a maker of new databases. /var/tmp is on a disk, as /tmp may not be."""
+    with (
+        tempfile.TemporaryDirectory(dir="/var/tmp") as folder,
+        contextlib.closing(Postgresql("/var/tmp", fsync=True)) as server,
+    ):
+        yield (
+            Path(folder),
+            {
+                "SQLite": lambda: f"sqlite:///{tempfile.mkdtemp(dir=folder)}/batch.db",
+                "PostgreSQL": server.create,
+            },
+        )
+
+
+@contextlib.contextmanager
+def _scheduler(url: str) -> Iterator[Scheduler]:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        file = Path(folder, "batch.yaml")
+        file.write_text(f"database: {url}\n{DEFINITIONS}")
+        clopt = f'CLOPT="-A -- -C {file} -S BENCH"'
+        servers = f'"poolmgr.batch.agent" {clopt}\n"poolmgr.batch.runner" {clopt} RQADDR=Q MIN=2 MAX=2'
+        with domain(servers), Scheduler(file) as scheduler:
+            yield scheduler
+
+
+def _as_jobs(scheduler: Scheduler) -> Jobs:
+    return Jobs(
+        lambda gate: scheduler.submit("WORK", {"gate": gate}),
+        lambda instance: scheduler.get(instance).status == "Success",
+    )
+
+
+def _backlog(system: Jobs, gate: Path, count: int) -> tuple[float, float]:
+    """The seconds to submit so many while both workers are held, and then to run them."""
+    gate.touch()
+    for held in (1, 2):
+        system.submit(str(gate))
+        wait_for(partial(_holds, gate, held))
+    began = time.perf_counter()
+    submitted = [system.submit(None) for _ in range(count)]
+    queued = time.perf_counter()
+    gate.unlink()
+    for job in submitted[-2:]:
+        system.await_success(job, 0.02)
+    ended = time.perf_counter()
+    for job in submitted:
+        system.await_success(job)
+    return queued - began, ended - queued
+
+
+def _holds(gate: Path, workers: int) -> bool:
+    return gate.stat().st_size == workers
+
+
+def _drain(system: Jobs, gate: Path) -> float:
+    return BACKLOG / _backlog(system, gate, BACKLOG)[1]
+
+
+def _submits(system: Jobs, gate: Path) -> float:
+    return 500 / _backlog(system, gate, 500)[0]
+
+
+def _idle_ms(system: Jobs) -> float:
+    time.sleep(random.uniform(0.2, 0.4))
+    began = time.perf_counter()
+    system.await_success(system.submit(None))
+    return (time.perf_counter() - began) * 1000
+
+
+def _fill(scheduler: Scheduler, url: str, gate: Path) -> None:
+    """With copies of a real finished request, and of one that a running request blocks."""
+    gate.touch()
+    finished = scheduler.wait(scheduler.submit("WORK", {"gate": None}), 60).instance
+    scheduler.submit("SLOW", {"gate": str(gate)})
+    wait_for(partial(_holds, gate, 1))
+    blocked = scheduler.submit("SLOW", {"gate": None})
+    with contextlib.closing(Database(url)) as database:
+        for instance, copies in ((finished, FINISHED), (blocked, BLOCKED)):
+            copied = [column for column in requests.c if not column.primary_key]
+            same = select(*copied).filter_by(
+                status=scheduler.get(instance).status.replace("Blocked", "Queued")
+            )
+            count = 1
+            while count < copies:
+                more = min(count, copies - count, 50_000)
+                with database.deciding() as transaction:
+                    transaction.execute(insert(requests).from_select(copied, same.limit(more)))
+                count += more
+    assert scheduler.get(blocked + FINISHED + BLOCKED - 2).status == "Blocked"
+
+
+def _start_ms(scheduler: Scheduler) -> float:
+    def once() -> float:
+        time.sleep(0.02)
+        began = time.time()
+        request = scheduler.wait(scheduler.submit("WORK", {"gate": None}), 60)
+        assert request.status == "Success" and request.started
+        return (request.started.timestamp() - began) * 1000
+
+    return statistics.median(once() for _ in range(5))
