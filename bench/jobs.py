@@ -30,13 +30,13 @@ processes:
 def jobs() -> Iterator[Row]:
     with _stores() as (folder, stores):
         for store, peer, least, theirs in (
-            ("SQLite", "huey", 0.5, lambda: schedulers.huey(f"{folder}/huey.db")),
-            ("PostgreSQL", "procrastinate", 1, lambda: schedulers.procrastinate(stores["PostgreSQL"]())),
+            ("SQLite", "huey", 0.5, schedulers.huey(f"{folder}/huey.db")),
+            ("PostgreSQL", "procrastinate", 1, schedulers.procrastinate(stores["PostgreSQL"]())),
         ):
             with contextlib.ExitStack() as stack:
                 systems = {"ours": _as_jobs(stack.enter_context(_scheduler(stores[store]())))}
                 with contextlib.suppress(Missing):
-                    systems[peer] = stack.enter_context(theirs())
+                    systems[peer] = stack.enter_context(theirs)
                 rates = in_turns(
                     {key: partial(_drain, it, folder / "gate") for key, it in systems.items()}, 5
                 )

@@ -24,6 +24,7 @@ class Calls:
         self._faults: dict[Key, str] = {}
         self._probe: asyncio.Task[None] | None = None
         self._pause = 0.0
+        self._few, self._halved = 0, asyncio.Event()
 
     def start(self, record: Record, heartbeat: float) -> None:
         key = _key(record)
@@ -50,6 +51,14 @@ class Calls:
             self.trouble = trouble
             self._probe = asyncio.create_task(self._await_runner())
 
+    async def halving(self, limit: float) -> None:
+        """Until half of the open calls have ended, or so many seconds have passed."""
+        self._few = len(self._open) // 2
+        self._halved.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(limit):
+                await self._halved.wait()
+
     async def close(self) -> None:
         await self._client.close()
         await asyncio.gather(*self._open.values())
@@ -64,6 +73,8 @@ class Calls:
             fault = error.message
         if self._open.get(key) is asyncio.current_task():  # a crash of the database can repeat a ticket
             del self._open[key]
+        if len(self._open) <= self._few:
+            self._halved.set()
         if fault:
             self._faults[key] = fault
             self._wake()

@@ -16,6 +16,7 @@ class Cycle:
     servers: dict[str, Server]
     active: list[Record] = field(default_factory=list)
     again: float = math.inf  # when the next is due at the latest
+    filled: bool = False  # it has taken the last slot
 
     # For when it has been committed.
     notes: list[str] = field(default_factory=list)

@@ -35,5 +35,6 @@ def launch(cycle: Cycle) -> None:
             lifecycle.begin_job(records, record, server.name)
         elif slot.terms.task.timeout:
             cycle.wake_by(cycle.now + slot.terms.task.timeout)
+    cycle.filled = admission.room(server) <= 0
     if len(chosen) == _AT_ONCE:
         cycle.wake_by(cycle.now)

@@ -24,6 +24,9 @@ from poolmgr.batch.workers import Worker
 
 _LAST_LOOK = 0.6  # seconds to wait for runs that a shutdown is killing; it waits a second for the agent
 _RETRY = 0.25
+# After a cycle has taken the last slot, the agent waits up to this long for half of the runs to end.
+# Short runs then share a cycle, which halves the agent's work for each.
+_BREATH = 0.01
 
 
 class Loop:
@@ -38,7 +41,7 @@ class Loop:
         self._calls = Calls(name, self._stir.set)
         self._tenure = Tenure(name, Worker.this())
         self._rounds = Rounds(self._database, self._tenure, definitions, self._calls, Pulse())
-        self._closing = False
+        self._closing = self._filled = False
         self._stop_by = math.inf
         self._plight: str | None = None
 
@@ -73,6 +76,8 @@ class Loop:
                     pause, running = self._look(watches)
                     if left <= 0 or (left < math.inf and not running):
                         break
+                    if self._filled:
+                        await self._calls.halving(min(pause, _BREATH))
                     for fd in ear.fds:
                         self._watch(fd, watches)
                     watches.callback(self._events.call_later(min(pause, left), self._stir.set).cancel)
@@ -97,6 +102,7 @@ class Loop:
             return self._definitions.agent(self._name).heartbeat, False
         self._tell(cycle.server.pause(cycle.now))
         self._carry_out(cycle, watches)
+        self._filled = cycle.filled
         return cycle.again - cycle.now, any(it.worker and it.server == self._name for it in cycle.active)
 
     def _carry_out(self, cycle: Cycle, watches: contextlib.ExitStack) -> None:
