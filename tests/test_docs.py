@@ -38,13 +38,27 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-def test_the_readme_session(site):
-    write_examples(site, "README.md")
-    steps = re.findall(r"^\$ poolmgr (.*)\n([^$]*)", blocks("README.md", "console")[0], re.MULTILINE)
+def follow(site, session):
+    steps = re.findall(r"^\$ poolmgr (.*)\n([^$]*)", session, re.MULTILINE)
     assert len(steps) >= 3
     for command, shown in steps:
         printed = site.run(*shlex.split(command)).stdout
         assert re.fullmatch(re.escape(shown).replace(re.escape("..."), ".*"), printed), printed
+
+
+def test_the_readme_session(site):
+    write_examples(site, "README.md")
+    follow(site, blocks("README.md", "console")[0])
+
+
+def test_from_nothing_to_a_nightly_job(site):
+    first, second = blocks("docs/batch.md", "console")
+    follow(site, first)
+    with (site.folder / "batch.yaml").open("a") as file:
+        file.write(blocks("docs/batch.md", "yaml")[0])
+    follow(site, second)
+    write_examples(site, "docs/batch.md")
+    succeed(site, "submit.py")
 
 
 @pytest.fixture(scope="module")

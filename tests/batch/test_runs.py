@@ -109,7 +109,7 @@ def test_cancelling_ends_the_descendants_and_no_other_run(plant):
     assert [alive(pid) for pid in [runner, *plant.children(doomed)]] == [False] * 3
     assert [alive(pid) for pid in plant.children(spared)] == [True] * 2
     assert plant.end(spared).status == "Success"
-    assert not plant.site.events("crashed")
+    assert plant.site.events("abort") and not plant.site.events("crash")
 
 
 def test_a_timeout_ends_the_descendants(plant):

@@ -18,6 +18,16 @@ def test_a_server_that_cannot_start_is_retried_for_ever_with_a_capped_delay():
     assert call.verdict == "ok" and call.ended_at < 35
 
 
+@pytest.mark.parametrize("terms", ["RESTART=N", "MAXGEN=2 GRACE=100"])
+def test_an_abort_is_no_crash(terms):
+    desk = Desk(f"shop {terms}")
+    for _ in range(5):
+        desk.call(takes=9)
+        desk.crash(desk.servers[0], aborted=True)
+        desk.wait(1)
+    assert len(desk.times("ready")) == 6 and len(desk.times("abort")) == 5
+
+
 @pytest.mark.parametrize(
     ("terms", "pause", "lives"),
     [

@@ -100,8 +100,8 @@ class Desk:
                 self.domain.broker.cancel(call.request, self.now)
         self.settle()
 
-    def crash(self, server):
-        self._exit(self.processes[server], "was killed by SIGKILL")
+    def crash(self, server, **ending):
+        self._exit(self.processes[server], "was killed by SIGKILL", **ending)
         self.wait(0)
 
     def begin(self, operation):
@@ -252,7 +252,7 @@ class Desk:
         elif broker.finish(process.server, process.attempt, self.now):
             self._end(call, "ok")
 
-    def _exit(self, process, cause):
+    def _exit(self, process, cause, **more):
         if not process.alive:
             return
         process.alive = False
@@ -261,7 +261,7 @@ class Desk:
 
         def noticed():
             del self.processes[process.server]
-            ending = Exit(cause, last_attempt=max(HELD, process.attempt), clean=process.stopping)
+            ending = Exit(cause, last_attempt=max(HELD, process.attempt), clean=process.stopping, **more)
             self.domain.exited(process.server, ending, self.now)
 
         self._at(self.notice_takes, noticed)
