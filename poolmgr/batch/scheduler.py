@@ -23,7 +23,7 @@ from poolmgr.errors import Error
 from ubb.diagnostics import brief, suggest
 
 _LONGEST_LABEL = 255
-_POLL = 0.5
+_POLL, _CALM = 0.5, 0.1
 
 
 class Scheduler:
@@ -101,23 +101,25 @@ class Scheduler:
 
     def wait(self, instance: int, timeout: float | None = None) -> Request:
         """The request once it has finished, or TimeoutError. This rides out a restart of the database."""
-        until = time.monotonic() + (math.inf if timeout is None else timeout)
+        start = time.monotonic()
+        until = start + (math.inf if timeout is None else timeout)
+        if (request := self.get(instance)).status in FINISHED:  # which spares a connection to listen on
+            return request
         with contextlib.closing(Ear(self._office.database)) as ear:
-            answered = False
             while True:
                 ear.listen()
+                began = time.monotonic()
                 try:
-                    request, answered = self.get(instance), True
-                    if request.status in FINISHED:
+                    if (request := self.get(instance)).status in FINISHED:
                         return request
                     state = f"is still {request.status}" + f": {request.reason}" * bool(request.reason)
                 except Unavailable as error:
-                    if not answered:
-                        raise
                     state = f"is out of reach: {error}"
                 if (left := until - time.monotonic()) <= 0:
                     raise TimeoutError(f"after {timeout:g} s, request {instance} {state}")
                 ear.wait(min(left, _POLL))
+                # All news wakes it. The longer it has waited, the less a delay matters.
+                time.sleep(max(0.0, min((began - start) / 20, _CALM, until - time.monotonic())))
 
     def hold(self, instance: int) -> Request:
         return self._perform("hold", instance)

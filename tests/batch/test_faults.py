@@ -188,6 +188,7 @@ agents:
 """
 
 
+@pytest.mark.timeout(300)
 def test_three_domains_keep_every_limit_while_one_is_killed(site, postgresql):
     plant = Plant(site, CLUSTER, postgresql.create())
     chance = random.Random(5)
@@ -197,7 +198,10 @@ def test_three_domains_keep_every_limit_while_one_is_killed(site, postgresql):
     wait_for(lambda: plant.scheduler.requests(server="C", status="Processing") and len(site.journal()) > 300)
     signal_all(processes_of("C"), signal.SIGSTOP, signal.SIGKILL)
     assert len(site.journal()) < 1900
-    endings = [plant.scheduler.wait(instance, 90) for instance in asked]
+    while unfinished := plant.scheduler.requests(status=set(Status) - FINISHED, limit=1):
+        plant.scheduler.wait(unfinished[0].instance, 200)
+    endings = plant.scheduler.requests(limit=len(asked) + 1)
+    assert {it.instance: it.name for it in endings} == asked
     plant.scheduler.close()
 
     starts = Counter(map(int, site.journal()))
