@@ -233,7 +233,7 @@ def test_ways_to_write_a_value(key, meanings):
 def test_names_are_roomy_and_their_case_matters():
     names = ["a", "A", "Päivän ajo", "gl/post-1.x@hq_2", "n" * 64]
     found = good("processes:\n" + "".join(f"  {name}: {{command: ls}}\n" for name in names))
-    assert list(found.tasks) == [*names, "HEALTHCHECK"]
+    assert list(found.tasks) == [*names, "HEALTHCHECK", "BATCHTIMINGS"]
 
 
 def test_anchors_merges_and_descriptions():

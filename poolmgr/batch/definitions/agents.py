@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from poolmgr.batch.definitions.hours import Hours
-from poolmgr.batch.definitions.values import Ceiling, Count, Model, Name, Priority, Span, Zone, typed
+from poolmgr.batch.definitions.notices import Recipient
+from poolmgr.batch.definitions.values import Ceiling, Count, Model, Name, Priority, Seconds, Span, Zone, typed
 from ubb.diagnostics import suggest
 from ubb.values import Invalid
 
@@ -35,6 +36,19 @@ class Limit(Model):
     max_concurrent: Ceiling = None
 
 
+class Distribution(Model):
+    node: Name
+    max_attempts: Annotated[Count, Field(ge=1)] = 3
+    interval: Seconds = 60
+    system_files: bool = False
+
+
+class Daemon(Model):
+    group: Name
+    sleep: Span = 60
+    recycle: Count = 0  # cycles; 0 for never
+
+
 class Agent(Model):
     """Stored as JSON in users' databases: add fields, with defaults, and never rename one."""
 
@@ -53,3 +67,7 @@ class Agent(Model):
     threads: Count = 25
     dispatcher: bool = True
     assignments: dict[Name, Mode] = Field(default_factory=dict)
+    distribution: Distribution | None = None
+    daemon: Daemon | None = None
+    notify: tuple[Recipient, ...] = ()
+    overload_limit: Seconds = 900  # between notices of an overload; 0 for one in each sleep time

@@ -15,6 +15,8 @@ from ubb.document import Record
 
 AGENT = "poolmgr.batch.agent"
 RUNNER = "poolmgr.batch.runner"
+DISTRIBUTOR = "poolmgr.batch.distributor"
+DAEMON = "poolmgr.batch.daemon"
 
 
 class _Member(NamedTuple):
@@ -40,7 +42,9 @@ def _inspect(path: str, entries: list[tuple[Entry, Record]], programs: bool) -> 
     findings = Findings(path)
     members = []
     for entry, record in entries:
-        if entry.launch.program in (AGENT, RUNNER) and record.sure(kw.CLOPT, kw.DIRECTORY):
+        if entry.launch.program in (AGENT, RUNNER, DISTRIBUTOR, DAEMON) and record.sure(
+            kw.CLOPT, kw.DIRECTORY
+        ):
             try:
                 members.append(
                     _Member(entry, record, *arguments.parse(entry.launch.args, entry.launch.directory))
@@ -57,20 +61,22 @@ def _check_teams(members: list[_Member], findings: Findings) -> None:
     for member in members:
         teams[os.path.realpath(member.file), member.agent].append(member)
     for (_, name), team in teams.items():
-        agents = [member for member in team if member.entry.launch.program == AGENT]
-        for entry, record, *_ in agents:
-            if entry.max > 1:
-                message = f"agent {name} may have {entry.max} servers, but only one can hold its name"
-                findings.error(
-                    record.at(kw.MAX, kw.MIN), message, "set MIN=1 MAX=1; it is runners that scale"
-                )
-            if record is not agents[0].record:
-                message = f"agent {name} already has an entry, on line {agents[0].record.span.line}"
-                findings.error(record.span, message, "remove one, or give it another name with -S")
-        if not agents:
+        for program, noun in ((AGENT, "agent"), (DAEMON, "the daemon of")):
+            alike = [member for member in team if member.entry.launch.program == program]
+            for entry, record, *_ in alike:
+                if entry.max > 1:
+                    message = f"{noun} {name} may have {entry.max} servers, but only one can hold its name"
+                    findings.error(
+                        record.at(kw.MAX, kw.MIN), message, "set MIN=1 MAX=1; it is runners that scale"
+                    )
+                if record is not alike[0].record:
+                    message = f"{noun} {name} already has an entry, on line {alike[0].record.span.line}"
+                    findings.error(record.span, message, "remove one, or give it another name with -S")
+        present = {member.entry.launch.program for member in team}
+        if AGENT not in present and RUNNER in present:
             message = f"these runners get no work: no entry runs agent {name} with the same file"
             findings.warning(team[0].record.span, message, f'add "{AGENT}" with the same -C and -S')
-        elif len(agents) == len(team):
+        elif AGENT in present and RUNNER not in present:
             message = f"agent {name} can run nothing: it has no runners with the same file and name"
             findings.warning(team[0].record.span, message, f'add "{RUNNER}" with the same -C and -S')
 
@@ -95,6 +101,21 @@ def _check_files(members: list[_Member], findings: Findings, programs: bool) -> 
         if definitions and definitions.agents and name not in definitions.agents:
             fix = suggest(name, definitions.agents, f"its agents are {brief(', '.join(definitions.agents))}")
             findings.error(record.at(kw.CLOPT), f"{file} defines no agent {name}", fix)
+        elif definitions and entry.launch.program == AGENT:
+            agent = definitions.agent(name)
+            team = {it.entry.launch.program for it in members if (it.file, it.agent) == (file, name)}
+            for program, needed, lack in (
+                (
+                    DISTRIBUTOR,
+                    agent.distribution or definitions.address_book.users,
+                    "post no report and send no notice",
+                ),
+                (DAEMON, agent.daemon, "run no daemon program"),
+            ):
+                if needed and program not in team:
+                    findings.warning(
+                        record.span, f"{name} will {lack}", f'add "{program}" with the same -C and -S'
+                    )
     return list(
         {found.render(): found for _, diagnostics in loaded.values() for found in diagnostics}.values()
     )

@@ -1,31 +1,48 @@
 """A batch file to definitions, with everything that is wrong with it."""
 
+import itertools
 import os
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 
 from poolmgr.batch.definitions import (
+    autopilots,
+    daemons,
     nesting,
+    nodes,
     places,
     prospects,
     read_agents,
+    read_notices,
     read_schedules,
     read_tasks,
+    tables,
     tree,
 )
 from poolmgr.batch.definitions.assignments import QUARANTINE
-from poolmgr.batch.definitions.model import Definitions
+from poolmgr.batch.definitions.model import Definitions, Recurrence
 from poolmgr.batch.definitions.read_tasks import Draft
 from poolmgr.batch.definitions.reader import Reader
-from poolmgr.batch.definitions.tasks import HEALTH_CHECK
+from poolmgr.batch.definitions.tasks import BUILT_IN, HEALTH_CHECK, JOB_TYPE, Task
 from poolmgr.batch.definitions.tree import Node
 from poolmgr.batch.definitions.values import Span
 from poolmgr.config.yamltext import Malformed, compose
 from ubb.diagnostics import Diagnostic, Findings
 
-_SECTIONS = ("processes", "jobs", "agents", "recurrences", "workshifts", "assignments")
-_KEYS = (*places.KEYS, "keep", "types", "categories", *_SECTIONS)
+_SECTIONS = (
+    *("processes", "jobs", "agents", "recurrences", "workshifts", "assignments"),
+    *("autopilots", "report_nodes", "users", "roles", "daemon_programs", "daemon_groups"),
+)
+_KEYS = (*places.KEYS, *tables.KEYS, "keep", "types", "categories", "timings", "mail", *_SECTIONS)
+_NOUNS = {
+    "workshift": "workshifts",
+    "report node": "report_nodes",
+    "recipient": "users",
+    "role": "roles",
+    daemons.PROGRAM: "daemon_programs",
+    daemons.GROUP: "daemon_groups",
+}
 _KEEP = 30 * 86400.0
 
 Sections = dict[str, dict[str, Node]]
@@ -48,7 +65,8 @@ def load(
     except Malformed as error:
         tree.report(error, source, findings)
         return None, findings.in_order()
-    found = _definitions(path, root, Reader(findings), programs, environ, time.time() if now is None else now)
+    reader = Reader(findings, os.path.dirname(os.path.abspath(path)))
+    found = _definitions(path, root, reader, programs, environ, time.time() if now is None else now)
     return None if findings.errors else found, findings.in_order()
 
 
@@ -74,13 +92,10 @@ def _definitions(
     sections = {section: reader.entries(top.get(section)) for section in _SECTIONS}
     _declare(reader, top, sections)
 
-    drafts = _drafts(reader, sections)
+    drafts = _drafts(reader, sections, timings=bool(reader.value(top.get("timings"), bool)))
+    tables.share_out(reader, drafts.values(), top)
     tasks = nesting.resolve(drafts, findings)
-    recurrences = {
-        name: recurrence
-        for name, node in sections["recurrences"].items()
-        if (recurrence := read_schedules.recurrence(reader, name, node, tasks, now))
-    }
+    recurrences = _recurrences(reader, sections, tasks, now)
     shifts = {
         name: read_schedules.workshift(reader, name, node, now)
         for name, node in sections["workshifts"].items()
@@ -95,37 +110,80 @@ def _definitions(
 
     if agents:
         defined = [(tasks[name], None, draft.fields.node) for name, draft in drafts.items() if name in tasks]
-        recurring = [(r.task, r.server, sections["recurrences"][name]) for name, r in recurrences.items()]
+        recurring = [(r.task, r.server, _entry(sections, name)) for name, r in recurrences.items()]
         prospects.check_agents([*defined, *recurring], agents, findings)
     if programs:
         for draft in drafts.values():
             prospects.check_program(draft, os.path.dirname(where.file), environ, findings)
     keep = reader.value(top.get("keep"), Span) or _KEEP
     reader.doubt_bare_seconds(top.get("keep"), "days")
-    return Definitions(where, keep, tasks, agents, recurrences, assignments)
+    daemon_programs = {
+        name: daemons.program(reader, name, node) for name, node in sections["daemon_programs"].items()
+    }
+    return Definitions(
+        *(where, keep, tasks, agents, recurrences, assignments),
+        {name: nodes.report_node(reader, name, node) for name, node in sections["report_nodes"].items()},
+        read_notices.address_book(reader, sections["users"], sections["roles"], top.get("mail")),
+        {
+            name: daemons.group(reader, node, daemon_programs)
+            for name, node in sections["daemon_groups"].items()
+        },
+    )
+
+
+def _recurrences(
+    reader: Reader, sections: Sections, tasks: dict[str, Task], now: float
+) -> dict[str, Recurrence]:
+    """The autopilots join the tasks here: a recurrence may run one, but a job or a row may not."""
+    flown = {
+        name: autopilots.autopilot(reader, name, node, tasks) for name, node in sections["autopilots"].items()
+    }
+    for name, (task, recurrence) in flown.items():
+        if name in reader.known[read_tasks.TASK] or (recurrence and name in sections["recurrences"]):
+            message = f"{name} is also the name of a process, a job or a recurrence"
+            reader.findings.error(sections["autopilots"][name].head, message, "rename one")
+        tasks.setdefault(name, task)
+    reader.known[read_tasks.TASK] = {*reader.known[read_tasks.TASK], *flown}
+    found = {name: recurrence for name, (_, recurrence) in flown.items() if recurrence}
+    for name, node in sections["recurrences"].items():
+        if recurrence := read_schedules.recurrence(reader, name, node, tasks, now):
+            found[name] = recurrence
+    for name, recurrence in found.items():
+        autopilots.check_interval(reader, recurrence, _entry(sections, name), now)
+    return found
+
+
+def _entry(sections: Sections, recurrence: str) -> Node:
+    return sections["recurrences"].get(recurrence) or sections["autopilots"][recurrence]
 
 
 def _declare(reader: Reader, top: dict[str, Node], sections: Sections) -> None:
     """Names come first, so that a mistake in an entry does not also fault every mention of it."""
-    reserved = {"processes": HEALTH_CHECK.name, "jobs": HEALTH_CHECK.name, "assignments": QUARANTINE.name}
-    for section, name in reserved.items():
+    for section, name in (
+        *itertools.product(("processes", "jobs"), BUILT_IN),
+        ("assignments", QUARANTINE.name),
+    ):
         if node := sections[section].pop(name, None):
             reader.findings.error(node.head, f"the name {name} is reserved", "choose another")
-    reader.known[read_tasks.TASK] = {*sections["processes"], *sections["jobs"], HEALTH_CHECK.name}
-    reader.known["workshift"] = sections["workshifts"]
+    reader.known[read_tasks.TASK] = {*sections["processes"], *sections["jobs"], *BUILT_IN}
+    for noun, section in _NOUNS.items():
+        reader.known[noun] = sections[section]
     reader.known["assignment"] = {*sections["assignments"], QUARANTINE.name}
     if sections["agents"]:
         reader.known["agent"] = sections["agents"]
     for key, noun, built_in in (
-        ("types", "type", {HEALTH_CHECK.type, read_tasks.COMMAND_TYPE, read_tasks.JOB_TYPE}),
+        ("types", "type", {HEALTH_CHECK.type, read_tasks.COMMAND_TYPE, JOB_TYPE}),
         ("categories", "category", {HEALTH_CHECK.category}),
     ):
         if key in top:
             reader.known[noun] = built_in | set(reader.references(top[key], noun))
 
 
-def _drafts(reader: Reader, sections: Sections) -> dict[str, Draft]:
-    drafts = {name: read_tasks.process(reader, name, node) for name, node in sections["processes"].items()}
+def _drafts(reader: Reader, sections: Sections, *, timings: bool) -> dict[str, Draft]:
+    drafts = {
+        name: read_tasks.process(reader, name, node, timings=timings)
+        for name, node in sections["processes"].items()
+    }
     for name, node in sections["jobs"].items():
         draft = read_tasks.job(reader, name, node)
         if drafts.setdefault(name, draft) is not draft:

@@ -5,6 +5,9 @@ from typing import Any, Literal
 
 from poolmgr.batch.definitions.agents import Agent
 from poolmgr.batch.definitions.assignments import Assignment
+from poolmgr.batch.definitions.daemons import Program
+from poolmgr.batch.definitions.nodes import ReportNode
+from poolmgr.batch.definitions.notices import AddressBook
 from poolmgr.batch.definitions.places import Places
 from poolmgr.batch.definitions.schedules import Schedule
 from poolmgr.batch.definitions.tasks import Task
@@ -34,10 +37,13 @@ class Recurrence:
 class Definitions:
     places: Places
     keep: float  # seconds for which finished requests are kept
-    tasks: dict[str, Task]  # with the health check
+    tasks: dict[str, Task]  # with the built-in ones and the autopilots
     agents: dict[str, Agent]
     recurrences: dict[str, Recurrence]
     assignments: dict[str, Assignment]  # with the quarantine's
+    report_nodes: dict[str, ReportNode]
+    address_book: AddressBook
+    daemon_groups: dict[str, tuple[Program, ...]]
 
     def agent(self, name: str) -> Agent:
         """In a file that defines no agents, any name has the default settings."""

@@ -1,7 +1,7 @@
 """Filling in the items and the recovery of each process and job."""
 
 from poolmgr.batch.definitions.read_tasks import Draft, Link
-from poolmgr.batch.definitions.tasks import HEALTH_CHECK, Task
+from poolmgr.batch.definitions.tasks import BUILT_IN, Task
 from ubb.diagnostics import Findings, brief
 
 MOST_ITEMS = 1000
@@ -10,13 +10,13 @@ MOST_LEVELS = 20
 
 def resolve(drafts: dict[str, Draft], findings: Findings) -> dict[str, Task]:
     """In the file's order, without those that cannot be filled in."""
-    tasks = {HEALTH_CHECK.name: HEALTH_CHECK}
-    sizes = {HEALTH_CHECK.name: (0, 0)}
+    tasks = dict(BUILT_IN)
+    sizes = dict.fromkeys(BUILT_IN, (0, 0))
     for name in _inner_first(drafts, findings):
         draft = drafts[name]
         if any(link.name not in tasks for link in draft.links):
             continue
-        count = sum(1 + sizes[link.name][0] for link in draft.links)
+        count = sum(1 + sizes[link.name][0] for link in draft.links) + draft.task.partitions - 1
         levels = max((1 + sizes[link.name][1] for link in draft.links), default=0)
         if count > MOST_ITEMS:
             message = f"{name} expands to {count:,} items and recoveries; the most is {MOST_ITEMS:,}"
@@ -27,7 +27,7 @@ def resolve(drafts: dict[str, Draft], findings: Findings) -> dict[str, Task]:
         else:
             tasks[name], sizes[name] = _filled(draft, tasks), (count, levels)
             _check(draft, tasks[name], findings)
-    return {name: tasks[name] for name in (*drafts, HEALTH_CHECK.name) if name in tasks}
+    return {name: tasks[name] for name in (*drafts, *BUILT_IN) if name in tasks}
 
 
 def _inner_first(drafts: dict[str, Draft], findings: Findings) -> list[str]:

@@ -1,4 +1,4 @@
-"""Where a file's text may hold a database password. It goes by lines, since the file may not be YAML."""
+"""Where a file's text may hold a secret. It goes by lines, since the file may not be YAML."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ _MISTYPED_USER = re.compile(r":(?![\s/])")
 _ABOUT_DATABASE = re.compile("database|postgres", re.IGNORECASE)
 _WITHOUT_HOST = re.compile(r"://[^:/@\s\[]*+:(?!\d{1,5}(?:[/?\"'\s]|$))(.+)")
 _PARAMETER = re.compile(r"password ?=(.+)", re.IGNORECASE)
-_KEY = re.compile(r"password['\"]?: ++(?!\{)(.+?)(?=, \w+: |$)", re.IGNORECASE)
+_KEY = re.compile(r"(?:password|webhook)['\"]?: ++(?!\{)(.+?)(?=, \w+: |$)", re.IGNORECASE)
 
 
 def guarded(name: str, text: str) -> Source:

@@ -14,7 +14,7 @@ from poolmgr.config.yamltext import Malformed, compose
 from ubb.diagnostics import Findings, closest
 from ubb.values import Invalid
 
-KEYS = ("database", "output")
+KEYS = ("database", "output", "application_database")
 
 _VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 _POSTGRES = re.compile(r"([^:/@]*(:[^@]*)?@)?(\[[^\]@]*\]|[^/:?@\s]*)(:\d{1,5})?([/?][^@]*)?")
@@ -28,6 +28,7 @@ class Places:
     file: str
     database: str = field(repr=False)  # sqlite:////PATH or postgresql://..., which may hold a password
     output: str
+    application: str = field(default="", repr=False)  # the database of the processes themselves, if any
 
 
 class _Unset(Invalid):
@@ -76,7 +77,7 @@ def places(
         node = nodes.get(key)
         try:
             if node is None or node.empty:
-                return parse(default)
+                return default and parse(default)
             if not node.text.strip():
                 raise Invalid("takes one line of text", "write it after the colon, or leave the key out")
             return parse(node.text.strip())
@@ -86,7 +87,14 @@ def places(
             return ""
 
     output = value("output", absolute, f"{PurePath(file).stem}-output")
-    return Places(file, value("database", database, "sqlite:///batch.db"), output)
+    own, application = (
+        value("database", database, "sqlite:///batch.db"),
+        value("application_database", database, ""),
+    )
+    if own == application and own.startswith("sqlite"):
+        message = "a long transaction in the scheduler's own SQLite file would stop the scheduler"
+        findings.error(nodes["application_database"].span, message, "name another file")
+    return Places(file, own, output, application)
 
 
 def _is_needed(key: yaml.Node) -> bool:

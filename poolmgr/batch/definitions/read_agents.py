@@ -3,20 +3,25 @@
 import itertools
 from typing import Any
 
-from poolmgr.batch.definitions.agents import Agent, Limit, Mode
+from poolmgr.batch.definitions.agents import Agent, Daemon, Distribution, Limit, Mode
 from poolmgr.batch.definitions.arguments import AGENT_NAME, AGENT_NAME_RULE
 from poolmgr.batch.definitions.assignments import Assignment, Match, Workshift
-from poolmgr.batch.definitions.read_tasks import JOB_TYPE, TASK
+from poolmgr.batch.definitions.daemons import GROUP
+from poolmgr.batch.definitions.notices import AgentEvent
+from poolmgr.batch.definitions.read_notices import recipients
+from poolmgr.batch.definitions.read_tasks import TASK
 from poolmgr.batch.definitions.reader import Reader, kinds
-from poolmgr.batch.definitions.tasks import Task
+from poolmgr.batch.definitions.tasks import JOB_TYPE, Task
 from poolmgr.batch.definitions.tree import Node
 
 _AGENT = kinds(
     Agent,
     *("sleep", "heartbeat", "max_concurrent", "os", "cpu_threshold", "memory_threshold", "load_balancing"),
-    *("redistribute", "hours", "zone", "threads", "dispatcher"),
+    *("redistribute", "hours", "zone", "threads", "dispatcher", "overload_limit"),
 )
 _LIMIT = kinds(Limit, "priority", "max_concurrent")
+_DISTRIBUTION = kinds(Distribution, "max_attempts", "interval", "system_files")
+_DAEMON = kinds(Daemon, "sleep", "recycle")
 _NOUNS = {"process": TASK, "user": "user", "category": "category", "type": "type"}
 
 
@@ -61,14 +66,35 @@ class Agents:
         reader = self._reader
         if not AGENT_NAME.fullmatch(name):
             self._findings.error(node.head, f"{name} cannot be part of a service's name", AGENT_NAME_RULE)
-        fields = reader.fields(node, [*_AGENT, "categories", "types", "assignments"])
-        values = reader.values(fields, _AGENT)
+        fields = reader.fields(
+            node, [*_AGENT, "categories", "types", "assignments", "distribution", "daemon", "notify"]
+        )
+        values, given = reader.values(fields, _AGENT), fields.given
+        values["notify"] = recipients(reader, given.get("notify"), AgentEvent)
+        values["distribution"] = self._naming(given.get("distribution"), "node", "report node", _DISTRIBUTION)
+        values["daemon"] = self._naming(given.get("daemon"), "group", GROUP, _DAEMON)
+        reader.doubt_bare_seconds(given.get("overload_limit"), "minutes")
+        if isinstance(node.value, dict) and "overload_limit" in node.value.keys() - given.keys():
+            values["overload_limit"] = 0  # as PeopleSoft reads a blank
         for key, noun in (("categories", "category"), ("types", "type")):
             if key in fields.given:
                 values[key] = self._limits(fields.given[key], noun)
         reader.refuse_empty_lists(fields.given.get("hours"))
         self._check_commas(fields.given.get("hours"))
         return Agent(**values, assignments=self._bindings(name, fields.given.get("assignments")))
+
+    def _naming(
+        self, node: Node | None, key: str, noun: str, others: dict[str, Any]
+    ) -> dict[str, Any] | None:
+        """A name alone, or under `key` among other settings."""
+        reader, values = self._reader, {}
+        if node and isinstance(node.value, dict):
+            fields = reader.fields(node, [key, *others])
+            reader.one_of(fields, key)
+            reader.doubt_bare_seconds(fields.given.get("sleep"), "minutes")
+            node, values = fields.given.get(key), reader.values(fields, others)
+        name = reader.reference(node, noun)
+        return {key: name, **values} if name else None
 
     def _limits(self, node: Node, noun: str) -> dict[str, Limit]:
         limits = {}

@@ -14,7 +14,7 @@ from poolmgr.batch.definitions.tree import Node
 from poolmgr.batch.definitions.values import Name, Seconds
 
 _SCHEDULE = kinds(Schedule, "every", "cron", "zone", "start", "end")
-_SCHEDULE_KEYS = (*_SCHEDULE, "calendar", "except")
+SCHEDULE_KEYS = (*_SCHEDULE, "calendar", "except")
 _CALENDAR = kinds(Calendar, "at", "days", "monthly", "months", "dates", "repeat")
 _CALENDAR["for"] = kinds(Calendar, "lasting")["lasting"]
 _RECURRENCE = kinds(Recurrence, "params", "missed", "after", "on_error")
@@ -26,11 +26,11 @@ _MOST_EXCEPTIONS = 1000
 def recurrence(
     reader: Reader, name: str, node: Node, tasks: dict[str, Task], now: float
 ) -> Recurrence | None:
-    fields = reader.fields(node, ["process", "job", *_SCHEDULE_KEYS, "server", *_RECURRENCE])
+    fields = reader.fields(node, ["process", "job", *SCHEDULE_KEYS, "server", *_RECURRENCE])
     values = reader.values(fields, _RECURRENCE)
     server = reader.reference(fields.given.get("server"), "agent")
     link = read_tasks.target(reader, fields)
-    schedule = _schedule(reader, fields)
+    schedule = schedule_of(reader, fields)
     if schedule and next(schedule.instants(now), None) is None:
         _never(reader, node)
     if schedule is None or link is None or link.name not in tasks:
@@ -40,9 +40,9 @@ def recurrence(
 
 def workshift(reader: Reader, name: str, node: Node, now: float) -> Workshift | None:
     errors = reader.findings.errors
-    fields = reader.fields(node, [*_WORKSHIFT, *_SCHEDULE_KEYS])
+    fields = reader.fields(node, [*_WORKSHIFT, *SCHEDULE_KEYS])
     values = {"threads": 1} | reader.values(fields, _WORKSHIFT)
-    schedule = _schedule(reader, fields) if fields.given.keys() - {"threads"} else None
+    schedule = schedule_of(reader, fields) if fields.given.keys() - {"threads"} else None
     if reader.findings.errors > errors:
         return None
     shift = Workshift(name=name, schedule=schedule, **values)
@@ -60,7 +60,7 @@ def _never(reader: Reader, node: Node) -> None:
     reader.findings.warning(node.head, message, "check its dates, or remove it")
 
 
-def _schedule(reader: Reader, fields: Fields) -> Schedule | None:
+def schedule_of(reader: Reader, fields: Fields) -> Schedule | None:
     errors = reader.findings.errors
     kind = reader.one_of(fields, "every", "cron", "calendar")
     values = reader.values(fields, _SCHEDULE)

@@ -5,19 +5,24 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from poolmgr.batch.definitions.notices import TaskEvent
+from poolmgr.batch.definitions.read_notices import recipients
 from poolmgr.batch.definitions.reader import Fields, Reader, kinds
-from poolmgr.batch.definitions.tasks import Task
+from poolmgr.batch.definitions.tasks import JOB_TYPE, Counting, Tables, Task
 from poolmgr.batch.definitions.tree import Node
+from poolmgr.batch.definitions.values import Function, TableName
 
 TASK = "process or job"
-JOB_TYPE = "PSJob"
 COMMAND_TYPE = "Shell"
 
-_SHARED = kinds(Task, "priority", "params", "max_concurrent", "restartable", "retries")
-_PROCESS = _SHARED | kinds(Task, "run", "retry_delay", "timeout", "api_aware")
+_SHARED = kinds(Task, "priority", "params", "max_concurrent", "restartable", "retries", "manual_params")
+_PROCESS = _SHARED | kinds(
+    Task, "run", "retry_delay", "timeout", "api_aware", "timings", "output_type", "partitions"
+)
+_TABLES = kinds(Tables, "instances", "when_busy")
 _JOB = _SHARED | kinds(Task, "mode")
 _ITEM = kinds(Task, "params", "run_always_on_warning", "run_always_on_error")
-_REFERENCES = ("category", "server", "excludes", "recovery")
+_REFERENCES = ("category", "server", "excludes", "recovery", "notify", "count")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*+\"""", re.DOTALL)
 
 
@@ -42,14 +47,15 @@ class Draft:
         return self.items + ([self.recovery] if self.recovery else [])
 
 
-def process(reader: Reader, name: str, node: Node) -> Draft:
-    fields = reader.fields(node, ["command", "type", *_PROCESS, *_REFERENCES])
-    values = reader.values(fields, _PROCESS)
+def process(reader: Reader, name: str, node: Node, *, timings: bool) -> Draft:
+    fields = reader.fields(node, ["command", "type", "temp_tables", *_TABLES, *_PROCESS, *_REFERENCES])
+    values = {"timings": timings, "tables": _tables(reader, fields)} | reader.values(fields, _PROCESS)
     given = fields.given
     way = reader.one_of(fields, "run", "command")
-    if "run" in values and not _is_function(values["run"]):
-        del values["run"]
-        reader.refuse(given["run"], "is not MODULE:FUNCTION", "write such as ledger:edit; or use `command`")
+    if way == "command" and values["tables"]:
+        reader.findings.error(
+            given["temp_tables"].head, "temp_tables is only for a Python process", "remove it"
+        )
     if way == "run" and values.get("api_aware"):
         reader.findings.error(given["api_aware"].head, "api_aware is only for a command", "remove it")
     if "command" in given:
@@ -88,6 +94,8 @@ def _draft(reader: Reader, name: str, fields: Fields, values: dict[str, Any]) ->
         "category": reader.reference(given.get("category"), "category"),
         "server": reader.reference(given.get("server"), "agent"),
         "excludes": reader.references(given.get("excludes"), TASK),
+        "notify": recipients(reader, given.get("notify"), TaskEvent),
+        "count": _counting(reader, given["count"]) if "count" in given else None,
     }
     task = Task(name=name, **values, **{key: value for key, value in named.items() if value})
     return Draft(task, fields, _link(reader, given["recovery"]) if "recovery" in given else None)
@@ -111,9 +119,20 @@ def _item(reader: Reader, node: Node) -> Link | None:
     return link._replace(changes=changes) if link else None
 
 
-def _is_function(text: str) -> bool:
-    module, _, function = text.partition(":")
-    return all(part.isidentifier() for part in [*module.split("."), function]) and not module.endswith(".py")
+def _tables(reader: Reader, fields: Fields) -> Tables | None:
+    if fields.given.keys() & _TABLES:
+        reader.one_of(fields, "temp_tables")
+    names = (reader.value(word, TableName) for word in reader.words(fields.given.get("temp_tables")))
+    first = {name.upper(): 0 for name in names if name}
+    return Tables(first=first, **reader.values(fields, _TABLES)) if first else None
+
+
+def _counting(reader: Reader, node: Node) -> Counting:
+    if not isinstance(node.value, dict):
+        return Counting(run=reader.value(node, Function))
+    fields = reader.fields(node, ["sql"])
+    reader.one_of(fields, "sql")
+    return Counting(sql=reader.value(fields.given.get("sql"), str))
 
 
 def _command(reader: Reader, node: Node) -> tuple[str, ...]:

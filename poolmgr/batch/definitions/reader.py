@@ -1,6 +1,7 @@
 """Nodes to typed values. A bad value is reported and left out, so that the rest can still be checked."""
 
 import functools
+import os
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import EnumType
@@ -37,7 +38,8 @@ class Fields:
 
 
 class Reader:
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Findings, folder: str) -> None:
+        self.folder = folder
         self.findings = findings
         # The names that may be referred to, by noun. Any name will do for a noun that is not here.
         self.known: dict[str, Collection[str]] = {}
@@ -123,6 +125,11 @@ class Reader:
             self.findings.error(fields.node.head, f"{fields.node.name} needs {wanted}", "add it")
         return given[0] if given else None
 
+    def together(self, fields: Fields, *keys: str) -> None:
+        if not fields.given.keys().isdisjoint(keys):
+            for key in keys:
+                self.one_of(fields, key)
+
     def values(self, fields: Fields, kinds: Mapping[str, Any]) -> dict[str, Any]:
         """Those of the keys in `kinds` that are given and good."""
         found = {key: self.value(node, kinds[key]) for key, node in fields.given.items() if key in kinds}
@@ -149,13 +156,20 @@ class Reader:
         self.findings.error(node.span, f"there is no {noun} {node.shown}", fix)
         return None
 
-    def references(self, node: Node | None, noun: str) -> tuple[str, ...]:
-        parts = [
+    def words(self, node: Node | None) -> list[Node]:
+        """The items of a list, each of which may have commas between several."""
+        return [
             replace(item, value=part.strip()) if "," in item.text else item
             for item in self.items(node)
             for part in item.text.split(",")
         ]
-        return tuple(dict.fromkeys(filter(None, (self.reference(part, noun) for part in parts))))
+
+    def references(self, node: Node | None, noun: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, (self.reference(word, noun) for word in self.words(node)))))
+
+    def path(self, node: Node | None) -> str | None:
+        written: str | None = self.value(node, str)
+        return written and os.path.abspath(os.path.join(self.folder, os.path.expanduser(written)))
 
     def build(self, model: type[M], node: Node, values: Mapping[str, Any]) -> M | None:
         """For a model that has rules about several of its values together."""

@@ -93,6 +93,28 @@ def _zone(name: str) -> str:
     return name
 
 
+def _function(text: str) -> str:
+    module, _, function = text.partition(":")
+    if module.endswith(".py") or not all(part.isidentifier() for part in [*module.split("."), function]):
+        raise Invalid("is not MODULE:FUNCTION", "write such as ledger:edit")
+    return text
+
+
+def _bytes(text: str) -> int:
+    if not (found := re.fullmatch(r"([0-9]{1,12}) ?(?:([kmg])(?:i?b)?|b?)", text.strip().lower())):
+        raise Invalid("is not a size", "write bytes, or add a unit: 512K, 8MB, 1G")
+    return int(found[1]) << 10 * " kmg".index(found[2] or " ")
+
+
+def _matching(pattern: str, problem: str, fix: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise Invalid(problem, fix)
+        return text
+
+    return AfterValidator(check)
+
+
 Seconds = Annotated[float, Field(ge=0), typed(parse_seconds)]
 Span = Annotated[Seconds, Field(gt=0)]
 Count = Annotated[int, Field(ge=0, le=10**6), typed(_whole)]
@@ -100,3 +122,24 @@ Ceiling = Annotated[Count | None, typed(lambda text: None if text.lower() == "un
 Name = Annotated[str, AfterValidator(_name)]
 Zone = Annotated[str, AfterValidator(_zone)]
 Names = Annotated[tuple[Name, ...], listed(lambda text: [text])]
+Function = Annotated[str, AfterValidator(_function)]
+Bytes = Annotated[int, Field(ge=1), typed(_bytes)]
+Port = Annotated[int, Field(ge=1, le=65535), typed(_whole)]
+Host = Annotated[
+    str,
+    _matching(
+        r"[\w.-]{1,253}|(?i:[0-9a-f.]*:){2}[0-9a-fA-F:.]*",
+        "is not a host",
+        "write its name or its address alone; `port` is apart",
+    ),
+]
+# The number of a copy follows the name, so T1 would clash with the copies of T.
+TableName = Annotated[
+    str,
+    _matching(
+        r"\w[\w .$#-]{0,39}(?<![0-9 ])",
+        "cannot name a temporary table",
+        "use up to 40 letters, digits and _, ending in no digit",
+    ),
+]
+TablePrefix = Annotated[str, _matching(r"\w{1,16}", "is not a prefix", "write such as PS_")]
