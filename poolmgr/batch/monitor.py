@@ -1,18 +1,21 @@
 """Requests and servers as they stand at one moment, with the reason for each wait."""
 
 import json
-from collections.abc import Collection
+import shlex
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, and_, or_, select
 
-from poolmgr.batch.definitions.model import Definitions
+from poolmgr.batch import output
+from poolmgr.batch.definitions.clock import local
+from poolmgr.batch.definitions.model import Definitions, Recurrence
 from poolmgr.batch.request import Request, moment, shown
 from poolmgr.batch.rules.admission import Admission, Stage, Wait
 from poolmgr.batch.rules.recurring import SeriesState, is_waiting_for
-from poolmgr.batch.rules.status import FINISHED, IN_LINE, Status
+from poolmgr.batch.rules.status import FINISHED, IN_LINE, SUCCEEDED, Status
 from poolmgr.batch.rules.terms import Slot
 from poolmgr.batch.store import agents, schema, series
 from poolmgr.batch.store.database import Transaction
@@ -60,14 +63,19 @@ class Monitor:
             query = query.where(c.server == server)
         return list(map(self.request, self.records.where(query.order_by(c.instance.desc()).limit(limit))))
 
-    def recurrences(self) -> list[Outlook]:
+    def recurrences(self, defined: Iterable[Recurrence]) -> list[Outlook]:
         now, stored, found = self.records.now, series.read(self.records.transaction), []
-        for name, recurrence in self._definitions.recurrences.items():
-            schedule = recurrence.schedule
+        for recurrence in defined:
+            name, schedule = recurrence.name, recurrence.schedule
             it = stored.get(name) or series.Series(SeriesState.ACTIVE, None, now, None, None, "")
             following = next(schedule.instants(it.reached), None)
-            reason = it.message
-            if it.schedule != series.signature(recurrence):
+            skips = [
+                skip
+                for skip in series.skipped(self.records.transaction, name, 1)
+                if skip.latest == it.reached
+            ]
+            reason = it.message or next((f"its last time was skipped: {skip.reason}" for skip in skips), None)
+            if it.schedule != series.signature(schedule):
                 reason = "no agent has this schedule yet; boot or reload the domain"
             elif it.state is SeriesState.ACTIVE and following and following <= now:
                 waits = is_waiting_for(recurrence, it.latest_status)
@@ -78,7 +86,7 @@ class Monitor:
                     recurrence.task.name,
                     schedule.describe(),
                     it.state,
-                    moment(following),
+                    None if following is None else local(following, schedule.zone),
                     it.latest,
                     reason,
                 )
@@ -95,12 +103,13 @@ class Monitor:
             status=Status.BLOCKED if due and self._is_blocked(record.terms) else record.status,
             reason=self._reason(record),
             message=record.message,
-            progress=record.progress,
+            progress=record.progress or self._progress(record),
             exit_code=record.exit_code,
             params=json.loads(record.params),
             user=terms.user,
             run_control=record.run_control,
             key=record.request_key,
+            program=terms.task.run or shlex.join(terms.task.command) or None,
             type=terms.task.type,
             category=terms.task.category,
             server=terms.server if record.status in IN_LINE else record.server or terms.server,
@@ -119,10 +128,23 @@ class Monitor:
             ended=moment(record.ended),
         )
 
+    def _progress(self, record: Record) -> str | None:
+        if record.worker and record.status not in SUCCEEDED:
+            return output.read_progress(self._definitions.places.output, record.instance)
+        return None
+
     @cached_property
     def _admission(self) -> Admission:
         servers = {name: listing.server for name, listing in self.listings.items()}
         return Admission(servers, self.slots, self.records.now)
+
+    @cached_property
+    def _is_stale(self) -> bool:
+        servers = {name: it.server for name, it in self.listings.items() if it.server.alive}
+        return any(
+            name in servers and servers[name].setup.agent != it
+            for name, it in self._definitions.agents.items()
+        )
 
     def _wait(self, terms: int) -> Wait | None:
         if terms not in self._waits:
@@ -151,7 +173,9 @@ class Monitor:
             if record.due > self.records.now:
                 return f"it is not due until {shown(moment(record.due))}"
             wait = self._wait(record.terms)
-            return wait.reason if wait else "it is ready, and waits for an agent's next cycle"
+            if wait is None:
+                return "it is ready, and waits for an agent's next cycle"
+            return wait.reason + "; the file has changes that await `poolmgr reload`" * self._is_stale
         if status is Status.HOLD:
             return "it is held, until `poolmgr job release`"
         if status is Status.PENDING:
@@ -162,7 +186,7 @@ class Monitor:
         if is_job:
             return self._awaited(record)
         if record.server in self.listings and not self.listings[record.server].server.alive:
-            return f"{record.server} is down; the next agent to run will see to it"
+            return f"{record.server} is down, and this will be looked into once its runner has gone"
         if status is Status.INITIATED:
             return f"it waits for a free runner on {record.server}"
         return "its process is being ended" if status is Status.CANCEL else None

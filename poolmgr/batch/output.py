@@ -40,7 +40,26 @@ def captured(folder: str, instance: int, *, afresh: bool) -> Iterator[None]:
             os.close(original)
 
 
+def write_progress(folder: str, instance: int, text: str | None) -> None:
+    """None removes it."""
+    path = Path(path_of(folder, instance)).with_suffix(".progress")
+    with contextlib.suppress(OSError):
+        if text is None:
+            path.unlink()
+        else:
+            path.with_suffix(".new").write_text(text, "utf-8")
+            path.with_suffix(".new").rename(path)
+
+
+def read_progress(folder: str, instance: int) -> str | None:
+    try:
+        return Path(path_of(folder, instance)).with_suffix(".progress").read_text("utf-8", "replace")
+    except OSError:
+        return None
+
+
 def remove(folder: str, instance: int) -> None:
+    write_progress(folder, instance, None)
     with contextlib.suppress(OSError):
         os.unlink(path_of(folder, instance))
 

@@ -5,12 +5,14 @@ import inspect
 import json
 import os
 import pkgutil
-import signal
+import selectors
 import subprocess
 import sys
 import traceback
 from collections.abc import Mapping
 
+from poolmgr import linux
+from poolmgr.batch import reporting
 from poolmgr.batch.definitions.tasks import Task
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.run import Run
@@ -19,12 +21,24 @@ from poolmgr.signals import describe
 
 
 def call(function: str, run: Run) -> Result:
+    pid, result = os.getpid(), _call(function, run)
+    if os.getpid() != pid:  # a child that it has forked must not go on as a second runner
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(result.status is Status.ERROR)
+    return result
+
+
+def _call(function: str, run: Run) -> Result:
     try:
         result = pkgutil.resolve_name(function)(run)
         if inspect.iscoroutine(result):
             import asyncio
 
             asyncio.run(result)
+        elif inspect.isgenerator(result) or inspect.isasyncgen(result):
+            return Result(Status.ERROR, f"{function} has a `yield`, so calling it runs nothing")
     except SystemExit as stop:
         if stop.code not in (None, 0):
             return Result(Status.ERROR, f"it called sys.exit({stop.code!r})")
@@ -36,36 +50,44 @@ def call(function: str, run: Run) -> Result:
     return Result(*run._verdict)
 
 
-def execute(command: tuple[str, ...], run: Run, batch_file: str, ticket: int) -> Result:
-    try:
-        environment = os.environ | _variables(run, batch_file, ticket)
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, process_group=0)
-    except (OSError, ValueError) as error:
-        return Result(Status.ERROR, f"cannot run {command[0]}: {getattr(error, 'strerror', error)}")
-    os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)  # unreaped, it keeps its group's id from reuse
-    with contextlib.suppress(OSError):
-        os.killpg(child.pid, signal.SIGKILL)
-    code = child.wait()
-    return Result(Status.ERROR, f"it {describe(code)}", code) if code else Result(Status.SUCCESS, None, 0)
+def execute(task: Task, run: Run, batch_file: str) -> Result:
+    said: reporting.Report = {}
+    with contextlib.closing(reporting.Inbox()) as inbox:
+        environment = {**os.environ, **_variables(run, batch_file), reporting.VARIABLE: inbox.address}
+        try:
+            child = subprocess.Popen(task.command, stdin=subprocess.DEVNULL, env=environment, process_group=0)
+        except (OSError, ValueError) as error:
+            return Result(Status.ERROR, f"cannot run {task.command[0]}: {getattr(error, 'strerror', error)}")
+        with open(linux.watch_child(child.pid), "rb") as ending, selectors.PollSelector() as selector:
+            for source in (ending, inbox):
+                selector.register(source, selectors.EVENT_READ)
+            while child.returncode is None:
+                selector.select()
+                child.poll()
+                for report in inbox.take():
+                    said = report if "status" in report else said
+                    if "progress" in report:
+                        run.progress(report["progress"])
+    return _judged(task, child.returncode, said)
 
 
-def judge(task: Task, exit: Result, verdict: str | None, message: str | None) -> Result:
-    """A command's result, from its exit and from what it has said with `poolmgr job report`."""
-    if verdict and (task.api_aware or exit.status is Status.SUCCESS):
-        return Result(Status(verdict), message, exit.exit_code)
-    if task.api_aware and exit.status is Status.SUCCESS:
-        return Result(Status.ERROR, "it is API-aware, but exited without reporting a status", 0)
-    return exit
+def _judged(task: Task, code: int, said: reporting.Report) -> Result:
+    if said and (task.api_aware or not code):
+        return Result(Status(said["status"]), said.get("message"), code)
+    if code:
+        return Result(Status.ERROR, f"it {describe(code)}", code)
+    if task.api_aware:
+        return Result(Status.ERROR, "it is API-aware, but exited without reporting a status", code)
+    return Result(Status.SUCCESS, None, code)
 
 
-def _variables(run: Run, batch_file: str, ticket: int) -> Mapping[str, str]:
+def _variables(run: Run, batch_file: str) -> Mapping[str, str]:
     params = {
         name: value if isinstance(value, str) else json.dumps(value) for name, value in run.params.items()
     }
     return {f"PARAM_{name}": text for name, text in params.items() if name.isidentifier()} | {
         "POOLMGR_BATCH": batch_file,
         "POOLMGR_INSTANCE": str(run.instance),
-        "POOLMGR_TICKET": str(ticket),
         "POOLMGR_ATTEMPT": str(run.attempt),
         "POOLMGR_USER": run.user,
         "POOLMGR_RUN_CONTROL": run.run_control or "",

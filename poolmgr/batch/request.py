@@ -20,6 +20,7 @@ class Request:
     user: str
     run_control: str | None
     key: str | None
+    program: str | None  # as it was defined at the submit
     type: str
     category: str
     server: str | None  # where it started, or else the one that it asks for

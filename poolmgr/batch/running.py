@@ -20,8 +20,9 @@ from poolmgr.batch.store import attempts
 from poolmgr.batch.store.attempts import Result
 from poolmgr.batch.store.backend import Unavailable
 from poolmgr.batch.store.database import Database
-from poolmgr.batch.store.records import Record
+from poolmgr.batch.store.records import Record, storable
 from poolmgr.batch.workers import Worker
+from poolmgr.descendants import ending_descendants
 
 T = TypeVar("T")
 
@@ -64,9 +65,8 @@ class Runner:
         result = self._execute(record, terms)
         with self._reporting:
             self._current = None
-        if terms.task.command:
-            said = _patiently(partial(attempts.report, self._database, record.instance, record.ticket))
-            result = programs.judge(terms.task, result, said.verdict, said.message) if said else result
+        if self._progress is not None:
+            output.write_progress(self._places.output, record.instance, None)
         return _patiently(partial(attempts.finish, self._database, record, result, self._progress))
 
     def _execute(self, record: Record, terms: Terms) -> Result:
@@ -78,12 +78,16 @@ class Runner:
         )
         try:
             os.chdir(os.path.dirname(self._places.file))
-            with output.captured(self._places.output, record.instance, afresh=record.attempt == 1):
+            with (
+                output.captured(self._places.output, record.instance, afresh=record.attempt == 1),
+                ending_descendants(),
+            ):
                 if record.attempt > 1:
+                    output.write_progress(self._places.output, record.instance, None)
                     print(f"--- attempt {record.attempt} ---", flush=True)
                 if task.run:
                     return programs.call(task.run, run)
-                return programs.execute(task.command, run, self._places.file, record.ticket)
+                return programs.execute(task, run, self._places.file)
         except OSError as error:
             return Result(Status.ERROR, f"it could not be started: {error}")
 
@@ -94,15 +98,20 @@ class Runner:
                 self._stir.set()
 
     def _keep_in_touch(self) -> None:
-        """Other hosts cannot see this process, and its own agent may be down."""
+        """Other hosts cannot see this process, and its own agent may be down.
+
+        With SQLite there are none. Nor may this thread write to it: it would hold the lock of all writers
+        for as long as the run held the GIL.
+        """
+        shared = self._database.backend.shared
         while True:
-            self._stir.wait(self._heartbeat)
+            self._stir.wait(self._heartbeat if shared else None)
             self._stir.clear()
             with self._reporting, contextlib.suppress(Unavailable):
-                record = self._current
-                if record and not attempts.report(
-                    self._database, record.instance, record.ticket, progress=self._progress
-                ):
+                record, progress = self._current, self._progress
+                if record and not shared and progress is not None:
+                    output.write_progress(self._places.output, record.instance, storable(progress))
+                elif record and shared and not attempts.report(self._database, record, progress):
                     self._abort()
             time.sleep(_QUIET)
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from poolmgr.batch import output
-from poolmgr.batch.monitor import Monitor
 from poolmgr.batch.office import Office
 from poolmgr.batch.request import Request
 from poolmgr.batch.rules.status import FINISHED, Status
@@ -29,7 +28,7 @@ _POLL, _CALM = 0.5, 0.1
 class Scheduler:
     """The scheduler of a batch file, which it reads again whenever it changes.
 
-    Threads may share it, and it survives a fork. Whatever it cannot do raises `poolmgr.Error`.
+    Threads may share it, and it survives a fork. What it refuses or cannot do raises `poolmgr.Error`.
     """
 
     def __init__(self, file: str | os.PathLike[str] = "batch.yaml") -> None:
@@ -62,6 +61,8 @@ class Scheduler:
             raise Error(f"there is no process or job {brief(name)}; {remedy}")
         if at is not None and not isinstance(at, datetime):
             raise TypeError(f"`at` must be a datetime, not {at!r}")
+        if at is not None and not 1970 < at.year < 9999:
+            raise Error(f"a time is in a year from 1971 to 9998, not {at.year}")
         if _label("a server", server) is not None:
             definitions.agent(server or "")
         _label("a key", key)
@@ -103,8 +104,12 @@ class Scheduler:
         """The request once it has finished, or TimeoutError. This rides out a restart of the database."""
         start = time.monotonic()
         until = start + (math.inf if timeout is None else timeout)
-        if (request := self.get(instance)).status in FINISHED:  # which spares a connection to listen on
-            return request
+        try:
+            if (request := self.get(instance)).status in FINISHED:  # which spares a connection to listen on
+                return request
+        except Unavailable:
+            if not self._office.database.has_answered:
+                raise
         with contextlib.closing(Ear(self._office.database)) as ear:
             while True:
                 ear.listen()
@@ -140,7 +145,7 @@ class Scheduler:
 
     def output(self, instance: int) -> Path:
         """The file that has what it prints, on the host that runs it. It exists once the run has started."""
-        return Path(output.path_of(self._office.definitions.places.output, instance))
+        return Path(output.path_of(self._office.places.output, instance))
 
     def run_controls(self, *, user: str | None = None) -> dict[str, dict[str, Any]]:
         with self._office.database.reading() as transaction:
@@ -163,8 +168,7 @@ class Scheduler:
 
     def _perform(self, action: str, instance: int) -> Request:
         """Returns the request as the action has left it."""
-        with self._office.database.deciding() as transaction:
-            monitor = Monitor(transaction, self._office.definitions)
+        with self._office.monitor(deciding=True) as monitor:
             actions.perform(monitor.records, action, instance)
             return monitor.request(monitor.records.get(instance))
 

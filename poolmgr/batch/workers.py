@@ -24,7 +24,7 @@ class Worker(NamedTuple):
 
     @classmethod
     def decode(cls, text: str) -> "Worker":
-        host, machine, domain, process, keeper = json.loads(text)
+        host, machine, domain, process, keeper, *_ = json.loads(text)
         return cls(host, machine, domain, linux.Process(*process), linux.Process(*keeper))
 
     def encode(self) -> str:
@@ -44,5 +44,7 @@ class Worker(NamedTuple):
             try:
                 linux.send_signal(pidfd, linux.SIGABORTED)
                 linux.send_signal(pidfd, signal.SIGKILL)  # in case it is frozen, or catches the other
+            except PermissionError:  # it is another user's, so its own agent must do this
+                pass
             finally:
                 os.close(pidfd)

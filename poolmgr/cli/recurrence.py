@@ -38,16 +38,23 @@ def list_recurrences(file: str, as_json: bool) -> None:
       poolmgr recurrence list
     """
     from poolmgr.batch.office import Office
-    from poolmgr.batch.request import shown
     from poolmgr.cli.batch.showing import plain
 
     with contextlib.closing(Office(file)) as office, office.monitor() as monitor:
-        found = monitor.recurrences()
+        found = monitor.recurrences(office.definitions.recurrences.values())
     if as_json:
         say_json(plain([each._asdict() for each in found]))
         return
     rows = [
-        (it.name, it.runs, it.schedule, it.state, it.next and shown(it.next), it.latest, it.reason or "")
+        (
+            it.name,
+            it.runs,
+            it.schedule,
+            it.state,
+            it.next and f"{it.next:%Y-%m-%d %H:%M:%S %Z}",
+            it.latest,
+            it.reason or "",
+        )
         for it in found
     ]
     titles = ("RECURRENCE", "RUNS", "SCHEDULE", "STATE", "NEXT", "LATEST", "REMARK")

@@ -66,7 +66,9 @@ def reload(domain: Domain, settings: Settings, commit: Callable[[Settings], None
             _swap(domain, stay=going, leave=added)
             raise
         _apply(domain, settings)
-        domain.shell.log("info", "reload", "reloaded: " + ("; ".join(changes) or "the file has not changed"))
+        domain.shell.log(
+            "info", "reload", "reloaded: " + ("; ".join(changes) or "the .ubb file has not changed")
+        )
         try:
             for pool, build in builds.items():
                 yield from renew(domain, pool, build)

@@ -14,7 +14,7 @@ from poolmgr.server.api import Forward, marks
 from poolmgr.server.background import Background
 from poolmgr.server.notes import Notes, own_traceback
 from poolmgr.server.order import Order
-from poolmgr.server.program import Handler
+from poolmgr.server.program import Handler, Unservable
 from poolmgr.wire.messages import (
     MAX_PAYLOAD,
     NIL,
@@ -96,7 +96,7 @@ class Worker:
             for hook in marks.on_reload:
                 self._settled(hook())
         except Exception as error:
-            return own_traceback(error)
+            return f"{error}\n" if isinstance(error, Unservable) else own_traceback(error)
         return ""
 
     def _settled(self, result: Any) -> Any:

@@ -160,4 +160,5 @@ class Commands:
         if dry_run:
             return reloading.preview(self._domain, new)
         changes = yield from reloading.reload(self._domain, new, self._supervisor.apply)
+        yield from self._supervisor.hooks.hear()
         return changes

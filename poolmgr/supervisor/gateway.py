@@ -152,10 +152,7 @@ class Gateway:
         ready = answers.ready(header)
         contact.inline, contact.hooks = ready.inline, ready.hooks
         if ready.traceback:
-            text = "failed in on_reload, and serves on"
-            self._domain.fleet.log(
-                "error", "reload_failed", contact.server, text, now, detail=ready.traceback
-            )
+            self._hooks.note_failure(contact.server, ready.traceback, now)
         self._domain.ready(contact.server, ready.services, ready.slots, now)
         self._hooks.proceed(now)
 

@@ -1,13 +1,16 @@
 """Tells servers of a reload, one at a time in each queue, so that the others go on serving."""
 
+import math
+
 from poolmgr.core.broker import HELD
-from poolmgr.core.domain import Domain
+from poolmgr.core.domain import Domain, Operation, Refused
 from poolmgr.core.queue import Queue
 from poolmgr.core.server import Phase, Server
 from poolmgr.supervisor.contacts import Contact, Contacts
 
 ON_RELOAD = "on_reload"
 _TURN = 1.0  # seconds that the others wait for a server which must finish a request first
+_HEARING = 2.0  # seconds for which `reload` waits to hear how the hooks of idle servers have gone
 
 
 class ReloadHooks:
@@ -15,10 +18,25 @@ class ReloadHooks:
         self._domain = domain
         self._contacts = contacts
         self._untold: list[Contact] = []
+        self._failure: Refused | None = None
 
     def announce(self, now: float) -> None:
-        self._untold = list(self._contacts.of.values())
+        self._untold, self._failure = list(self._contacts.of.values()), None
         self.proceed(now)
+
+    def note_failure(self, server: Server, traceback: str, now: float) -> None:
+        text = "failed in on_reload, and serves on"
+        self._domain.fleet.log("error", "reload_failed", server, text, now, detail=traceback)
+        self._failure = Refused(f"the .ubb file is applied, but {server.pool.entry.name} {text}", traceback)
+
+    def hear(self) -> Operation:
+        domain = self._domain
+        until = domain.now + _HEARING
+        domain.timers.set(self, until, lambda *_: None)
+        while domain.now < until and any(_has_turn(server, math.inf) for server in self._contacts.of):
+            yield
+        if self._failure:
+            raise self._failure
 
     def proceed(self, now: float) -> None:
         """To be called when a server has said that it is ready, and every second."""

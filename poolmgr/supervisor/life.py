@@ -60,9 +60,9 @@ class Supervisor:
         self._contacts = Contacts(self._hub, domain.timers, servers)
         self.run = self._contacts.run
         self.outbox = Outbox(self._hub, domain.timers, self._events, settings.max_reply_bytes)
-        self._hooks = ReloadHooks(domain, self._contacts)
+        self.hooks = ReloadHooks(domain, self._contacts)
         self._batches = Batches(self._hub, self.outbox)
-        self._gateway = Gateway(domain, self._contacts, self.outbox, self._batches, self._hooks)
+        self._gateway = Gateway(domain, self._contacts, self.outbox, self._batches, self.hooks)
         for hub in (router, self._hub):
             hub.handle, hub.reject = self._gateway.handle, self._gateway.reject
         self.processes = Processes(domain, self._loop, holdings, self._contacts, self._listeners)
@@ -98,7 +98,7 @@ class Supervisor:
         self._listeners.configure(settings)
         self.outbox.limit = settings.max_reply_bytes
         self._events.file.size = settings.log_size
-        self._hooks.announce(monotonic())
+        self.hooks.announce(monotonic())
 
     def announce_shutdown(self) -> None:
         for server, contact in self._contacts.of.items():
@@ -138,7 +138,7 @@ class Supervisor:
         self._guard.look()
         self._events.summarize()
         self._hub.tidy()
-        self._hooks.proceed(now)
+        self.hooks.proceed(now)
         self._health.examine(list(self.processes.posts.values()), now)
         self.processes.templates.keep_only(
             [pool.build for pool in domain.roster.pools.values() if pool.active]

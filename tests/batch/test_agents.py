@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from sqlalchemy import delete, insert, select
 from support.depot import GONE, HERE, elsewhere
 
 from poolmgr import Error
@@ -10,7 +11,7 @@ from poolmgr.batch import Status
 from poolmgr.batch.monitor import Monitor
 from poolmgr.batch.rules.recurring import SeriesState
 from poolmgr.batch.rules.servers import Order
-from poolmgr.batch.store import series
+from poolmgr.batch.store import agents, schema, series
 from poolmgr.batch.store.backend import Unavailable
 from poolmgr.batch.store.orders import set_series
 
@@ -72,8 +73,8 @@ def test_suspend_stop_resume_and_the_dispatchers_switch(depot):
 @pytest.mark.parametrize(("order", "status"), [(Order.SUSPEND, "Suspended"), (Order.STOP, "Running")])
 def test_a_boot_ends_a_stop_but_not_a_suspension(depot, order, status):
     depot.define(TWO, "A")
-    depot.order("A", "give", order)
     depot.stop("A")
+    depot.order("A", "give", order)
     assert status_of(depot, "A") == "Down"
     depot.start("A")
     assert status_of(depot, "A") == status
@@ -278,3 +279,37 @@ def test_a_missing_run_control_is_a_recorded_skip(depot):
     depot.go_to(first + QUARTER + 1)
     assert depot.scheduler.get(*depot.started()).params == {"unit": "US01"}
     assert history(depot, first) == ([1], [0])
+
+
+def test_what_was_due_under_an_edited_schedule_is_a_recorded_skip(depot):
+    first = recur(depot, "missed: all")
+    depot.stop("A")
+    depot.go_to(first + 2 * QUARTER + 1)
+    depot.define(depot.file.read_text().replace("15m", "5m"), "A")
+    assert depot.started() == [] and history(depot, first) == ([], [0, 1, 2])
+
+
+def test_an_agent_redoes_what_a_crash_of_the_database_has_undone(depot, monkeypatch):
+    first = recur(depot, "after: initiated")
+    with depot.database.reading() as transaction:
+        before = {table: transaction.execute(select(table)).all() for table in (schema.agents, schema.series)}
+    depot.define(depot.file.read_text() + "agents: {A: {max_concurrent: 1}}")
+    depot.go_to(first + 1)
+    assert len(depot.started()) == 1
+    with depot.database.deciding() as transaction:
+        for table in (schema.requests, *before):
+            transaction.execute(delete(table))
+        for table, rows in before.items():
+            transaction.execute(insert(table), [row._asdict() for row in rows])
+    with monkeypatch.context() as patch, pytest.raises(Unavailable):
+        patch.setattr("poolmgr.batch.duties.rounds.launch", lambda _: open("/nonexistent/disk"))  # noqa: SIM115
+        depot.cycle()
+    assert len(depot.started()) == 1 and depot.cycle().server.setup.agent.max_concurrent == 1
+
+
+def test_what_a_later_version_adds_to_a_row_is_passed_over(depot):
+    depot.define(TWO, "A", "B")
+    with depot.database.deciding() as transaction:
+        agents.write(transaction, "B", setup='{"os": "linux", "agent": {"novel": 1}, "novel": 2}')
+    one = depot.scheduler.submit("P")
+    assert depot.started() == [one]

@@ -86,7 +86,7 @@ def test_the_first_example(folder):
     assert edit == Task(name="EDIT", run="ledger:edit", params={"unit": "US01"}, retries=2, retry_delay=60)
     assert post == Task(name="POST", run="ledger:post", excludes=("EDIT",), timeout=7200)
     assert (export.command, export.type, export.category) == (("sh", "export.sh"), "Shell", "Reports")
-    assert (export.params, export.run_always_on_warning) == ({"format": "csv"}, True)
+    assert (export.item_params, export.run_always_on_warning) == ({"format": "csv"}, True)
     assert found.tasks["EXPORT"].params == {}
     limits = {"Default": Limit(), "Reports": Limit(priority="low", max_concurrent=1)}
     assert found.agents == {"PSUNX": Agent(cpu_threshold=85, categories=limits)}
@@ -166,6 +166,7 @@ def test_the_defaults():
         "command": (),
         "api_aware": False,
         "items": (),
+        "item_params": {},
         "run_always_on_warning": False,
         "run_always_on_error": False,
     }
@@ -276,7 +277,7 @@ def test_an_item_changes_only_its_own_copy():
     item = "{process: A, params: {b: 3}, server: Y, run_always_on_error: yes}"
     found = good(process("params: {a: 1, b: 2}, server: X") + f"jobs: {{J: {{items: [{item}, A]}}}}")
     changed, plain = found.tasks["J"].items
-    assert (changed.params, changed.server, changed.run_always_on_error) == ({"a": "1", "b": "3"}, "Y", True)
+    assert (changed.item_params, changed.server, changed.run_always_on_error) == ({"b": "3"}, "Y", True)
     assert plain == found.tasks["A"]
     assert (plain.params, plain.server) == ({"a": "1", "b": "2"}, "X")
 
@@ -475,7 +476,7 @@ def test_programs_are_looked_for_from_the_folder_of_the_file(folder, monkeypatch
     assert [found.severity for found in load(text, programs=True)[1]] == ["warning"] * 2
     (folder / "ledger.py").touch()
     (folder / "go.sh").touch()
-    assert [found.fix for found in load(text, programs=True)[1]] == ["make it executable with chmod +x"]
+    assert [found.fix for found in load(text, programs=True)[1]] == ["run chmod +x on it"]
     (folder / "go.sh").chmod(0o755)
     monkeypatch.chdir(folder.parent)
     assert file.load(folder / PATH)[1] == ()
@@ -840,3 +841,10 @@ def test_a_domain_without_batch_entries_imports_nothing_heavy(site):
     imported = set(re.findall(r"\| +([\w.]+)$", said, re.MULTILINE))
     assert "poolmgr.batch.definitions.domain" in imported
     assert imported.isdisjoint({"pydantic", "yaml", "cronsim", "sqlalchemy"})
+
+
+def test_jobs_that_could_wait_for_each_other_for_ever_are_refused():
+    text = "processes: {P: {command: ls}, Q: {command: ls}}\n"
+    text += "jobs: {J: {items: P, excludes: Q}, K: {items: Q, excludes: [P]}}"
+    assert "hold back an item of another for ever" in refusal(text)
+    assert good(text.replace("[P]", "[P, J]")).tasks["K"].excludes == ("P", "J")

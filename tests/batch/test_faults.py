@@ -119,6 +119,18 @@ def test_a_runners_death_ends_its_run_and_only_a_retry_count_repeats_it(plant):
     assert_no_slot_has_leaked(plant)
 
 
+@pytest.mark.parametrize("plant", ["postgresql"], indirect=True)
+def test_a_result_and_its_waiter_outlast_a_restart_of_the_database(plant):
+    running = plant.start()
+    plant.postgresql.crash()
+    plant.site.write(f"gate-{running}")
+    wait_for(lambda: "through" in plant.scheduler.output(running).read_text())
+    with pytest.raises(TimeoutError, match="is out of reach"):
+        plant.scheduler.wait(running, 0)
+    plant.postgresql.start()
+    assert (plant.scheduler.wait(running, 30).status, plant.starts(running)) == ("Success", 1)
+
+
 def test_a_run_finishes_while_its_agent_is_frozen(plant):
     running, agent = plant.start(), plant.agent_pid()
     plant.freeze(agent)

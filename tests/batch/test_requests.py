@@ -8,7 +8,7 @@ import pytest
 from support.depot import GONE
 
 from poolmgr import Error
-from poolmgr.batch import Status
+from poolmgr.batch import Scheduler, Status
 
 PLAIN = "processes: {P: {params: {unit: US01, year: 08}}, Q: {}}"
 JOBS = """
@@ -287,5 +287,79 @@ def test_old_and_deleted_requests_are_purged_with_their_items_and_output(depot):
     depot.ahead = 61
     assert depot.cycle().purged == [deleted]
     depot.go_to(time.time() + 3601)
-    assert sorted(depot.cycle().purged) == [job, *items, running + 1]
+    assert sorted(depot.cycle().purged) == [job, *items]
+    depot.ahead += 61
+    assert depot.cycle().purged == [running + 1]
     assert [request.instance for request in scheduler.requests()] == [running]
+
+
+def test_what_a_job_is_given_outranks_its_items_defaults(depot):
+    scheduler = depot.define(
+        "processes: {P: {params: {unit: US01, year: 30}}}\n"
+        "jobs: {J: {items: [P, {process: P, params: {unit: X}}]}}"
+    )
+    items = scheduler.get(scheduler.submit("J", {"unit": "EU02"})).items
+    assert [scheduler.get(item).params for item in items] == [
+        {"unit": unit, "year": "30"} for unit in ("EU02", "X")
+    ]
+
+
+def test_a_restart_does_not_revive_a_cancelled_item(depot):
+    scheduler = depot.define("processes: {P: {}}\njobs: {J: {items: 'P, P'}}", "A")
+    job = scheduler.submit("J")
+    first, second = scheduler.get(job).items
+    depot.end(*depot.started(), Status.ERROR)
+    scheduler.cancel(second)
+    scheduler.restart(job)
+    depot.end(*depot.started())
+    assert depot.started() == [] and depot.statuses(job, first, second) == [
+        "Cancelled",
+        "Success",
+        "Cancelled",
+    ]
+
+
+def test_a_mistake_in_the_file_stops_only_submits(depot):
+    one = depot.define(PLAIN).submit("P")
+    depot.file.write_text(depot.file.read_text() + "agnets: {A: {}}")
+    with Scheduler(depot.file) as scheduler:
+        assert [it.program for it in scheduler.requests()] == ["builtins:print"]
+        assert scheduler.cancel(one).status == "Cancelled"
+        with pytest.raises(Error, match="did you mean agents"):
+            scheduler.submit("P")
+
+
+def test_a_wait_mentions_edits_that_await_a_reload(depot):
+    one = depot.define("processes: {P: {}}\nagents: {A: {types: Shell}}", "A").submit("P")
+    assert depot.reason(one) == "no server lists type Python"
+    depot.define("processes: {P: {}}\nagents: {A: {}}")
+    assert depot.reason(one).endswith("await `poolmgr reload`")
+
+
+@pytest.mark.parametrize("action", ["cancel", "hold"])
+def test_an_action_on_a_later_item_does_not_hide_a_failure(depot, action):
+    scheduler = depot.define("processes: {P: {}}\njobs: {J: {items: [P, P, P]}}", "A")
+    job = scheduler.submit("J")
+    (first,) = depot.started()
+    getattr(scheduler, action)(first + 1)
+    depot.end(first, Status.ERROR)
+    assert depot.statuses(job) == ["Error"]
+
+
+@pytest.mark.parametrize("held_early", [False, True])
+def test_an_item_whose_turn_has_come_runs_when_it_is_released(depot, held_early):
+    scheduler = depot.define("processes: {P: {}}\njobs: {J: {items: [P, P]}}", "A")
+    job = scheduler.submit("J")
+    depot.end(*depot.started(), Status.SUCCESS_WITH_WARNING)
+    second = scheduler.restart(job).items[1]
+    if not held_early:
+        depot.cycle()
+    scheduler.hold(second)
+    assert depot.started() == []
+    scheduler.release(second)
+    assert depot.started() == [second]
+
+
+def test_a_time_that_could_not_be_shown_is_refused(depot):
+    with pytest.raises(Error, match="not 9999"):
+        depot.define(PLAIN).submit("P", at=datetime.max.replace(tzinfo=UTC))

@@ -1,5 +1,6 @@
 """Requests, run by a real domain."""
 
+import fcntl
 import json
 
 import pytest
@@ -17,6 +18,9 @@ processes:
   TALK: {run: "works:talk"}
   FLAKY: {run: "works:flaky", retries: 1}
   HOG: {run: "works:hog", retries: 3}
+  FORK: {run: "works:fork"}
+  CHATTY: {run: "works:chatty"}
+  LAZY: {run: "works:lazy"}
   ABSENT: {run: "works:absent"}
   SHELL: {command: [sh, -c, 'eval "$PARAM_script"']}
   AWARE: {command: [sh, -c, 'eval "$PARAM_script"'], api_aware: yes}
@@ -76,10 +80,17 @@ def test_an_exception_is_retried_and_its_traceback_kept(plant):
     assert output.endswith("ValueError: not yet\n--- attempt 2 ---\n") and "poolmgr/batch" not in output
 
 
-@pytest.mark.parametrize(("name", "cause"), [("ABSENT", "no attribute 'absent'"), ("NOWHERE", "cannot run")])
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("ABSENT", "no attribute 'absent'"), ("NOWHERE", "cannot run"), ("LAZY", "has a `yield`")],
+)
 def test_a_missing_program_is_an_error_that_names_the_cause(plant, name, cause):
     request = plant.run(name)
-    assert request.status == "Error" and cause in request.message
+    assert (
+        request.status == "Error"
+        and cause in request.message
+        and cause in plant.say("job", "logs", request.instance)
+    )
 
 
 def test_a_command_meets_no_shell(plant):
@@ -92,13 +103,44 @@ def test_a_command_meets_no_shell(plant):
         ("SHELL", 'test "$POOLMGR_ATTEMPT" = 1', ("Success", 0, None)),
         ("SHELL", "exit 3", ("Error", 3, "it exited with status 3")),
         ("AWARE", "true", ("Error", 0, "it is API-aware, but exited without reporting a status")),
-        ("AWARE", f"{REPORT} --status warning --message late; exit 4", ("Success With Warning", 4, "late")),
+        (
+            "AWARE",
+            f"POOLMGR_BATCH=gone {REPORT} --status warning --message late; exit 4",
+            ("Success With Warning", 4, "late"),
+        ),
     ],
     ids=["success", "failure", "silent", "reported"],
 )
 def test_a_command_is_judged_by_its_exit_or_its_report(plant, name, script, ending):
     request = plant.run(name, script=script)
     assert (request.status, request.exit_code, request.message) == ending
+
+
+def test_what_a_command_leaves_running_is_ended(plant):
+    request = plant.run("SHELL", script="setsid sleep 120 & echo $!; sleep 120 & echo $!")
+    pids = plant.scheduler.output(request.instance).read_text().split()
+    assert request.status == "Success" and [alive(int(pid)) for pid in pids] == [False] * 2
+
+
+def test_so_is_what_a_function_leaves_running(plant):
+    request = plant.run("PARENT")
+    assert (
+        request.status == "Success"
+        and [alive(pid) for pid in plant.children(request.instance)] == [False] * 2
+    )
+
+
+def test_a_forked_child_does_not_speak_for_the_run(plant):
+    assert plant.run("FORK").message == "ValueError: the child exited with 0"
+
+
+def test_progress_takes_no_lock_that_a_run_could_keep_with_the_gil(plant):
+    instance = plant.start("CHATTY")
+    with open(f"{plant.file.parent}/batch.db-lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        plant.site.write("speak")
+        wait_for(lambda: plant.scheduler.get(instance).progress == "spoken", 10)
+    assert plant.end(instance).progress == "spoken"
 
 
 def test_cancelling_ends_the_descendants_and_no_other_run(plant):
@@ -211,6 +253,10 @@ def test_a_reload_applies_an_edit_and_refuses_a_bad_one(plant):
     site.edit("batch.yaml", "process: QUICK, every", "process: QUIK, every")
     assert "did you mean QUICK" in site.run("reload", status=1).stderr
     site.edit("batch.yaml", "  OFTEN: {process: QUIK, every: 100ms}\n", "")
+    site.edit("batch.yaml", "batch.db", "other.db")
+    refusal = site.run("reload", status=1).stderr
+    assert "change only at a shutdown" in refusal and "Traceback" not in refusal
+    site.edit("batch.yaml", "other.db", "batch.db")
     site.run("reload")
     assert plant.end(running).status == "Success" and plant.agent_pid() == before
 

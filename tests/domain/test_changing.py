@@ -120,6 +120,7 @@ def test_on_reload_runs_between_requests_and_its_failure_is_logged(site):
     later.result()
     assert site.journal() == ["open", "reload", "later"] and site.pids() == pids
     assert "FileNotFoundError" in site.events("reload_failed")[0]["detail"]
+    assert "FileNotFoundError" in site.run("reload", status=1).stderr
 
 
 def test_listen_follows_a_reload(site):

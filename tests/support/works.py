@@ -52,6 +52,23 @@ def flaky(run):
         raise ValueError("not yet")
 
 
+def fork(run):
+    if os.fork() == 0:
+        sys.exit(0)
+    raise ValueError(f"the child exited with {os.wait()[1]}")
+
+
+def chatty(run):
+    quick(run)
+    until("speak")
+    run.progress("spoken")
+    until(f"gate-{run.instance}")
+
+
+def lazy(run):
+    yield
+
+
 def hog(run):
     quick(run)
     ctypes.PyDLL(None).usleep(int(float(run.params["seconds"]) * 1e6))  # which keeps the GIL

@@ -36,8 +36,6 @@ class Limit(Model):
 
 
 class Agent(Model):
-    """Stored as JSON in users' databases: add fields, with defaults, and never rename one."""
-
     sleep: Annotated[Span, Field(le=9999)] = 15
     heartbeat: Span = 10
     max_concurrent: Count = 5

@@ -26,7 +26,6 @@ from ubb.diagnostics import Diagnostic, Findings
 
 _SECTIONS = ("processes", "jobs", "agents", "recurrences", "workshifts", "assignments")
 _KEYS = (*places.KEYS, "keep", "types", "categories", *_SECTIONS)
-_KEEP = 30 * 86400.0
 
 Sections = dict[str, dict[str, Node]]
 
@@ -100,7 +99,7 @@ def _definitions(
     if programs:
         for draft in drafts.values():
             prospects.check_program(draft, os.path.dirname(where.file), environ, findings)
-    keep = reader.value(top.get("keep"), Span) or _KEEP
+    keep = reader.value(top.get("keep"), Span) or Definitions.keep
     reader.doubt_bare_seconds(top.get("keep"), "days")
     return Definitions(where, keep, tasks, agents, recurrences, assignments)
 

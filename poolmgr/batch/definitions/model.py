@@ -33,11 +33,11 @@ class Recurrence:
 @dataclass(frozen=True)
 class Definitions:
     places: Places
-    keep: float  # seconds for which finished requests are kept
-    tasks: dict[str, Task]  # with the health check
-    agents: dict[str, Agent]
-    recurrences: dict[str, Recurrence]
-    assignments: dict[str, Assignment]  # with the quarantine's
+    keep: float = 30 * 86400.0  # seconds for which finished requests are kept
+    tasks: dict[str, Task] = field(default_factory=dict)  # with the health check
+    agents: dict[str, Agent] = field(default_factory=dict)
+    recurrences: dict[str, Recurrence] = field(default_factory=dict)
+    assignments: dict[str, Assignment] = field(default_factory=dict)  # with the quarantine's
 
     def agent(self, name: str) -> Agent:
         """In a file that defines no agents, any name has the default settings."""

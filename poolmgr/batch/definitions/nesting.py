@@ -1,5 +1,8 @@
 """Filling in the items and the recovery of each process and job."""
 
+import graphlib
+from collections import defaultdict
+
 from poolmgr.batch.definitions.read_tasks import Draft, Link
 from poolmgr.batch.definitions.tasks import HEALTH_CHECK, Task
 from ubb.diagnostics import Findings, brief
@@ -27,6 +30,7 @@ def resolve(drafts: dict[str, Draft], findings: Findings) -> dict[str, Task]:
         else:
             tasks[name], sizes[name] = _filled(draft, tasks), (count, levels)
             _check(draft, tasks[name], findings)
+    _check_deadlock(drafts, tasks, findings)
     return {name: tasks[name] for name in (*drafts, HEALTH_CHECK.name) if name in tasks}
 
 
@@ -53,8 +57,7 @@ def _inner_first(drafts: dict[str, Draft], findings: Findings) -> list[str]:
 
 def _filled(draft: Draft, tasks: dict[str, Task]) -> Task:
     def item(link: Link) -> Task:
-        task = tasks[link.name]
-        task = task.model_copy(update=link.changes | {"params": task.params | link.changes.get("params", {})})
+        task = tasks[link.name].model_copy(update=link.changes)
         return task if draft.retries is None else _retrying(task, draft.retries)
 
     recovery = tasks[draft.recovery.name] if draft.recovery else None
@@ -80,3 +83,25 @@ def _check(draft: Draft, task: Task, findings: Findings) -> None:
         if draft.retries and not item.mode and not item.restartable:
             message = f"the retries of {task.name} do not apply to {name}, which is not restartable"
             findings.warning(given["retries"].head, message, "set `retries` on the other items instead")
+
+
+def _check_deadlock(drafts: dict[str, Draft], tasks: dict[str, Task], findings: Findings) -> None:
+    """A started job holds back what it excludes, which another started job may be waiting for."""
+    rivals = defaultdict(set)
+    for task in tasks.values():
+        for other in task.excludes:
+            rivals[task.name].add(other)
+            rivals[other].add(task.name)
+    jobs = {name: task for name, task in tasks.items() if task.mode and rivals[name]}
+    waits = {}
+    for name, job in jobs.items():
+        holders = {rival for way in job.processes() for step in way[1:] for rival in rivals[step.name]}
+        waits[name] = sorted(holders & jobs.keys() - rivals[name] - {name})
+    try:
+        graphlib.TopologicalSorter(waits).prepare()
+    except graphlib.CycleError as error:
+        one, other, *more = error.args[1][:-1]
+        message = (
+            f"{brief(', '.join([*more, one]))} and {other} could each hold back an item of another for ever"
+        )
+        findings.error(drafts[one].fields.node.head, message, f"add {other} to the `excludes` of {one}")

@@ -61,9 +61,9 @@ def check_program(draft: Draft, folder: str, environ: Mapping[str, str], finding
             message = f"cannot find the module {brief(module)} in {folder}, or among those installed"
             findings.warning(given["run"].span, message, "create it, or correct its name")
     elif task.command and not programs.find_executable(task.command[0], [folder], environ.get("PATH")):
-        message = f"cannot find the program of {task.name} in {folder} or on PATH"
-        there = os.path.isfile(os.path.join(folder, task.command[0]))
-        fix = (
-            "make it executable with chmod +x" if there else "correct the command's first word, or install it"
-        )
+        if os.path.isfile(os.path.join(folder, task.command[0])):
+            message, fix = f"the program of {task.name} is not executable", "run chmod +x on it"
+        else:
+            message = f"cannot find the program of {task.name} in {folder} or on PATH"
+            fix = "correct the command's first word, or install it"
         findings.warning(given["command"].span, message, fix)

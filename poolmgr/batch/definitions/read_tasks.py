@@ -66,7 +66,7 @@ def job(reader: Reader, name: str, node: Node) -> Draft:
     values = reader.values(fields, _JOB)
     draft = _draft(reader, name, fields, {"mode": "serial", "type": JOB_TYPE, **values})
     draft.task, draft.retries = draft.task.model_copy(update={"retries": 0}), values.get("retries")
-    items = reader.items(fields.given.get("items"))
+    items = reader.words(fields.given.get("items"))
     if not items and "items" not in fields.doubtful:
         reader.findings.error(node.head, f"job {name} has no items", "list them, such as items: [EDIT, POST]")
     draft.items = [link for item in items if (link := _item(reader, item))]
@@ -105,6 +105,7 @@ def _item(reader: Reader, node: Node) -> Link | None:
         Node(node.value, node.span, key=Node("item", node.span)), ["process", "job", "server", *_ITEM]
     )
     changes = reader.values(fields, _ITEM)
+    changes["item_params"] = changes.pop("params", {})
     if server := reader.reference(fields.given.get("server"), "agent"):
         changes["server"] = server
     link = target(reader, fields)

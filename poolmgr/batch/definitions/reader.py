@@ -70,7 +70,11 @@ class Reader:
         if isinstance(node.value, list):
             fix = "remove the dashes or [ ]"
         else:
-            fix = "put a blank after each colon" if ":" in node.value else "write {KEY: VALUE}"
+            fix = (
+                "put a blank after each colon"
+                if ":" in node.value
+                else "check its indent, or write {KEY: VALUE}"
+            )
         self.refuse(node, "is not made of `key: value` pairs", fix)
         return {}
 
@@ -149,13 +153,16 @@ class Reader:
         self.findings.error(node.span, f"there is no {noun} {node.shown}", fix)
         return None
 
-    def references(self, node: Node | None, noun: str) -> tuple[str, ...]:
-        parts = [
+    def words(self, node: Node | None) -> list[Node]:
+        """The items of a list, each of which may have commas between several."""
+        return [
             replace(item, value=part.strip()) if "," in item.text else item
             for item in self.items(node)
             for part in item.text.split(",")
         ]
-        return tuple(dict.fromkeys(filter(None, (self.reference(part, noun) for part in parts))))
+
+    def references(self, node: Node | None, noun: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, (self.reference(word, noun) for word in self.words(node)))))
 
     def build(self, model: type[M], node: Node, values: Mapping[str, Any]) -> M | None:
         """For a model that has rules about several of its values together."""

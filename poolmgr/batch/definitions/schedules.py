@@ -34,8 +34,6 @@ Moment = Annotated[str, AfterValidator(parse_moment)]
 
 
 class Schedule(Model):
-    """Stored as JSON in users' databases: add fields, with defaults, and never rename one."""
-
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     every: Annotated[Span, Field(ge=0.1)] | None = None

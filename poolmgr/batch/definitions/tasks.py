@@ -9,8 +9,6 @@ from poolmgr.batch.definitions.values import Ceiling, Count, Model, Name, Names,
 
 
 class Task(Model):
-    """Stored as JSON in users' databases: add fields, with defaults, and never rename one."""
-
     name: Name
     type: Name = "Python"
     category: Name = "Default"
@@ -33,6 +31,8 @@ class Task(Model):
     # A job has both of these.
     mode: Literal["serial", "parallel"] | None = None
     items: tuple["Task", ...] = ()
+
+    item_params: dict[str, Any] = Field(default_factory=dict)  # of an item; they outrank its job's
 
     # Of an item of a serial job: whether it runs after the one before it has ended that way.
     run_always_on_warning: bool = False

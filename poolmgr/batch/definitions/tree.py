@@ -73,7 +73,8 @@ def report(error: Malformed, source: Source | None, findings: Findings) -> None:
 
 
 def refusal(diagnostics: tuple[Diagnostic, ...]) -> Error:
-    return Error("\n".join(found.render() for found in diagnostics if found.severity is Severity.ERROR))
+    errors = [found for found in diagnostics if found.severity is Severity.ERROR]
+    return Error("\n".join([*(found.render() for found in errors), f"{errors[0].file} has errors"]))
 
 
 def grow(root: yaml.Node | None, source: Source, findings: Findings) -> Node:

@@ -20,7 +20,9 @@ _LONGEST = 36500 * 86400
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    """Stored as JSON in users' databases, without its defaults. A field's name and default are for good."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
 
 
 class Priority(StrEnum):

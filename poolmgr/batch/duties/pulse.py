@@ -37,6 +37,7 @@ class Pulse:
         changed = any(getattr(server, key) != value for key, value in state.items())
         if changed or not 0 <= now - self._beaten < 0.9 * agent.heartbeat:
             transaction, self._beaten = cycle.records.transaction, now
+            transaction.database.check_version(transaction.execute)
             agents.write(transaction, cycle.name, beat=now, cpu=gauge.cpu, memory=gauge.memory, **state)
             transaction.news |= changed
             cycle.servers[cycle.name] = dataclasses.replace(server, beat=now, **state)

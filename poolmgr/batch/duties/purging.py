@@ -7,7 +7,7 @@ from poolmgr.batch.definitions.model import Definitions
 from poolmgr.batch.duties.cycle import Cycle
 from poolmgr.batch.store import purge
 
-_INTERVAL = 60.0
+_INTERVAL, _DAY = 60.0, 86400.0
 _AT_ONCE = 500
 
 
@@ -16,8 +16,10 @@ class Purger:
         self._keep = definitions.keep
         self._output = definitions.places.output
         self._interval = min(_INTERVAL, self._keep)
-        self._last = -math.inf
+        self._last = self._tidied = -math.inf
         self._swept = -1
+        self._cutoff: float | None = None
+        self._old: list[int] = []
 
     def purge(self, cycle: Cycle) -> None:
         if not 0 <= cycle.now - self._last < self._interval:
@@ -27,8 +29,15 @@ class Purger:
                 cycle.wake_by(cycle.now + 0.05)  # which leaves other writers their turn
                 return
             purge.skips_before(transaction, cutoff)
-            # Another host may have purged requests whose output is here.
-            self._swept, old = output.next_shelf(self._output, self._swept, cutoff)
-            cycle.purged += purge.absent(transaction, old)
-            self._last = cycle.now
+            if cycle.purged and not 0 <= cycle.now - self._tidied < _DAY:
+                self._tidied = cycle.now
+                purge.unused_terms(transaction)
+            cycle.purged += purge.absent(transaction, self._old)
+            self._last, self._old, self._cutoff = cycle.now, [], cutoff
         cycle.wake_by(self._last + self._interval)
+
+    def survey(self) -> None:
+        """Another host may have purged requests whose output is here. This is not for a transaction."""
+        if self._cutoff is not None:
+            self._swept, self._old = output.next_shelf(self._output, self._swept, self._cutoff)
+            self._cutoff = None

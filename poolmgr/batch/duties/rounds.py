@@ -26,7 +26,8 @@ class Rounds:
         self._pulse = pulse
         self._contact = Contact()
         tenure.take(database, definitions)
-        self._adopt(definitions)
+        self._definitions: Definitions | None = definitions
+        self._timetable, self._purger = Timetable(definitions.recurrences), Purger(definitions)
 
     def make(self, definitions: Definitions, *, closing: bool) -> Cycle | None:
         """A committed cycle, or None if the name is another agent's. It may raise Unavailable."""
@@ -40,15 +41,16 @@ class Rounds:
                 self._perform(cycle, closing=closing, starting=not edited)
         except Unavailable:
             self._contact.lose()
+            self._definitions = (
+                None  # a crash may have undone its latest commits, so it must apply them again
+            )
             raise
         if edited:
-            self._adopt(definitions)
+            self._definitions = definitions
+            self._timetable, self._purger = Timetable(definitions.recurrences), Purger(definitions)
             cycle.wake_by(cycle.now)
+        self._purger.survey()
         return cycle
-
-    def _adopt(self, definitions: Definitions) -> None:
-        self._definitions = definitions
-        self._timetable, self._purger = Timetable(definitions.recurrences), Purger(definitions)
 
     def _perform(self, cycle: Cycle, *, closing: bool, starting: bool) -> None:
         records, agent = cycle.records, cycle.server.setup.agent

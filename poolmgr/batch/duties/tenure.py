@@ -40,6 +40,8 @@ class Tenure:
                     or _is_vacant(listing, transaction.now)
                 ):
                     self._occupy(transaction, definitions)
+                    if listing and not holder and listing.server.order is Order.STOP:  # it lasts until a boot
+                        agents.write(transaction, name, orders=Order.RUN.value)
                     return
             server = listing.server
             first_beat = first_beat or server.beat
@@ -68,12 +70,10 @@ class Tenure:
         return {name: listing.server for name, listing in listings.items()}
 
     def release(self, database: Database, definitions: Definitions) -> None:
-        """`agent stop` lasts until the domain is booted again, and `agent suspend` until `resume`."""
         with database.deciding() as transaction:
             own = agents.read(transaction, definitions).get(self.name)
             if own and own.life == self._life:
-                order = Order.RUN if own.server.order is Order.STOP else own.server.order
-                agents.write(transaction, self.name, life=None, orders=order.value)
+                agents.write(transaction, self.name, life=None)
                 transaction.news = True
 
     def _succeeds(self, holder: Worker) -> bool:

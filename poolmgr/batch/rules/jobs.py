@@ -36,12 +36,13 @@ def step(job: Task, items: Sequence[Item], *, beginning: bool) -> Step:
     following = left[0]
     if following.status is not Status.PENDING:
         return Step()
-    place = items.index(following)
-    if beginning or not place or _runs_after(following.task, items[place - 1].status):
-        return Step([following])
-    last = items[place - 1]
-    ending = Status.CANCELLED if last.status is Status.CANCELLED else Status.ERROR
-    return Step((), ending, f"it stopped before {following}, as {last} ended as {last.status}")
+    before = [] if beginning else items[: items.index(following)]
+    ran = [item for item in before if item.status is not Status.CANCELLED]
+    for last in (*ran[-1:], *before[-1:]):
+        if not _runs_after(following.task, last.status):
+            ending = Status.CANCELLED if last.status is Status.CANCELLED else Status.ERROR
+            return Step((), ending, f"it stopped before {following}, as {last} ended as {last.status}")
+    return Step([following])
 
 
 def _runs_after(task: Task, status: Status) -> bool:

@@ -36,8 +36,6 @@ class Binding(Model):
 
 
 class Setup(Model):
-    """Stored as JSON in users' databases: add fields, with defaults, and never rename one."""
-
     agent: Agent = Agent()  # as its file last had it
     bindings: dict[str, Binding] = Field(default_factory=dict)
     dispatcher: bool = True
@@ -126,7 +124,7 @@ def check_binding(
     if problem := assignment.unbindable(now):
         raise Error(f"{assignment.name} cannot be bound: {problem}")
     if assignment.name in servers[name].setup.bindings:
-        raise Error(f"{assignment.name} is bound to {name} already")
+        raise Error(f"{assignment.name} is bound to {name} already; to change its mode, unbind it first")
     overlapping = set()
     for server in servers.values():
         for other_name, other in server.setup.bindings.items():

@@ -46,7 +46,7 @@ MOVES: dict[Status, set[Status]] = {
     Status.SUCCESS_WITH_WARNING: {Status.DELETE},
     Status.ERROR: _AGAIN,
     Status.NOT_SUCCESSFUL: _AGAIN,
-    Status.CANCELLED: {Status.PENDING, Status.DELETE},
+    Status.CANCELLED: {Status.DELETE},
     Status.DELETE: set(),
 }
 

@@ -12,8 +12,6 @@ from poolmgr.batch.definitions.values import Model
 
 
 class Terms(Model):
-    """Stored as JSON in users' databases: add fields, with defaults, and never rename one."""
-
     task: Task  # without its params and items, which are in the requests
     user: str
     server: str | None = None  # the one asked for

@@ -1,6 +1,6 @@
 """What an operator can do to a request."""
 
-from poolmgr.batch.rules.status import ACTIONS, FINISHED, SUCCEEDED, Status
+from poolmgr.batch.rules.status import ACTIONS, FAILED, FINISHED, Status
 from poolmgr.batch.store import lifecycle
 from poolmgr.batch.store.records import Record, Records
 from poolmgr.errors import Error
@@ -11,7 +11,10 @@ _CANCELLED = "an operator cancelled it"
 def perform(records: Records, action: str, instance: int) -> None:
     record = records.get(instance, lock=True)
     if record.status not in ACTIONS[action]:
-        *others, last = sorted(ACTIONS[action] - {Status.DELETE})
+        *others, last = sorted(
+            ACTIONS[action] - {Status.DELETE}
+            | ({Status.BLOCKED} if Status.QUEUED in ACTIONS[action] else set())
+        )
         allowed = f"{', '.join(others)} or {last}" if others else last
         raise Error(
             f"cannot {action} request {instance}: its status is {record.status}, and must be {allowed}"
@@ -20,13 +23,13 @@ def perform(records: Records, action: str, instance: int) -> None:
 
 
 def _hold(records: Records, record: Record) -> None:
-    records.move(record, Status.HOLD)
+    records.move(
+        record, Status.HOLD, verdict=record.status.value if record.status is Status.PENDING else None
+    )
 
 
 def _release(records: Records, record: Record) -> None:
-    records.move(record, Status.PENDING if record.parent else Status.QUEUED)
-    if record.parent:
-        lifecycle.advance(records, records.get(record.parent))
+    records.move(record, Status(record.verdict or Status.QUEUED), verdict=None)
 
 
 def _cancel(records: Records, record: Record) -> None:
@@ -48,11 +51,11 @@ def _restart(records: Records, record: Record) -> None:
     if record.status not in ACTIONS["restart"]:
         raise Error(f"cannot restart an item of job {record.instance}, whose status is {record.status}")
     for member in records.family(record):
-        if member.status in FINISHED - SUCCEEDED:
+        if member.status in FAILED:
             task = records.terms(member.terms).task
-            if not task.restartable and member.started:
+            if not task.restartable:
                 raise Error(f"cannot restart request {member.instance}: {task.name} is not restartable")
-            again = {"attempt": member.attempt + bool(member.started), "retried": 0, "message": None}
+            again = {"attempt": member.attempt + 1, "retried": 0, "message": None}
             status = Status.PENDING if member.parent else Status.QUEUED
             records.move(member, status, **lifecycle.UNRUN, **again)
 

@@ -12,7 +12,7 @@ from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.records import ALL, COLUMNS, SEEN, Record, Records, c, seen, storable
 
 _CLAIM = SEEN.values(started=Clock(), beat=Clock()).returning(*COLUMNS)
-_BEAT = SEEN.values(beat=Clock()).returning(*COLUMNS)
+_BEAT = SEEN.values(beat=Clock()).returning(c.instance)
 _SUCCEED = SEEN.values(ended=Clock()).returning(c.instance)
 _UNDER = ALL.where(c.instance == bindparam("number"), c.ticket == bindparam("held"))
 
@@ -42,13 +42,10 @@ def terms_of(database: Database, record: Record) -> Terms:
         return Records(transaction).terms(record.terms)
 
 
-def report(database: Database, instance: int, ticket: int, **texts: str | None) -> Record | None:
-    """Show that the run is alive, with any of its progress, verdict and message. None if it is fenced off."""
-    values = {name: storable(text) for name, text in texts.items() if text is not None}
-    row = database.change(
-        _BEAT, values | {"number": instance, "held": ticket, "was": Status.PROCESSING.value}
-    )
-    return Record.of(row) if row else None
+def report(database: Database, record: Record, progress: str | None) -> bool:
+    """Show that the run is alive. False if it is fenced off."""
+    values = {} if progress is None else {"progress": storable(progress)}
+    return bool(database.change(_BEAT, values | seen(record)))
 
 
 def finish(database: Database, record: Record, result: Result, progress: str | None) -> bool:

@@ -44,6 +44,7 @@ class Bell(Protocol):
 
 class Backend(Protocol):
     name: str  # fit to be shown
+    shared: bool  # among hosts
     engine: Engine  # in autocommit
 
     def turn(self) -> AbstractContextManager[object]:

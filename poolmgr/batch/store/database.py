@@ -7,10 +7,10 @@ request by single statements. So a decision moves a request only from the status
 import contextlib
 import os
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Row, column, inspect, select, table
+from sqlalchemy import Connection, Executable, Result, Row, column, inspect, select, table
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from poolmgr.batch.rules.terms import Terms
@@ -19,6 +19,7 @@ from poolmgr.batch.store.backend import Backend, Bell, Unavailable
 from poolmgr.errors import Error
 
 _SQLITE = "sqlite:///"
+_VERSION: Executable = select(table(schema.VERSION_TABLE, column("version_num")))
 _open: weakref.WeakSet["Database"] = weakref.WeakSet()
 
 
@@ -40,7 +41,7 @@ class Database:
     def __init__(self, url: str, *, durable: bool = True, check: bool = False) -> None:
         self.backend = _backend(url, durable, check)
         self.terms: dict[int, Terms] = {}
-        self._current = False
+        self._current = self.has_answered = False
         _open.add(self)
 
     @contextlib.contextmanager
@@ -107,12 +108,15 @@ class Database:
                 self.backend.begin(connection)
                 if self._version(connection) < schema.VERSION:
                     upgrade(connection)
-        self._current = True
+        self._current = self.has_answered = True
 
     def _version(self, connection: Connection) -> int:
         if not inspect(connection).has_table(schema.VERSION_TABLE):
             return 0
-        found = int(connection.scalar(select(table(schema.VERSION_TABLE, column("version_num")))) or 0)
+        return self.check_version(connection.execute)
+
+    def check_version(self, execute: Callable[[Executable], Result[Any]]) -> int:
+        found = int(execute(_VERSION).scalar() or 0)
         if found > schema.VERSION:
             raise Error(
                 f"the database {self.backend.name} has schema version {found}, and this poolmgr knows only "

@@ -58,16 +58,16 @@ class _Plan(NamedTuple):
 
 
 def _plan(terms: Terms, params: Mapping[str, Any]) -> _Plan:
-    """A job's items inherit its parameters and its server, except where they have their own."""
+    """A job's items inherit its parameters, over their defaults, and its server, unless they have one."""
     task, within = terms.task, (*terms.within, terms.task.name)
     items = [
         _plan(
             Terms(task=item, user=terms.user, server=item.server or terms.server, within=within),
-            {**params, **item.params},
+            {**item.params, **params, **item.item_params},
         )
         for item in task.items
     ]
-    bare = task.model_copy(update={"params": {}, "items": ()})
+    bare = task.model_copy(update={"params": {}, "item_params": {}, "items": ()})
     return _Plan(terms.model_copy(update={"task": bare}), encode_params(params), items)
 
 
@@ -135,10 +135,15 @@ def advance(records: Records, job: Record, *, beginning: bool = False) -> None:
             end(records, job, Status.CANCELLED, job.message)
         return
     items = [
-        jobs.Item(number, records.terms(item.terms).task, item.status) for number, item in members.items()
+        jobs.Item(
+            number,
+            records.terms(it.terms).task,
+            Status(it.verdict) if it.status is Status.HOLD and it.verdict else it.status,
+        )
+        for number, it in members.items()
     ]
     step = jobs.step(records.terms(job.terms).task, items, beginning=beginning)
-    for item in step.release:
-        records.move(members[item.instance], Status.QUEUED)
+    for member in (members[item.instance] for item in step.release):
+        records.move(member, Status.HOLD if member.status is Status.HOLD else Status.QUEUED, verdict=None)
     if step.ending:
         end(records, job, step.ending, step.message)

@@ -23,6 +23,8 @@ _TIMEOUTS = {
 
 
 class Postgresql:
+    shared = True
+
     def __init__(self, address: str, *, durable: bool, check: bool) -> None:
         url = make_url(address)
         self.name = url.set(query={}).render_as_string()

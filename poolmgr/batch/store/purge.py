@@ -5,7 +5,7 @@ from sqlalchemy import delete, select
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.store.database import Transaction
 from poolmgr.batch.store.records import c
-from poolmgr.batch.store.schema import requests, skips
+from poolmgr.batch.store.schema import requests, skips, terms
 
 _ROOTS = select(c.instance).where(c.parent.is_(None))
 _CHUNK = 500
@@ -26,6 +26,11 @@ def requests_before(transaction: Transaction, cutoff: float, most: int) -> list[
 
 def skips_before(transaction: Transaction, cutoff: float) -> None:
     transaction.execute(delete(skips).where(skips.c.latest < cutoff))
+
+
+def unused_terms(transaction: Transaction) -> None:
+    """This reads every request."""
+    transaction.execute(delete(terms).where(terms.c.id.not_in(select(c.terms).distinct())))
 
 
 def absent(transaction: Transaction, instances: list[int]) -> set[int]:

@@ -38,7 +38,7 @@ class Record(NamedTuple):
     assignment: str | None
     worker: str | None  # the runner that claimed it
     beat: float | None  # when that runner last wrote
-    verdict: str | None  # the status that it is to end with, once its process has
+    verdict: str | None  # under Cancel, what it will end as; under Hold, Pending if its turn has not come
     message: str | None
     progress: str | None
     exit_code: int | None

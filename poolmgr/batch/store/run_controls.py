@@ -1,6 +1,7 @@
 """Named sets of parameters, which each user keeps."""
 
 import json
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,7 +30,11 @@ def read(transaction: Transaction, user: str, name: str | None) -> dict[str, Any
         return {}
     params = transaction.execute(select(c.params).where(c.owner == user, c.name == name)).scalar()
     if params is None:
-        remedy = suggest(name, of_user(transaction, user), "save it with `poolmgr job control save`")
+        remedy = suggest(
+            name,
+            of_user(transaction, user),
+            f"save it with `poolmgr job control save {shlex.join([name, '--user', user])}`",
+        )
         raise Unknown(f"the user {user} has no run control {brief(name)}; {remedy}")
     return dict(json.loads(params))
 

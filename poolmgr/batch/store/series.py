@@ -1,16 +1,19 @@
 """How far each recurrence has got, and what it has skipped."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Select, insert, select, update
 
 from poolmgr.batch.definitions.model import Recurrence
+from poolmgr.batch.definitions.schedules import Schedule
 from poolmgr.batch.rules.recurring import SeriesState
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.store.database import Transaction
 from poolmgr.batch.store.schema import requests, series, skips
 
+_MOST_COUNTED = 100_000
 _ALL: Select[*tuple[Any, ...]] = select(
     *series.c["name", "state", "message", "reached", "latest"],
     select(requests.c.status).where(requests.c.instance == series.c.latest).scalar_subquery(),
@@ -41,13 +44,13 @@ def read(transaction: Transaction) -> dict[str, Series]:
     }
 
 
-def signature(recurrence: Recurrence) -> str:
-    return recurrence.schedule.model_dump_json(exclude_defaults=True)
+def signature(schedule: Schedule) -> str:
+    return schedule.model_dump_json(exclude_defaults=True)
 
 
 def enrol(transaction: Transaction, recurrence: Recurrence) -> None:
-    """A new or edited schedule counts from now, and so has missed nothing."""
-    schedule, now = signature(recurrence), transaction.now
+    """A new or edited schedule counts from now. What was due under the old one is skipped."""
+    schedule, now = signature(recurrence.schedule), transaction.now
     values = {"schedule": schedule, "stops_on_error": recurrence.on_error == "stop"}
     row = transaction.execute(
         select(*series.c["schedule", "reached"]).where(series.c.name == recurrence.name)
@@ -58,7 +61,15 @@ def enrol(transaction: Transaction, recurrence: Recurrence) -> None:
             values | {"name": recurrence.name, "state": SeriesState.ACTIVE.value, "reached": now},
         )
     else:
-        reached = row.reached if row.schedule == schedule else max(row.reached, now)
+        old, reached = Schedule.model_validate_json(row.schedule), row.reached
+        if signature(old) != schedule:
+            due = itertools.takewhile(lambda instant: instant <= now, old.instants(reached))
+            if instants := list(itertools.islice(due, _MOST_COUNTED)):
+                reason = "the schedule was edited" + "; later ones are not counted" * (
+                    len(instants) == _MOST_COUNTED
+                )
+                skip(transaction, recurrence.name, reached, instants, reason)
+            reached = max(reached, now)
         write(transaction, recurrence.name, reached=reached, **values)
 
 

@@ -22,6 +22,8 @@ _PATIENCE = 30.0
 
 
 class Sqlite:
+    shared = False
+
     def __init__(self, path: str, *, durable: bool) -> None:
         self.name = path
         self._path = os.path.realpath(path)

@@ -1,7 +1,6 @@
 """`poolmgr job logs` and `poolmgr job report`: what a run has to say."""
 
 import contextlib
-import os
 import platform
 import shutil
 import sys
@@ -10,7 +9,8 @@ from pathlib import Path
 import click
 
 from poolmgr import batch
-from poolmgr.batch.rules.status import FINISHED, Status
+from poolmgr.batch import reporting
+from poolmgr.batch.rules.status import FAILED, FINISHED, Status
 from poolmgr.cli.batch.locating import batch_file
 from poolmgr.cli.terminal import safe, warn
 from poolmgr.errors import Error
@@ -60,7 +60,7 @@ def _print(scheduler: "batch.Scheduler", request: "batch.Request", follow: bool,
             scheduler.wait(request.instance, _LOOK)
     if request.host not in (None, platform.node()) and not path.exists():
         raise Error(f"request {request.instance} ran on {request.host}, and its output is there")
-    if not request.started and not offset:
+    if request.status in FAILED or not (request.started or offset):
         warn(summary(request))
 
 
@@ -93,20 +93,7 @@ def report(progress: str | None, status: str | None, message: str | None) -> Non
       poolmgr job report --progress "3 of 8 files"
       poolmgr job report --status warning --message "2 rows were skipped"
     """
-    from poolmgr.batch.definitions.places import read_places
-    from poolmgr.batch.store import attempts
-    from poolmgr.batch.store.database import Database
-
     if message and not status:
         raise click.UsageError("--message goes with --status")
-    try:
-        file = os.environ["POOLMGR_BATCH"]
-        instance, ticket = int(os.environ["POOLMGR_INSTANCE"]), int(os.environ["POOLMGR_TICKET"])
-    except (KeyError, ValueError):
-        raise Error("this is for the `command` of a process to run, while the scheduler runs that") from None
-    verdict = status and _VERDICTS[status].value
-    with contextlib.closing(Database(read_places(file).database)) as database:
-        if not attempts.report(
-            database, instance, ticket, progress=progress, verdict=verdict, message=message
-        ):
-            raise Error(f"request {instance} is no longer this process's to report on")
+    said = {"progress": progress, "status": status and _VERDICTS[status].value, "message": message}
+    reporting.send({key: text for key, text in said.items() if text is not None})

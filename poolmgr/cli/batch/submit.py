@@ -9,7 +9,7 @@ import click
 from poolmgr import batch
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file
-from poolmgr.cli.terminal import say, say_json, table, warn
+from poolmgr.cli.terminal import one_line, say, say_json, table, warn
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -69,8 +69,8 @@ def submit(file: str, name: str, wait: bool, as_json: bool, **terms: Any) -> Non
         if wait:
             try:
                 scheduler.wait(instance, timeout=2)
-            except TimeoutError:
-                warn(summary(scheduler.get(instance)))
+            except TimeoutError as delay:
+                warn(one_line(str(delay)))
         request = scheduler.wait(instance) if wait else scheduler.get(instance)
     if as_json:
         say_json(plain(request))
