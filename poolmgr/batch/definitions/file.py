@@ -43,7 +43,6 @@ _NOUNS = {
     daemons.PROGRAM: "daemon_programs",
     daemons.GROUP: "daemon_groups",
 }
-_KEEP = 30 * 86400.0
 
 Sections = dict[str, dict[str, Node]]
 
@@ -115,7 +114,7 @@ def _definitions(
     if programs:
         for draft in drafts.values():
             prospects.check_program(draft, os.path.dirname(where.file), environ, findings)
-    keep = reader.value(top.get("keep"), Span) or _KEEP
+    keep = reader.value(top.get("keep"), Span) or Definitions.keep
     reader.doubt_bare_seconds(top.get("keep"), "days")
     daemon_programs = {
         name: daemons.program(reader, name, node) for name, node in sections["daemon_programs"].items()

@@ -36,14 +36,14 @@ class Recurrence:
 @dataclass(frozen=True)
 class Definitions:
     places: Places
-    keep: float  # seconds for which finished requests are kept
-    tasks: dict[str, Task]  # with the built-in ones and the autopilots
-    agents: dict[str, Agent]
-    recurrences: dict[str, Recurrence]
-    assignments: dict[str, Assignment]  # with the quarantine's
-    report_nodes: dict[str, ReportNode]
-    address_book: AddressBook
-    daemon_groups: dict[str, tuple[Program, ...]]
+    keep: float = 30 * 86400.0  # seconds for which finished requests are kept
+    tasks: dict[str, Task] = field(default_factory=dict)  # with the built-in ones and the autopilots
+    agents: dict[str, Agent] = field(default_factory=dict)
+    recurrences: dict[str, Recurrence] = field(default_factory=dict)
+    assignments: dict[str, Assignment] = field(default_factory=dict)  # with the quarantine's
+    report_nodes: dict[str, ReportNode] = field(default_factory=dict)
+    address_book: AddressBook = field(default_factory=AddressBook)
+    daemon_groups: dict[str, tuple[Program, ...]] = field(default_factory=dict)
 
     def agent(self, name: str) -> Agent:
         """In a file that defines no agents, any name has the default settings."""

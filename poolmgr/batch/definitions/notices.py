@@ -24,8 +24,6 @@ Address = Annotated[str, Field(max_length=254), AfterValidator(_address)]
 
 
 class Recipient(Model):
-    """Stored as JSON in users' databases: add fields, with defaults, and never rename one."""
-
     user: Name | None = None
     role: Name | None = None
     on: tuple[str, ...] = ()

@@ -72,7 +72,11 @@ class Reader:
         if isinstance(node.value, list):
             fix = "remove the dashes or [ ]"
         else:
-            fix = "put a blank after each colon" if ":" in node.value else "write {KEY: VALUE}"
+            fix = (
+                "put a blank after each colon"
+                if ":" in node.value
+                else "check its indent, or write {KEY: VALUE}"
+            )
         self.refuse(node, "is not made of `key: value` pairs", fix)
         return {}
 
