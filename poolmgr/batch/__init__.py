@@ -1,17 +1,26 @@
-"""The batch scheduler. The names below are its public API, with the servers `agent` and `runner`."""
+"""The batch scheduler. The names below are its public API, with its four servers."""
 
 import importlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from poolmgr.batch.daemons.program import Daemon
+    from poolmgr.batch.parallel.session import Session
     from poolmgr.batch.request import Request
     from poolmgr.batch.rules.status import Status
     from poolmgr.batch.run import Run
     from poolmgr.batch.scheduler import Scheduler
 
-__all__ = ["Request", "Run", "Scheduler", "Status"]
+__all__ = ["Daemon", "Request", "Run", "Scheduler", "Session", "Status"]
 
-_MODULES = {"Request": "request", "Run": "run", "Scheduler": "scheduler", "Status": "rules.status"}
+_MODULES = {
+    "Daemon": "daemons.program",
+    "Session": "parallel.session",
+    "Request": "request",
+    "Run": "run",
+    "Scheduler": "scheduler",
+    "Status": "rules.status",
+}
 
 if not TYPE_CHECKING:
 

@@ -12,12 +12,13 @@ from sqlalchemy import ColumnElement, and_, or_, select
 from poolmgr.batch import output
 from poolmgr.batch.definitions.clock import local
 from poolmgr.batch.definitions.model import Definitions, Recurrence
+from poolmgr.batch.reports import standing
 from poolmgr.batch.request import Request, moment, shown
 from poolmgr.batch.rules.admission import Admission, Stage, Wait
 from poolmgr.batch.rules.recurring import SeriesState, is_waiting_for
 from poolmgr.batch.rules.status import FINISHED, IN_LINE, SUCCEEDED, Status
 from poolmgr.batch.rules.terms import Slot
-from poolmgr.batch.store import agents, schema, series
+from poolmgr.batch.store import agents, errands, schema, series
 from poolmgr.batch.store.database import Transaction
 from poolmgr.batch.store.records import ALL, Record, Records, c, terms_of
 from poolmgr.batch.workers import Worker
@@ -97,11 +98,13 @@ class Monitor:
         terms = self.records.terms(record.terms)
         worker = Worker.decode(record.worker) if record.worker else None
         due = record.status is Status.QUEUED and record.due <= self.records.now
+        posted = errands.report_of(self.records.transaction, record.instance) if record.ended else None
+        distribution, delay, report = standing.describe(posted)
         return Request(
             instance=record.instance,
             name=terms.task.name,
             status=Status.BLOCKED if due and self._is_blocked(record.terms) else record.status,
-            reason=self._reason(record),
+            reason=self._reason(record) or delay,
             message=record.message,
             progress=record.progress or self._progress(record),
             exit_code=record.exit_code,
@@ -122,6 +125,9 @@ class Monitor:
             recurrence=record.series,
             scheduled=moment(record.instant),
             recovers=record.recovers,
+            partition=terms.task.partition,
+            distribution=distribution,
+            report=report,
             submitted=moment(record.submitted),
             due=moment(record.due),
             started=moment(record.started),

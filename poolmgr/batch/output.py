@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,11 @@ _SHELF = 1000  # files in a subfolder
 
 def path_of(folder: str, instance: int) -> str:
     return f"{folder}/{instance // _SHELF}/{instance}.log"
+
+
+def folder_of(folder: str, instance: int) -> str:
+    """For the reports that it writes."""
+    return f"{folder}/{instance // _SHELF}/{instance}"
 
 
 @contextlib.contextmanager
@@ -60,6 +66,7 @@ def read_progress(folder: str, instance: int) -> str | None:
 
 def remove(folder: str, instance: int) -> None:
     write_progress(folder, instance, None)
+    shutil.rmtree(folder_of(folder, instance), ignore_errors=True)
     with contextlib.suppress(OSError):
         os.unlink(path_of(folder, instance))
 

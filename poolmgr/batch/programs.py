@@ -13,7 +13,9 @@ from collections.abc import Mapping
 
 from poolmgr import linux
 from poolmgr.batch import reporting
+from poolmgr.batch.context import DoneAlready
 from poolmgr.batch.definitions.tasks import Task
+from poolmgr.batch.parallel.holdings import Busy
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.run import Run
 from poolmgr.batch.store.attempts import Result
@@ -32,6 +34,8 @@ def call(function: str, run: Run) -> Result:
 
 def _call(function: str, run: Run) -> Result:
     try:
+        if run._context.task.tables:
+            run._context.tenancy()
         result = pkgutil.resolve_name(function)(run)
         if inspect.iscoroutine(result):
             import asyncio
@@ -39,6 +43,11 @@ def _call(function: str, run: Run) -> Result:
             asyncio.run(result)
         elif inspect.isgenerator(result) or inspect.isasyncgen(result):
             return Result(Status.ERROR, f"{function} has a `yield`, so calling it runs nothing")
+    except DoneAlready as done:
+        print("an earlier attempt has committed all its work")
+        return done.result
+    except Busy as error:
+        return Result(Status.ERROR, str(error))
     except SystemExit as stop:
         if stop.code not in (None, 0):
             return Result(Status.ERROR, f"it called sys.exit({stop.code!r})")
@@ -89,6 +98,9 @@ def _variables(run: Run, batch_file: str) -> Mapping[str, str]:
         "POOLMGR_BATCH": batch_file,
         "POOLMGR_INSTANCE": str(run.instance),
         "POOLMGR_ATTEMPT": str(run.attempt),
+        "POOLMGR_FOLDER": str(run.folder),
+        "POOLMGR_PARTITION": str(run.partition),
+        "POOLMGR_PARTITIONS": str(run.partitions),
         "POOLMGR_USER": run.user,
         "POOLMGR_RUN_CONTROL": run.run_control or "",
         "POOLMGR_RECOVERS": str(run.recovers or ""),

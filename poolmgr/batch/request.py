@@ -33,6 +33,9 @@ class Request:
     recurrence: str | None
     scheduled: datetime | None
     recovers: int | None
+    partition: int | None
+    distribution: str | None  # Generated, Posting, Posted or Not Posted
+    report: str | None  # where it can be viewed, once it is Posted
     submitted: datetime
     due: datetime
     started: datetime | None

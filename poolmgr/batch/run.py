@@ -1,31 +1,52 @@
 """What a Python process is given."""
 
-from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from poolmgr.batch.rules.status import Status
 
+if TYPE_CHECKING:
+    from poolmgr.batch.context import Context
+    from poolmgr.batch.parallel.session import Session
 
-@dataclass
+
+@dataclass(kw_only=True)
 class Run:
     instance: int
     name: str
     params: dict[str, Any]
     user: str
-    run_control: str | None
-    server: str
-    attempt: int  # 1, and one more for each retry or restart
-    job: int | None  # the instance of the job that it is an item of
-    recovers: int | None  # for a recovery process, the instance that failed
-    scheduled: datetime | None  # for a run of a recurrence, its instant
-    _report: Callable[[str], None] = field(repr=False)
+    run_control: str | None = None
+    server: str | None = None
+    attempt: int = 1  # one more for each retry or restart
+    job: int | None = None  # the instance of the job that it is an item of
+    recovers: int | None = None  # for a recovery process, the instance that failed
+    scheduled: datetime | None = None  # for a run of a recurrence, its instant
+    partition: int = 1
+    partitions: int = 1
+    _context: "Context" = field(repr=False)
     _verdict: tuple[Status, str | None] = field(default=(Status.SUCCESS, None), repr=False)
+
+    @property
+    def db(self) -> "Session":
+        """Its connection to the application's database."""
+        return self._context.tenancy().session
+
+    @property
+    def folder(self) -> Path:
+        """Where to write reports."""
+        return self._context.folder()
+
+    def step(self, name: str) -> AbstractContextManager[None]:
+        """Time a `with` block, if the process has `timings`."""
+        return self._context.stopwatch.step(str(name)) if self._context.stopwatch else nullcontext()
 
     def progress(self, text: object) -> None:
         """Say how far it has got. This never waits, so call it as often as you like."""
-        self._report(str(text))
+        self._context.report(str(text))
 
     def warn(self, message: str) -> None:
         """End as Success With Warning, once the function returns."""

@@ -29,7 +29,7 @@ def run(order: Any) -> bool:
     """The order only points at a row, so a caller cannot make it run anything that no agent has started."""
     if order is None:  # the agent asks whether there is a runner
         return False
-    instance, ticket, heartbeat = order
+    instance, ticket, heartbeat, posts = order
     if not (0 < instance < 2**63 and 0 < ticket < 2**31 and 0 < heartbeat < 2**31):
         raise poolmgr.ServiceFailure("this service is for the agent; use `poolmgr job submit`")
-    return _runner.run(int(instance), int(ticket), heartbeat)
+    return _runner.run(int(instance), int(ticket), heartbeat, posts=bool(posts))

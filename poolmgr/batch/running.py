@@ -11,7 +11,9 @@ from functools import partial
 from typing import NoReturn, TypeVar
 
 from poolmgr.batch import output, programs
+from poolmgr.batch.context import Context
 from poolmgr.batch.definitions.model import Places
+from poolmgr.batch.parallel.holdings import Holder
 from poolmgr.batch.request import moment
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.rules.terms import Terms
@@ -43,38 +45,57 @@ class Runner:
         self._stir = threading.Event()
         threading.Thread(target=self._keep_in_touch, name="poolmgr-heartbeat", daemon=True).start()
 
-    def run(self, instance: int, ticket: int, heartbeat: float) -> bool:
+    def run(self, instance: int, ticket: int, heartbeat: float, *, posts: bool) -> bool:
         """False if the request is not to be run under this ticket."""
         record = _patiently(partial(attempts.claim, self._database, instance, ticket, self._signature))
         if record is None:
             return False
         try:
-            if record.status is Status.PROCESSING and self._see_through(record, heartbeat):
+            if record.status is Status.PROCESSING and self._see_through(record, heartbeat, posts):
                 return True
         except BaseException:
             traceback.print_exc()
         return self._abort()
 
-    def _see_through(self, record: Record, heartbeat: float) -> bool:
+    def _see_through(self, record: Record, heartbeat: float, posts: bool) -> bool:
         """False if it has been cancelled or taken away."""
         self._current, self._progress = record, None
         if heartbeat != self._heartbeat:
             self._heartbeat = heartbeat
             self._stir.set()
         terms = _patiently(partial(attempts.terms_of, self._database, record))
-        result = self._execute(record, terms)
+        holder = Holder(record.instance, record.submitted, record.ticket, terms.task.name, self._signature)
+        context = Context(
+            self._places, self._database, terms.task, holder, partial(self._note_progress, record)
+        )
+        result = self._execute(record, terms, context)
+        if context.stopwatch:
+            _patiently(partial(context.stopwatch.save, self._database, record.instance))
         with self._reporting:
             self._current = None
         if self._progress is not None:
             output.write_progress(self._places.output, record.instance, None)
-        return _patiently(partial(attempts.finish, self._database, record, result, self._progress))
+        plain = not (posts or terms.task.notify)
+        return _patiently(
+            partial(attempts.finish, self._database, record, result, self._progress, plain=plain)
+        )
 
-    def _execute(self, record: Record, terms: Terms) -> Result:
+    def _execute(self, record: Record, terms: Terms, context: Context) -> Result:
         task = terms.task
         run = Run(
-            *(record.instance, task.name, json.loads(record.params), terms.user, record.run_control),
-            *(record.server or "", record.attempt, record.parent, record.recovers, moment(record.instant)),
-            partial(self._note_progress, record),
+            instance=record.instance,
+            name=task.name,
+            params=json.loads(record.params),
+            user=terms.user,
+            run_control=record.run_control,
+            server=record.server,
+            attempt=record.attempt,
+            job=record.parent,
+            recovers=record.recovers,
+            scheduled=moment(record.instant),
+            partition=task.partition or 1,
+            partitions=task.partitions,
+            _context=context,
         )
         try:
             os.chdir(os.path.dirname(self._places.file))
@@ -85,9 +106,12 @@ class Runner:
                 if record.attempt > 1:
                     output.write_progress(self._places.output, record.instance, None)
                     print(f"--- attempt {record.attempt} ---", flush=True)
-                if task.run:
-                    return programs.call(task.run, run)
-                return programs.execute(task, run, self._places.file)
+                result = (
+                    programs.call(task.run, run)
+                    if task.run
+                    else programs.execute(task, run, self._places.file)
+                )
+                return context.end(result)
         except OSError as error:
             return Result(Status.ERROR, f"it could not be started: {error}")
 

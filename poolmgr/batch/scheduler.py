@@ -5,19 +5,28 @@ import getpass
 import math
 import os
 import time
-from collections.abc import Collection, Mapping
+import warnings
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from poolmgr.batch import output
+from poolmgr.batch.context import Context
+from poolmgr.batch.definitions.tasks import MOST_COPIES, Task
 from poolmgr.batch.office import Office
+from poolmgr.batch.parallel.holdings import Holder
+from poolmgr.batch.reports import standing
 from poolmgr.batch.request import Request
 from poolmgr.batch.rules.status import FINISHED, Status
-from poolmgr.batch.store import actions, lifecycle, run_controls
+from poolmgr.batch.run import Run
+from poolmgr.batch.store import actions, run_controls, submitting
+from poolmgr.batch.store.attempts import Result
 from poolmgr.batch.store.backend import Unavailable
 from poolmgr.batch.store.ear import Ear
 from poolmgr.batch.store.records import ALL, Records, c
+from poolmgr.batch.store.run_controls import Frequency
+from poolmgr.batch.workers import Worker
 from poolmgr.errors import Error
 from ubb.diagnostics import brief, suggest
 
@@ -50,36 +59,69 @@ class Scheduler:
         run_control: str | None = None,
         server: str | None = None,
         key: str | None = None,
+        partitions: int | None = None,
     ) -> int:
         """Queue a process or a job, and return its instance once that is on disk.
 
         If a request has this `key` already, nothing is queued and its instance is returned.
         """
-        definitions, user = self._office.definitions, _user(user)
-        if name not in definitions.tasks:
-            remedy = suggest(name, definitions.tasks, f"define it in {definitions.places.file}")
-            raise Error(f"there is no process or job {brief(name)}; {remedy}")
+        task, user = self._task(name), user_named(user)
+        if partitions is not None:
+            if task.mode or task.rows or type(partitions) is not int or not 0 < partitions <= MOST_COPIES:
+                raise Error(f"only a process has partitions, and from 1 to {MOST_COPIES} of them")
+            task = task.model_copy(update={"partitions": partitions})
         if at is not None and not isinstance(at, datetime):
             raise TypeError(f"`at` must be a datetime, not {at!r}")
         if at is not None and not 1970 < at.year < 9999:
             raise Error(f"a time is in a year from 1971 to 9998, not {at.year}")
         if _label("a server", server) is not None:
-            definitions.agent(server or "")
+            self._office.definitions.agent(server or "")
         _label("a key", key)
+        _label("a run control", run_control)
         with self._office.database.deciding() as transaction:
             records = Records(transaction)
             for earlier in records.where(ALL.where(c.request_key == key)) if key else ():
                 if (other := records.terms(earlier.terms).task.name) != name:
                     raise Error(f"the key {brief(key or '')} is that of {other} ({earlier.instance})")
                 return earlier.instance
-            params = run_controls.read(transaction, user, _label("a run control", run_control)) | dict(
-                params or {}
+            due = None if at is None else at.timestamp()
+            return submitting.submit(
+                records,
+                task,
+                params or {},
+                user,
+                run_control=run_control,
+                server=server,
+                due=due,
+                request_key=key,
             )
-            due = transaction.now if at is None else at.timestamp()
-            task = definitions.tasks[name]
-            return lifecycle.submit(
-                records, task, params, user, server, due=due, run_control=run_control, request_key=key
+
+    @contextlib.contextmanager
+    def online(
+        self, name: str, params: Mapping[str, Any] | None = None, *, user: str | None = None
+    ) -> Iterator[Run]:
+        """A run of a process in the caller itself, on the online copies of its temporary tables.
+
+        It is no request, and its instance is negative. Leaving the block commits, unless by an exception.
+        """
+        task, office = self._task(name).model_copy(update={"partitions": 1}), self._office
+        holder = Holder(0, 0, 0, name, Worker.this().encode())
+        context = Context(office.places, office.database, task, holder, lambda _: None)
+        tenancy, status = context.tenancy(), Status.ERROR
+        try:
+            own = {**task.params, **(params or {})}
+            yield (
+                run := Run(
+                    instance=tenancy.holder.instance,
+                    name=name,
+                    params=own,
+                    user=user_named(user),
+                    _context=context,
+                )
             )
+            status = run._verdict[0]
+        finally:
+            tenancy.end(Result(status))
 
     def get(self, instance: int) -> Request:
         with self._office.monitor() as monitor:
@@ -143,28 +185,61 @@ class Scheduler:
     def delete(self, instance: int) -> Request:
         return self._perform("delete", instance)
 
+    def resend(self, instance: int) -> Request:
+        """Post again what is Not Posted, without running anything."""
+        with self._office.monitor(deciding=True) as monitor:
+            standing.resend(monitor.records, instance)
+            return monitor.request(monitor.records.get(instance))
+
     def output(self, instance: int) -> Path:
         """The file that has what it prints, on the host that runs it. It exists once the run has started."""
         return Path(output.path_of(self._office.places.output, instance))
 
     def run_controls(self, *, user: str | None = None) -> dict[str, dict[str, Any]]:
         with self._office.database.reading() as transaction:
-            return run_controls.of_user(transaction, _user(user))
+            return {
+                name: it.params for name, it in run_controls.of_user(transaction, user_named(user)).items()
+            }
 
-    def save_run_control(self, name: str, params: Mapping[str, Any], *, user: str | None = None) -> None:
+    def save_run_control(
+        self,
+        name: str,
+        params: Mapping[str, Any],
+        *,
+        user: str | None = None,
+        autopilot: bool = False,
+        frequency: Frequency = "always",
+    ) -> None:
         """Requests that have been submitted keep the parameters that they had."""
         _label("a run control", name)
+        if frequency not in get_args(Frequency):
+            raise ValueError(f"a frequency is always, once or never, not {frequency!r}")
+        control = run_controls.RunControl(dict(params), bool(autopilot), frequency)
+        if autopilot:
+            control.check_for_autopilot(self._office.definitions.tasks.values())
         with self._office.database.deciding() as transaction:
-            run_controls.write(transaction, _user(user), name, dict(params))
+            run_controls.write(transaction, user_named(user), name, control)
+        if autopilot and frequency != "always":
+            warnings.warn(
+                f"{name} is for an autopilot, but its frequency is {frequency} and not always", stacklevel=2
+            )
 
     def delete_run_control(self, name: str, *, user: str | None = None) -> None:
+        _label("a run control", name)
         with self._office.database.deciding() as transaction:
-            run_controls.read(transaction, _user(user), _label("a run control", name))
-            run_controls.write(transaction, _user(user), name, None)
+            run_controls.read(transaction, user_named(user), name)
+            run_controls.write(transaction, user_named(user), name, None)
 
     def close(self) -> None:
         """It connects again if it is used again."""
         self._office.close()
+
+    def _task(self, name: str) -> Task:
+        definitions = self._office.definitions
+        if name not in definitions.tasks:
+            remedy = suggest(name, definitions.tasks, f"define it in {definitions.places.file}")
+            raise Error(f"there is no process or job {brief(name)}; {remedy}")
+        return definitions.tasks[name]
 
     def _perform(self, action: str, instance: int) -> Request:
         """Returns the request as the action has left it."""
@@ -173,7 +248,7 @@ class Scheduler:
             return monitor.request(monitor.records.get(instance))
 
 
-def _user(user: str | None) -> str:
+def user_named(user: str | None) -> str:
     try:
         return _label("a user", user) or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name

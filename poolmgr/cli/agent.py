@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.batch.locating import batch_file
+from poolmgr.cli.batch.locating import batch_file, opened
 from poolmgr.cli.terminal import say, say_json, warn
 
 if TYPE_CHECKING:
@@ -46,10 +46,9 @@ def list_agents(file: str, as_json: bool) -> None:
     Example:
       poolmgr agent list
     """
-    from poolmgr.batch.office import Office
     from poolmgr.cli.batch import servers, showing
 
-    with contextlib.closing(Office(file)) as office, office.monitor() as monitor:
+    with opened(file) as office, office.monitor() as monitor:
         found = [servers.account(monitor, name) for name in monitor.listings]
     if as_json:
         say_json(showing.plain(found))
@@ -68,11 +67,10 @@ def show(file: str, name: str, as_json: bool) -> None:
     Example:
       poolmgr agent show PSUNX
     """
-    from poolmgr.batch.office import Office
     from poolmgr.batch.store.orders import named
     from poolmgr.cli.batch import servers, showing
 
-    with contextlib.closing(Office(file)) as office, office.monitor() as monitor:
+    with opened(file) as office, office.monitor() as monitor:
         named("agent", name, monitor.listings)
         found = servers.account(monitor, name)
     if as_json:
@@ -83,10 +81,9 @@ def show(file: str, name: str, as_json: bool) -> None:
 
 @contextlib.contextmanager
 def _ordering(file: str, agent: str) -> Iterator["Orders"]:
-    from poolmgr.batch.office import Office
     from poolmgr.batch.store.orders import Orders
 
-    with contextlib.closing(Office(file)) as office, office.database.deciding() as transaction:
+    with opened(file) as office, office.database.deciding() as transaction:
         yield Orders(transaction, office.definitions, agent)
 
 

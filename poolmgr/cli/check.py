@@ -62,10 +62,10 @@ def _domain(file: str, programs: bool) -> Verdict:
 def _batch(file: str, programs: bool) -> Verdict:
     # Imported here, since pydantic would slow every check of a domain that has no batch file.
     from poolmgr.batch.definitions.file import load
-    from poolmgr.batch.definitions.tasks import HEALTH_CHECK
+    from poolmgr.batch.definitions.tasks import BUILT_IN
 
     found, diagnostics = load(file, programs=programs)
-    tasks = [task for task in found.tasks.values() if task is not HEALTH_CHECK] if found else []
+    tasks = [task for task in found.tasks.values() if task.name not in BUILT_IN] if found else []
     names = {
         "processes": [task.name for task in tasks if not task.mode],
         "jobs": [task.name for task in tasks if task.mode],

@@ -20,6 +20,7 @@ _ACTIONS = {
     "cancel": "Cancel requests. A running one's processes are killed.",
     "restart": "Run failed requests again. A job goes on from where it stopped.",
     "delete": "Delete finished requests, with their output.",
+    "resend": "Post again the files of requests that are Not Posted. Nothing runs again.",
 }
 
 

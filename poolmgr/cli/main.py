@@ -12,7 +12,7 @@ _COMMANDS = (
     *("demo", "init", "check", "boot", "shutdown"),
     *("status", "why", "logs", "call"),
     *("reload", "restart", "set", "keygen"),
-    *("job", "agent", "recurrence"),
+    *("job", "agent", "recurrence", "autopilot", "tables", "timings", "daemon", "notice", "receiver"),
     *("bench", "simulate", "record"),
 )
 

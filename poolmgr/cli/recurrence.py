@@ -1,13 +1,12 @@
 """`poolmgr recurrence`."""
 
-import contextlib
 import itertools
 import time
 
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.batch.locating import batch_file
+from poolmgr.cli.batch.locating import batch_file, opened
 from poolmgr.cli.terminal import say, say_json, table
 
 _STATES = {
@@ -37,10 +36,9 @@ def list_recurrences(file: str, as_json: bool) -> None:
     Example:
       poolmgr recurrence list
     """
-    from poolmgr.batch.office import Office
     from poolmgr.cli.batch.showing import plain
 
-    with contextlib.closing(Office(file)) as office, office.monitor() as monitor:
+    with opened(file) as office, office.monitor() as monitor:
         found = monitor.recurrences(office.definitions.recurrences.values())
     if as_json:
         say_json(plain([each._asdict() for each in found]))
@@ -109,13 +107,12 @@ def skips(file: str, name: str, limit: int, as_json: bool) -> None:
     Example:
       poolmgr recurrence skips NIGHTLY
     """
-    from poolmgr.batch.office import Office
     from poolmgr.batch.request import moment, shown
     from poolmgr.batch.store import series
     from poolmgr.batch.store.orders import named
     from poolmgr.cli.batch.showing import plain
 
-    with contextlib.closing(Office(file)) as office, office.database.reading() as transaction:
+    with opened(file) as office, office.database.reading() as transaction:
         named("recurrence", name, office.definitions.recurrences)
         found = series.skipped(transaction, name, limit)
     if as_json:
@@ -143,11 +140,10 @@ def _add_state(verb: str, state: str, purpose: str) -> None:
     @click.argument("name")
     @batch_file
     def enter(file: str, name: str) -> None:
-        from poolmgr.batch.office import Office
         from poolmgr.batch.rules.recurring import SeriesState
         from poolmgr.batch.store.orders import named, set_series
 
-        with contextlib.closing(Office(file)) as office, office.database.deciding() as transaction:
+        with opened(file) as office, office.database.deciding() as transaction:
             set_series(
                 transaction, named("recurrence", name, office.definitions.recurrences), SeriesState(state)
             )

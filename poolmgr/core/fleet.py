@@ -115,7 +115,7 @@ class Fleet:
             self._shell.start(server)
             return
         if ending.aborted and server.phase is Phase.SERVING:
-            self.log("info", "abort", server, "was aborted, to end its request; restarting now", now)
+            self.log("info", "abort", server, "was ended on purpose; restarting now", now)
             self.enter(server, Phase.BACKOFF, now)
             self._timers.set(server, now, self._restart)
             return

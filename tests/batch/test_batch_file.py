@@ -147,7 +147,10 @@ def test_a_file_may_say_nothing(text, folder):
     found = good(text)
     assert found.places.database == f"sqlite:///{folder}/batch.db"
     assert (found.places.output, found.keep) == (f"{folder}/batch-output", 30 * 86400)
-    assert (list(found.tasks), list(found.assignments)) == (["HEALTHCHECK"], ["ESSInternalWA"])
+    assert (list(found.tasks), list(found.assignments)) == (
+        ["HEALTHCHECK", "BATCHTIMINGS"],
+        ["ESSInternalWA"],
+    )
 
 
 def test_the_defaults():
@@ -167,12 +170,20 @@ def test_the_defaults():
         "api_aware": False,
         "items": (),
         "item_params": {},
+        "notify": (),
+        "timings": False,
+        "output_type": "web",
+        "manual_params": (),
+        "rows": (),
+        "partitions": 1,
         "run_always_on_warning": False,
         "run_always_on_error": False,
     }
     assert (found.tasks["J"].type, found.tasks["J"].mode) == ("PSJob", "serial")
     assert found.agents["X"].model_dump(exclude_none=True) == {
         "sleep": 15,
+        "notify": (),
+        "overload_limit": 900,
         "heartbeat": 10,
         "max_concurrent": 5,
         "load_balancing": True,

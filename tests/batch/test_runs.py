@@ -177,7 +177,7 @@ def test_the_pool_grows_with_the_batch_load(plant):
 def test_a_caller_cannot_make_a_runner_start_anything(plant):
     instance = plant.scheduler.submit("QUICK", server="A", at=plant.run("QUICK").due.replace(year=2092))
     client = plant.site.client()
-    assert client.call("RUN_A", [instance, 1, 1]) is False
+    assert client.call("RUN_A", [instance, 1, 1, False]) is False
     with pytest.raises(poolmgr.CallError):
         client.call("RUN_A", "works:quick")
     assert plant.scheduler.cancel(instance).status == "Cancelled" and not plant.starts(instance)

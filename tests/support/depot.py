@@ -84,7 +84,9 @@ class Depot:
                 return instances
 
     def end(self, instance, status=Status.SUCCESS):
-        return attempts.finish(self.database, self.runs[instance], Result(status), None)
+        plain = not any(it.distribution for it in self.definitions.agents.values())
+        plain &= not self.definitions.address_book.users
+        return attempts.finish(self.database, self.runs[instance], Result(status), None, plain=plain)
 
     def order(self, name, verb, *args, **terms):
         with self.database.deciding() as transaction:

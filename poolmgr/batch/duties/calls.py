@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 
 import poolmgr
+from poolmgr.batch.definitions.agents import Agent
 from poolmgr.batch.starting import service_of
 from poolmgr.batch.store.records import Record
 
@@ -26,9 +27,9 @@ class Calls:
         self._pause = 0.0
         self._few, self._halved = 0, asyncio.Event()
 
-    def start(self, record: Record, heartbeat: float) -> None:
+    def start(self, record: Record, agent: Agent) -> None:
         key = _key(record)
-        self._open[key] = asyncio.create_task(self._call(key, heartbeat))
+        self._open[key] = asyncio.create_task(self._call(key, agent))
 
     def cancel(self, record: Record) -> None:
         if task := self._open.pop(_key(record), None):
@@ -65,9 +66,11 @@ class Calls:
         if self._probe:
             self._probe.cancel()
 
-    async def _call(self, key: Key, heartbeat: float) -> None:
+    async def _call(self, key: Key, agent: Agent) -> None:
         try:
-            ran = await self._client.call(self._service, [*key, heartbeat], timeout=math.inf)
+            ran = await self._client.call(
+                self._service, [*key, agent.heartbeat, bool(agent.distribution)], timeout=math.inf
+            )
             fault = None if ran else "they do not find its requests; do they use another database?"
         except poolmgr.CallError as error:
             fault = error.message

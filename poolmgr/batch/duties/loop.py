@@ -109,7 +109,7 @@ class Loop:
         for record in cycle.withdrawn:
             self._calls.cancel(record)
         for record in cycle.started:
-            self._calls.start(record, cycle.server.setup.agent.heartbeat)
+            self._calls.start(record, cycle.server.setup.agent)
         for worker in cycle.doomed:
             worker.abort()
         for process in cycle.awaited:

@@ -28,7 +28,7 @@ class Purger:
             if len(cycle.purged) >= _AT_ONCE:
                 cycle.wake_by(cycle.now + 0.05)  # which leaves other writers their turn
                 return
-            purge.skips_before(transaction, cutoff)
+            purge.history_before(transaction, cutoff)
             if cycle.purged and not 0 <= cycle.now - self._tidied < _DAY:
                 self._tidied = cycle.now
                 purge.unused_terms(transaction)

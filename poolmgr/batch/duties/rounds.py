@@ -1,6 +1,7 @@
 """An agent's duties, in the order in which a cycle does them."""
 
 from poolmgr.batch.definitions.model import Definitions
+from poolmgr.batch.duties.announcing import announce
 from poolmgr.batch.duties.calls import Calls
 from poolmgr.batch.duties.cycle import Cycle
 from poolmgr.batch.duties.launching import launch
@@ -63,6 +64,7 @@ class Rounds:
         if records.transaction.news:
             self._pulse.beat(cycle, closing=closing, trouble=self._calls.trouble)
             cycle.active = records.active()
+        announce(cycle)
         if starting and cycle.server.status is not ServerStatus.DOWN:
             self._timetable.advance(cycle)
             self._purger.purge(cycle)

@@ -40,6 +40,7 @@ class Tenure:
                     or _is_vacant(listing, transaction.now)
                 ):
                     self._occupy(transaction, definitions)
+                    agents.write(transaction, name, announced=None)
                     if listing and not holder and listing.server.order is Order.STOP:  # it lasts until a boot
                         agents.write(transaction, name, orders=Order.RUN.value)
                     return
@@ -87,6 +88,7 @@ class Tenure:
         setup = own.setup if own else Setup()
         setup = setup.following(definitions.agent(self.name), definitions.assignments)
         setup = setup.starting(platform.system().lower(), peers.values())
+        setup = setup.model_copy(update={"host": self._worker.host})
         agents.save(transaction, self.name, setup, life=self._life, beat=transaction.now, closing=False)
         for recurrence in definitions.recurrences.values():
             series.enrol(transaction, recurrence)

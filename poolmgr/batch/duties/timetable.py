@@ -7,7 +7,7 @@ from poolmgr.batch.definitions.model import Recurrence
 from poolmgr.batch.duties.cycle import Cycle
 from poolmgr.batch.request import moment, shown
 from poolmgr.batch.rules.recurring import turn
-from poolmgr.batch.store import lifecycle, run_controls, series
+from poolmgr.batch.store import series, submitting
 from poolmgr.batch.store.series import Series
 
 
@@ -38,23 +38,19 @@ def _take_turn(cycle: Cycle, recurrence: Recurrence, stored: Series) -> bool:
         reached = skipped[-1]
     if instant is not None:
         try:
-            series.write(transaction, name, latest=_submit(cycle, recurrence, instant))
-        except (run_controls.Unknown, lifecycle.TooLarge) as error:
+            instance = submitting.submit(
+                *(cycle.records, recurrence.task, recurrence.params, recurrence.user),
+                run_control=recurrence.run_control,
+                server=recurrence.server,
+                due=instant,
+                series=name,
+                instant=instant,
+            )
+            series.write(transaction, name, latest=instance)
+        except submitting.Refusal as error:
             series.skip(transaction, name, reached, [instant], str(error))
             cycle.notes.append(f"{name} has skipped {shown(moment(instant))}: {error}")
         reached = instant
     if reached != stored.reached:
         series.write(transaction, name, reached=reached)
     return reached != stored.reached
-
-
-def _submit(cycle: Cycle, recurrence: Recurrence, instant: float) -> int:
-    user, run_control = recurrence.user, recurrence.run_control
-    params = run_controls.read(cycle.records.transaction, user, run_control) | recurrence.params
-    return lifecycle.submit(
-        *(cycle.records, recurrence.task, params, user, recurrence.server),
-        due=instant,
-        run_control=run_control,
-        series=recurrence.name,
-        instant=instant,
-    )

@@ -63,7 +63,7 @@ class Admission:
 
     def take(self, slot: Slot) -> None:
         task, server = slot.terms.task, slot.server
-        self._running[task.name] += 1
+        self._running[task.name] += not (task.mode and task.partitions > 1)  # its partitions count instead
         for name in task.excludes:
             self._excluded[name] = task.name
         if not slot.terms.is_job:  # only its items do work

@@ -40,6 +40,7 @@ class Setup(Model):
     bindings: dict[str, Binding] = Field(default_factory=dict)
     dispatcher: bool = True
     os: str | None = None  # where it last started; None if it never has
+    host: str | None = None
 
     def following(self, agent: Agent, assignments: Mapping[str, Assignment]) -> "Setup":
         """With a file applied. What an operator has changed lasts until the file changes the same thing."""
@@ -56,7 +57,7 @@ class Setup(Model):
             if name in assignments
         }
         dispatcher = self.dispatcher if agent.dispatcher == self.agent.dispatcher else agent.dispatcher
-        return Setup(agent=agent, bindings=bindings, dispatcher=dispatcher, os=self.os)
+        return Setup(agent=agent, bindings=bindings, dispatcher=dispatcher, os=self.os, host=self.host)
 
     def binding(self, binding: Binding) -> "Setup":
         return self.model_copy(update={"bindings": self.bindings | {binding.assignment.name: binding}})
@@ -80,6 +81,8 @@ class Server:
     closing: bool = False
     overload: str | None = None
     trouble: str | None = None  # with its runners
+    announced: str | None = None  # the status that notices have last told of
+    overload_announced: float | None = None
 
     @property
     def lease(self) -> float:

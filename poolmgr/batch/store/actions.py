@@ -46,8 +46,7 @@ def _cancel(records: Records, record: Record) -> None:
 
 def _restart(records: Records, record: Record) -> None:
     """An item runs only as part of its job, so that is what restarts."""
-    while record.parent:
-        record = records.get(record.parent)
+    record = records.root(record)
     if record.status not in ACTIONS["restart"]:
         raise Error(f"cannot restart an item of job {record.instance}, whose status is {record.status}")
     for member in records.family(record):

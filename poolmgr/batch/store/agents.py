@@ -36,6 +36,10 @@ def read(transaction: Transaction, definitions: Definitions) -> dict[str, Listin
     return found
 
 
+def setup_of(transaction: Transaction, name: str | None) -> Setup:
+    return _setup(transaction.execute(select(agents.c.setup).filter_by(name=name)).scalar() or "{}")
+
+
 def save(transaction: Transaction, name: str, setup: Setup, **values: Any) -> None:
     values["setup"] = setup.model_dump_json(exclude_defaults=True)
     blank = {"name": name, "beat": 0, "orders": Order.RUN.value, "closing": False}

@@ -48,11 +48,14 @@ def report(database: Database, record: Record, progress: str | None) -> bool:
     return bool(database.change(_BEAT, values | seen(record)))
 
 
-def finish(database: Database, record: Record, result: Result, progress: str | None) -> bool:
+def finish(database: Database, record: Record, result: Result, progress: str | None, *, plain: bool) -> bool:
+    """`plain`: a success has no report to post and nobody to tell."""
     values: dict[str, Any] = {"exit_code": result.exit_code}
     if progress is not None:
         values["progress"] = storable(progress)
-    if result.status in SUCCEEDED and not record.parent:  # nothing follows from it, so it needs no decision
+    if (
+        plain and result.status in SUCCEEDED and not record.parent
+    ):  # nothing follows from it, so it needs no decision
         values |= {"status": result.status.value, "message": result.message and storable(result.message)}
         return bool(database.change(_SUCCEED, values | seen(record), news=True))
     with database.deciding() as transaction:

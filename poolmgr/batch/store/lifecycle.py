@@ -9,7 +9,7 @@ from poolmgr.batch.definitions.tasks import Task
 from poolmgr.batch.rules import jobs
 from poolmgr.batch.rules.status import FAILED, FINISHED, Status
 from poolmgr.batch.rules.terms import Terms
-from poolmgr.batch.store import series
+from poolmgr.batch.store import aftermath, series
 from poolmgr.batch.store.records import Record, Records, storable
 from poolmgr.errors import Error
 
@@ -59,7 +59,7 @@ class _Plan(NamedTuple):
 
 def _plan(terms: Terms, params: Mapping[str, Any]) -> _Plan:
     """A job's items inherit its parameters, over their defaults, and its server, unless they have one."""
-    task, within = terms.task, (*terms.within, terms.task.name)
+    task, within = terms.task.fanned_out(), (*terms.within, terms.task.name)
     items = [
         _plan(
             Terms(task=item, user=terms.user, server=item.server or terms.server, within=within),
@@ -100,8 +100,9 @@ def end(records: Records, record: Record, status: Status, message: str | None, *
             "due": records.now + task.retry_delay,
         }
         return bool(records.move(record, Status.RESTART, message=message, **UNRUN, **again))
-    if not records.move(record, status, message=message, ended=records.now, **values):
+    if not (ended := records.move(record, status, message=message, ended=records.now, **values)):
         return False
+    aftermath.follow(records, ended)
     if status in FAILED and task.recovery:
         _recover(records, record, task.recovery, terms)
     if status in FAILED and record.series:

@@ -1,30 +1,38 @@
 """Removing rows for good."""
 
-from sqlalchemy import delete, select
+from sqlalchemy import and_, delete, select
 
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.store.database import Transaction
 from poolmgr.batch.store.records import c
-from poolmgr.batch.store.schema import requests, skips, terms
+from poolmgr.batch.store.schema import errands, requests, skips, terms, timings
 
 _ROOTS = select(c.instance).where(c.parent.is_(None))
+_UNPOSTED = select(errands.c.family).where(
+    errands.c.state.in_(["waiting", "active", "failed"]), errands.c.family.is_not(None)
+)
 _CHUNK = 500
 
 
 def requests_before(transaction: Transaction, cutoff: float, most: int) -> list[int]:
-    """Those that ended before then, and the deleted ones. A job goes whole, so it may be more than `most`."""
+    """Those that ended before then and have nothing to post, and the deleted ones. A job goes whole."""
     purged: list[int] = []
-    for condition in (c.status == Status.DELETE.value, c.ended < cutoff):
+    for condition in (c.status == Status.DELETE.value, and_(c.ended < cutoff, c.instance.not_in(_UNPOSTED))):
         left = list(transaction.execute(_ROOTS.where(condition).limit(most)).scalars())
         while left:
             some, left = left[:_CHUNK], left[_CHUNK:]
             left += transaction.execute(select(c.instance).where(c.parent.in_(some))).scalars()
             transaction.execute(delete(requests).where(c.instance.in_(some)))
+            for table in (errands, timings):
+                transaction.execute(delete(table).where(table.c.instance.in_(some)))
             purged += some
     return purged
 
 
-def skips_before(transaction: Transaction, cutoff: float) -> None:
+def history_before(transaction: Transaction, cutoff: float) -> None:
+    """Skips, and notices that have gone or been given up."""
+    over = errands.c.state.in_(["done", "failed"]), errands.c.due < cutoff, errands.c.instance.is_(None)
+    transaction.execute(delete(errands).where(*over))
     transaction.execute(delete(skips).where(skips.c.latest < cutoff))
 
 

@@ -127,6 +127,10 @@ class Records:
         """It, and then its items with theirs."""
         return [record, *(member for item in self.items(record) for member in self.family(item))]
 
+    def root(self, record: Record) -> Record:
+        """Its outermost job, or itself."""
+        return self.root(self.get(record.parent)) if record.parent else record
+
     def active(self) -> list[Record]:
         return self.where(_ACTIVE)
 

@@ -2,47 +2,67 @@
 
 import json
 import shlex
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import delete, insert, select
 
+from poolmgr.batch.definitions.tasks import Task
 from poolmgr.batch.store.database import Transaction
 from poolmgr.batch.store.lifecycle import encode_params
 from poolmgr.batch.store.schema import run_controls
 from poolmgr.errors import Error
 from ubb.diagnostics import brief, suggest
 
+Frequency = Literal["always", "once", "never"]
+
+_OFF = ("", "0", "n", "no", "false", "off", "none")
+
 c = run_controls.c
 
 
-class Unknown(Error):
+class Unusable(Error):
     pass
 
 
-def of_user(transaction: Transaction, user: str) -> dict[str, dict[str, Any]]:
-    rows = transaction.execute(select(c.name, c.params).where(c.owner == user).order_by(c.name))
-    return {name: json.loads(params) for name, params in rows.all()}
+class RunControl(NamedTuple):
+    params: dict[str, Any]
+    autopilot: bool = False
+    frequency: Frequency = "always"
+
+    def check_for_autopilot(self, tasks: Iterable[Task]) -> None:
+        for task in tasks:
+            for name in task.manual_params:
+                if str(self.params.get(name)).lower() not in _OFF:
+                    raise Unusable(
+                        f"an autopilot's run control cannot set {name}: {task.name} has it in `manual_params`"
+                    )
 
 
-def read(transaction: Transaction, user: str, name: str | None) -> dict[str, Any]:
-    if name is None:
-        return {}
-    params = transaction.execute(select(c.params).where(c.owner == user, c.name == name)).scalar()
-    if params is None:
-        remedy = suggest(
-            name,
-            of_user(transaction, user),
-            f"save it with `poolmgr job control save {shlex.join([name, '--user', user])}`",
-        )
-        raise Unknown(f"the user {user} has no run control {brief(name)}; {remedy}")
-    return dict(json.loads(params))
+def of_user(transaction: Transaction, user: str, *only: str) -> dict[str, RunControl]:
+    query = select(run_controls).where(c.owner == user, *(c.name == name for name in only)).order_by(c.name)
+    return {
+        row.name: RunControl(json.loads(row.params), bool(row.autopilot), row.frequency or "always")
+        for row in transaction.execute(query)
+    }
 
 
-def write(transaction: Transaction, user: str, name: str, params: Mapping[str, Any] | None) -> None:
+def read(transaction: Transaction, user: str, name: str, *, autopilot: bool = False) -> RunControl:
+    found = of_user(transaction, user, name).get(name)
+    if found and (found.autopilot or not autopilot):
+        return found
+    words = shlex.join([name, "--user", user, *["--autopilot"] * autopilot])
+    save = f"save it with `poolmgr job control save {words}`"
+    if found:
+        raise Unusable(f"the run control {brief(name)} is not marked for an autopilot; {save}")
+    raise Unusable(
+        f"the user {user} has no run control {brief(name)}; {suggest(name, of_user(transaction, user), save)}"
+    )
+
+
+def write(transaction: Transaction, user: str, name: str, control: RunControl | None) -> None:
     """None deletes it."""
     transaction.execute(delete(run_controls).where(c.owner == user, c.name == name))
-    if params is not None:
-        transaction.execute(
-            insert(run_controls), {"owner": user, "name": name, "params": encode_params(params)}
-        )
+    if control is not None:
+        row = control._asdict() | {"owner": user, "name": name, "params": encode_params(control.params)}
+        transaction.execute(insert(run_controls), row)

@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
 
-VERSION = 1
+VERSION = 2
 VERSION_TABLE = "poolmgr_version"
 
 metadata = MetaData()
@@ -83,6 +83,8 @@ agents = Table(
     Column("closing", Boolean, nullable=False),
     Column("overload", Text),
     Column("trouble", Text),
+    Column("announced", Text),
+    Column("overload_announced", Double),
     Column("cpu", Double),
     Column("memory", Double),
 )
@@ -115,4 +117,85 @@ run_controls = Table(
     Column("owner", Text, primary_key=True),
     Column("name", Text, primary_key=True),
     Column("params", Text, nullable=False),
+    Column("autopilot", Boolean),
+    Column("frequency", Text),
+)
+
+# What distributors have to deliver. `store.errands.Errand` says what the columns mean.
+errands = Table(
+    "poolmgr_errands",
+    metadata,
+    Column("id", _SERIAL, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("route", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("due", Double, nullable=False),
+    Column("server", Text),
+    Column("instance", BigInteger),
+    Column("family", BigInteger),
+    Column("holder", Text),
+    Column("message", Text),
+    Index("poolmgr_errands_state", "state", "due"),
+    Index("poolmgr_errands_instance", "instance"),
+    sqlite_autoincrement=True,
+)
+
+# `autopilot.rules.State` says what the columns mean.
+autopilot_rows = Table(
+    "poolmgr_autopilot_rows",
+    metadata,
+    Column("autopilot", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("switch", Boolean),
+    Column("since", Double),
+    Column("tick", Double),
+    Column("backlog", BigInteger),
+    Column("decision", Text),
+    Column("reason", Text),
+    Column("latest", BigInteger),
+)
+
+daemons = Table(
+    "poolmgr_daemons",
+    metadata,
+    Column("server", Text, primary_key=True),
+    Column("cycles", BigInteger, nullable=False),
+    Column("life", Text),
+    Column("ended", Double),  # of the last cycle
+    Column("program", Text),  # that it is in
+)
+
+daemon_log = Table(
+    "poolmgr_daemon_log",
+    metadata,
+    Column("server", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("time", Double, nullable=False),
+    Column("program", Text),
+    Column("message", Text, nullable=False),
+)
+
+# Files that have been submitted, and that are still there.
+arrivals = Table(
+    "poolmgr_arrivals",
+    metadata,
+    Column("program", Text, primary_key=True),
+    Column("fingerprint", Text, primary_key=True),
+    Column("server", Text, primary_key=True),
+)
+
+timings = Table(
+    "poolmgr_timings",
+    metadata,
+    Column("instance", BigInteger, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("step", Text, nullable=False),
+    Column("statement", Text, nullable=False),
+    Column("times", BigInteger, nullable=False),
+    Column("total", Double, nullable=False),
+    Column("longest", Double, nullable=False),
+    Index("poolmgr_timings_instance", "instance"),
 )

@@ -1,15 +1,19 @@
 """Which batch file a command is about."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from poolmgr.cli import options
 from poolmgr.client.home import NotFound, find
 from poolmgr.errors import Error
+
+if TYPE_CHECKING:
+    from poolmgr.batch.office import Office
 
 _USUAL = "batch.yaml"
 
@@ -26,6 +30,12 @@ def batch_file(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(batch or _locate(config), **arguments)
 
     return located
+
+
+def opened(file: str) -> "contextlib.closing[Office]":
+    from poolmgr.batch.office import Office
+
+    return contextlib.closing(Office(file))
 
 
 def _locate(config: str | None) -> str:

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from poolmgr.batch.daemons import log
 from poolmgr.batch.monitor import Monitor
 from poolmgr.batch.request import moment, shown
+from poolmgr.batch.rules.servers import Server
 from poolmgr.batch.rules.threads import allot
 from poolmgr.batch.workers import Worker
 from poolmgr.cli.batch.showing import details
@@ -56,6 +58,8 @@ def account(monitor: Monitor, name: str) -> Account:
         "redistribute": agent.redistribute,
         "hours": list(map(str, agent.hours)) or ["24x7"],
         "dispatcher": setup.dispatcher,
+        "report_node": agent.distribution and agent.distribution.node,
+        "daemon": _daemon(monitor, server),
         **limits,
         "assignments": [
             {
@@ -67,6 +71,14 @@ def account(monitor: Monitor, name: str) -> Account:
             for key, binding in setup.bindings.items()
         ],
     }
+
+
+def _daemon(monitor: Monitor, server: Server) -> Account | None:
+    if (settings := server.setup.agent.daemon) is None:
+        return None
+    state = log.state(monitor.records.transaction, server.name)
+    worker = state.worker(server)
+    return {"group": settings.group, "pid": worker and worker.process.pid, "cycles": state.cycles}
 
 
 def _use(server: Account, key: str) -> str:
@@ -91,11 +103,17 @@ def listing(servers: Iterable[Account]) -> str:
 
 def sheet(server: Account) -> Iterator[str]:
     switches = {key: "on" if server[key] else "off" for key in ("load_balancing", "dispatcher")}
+    daemon = server["daemon"]
+    life = f"running as pid {daemon['pid']}" if daemon and daemon["pid"] else "not running"
     yield details(
         {key: server[key] for key in ("name", "status", "reason", "host", "pid", "heartbeat")}
         | {"running": _running(server), "cpu": _use(server, "cpu"), "memory": _use(server, "memory")}
         | switches
         | {"redistribute": server["redistribute"], "hours": ", ".join(server["hours"])}
+        | {
+            "report_node": server["report_node"],
+            "daemon": daemon and f"group {daemon['group']}, {life}, {daemon['cycles']} cycles",
+        }
         | {key: "all" for key in ("categories", "types") if server[key] is None}
         | {"assignments": None if server["assignments"] else "the default one"}
     )

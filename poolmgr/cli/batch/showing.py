@@ -39,7 +39,13 @@ def _text(value: Any) -> str:
 
 
 def remark(request: Request) -> str:
-    return request.reason or request.message or request.progress or ""
+    delay = (
+        f"{request.distribution}: {request.reason}"
+        if request.distribution and request.reason
+        else request.reason
+    )
+    told = (request.message, delay) if request.ended else (delay or request.message,)
+    return "; ".join(filter(None, told)) or request.report or request.progress or ""
 
 
 def summary(request: Request) -> str:

@@ -2,13 +2,14 @@
 
 import json
 import time
+import warnings
 from typing import Any
 
 import click
 
 from poolmgr import batch
 from poolmgr.cli import options
-from poolmgr.cli.batch.locating import batch_file
+from poolmgr.cli.batch.locating import batch_file, opened
 from poolmgr.cli.terminal import one_line, say, say_json, table, warn
 
 
@@ -48,6 +49,7 @@ _user = click.option("-u", "--user", metavar="NAME", help="Whose it is. Default:
 @click.option(
     "-k", "--key", metavar="KEY", help="If a request has this key, queue nothing, and print its number."
 )
+@click.option("--partitions", type=int, metavar="N", help="Run a process as N at once, each with its number.")
 @click.option("-w", "--wait", is_flag=True, help="Wait for its end, and exit 1 unless it has succeeded.")
 @options.as_json
 @batch_file
@@ -95,16 +97,28 @@ def control() -> None:
 @click.argument("name")
 @_params
 @_user
+@click.option("--autopilot", is_flag=True, help="Let an autopilot use it.")
+@click.option(
+    "--frequency",
+    type=click.Choice(["always", "once", "never"]),
+    default="always",
+    help="How often it may be submitted.",
+)
 @batch_file
-def save(file: str, name: str, params: dict[str, str], user: str | None) -> None:
+def save(file: str, name: str, params: dict[str, str], **terms: Any) -> None:
     """Create a run control, or replace all its parameters.
 
     \b
     Example:
       poolmgr job control save monthly --param unit=US01
     """
-    with batch.Scheduler(file) as scheduler:
-        scheduler.save_run_control(name, params, user=user)
+    with (
+        batch.Scheduler(file) as scheduler,
+        warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts,
+    ):
+        scheduler.save_run_control(name, params, **terms)
+    for doubt in doubts or ():
+        warn(f"warning: {doubt.message}")
     say(f"saved {name}")
 
 
@@ -119,13 +133,19 @@ def list_controls(file: str, user: str | None, as_json: bool) -> None:
     Example:
       poolmgr job control list --user sam
     """
-    with batch.Scheduler(file) as scheduler:
-        found = scheduler.run_controls(user=user)
+    from poolmgr.batch.scheduler import user_named
+    from poolmgr.batch.store import run_controls
+
+    with opened(file) as office, office.database.reading() as transaction:
+        found = run_controls.of_user(transaction, user_named(user))
     if as_json:
-        say_json(found)
+        say_json({name: it._asdict() for name, it in found.items()})
     else:
-        rows = [(name, json.dumps(params, ensure_ascii=False)) for name, params in found.items()]
-        say(table(("NAME", "PARAMETERS"), rows) if rows else "no run controls")
+        rows = [
+            (name, it.frequency, "yes" * it.autopilot or "no", json.dumps(it.params, ensure_ascii=False))
+            for name, it in found.items()
+        ]
+        say(table(("NAME", "FREQUENCY", "AUTOPILOT", "PARAMETERS"), rows) if rows else "no run controls")
 
 
 @control.command("delete")

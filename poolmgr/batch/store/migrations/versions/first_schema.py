@@ -1,9 +1,9 @@
 """The first schema."""
 
-from typing import Any
-
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Text, text
+
+from poolmgr.batch.store.migrations import optional, required
 
 revision = "1"
 down_revision = None
@@ -13,17 +13,17 @@ def upgrade() -> None:
     op.create_table(
         "poolmgr_terms",
         Column("id", BigInteger, primary_key=True, autoincrement=False),
-        *_required(name=Text, owner=Text, body=Text),
+        *required(name=Text, owner=Text, body=Text),
     )
     op.create_table(
         "poolmgr_requests",
         Column("instance", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
-        *_required(terms=BigInteger, status=Text, due=Double, submitted=Double, params=Text),
-        *_required(ticket=Integer, attempt=Integer, retried=Integer),
-        *_optional(lane=BigInteger, run_control=Text, request_key=Text, parent=BigInteger),
-        *_optional(series=Text, instant=Double, recovers=BigInteger),
-        *_optional(server=Text, assignment=Text, worker=Text, beat=Double, started=Double, ended=Double),
-        *_optional(verdict=Text, message=Text, progress=Text, exit_code=Integer),
+        *required(terms=BigInteger, status=Text, due=Double, submitted=Double, params=Text),
+        *required(ticket=Integer, attempt=Integer, retried=Integer),
+        *optional(lane=BigInteger, run_control=Text, request_key=Text, parent=BigInteger),
+        *optional(series=Text, instant=Double, recovers=BigInteger),
+        *optional(server=Text, assignment=Text, worker=Text, beat=Double, started=Double, ended=Double),
+        *optional(verdict=Text, message=Text, progress=Text, exit_code=Integer),
         sqlite_autoincrement=True,
     )
     op.create_index("poolmgr_requests_status", "poolmgr_requests", ["status", "instance"])
@@ -45,32 +45,24 @@ def upgrade() -> None:
     op.create_table(
         "poolmgr_agents",
         Column("name", Text, primary_key=True),
-        *_required(setup=Text, beat=Double, orders=Text, closing=Boolean),
-        *_optional(life=Text, overload=Text, trouble=Text, cpu=Double, memory=Double),
+        *required(setup=Text, beat=Double, orders=Text, closing=Boolean),
+        *optional(life=Text, overload=Text, trouble=Text, cpu=Double, memory=Double),
     )
     op.create_table(
         "poolmgr_series",
         Column("name", Text, primary_key=True),
-        *_required(schedule=Text, stops_on_error=Boolean, state=Text, reached=Double),
-        *_optional(message=Text, latest=BigInteger),
+        *required(schedule=Text, stops_on_error=Boolean, state=Text, reached=Double),
+        *optional(message=Text, latest=BigInteger),
     )
     op.create_table(
         "poolmgr_skips",
         Column("series", Text, primary_key=True),
         Column("earliest", Double, primary_key=True),
-        *_required(latest=Double, instants=BigInteger, reason=Text),
+        *required(latest=Double, instants=BigInteger, reason=Text),
     )
     op.create_table(
         "poolmgr_run_controls",
         Column("owner", Text, primary_key=True),
         Column("name", Text, primary_key=True),
-        *_required(params=Text),
+        *required(params=Text),
     )
-
-
-def _required(**kinds: Any) -> list[Column[Any]]:
-    return [Column(name, kind, nullable=False) for name, kind in kinds.items()]
-
-
-def _optional(**kinds: Any) -> list[Column[Any]]:
-    return [Column(name, kind) for name, kind in kinds.items()]

@@ -1,0 +1,1 @@
+"""Autopilots, which submit a process when enough work has piled up or enough time has passed."""

@@ -1,0 +1,48 @@
+"""Whether a row is submitted."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from poolmgr.batch.definitions.tasks import Row
+from poolmgr.batch.definitions.values import show_seconds
+
+_SLACK = 0.001  # times are floats, and a wait must not fall short by their rounding
+
+
+class Decision(StrEnum):
+    OFF = "off"
+    WAIT = "wait"
+    SUBMIT = "submit"
+    CEILING = "ceiling"
+    FAULT = "fault"
+
+
+class State(NamedTuple):
+    switch: bool | None = None  # an operator's, while it differs from the file's
+    since: float | None = None  # its last submission, or its activation
+    tick: float | None = None  # of its last decision
+    backlog: int | None = None
+    decision: str | None = None
+    reason: str | None = None
+    latest: int | None = None  # the last request that it has submitted
+
+    def is_active(self, row: Row) -> bool:
+        return row.active if self.switch is None else self.switch
+
+
+def decide(row: Row, wait: float, count: int, in_flight: int | None) -> tuple[Decision, str]:
+    """For an active row. `in_flight` is an unfinished request of the same process and run control."""
+    if row.max_count and count > row.max_count:
+        remedy = "run it by hand, or raise max_count"
+        return Decision.CEILING, f"the count of {count} is above the max_count of {row.max_count}; {remedy}"
+    if in_flight:
+        return Decision.WAIT, f"request {in_flight} has not finished"
+    if wait + _SLACK < row.min_wait:
+        return Decision.WAIT, f"the min_wait of {show_seconds(row.min_wait)} has not passed"
+    if row.skip_if_empty and not count:
+        return Decision.WAIT, "there is nothing to do"
+    if count >= row.min_count:
+        return Decision.SUBMIT, f"the count of {count} has reached the min_count of {row.min_count}"
+    if row.max_wait and wait + _SLACK >= row.max_wait:
+        return Decision.SUBMIT, f"the max_wait of {show_seconds(row.max_wait)} has passed"
+    return Decision.WAIT, f"the count of {count} is below the min_count of {row.min_count}"

@@ -1,0 +1,69 @@
+"""What stands behind a `Run`."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from poolmgr.batch import output
+from poolmgr.batch.definitions.places import Places
+from poolmgr.batch.definitions.tasks import Task
+from poolmgr.batch.parallel.holdings import Holder
+from poolmgr.batch.parallel.tenancy import Tenancy
+from poolmgr.batch.rules.status import Status
+from poolmgr.batch.store.attempts import Result
+from poolmgr.batch.store.database import Database
+from poolmgr.batch.timings.stopwatch import Stopwatch
+from poolmgr.errors import Error
+
+
+class DoneAlready(BaseException):
+    """It ends a retry whose work has been committed."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+class Context:
+    def __init__(
+        self, places: Places, database: Database, task: Task, holder: Holder, report: Callable[[str], None]
+    ) -> None:
+        self.database, self.task, self.report = database, task, report
+        self._places, self._holder = places, holder
+        self.stopwatch = Stopwatch() if task.timings and holder.instance else None
+        self._tenancy: Tenancy | None = None
+        self._folder: Path | None = None
+
+    def folder(self) -> Path:
+        if not self._holder.instance:
+            raise Error("an online run has no folder for reports")
+        self._folder = Path(output.folder_of(self._places.output, self._holder.instance))
+        self._folder.mkdir(parents=True, exist_ok=True)
+        return self._folder
+
+    def tenancy(self) -> Tenancy:
+        if self._tenancy is None:
+            self._tenancy = Tenancy(self._places, self.database, self.task, self._holder, self.stopwatch)
+            if self._tenancy.shares:
+                print(
+                    f"warning: no copy is free, so {self.task.name} shares the base of its temporary tables"
+                )
+        if result := self._tenancy.earlier_result:
+            raise DoneAlready(result)
+        return self._tenancy
+
+    def roll_back(self) -> None:
+        if self._tenancy:
+            self._tenancy.session.rollback()
+
+    def end(self, result: Result) -> Result:
+        if self._folder:
+            with contextlib.suppress(OSError):  # unless it is empty
+                self._folder.rmdir()
+        try:
+            if self._tenancy:
+                self._tenancy.end(result)
+        except (Error, SQLAlchemyError) as error:
+            return Result(Status.ERROR, "its work could not be committed: " + str(error).partition("\n")[0])
+        return result

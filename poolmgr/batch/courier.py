@@ -1,0 +1,166 @@
+"""Delivering errands, each in a thread of its own. A crash may repeat a delivery, but loses none."""
+
+import contextlib
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from poolmgr.batch.definitions.model import Definitions
+from poolmgr.batch.rules.servers import ServerStatus
+from poolmgr.batch.starting import Briefing
+from poolmgr.batch.store import agents, errands
+from poolmgr.batch.store.backend import Unavailable
+from poolmgr.batch.store.database import Database, Transaction
+from poolmgr.batch.store.ear import Ear
+from poolmgr.batch.store.errands import Errand, State
+from poolmgr.batch.store.records import storable
+from poolmgr.batch.workers import Worker
+from poolmgr.errors import Error
+
+_AT_ONCE = 8  # of one route
+_LEASE = 60.0
+_IDLE, _BUSY, _CALM = 0.5, 0.05, 0.02  # seconds between looks
+_FAREWELL, _LAST_DELIVERIES = 2.0, 10.0
+
+
+class Carrier(NamedTuple):
+    """Of one kind of errand. `deliver` returns where it went, or None if there was nothing to deliver."""
+
+    deliver: Callable[[Errand, Definitions, Database], str | None]
+    pause: Callable[
+        [Errand, Definitions, float], float | None
+    ]  # after a failure at that time; None to give up
+
+
+class Courier:
+    def __init__(self, briefing: Briefing, carriers: Mapping[str, Carrier]) -> None:
+        self._briefing = briefing
+        self._carriers = carriers
+        self._database = Database(briefing.definitions.places.database)
+        self._holder = Worker.this().encode()
+        self._under_way: dict[int, tuple[Errand, Future[str | None]]] = {}
+        self._stopped = math.inf
+        self._agent_is_up = False
+        self._has_work()  # a database that cannot be used fails the start
+
+    def run(self) -> None:
+        with contextlib.closing(Ear(self._database)) as ear:
+            while True:
+                ear.listen()
+                waited = time.monotonic() - self._stopped
+                with contextlib.suppress(Unavailable):
+                    if self._has_work():
+                        self._look()
+                # While the agent is up, its notice of the shutdown may be still to come.
+                if waited >= (_LAST_DELIVERIES if self._under_way else _FAREWELL * self._agent_is_up):
+                    break
+                ear.wait(_BUSY if self._under_way else _IDLE)
+                time.sleep(_CALM)
+        with contextlib.suppress(Unavailable), self._database.deciding() as transaction:
+            for errand, _ in self._under_way.values():  # which are cut off, and so have spent no attempt
+                errands.write(
+                    transaction, errand, State.WAITING, attempts=errand.attempts - 1, due=transaction.now
+                )
+
+    def stop(self) -> None:
+        self._stopped = time.monotonic()
+
+    def _has_work(self) -> bool:
+        """By reading alone, since all the scheduler's news wakes it."""
+        with self._database.reading() as transaction:
+            own = agents.read(transaction, self._briefing.definitions).get(self._briefing.name)
+            self._agent_is_up = own is not None and own.server.status is not ServerStatus.DOWN
+            held = [errand for errand, _ in self._under_way.values()]
+            return (
+                any(outcome.done() for _, outcome in self._under_way.values())
+                or any(errand.due - transaction.now < _LEASE / 2 for errand in held)
+                or bool(self._orphans(transaction) or self._next(transaction, held))
+            )
+
+    def _look(self) -> None:
+        held: dict[int, Errand] = {}
+        with self._database.deciding() as transaction:
+            for errand, outcome in self._under_way.values():
+                if outcome.done():
+                    self._settle(transaction, errand, outcome)
+                else:
+                    held[errand.id] = errand._replace(due=transaction.now + _LEASE)
+                    errands.write(transaction, errand, State.ACTIVE, due=held[errand.id].due)
+            for errand in self._orphans(transaction):
+                self._fail(transaction, errand, "its distributor died")
+            while following := self._next(transaction, held.values()):
+                taken = following._replace(
+                    state=State.ACTIVE, attempts=following.attempts + 1, due=transaction.now + _LEASE
+                )
+                errands.write(
+                    transaction,
+                    following,
+                    State.ACTIVE,
+                    holder=self._holder,
+                    attempts=taken.attempts,
+                    due=taken.due,
+                )
+                held[taken.id] = taken
+        earlier = {(it.id, it.attempts): outcome for it, outcome in self._under_way.values()}
+        self._under_way = {
+            number: (errand, earlier.get((number, errand.attempts)) or self._start(errand))
+            for number, errand in held.items()
+        }
+
+    def _next(self, transaction: Transaction, held: Iterable[Errand]) -> Errand | None:
+        busy = Counter(errand.route for errand in held)
+        full = [route for route, count in busy.items() if count >= _AT_ONCE]
+        errand = errands.first_waiting(transaction, self._briefing.name, full)
+        return errand if errand and errand.due <= transaction.now else None
+
+    def _orphans(self, transaction: Transaction) -> list[Errand]:
+        def is_lost(errand: Errand) -> bool:
+            holder = Worker.decode(errand.holder or "")
+            return errand.due < transaction.now or (holder.is_local and holder.process.wait(0))
+
+        active = errands.where(
+            transaction, errands.c.state == State.ACTIVE.value, errands.c.id.not_in(self._under_way)
+        )
+        return [it for it in active if it.server in (None, self._briefing.name) and is_lost(it)]
+
+    def _start(self, errand: Errand) -> Future[str | None]:
+        outcome: Future[str | None] = Future()
+
+        def deliver() -> None:
+            try:
+                outcome.set_result(
+                    self._carriers[errand.kind].deliver(errand, self._briefing.definitions, self._database)
+                )
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=deliver, name=f"poolmgr-{errand.kind}", daemon=True).start()
+        return outcome
+
+    def _settle(self, transaction: Transaction, errand: Errand, outcome: Future[str | None]) -> None:
+        if (error := outcome.exception()) is not None:
+            self._fail(
+                transaction,
+                errand,
+                str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}",
+            )
+        elif (place := outcome.result()) is None:
+            errands.remove(transaction, errands.c.id == errand.id)
+        else:
+            errands.write(transaction, errand, State.DONE, message=storable(place))
+
+    def _fail(self, transaction: Transaction, errand: Errand, cause: str) -> None:
+        pause = self._carriers[errand.kind].pause(errand, self._briefing.definitions, transaction.now)
+        state = State.FAILED if pause is None else State.WAITING
+        if errands.write(
+            transaction, errand, state, due=transaction.now + (pause or 0), message=storable(cause)
+        ):
+            sequel = "giving up" if pause is None else f"trying again in {pause:g} s"
+            print(
+                f"{errand.kind} {errand.instance or errand.id}, attempt {errand.attempts}: {cause}; {sequel}",
+                flush=True,
+            )

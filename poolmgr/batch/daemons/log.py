@@ -1,0 +1,71 @@
+"""A daemon's state, and its message log."""
+
+from typing import Any, NamedTuple
+
+from sqlalchemy import delete, func, insert, select, update
+
+from poolmgr.batch.rules.servers import Server
+from poolmgr.batch.store.database import Transaction
+from poolmgr.batch.store.records import storable
+from poolmgr.batch.store.schema import daemon_log, daemons
+from poolmgr.batch.workers import Worker
+from poolmgr.errors import Error
+
+_KEPT = 10_000  # messages of each server
+
+c = daemon_log.c
+
+
+class State(NamedTuple):
+    cycles: int = 0
+    life: str | None = None
+    ended: float | None = None
+    program: str | None = None
+
+    def worker(self, server: Server) -> Worker | None:
+        """If it is running. One on another host is taken to be for as long as its agent is."""
+        if self.life is None:
+            return None
+        worker = Worker.decode(self.life)
+        return worker if (not worker.process.wait(0) if worker.is_local else server.alive) else None
+
+
+class Message(NamedTuple):
+    time: float
+    program: str | None  # None for the daemon's own
+    message: str
+
+
+def state(transaction: Transaction, server: str) -> State:
+    return State(
+        *transaction.execute(select(*daemons.c[State._fields]).filter_by(server=server)).first() or ()
+    )
+
+
+def write(transaction: Transaction, server: str, **values: Any) -> None:
+    transaction.execute(transaction.database.backend.insert_new(daemons), {"server": server, "cycles": 0})
+    transaction.execute(update(daemons).filter_by(server=server), values)
+
+
+def add(transaction: Transaction, server: str, program: str | None, message: str) -> None:
+    number = (transaction.execute(select(func.max(c.number)).where(c.server == server)).scalar() or 0) + 1
+    row = Message(transaction.now, program, storable(message))._asdict()
+    transaction.execute(insert(daemon_log), row | {"server": server, "number": number})
+    transaction.execute(delete(daemon_log).where(c.server == server, c.number <= number - _KEPT))
+
+
+def latest(transaction: Transaction, server: str, most: int) -> list[Message]:
+    """The oldest first."""
+    query = (
+        select(*c[Message._fields])
+        .where(c.server == server)
+        .order_by(c.number.desc())
+        .limit(min(most, _KEPT))
+    )
+    return [Message(*row) for row in transaction.execute(query)][::-1]
+
+
+def clear(transaction: Transaction, server: Server) -> int:
+    if state(transaction, server.name).worker(server):
+        raise Error(f"the daemon of {server.name} is running; use `poolmgr shutdown -s poolmgr.batch.daemon`")
+    return transaction.execute(delete(daemon_log).where(c.server == server.name)).rowcount

@@ -1,0 +1,111 @@
+"""A notice becomes an errand for each address, so that each is tried again by itself."""
+
+import contextlib
+import email.utils
+import smtplib
+import ssl
+import uuid
+from email.message import EmailMessage
+
+import httpx
+
+from poolmgr.batch.courier import Carrier
+from poolmgr.batch.definitions.model import Definitions
+from poolmgr.batch.definitions.notices import User
+from poolmgr.batch.notices import wording
+from poolmgr.batch.request import moment
+from poolmgr.batch.store import errands
+from poolmgr.batch.store.database import Database
+from poolmgr.batch.store.errands import Errand, State
+from poolmgr.errors import Error
+
+EMAIL, WEBHOOK = "email", "webhook"
+
+_LONGEST_PAUSE, _PATIENCE = 300.0, 3 * 86400.0
+_WEBHOOK_TIMEOUT = 30.0
+
+
+def _expand(errand: Errand, definitions: Definitions, database: Database) -> None:
+    book, body = definitions.address_book, errand.body
+    names = [*body["users"], *(name for role in body["roles"] for name in book.roles.get(role, ()))]
+    users = {name: book.users[name] for name in names if name in book.users}
+    if not users:
+        raise Error(f"the distributor's file has nobody for {', '.join(body['users'] + body['roles'])}")
+    addresses: dict[tuple[str, object], str] = {
+        (EMAIL, it.email and it.email.lower()): name for name, it in users.items()
+    }
+    addresses |= {(WEBHOOK, it.webhook): name for name, it in users.items()}
+    facts = body["facts"] | {"time": moment(errand.created).isoformat(timespec="seconds")}
+    with database.deciding() as transaction:
+        if errands.write(transaction, errand, State.DONE):
+            for (kind, address), name in addresses.items():
+                if address:
+                    own = {"user": name, "facts": facts | {"id": uuid.uuid4().hex}}
+                    errands.add(transaction, kind, own, route=kind if kind == EMAIL else f"{kind} {name}")
+
+
+def _mail(errand: Errand, definitions: Definitions, _: Database) -> str:
+    mail, facts = definitions.address_book.mail, errand.body["facts"]
+    if not (address := _user(errand, definitions).email):
+        raise Error(f"{errand.body['user']} no longer has an `email`")
+    message = EmailMessage()
+    message["From"], message["To"], message["Subject"] = mail.sender, address, wording.subject(facts)
+    message["Date"] = email.utils.formatdate(errand.created)
+    message["Message-ID"] = f"<{facts['id']}@{mail.sender.rpartition('@')[2]}>"
+    message["Auto-Submitted"] = "auto-generated"
+    message.set_content(wording.text(facts), cte="quoted-printable")
+    port = mail.port or {"starttls": 587, "implicit": 465, "off": 25}[mail.tls]
+    try:
+        trust = ssl.create_default_context(cafile=mail.ca_file) if mail.tls != "off" else None
+        with contextlib.closing(
+            smtplib.SMTP_SSL(mail.host, port, timeout=mail.timeout, context=trust)
+            if mail.tls == "implicit"
+            else smtplib.SMTP(mail.host, port, timeout=mail.timeout)
+        ) as server:
+            if mail.tls == "starttls":
+                server.starttls(context=trust)
+            if mail.user and mail.password:
+                server.login(mail.user, mail.password.reveal())
+            server.send_message(message)
+            with contextlib.suppress(OSError):  # it has been accepted
+                server.quit()
+    except OSError as error:
+        raise Error(f"the mail server {mail.host}:{port} did not take it: {error}") from None
+    except UnicodeError:
+        raise Error("a mail server's user and password must be ASCII") from None
+    return address
+
+
+def _call(errand: Errand, definitions: Definitions, _: Database) -> str:
+    """The address may be a secret, so no message has it."""
+    facts = errand.body["facts"]
+    if not (hook := _user(errand, definitions).webhook):
+        raise Error(f"{errand.body['user']} no longer has a `webhook`")
+    try:
+        payload = facts | {"text": wording.text(facts)}
+        with httpx.stream("POST", hook.reveal(), json=payload, timeout=_WEBHOOK_TIMEOUT) as reply:
+            answer = f"the webhook answered {reply.status_code} {reply.reason_phrase}"
+    except (httpx.InvalidURL, httpx.UnsupportedProtocol):
+        raise Error("the webhook is not an http:// or https:// address") from None
+    except httpx.HTTPError as error:
+        raise Error(f"the webhook could not be reached: {error}") from None
+    if not reply.is_success:
+        raise Error(answer)
+    return answer
+
+
+def _user(errand: Errand, definitions: Definitions) -> User:
+    return definitions.address_book.users.get(errand.body["user"], User())
+
+
+def _pause(errand: Errand, _: Definitions, now: float) -> float | None:
+    return (
+        None if now - errand.created > _PATIENCE else min(2.0 ** min(errand.attempts - 1, 20), _LONGEST_PAUSE)
+    )
+
+
+CARRIERS = {
+    errands.NOTICE: Carrier(_expand, _pause),
+    EMAIL: Carrier(_mail, _pause),
+    WEBHOOK: Carrier(_call, _pause),
+}

@@ -1,0 +1,100 @@
+"""Connecting to the application's database, and finding its tables."""
+
+import functools
+import os
+import re
+import sqlite3
+import zlib
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, inspect, make_url, select
+from sqlalchemy.exc import DBAPIError
+
+from poolmgr.batch.definitions.places import Places
+from poolmgr.errors import Error
+from ubb.diagnostics import brief, suggest
+
+INSTANCE_COLUMN = "process_instance"
+
+_SQLITE = "sqlite:///"
+_PATIENCE = 600.0  # seconds for which a writer waits its turn on SQLite
+_LOCK = int.from_bytes(b"poolapp")
+_READS = re.compile(r"\s*(SELECT|PRAGMA)\b", re.IGNORECASE)
+
+
+def connect(places: Places) -> Connection:
+    if not places.application:
+        raise Error(f"{places.file} has no `application_database`")
+    engine = _engine(places.application, os.getpid())
+    try:
+        return engine.connect()
+    except DBAPIError as error:
+        name, cause = engine.url.set(query={}).render_as_string(), str(error.orig).strip().partition("\n")[0]
+        raise Error(f"cannot use the application's database {name}: {cause}") from None
+
+
+def take_turn(connection: Connection) -> None:
+    """Until the transaction ends, no other that does this goes on."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(_LOCK)))
+    else:
+        connection.exec_driver_sql("VALUES (0)")  # whatever is not a SELECT takes the write lock
+
+
+def quoted(name: str) -> str:
+    """For a statement that is run as `text`."""
+    return '"' + name.replace('"', '""').replace(":", r"\:") + '"'
+
+
+def table_named(connection: Connection, name: str) -> str:
+    return _spelling(name, inspect(connection).get_table_names(), "the application's database has no table")
+
+
+def column_named(connection: Connection, table: str, name: str) -> str:
+    names = [column["name"] for column in inspect(connection).get_columns(table)]
+    return _spelling(name, names, f"the table {table} has no column")
+
+
+def _spelling(name: str, names: list[str], lack: str) -> str:
+    """As the database has it, since it folds the case of a name that was not quoted."""
+    if found := name if name in names else next((it for it in names if it.upper() == name.upper()), None):
+        return found
+    raise Error(f"{lack} {brief(name)}; {suggest(name, names, 'create it')}")
+
+
+@functools.cache
+def _engine(url: str, _: int) -> Engine:
+    """One for each process, since no connection may cross a fork."""
+    if not url.startswith(_SQLITE):
+        try:
+            return create_engine(
+                make_url(url).set(drivername="postgresql+psycopg"),
+                pool_pre_ping=True,
+                hide_parameters=True,
+                max_overflow=-1,
+            )
+        except ImportError:
+            raise Error(
+                'PostgreSQL needs its driver: install poolmgr with `pip install ".[postgres]"`'
+            ) from None
+    path = url.removeprefix(_SQLITE)
+    engine = create_engine(
+        URL.create("sqlite", database=path),
+        creator=lambda: _open(path),
+        hide_parameters=True,
+        max_overflow=-1,
+    )
+    event.listen(engine, "before_cursor_execute", _begin_at_first_write)
+    return engine
+
+
+def _open(path: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, _PATIENCE, isolation_level=None, check_same_thread=False)
+    connection.create_function("hashtext", 1, lambda text: zlib.crc32(text.encode()), deterministic=True)
+    return connection
+
+
+def _begin_at_first_write(_: Connection, cursor: sqlite3.Cursor, statement: str, *__: Any) -> None:
+    """So a run that only reads holds up nobody, and one that writes waits its turn rather than failing."""
+    if not cursor.connection.in_transaction and not _READS.match(statement):
+        cursor.execute("BEGIN IMMEDIATE")

@@ -1,0 +1,49 @@
+"""A node behind the receiver. docs/reports.md has the protocol."""
+
+import ssl
+from collections.abc import Iterable
+from http import HTTPStatus
+from urllib.parse import quote
+
+import httpx
+
+from poolmgr.batch.definitions.nodes import ReportNode
+from poolmgr.batch.reports.parcels import Parcel
+from poolmgr.errors import Error
+
+
+def send(node: ReportNode, parcels: Iterable[Parcel]) -> None:
+    with httpx.Client(
+        base_url=f"{node.origin}/SchedulerTransfer/{node.site}/",
+        auth=(node.user, node.password.reveal()) if node.user and node.password else None,
+        verify=ssl.create_default_context(cafile=node.ca_file) if node.protocol == "https" else False,
+        timeout=node.timeout,
+    ) as client:
+        for parcel in parcels:
+            chunk = node.chunk_size if parcel.size > node.chunk_threshold else parcel.size
+            offset = _post(client, parcel, 0, 0)  # which asks how much of it is there already
+            while offset is not None:
+                sent, offset = offset, _post(client, parcel, offset, min(offset + chunk, parcel.size))
+                if offset is not None and offset <= sent:
+                    raise Error(f"the receiver took none of {parcel.name} from byte {sent} on")
+
+
+def _post(client: httpx.Client, parcel: Parcel, start: int, end: int) -> int | None:
+    """How much the receiver now has, or None if it has published the file."""
+    headers = {
+        "Upload-Offset": start,
+        "Upload-Length": parcel.size,
+        "Upload-SHA256": parcel.digest,
+        "Content-Length": end - start,
+    }
+    reply = client.post(
+        quote(parcel.name),
+        content=parcel.blocks(start, end),
+        headers={key: str(value) for key, value in headers.items()},
+    )
+    if reply.status_code == HTTPStatus.CREATED and reply.headers.get("Upload-SHA256") == parcel.digest:
+        return None
+    if reply.status_code == HTTPStatus.ACCEPTED and reply.headers.get("Upload-Offset", "").isdecimal():
+        return min(int(reply.headers["Upload-Offset"]), parcel.size)
+    words = reply.text[:200].strip() if reply.headers.get("Content-Type", "").startswith("text/plain") else ""
+    raise Error(f"it answered {reply.status_code} {reply.reason_phrase}" + f": {words}" * bool(words))

@@ -1,0 +1,44 @@
+"""A file on its way to a node. It is never in memory whole."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+BLOCK = 2**18
+
+
+class Parcel(NamedTuple):
+    name: str  # below the node's own folder, with slashes
+    path: Path
+    size: int
+    digest: str
+
+    def blocks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+        end = self.size if end is None else end
+        with self.path.open("rb") as file:
+            file.seek(start)
+            while block := file.read(min(BLOCK, end - file.tell())):
+                yield block
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def publish(part: Path, target: Path) -> None:
+    """Once this returns, it will outlast a power cut."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    _flush(part)
+    part.replace(target)
+    _flush(target.parent)
+
+
+def _flush(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

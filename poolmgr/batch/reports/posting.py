@@ -1,0 +1,74 @@
+"""Which files of a run are posted, and how often that is tried."""
+
+import ftplib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import httpx
+
+from poolmgr.batch import output
+from poolmgr.batch.courier import Carrier
+from poolmgr.batch.definitions.model import Definitions
+from poolmgr.batch.reports import directory, ftp, http
+from poolmgr.batch.reports.parcels import Parcel, digest_of
+from poolmgr.batch.store import errands
+from poolmgr.batch.store.database import Database
+from poolmgr.batch.store.errands import Errand
+from poolmgr.errors import Error
+
+_SENDERS = {
+    "directory": directory.send,
+    "ftp": ftp.send,
+    "ftps": ftp.send,
+    "http": http.send,
+    "https": http.send,
+}
+
+
+def _post(errand: Errand, definitions: Definitions, _: Database) -> str | None:
+    assert errand.server and errand.instance
+    if (settings := definitions.agent(errand.server).distribution) is None:
+        raise Error(f"{errand.server} no longer has a `distribution`")
+    node, folder = definitions.report_nodes[settings.node], definitions.places.output
+    reports, log = (
+        Path(output.folder_of(folder, errand.instance)),
+        Path(output.path_of(folder, errand.instance)),
+    )
+    try:
+        files = (
+            {path.relative_to(reports).as_posix(): path for path in _files(reports)}
+            if errand.body["web"]
+            else {}
+        )
+        if settings.system_files and log.exists():
+            files.setdefault(log.name, log)
+        parcels = [_parcel(f"{errand.instance}/{name}", path) for name, path in files.items()]
+        if parcels:
+            _SENDERS[node.protocol](node, parcels)
+    except (Error, OSError, EOFError, ftplib.Error, httpx.HTTPError) as error:
+        raise Error(f"cannot post to {node.name}: {str(error) or 'it closed the connection'}") from None
+    return node.address_of(errand.instance) if parcels else None
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    """Without hidden ones. A link to a folder is not followed, and so is refused as no file."""
+    for path in sorted(folder.iterdir()) if folder.exists() else ():
+        if not path.name.startswith("."):
+            yield from _files(path) if path.is_dir() and not path.is_symlink() else [path]
+
+
+def _parcel(name: str, path: Path) -> Parcel:
+    if not path.is_file():
+        raise Error(f"{path} is not an ordinary file")
+    if not name.isprintable() or "\\" in name:
+        raise Error(f"{os.fspath(path)!r} has a character that a report's name may not")
+    return Parcel(name, path, path.stat().st_size, digest_of(path))
+
+
+def _pause(errand: Errand, definitions: Definitions, _: float) -> float | None:
+    settings = definitions.agent(errand.server or "").distribution
+    return settings.interval if settings and errand.attempts < settings.max_attempts else None
+
+
+CARRIERS = {errands.REPORT: Carrier(_post, _pause)}

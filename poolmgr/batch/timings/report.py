@@ -1,0 +1,113 @@
+"""The timings of one request, or of all under a run control."""
+
+import csv
+import io
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, func, select
+
+from poolmgr.batch.run import Run
+from poolmgr.batch.store.records import Records
+from poolmgr.batch.store.schema import requests, terms, timings
+from poolmgr.errors import Error
+from ubb.diagnostics import brief
+
+_ADVICE = "a process records them when a run ends, if it has `timings: true`"
+
+
+class Line(NamedTuple):
+    process: str
+    kind: str  # run, step or sql
+    step: str
+    statement: str
+    count: int  # type: ignore[assignment]
+    total: float
+    mean: float
+    max: float
+    share: float  # of the time of that process's runs
+
+
+def detail(records: Records, instance: int) -> list[Line]:
+    """Of a job, those of its items."""
+    family = [member.instance for member in records.family(records.get(instance))]
+    if lines := _lines(records, timings.c.instance.in_(family)):
+        return lines
+    raise Error(f"request {instance} has no timings; {_ADVICE}")
+
+
+def summary(records: Records, run_control: str, user: str) -> list[Line]:
+    if lines := _lines(records, requests.c.run_control == run_control, terms.c.owner == user):
+        return lines
+    raise Error(f"there are no timings under the run control {brief(run_control)} of {user}; {_ADVICE}")
+
+
+def as_csv(lines: Sequence[Line]) -> str:
+    """A spreadsheet would take some texts for formulas."""
+    text = io.StringIO()
+    rows = (
+        [
+            f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+            for cell in line
+        ]
+        for line in lines
+    )
+    csv.writer(text, lineterminator="\n").writerows([Line._fields, *rows])
+    return text.getvalue()
+
+
+def write(run: Run) -> None:
+    """The process BATCHTIMINGS."""
+    instance, run_control = run.params.get("instance"), run.params.get("run_control")
+    if (instance is None) == (run_control is None) or not str(instance or 0).isdecimal():
+        return run.fail(
+            "give it either the parameter `instance`, for a detail, or `run_control`, for a summary"
+        )
+    with run._context.database.reading() as transaction:
+        records = Records(transaction)
+        try:
+            user = str(run.params.get("user", run.user))
+            lines = (
+                summary(records, str(run_control), user)
+                if instance is None
+                else detail(records, int(instance))
+            )
+        except Error as error:
+            return run.fail(str(error))
+    (run.folder / "timings.csv").write_text(as_csv(lines), "utf-8")
+    return print(f"wrote {run.folder / 'timings.csv'}")
+
+
+def _lines(records: Records, *conditions: ColumnElement[bool]) -> list[Line]:
+    """For each process, the longest steps first, each followed by its SQL."""
+    keys = (terms.c.name, *timings.c["kind", "step", "statement"])
+    query = (
+        select(*keys, func.sum(timings.c.times), func.sum(timings.c.total), func.max(timings.c.longest))
+        .join_from(timings, requests, timings.c.instance == requests.c.instance)
+        .join(terms, terms.c.id == requests.c.terms)
+        .where(*conditions)
+        .group_by(*keys)
+    )
+    rows: Sequence[Any] = records.transaction.execute(query).all()
+    totals = {(name, step): total for name, kind, step, _, _, total, _ in rows if kind != "sql"}
+    lines = [
+        Line(
+            name,
+            kind,
+            step,
+            statement,
+            int(times),
+            *(round(value, 6) for value in (total, total / int(times), longest, total / totals[name, ""])),
+        )
+        for name, kind, step, statement, times, total, longest in rows
+    ]
+    return sorted(
+        lines,
+        key=lambda it: (
+            it.process,
+            -totals.get((it.process, it.step), 0),
+            it.step,
+            it.kind == "sql",
+            -it.total,
+        ),
+    )

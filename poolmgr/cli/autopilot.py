@@ -1,0 +1,93 @@
+"""`poolmgr autopilot`."""
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli.batch.locating import batch_file, opened
+from poolmgr.cli.terminal import say, say_json, table
+
+
+@click.group("autopilot")
+def command() -> None:
+    """See and switch the rows that are submitted when work has piled up.
+
+    \b
+    Example:
+      poolmgr autopilot status
+    """
+
+
+@command.command("status")
+@options.as_json
+@batch_file
+def status(file: str, as_json: bool) -> None:
+    """Show each row's count, its wait, and the last decision with its reason.
+
+    \b
+    Example:
+      poolmgr autopilot status
+    """
+    from poolmgr.batch.autopilot import rows
+    from poolmgr.batch.definitions.values import show_seconds
+    from poolmgr.batch.request import moment
+    from poolmgr.cli.batch.showing import plain
+
+    found = []
+    with opened(file) as office, office.database.reading() as transaction:
+        for task in office.definitions.tasks.values():
+            for row in task.rows:
+                state = rows.read(transaction, task.name, row)
+                found.append(
+                    {
+                        "autopilot": task.name,
+                        "row": row.name,
+                        "process": row.task.name,
+                        "run_control": row.run_control,
+                        "active": state.is_active(row),
+                        "count": state.backlog,
+                        "wait": None if state.since is None else round(transaction.now - state.since, 3),
+                        "latest": state.latest,
+                        "decided": moment(state.tick),
+                        "decision": state.decision,
+                        "reason": state.reason or f"{task.name} has not run yet",
+                    }
+                )
+    if as_json:
+        say_json(plain(found))
+        return
+    lines = [
+        (
+            *(it["autopilot"], it["row"], "on" if it["active"] else "off", it["count"]),
+            show_seconds(round(it["wait"])) if isinstance(it["wait"], float) else None,
+            *(it["latest"], it["decision"], it["reason"]),
+        )
+        for it in found
+    ]
+    titles = ("AUTOPILOT", "ROW", "SWITCH", "COUNT", "WAIT", "LATEST", "DECISION", "REASON")
+    say(table(titles, lines) if lines else f"{file} has no autopilots")
+
+
+def _add_switch(word: str) -> None:
+    purpose = f"Switch a row {word}, until the file says the same or it is switched back."
+
+    @command.command(word, help=f"{purpose}\n\n\b\nExample:\n  poolmgr autopilot {word} GL post-US01")
+    @click.argument("autopilot")
+    @click.argument("row")
+    @batch_file
+    def switch(file: str, autopilot: str, row: str) -> None:
+        from poolmgr.batch.autopilot import rows
+        from poolmgr.batch.store.orders import named
+
+        with opened(file) as office:
+            task = named(
+                "autopilot", autopilot, {name: it for name, it in office.definitions.tasks.items() if it.rows}
+            )
+            with office.database.deciding() as transaction:
+                rows.switch(
+                    transaction, autopilot, named("row", row, {it.name: it for it in task.rows}), word == "on"
+                )
+        say(f"{row} is {word}")
+
+
+_add_switch("on")
+_add_switch("off")

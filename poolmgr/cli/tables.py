@@ -1,0 +1,113 @@
+"""`poolmgr tables`."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli.batch.locating import batch_file, opened
+from poolmgr.cli.terminal import counted, say, say_changes, say_json, table
+from poolmgr.errors import Error
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from poolmgr.batch.office import Office
+
+
+@click.group("tables")
+def command() -> None:
+    """Build the copies of temporary tables, and see who holds them.
+
+    \b
+    Example:
+      poolmgr tables build
+    """
+
+
+@contextlib.contextmanager
+def _application(file: str) -> Iterator[tuple["Office", "Connection"]]:
+    from sqlalchemy.exc import DBAPIError
+
+    from poolmgr.batch.parallel import application, holdings
+
+    with opened(file) as office, application.connect(office.places) as connection:
+        try:
+            holdings.prepare(connection)
+            holdings.sweep(connection, office.database)
+            yield office, connection
+            connection.commit()
+        except DBAPIError as error:
+            raise Error(f"the application's database says: {str(error.orig).strip()}") from None
+
+
+@command.command("build")
+@click.option(
+    "--afresh", is_flag=True, help="Drop and build again those that are free, after a change of columns."
+)
+@options.as_json
+@batch_file
+def build(file: str, afresh: bool, as_json: bool) -> None:
+    """Create the copies that are missing, each like its base table.
+
+    \b
+    Example:
+      poolmgr tables build --afresh
+    """
+    from poolmgr.batch.parallel import building
+
+    with _application(file) as (office, connection):
+        changes = list(building.build(connection, office.definitions.tasks.values(), afresh=afresh))
+    say_changes(changes, as_json, "no process has `temp_tables`")
+
+
+@command.command("list")
+@options.as_json
+@batch_file
+def list_copies(file: str, as_json: bool) -> None:
+    """Show who holds each copy, and who has claimed rows.
+
+    \b
+    Example:
+      poolmgr tables list
+    """
+    from poolmgr.batch.parallel import building
+
+    with _application(file) as (office, connection):
+        found = building.occupancy(connection, office.definitions.tasks.values())
+    if as_json:
+        say_json(found)
+    else:
+        say(
+            table([key.upper() for key in found[0]], [list(it.values()) for it in found])
+            if found
+            else "no tables"
+        )
+
+
+@command.command("free", context_settings={"ignore_unknown_options": True})
+@click.argument("instance", type=int)
+@batch_file
+def free(file: str, instance: int) -> None:
+    """Take back a run's copies and claims, and forget its steps. A restart of it then begins afresh.
+
+    \b
+    Example:
+      poolmgr tables free 7
+    """
+    from poolmgr.batch.parallel import holdings
+    from poolmgr.batch.rules.status import ACTIVE
+    from poolmgr.batch.store.records import Records
+
+    with _application(file) as (office, connection):
+        holder = next((it for it in holdings.holders(connection) if it.instance == instance), None)
+        if holder is None:
+            raise Error(f"run {instance} holds nothing; see `poolmgr tables list`")
+        if instance > 0:
+            with office.database.reading() as transaction:
+                if Records(transaction).get(instance).status in ACTIVE:
+                    raise Error(f"request {instance} is running; cancelling it frees its tables too")
+        count = holdings.free(connection, holder)
+    say(f"freed the tables of {holder.process} ({instance}), and {counted(count, 'claimed row')}")
