@@ -5,12 +5,15 @@ import argparse
 from bench import publish
 from bench.burst import burst
 from bench.footprint import idle, memory, spawn
-from bench.jobs import jobs, table
+from bench.jobs import jobs, partitions, table
 from bench.policies import policies
 from bench.scale import scale
 from bench.speed import large, latency, throughput
 
-TABLES = {"speed": (latency, throughput, large, spawn, memory, idle, scale, burst), "jobs": (jobs, table)}
+TABLES = {
+    "speed": (latency, throughput, large, spawn, memory, idle, scale, burst),
+    "jobs": (jobs, table, partitions),
+}
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import psycopg
 from sqlalchemy import insert, select
 
 from bench.harness import Missing, Row, domain, in_turns, wait_for
@@ -19,11 +20,21 @@ from poolmgr.batch import Scheduler
 from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.schema import requests
 
-BACKLOG, BLOCKED, FINISHED = 2000, 100_000, 1_000_000
+BACKLOG, BLOCKED, FINISHED, JOURNALS = 2000, 100_000, 1_000_000, 3000
 DEFINITIONS = """
 processes:
   WORK: {run: "bench.works:process"}
   SLOW: {run: "bench.works:process", max_concurrent: 1, priority: high}
+"""
+POSTING = 'processes: {POST: {run: "bench.works:post", temp_tables: POST_TAO, instances: 2}}'
+BOOKS = f"""
+CREATE TABLE journals (
+    id int PRIMARY KEY, amount int, postings int DEFAULT 0, process_instance bigint DEFAULT 0
+);
+INSERT INTO journals SELECT generate_series(1, {JOURNALS});
+CREATE TABLE post_tao (process_instance bigint, id int, amount int);
+CREATE TABLE post_tao1 (LIKE post_tao);
+CREATE TABLE post_tao2 (LIKE post_tao);
 """
 
 
@@ -63,6 +74,24 @@ def table() -> Iterator[Row]:
             yield Row(measure, "ms", waits["full"], "an empty table", waits["empty"], at_most=2)
 
 
+def partitions() -> Iterator[Row]:
+    with _stores() as (_, stores):
+        url = stores["PostgreSQL"]()
+        with psycopg.connect(url, autocommit=True) as books:
+            books.execute(BOOKS)
+            with _scheduler(stores["PostgreSQL"](), f"application_database: {url}\n{POSTING}") as scheduler:
+                rates = in_turns({str(count): partial(_post, scheduler, count) for count in (1, 2)}, 5)
+            assert books.execute("SELECT DISTINCT postings FROM journals").fetchall() == [(12,)]
+    yield Row(
+        "Journals in a CPU-bound Post, two partitions",
+        "/s",
+        rates["2"],
+        "one partition",
+        rates["1"],
+        at_least=1.6,
+    )
+
+
 @contextlib.contextmanager
 def _stores() -> Iterator[tuple[Path, dict[str, Callable[[], str]]]]:
     """A folder, and for each kind a maker of new databases. /var/tmp is on a disk, as /tmp may not be."""
@@ -80,10 +109,10 @@ def _stores() -> Iterator[tuple[Path, dict[str, Callable[[], str]]]]:
 
 
 @contextlib.contextmanager
-def _scheduler(url: str) -> Iterator[Scheduler]:
+def _scheduler(url: str, definitions: str = DEFINITIONS) -> Iterator[Scheduler]:
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         file = Path(folder, "batch.yaml")
-        file.write_text(f"database: {url}\n{DEFINITIONS}")
+        file.write_text(f"database: {url}\n{definitions}")
         clopt = f'CLOPT="-A -- -C {file} -S BENCH"'
         servers = f'"poolmgr.batch.agent" {clopt}\n"poolmgr.batch.runner" {clopt} RQADDR=Q MIN=2 MAX=2'
         with domain(servers), Scheduler(file) as scheduler:
@@ -165,3 +194,10 @@ def _start_ms(scheduler: Scheduler) -> float:
         return (request.started.timestamp() - began) * 1000
 
     return statistics.median(once() for _ in range(5))
+
+
+def _post(scheduler: Scheduler, count: int) -> float:
+    began = time.perf_counter()
+    request = scheduler.wait(scheduler.submit("POST", partitions=count), 120)
+    assert request.status == "Success", request.message
+    return JOURNALS / (time.perf_counter() - began)

@@ -15,5 +15,18 @@ def work(gate: str | None) -> bool:
     return True
 
 
+def post(run: Any) -> None:
+    """Its share of the journals, each of which costs a millisecond or so of pure Python."""
+    run.db.once("claim", lambda: run.db.claim("journals", partition_by="id"))
+    rows = run.db.execute("SELECT id FROM journals WHERE process_instance = %ProcessInstance").scalars()
+    sums = [{"id": row, "amount": sum(row * step % 7 for step in range(20_000))} for row in rows]
+    run.db.execute("INSERT INTO %Table(POST_TAO) VALUES (%ProcessInstance, :id, :amount)", sums)
+    run.db.execute(
+        "UPDATE journals SET postings = postings + 1, amount = t.amount "
+        "FROM %Table(POST_TAO) t WHERE t.id = journals.id"
+    )
+    run.db.release("journals")
+
+
 def process(run: Any) -> None:
     work(run.params["gate"])

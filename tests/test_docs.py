@@ -1,7 +1,9 @@
 """The manual's examples run as they are printed, and its links lead somewhere."""
 
+import contextlib
 import re
 import shlex
+import sqlite3
 
 import pytest
 from support.site import REPOSITORY
@@ -59,6 +61,18 @@ def test_from_nothing_to_a_nightly_job(site):
     follow(site, second)
     write_examples(site, "docs/batch.md")
     succeed(site, "submit.py")
+
+
+def test_the_parallel_example(site):
+    site.run("init", "--batch")
+    write_examples(site, "docs/parallel.md")
+    site.write("batch.yaml", blocks("docs/parallel.md", "yaml")[0])
+    with contextlib.closing(sqlite3.connect(site.folder / "payroll.db")) as payroll:
+        payroll.executescript(blocks("docs/parallel.md", "sql")[0])
+        with payroll:
+            payroll.executemany("INSERT INTO staff VALUES (?, 100, 0, 0)", [(key,) for key in range(50)])
+        follow(site, blocks("docs/parallel.md", "console")[0])
+        assert payroll.execute("SELECT DISTINCT salary, process_instance FROM staff").fetchall() == [(110, 0)]
 
 
 @pytest.fixture(scope="module")

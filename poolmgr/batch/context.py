@@ -1,6 +1,7 @@
 """What stands behind a `Run`."""
 
 import contextlib
+import json
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,9 +12,13 @@ from poolmgr.batch.definitions.places import Places
 from poolmgr.batch.definitions.tasks import Task
 from poolmgr.batch.parallel.holdings import Holder
 from poolmgr.batch.parallel.tenancy import Tenancy
+from poolmgr.batch.request import moment
 from poolmgr.batch.rules.status import Status
+from poolmgr.batch.rules.terms import Terms
+from poolmgr.batch.run import Run
 from poolmgr.batch.store.attempts import Result
 from poolmgr.batch.store.database import Database
+from poolmgr.batch.store.records import Record
 from poolmgr.batch.timings.stopwatch import Stopwatch
 from poolmgr.errors import Error
 
@@ -67,3 +72,26 @@ class Context:
         except (Error, SQLAlchemyError) as error:
             return Result(Status.ERROR, "its work could not be committed: " + str(error).partition("\n")[0])
         return result
+
+
+def begin_run(
+    places: Places, database: Database, record: Record, terms: Terms, report: Callable[[str], None]
+) -> Run:
+    task = terms.task
+    holder = Holder(record.instance, record.submitted, record.ticket, task.name, record.worker or "")
+    context = Context(places, database, task, holder, report)
+    return Run(
+        instance=record.instance,
+        name=task.name,
+        params=json.loads(record.params),
+        user=terms.user,
+        run_control=record.run_control,
+        server=record.server,
+        attempt=record.attempt,
+        job=record.parent,
+        recovers=record.recovers,
+        scheduled=moment(record.instant),
+        partition=task.partition or 1,
+        partitions=task.partitions,
+        _context=context,
+    )

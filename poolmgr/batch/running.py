@@ -1,7 +1,6 @@
 """A runner's work: claim a request, run it, and write its result. It needs neither agent nor supervisor."""
 
 import contextlib
-import json
 import os
 import threading
 import time
@@ -11,12 +10,10 @@ from functools import partial
 from typing import NoReturn, TypeVar
 
 from poolmgr.batch import output, programs
-from poolmgr.batch.context import Context
+from poolmgr.batch.context import begin_run
 from poolmgr.batch.definitions.model import Places
-from poolmgr.batch.parallel.holdings import Holder
-from poolmgr.batch.request import moment
+from poolmgr.batch.definitions.tasks import Task
 from poolmgr.batch.rules.status import Status
-from poolmgr.batch.rules.terms import Terms
 from poolmgr.batch.run import Run
 from poolmgr.batch.store import attempts
 from poolmgr.batch.store.attempts import Result
@@ -64,13 +61,10 @@ class Runner:
             self._heartbeat = heartbeat
             self._stir.set()
         terms = _patiently(partial(attempts.terms_of, self._database, record))
-        holder = Holder(record.instance, record.submitted, record.ticket, terms.task.name, self._signature)
-        context = Context(
-            self._places, self._database, terms.task, holder, partial(self._note_progress, record)
-        )
-        result = self._execute(record, terms, context)
-        if context.stopwatch:
-            _patiently(partial(context.stopwatch.save, self._database, record.instance))
+        run = begin_run(self._places, self._database, record, terms, partial(self._note_progress, record))
+        result = self._execute(record, terms.task, run)
+        if stopwatch := run._context.stopwatch:
+            _patiently(partial(stopwatch.save, self._database, record.instance))
         with self._reporting:
             self._current = None
         if self._progress is not None:
@@ -80,23 +74,7 @@ class Runner:
             partial(attempts.finish, self._database, record, result, self._progress, plain=plain)
         )
 
-    def _execute(self, record: Record, terms: Terms, context: Context) -> Result:
-        task = terms.task
-        run = Run(
-            instance=record.instance,
-            name=task.name,
-            params=json.loads(record.params),
-            user=terms.user,
-            run_control=record.run_control,
-            server=record.server,
-            attempt=record.attempt,
-            job=record.parent,
-            recovers=record.recovers,
-            scheduled=moment(record.instant),
-            partition=task.partition or 1,
-            partitions=task.partitions,
-            _context=context,
-        )
+    def _execute(self, record: Record, task: Task, run: Run) -> Result:
         try:
             os.chdir(os.path.dirname(self._places.file))
             with (
@@ -111,7 +89,7 @@ class Runner:
                     if task.run
                     else programs.execute(task, run, self._places.file)
                 )
-                return context.end(result)
+                return run._context.end(result)
         except OSError as error:
             return Result(Status.ERROR, f"it could not be started: {error}")
 

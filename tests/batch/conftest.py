@@ -1,4 +1,6 @@
 import pytest
+import trustme
+from support.books import Books
 from support.depot import Depot
 
 from bench.postgresql import Postgresql
@@ -28,3 +30,23 @@ def depot(_depot):
     depot = Depot(*_depot)
     yield depot
     depot.close()
+
+
+@pytest.fixture
+def books(new_database, tmp_path):
+    """An application's database, of the same kind as the depot's."""
+    url = new_database()
+    books = Books(f"sqlite:///{tmp_path}/books.db" if url.startswith("sqlite") else url)
+    yield books
+    books.close()
+
+
+@pytest.fixture(scope="session")
+def pki(tmp_path_factory):
+    """The paths of an authority, and of a certificate with its key that it has given to localhost."""
+    folder, authority = tmp_path_factory.mktemp("pki"), trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    authority.issue_cert("localhost", "127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        folder / "own.pem"
+    )
+    return str(folder / "ca.pem"), str(folder / "own.pem")

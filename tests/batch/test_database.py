@@ -1,5 +1,9 @@
 """The schema, its versions, and what a cycle costs the database."""
 
+import contextlib
+import sqlite3
+from pathlib import Path
+
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -82,3 +86,20 @@ def test_a_database_that_cannot_be_used_is_named_without_its_password(tmp_path, 
         with Scheduler(tmp_path / "batch.yaml") as scheduler, pytest.raises(Error, match=cause) as caught:
             scheduler.requests()
         assert PASSWORD not in str(caught.value)
+
+
+def test_a_database_of_the_first_version_opens_whole(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "batch.db")) as old:
+        old.executescript(Path(__file__).with_name("version_1.sql").read_text())
+    (tmp_path / "batch.yaml").write_text(
+        "recurrences: {NIGHTLY: {process: HEALTHCHECK, calendar: {at: 02:30}}}"
+    )
+    with Scheduler(tmp_path / "batch.yaml") as scheduler:
+        found = [(it.name, it.status, it.program, it.params) for it in scheduler.requests()]
+        assert found == [
+            ("EXPORT", "Pending", "sh export.sh", {"unit": "EU02"}),
+            ("EDIT", "Error", "ledger:edit", {"unit": "EU02"}),
+            ("CLOSE", "Error", None, {"unit": "EU02"}),
+        ]
+        assert scheduler.run_controls(user="sam") == {"monthly": {"unit": "EU02"}}
+        assert scheduler.restart(1).reason == "PSUNX is down"

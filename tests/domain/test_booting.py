@@ -257,8 +257,13 @@ def test_the_demo_works_when_installed_elsewhere(site, source):
         .stdout.read()
         .startswith(str(target))
     )
-    output, errors = site.start("demo", program=[target / "bin/poolmgr"], env=env).communicate()
-    assert "grew to 6 servers and shrank to 2; 240 of 240" in output, errors
+    endings = {
+        "pool": "grew to 6 servers and shrank to 2; 240 of 240",
+        "ledger": "118 journals were posted. 2 did not",
+    }
+    for demo in endings if source == "wheel" else ["pool"]:
+        output, errors = site.start("demo", demo, program=[target / "bin/poolmgr"], env=env).communicate()
+        assert endings[demo] in output, errors
     assert site.processes() == []
 
 

@@ -1,23 +1,33 @@
 """A real batch database, whose agents make a cycle when a test says so, at a time that the test gives."""
 
+import contextlib
+import json
+import shutil
 import textwrap
 import time
+from unittest import mock
 
 import yaml
+from click.testing import CliRunner
 from sqlalchemy import delete
 
 from poolmgr import linux
-from poolmgr.batch import Scheduler, Status
+from poolmgr.batch import Scheduler, Status, courier
+from poolmgr.batch.context import begin_run
 from poolmgr.batch.definitions import file
 from poolmgr.batch.duties.calls import Calls
 from poolmgr.batch.duties.pulse import Pulse
 from poolmgr.batch.duties.rounds import Rounds
 from poolmgr.batch.duties.tenure import Tenure
+from poolmgr.batch.notices import sending
+from poolmgr.batch.reports import posting
+from poolmgr.batch.starting import Briefing, Lasting
 from poolmgr.batch.store import attempts, schema
 from poolmgr.batch.store.attempts import Result
 from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.orders import Orders
 from poolmgr.batch.workers import Worker
+from poolmgr.cli.main import main
 
 HERE = Worker.this()
 GONE = HERE._replace(process=linux.Process(1, -1), keeper=linux.Process(1, -1))
@@ -35,6 +45,7 @@ class Depot:
         self.use = 0, 0  # of CPU and memory
         self.runs = {}
         self._agents = {}
+        self._begun = []
 
     def define(self, text, *agents):
         """And start these agents. A process that has no program gets one."""
@@ -42,7 +53,7 @@ class Depot:
         for process in tree.get("processes", {}).values():
             process.setdefault("run", "builtins:print")
         self.file.write_text(yaml.safe_dump(tree | {"database": self._url}, sort_keys=False))
-        self.definitions = file.read(self.file)
+        self.reread()
         if self.scheduler is None:
             self.scheduler = Scheduler(self.file)
             self.database = Database(self.definitions.places.database)
@@ -51,6 +62,9 @@ class Depot:
         for name in agents:
             self.start(name)
         return self.scheduler
+
+    def reread(self):
+        self.definitions = file.read(self.file)
 
     def start(self, name, worker=HERE):
         calls, pulse = Calls(name, lambda: None), Pulse(lambda: self.use)
@@ -88,6 +102,45 @@ class Depot:
         plain &= not self.definitions.address_book.users
         return attempts.finish(self.database, self.runs[instance], Result(status), None, plain=plain)
 
+    def begin(self, instance):
+        """The Run of a request that has started. Here the test is its function."""
+        record = self.runs[instance]
+        terms = attempts.terms_of(self.database, record)
+        self._begun.append(begin_run(self.definitions.places, self.database, record, terms, lambda _: None))
+        return self._begun[-1]
+
+    def finish(self, run, status=None):
+        result = run._context.end(Result(status) if status else Result(*run._verdict))
+        if run._context.stopwatch:
+            run._context.stopwatch.save(self.database, run.instance)
+        attempts.finish(self.database, self.runs[run.instance], result, None, plain=False)
+        return self.scheduler.get(run.instance)
+
+    def launch(self, name, *args, **terms):
+        instance = self.scheduler.submit(name, *args, **terms)
+        assert instance in self.started()
+        return self.begin(instance)
+
+    def say(self, *args, status=0):
+        result = CliRunner().invoke(
+            main, [*map(str, args), "--batch", str(self.file)], catch_exceptions=False
+        )
+        assert result.exit_code == status, result.output
+        return json.loads(result.stdout) if "--json" in args else result.output
+
+    @contextlib.contextmanager
+    def distributing(self, name="A"):
+        with mock.patch.multiple(courier, _FAREWELL=0, _IDLE=0.02, _LAST_DELIVERIES=0):
+            own = courier.Courier(
+                Briefing(["-C", str(self.file), "-S", name]), posting.CARRIERS | sending.CARRIERS
+            )
+            thread = Lasting(own.run)
+            try:
+                yield
+            finally:
+                own.stop()
+                thread.join()
+
     def order(self, name, verb, *args, **terms):
         with self.database.deciding() as transaction:
             return getattr(Orders(transaction, self.definitions, name), verb)(*args, **terms)
@@ -99,6 +152,10 @@ class Depot:
         return self.scheduler.get(instance).reason
 
     def close(self):
+        for run in self._begun:
+            if run._context._tenancy:
+                run._context._tenancy.session.connection.close()
+        shutil.rmtree(self.file.with_name("batch-output"), ignore_errors=True)
         if self.scheduler:
             with self.database.deciding() as transaction:
                 for table in schema.metadata.sorted_tables:

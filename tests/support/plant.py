@@ -20,9 +20,10 @@ from support.site import wait_for
 STURDY = "PRELOAD=Y RESTART=Y MAXGEN=255"
 
 
-def entries(name="A", pool="MIN=2 MAX=2", package="poolmgr.batch."):
+def entries(name="A", pool="MIN=2 MAX=2", package="poolmgr.batch.", also=()):
     clopt = f'CLOPT="-A -- -C batch.yaml -S {name}"'
-    return f'"{package}agent" {clopt} {STURDY}\n"{package}runner" {clopt} {STURDY} RQADDR=Q {pool}\n'
+    lines = [f'"{package}{server}" {clopt} {STURDY}' for server in (*also, "agent", "runner")]
+    return "\n".join(lines) + f" RQADDR=Q {pool}\n"
 
 
 class Plant:

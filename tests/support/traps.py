@@ -26,9 +26,9 @@ def meet(point):
 def surround(owner, name, before, after):
     action = getattr(owner, name)
 
-    def trapped(*args):
+    def trapped(*args, **terms):
         meet(before)
-        result = action(*args)
+        result = action(*args, **terms)
         if result:
             meet(after)
         return result

@@ -102,3 +102,45 @@ def _slot(kind, limit):
                 note("full" if number < limit else "exceeded", kind)
             return slot
     raise OverflowError(kind)
+
+
+def raise_salaries(run):
+    """All its partitions compete for the same rows."""
+    quick(run)
+    claimed = run.db.claim("staff", limit=1000)
+    while len(Path("journal").read_text().split("\n")) <= run.partitions:
+        time.sleep(0.01)
+    while claimed:
+        run.db.execute("DELETE FROM %Table(SAL_TAO)")
+        run.db.execute(
+            "INSERT INTO %Table(SAL_TAO) SELECT %ProcessInstance, id, 1 FROM staff "
+            "WHERE process_instance = %ProcessInstance AND unit <> 'done'"
+        )
+        run.db.execute(
+            "UPDATE staff SET salary = salary + t.sal, unit = 'done' "
+            "FROM %Table(SAL_TAO) t WHERE t.id = staff.id"
+        )
+        run.db.commit()
+        claimed = run.db.claim("staff", limit=5000)
+
+
+def report(run):
+    with (run.folder / "report.bin").open("wb") as file:
+        for _ in range(int(run.params["megabytes"])):
+            file.write(os.urandom(2**10) * 2**10)
+
+
+def backlog(run):
+    return int(Path(run.params["file"]).read_text())
+
+
+def tick(daemon):
+    note(daemon.name, os.getpid())
+    daemon.log(f"hello from {daemon.server}")
+
+
+def stumble(daemon):
+    if os.path.exists("hang"):
+        os.unlink("hang")
+        time.sleep(120)
+    raise ValueError(daemon.params["why"])

@@ -38,6 +38,7 @@ def _expand(errand: Errand, definitions: Definitions, database: Database) -> Non
     facts = body["facts"] | {"time": moment(errand.created).isoformat(timespec="seconds")}
     with database.deciding() as transaction:
         if errands.write(transaction, errand, State.DONE):
+            errands.remove(transaction, errands.c.id == errand.id)
             for (kind, address), name in addresses.items():
                 if address:
                     own = {"user": name, "facts": facts | {"id": uuid.uuid4().hex}}

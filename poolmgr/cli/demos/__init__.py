@@ -1,0 +1,1 @@
+"""What `poolmgr demo` shows."""

@@ -1,0 +1,252 @@
+"""Notices, to a real mail server and a real webhook."""
+
+import contextlib
+import email.policy
+import json
+import platform
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
+from support.depot import GONE, elsewhere
+from support.plant import Plant
+from support.site import free_port, kill, wait_for
+
+from poolmgr.batch import Status
+from poolmgr.batch.rules.servers import Order
+from poolmgr.batch.store import errands
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(login_data|AUTH while not requiring)")
+
+PEOPLE = """
+users:
+  sam: {email: sam@example.com}
+  twin: {email: SAM@example.com}
+  kim: {email: kim@example.com}
+roles: {ops: [twin, kim]}
+"""
+WORK = """
+processes:
+  XRFWIN: {run: "works:quick", retries: 1}
+  LOUD: {run: "works:quick", notify: [{user: sam, on: [success, error]}, {user: kim, on: warning}]}
+jobs:
+  J: {items: XRFWIN}
+agents:
+  A: &agent
+    cpu_threshold: 80
+    notify: [{role: ops, on: "error, started, down, suspended"}, {user: sam, on: down, disabled: yes}]
+  B: *agent
+"""
+
+
+class Mailbox:
+    def __init__(self, pki, tls="starttls"):
+        self.messages, self._port, self._tls = [], free_port(), tls
+        self._context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self._context.load_cert_chain(pki[1])
+        self.settings = (
+            f"mail: {{host: 127.0.0.1, port: {self._port}, tls: {tls}, ca_file: {pki[0]},\n"
+            "  user: batch, password: {env: MAIL_PASSWORD}, from: batch@example.com}"
+        )
+
+    async def handle_DATA(self, server, session, envelope):
+        self.messages.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        return "250 OK"
+
+    @contextlib.contextmanager
+    def open(self):
+        def check(server, session, envelope, mechanism, given):
+            return AuthResult(
+                success=(given.login, given.password) == (b"batch", b"open-sesame"), handled=False
+            )
+
+        starttls = {"tls_context": self._context, "require_starttls": True}
+        security = (
+            starttls if self._tls == "starttls" else {"ssl_context": self._context, "auth_require_tls": False}
+        )
+        controller = Controller(
+            self, "127.0.0.1", self._port, authenticator=check, auth_required=True, **security
+        )
+        controller.start()
+        try:
+            yield
+        finally:
+            controller.stop()
+
+    def read(self, count):
+        wait_for(lambda: len(self.messages) >= count)
+        return sorted((message["To"].lower(), message["Subject"]) for message in self.messages)
+
+
+@pytest.fixture
+def mailbox(pki, monkeypatch):
+    monkeypatch.setenv("MAIL_PASSWORD", "open-sesame")
+    return Mailbox(pki)
+
+
+@pytest.fixture
+def office(depot, mailbox):
+    depot.define(mailbox.settings + PEOPLE + WORK, "A")
+    depot.cycle()
+    assert posted(depot) == [("started", "A", ["ops"])]
+    return depot
+
+
+def posted(depot):
+    """What has gone into the outbox since the last look."""
+    with depot.database.deciding() as transaction:
+        found = [it.body for it in errands.where(transaction)]
+        errands.remove(transaction)
+    return [
+        (it["facts"]["event"], it["facts"].get("name", it["facts"]["agent"]), it["users"] + it["roles"])
+        for it in found
+    ]
+
+
+def outbox(depot):
+    with depot.database.reading() as transaction:
+        return errands.where(transaction)
+
+
+def test_a_server_tells_of_errors_after_the_last_retry_and_of_nothing_better(office):
+    office.scheduler.submit("J")
+    office.end(*office.started(), Status.ERROR)
+    assert posted(office) == []
+    office.end(*office.started(), Status.ERROR)
+    assert posted(office) == [("error", "XRFWIN", ["ops"]), ("error", "J", ["ops"])]
+    for status in (Status.SUCCESS, Status.SUCCESS_WITH_WARNING):
+        office.finish(office.launch("XRFWIN"), status)
+    assert posted(office) == []
+
+
+def test_a_process_tells_of_its_own_endings(office):
+    for status in (Status.SUCCESS, Status.SUCCESS_WITH_WARNING):
+        office.finish(office.launch("LOUD"), status)
+    office.scheduler.submit("LOUD")
+    office.cycle(worker=GONE)
+    office.cycle()
+    assert posted(office) == [
+        ("success", "LOUD", ["sam"]),
+        ("warning", "LOUD", ["kim"]),
+        ("error", "LOUD", ["sam", "ops"]),
+    ]
+
+
+def test_a_suspension_and_a_stop_are_each_told_once(office):
+    for order in (Order.SUSPEND, Order.RUN, Order.STOP, Order.RUN):
+        office.order("A", "give", order)
+        office.cycle()
+        office.cycle()
+    assert posted(office) == [(event, "A", ["ops"]) for event in ("suspended", "down", "started")]
+
+
+def test_a_peer_tells_once_of_an_agent_that_has_crashed(office):
+    office.start("B", elsewhere("west"))
+    for office.ahead in range(0, 60, 5):
+        office.cycle()
+    assert posted(office) == [("started", "B", ["ops"]), ("down", "B", ["ops"])]
+
+
+@pytest.mark.parametrize(
+    ("limit", "notices"), [("", 2), ("overload_limit: 5m", 4), ("overload_limit: null", 64)]
+)
+def test_an_overload_is_told_at_once_and_then_by_its_limit(office, limit, notices):
+    office.file.write_text(
+        office.file.read_text().replace("    cpu_threshold", f"    {limit}\n    cpu_threshold")
+    )
+    office.reread()
+    office.use = 99, 0
+    for office.ahead in range(10, 970, 15):
+        office.started()
+    assert posted(office) == [("suspended", "A", ["ops"])] * notices
+
+
+@pytest.mark.parametrize("tls", ["starttls", "implicit"])
+def test_mail_goes_once_to_each_address_and_names_the_request(depot, pki, monkeypatch, tls):
+    monkeypatch.setenv("MAIL_PASSWORD", "open-sesame")
+    mailbox = Mailbox(pki, tls)
+    depot.define(mailbox.settings + PEOPLE + WORK.replace("started, ", ""), "A")
+    (run := depot.launch("LOUD")).fail("é\r\nBcc: eve@example.com\r\n.\r\n")
+    depot.finish(run)
+    with mailbox.open(), depot.distributing():
+        wait_for(lambda: [it.state for it in outbox(depot)] == ["done"] * 2)
+    assert [it["state"] for it in depot.say("notice", "list", "--json")] == ["sent"] * 2
+    subject = f"LOUD ({run.instance}) ended as Not Successful"
+    assert mailbox.read(2) == [("kim@example.com", subject), ("sam@example.com", subject)]
+    assert all("Bcc" not in it and "é" in it.get_content() for it in mailbox.messages)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("down", "refused"), ("password", "535"), ("stranger", "CERTIFICATE_VERIFY")]
+)
+def test_a_notice_waits_out_a_fault_and_says_what_it_is(office, mailbox, monkeypatch, fault, cause):
+    good = office.file.read_text()
+    office.say("notice", "test", "kim")
+    monkeypatch.setenv("MAIL_PASSWORD", "wrong-sesame" if fault == "password" else "open-sesame")
+    office.file.write_text(good.replace("ca_file", "description") if fault == "stranger" else good)
+    with contextlib.nullcontext() if fault == "down" else mailbox.open(), office.distributing():
+        wait_for(lambda: outbox(office)[0].message)
+    assert cause in office.say("notice", "list")
+    assert "sesame" not in office.say("notice", "list") and not mailbox.messages
+    office.file.write_text(good)
+    monkeypatch.setenv("MAIL_PASSWORD", "open-sesame")
+    with mailbox.open(), office.distributing():
+        assert mailbox.read(1) == [("kim@example.com", "This is a test of poolmgr's notices")]
+
+
+def test_a_webhook_is_tried_again_under_the_same_id_and_its_address_is_never_shown(depot, tmp_path, capsys):
+    heard = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            heard.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            self.send_response_only(503 if len(heard) == 1 else 204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            (tmp_path / "hook").write_text(f"http://127.0.0.1:{server.server_port}/T0KEN\r\n")
+            depot.define(
+                f"users: {{chat: {{webhook: {{file: {tmp_path}/hook}}}}}}\n"
+                "processes: {P: {notify: {user: chat}}}",
+                "A",
+            )
+            request = depot.finish(depot.launch("P"), Status.ERROR)
+            with depot.distributing():
+                wait_for(lambda: outbox(depot)[0].state == "done")
+        finally:
+            server.shutdown()
+    assert heard[0] == heard[1] and heard[0][0] == "/T0KEN"
+    assert {"event": "error", "instance": request.instance, "name": "P", "agent": "A"}.items() <= heard[0][
+        1
+    ].items()
+    printed = capsys.readouterr().out
+    assert "503" in printed and "T0KEN" not in printed + depot.say("notice", "list")
+
+
+def test_a_domain_tells_of_its_start_and_its_shutdown_through_a_crash_of_its_distributor(site, mailbox):
+    site.env["MAIL_PASSWORD"] = "open-sesame"
+    plant = Plant(
+        site, mailbox.settings + PEOPLE + WORK.replace("role: ops", "user: kim").replace("80", "100")
+    )
+    plant.boot(also=["distributor"])
+    wait_for(lambda: "refused" in plant.say("notice", "list"))
+    kill(*site.pids(name="poolmgr.batch.distributor"))
+    with mailbox.open():
+        mailbox.read(1)
+        assert plant.run("LOUD").status == "Success"
+        site.run("shutdown")
+    assert [subject for _, subject in mailbox.read(3)] == [
+        "The agent A has started",
+        "The agent A is down",
+        "LOUD (1) ended as Success",
+    ]
+    text = mailbox.messages[0].get_content()
+    assert all(
+        fact in text for fact in ("agent: A", f"host: {platform.node()}", f"database: {site.folder}/batch.db")
+    )
+    plant.scheduler.close()

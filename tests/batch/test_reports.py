@@ -1,0 +1,358 @@
+"""Posting reports, to a folder, to real FTP servers and to the real receiver."""
+
+import contextlib
+import hashlib
+import os
+import re
+import select
+import shutil
+import socket
+import ssl
+import threading
+from pathlib import Path
+
+import httpx
+import pytest
+from support import plant as support
+from support.plant import Plant
+from support.site import Site, free_port, kill, wait_for
+
+from poolmgr.batch import Status
+from poolmgr.batch.reports import http
+from poolmgr.batch.reports.parcels import digest_of
+
+KINDS = ["directory", "ftp", "ftps", "http", "https"]
+LOGIN = "host: 127.0.0.1, user: batch, password: {env: NODE_PASSWORD}"
+
+
+class Nodes:
+    """One of each kind, each with a folder of its name."""
+
+    def __init__(self, site, pki):
+        self.site, self.root, self.ca = site, site.folder, pki[0]
+        self.ports = {kind: free_port() for kind in KINDS[1:]}
+        tls = f"ca_file: {pki[0]}"
+        own = {
+            "ftp": "",
+            "ftps": tls,
+            "http": "chunk_threshold: 2K, chunk_size: 1K",
+            "https": f"{tls}, certificate: {pki[1]}, key: {pki[1]}",
+        }
+        self.text = f"report_nodes:\n  directory: {{protocol: directory, path: {self.root}/directory}}\n"
+        for kind, port in self.ports.items():
+            path = kind if kind.startswith("ftp") else self.root / kind
+            self.text += f"  {kind}: {{protocol: {kind}, {LOGIN}, port: {port}, path: {path}, {own[kind]}}}\n"
+        site.write("nodes.yaml", self.text)
+        site.env["NODE_PASSWORD"] = "open-sesame"
+        for kind in KINDS:
+            (self.root / kind).mkdir()
+        ftpd = Path(support.__file__).with_name("ftpd.py")
+        self.servers = {
+            "ftp": site.python("-P", ftpd, self.root, self.ports["ftp"]),
+            "ftps": site.python("-P", ftpd, self.root, self.ports["ftps"], pki[1]),
+            **{kind: site.start("receiver", kind, "--batch", "nodes.yaml") for kind in ("http", "https")},
+        }
+        for server in self.servers.values():
+            assert server.stdout.readline(), server.communicate()
+
+    def client(self, kind="https", password="open-sesame"):
+        trust = ssl.create_default_context(cafile=self.ca)
+        return httpx.Client(
+            base_url=f"{kind}://127.0.0.1:{self.ports[kind]}", verify=trust, auth=("batch", password)
+        )
+
+    def files(self, kind, instance):
+        folder = self.root / kind / str(instance)
+        return {
+            path.relative_to(folder).as_posix(): path.read_bytes()
+            for path in folder.rglob("*")
+            if path.is_file()
+        }
+
+
+@pytest.fixture(scope="module")
+def _nodes(pki):
+    with contextlib.closing(Site()) as site:
+        nodes = Nodes(site, pki)
+        yield nodes
+        for server in nodes.servers.values():
+            server.terminate()
+        assert [nodes.servers[kind].communicate()[0] for kind in ("http", "https")] == [""] * 2
+
+
+@pytest.fixture
+def nodes(_nodes, monkeypatch):
+    monkeypatch.setenv("NODE_PASSWORD", "open-sesame")
+    yield _nodes
+    for folder in _nodes.root.glob("*/[0-9]*"):
+        shutil.rmtree(folder)
+
+
+def use(depot, nodes, kind, settings="", old="", new=""):
+    text = (
+        nodes.text.replace(old, new)
+        + "processes: {P: {}, LOCAL: {output_type: file}}\njobs: {J: {items: P}}\nkeep: 1h\n"
+    )
+    depot.define(text + f"agents: {{A: {{distribution: {{node: {kind}, {settings}}}}}}}", "A")
+
+
+def write(depot, files, name="P"):
+    run = depot.launch(name)
+    for path, content in files.items():
+        (run.folder / path).parent.mkdir(exist_ok=True)
+        (run.folder / path).write_bytes(content)
+    depot.scheduler.output(run.instance).write_text("printed")
+    return run
+
+
+def reach(depot, instance, distribution):
+    wait_for(lambda: depot.scheduler.get(instance).distribution == distribution)
+    return depot.scheduler.get(instance)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_reports_arrive_whole_under_their_own_names(depot, nodes, kind):
+    use(depot, nodes, kind)
+    files = {"a b?#%é;.csv": os.urandom(5000), "deep/empty": b"", "<b>.html": b"<script>"}
+    request = depot.finish(write(depot, files | {".hidden": b"x"}))
+    assert (request.distribution, request.reason) == ("Generated", "its files wait for a distributor of A")
+    with depot.distributing():
+        request = reach(depot, request.instance, "Posted")
+    assert nodes.files(kind, request.instance) == files
+    if kind.startswith("http"):
+        assert request.report == f"{kind}://127.0.0.1:{nodes.ports[kind]}/psreports/ps/{request.instance}/"
+        with nodes.client(kind) as client:
+            page = client.get(request.report).text
+            replies = [client.get(request.report + link[2:]) for link in re.findall('href="(.*?)"', page)]
+        assert sorted(reply.content for reply in replies) == sorted(files.values()) and "<b>" not in page
+        assert all("sandbox" in reply.headers["Content-Security-Policy"] for reply in replies)
+
+
+@pytest.mark.parametrize(
+    ("name", "switch", "arrive"),
+    [("P", "no", {"r"}), ("P", "yes", {"r", "log"}), ("LOCAL", "yes", {"log"}), ("LOCAL", "no", set())],
+)
+def test_the_log_goes_only_if_system_files_do_and_a_local_report_never(depot, nodes, name, switch, arrive):
+    use(depot, nodes, "directory", f"system_files: {switch}")
+    instance = depot.finish(write(depot, {"r": b"1"}, name), Status.ERROR).instance
+    with depot.distributing():
+        reach(depot, instance, "Posted" if arrive else None)
+    assert {path.rpartition(".")[2] for path in nodes.files("directory", instance)} == arrive
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new", "cause"),
+    [
+        ("directory", "/directory", "/unmounted", "there is no folder"),
+        ("ftp", "user: batch", "user: nobody", "530"),
+        ("ftps", "ca_file", "description", "CERTIFICATE_VERIFY_FAILED"),
+        ("http", "user: batch", "user: nobody", "401"),
+        ("http", "NODE_PASSWORD", "UNSET", "the variable UNSET is not set"),
+        ("https", "ca_file", "description", "CERTIFICATE_VERIFY_FAILED"),
+    ],
+)
+def test_after_its_attempts_it_is_not_posted_and_a_resend_needs_no_rerun(
+    depot, nodes, capsys, kind, old, new, cause
+):
+    use(depot, nodes, kind, "max_attempts: 2, interval: 0", old, new)
+    instance = depot.finish(write(depot, {"r": b"1"})).instance
+    with depot.distributing():
+        request = reach(depot, instance, "Not Posted")
+    printed = capsys.readouterr().out
+    assert (
+        request.status == "Success" and cause in request.reason and "job resend" in depot.say("job", "list")
+    )
+    assert printed.count(cause) == 2 and "sesame" not in printed
+    depot.ahead = 7200
+    assert depot.cycle().purged == []
+    depot.ahead = 0
+    use(depot, nodes, kind)
+    depot.say("job", "resend", instance)
+    with depot.distributing():
+        assert reach(depot, instance, "Posted").attempt == 1
+    assert "nothing that is Not Posted" in depot.say("job", "resend", instance, status=1)
+    depot.ahead = 7300
+    assert depot.started() == [] and depot.scheduler.requests() == []
+
+
+def test_the_interval_passes_between_attempts(depot, nodes, capsys):
+    use(depot, nodes, "directory", "interval: 1h", "/directory", "/unmounted")
+    first, second = write(depot, {"r": b"1"}), write(depot, {})
+    with depot.distributing():
+        depot.finish(first)
+        wait_for(lambda: "trying again at" in depot.reason(first.instance))
+        reach(depot, depot.finish(second).instance, None)
+    assert capsys.readouterr().out.endswith(
+        "attempt 1: cannot post to directory: there is no folder "
+        f"{nodes.root}/unmounted; create it; trying again in 3600 s\n"
+    )
+
+
+def test_a_stuck_or_unreadable_report_holds_up_none_of_the_rest(depot, nodes):
+    use(depot, nodes, "directory", "max_attempts: 1")
+    stuck, unreadable = write(depot, {"r": b"1"}), write(depot, {})
+    os.mkfifo(unreadable.folder / "pipe")
+    (nodes.root / f"directory/{stuck.instance}").mkdir(exist_ok=True)
+    os.mkfifo(trap := nodes.root / f"directory/{stuck.instance}/.{digest_of(stuck.folder / 'r')}.part")
+    first = [depot.finish(run).instance for run in (stuck, unreadable)]
+    rest = [depot.finish(write(depot, {"r": b"2"})).instance for _ in range(10)]
+    with depot.distributing():
+        assert all(reach(depot, instance, "Posted") for instance in rest)
+        assert "not an ordinary file" in reach(depot, first[1], "Not Posted").reason
+        assert depot.scheduler.get(first[0]).distribution == "Posting"
+    assert depot.scheduler.get(first[0]).distribution == "Generated"
+    trap.read_bytes()
+    trap.unlink()
+
+
+@pytest.mark.parametrize(("size", "posts"), [(2048, [2048]), (2049, [1024, 1024, 1])])
+def test_a_file_above_the_threshold_goes_in_chunks(depot, nodes, monkeypatch, size, posts):
+    use(depot, nodes, "http")
+    sizes, post = [], http._post
+    monkeypatch.setattr(http, "_post", lambda *args: sizes.append(args[3] - args[2]) or post(*args))
+    with depot.distributing():
+        reach(depot, depot.finish(write(depot, {"r": os.urandom(size)})).instance, "Posted")
+    assert sizes == [0, *posts]
+
+
+def relay(listener, port, allowances, carried):
+    """Passes one connection after another on to the port, and cuts each off after so many bytes."""
+    for allowance in allowances:
+        near = listener.accept()[0]
+        with near, socket.create_connection(("127.0.0.1", port)) as far, contextlib.suppress(OSError):
+            carried.append(0)
+            while carried[-1] < allowance:
+                (source, *_), _, _ = select.select([near, far], [], [], 30)
+                if not (data := source.recv(2**16)):
+                    break
+                (far if source is near else near).sendall(data)
+                carried[-1] += len(data)
+
+
+def test_an_interrupted_upload_resumes_and_is_not_seen_until_it_is_whole(depot, nodes):
+    content, carried = os.urandom(6 * 2**20), []
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(30)
+        use(
+            depot,
+            nodes,
+            "https",
+            "max_attempts: 1",
+            str(nodes.ports["https"]),
+            str(listener.getsockname()[1]),
+        )
+        thread = threading.Thread(
+            target=relay, args=(listener, nodes.ports["https"], [4 * 2**20, 2**30], carried)
+        )
+        thread.start()
+        instance = depot.finish(write(depot, {"big": content})).instance
+        with depot.distributing():
+            reach(depot, instance, "Not Posted")
+            assert "big" not in nodes.files("https", instance)
+            depot.scheduler.resend(instance)
+            reach(depot, instance, "Posted")
+        thread.join()
+    assert nodes.files("https", instance)["big"] == content and carried[1] < 3 * 2**20
+
+
+def upload(client, path, content, offset=0, whole=None, **headers):
+    whole = content if whole is None else whole
+    facts = {
+        "Upload-Offset": offset,
+        "Upload-Length": len(whole),
+        "Upload-SHA256": hashlib.sha256(whole).hexdigest(),
+    }
+    return client.post(
+        f"/SchedulerTransfer/{path}",
+        content=content,
+        headers={key: str(it) for key, it in (facts | headers).items()},
+    )
+
+
+def test_the_receiver_checks_the_hash_and_takes_a_repeat_in_its_stride(nodes):
+    with nodes.client() as client:
+        assert upload(client, "ps/900/r", b"abXd", whole=b"abcd").status_code == 422
+        assert upload(client, "ps/900/r", b"abcde", whole=b"abcd").status_code == 422
+        replies = [
+            upload(client, "ps/900/r", part, at, b"abcd") for part, at in [(b"ab", 0)] * 2 + [(b"cd", 2)] * 2
+        ]
+        assert [reply.status_code for reply in replies] == [202, 202, 201, 201]
+        assert upload(client, "ps/900/s", b"", **{"Upload-Length": 10**17}).status_code == 413
+        assert upload(client, "ps/900/s", b"", **{"Upload-Offset": -1}).status_code == 400
+    assert nodes.files("https", 900) == {"r": b"abcd"}
+
+
+def test_the_receiver_keeps_every_name_inside_its_folder_and_wants_its_password(nodes):
+    (nodes.root / "https/901").mkdir()
+    (nodes.root / "https/901/out").symlink_to(nodes.root)
+    with nodes.client() as client, nodes.client(password="guess") as stranger:
+        for name in (
+            "%2e%2e/%2e%2e/nodes.yaml",
+            "..%2f..%2fnodes.yaml",
+            "out/nodes.yaml",
+            ".x",
+            "a%00",
+            "a%5cb",
+            "n" * 300,
+        ):
+            assert upload(client, f"ps/901/{name}", b"x").status_code == 404, name
+            assert client.get(f"/psreports/ps/901/{name}").status_code == 404, name
+        assert upload(client, "other/901/r", b"x").status_code == 404
+        assert (
+            upload(stranger, "ps/901/r", b"x").status_code
+            == stranger.get("/psreports/ps/900/").status_code
+            == 401
+        )
+    assert (nodes.root / "nodes.yaml").read_text() == nodes.text
+
+
+def peak_megabytes(pid):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+@pytest.mark.parametrize(
+    "megabytes", [80, pytest.param(500, marks=[pytest.mark.soak, pytest.mark.timeout(900)])]
+)
+def test_a_large_report_streams_through_each_kind_of_node(site, nodes, megabytes):
+    site.env["NODE_PASSWORD"] = "open-sesame"
+    text = nodes.text.replace(", chunk_threshold: 2K, chunk_size: 1K", ", chunk_threshold: 1G")
+    plant = Plant(
+        site, text + 'processes: {P: {run: "works:report"}}\nagents: {A: {distribution: directory}}'
+    )
+    plant.boot(also=["distributor"], pool="MIN=1 MAX=1")
+    (distributor,) = site.pids(name="poolmgr.batch.distributor")
+    pids = [distributor, nodes.servers["http"].pid, nodes.servers["https"].pid]
+    before = list(map(peak_megabytes, pids))
+    for earlier, kind in zip(["directory", *KINDS], KINDS, strict=False):
+        if kind != earlier:
+            site.edit("batch.yaml", f"distribution: {earlier}", f"distribution: {kind}")
+            plant.say("reload", "-c", site.file)
+        instance = plant.scheduler.wait(plant.scheduler.submit("P", {"megabytes": megabytes}), 60).instance
+        wait_for(lambda: plant.scheduler.get(instance).distribution == "Posted", 120)  # noqa: B023
+        local, posted = (
+            plant.scheduler.output(instance).with_suffix("") / "report.bin",
+            nodes.root / f"{kind}/{instance}/report.bin",
+        )
+        assert digest_of(local) == digest_of(posted) and posted.stat().st_size == megabytes * 2**20
+        local.unlink()
+        posted.unlink()
+    growth = [round(peak_megabytes(pid) - start, 1) for pid, start in zip(pids, before, strict=True)]
+    print(f"\n{megabytes} MB: the distributor and the two receivers grew by {growth} MB")
+    assert max(growth) < 50
+    plant.scheduler.close()
+
+
+def test_a_transfer_outlives_its_distributor(site, nodes):
+    site.env["NODE_PASSWORD"] = "open-sesame"
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(30)
+        text = nodes.text.replace(str(nodes.ports["http"]), str(listener.getsockname()[1]))
+        text += "processes: {P: {command: [sh, -c, 'printf 1 > $POOLMGR_FOLDER/r']}}\n"
+        plant = Plant(site, text + "agents: {A: {distribution: {node: http, interval: 0}}}")
+        instance = plant.boot(also=["distributor"], pool="MIN=1 MAX=1").scheduler.submit("P")
+        with listener.accept()[0]:
+            kill(*site.pids(name="poolmgr.batch.distributor"))
+        relay(listener, nodes.ports["http"], [2**30], [])
+    wait_for(lambda: plant.scheduler.get(instance).distribution == "Posted")
+    assert nodes.files("http", instance) == {"r": b"1"}
+    plant.scheduler.close()
