@@ -10,7 +10,7 @@ _MISTYPED_USER = re.compile(r":(?![\s/])")
 _ABOUT_DATABASE = re.compile("database|postgres", re.IGNORECASE)
 _WITHOUT_HOST = re.compile(r"://[^:/@\s\[]*+:(?!\d{1,5}(?:[/?\"'\s]|$))(.+)")
 _PARAMETER = re.compile(r"password ?=(.+)", re.IGNORECASE)
-_KEY = re.compile(r"(?:password|webhook)['\"]?: ++(?!\{)(.+?)(?=, \w+: |$)", re.IGNORECASE)
+_KEY = re.compile(r"(?:password|webhook)['\"]?: ++(?!\{ *(?:env|file): )(.+?)(?=, \w+: |$)", re.IGNORECASE)
 
 
 def guarded(name: str, text: str) -> Source:
