@@ -45,7 +45,7 @@ def jobs() -> Iterator[Row]:
             ("PostgreSQL", "procrastinate", 1, schedulers.procrastinate(stores["PostgreSQL"]())),
         ):
             with contextlib.ExitStack() as stack:
-                systems = {"ours": _as_jobs(stack.enter_context(_scheduler(stores[store]())))}
+                systems = {"ours": _as_jobs(stack.enter_context(_scheduler(folder, stores[store]())))}
                 with contextlib.suppress(Missing):
                     systems[peer] = stack.enter_context(theirs)
                 rates = in_turns(
@@ -66,7 +66,7 @@ def jobs() -> Iterator[Row]:
 def table() -> Iterator[Row]:
     with _stores() as (folder, stores):
         for store, create in stores.items():
-            with _scheduler(create()) as empty, _scheduler(url := create()) as full:
+            with _scheduler(folder, create()) as empty, _scheduler(folder, url := create()) as full:
                 _fill(full, url, folder / "gate")
                 waits = in_turns({"empty": partial(_start_ms, empty), "full": partial(_start_ms, full)}, 15)
                 (folder / "gate").unlink()
@@ -75,11 +75,13 @@ def table() -> Iterator[Row]:
 
 
 def partitions() -> Iterator[Row]:
-    with _stores() as (_, stores):
+    with _stores() as (folder, stores):
         url = stores["PostgreSQL"]()
         with psycopg.connect(url, autocommit=True) as books:
             books.execute(BOOKS)
-            with _scheduler(stores["PostgreSQL"](), f"application_database: {url}\n{POSTING}") as scheduler:
+            with _scheduler(
+                folder, stores["PostgreSQL"](), f"application_database: {url}\n{POSTING}"
+            ) as scheduler:
                 rates = in_turns({str(count): partial(_post, scheduler, count) for count in (1, 2)}, 5)
             assert books.execute("SELECT DISTINCT postings FROM journals").fetchall() == [(12,)]
     yield Row(
@@ -109,14 +111,14 @@ def _stores() -> Iterator[tuple[Path, dict[str, Callable[[], str]]]]:
 
 
 @contextlib.contextmanager
-def _scheduler(url: str, definitions: str = DEFINITIONS) -> Iterator[Scheduler]:
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        file = Path(folder, "batch.yaml")
-        file.write_text(f"database: {url}\n{definitions}")
-        clopt = f'CLOPT="-A -- -C {file} -S BENCH"'
-        servers = f'"poolmgr.batch.agent" {clopt}\n"poolmgr.batch.runner" {clopt} RQADDR=Q MIN=2 MAX=2'
-        with domain(servers), Scheduler(file) as scheduler:
-            yield scheduler
+def _scheduler(parent: Path, url: str, definitions: str = DEFINITIONS) -> Iterator[Scheduler]:
+    """Its files stay until the end: some file systems create files slowly just after many are deleted."""
+    file = Path(tempfile.mkdtemp(dir=parent), "batch.yaml")
+    file.write_text(f"database: {url}\n{definitions}")
+    clopt = f'CLOPT="-A -- -C {file} -S BENCH"'
+    servers = f'"poolmgr.batch.agent" {clopt}\n"poolmgr.batch.runner" {clopt} RQADDR=Q MIN=2 MAX=2'
+    with domain(servers), Scheduler(file) as scheduler:
+        yield scheduler
 
 
 def _as_jobs(scheduler: Scheduler) -> Jobs:
