@@ -10,7 +10,11 @@ _NO_TRANSACTIONS = "remove it, and commit or roll back inside the service"
 
 def check(document: Document, servers: list[Server], findings: Findings) -> None:
     _check_domain(document, findings)
+    first: dict[str, Record] = {}
     for server in servers:
+        if server.queue and first.setdefault(server.queue, server.record)[kw.CONV] != server.record[kw.CONV]:
+            message = f"queue {server.queue} has entries with CONV=Y and entries without"
+            findings.error(server.record.at(kw.CONV, kw.RQADDR), message, "give each kind its own RQADDR")
         _check_restart(server.record, findings)
         _check_concurrency(server.record, findings)
         if server.is_command:
@@ -48,9 +52,6 @@ def _check_domain(document: Document, findings: Findings) -> None:
         if service[kw.AUTOTRAN]:
             message = "AUTOTRAN=Y has no effect: there are no transactions here"
             findings.warning(service.at(kw.AUTOTRAN), message, _NO_TRANSACTIONS)
-    for criterion in document[kw.ROUTING][:1]:
-        message = "*ROUTING has no effect: a request may go to any group that offers its service"
-        findings.warning(criterion.span, message, "give each group's service its own name with CLOPT's -s")
 
 
 def _check_restart(record: Record, findings: Findings) -> None:
@@ -63,16 +64,10 @@ def _check_restart(record: Record, findings: Findings) -> None:
 
 
 def _check_concurrency(record: Record, findings: Findings) -> None:
-    if record[kw.CONV]:
-        message = "CONV=Y has no effect: there are no conversations here, only requests and replies"
-        findings.warning(record.at(kw.CONV), message, "remove it")
     fewest, most = record[kw.MINDISPATCHTHREADS], record[kw.MAXDISPATCHTHREADS]
     if fewest > most and record.sure(kw.MAXDISPATCHTHREADS):
         message = f"MINDISPATCHTHREADS={fewest} is above MAXDISPATCHTHREADS={most}"
-        findings.error(record.at(kw.MINDISPATCHTHREADS), message, "remove both: they have no effect here")
-    elif most > 1:
-        message = f"MAXDISPATCHTHREADS={most} has no effect: a server runs one request at a time"
-        findings.warning(record.at(kw.MAXDISPATCHTHREADS), message, "raise MIN or MAX instead")
+        findings.error(record.at(kw.MINDISPATCHTHREADS), message, "lower it, or raise MAXDISPATCHTHREADS")
 
 
 def _check_command(record: Record, findings: Findings) -> None:

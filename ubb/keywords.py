@@ -94,12 +94,14 @@ LMID = MACHINES.tuxedo("LMID", Name(without=","), None,
 APPDIR = MACHINES.tuxedo("APPDIR", Text("a folder, or several joined by colons"), None,
     "Where programs are found; they run in the first. Unwritten or relative, the file's folder is the base.")
 TUXDIR = MACHINES.tuxedo("TUXDIR", Text(), None,
-    "Only passed on in servers' environment.")
+    "Passed on in servers' environment. Turns on the ULOG.")
+ULOGPFX = MACHINES.tuxedo("ULOGPFX", Text(), None,
+    "Turns on the ULOG, in files of this name with the date added. With TUXDIR alone, it is ULOG in APPDIR.")
 TUXCONFIG = MACHINES.tuxedo("TUXCONFIG", Text(), None,
     "Only passed on in servers' environment.")
 MACHINE_ENVFILE = MACHINES.tuxedo("ENVFILE", _FILE, None,
     "Environment for every server.")
-MACHINES.inert(f"ULOGPFX TLOGDEVICE TLOGNAME TYPE CMPLIMIT SICACHEENTRIESMAX {_PRINCIPAL}", ListOf(Text()))
+MACHINES.inert(f"TLOGDEVICE TLOGNAME TYPE CMPLIMIT SICACHEENTRIESMAX {_PRINCIPAL}", ListOf(Text()))
 MACHINES.inert(
     "UID GID MAXACCESSERS MAXWSCLIENTS MAXACLCACHE MAXCONV MAXGTT MAXOBJECTS MAXPENDINGBYTES", Number()
 )
@@ -153,11 +155,11 @@ GRACE = SERVERS.tuxedo("GRACE", Duration(), "24h",
 RCMD = SERVERS.tuxedo("RCMD", CommandLine(), None,
     "Run at each restart, with GRPNO and SRVID appended.")
 CONV = SERVERS.tuxedo("CONV", _YES_NO, "N",
-    "Y is a warning: there are no conversations here.")
+    "Its services hold conversations, and take no ordinary calls.")
 MINDISPATCHTHREADS = SERVERS.tuxedo("MINDISPATCHTHREADS", Number(0, 1000), "0",
-    "Must not be above MAXDISPATCHTHREADS.")
+    "Threads that a threaded server starts with.")
 MAXDISPATCHTHREADS = SERVERS.tuxedo("MAXDISPATCHTHREADS", Number(0, 1000), "1",
-    "Above 1 is a warning: a server runs one request at a time.")
+    "Requests that a Python server runs at once, each in a thread. Above 128 counts as 128.")
 PRELOAD = SERVERS.extension("PRELOAD", _YES_NO, "N",
     "Import the program once, and fork servers from it.")
 RECYCLE = SERVERS.extension("RECYCLE", Number(), None,
@@ -202,7 +204,7 @@ SERVICE_BLOCKTIME = SERVICES.tuxedo("BLOCKTIME", Duration(), None,
 AUTOTRAN = SERVICES.tuxedo("AUTOTRAN", _YES_NO, "N",
     "Y is a warning: there are no transactions here.")
 SERVICE_ROUTING = SERVICES.tuxedo("ROUTING", Name(127), None,
-    "Must name an entry of `*ROUTING`.")
+    "The entry of `*ROUTING` that chooses the group for each request.")
 RETRIES = SERVICES.extension("RETRIES", Number(0, 10), "0",
     "The service is safe to repeat: requeue a request this many times when its server dies.")
 SERVICES.inert("TRANTIME", Number())
@@ -215,12 +217,12 @@ INTERFACES.inert("LOAD PRIO TIMEOUT TRANTIME", Number())
 INTERFACES.inert("AUTOTRAN", _YES_NO)
 
 ROUTING = Section(
-    "ROUTING", Name(127), "Routing by data. It is checked, with a warning that it has no effect."
+    "ROUTING", Name(127), "Routing by data: each entry chooses a group by the value of a field."
 )
 FIELD = ROUTING.tuxedo("FIELD", Text(), None,
-    "Required.")
+    "Required. The field that ATMI callers are routed by. Other callers give its value as `route`.")
 RANGES = ROUTING.tuxedo("RANGES", Ranges(), None,
-    "Required. Its groups must exist.")
+    "Required. The first range with the value wins. The range `*` is the rest; the group `*` is any.")
 BUFTYPE = ROUTING.tuxedo("BUFTYPE", Text(), None,
     "Required, unless TYPE is FACTORY.")
 ROUTING_TYPE = ROUTING.tuxedo("TYPE", Choice("SERVICE", "FACTORY"), "SERVICE",

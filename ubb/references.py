@@ -6,6 +6,7 @@ from typing import Any
 from ubb import keywords as kw
 from ubb.diagnostics import Findings, brief, suggest
 from ubb.document import Document, Record
+from ubb.ranges import ANY
 from ubb.schema import Keyword
 from ubb.source import Span
 
@@ -65,14 +66,20 @@ def _check_groups(document: Document, findings: Findings) -> None:
             if group := record.get(keyword):
                 _require("group", group, known, record.at(keyword), "GROUPS", findings)
     for criterion in document[kw.ROUTING]:
-        for group in criterion.get(kw.RANGES) or ():
+        for group in dict.fromkeys(it.group for it in criterion.get(kw.RANGES) or () if it.group != ANY):
             _require("group", group, known, criterion.at(kw.RANGES), "GROUPS", findings)
 
 
 def _check_routing(document: Document, findings: Findings) -> None:
     known = {criterion.name for criterion in document[kw.ROUTING]}
+    chosen: dict[str, str] = {}
     for service in document[kw.SERVICES]:
         if name := service.get(kw.SERVICE_ROUTING):
+            if chosen.setdefault(service.name, name) != name:
+                message = f"service {service.name} is routed by both {chosen[service.name]} and {name}"
+                findings.error(
+                    service.at(kw.SERVICE_ROUTING), message, "use one criterion in all its entries"
+                )
             _require("routing criterion", name, known, service.at(kw.SERVICE_ROUTING), "ROUTING", findings)
     for criterion in document[kw.ROUTING]:
         required: list[Keyword[Any]] = [kw.FIELD, kw.RANGES]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from poolmgr.config.settings import Entry, Service, Settings, WaterMarks
 
-_UNSHOWN = frozenset({"the environment", "the arguments", "RCMD", "-s"})
+_UNSHOWN = frozenset({"the environment", "the arguments", "RCMD", "-s", "*ROUTING"})
 
 
 def differences(old: Settings, new: Settings) -> list[str]:
@@ -62,6 +62,8 @@ def _resources(settings: Settings) -> dict[str, object]:
         "MAXREPLYBYTES": settings.max_reply_bytes,
         "MINFREEMEM": settings.min_free_memory,
         "LOGSIZE": settings.log_size,
+        "ULOGPFX": settings.ulog,
+        "*ROUTING": settings.criteria,
     }
 
 
@@ -103,6 +105,9 @@ def _launch(entry: Entry) -> dict[str, object]:
         "PRELOAD": launch.preload,
         "USER": launch.user,
         "STOPSIGNAL": launch.stop_signal,
+        "MINDISPATCHTHREADS": launch.min_threads,
+        "MAXDISPATCHTHREADS": launch.threads,
+        "CONV": launch.conversational,
     }
 
 
@@ -113,4 +118,5 @@ def _service(service: Service) -> dict[str, object]:
         "SVCTIMEOUT": service.timeout,
         "BLOCKTIME": service.blocktime,
         "RETRIES": service.retries,
+        "ROUTING": service.routing,
     }

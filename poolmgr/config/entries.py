@@ -5,15 +5,18 @@ from collections import Counter
 from poolmgr.config.environment import Lines, literal
 from poolmgr.config.host import Host
 from poolmgr.config.programs import Program
-from poolmgr.config.settings import Entry, Kind, Launch, Restart, Service, WaterMarks
+from poolmgr.config.settings import Criterion, Entry, Kind, Launch, Restart, Service, WaterMarks
 from ubb import keywords as kw
 from ubb.document import Document, Record
 from ubb.servers import Server
+
+MOST_THREADS = 128
 
 
 def entries(document: Document, machine: Record, servers: list[Server], host: Host) -> tuple[Entry, ...]:
     fixed = [("APPDIR", host.appdir)]
     fixed += [(k.name, machine[k]) for k in (kw.TUXDIR, kw.TUXCONFIG) if machine.get(k)]
+    fixed += [(kw.ULOGPFX.name, host.path(machine[kw.ULOGPFX]))] if machine.get(kw.ULOGPFX) else []
     shared = (*((name, literal(value)) for name, value in fixed), *host.envfile(machine, kw.MACHINE_ENVFILE))
     of_group = {group.name: shared + host.envfile(group, kw.GROUP_ENVFILE) for group in document[kw.GROUPS]}
     return tuple(
@@ -31,7 +34,17 @@ def service(record: Record) -> Service:
         timeout=record[kw.SVCTIMEOUT] or None,
         blocktime=record.get(kw.SERVICE_BLOCKTIME) or None,
         retries=record[kw.RETRIES],
+        routing=record.get(kw.SERVICE_ROUTING),
     )
+
+
+def criterion(record: Record) -> Criterion:
+    return Criterion(record.name, record.get(kw.FIELD) or "", tuple(map(tuple, record.get(kw.RANGES) or ())))
+
+
+def ulog(machine: Record, host: Host) -> str | None:
+    prefix = machine.get(kw.ULOGPFX) or (machine.get(kw.TUXDIR) and "ULOG")
+    return host.path(prefix) if prefix else None
 
 
 def _keys(servers: list[Server]) -> list[str]:
@@ -105,4 +118,7 @@ def _launch(server: Server, lines: Lines, host: Host) -> Launch:
         preload=record[kw.PRELOAD] and program.kind not in (Kind.EXECUTABLE, Kind.COMMAND),
         user=host.user(record),
         stop_signal=record[kw.STOPSIGNAL],
+        threads=max(1, min(record[kw.MAXDISPATCHTHREADS], MOST_THREADS)),
+        min_threads=min(record[kw.MINDISPATCHTHREADS], MOST_THREADS),
+        conversational=record[kw.CONV],
     )

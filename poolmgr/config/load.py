@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from poolmgr.config import access
-from poolmgr.config.entries import entries, service
+from poolmgr.config.entries import criterion, entries, service, ulog
 from poolmgr.config.files import Unreadable, read_text
 from poolmgr.config.host import Host
 from poolmgr.config.settings import Entry, Settings
@@ -90,6 +90,9 @@ def _settings(
         entries=entries(document, machine, servers, host),
         services=tuple(service(record) for record in document[kw.SERVICES]),
         unlisted=service(blank),
+        criteria=tuple(map(criterion, document[kw.ROUTING])),
+        ulog=ulog(machine, host),
+        machine=machine.get(kw.LMID) or "",
     )
 
 

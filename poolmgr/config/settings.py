@@ -44,6 +44,9 @@ class Launch:
     preload: bool
     user: str | None
     stop_signal: int
+    threads: int = 1  # MAXDISPATCHTHREADS
+    min_threads: int = 0
+    conversational: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,16 @@ class Service:
     timeout: float | None  # SVCTIMEOUT
     blocktime: float | None
     retries: int
+    routing: str | None = None  # the name of a criterion
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """One entry of *ROUTING."""
+
+    name: str
+    field: str
+    ranges: tuple[tuple[str, ...], ...]  # each is a `ubb.ranges.Range`
 
 
 @dataclass(frozen=True)
@@ -126,3 +139,6 @@ class Settings:
     entries: tuple[Entry, ...]  # in file order, without Oracle's own servers
     services: tuple[Service, ...]
     unlisted: Service  # the terms of a service that *SERVICES does not list
+    criteria: tuple[Criterion, ...] = ()
+    ulog: str | None = None  # the prefix of its files
+    machine: str = ""  # LMID
