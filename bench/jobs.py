@@ -3,6 +3,8 @@
 import contextlib
 import random
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -33,8 +35,6 @@ CREATE TABLE journals (
 );
 INSERT INTO journals SELECT generate_series(1, {JOURNALS});
 CREATE TABLE post_tao (process_instance bigint, id int, amount int);
-CREATE TABLE post_tao1 (LIKE post_tao);
-CREATE TABLE post_tao2 (LIKE post_tao);
 """
 
 
@@ -82,6 +82,10 @@ def partitions() -> Iterator[Row]:
             with _scheduler(
                 folder, stores["PostgreSQL"](), f"application_database: {url}\n{POSTING}"
             ) as scheduler:
+                (file,) = folder.glob("*/batch.yaml")
+                subprocess.run(
+                    [sys.executable, "-m", "poolmgr", "tables", "build", "--batch", file], check=True
+                )
                 rates = in_turns({str(count): partial(_post, scheduler, count) for count in (1, 2)}, 5)
             assert books.execute("SELECT DISTINCT postings FROM journals").fetchall() == [(12,)]
     yield Row(

@@ -18,7 +18,8 @@ def edit(run: Run) -> None:
 
 
 def lines_to_post(run: Run) -> int:
-    query = "SELECT count(*) FROM lines JOIN journals ON id = journal WHERE unit = :unit AND status = 'V'"
+    query = """SELECT count(*) FROM lines JOIN journals ON id = journal
+               WHERE unit = :unit AND status = 'V' AND process_instance = 0"""
     return run.db.execute(query, unit=run.params["unit"]).scalar_one()
 
 

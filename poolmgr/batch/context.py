@@ -11,7 +11,7 @@ from poolmgr.batch import output
 from poolmgr.batch.definitions.places import Places
 from poolmgr.batch.definitions.tasks import Task
 from poolmgr.batch.parallel.holdings import Holder
-from poolmgr.batch.parallel.tenancy import Tenancy
+from poolmgr.batch.parallel.tenancy import Tenancy, has_succeeded
 from poolmgr.batch.request import moment
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.rules.terms import Terms
@@ -47,13 +47,16 @@ class Context:
         self._folder.mkdir(parents=True, exist_ok=True)
         return self._folder
 
+    def begin(self, attempt: int) -> None:
+        """Before the function is called."""
+        if self.task.tables or (attempt > 1 and has_succeeded(self._places, self._holder.instance)):
+            self.tenancy()
+
     def tenancy(self) -> Tenancy:
         if self._tenancy is None:
             self._tenancy = Tenancy(self._places, self.database, self.task, self._holder, self.stopwatch)
-            if self._tenancy.shares:
-                print(
-                    f"warning: no copy is free, so {self.task.name} shares the base of its temporary tables"
-                )
+            for warning in self._tenancy.warnings:
+                print(f"warning: {warning}")
         if result := self._tenancy.earlier_result:
             raise DoneAlready(result)
         return self._tenancy

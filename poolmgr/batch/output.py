@@ -24,6 +24,8 @@ def folder_of(folder: str, instance: int) -> str:
 def captured(folder: str, instance: int, *, afresh: bool) -> Iterator[None]:
     """All that this process and its children write to standard output and standard error."""
     path = path_of(folder, instance)
+    if afresh and os.path.isdir(reports := folder_of(folder, instance)):  # another database's
+        shutil.rmtree(reports)
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * afresh
     try:
         log = os.open(path, flags, 0o666)

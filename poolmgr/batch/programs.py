@@ -10,12 +10,13 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Mapping
+from typing import Any
 
 from poolmgr import linux
 from poolmgr.batch import reporting
 from poolmgr.batch.context import DoneAlready
 from poolmgr.batch.definitions.tasks import Task
-from poolmgr.batch.parallel.holdings import Busy
+from poolmgr.batch.parallel.holdings import Unfit
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.run import Run
 from poolmgr.batch.store.attempts import Result
@@ -34,25 +35,20 @@ def call(function: str, run: Run) -> Result:
 
 def _call(function: str, run: Run) -> Result:
     try:
-        if run._context.task.tables:
-            run._context.tenancy()
-        result = pkgutil.resolve_name(function)(run)
-        if inspect.iscoroutine(result):
-            import asyncio
-
-            asyncio.run(result)
-        elif inspect.isgenerator(result) or inspect.isasyncgen(result):
-            return Result(Status.ERROR, f"{function} has a `yield`, so calling it runs nothing")
+        run._context.begin(run.attempt)
+        invoke(function, run)
     except DoneAlready as done:
         print("an earlier attempt has committed all its work")
         return done.result
-    except Busy as error:
+    except Unfit as error:
         return Result(Status.ERROR, str(error))
     except SystemExit as stop:
         if stop.code not in (None, 0):
             return Result(Status.ERROR, f"it called sys.exit({stop.code!r})")
     except BaseException as error:
-        frames = error.__traceback__ and error.__traceback__.tb_next
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals is globals():
+            frames = frames.tb_next
         with contextlib.suppress(OSError, ValueError):
             traceback.print_exception(type(error), error, frames, file=sys.stderr)
         return Result(Status.ERROR, "".join(traceback.format_exception_only(error)).strip())
@@ -107,3 +103,14 @@ def _variables(run: Run, batch_file: str) -> Mapping[str, str]:
         "POOLMGR_SCHEDULED": run.scheduled.isoformat() if run.scheduled else "",
         "POOLMGR_PARAMS": json.dumps(run.params, separators=(",", ":")),
     }
+
+
+def invoke(function: str, argument: object) -> Any:
+    result = pkgutil.resolve_name(function)(argument)
+    if inspect.iscoroutine(result):
+        import asyncio
+
+        return asyncio.run(result)
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise TypeError(f"{function} has a `yield`, so calling it runs nothing")
+    return result

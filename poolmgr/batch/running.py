@@ -5,9 +5,8 @@ import os
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from functools import partial
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from poolmgr.batch import output, programs
 from poolmgr.batch.context import begin_run
@@ -18,15 +17,12 @@ from poolmgr.batch.run import Run
 from poolmgr.batch.store import attempts
 from poolmgr.batch.store.attempts import Result
 from poolmgr.batch.store.backend import Unavailable
-from poolmgr.batch.store.database import Database
+from poolmgr.batch.store.database import Database, patiently
 from poolmgr.batch.store.records import Record, storable
 from poolmgr.batch.workers import Worker
 from poolmgr.descendants import ending_descendants
 
-T = TypeVar("T")
-
 _QUIET = 0.1  # seconds between reports of progress, at the least
-_LONGEST_PAUSE = 2.0
 
 
 class Runner:
@@ -44,7 +40,7 @@ class Runner:
 
     def run(self, instance: int, ticket: int, heartbeat: float, *, posts: bool) -> bool:
         """False if the request is not to be run under this ticket."""
-        record = _patiently(partial(attempts.claim, self._database, instance, ticket, self._signature))
+        record = patiently(partial(attempts.claim, self._database, instance, ticket, self._signature))
         if record is None:
             return False
         try:
@@ -60,17 +56,17 @@ class Runner:
         if heartbeat != self._heartbeat:
             self._heartbeat = heartbeat
             self._stir.set()
-        terms = _patiently(partial(attempts.terms_of, self._database, record))
+        terms = patiently(partial(attempts.terms_of, self._database, record))
         run = begin_run(self._places, self._database, record, terms, partial(self._note_progress, record))
         result = self._execute(record, terms.task, run)
         if stopwatch := run._context.stopwatch:
-            _patiently(partial(stopwatch.save, self._database, record.instance))
+            patiently(partial(stopwatch.save, self._database, record.instance))
         with self._reporting:
             self._current = None
         if self._progress is not None:
             output.write_progress(self._places.output, record.instance, None)
         plain = not (posts or terms.task.notify)
-        return _patiently(
+        return patiently(
             partial(attempts.finish, self._database, record, result, self._progress, plain=plain)
         )
 
@@ -120,16 +116,3 @@ class Runner:
     def _abort(self) -> NoReturn:
         self._worker.abort()
         os._exit(1)
-
-
-def _patiently(action: Callable[[], T]) -> T:
-    """A result must not be lost because the database is restarting."""
-    pause = 0.0
-    while True:
-        try:
-            return action()
-        except Unavailable as error:
-            if not pause:
-                print(f"{error}; trying again until it answers", flush=True)
-        pause = min(2 * pause or 0.02, _LONGEST_PAUSE)
-        time.sleep(pause)

@@ -8,7 +8,7 @@ import click
 
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, opened
-from poolmgr.cli.terminal import counted, say, say_changes, say_json, table
+from poolmgr.cli.terminal import counted, say, say_changes, say_json, table, warn
 from poolmgr.errors import Error
 
 if TYPE_CHECKING:
@@ -31,12 +31,14 @@ def command() -> None:
 def _application(file: str) -> Iterator[tuple["Office", "Connection"]]:
     from sqlalchemy.exc import DBAPIError
 
-    from poolmgr.batch.parallel import application, holdings
+    from poolmgr.batch.parallel import application, holdings, sweeping
 
     with opened(file) as office, application.connect(office.places) as connection:
         try:
             holdings.prepare(connection)
-            holdings.sweep(connection, office.database)
+            for fault in sweeping.sweep(connection, office.database):
+                warn(f"warning: {fault}")
+            application.take_turn(connection)
             yield office, connection
             connection.commit()
         except DBAPIError as error:
@@ -97,17 +99,17 @@ def free(file: str, instance: int) -> None:
     Example:
       poolmgr tables free 7
     """
-    from poolmgr.batch.parallel import holdings
-    from poolmgr.batch.rules.status import ACTIVE
+    from poolmgr.batch.parallel import holdings, sweeping
     from poolmgr.batch.store.records import Records
 
     with _application(file) as (office, connection):
         holder = next((it for it in holdings.holders(connection) if it.instance == instance), None)
         if holder is None:
             raise Error(f"run {instance} holds nothing; see `poolmgr tables list`")
-        if instance > 0:
-            with office.database.reading() as transaction:
-                if Records(transaction).get(instance).status in ACTIVE:
-                    raise Error(f"request {instance} is running; cancelling it frees its tables too")
+        with office.database.reading() as transaction:
+            if holder.scheduler == sweeping.identity(transaction) and any(
+                it.instance == instance for it in Records(transaction).active()
+            ):
+                raise Error(f"request {instance} is running; cancelling it frees its tables too")
         count = holdings.free(connection, holder)
     say(f"freed the tables of {holder.process} ({instance}), and {counted(count, 'claimed row')}")

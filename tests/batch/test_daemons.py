@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 
 import pytest
 from support.plant import Plant
@@ -109,3 +110,6 @@ def test_a_marker_says_that_a_file_is_complete(depot, inbox):
     assert look(depot) == []
     (inbox / "a.csv.done").touch()
     assert look(depot) == ["a.csv"]
+    (inbox / "loop.csv").symlink_to("loop.csv")
+    os.utime(inbox / "a.csv", (time.time() + 1,) * 2)  # it is being written again, under its old marker
+    assert look(depot) == []

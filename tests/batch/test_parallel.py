@@ -7,10 +7,12 @@ from support.depot import GONE
 from support.plant import Plant
 
 from poolmgr import Error
-from poolmgr.batch import Status
+from poolmgr.batch import Scheduler, Status
 from poolmgr.batch.context import DoneAlready
 from poolmgr.batch.parallel import metasql
+from poolmgr.batch.store import lifecycle
 from poolmgr.batch.store.attempts import Result
+from poolmgr.batch.store.records import Records
 
 DEFINITIONS = """
 table_prefix: PS_
@@ -18,6 +20,7 @@ online_instances: 2
 processes:
   RAISE: {temp_tables: SAL_TAO, instances: 3, retries: 1}
   STRICT: {temp_tables: SAL_TAO, when_busy: abort, restartable: no}
+  PLAIN: {retries: 1}
   SPLIT: {partitions: 3, max_concurrent: 2}
 agents: {A: {max_concurrent: 9}}
 """
@@ -143,13 +146,13 @@ def test_a_retry_has_its_copy_and_its_claims_and_skips_committed_steps(shop, boo
 
 
 def test_work_that_was_committed_just_before_a_crash_is_not_done_again(shop, books):
-    run = shop.launch("RAISE")
+    run = shop.launch("PLAIN")
     run.db.execute("UPDATE staff SET salary = salary + 1")
     run._context.end(Result(Status.SUCCESS_WITH_WARNING, "late"))
     shop.end(run.instance, Status.ERROR)
     shop.started()
     with pytest.raises(DoneAlready) as done:
-        shop.begin(run.instance).db.commit()
+        shop.begin(run.instance)._context.begin(2)
     assert done.value.result[:2] == ("Success With Warning", "late")
 
 
@@ -182,6 +185,88 @@ def test_what_cannot_resume_gives_back_its_copy_and_its_claims(shop, books, way)
         assert holders(shop) == {3: instance}
         shop.say(*(["job", "delete"] if way == "delete" else ["tables", "free"]), instance)
     assert shop.launch("STRICT").db.claim("staff") == 20
+
+
+def test_a_stalled_attempt_cannot_begin_after_the_next_has_ended(shop, books):
+    stale = shop.launch("PLAIN")
+    shop.end(stale.instance, Status.ERROR)
+    shop.started()
+    shop.finish(shop.begin(stale.instance))
+    with pytest.raises(Error, match="given to a later attempt"):
+        stale.db.commit()
+
+
+def test_a_failed_partition_of_a_cancelled_job_keeps_nothing(shop, books):
+    job = shop.scheduler.submit("SPLIT")
+    run = shop.begin(shop.started()[0])
+    run.db.once("claim", run.db.claim, "staff")
+    shop.finish(run, Status.ERROR)
+    shop.scheduler.cancel(job)
+    with shop.database.deciding() as transaction:
+        records = Records(transaction)
+        lifecycle.end(records, records.get(run.instance + 1), Status.CANCELLED, None)
+    assert shop.statuses(job) == ["Cancelled"] and shop.launch("PLAIN").db.claim("staff") == 20
+
+
+def test_a_failure_commits_nothing_and_a_session_leaves_nothing(shop, books):
+    for _ in range(2):
+        run = shop.launch("PLAIN")
+        run.db.execute("CREATE TEMP TABLE scratch (a integer)")
+        run.db.commit()
+        run.db.execute("UPDATE staff SET salary = 0")
+        shop.finish(run, Status.NOT_SUCCESSFUL)
+    assert books.do("SELECT min(salary) FROM staff") == [(100,)]
+
+
+def test_holdings_that_cannot_be_freed_hold_up_no_other_run(shop, books, capsys):
+    books.do(
+        "CREATE TABLE odd (id integer PRIMARY KEY, process_instance bigint)", "INSERT INTO odd VALUES (1, 0)"
+    )
+    run = shop.launch("RAISE")
+    run.db.once("claim", run.db.claim, "odd")
+    shop.finish(run, Status.NOT_SUCCESSFUL)
+    books.do("INSERT INTO odd VALUES (2, 0)", "CREATE UNIQUE INDEX one_free ON odd (process_instance)")
+    shop.scheduler.delete(run.instance)
+    assert (
+        shop.launch("RAISE").db.table("SAL_TAO")[-1] == "4" and "cannot yet free" in capsys.readouterr().out
+    )
+
+
+def test_another_scheduler_leaves_these_holdings_alone(shop, books, tmp_path):
+    run = shop.launch("RAISE")
+    run.db.once("claim", run.db.claim, "staff")
+    (tmp_path / "batch.yaml").write_text(
+        f"application_database: {books.url}\nprocesses: {{P: {{command: ls}}}}"
+    )
+    with Scheduler(tmp_path / "batch.yaml") as other, other.online("P") as online:
+        assert online.db.claim("staff") == 0
+
+
+def test_a_table_that_only_has_a_copys_name_is_never_emptied(depot, books):
+    books.fill(1)
+    books.do("CREATE TABLE PS_SAL_TAO3 (precious text)", "INSERT INTO PS_SAL_TAO3 VALUES ('x')")
+    depot.define(f"application_database: {books.url}{DEFINITIONS}", "A")
+    assert "is not an empty copy" in depot.say("tables", "build", "--afresh", status=1)
+    with pytest.raises(Error, match="has not been built"):
+        depot.launch("RAISE").db.commit()
+    assert books.do("SELECT * FROM PS_SAL_TAO3") == [("x",)]
+
+
+def test_reading_and_referring_to_rows_keep_no_other_run_from_them(shop, books):
+    reader = shop.launch("PLAIN")
+    reader.db.execute("-- all\nWITH everyone AS (SELECT * FROM staff) SELECT count(*) FROM everyone")
+    if books.url.startswith("postgresql"):
+        reader.db.execute("SELECT * FROM staff FOR KEY SHARE")  # as a foreign key to them would
+    assert shop.launch("PLAIN").db.claim("staff", limit=99) == 20
+
+
+@pytest.mark.filterwarnings("ignore:coroutine")
+def test_a_step_that_has_not_run_is_not_recorded_as_done(shop):
+    async def work():
+        pass
+
+    with pytest.raises(Error, match="plain function"):
+        shop.launch("PLAIN").db.once("work", work)
 
 
 def test_online_runs_have_their_own_copies_and_their_own_instances(shop, books):

@@ -35,7 +35,8 @@ class Nodes:
         own = {
             "ftp": "",
             "ftps": tls,
-            "http": "chunk_threshold: 2K, chunk_size: 1K",
+            "http": "viewer_user: viewer, viewer_password: {env: NODE_PASSWORD}, "
+            "chunk_threshold: 2K, chunk_size: 1K",
             "https": f"{tls}, certificate: {pki[1]}, key: {pki[1]}",
         }
         self.text = f"report_nodes:\n  directory: {{protocol: directory, path: {self.root}/directory}}\n"
@@ -122,6 +123,7 @@ def test_reports_arrive_whole_under_their_own_names(depot, nodes, kind):
     if kind.startswith("http"):
         assert request.report == f"{kind}://127.0.0.1:{nodes.ports[kind]}/psreports/ps/{request.instance}/"
         with nodes.client(kind) as client:
+            client.auth = "viewer" if kind == "http" else "batch", "open-sesame"
             page = client.get(request.report).text
             replies = [client.get(request.report + link[2:]) for link in re.findall('href="(.*?)"', page)]
         assert sorted(reply.content for reply in replies) == sorted(files.values()) and "<b>" not in page
@@ -304,6 +306,28 @@ def test_the_receiver_keeps_every_name_inside_its_folder_and_wants_its_password(
             == 401
         )
     assert (nodes.root / "nodes.yaml").read_text() == nodes.text
+
+
+def test_a_silent_client_holds_up_no_other_and_a_viewer_cannot_post(nodes):
+    with socket.create_connection(("127.0.0.1", nodes.ports["https"])), nodes.client() as client:
+        assert upload(client, "ps/902/r", b"x").status_code == 201
+    with nodes.client("http") as client:
+        client.auth = "viewer", "open-sesame"
+        assert (
+            upload(client, "ps/902/r", b"x").status_code,
+            client.get("/psreports/ps/902/").status_code,
+        ) == (401, 404)
+        assert client.get("/psreports/ps/902/r", headers={"Padding": "x" * 2**16}).status_code == 413
+
+
+def test_a_resend_says_so_if_the_files_have_gone(depot, nodes):
+    use(depot, nodes, "directory", "max_attempts: 1", "/directory", "/unmounted")
+    folder = (run := write(depot, {"r": b"1"})).folder
+    with depot.distributing():
+        reach(depot, depot.finish(run).instance, "Not Posted")
+        shutil.rmtree(folder)
+        depot.scheduler.resend(run.instance)
+        assert "no longer in" in reach(depot, run.instance, "Not Posted").reason
 
 
 def peak_megabytes(pid):

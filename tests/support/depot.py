@@ -158,7 +158,7 @@ class Depot:
         shutil.rmtree(self.file.with_name("batch-output"), ignore_errors=True)
         if self.scheduler:
             with self.database.deciding() as transaction:
-                for table in schema.metadata.sorted_tables:
+                for table in set(schema.metadata.sorted_tables) - {schema.identity}:
                     transaction.execute(delete(table))
             self.scheduler.close()
             self.database.close()

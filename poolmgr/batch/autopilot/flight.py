@@ -2,12 +2,12 @@
 
 import dataclasses
 import operator
-import pkgutil
 import traceback
 
 from poolmgr.batch.autopilot import rows
 from poolmgr.batch.autopilot.rules import Decision, State, decide
 from poolmgr.batch.definitions.tasks import Row
+from poolmgr.batch.programs import invoke
 from poolmgr.batch.run import Run
 from poolmgr.batch.store import run_controls, submitting
 from poolmgr.batch.store.records import Records, storable
@@ -72,7 +72,7 @@ def _count(run: Run, row: Row) -> tuple[int | None, str]:
         own = dataclasses.replace(
             run, name=row.task.name, params=params, user=row.user, run_control=row.run_control
         )
-        return _bounded(operator.index(pkgutil.resolve_name(counting.run or "")(own))), ""
+        return _bounded(operator.index(invoke(counting.run or "", own))), ""
     except Error as error:
         return None, str(error)
     except Exception as error:

@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import hashlib
+import math
 import os
 import stat
 import time
@@ -41,7 +42,9 @@ def look(program: Program, watch: Watch, server: str, definitions: Definitions, 
                         transaction, server, program.name, f"submitted {task.name} ({instance}) for {path}"
                     )
                 transaction.execute(insert(arrivals), own | {"fingerprint": fingerprint})
-    for fingerprint in known - files.keys():
+    for fingerprint in (
+        known - files.keys() if files else ()
+    ):  # an empty folder may be a disk that is not mounted
         with database.deciding() as transaction:
             transaction.execute(delete(arrivals).filter_by(**own, fingerprint=fingerprint))
 
@@ -57,17 +60,24 @@ def _present(watch: Watch, folder: str) -> dict[str, tuple[str, bool]]:
     except OSError as error:  # or else its files would be forgotten, and submitted again when it is back
         raise Error(f"cannot read {error.filename}: {error.strerror}") from None
     for name in glob.iglob(pattern, root_dir=folder):
-        with contextlib.suppress(FileNotFoundError):
-            facts = os.stat(path := os.path.join(folder, name))
+        path = os.path.join(folder, name)
+        marked = _marked(path + watch.marker) if watch.marker else None  # first, since the file may yet grow
+        with contextlib.suppress(OSError):
+            facts = os.stat(path)
             if stat.S_ISREG(facts.st_mode) and not (watch.marker and path.endswith(watch.marker)):
                 # By ctime, since a copy may be given an old mtime.
-                complete = (
-                    os.path.exists(path + watch.marker)
-                    if watch.marker
-                    else time.time() - facts.st_ctime >= watch.settle
-                )
+                settled = time.time() - facts.st_ctime >= watch.settle
+                complete = settled if marked is None else marked >= facts.st_mtime_ns
                 fingerprint = hashlib.sha256(
                     os.fsencode(f"{path} {facts.st_size} {facts.st_mtime_ns}")
                 ).hexdigest()
                 found.append((facts.st_mtime_ns, path, fingerprint, complete))
     return {fingerprint: (path, complete) for _, path, fingerprint, complete in sorted(found)}
+
+
+def _marked(marker: str) -> float:
+    """When. One that is older than its file is left from an earlier arrival."""
+    try:
+        return os.stat(marker).st_ctime_ns
+    except OSError:
+        return -math.inf

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pkgutil
 import sys
 import threading
 import traceback
@@ -12,6 +11,7 @@ from poolmgr.batch.daemons import arrivals, log
 from poolmgr.batch.daemons.program import Daemon
 from poolmgr.batch.definitions.daemons import Program
 from poolmgr.batch.definitions.values import show_seconds
+from poolmgr.batch.programs import invoke
 from poolmgr.batch.scheduler import Scheduler
 from poolmgr.batch.starting import Briefing
 from poolmgr.batch.store import agents
@@ -104,7 +104,7 @@ class Cycles:
                     scheduler=self._scheduler,
                     _log=note,
                 )
-                pkgutil.resolve_name(program.run or "")(given)
+                invoke(program.run or "", given)
         except Error as error:
             self._note(program.name, f"failed: {error}")
         except (Exception, SystemExit) as error:

@@ -8,7 +8,7 @@ from poolmgr.batch.definitions.read_schedules import SCHEDULE_KEYS, schedule_of
 from poolmgr.batch.definitions.reader import Reader, kinds
 from poolmgr.batch.definitions.tasks import Row, Task
 from poolmgr.batch.definitions.tree import Node
-from poolmgr.batch.definitions.values import Priority, show_seconds
+from poolmgr.batch.definitions.values import Priority, Span, show_seconds
 
 _ROW = kinds(
     Row, "run_control", "user", "active", "min_wait", "max_wait", "min_count", "max_count", "skip_if_empty"
@@ -19,7 +19,7 @@ _SAMPLED = 200  # times of a schedule, among which its interval is looked for
 def autopilot(
     reader: Reader, name: str, node: Node, tasks: dict[str, Task]
 ) -> tuple[Task, Recurrence | None]:
-    fields = reader.fields(node, ["rows", "category", "server", *SCHEDULE_KEYS])
+    fields = reader.fields(node, ["rows", "category", "server", "timeout", *SCHEDULE_KEYS])
     given = fields.given
     reader.one_of(fields, "rows")
     rows = (_row(reader, key, entry, tasks) for key, entry in reader.entries(given.get("rows")).items())
@@ -27,6 +27,7 @@ def autopilot(
         name=name,
         run="poolmgr.batch.autopilot.flight:fly",
         priority=Priority.HIGH,
+        timeout=reader.value(given.get("timeout"), Span) or 600,
         category=reader.reference(given.get("category"), "category") or "Default",
         server=reader.reference(given.get("server"), "agent"),
         rows=tuple(filter(None, rows)),

@@ -13,7 +13,7 @@ from ubb.values import Invalid
 
 _PORTS = {"http": 80, "https": 443, "ftp": 21, "ftps": 21}
 _REMOTE = ("host", "port", "user", "password", "timeout")
-_HTTP = (*_REMOTE, "site", "chunk_threshold", "chunk_size")
+_HTTP = (*_REMOTE, "site", "chunk_threshold", "chunk_size", "viewer_user", "viewer_password")
 _OWN_KEYS = {
     "directory": (),
     "ftp": _REMOTE,
@@ -46,6 +46,8 @@ class ReportNode:
     port: Port = 0
     user: str | None = None
     password: Secret | None = None
+    viewer_user: str | None = None
+    viewer_password: Secret | None = None
     timeout: Span = 60
     site: Annotated[str, AfterValidator(_site)] = "ps"
     chunk_threshold: Bytes = 16 * 2**20
@@ -68,7 +70,17 @@ class ReportNode:
 
 
 _VALUES = kinds(
-    ReportNode, "protocol", "url", "host", "port", "user", "timeout", "site", "chunk_threshold", "chunk_size"
+    ReportNode,
+    "protocol",
+    "url",
+    "host",
+    "port",
+    "user",
+    "viewer_user",
+    "timeout",
+    "site",
+    "chunk_threshold",
+    "chunk_size",
 )
 
 
@@ -86,9 +98,11 @@ def report_node(reader: Reader, name: str, node: Node) -> ReportNode:
             )
     reader.one_of(fields, "path" if protocol == "directory" else "host")
     reader.together(fields, "user", "password")
+    reader.together(fields, "viewer_user", "viewer_password")
+    values |= {key: secret(reader, given.get(key)) for key in ("password", "viewer_password")}
     reader.together(fields, "certificate", "key")
     values |= {key: reader.path(given.get(key)) for key in ("path", "ca_file", "certificate", "key")}
     if protocol.startswith("ftp"):
         values["path"] = reader.value(given.get("path"), str)
     values.setdefault("port", _PORTS.get(protocol, 0))
-    return ReportNode(name=name, password=secret(reader, given.get("password")), **values)
+    return ReportNode(name=name, **values)

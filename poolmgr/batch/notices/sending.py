@@ -29,12 +29,12 @@ def _expand(errand: Errand, definitions: Definitions, database: Database) -> Non
     book, body = definitions.address_book, errand.body
     names = [*body["users"], *(name for role in body["roles"] for name in book.roles.get(role, ()))]
     users = {name: book.users[name] for name in names if name in book.users}
-    if not users:
-        raise Error(f"the distributor's file has nobody for {', '.join(body['users'] + body['roles'])}")
+    strangers = [*(name for name in names if name not in users), *set(body["roles"]) - book.roles.keys()]
     addresses: dict[tuple[str, object], str] = {
         (EMAIL, it.email and it.email.lower()): name for name, it in users.items()
     }
     addresses |= {(WEBHOOK, it.webhook): name for name, it in users.items()}
+    addresses |= {(EMAIL, name): name for name in strangers}  # which fail, and say why
     facts = body["facts"] | {"time": moment(errand.created).isoformat(timespec="seconds")}
     with database.deciding() as transaction:
         if errands.write(transaction, errand, State.DONE):
@@ -48,7 +48,7 @@ def _expand(errand: Errand, definitions: Definitions, database: Database) -> Non
 def _mail(errand: Errand, definitions: Definitions, _: Database) -> str:
     mail, facts = definitions.address_book.mail, errand.body["facts"]
     if not (address := _user(errand, definitions).email):
-        raise Error(f"{errand.body['user']} no longer has an `email`")
+        raise Error(f"the distributor's file has no `email` for {errand.body['user']}")
     message = EmailMessage()
     message["From"], message["To"], message["Subject"] = mail.sender, address, wording.subject(facts)
     message["Date"] = email.utils.formatdate(errand.created)
@@ -81,7 +81,7 @@ def _call(errand: Errand, definitions: Definitions, _: Database) -> str:
     """The address may be a secret, so no message has it."""
     facts = errand.body["facts"]
     if not (hook := _user(errand, definitions).webhook):
-        raise Error(f"{errand.body['user']} no longer has a `webhook`")
+        raise Error(f"the distributor's file has no `webhook` for {errand.body['user']}")
     try:
         payload = facts | {"text": wording.text(facts)}
         with httpx.stream("POST", hook.reveal(), json=payload, timeout=_WEBHOOK_TIMEOUT) as reply:

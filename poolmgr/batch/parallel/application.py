@@ -7,7 +7,7 @@ import sqlite3
 import zlib
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, inspect, make_url, select
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, inspect, select
 from sqlalchemy.exc import DBAPIError
 
 from poolmgr.batch.definitions.places import Places
@@ -19,7 +19,12 @@ INSTANCE_COLUMN = "process_instance"
 _SQLITE = "sqlite:///"
 _PATIENCE = 600.0  # seconds for which a writer waits its turn on SQLite
 _LOCK = int.from_bytes(b"poolapp")
-_READS = re.compile(r"\s*(SELECT|PRAGMA)\b", re.IGNORECASE)
+_READS = re.compile(
+    r"(?:\s|--.*+|/\*(?s:.*?)\*/)*+(?:SELECT|PRAGMA|WITH(?!(?s:.*)\b(?:INSERT|UPDATE|DELETE|REPLACE)\s))\b",
+    re.IGNORECASE,
+)
+# So that the server frees the locks of a host that has died.
+_KEEPALIVE = "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3"
 
 
 def connect(places: Places) -> Connection:
@@ -36,6 +41,7 @@ def connect(places: Places) -> Connection:
 def take_turn(connection: Connection) -> None:
     """Until the transaction ends, no other that does this goes on."""
     if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '30s'")
         connection.execute(select(func.pg_advisory_xact_lock(_LOCK)))
     else:
         connection.exec_driver_sql("VALUES (0)")  # whatever is not a SELECT takes the write lock
@@ -67,16 +73,14 @@ def _engine(url: str, _: int) -> Engine:
     """One for each process, since no connection may cross a fork."""
     if not url.startswith(_SQLITE):
         try:
-            return create_engine(
-                make_url(url).set(drivername="postgresql+psycopg"),
-                pool_pre_ping=True,
-                hide_parameters=True,
-                max_overflow=-1,
-            )
+            from poolmgr.batch.store.postgresql import with_driver
         except ImportError:
             raise Error(
                 'PostgreSQL needs its driver: install poolmgr with `pip install ".[postgres]"`'
             ) from None
+        engine = create_engine(with_driver(url), pool_pre_ping=True, hide_parameters=True, max_overflow=-1)
+        event.listen(engine, "connect", lambda driver, _: (driver.execute(_KEEPALIVE), driver.commit()))
+        return engine
     path = url.removeprefix(_SQLITE)
     engine = create_engine(
         URL.create("sqlite", database=path),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sqlalchemy import Connection, inspect, select, text
+from sqlalchemy import Connection, insert, inspect, select, text
 
 from poolmgr.batch.definitions.tasks import Task
 from poolmgr.batch.parallel import application, holdings
@@ -33,7 +33,10 @@ def plan(tasks: Iterable[Task]) -> dict[tuple[str, str], dict[int, str]]:
 def build(connection: Connection, tasks: Iterable[Task], *, afresh: bool) -> Iterator[str]:
     """Yields what it has done. With `afresh`, it drops each copy first, unless a run holds it."""
     held = set(connection.execute(select(holdings.copies.c.physical)).scalars())
-    present = inspect(connection).get_table_names()
+    present, ours = (
+        inspect(connection).get_table_names(),
+        set(connection.execute(select(holdings.built)).scalars()),
+    )
     for (_, name), owners in plan(tasks).items():
         base = application.table_named(connection, name)
         column = application.column_named(connection, base, INSTANCE_COLUMN)
@@ -42,14 +45,22 @@ def build(connection: Connection, tasks: Iterable[Task], *, afresh: bool) -> Ite
             raise Error(f"the primary key of {base} must include {column}, since runs may have to share it")
         made = []
         for copy in (f"{base}{number}" for number in sorted(owners)):
-            if copy in present and afresh and copy in held:
+            differs = copy in present and _columns(connection, copy) != _columns(connection, base)
+            if copy in present and copy not in ours:
+                if differs or connection.execute(text(f"SELECT 1 FROM {quoted(copy)} LIMIT 1")).first():
+                    raise Error(
+                        f"{copy} is there already, and is not an empty copy of {base}; rename or drop it"
+                    )
+            elif copy in present and afresh and copy in held:
                 yield f"{copy} is in use, and was left as it is"
             elif copy not in present or afresh:
                 connection.execute(text(f"DROP TABLE IF EXISTS {quoted(copy)}"))
                 _copy(connection, base, copy)
                 made.append(copy)
-            elif _columns(connection, copy) != _columns(connection, base):
+            elif differs:
                 yield f"{copy} has other columns than {base}; use --afresh"
+            if copy not in ours:
+                connection.execute(insert(holdings.built), {"physical": copy})
         yield f"built {', '.join(made)}" if made else f"{base} has its {len(owners)} copies already"
 
 
@@ -57,7 +68,7 @@ def occupancy(connection: Connection, tasks: Iterable[Task]) -> list[dict[str, A
     """Every copy, and every run that shares a base table or has claimed rows."""
     processes = {holder.instance: holder.process for holder in holdings.holders(connection)}
     held = connection.execute(select(holdings.copies)).all()
-    present = {name.upper() for name in inspect(connection).get_table_names()}
+    present = {name.upper() for name in connection.execute(select(holdings.built)).scalars()}
     rows: list[tuple[str, int | None, str | None, str, int | None]] = []
     for (name, full), owners in plan(tasks).items():
         taken = {it.number for it in held if it.name == name}

@@ -1,10 +1,8 @@
 """What each run holds. It is kept in the application's database, so that it commits with the run's own work.
 
-A restartable run keeps its holdings through a failure. Whatever has no such owner is freed by the next run
-that begins. Users' databases have these tables: a change here must upgrade them.
+Users' databases have these tables: a change here must raise VERSION, and upgrade them.
 """
 
-import contextlib
 import time
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -29,13 +27,9 @@ from sqlalchemy import (
 from poolmgr.batch.definitions.tasks import Tables
 from poolmgr.batch.parallel import application
 from poolmgr.batch.parallel.application import quoted
-from poolmgr.batch.rules.status import FAILED, FINISHED
-from poolmgr.batch.store.backend import Unavailable
-from poolmgr.batch.store.database import Database
-from poolmgr.batch.store.records import ALL, Records, c
-from poolmgr.batch.workers import Worker
 from poolmgr.errors import Error
 
+VERSION = 1
 SHARED = 0  # the number of the base table
 
 metadata = MetaData()
@@ -44,9 +38,8 @@ runs = Table(
     metadata,
     Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
     Column("instance", BigInteger, unique=True),  # an online run's is minus its id
-    Column(
-        "submitted", Double, nullable=False
-    ),  # tells it from the same instance in another scheduler's database
+    Column("submitted", Double, nullable=False),  # an instance can be used again, after a restore from backup
+    Column("scheduler", Text, nullable=False),
     Column("ticket", Integer, nullable=False),
     Column("process", Text, nullable=False),
     Column("worker", Text, nullable=False),
@@ -68,6 +61,8 @@ copies = _held(
 )
 claims = _held("poolmgr_claims", Column("column_name", Text, primary_key=True))
 steps = _held("poolmgr_steps", Column("result", Text, nullable=False))
+built = Table("poolmgr_built", metadata, Column("physical", Text, primary_key=True))  # the only ones to empty
+version = Table("poolmgr_application", metadata, Column("version", Integer, primary_key=True))
 
 
 class Holder(NamedTuple):
@@ -76,43 +71,27 @@ class Holder(NamedTuple):
     ticket: int
     process: str
     worker: str
+    scheduler: str = ""
     outcome: str | None = None
 
 
-class Busy(Error):
-    pass
+class Unfit(Error):
+    """The run cannot begin, through no fault of its code."""
 
 
 def prepare(connection: Connection) -> None:
-    """Takes the turn, for the rest of the transaction."""
-    application.take_turn(connection)
-    if not inspect(connection).has_table(runs.name):
-        metadata.create_all(connection)
+    if not inspect(connection).has_table(version.name):
+        application.take_turn(connection)
+        if not inspect(connection).has_table(version.name):
+            metadata.create_all(connection)
+            connection.execute(insert(version), {"version": VERSION})
+        connection.commit()
+    if connection.execute(select(version)).scalar_one() > VERSION:
+        raise Error("a newer poolmgr has used the application's database; upgrade this one")
 
 
 def holders(connection: Connection) -> list[Holder]:
     return [Holder(*row) for row in connection.execute(select(*runs.c[Holder._fields]).order_by(runs.c.id))]
-
-
-def sweep(connection: Connection, scheduler: Database) -> None:
-    found = holders(connection)
-    dead = [
-        it
-        for it in found
-        if it.instance < 0 and (worker := Worker.decode(it.worker)).is_local and worker.process.wait(0)
-    ]
-    if batch := {it.instance: it for it in found if it.instance > 0}:
-        with contextlib.suppress(Unavailable), scheduler.reading() as transaction:
-            records = Records(transaction)
-            for record in records.where(ALL.where(c.instance.in_(batch))):
-                may_resume = record.status in FAILED and records.terms(record.terms).task.restartable
-                if record.submitted == batch[record.instance].submitted and (
-                    may_resume or record.status not in FINISHED
-                ):
-                    del batch[record.instance]
-            dead += batch.values()
-    for holder in dead:
-        free(connection, holder)
 
 
 def enrol(connection: Connection, holder: Holder) -> Holder:
@@ -124,11 +103,16 @@ def enrol(connection: Connection, holder: Holder) -> Holder:
         connection.execute(update(runs).where(runs.c.id == number), {"instance": -number})
         return holder._replace(instance=-number)
     earlier = connection.execute(select(runs).filter_by(instance=holder.instance)).first()
-    if earlier is None:
+    foreign = earlier and (earlier.scheduler, earlier.submitted) != (holder.scheduler, holder.submitted)
+    if earlier is None or (foreign and earlier.outcome):
+        connection.execute(delete(runs).filter_by(instance=holder.instance))
         connection.execute(insert(runs), row)
         return holder
-    if earlier.ticket > holder.ticket or earlier.submitted != holder.submitted:
-        raise Error(f"another run has taken over as request {holder.instance}")
+    if foreign:
+        fix = f"if that is over, use `poolmgr tables free {holder.instance}`"
+        raise Unfit(f"request {holder.instance} of another scheduler has holdings in this database; {fix}")
+    if earlier.ticket > holder.ticket:
+        raise Unfit(f"a later attempt has taken over request {holder.instance}")
     connection.execute(
         update(runs).filter_by(instance=holder.instance), {"ticket": holder.ticket, "worker": holder.worker}
     )
@@ -145,15 +129,15 @@ def allocate(connection: Connection, holder: Holder, tables: Tables) -> dict[str
         offered = tables.copies(name, online=holder.instance < 0)
         numbers[name] = next((number for number in offered if (name, number) not in taken), SHARED)
         if numbers[name] == SHARED and tables.when_busy == "abort":
-            raise Busy(
+            raise Unfit(
                 f"all {len(offered)} of its copies of {name} are in use, "
                 "and it has `when_busy: abort`; see `poolmgr tables list`"
             )
     for name in tables.first:
         number = SHARED if SHARED in numbers.values() else numbers[name]
         physical = application.table_named(connection, tables.prefix + name) + str(number or "")
-        if not inspect(connection).has_table(physical):
-            raise Error(f"the table {physical} has not been built; run `poolmgr tables build`")
+        if number and not connection.execute(select(built).filter_by(physical=physical)).first():
+            raise Unfit(f"the table {physical} has not been built; run `poolmgr tables build`")
         connection.execute(
             insert(copies),
             {"instance": holder.instance, "name": name, "number": number, "physical": physical},
@@ -176,7 +160,8 @@ def release(connection: Connection, instance: int, only: Collection[str] | None 
     """Makes its rows free for others to claim, and returns how many."""
     count, tables = 0, inspect(connection).get_table_names()
     for _, table, column in connection.execute(select(claims).filter_by(instance=instance)).all():
-        if table in tables and (only is None or table in only):
+        present = table in tables and column in (it["name"] for it in inspect(connection).get_columns(table))
+        if present and (only is None or table in only):
             reset = f"UPDATE {quoted(table)} SET {quoted(column)} = 0 WHERE {quoted(column)} = :instance"
             count += connection.execute(text(reset), {"instance": instance}).rowcount
     return count

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -20,7 +20,7 @@ from ubb.diagnostics import brief, suggest
 class Session:
     """A run's connection to the application's database, with its temporary tables and its claims.
 
-    What is not yet committed when the run's function returns is committed then. An exception rolls it back.
+    What is not yet committed when the run's function returns is committed then. A failure rolls it back.
     """
 
     def __init__(
@@ -91,8 +91,10 @@ class Session:
             key = quoted(application.column_named(connection, table, partition_by))
             hashed = f"hashtext(COALESCE(CAST({key} AS text), '')) & 2147483647"
             wanted += f" AND ({hashed}) % {task.partitions} = {(task.partition or 1) - 1}"
-        ending = f" ORDER BY {keys} LIMIT {limit}" * (limit is not None)
-        ending += " FOR UPDATE SKIP LOCKED" * (connection.dialect.name == "postgresql")
+        ending = f" ORDER BY {keys}" + f" LIMIT {limit}" * (limit is not None)
+        if connection.dialect.name == "postgresql":
+            # A locked row may be passed over only if some other claim will come to it.
+            ending += " FOR NO KEY UPDATE" + " SKIP LOCKED" * (limit is not None and partition_by is None)
         claim = {"instance": instance, "name": table, "column_name": column}
         if not connection.execute(select(holdings.claims).filter_by(**claim)).first():
             connection.execute(insert(holdings.claims), claim)
@@ -123,7 +125,7 @@ class Session:
             self._step = name
             try:
                 with self._timed(name):
-                    result = json.dumps(function(*args), default=str)
+                    result = json.dumps(function(*args), default=_as_text)
                     self.connection.execute(insert(holdings.steps), key | {"result": result})
                     self._commit()
             except BaseException:
@@ -167,3 +169,9 @@ class Session:
 
         event.listen(self.connection, "before_cursor_execute", before)
         event.listen(self.connection, "after_cursor_execute", after)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, Coroutine | Generator | AsyncGenerator):
+        raise Error("a step must be a plain function: one that is async or has a `yield` would not run")
+    return str(value)

@@ -2,18 +2,22 @@
 
 import contextlib
 import json
+from functools import partial
 
+from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
 from poolmgr.batch.definitions.places import Places
 from poolmgr.batch.definitions.tasks import Task
-from poolmgr.batch.parallel import application, holdings
+from poolmgr.batch.parallel import application, holdings, sweeping
 from poolmgr.batch.parallel.holdings import Holder
 from poolmgr.batch.parallel.session import Session
 from poolmgr.batch.rules.status import SUCCEEDED, Status
 from poolmgr.batch.store.attempts import Result
-from poolmgr.batch.store.database import Database
+from poolmgr.batch.store.database import Database, patiently
+from poolmgr.batch.store.records import Records
 from poolmgr.batch.timings.stopwatch import Stopwatch
+from poolmgr.errors import Error
 
 
 class Tenancy:
@@ -23,9 +27,9 @@ class Tenancy:
         self._connection = connection = application.connect(places)
         try:
             holdings.prepare(connection)
-            holdings.sweep(connection, scheduler)
-            connection.commit()
-            holdings.prepare(connection)
+            self.warnings = sweeping.sweep(connection, scheduler)
+            holder = patiently(partial(_confirmed, holder, scheduler)) if holder.instance else holder
+            application.take_turn(connection)
             self.holder = holder = holdings.enrol(connection, holder)
             copies = (
                 holdings.allocate(connection, holder, task.tables)
@@ -37,7 +41,8 @@ class Tenancy:
             connection.close()
             raise
         self._keeps = task.restartable and holder.instance > 0
-        self.shares = any(number == holdings.SHARED for number, _ in copies.values())
+        if any(number == holdings.SHARED for number, _ in copies.values()):
+            self.warnings.append(f"no copy is free, so {task.name} shares the base of its temporary tables")
         self.session = Session(
             connection, task, holder, {name: it for name, (_, it) in copies.items()}, stopwatch
         )
@@ -51,20 +56,38 @@ class Tenancy:
         return Result(Status(status), message)
 
     def end(self, result: Result) -> None:
-        """Raises if the work of a run that has returned cannot be committed."""
+        """Raises if the work of a run that has succeeded cannot be committed."""
         connection, holder, done = self._connection, self.holder, False
-        with contextlib.closing(connection):
+        # What a batch run has set or made in its session must not be there for the next.
+        with contextlib.ExitStack() as stack:
+            stack.callback(connection.close)
+            if holder.instance > 0:
+                stack.callback(connection.invalidate)
             try:
-                if result.status is not Status.ERROR:
-                    succeeded = result.status in SUCCEEDED
-                    holdings.vouch(connection, holder, json.dumps(result[:2]) if succeeded else None)
-                    if succeeded:
-                        holdings.vacate(connection, holder.instance)
+                if result.status in SUCCEEDED:
+                    holdings.vouch(connection, holder, json.dumps(result[:2]))
+                    holdings.vacate(connection, holder.instance)
                     connection.commit()
-                    done = succeeded
+                    done = True
             finally:
                 if holder.instance < 0 or not (done or self._keeps):
                     with contextlib.suppress(SQLAlchemyError):  # then a later run's sweep will
                         connection.rollback()
                         holdings.free(connection, holder)
                         connection.commit()
+
+
+def has_succeeded(places: Places, instance: int) -> bool:
+    """It only looks, and a process that makes no use of the database must not fail for want of it."""
+    with contextlib.suppress(Error, SQLAlchemyError), application.connect(places) as connection:
+        return bool(connection.execute(select(holdings.runs.c.outcome).filter_by(instance=instance)).scalar())
+    return False
+
+
+def _confirmed(holder: Holder, scheduler: Database) -> Holder:
+    """A stalled attempt may come here only after the next has come and gone."""
+    with scheduler.reading() as transaction:
+        record = Records(transaction).get(holder.instance)
+        if (record.status, record.ticket) != (Status.PROCESSING, holder.ticket):
+            raise holdings.Unfit(f"request {holder.instance} has been cancelled, or given to a later attempt")
+        return holder._replace(scheduler=sweeping.identity(transaction))

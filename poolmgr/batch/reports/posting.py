@@ -17,6 +17,7 @@ from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.errands import Errand
 from poolmgr.errors import Error
 
+_FAILED = "cannot post to"
 _SENDERS = {
     "directory": directory.send,
     "ftp": ftp.send,
@@ -46,8 +47,10 @@ def _post(errand: Errand, definitions: Definitions, _: Database) -> str | None:
         parcels = [_parcel(f"{errand.instance}/{name}", path) for name, path in files.items()]
         if parcels:
             _SENDERS[node.protocol](node, parcels)
+        elif (errand.message or "").startswith(_FAILED):  # so it had some
+            raise Error(f"its files are no longer in {reports}")
     except (Error, OSError, EOFError, ftplib.Error, httpx.HTTPError) as error:
-        raise Error(f"cannot post to {node.name}: {str(error) or 'it closed the connection'}") from None
+        raise Error(f"{_FAILED} {node.name}: {str(error) or 'it closed the connection'}") from None
     return node.address_of(errand.instance) if parcels else None
 
 

@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Iterator
 from http import HTTPStatus
+from typing import Any
 
 from cheroot import wsgi
 from cheroot.ssl.builtin import BuiltinSSLAdapter
@@ -11,6 +12,7 @@ from flask import Flask, Response, render_template_string, request, send_file
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import BadRequest, HTTPException, NotFound, Unauthorized
 
+from poolmgr.batch.definitions.credentials import Secret
 from poolmgr.batch.definitions.nodes import ReportNode
 from poolmgr.batch.reports.parcels import BLOCK
 from poolmgr.batch.reports.repository import Repository
@@ -26,6 +28,14 @@ _INDEX = """<!doctype html>
 """
 
 
+class _Tls(BuiltinSSLAdapter):
+    """The handshake is left to a worker, or one silent client would keep all others from being accepted."""
+
+    def wrap(self, sock: Any) -> Any:
+        secured = self.context.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
+        return secured, {"wsgi.url_scheme": "https"}
+
+
 def server(node: ReportNode, host: str, port: int) -> wsgi.Server:
     """It is listening, and is yet to `serve`."""
     if not node.protocol.startswith("http") or not node.path:
@@ -35,7 +45,8 @@ def server(node: ReportNode, host: str, port: int) -> wsgi.Server:
             (host, port), _application(node, Repository(node.path)), _THREADS, timeout=int(node.timeout) + 1
         )
         if node.certificate and node.key:
-            made.ssl_adapter = BuiltinSSLAdapter(node.certificate, node.key)
+            made.ssl_adapter = _Tls(node.certificate, node.key)
+        made.max_request_header_size = 2**16
         made.prepare()
     except OSError as error:
         raise Error(f"cannot start the receiver of {node.name} on {host}:{port}: {error}") from None
@@ -44,12 +55,12 @@ def server(node: ReportNode, host: str, port: int) -> wsgi.Server:
 
 def _application(node: ReportNode, repository: Repository) -> Flask:
     app = Flask(__name__, static_folder=None)
-    login = node.password and f"{node.user}:{node.password.reveal()}".encode()
+    poster, viewer = _login(node.user, node.password), _login(node.viewer_user, node.viewer_password)
     view = f"/psreports/{node.site}/<int:instance>/"
 
     @app.before_request
     def authenticate() -> None:
-        given = request.authorization
+        login, given = poster if request.method == "POST" else viewer or poster, request.authorization
         if login and not (
             given and secrets.compare_digest(f"{given.username}:{given.password}".encode(), login)
         ):
@@ -109,6 +120,10 @@ def _application(node: ReportNode, repository: Repository) -> Flask:
         return response
 
     return app
+
+
+def _login(user: str | None, password: Secret | None) -> bytes | None:
+    return f"{user}:{password.reveal()}".encode() if password else None
 
 
 def _header(name: str, pattern: str) -> str:

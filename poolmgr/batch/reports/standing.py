@@ -34,5 +34,5 @@ def resend(records: Records, instance: int) -> None:
     if not failed:
         raise Error(f"cannot resend request {instance}: it has nothing that is Not Posted")
     for errand in failed:
-        errands.write(records.transaction, errand, State.WAITING, attempts=0, due=records.now, message=None)
+        errands.write(records.transaction, errand, State.WAITING, attempts=0, due=records.now)
     records.transaction.news = True

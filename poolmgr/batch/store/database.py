@@ -6,9 +6,10 @@ request by single statements. So a decision moves a request only from the status
 
 import contextlib
 import os
+import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Executable, Result, Row, column, inspect, select, table
 from sqlalchemy.exc import DBAPIError, IntegrityError
@@ -18,6 +19,9 @@ from poolmgr.batch.store import schema
 from poolmgr.batch.store.backend import Backend, Bell, Unavailable
 from poolmgr.errors import Error
 
+T = TypeVar("T")
+
+_LONGEST_PAUSE = 2.0
 _SQLITE = "sqlite:///"
 _VERSION: Executable = select(table(schema.VERSION_TABLE, column("version_num")))
 _open: weakref.WeakSet["Database"] = weakref.WeakSet()
@@ -123,6 +127,19 @@ class Database:
                 f"up to {schema.VERSION}; upgrade poolmgr"
             )
         return found
+
+
+def patiently(action: Callable[[], T]) -> T:
+    """A run must not fail, nor its result be lost, because the database is restarting."""
+    pause = 0.0
+    while True:
+        try:
+            return action()
+        except Unavailable as error:
+            if not pause:
+                print(f"{error}; trying again until it answers", flush=True)
+        pause = min(2 * pause or 0.02, _LONGEST_PAUSE)
+        time.sleep(pause)
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import contextlib
 from typing import Any
 
 import psycopg
-from sqlalchemy import Connection, Insert, Table, create_engine, make_url, select, text
+from sqlalchemy import URL, Connection, Insert, Table, create_engine, make_url, select, text
 from sqlalchemy.dialects.postgresql import insert
 
 from poolmgr.batch.store.backend import Clock, Unavailable
@@ -22,15 +22,19 @@ _TIMEOUTS = {
 }
 
 
+def with_driver(address: str) -> URL:
+    url = make_url(address)
+    return url.set(drivername="postgresql+psycopg", query=_TIMEOUTS | dict(url.query))
+
+
 class Postgresql:
     shared = True
 
     def __init__(self, address: str, *, durable: bool, check: bool) -> None:
-        url = make_url(address)
-        self.name = url.set(query={}).render_as_string()
+        self.name = make_url(address).set(query={}).render_as_string()
         self._begin = _BEGIN + "; SET LOCAL synchronous_commit = off" * (not durable)
         self.engine = create_engine(
-            url.set(drivername="postgresql+psycopg", query=_TIMEOUTS | dict(url.query)),
+            with_driver(address),
             isolation_level="AUTOCOMMIT",
             pool_reset_on_return=None,
             pool_pre_ping=check,

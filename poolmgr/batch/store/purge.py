@@ -30,9 +30,8 @@ def requests_before(transaction: Transaction, cutoff: float, most: int) -> list[
 
 
 def history_before(transaction: Transaction, cutoff: float) -> None:
-    """Skips, and notices that have gone or been given up."""
-    over = errands.c.state.in_(["done", "failed"]), errands.c.due < cutoff, errands.c.instance.is_(None)
-    transaction.execute(delete(errands).where(*over))
+    """Skips and notices. One that has waited so long is kept while a distributor still tries it."""
+    transaction.execute(delete(errands).where(errands.c.due < cutoff, errands.c.instance.is_(None)))
     transaction.execute(delete(skips).where(skips.c.latest < cutoff))
 
 

@@ -199,3 +199,6 @@ timings = Table(
     Column("longest", Double, nullable=False),
     Index("poolmgr_timings_instance", "instance"),
 )
+
+# One row: what tells this scheduler from another, in an application's database.
+identity = Table("poolmgr_identity", metadata, Column("id", Text, primary_key=True))

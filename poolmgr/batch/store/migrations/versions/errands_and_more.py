@@ -1,5 +1,7 @@
 """Errands, autopilots, daemons and timings."""
 
+import uuid
+
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Text
 
@@ -56,3 +58,5 @@ def upgrade() -> None:
         *required(times=BigInteger, total=Double, longest=Double),
     )
     op.create_index("poolmgr_timings_instance", "poolmgr_timings", ["instance"])
+    identity = op.create_table("poolmgr_identity", Column("id", Text, primary_key=True))
+    op.bulk_insert(identity, [{"id": uuid.uuid4().hex}])
