@@ -1,4 +1,4 @@
-"""Tuxedo-style server pools over ZeroMQ. The names below, and `poolmgr.testing`, are the public API."""
+"""Tuxedo-style server pools over ZeroMQ. Public: the names below, `atmi`, `batch` and `testing`."""
 
 import importlib
 
@@ -6,19 +6,31 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from poolmgr.client.asynchronous import AsyncClient, AsyncPending
     from poolmgr.client.blocking import Client, Pending
+    from poolmgr.client.conversation import Conversation
     from poolmgr.errors import CallError, Error, ServiceFailure
-    from poolmgr.server.api import Forward, background, current_request, on_reload, on_start, on_stop, service
+    from poolmgr.server.api import (
+        Forward,
+        background,
+        conversation,
+        current_request,
+        on_reload,
+        on_start,
+        on_stop,
+        service,
+    )
 
 __all__ = [
     "AsyncClient",
     "AsyncPending",
     "CallError",
     "Client",
+    "Conversation",
     "Error",
     "Forward",
     "Pending",
     "ServiceFailure",
     "background",
+    "conversation",
     "current_request",
     "on_reload",
     "on_start",
@@ -29,8 +41,18 @@ __all__ = [
 _MODULES = {
     "client.asynchronous": ("AsyncClient", "AsyncPending"),
     "client.blocking": ("Client", "Pending"),
+    "client.conversation": ("Conversation",),
     "errors": ("CallError", "Error", "ServiceFailure"),
-    "server.api": ("Forward", "background", "current_request", "on_reload", "on_start", "on_stop", "service"),
+    "server.api": (
+        "Forward",
+        "background",
+        "conversation",
+        "current_request",
+        "on_reload",
+        "on_start",
+        "on_stop",
+        "service",
+    ),
 }
 
 if not TYPE_CHECKING:

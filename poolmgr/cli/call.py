@@ -17,6 +17,9 @@ from poolmgr.errors import CallError, Code, Error
 @click.option("-c", "--config", metavar="FILE", help="The domain's .ubb file, or its ZeroMQ address.")
 @click.option("-t", "--timeout", type=options.seconds, metavar="SECONDS", help="Default: BLOCKTIME.")
 @click.option("--priority", type=click.IntRange(1, 100), help="Default: the service's PRIO.")
+@click.option(
+    "--route", metavar="VALUE", help="For a service that *ROUTING applies to: the value of its field."
+)
 @click.option("--key", metavar="FILE", help="For CURVE: this client's .key_secret file.")
 @click.option("--server-key", metavar="FILE", help="For CURVE: the domain's .key file.")
 @click.option("--json", "as_json", is_flag=True, help="DATA and the reply are JSON.")

@@ -13,6 +13,7 @@ _COMMANDS = (
     *("status", "why", "logs", "call"),
     *("reload", "restart", "set", "keygen"),
     *("job", "agent", "recurrence", "autopilot", "tables", "timings", "daemon", "notice", "receiver"),
+    *("admin", "shims"),
     *("bench", "simulate", "record"),
 )
 

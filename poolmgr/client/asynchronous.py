@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from typing import Any, Self
 
-from poolmgr.client.calls import Call, Line, serving
+from poolmgr.client.calls import Call, Line, Route, serving
 from poolmgr.client.dial import CONNECT_LIMIT, Path, Target
 from poolmgr.errors import CallError, Code, Outcome
 
@@ -109,18 +109,32 @@ class AsyncClient:
         await self.close()
 
     async def call(
-        self, service: str, data: Any = None, *, timeout: float | None = None, priority: int | None = None
+        self,
+        service: str,
+        data: Any = None,
+        *,
+        timeout: float | None = None,
+        priority: int | None = None,
+        route: Route = None,
     ) -> Any:
         """Cancelling the task cancels the request."""
-        return await self._exchange(Call(service, data, timeout, priority))
+        return await self._exchange(Call(service, data, timeout, priority, route))
 
-    async def send(self, service: str, data: Any = None, *, priority: int | None = None) -> None:
-        await self._exchange(Call.unanswered(service, data, priority))
+    async def send(
+        self, service: str, data: Any = None, *, priority: int | None = None, route: Route = None
+    ) -> None:
+        await self._exchange(Call.unanswered(service, data, priority, route))
 
     async def submit(
-        self, service: str, data: Any = None, *, timeout: float | None = None, priority: int | None = None
+        self,
+        service: str,
+        data: Any = None,
+        *,
+        timeout: float | None = None,
+        priority: int | None = None,
+        route: Route = None,
     ) -> "AsyncPending":
-        call, session = Call(service, data, timeout, priority), self._session()
+        call, session = Call(service, data, timeout, priority, route), self._session()
         await session.start(call, blocking=False)
         return AsyncPending(session, call)
 

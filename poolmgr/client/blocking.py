@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
-from poolmgr.client.calls import Call, serving
+from poolmgr.client.calls import Call, Route, serving
+from poolmgr.client.conversation import Conversation
 from poolmgr.client.dial import CONNECT_LIMIT, Path, Target
 from poolmgr.client.session import Session
 from poolmgr.errors import CallError, Code, Outcome
@@ -34,24 +35,55 @@ class Client:
         self.close()
 
     def call(
-        self, service: str, data: Any = None, *, timeout: float | None = None, priority: int | None = None
+        self,
+        service: str,
+        data: Any = None,
+        *,
+        timeout: float | None = None,
+        priority: int | None = None,
+        route: Route = None,
     ) -> Any:
         """The service's reply, or CallError. `timeout` defaults to BLOCKTIME; math.inf sets none."""
         session = self._sessions.get(os.getpid()) or self._session()
-        return session.exchange(Call(service, data, timeout, priority))
+        return session.exchange(Call(service, data, timeout, priority, route))
 
-    def send(self, service: str, data: Any = None, *, priority: int | None = None) -> None:
+    def send(
+        self, service: str, data: Any = None, *, priority: int | None = None, route: Route = None
+    ) -> None:
         """A request with no reply and no deadline. Returns once it is queued, in memory."""
-        self._session().exchange(Call.unanswered(service, data, priority))
+        self._session().exchange(Call.unanswered(service, data, priority, route))
 
     def submit(
-        self, service: str, data: Any = None, *, timeout: float | None = None, priority: int | None = None
+        self,
+        service: str,
+        data: Any = None,
+        *,
+        timeout: float | None = None,
+        priority: int | None = None,
+        route: Route = None,
     ) -> "Pending":
         """Send a request now, and collect its reply later."""
-        call = Call(service, data, timeout, priority)
+        call = Call(service, data, timeout, priority, route)
         session = self._session()
         session.start(call)
         return Pending(session, call)
+
+    def connect(
+        self,
+        service: str,
+        data: Any = None,
+        *,
+        give: bool = False,
+        priority: int | None = None,
+        route: Route = None,
+    ) -> Conversation:
+        """Open a conversation with a CONV=Y server. With `give`, the server has the first turn."""
+        call, session = Call(service, data, None, priority, route), self._session()
+        call.header |= {"op": "connect", "give": give}
+        session.start_checked(call)
+        if call.reply is not None and call.reply.get("outcome") == Outcome.NOT_RUN:
+            call.result()
+        return Conversation(session, {"connect": call.id}, my_turn=not give, opening=call)
 
     def map(
         self,

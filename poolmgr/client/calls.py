@@ -25,6 +25,8 @@ from poolmgr.wire.messages import (
 )
 from poolmgr.wire.transport import ClientLink
 
+Route = str | int | float | None  # the value that `*ROUTING` chooses a group by
+
 # The header of the request that the running service was called with.
 serving: ContextVar[Header | None] = ContextVar("serving", default=None)
 
@@ -39,16 +41,24 @@ class Call:
 
     __slots__ = ("give_up", "header", "id", "listeners", "payload", "reply")
 
-    def __init__(self, service: str, data: Any, timeout: float | None, priority: int | None) -> None:
+    def __init__(
+        self, service: str, data: Any, timeout: float | None, priority: int | None, route: Route = None
+    ) -> None:
         self.reply: Header | None = None
         self.give_up = _NEVER
         self.listeners: tuple[Callable[[], object], ...] = ()  # called when it ends
         number = self.id = next(_ids)
         self.header: Header = {"v": VERSION, "id": number, "service": service}
-        if priority is not None or type(service) is not str or not 0 < len(service) <= MAX_NAME:
+        if (
+            priority is not None
+            or route is not None
+            or type(service) is not str
+            or not 0 < len(service) <= MAX_NAME
+        ):
             try:
                 requests.service(service)
                 self.header["priority"] = requests.priority(priority)
+                self.header["route"] = requests.route(route)
             except Malformed as error:
                 raise ValueError(str(error)) from None
         if timeout is not None:
@@ -61,10 +71,18 @@ class Call:
             self.fail(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", len(payload)))
 
     @classmethod
-    def unanswered(cls, service: str, data: Any, priority: int | None) -> "Call":
+    def unanswered(cls, service: str, data: Any, priority: int | None, route: Route) -> "Call":
         """A `send`, which ends once it is queued."""
-        call = cls(service, data, None, priority)
+        call = cls(service, data, None, priority, route)
         call.header["op"] = "send"
+        return call
+
+    @classmethod
+    def of(cls, op: str, data: Any = None, timeout: float | None = None, **fields: Any) -> "Call":
+        """One that is for the supervisor, not for a service."""
+        call = cls(op, data, timeout, None)
+        del call.header["service"]
+        call.header |= fields | {"op": op}
         return call
 
     @contextlib.contextmanager

@@ -112,6 +112,11 @@ def find(config: str | None = None) -> Home:
     return running[0]
 
 
+def home_of_server(address: str, name: str) -> Home:
+    """Enough of it for commands, from the address that a server has been given."""
+    return Home(os.path.dirname(address.removeprefix("ipc://")), "", name, "")
+
+
 def _trusted(path: str) -> list[int]:
     """Whose domain may stand for a file. Any user could claim to have booted it, and so overhear calls."""
     uids = [os.geteuid(), 0]

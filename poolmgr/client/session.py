@@ -59,6 +59,12 @@ class Session:
                 self._minder = threading.Thread(target=self._mind, name="poolmgr-replies", daemon=True)
                 self._minder.start()
 
+    def start_checked(self, call: Call) -> None:
+        """As `start`, but if the domain refuses it, it has ended on return."""
+        self.start(call)
+        if call.reply is None:
+            self.exchange(Call.of("join"))  # replies that need no server come in order
+
     def mention(self, op: str, call: Call) -> None:
         with self._lock:
             if self._line is not None:

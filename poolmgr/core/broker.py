@@ -9,10 +9,11 @@ import difflib
 import math
 from collections.abc import Callable
 
+from poolmgr.core.criteria import Unrouted, Value
 from poolmgr.core.deadlock import deadlocked
 from poolmgr.core.fleet import Fleet
 from poolmgr.core.queue import Queue
-from poolmgr.core.request import BY_BLOCKTIME, Failure, Request
+from poolmgr.core.request import BY_BLOCKTIME, PLAIN, Failure, Request
 from poolmgr.core.routing import Route, Routes
 from poolmgr.core.scaler import Scaler
 from poolmgr.core.server import Exit, Phase, Server
@@ -49,9 +50,11 @@ class Broker:
         if self.owed is not None and origin is None:
             return Failure(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain is shutting down")
         route = self._sole.get(request.service)
-        if route is None or not route.queue.free:
-            if route is None or route.queue.closed:
-                route = self._routes.choose(request.service, request.size)
+        if route is None or not route.queue.free or request.aim is not PLAIN:
+            if route is None or route.queue.closed or request.aim is not PLAIN:
+                if failure := self._aim(request, Outcome.NOT_RUN):
+                    return failure
+                route = self._routes.choose(request.service, request.size, request.aim)
             if route is None or not route.queue.has_room(request.size):
                 return self._refusal(request, route, Outcome.NOT_RUN, now)
         if request.deadline <= now:
@@ -76,7 +79,14 @@ class Broker:
         return request
 
     def forward(
-        self, server: Server, attempt: int, service: str, payload: object, size: int, now: float
+        self,
+        server: Server,
+        attempt: int,
+        service: str,
+        payload: object,
+        size: int,
+        now: float,
+        value: Value | None = None,
     ) -> None:
         request = self._complete(server, attempt, now)
         if request is None:
@@ -84,8 +94,12 @@ class Broker:
         request.service, request.payload, request.size = service, payload, size
         request.hops += 1
         request.retries = 0
-        route = self._routes.choose(service, size)
-        if request.hops > MAX_HOPS:
+        request.aim, request.value = PLAIN, value
+        unrouted = self._aim(request, Outcome.FAILED)
+        route = self._routes.choose(service, size, request.aim)
+        if unrouted:
+            self._drop(request, unrouted)
+        elif request.hops > MAX_HOPS:
             self._drop(
                 request, Failure(Code.TPELIMIT, Outcome.FAILED, f"forwarded more than {MAX_HOPS} times")
             )
@@ -152,6 +166,7 @@ class Broker:
         if HELD in server.running:
             return
         server.queue.free.pop(server, None)
+        server.slots = 1  # or its other threads would never come to rest
         request = Request(work, None, 0, None, math.inf)
         request.route, request.server, request.attempt = Route(server.queue), server, HELD
         request.started_at, request.kill_at, request.ended = now, kill_at, True
@@ -185,12 +200,21 @@ class Broker:
     def evacuate(self, queue: Queue, now: float, *, keep_sends: bool) -> None:
         """Move what waits in a queue that no server will read. A `send` can wait for a `restart`."""
         for request in list(queue.waiting):
-            route = self._routes.choose(request.service, request.size)
+            route = self._routes.choose(request.service, request.size, request.aim)
             if route is not None:
                 self._dequeue(request, now)
                 self._readmit(request, route, now, front=False)
             elif request.caller is not None or not keep_sends:
                 self.withdraw(request, Code.TPENOENT, f"queue {queue.name} closed: {queue.closed}", now)
+
+    def _aim(self, request: Request, outcome: Outcome) -> Failure | None:
+        if ranges := self._routes.criteria.get(request.service):
+            try:
+                request.aim = request.aim._replace(group=ranges.group_of(request.service, request.value))
+            except Unrouted as error:
+                self._shell.log("warning", "no_service", str(error))
+                return Failure(Code.TPEINVAL if request.value is None else Code.TPENOENT, outcome, str(error))
+        return None
 
     def _admit(self, request: Request, route: Route, now: float, front: bool) -> None:
         request.route = route
@@ -257,7 +281,10 @@ class Broker:
         if attempt != HELD:
             queue.done += 1
             queue.work += now - request.started_at
+            queue.waited += request.started_at - request.queued_at
             server.done += 1
+            server.load_done += request.route.load
+            server.tally[request.service] += 1
             if self.tap:
                 self.tap(request, request.queued_at, now - request.started_at)
             if server.done == server.pool.entry.recycle:
@@ -329,9 +356,7 @@ class Broker:
             message = f"queue {queue.name} is full ({limit})"
             self._shell.log("warning", "refused", f"{service}: {message}", queue=queue.name)
             return Failure(Code.TPELIMIT, outcome, message)
-        if closed := self._routes.offering(service):
-            message = f"{service} is not being served: {closed[0].queue.closed}"
-        else:
+        if not (message := self._routes.why_none(service, request.aim) or ""):
             message = f"no server offers {service!r}"
             names = {name.upper(): name for name in self._routes.names()[:200]}
             if close := difflib.get_close_matches(service.upper(), names, 1):

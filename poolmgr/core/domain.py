@@ -41,7 +41,7 @@ class Stage(StrEnum):
 
 class Domain:
     def __init__(self, settings: Settings, shell: Shell, now: float, first_id: int = 1) -> None:
-        self.now = now
+        self.now = self.began = now
         self.stage = Stage.BOOTING
         self.reloading = False
         self.unsaved = True  # something that `snapshot.save` covers has changed
@@ -136,6 +136,8 @@ class Domain:
         if not queue.closed:
             self.scaler.wake(queue, now)
         elif not queue.census[Phase.DRAINING]:
+            if all(pool.halted for pool in queue.pools):
+                self.routes.forget(queue)
             final = self.fleet.closing or all(map(self.roster.has_dropped, queue.pools))
             self.broker.evacuate(queue, now, keep_sends=not final)
             spent = queue.srvid is not None and queue.pools[0].active and not queue.waiting.depth
@@ -154,6 +156,7 @@ class Domain:
         del self.roster.pools[pool.entry.key]
 
     def _delete(self, queue: Queue) -> None:
+        self.routes.forget(queue)
         self.routes.publish(queue, frozenset())
         self.scaler.forget(queue)
         del self.roster.queues[queue.name]

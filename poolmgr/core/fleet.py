@@ -183,6 +183,8 @@ class Fleet:
     def _restart(self, server: Server, now: float) -> None:
         server.build = server.pool.build
         server.services, server.worn, server.done, server.oversized = None, None, 0, False
+        server.load_done = 0
+        server.tally.clear()
         self.enter(server, Phase.STARTING, now)
         self._timers.set(server, now + server.pool.entry.start_wait, self._start_overdue)
         self._shell.start(server)

@@ -42,7 +42,8 @@ class Queue:
         self.policy: Policy | None = None
         self.max_depth = 0
         self.max_bytes = 0
-        self.services: frozenset[str] = frozenset()
+        self.offered: frozenset[str] = frozenset()  # by its servers
+        self.services: frozenset[str] = frozenset()  # with what has been advertised and withdrawn since
         self.closed: str | None = None  # why it takes no new requests
         self.rivalries: list[Rivals] = []  # with the queues that offer the same services
         self.waiting = Backlog()
@@ -52,6 +53,7 @@ class Queue:
         self.decay_waits = False  # a decay is due as soon as a server is idle
         self.done = 0
         self.work = 0.0  # seconds that servers spent on those
+        self.waited = 0.0  # by those
         self.start_time = 0.0  # what its servers have taken lately
         self.resizes = Resizes()
         self._lived = 0.0  # by processes that have ended, less the start times of the others
@@ -62,6 +64,14 @@ class Queue:
     @property
     def servers(self) -> Iterator[Server]:
         return (server for pool in self.pools for server in pool.servers if server.queue is self)
+
+    @property
+    def group(self) -> str:
+        return self.pools[0].entry.group
+
+    @property
+    def conversational(self) -> bool:
+        return self.pools[0].entry.launch.conversational
 
     @property
     def size(self) -> int:

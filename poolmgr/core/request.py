@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from poolmgr.core.criteria import Value
 from poolmgr.errors import Code, Outcome
 
 if TYPE_CHECKING:
@@ -20,16 +21,28 @@ class Failure(NamedTuple):
     message: str
 
 
+class Aim(NamedTuple):
+    """Which of a service's queues may take a request."""
+
+    conversational: bool = False
+    group: str | None = None
+
+
+PLAIN = Aim()
+
+
 class Request:
     """It waits in `route.queue` while `server` is None, and runs on `server` otherwise."""
 
     __slots__ = (
+        "aim",
         "asked_priority",
         "attempt",
         "awaited",
         "caller",
         "deadline",
         "ended",
+        "extras",
         "hops",
         "id",
         "kill_at",
@@ -42,6 +55,7 @@ class Request:
         "service",
         "size",
         "started_at",
+        "value",
         "waited",
     )
 
@@ -68,6 +82,9 @@ class Request:
         self.caller = caller  # the shell's own; None for a `send`
         self.deadline = deadline
         self.asked_priority = priority
+        self.aim = PLAIN
+        self.value: Value | None = None  # that it is routed by
+        self.extras: dict[str, Any] | None = None  # the shell's own, for its server
         self.server: Server | None = None
         self.waited = 0.0
         self.hops = 0

@@ -15,9 +15,10 @@ class Selection:
     name: str | None = None  # a server's or a queue's
     group: str | None = None
     srvid: int | None = None
+    nothing: bool = False
 
     def pools(self, roster: Roster) -> list[Pool]:
-        pools = [pool for pool in roster.pools.values() if not pool.removed]
+        pools = [pool for pool in roster.pools.values() if not (pool.removed or self.nothing)]
         if self.name is not None:
             names = [pool.entry.name for pool in pools] + list(roster.queues)
             pools = roster.named(self.name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
@@ -86,7 +87,8 @@ class Server:
         self.running: dict[int, Request] = {}
         self.due = math.inf  # when `running` is next checked for requests that are overdue
         self.services: frozenset[str] | None = None  # None until it has said
-        self.done = 0
+        self.done = self.load_done = 0
+        self.tally: defaultdict[str, int] = defaultdict(int)  # of what it has done, by service
         self.lives = Lives(now)
         self.streak = 0  # crashes in a row
         self.fault: str | None = None  # why its last process was killed or ended

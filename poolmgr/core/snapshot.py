@@ -8,6 +8,7 @@ from poolmgr.config.codec import revive
 from poolmgr.config.settings import Entry, Settings
 from poolmgr.core.domain import Domain, Stage
 from poolmgr.core.restarts import Lives
+from poolmgr.core.routing import Amendment
 from poolmgr.core.server import Build, Phase, Role, Server
 from poolmgr.core.shell import Shell
 
@@ -71,6 +72,7 @@ def save(domain: Domain) -> dict[str, Any]:
         "builds": roster.builds,
         "pools": pools,
         "starts": starts,
+        "amendments": domain.routes.amendments,
     }
 
 
@@ -78,6 +80,10 @@ def restore(state: dict[str, Any], shell: Shell, now: float, first_id: int) -> D
     """A reload that was cut short is undone if it had not replaced the settings; else another ends it."""
     domain = Domain(revive(Settings, state["settings"]), shell, now, first_id)
     domain.stage = Stage(state["stage"])
+    domain.routes.amendments = {
+        queue: {name: Amendment(*it) for name, it in amended.items()}
+        for queue, amended in state.get("amendments", {}).items()
+    }
     roster = domain.roster
     keys = {entry.key for entry in roster.settings.entries}
     for saved in state["pools"]:

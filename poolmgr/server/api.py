@@ -1,11 +1,17 @@
 """What an application uses to offer services. Marked functions stay plain to call."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
-from poolmgr.client.calls import serving
+from poolmgr.client.calls import Route, serving
 from poolmgr.wire import requests
+
+if TYPE_CHECKING:
+    from poolmgr.client.blocking import Client
+    from poolmgr.client.conversation import Conversation
+    from poolmgr.server.order import Order
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,6 +23,16 @@ class Marks:
     on_stop: list[Callable[..., Any]] = field(default_factory=list)
     on_reload: list[Callable[..., Any]] = field(default_factory=list)
     background: list[Callable[..., Any]] = field(default_factory=list)
+
+    # For `poolmgr.atmi`.
+    on_thread_start: list[Callable[[], Any]] = field(default_factory=list)
+    on_thread_stop: list[Callable[[], Any]] = field(default_factory=list)
+    routines: dict[str, Callable[..., Any]] = field(default_factory=dict)  # offered only if they are named
+    advertised: dict[str, str] = field(default_factory=dict)  # services and their routines, while it starts
+    order: "Order | None" = None
+    serve: Callable[[], None] | None = None  # lives the server's whole life, from within its program
+    loading: bool = False  # this process is a server, or a template
+    ready: bool = False
 
 
 # A server process runs one program, so what is marked in it is what it serves.
@@ -71,9 +87,20 @@ class Forward:
 
     service: str
     data: Any = None
+    route: Route = None
 
     def __post_init__(self) -> None:
         requests.service(self.service)
+        requests.route(self.route)
+
+
+class Ending(NamedTuple):
+    """Returned by an ATMI service, whose success has a code too, and which may end its server."""
+
+    data: Any
+    rcode: int
+    failed: bool
+    exits: bool
 
 
 @dataclass(frozen=True)
@@ -90,3 +117,25 @@ def current_request() -> RequestInfo:
     if header is None:
         raise RuntimeError("current_request() was called outside a service")
     return RequestInfo(header["service"], header["priority"], header["request"], header["deadline"])
+
+
+def conversation() -> "Conversation":
+    """In a service of a CONV=Y server: the conversation that it was called for."""
+    from poolmgr.client.conversation import Conversation
+
+    header = serving.get()
+    if header is None or "turn" not in header:
+        raise RuntimeError("conversation() was called outside a service of a server with CONV=Y")
+    if "conversation" not in header:
+        header["conversation"] = Conversation(
+            _client()._session(), {"request": header["request"]}, my_turn=header["turn"]
+        )
+    own: Conversation = header["conversation"]
+    return own
+
+
+@functools.cache
+def _client() -> "Client":
+    from poolmgr.client.blocking import Client
+
+    return Client()

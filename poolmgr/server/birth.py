@@ -1,5 +1,6 @@
 """A newly forked server: its user, folder, output and environment, and then its program."""
 
+import contextlib
 import faulthandler
 import os
 import pwd
@@ -10,6 +11,7 @@ from typing import NoReturn
 from poolmgr import linux
 from poolmgr.config.settings import Kind, Launch
 from poolmgr.server import program
+from poolmgr.server.api import marks
 from poolmgr.server.notes import Notes, own_traceback
 from poolmgr.server.order import Order
 from poolmgr.server.serve import Worker
@@ -25,7 +27,11 @@ def live(order: Order, notes: Notes, preloaded: dict[str, program.Handler] | Non
         set_title(f"{order.domain} {order.name} {order.group}/{order.srvid}")
         faulthandler.enable(notes.fd)
         faulthandler.register(linux.SIGSTACK, notes.fd)
-        Worker(order, program.load(launch) if preloaded is None else preloaded, notes).run()
+        marks.order = order
+        marks.serve = lambda: Worker(order, program.offered(launch, None), notes).run()
+        services = program.load(launch) if preloaded is None else preloaded
+        if not marks.ready:
+            Worker(order, services, notes).run()
     except SystemExit:
         raise
     except BaseException as error:
@@ -75,9 +81,20 @@ def _execute(order: Order) -> NoReturn:
     os.chdir(launch.directory)
     if launch.kind is Kind.EXECUTABLE:
         os.environ["POOLMGR_IDENTITY"] = order.identity
+        _refuse_oracles(launch.program)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep that
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execv(launch.program, [launch.program, *launch.args])
     except OSError as error:
         raise program.Unservable(f"cannot run {launch.program}: {error.strerror}") from None
+
+
+def _refuse_oracles(path: str) -> None:
+    with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
+        head = file.read(2**22)  # the names of the libraries that it needs are near the start
+        if head.startswith(b"\x7fELF") and b"\0libtux.so" in head:
+            raise program.Unservable(
+                f"{path} is linked against Oracle's libtux, and only Tuxedo can run it; "
+                "rewrite it on poolmgr.atmi or the wire protocol"
+            )

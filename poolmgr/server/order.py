@@ -24,6 +24,7 @@ class Order:
     domain: str
     name: str
     group: str
+    grpno: int
     srvid: int
     identity: str  # its routing id: a secret, since it is what makes a peer a server
     caller: str  # marks the calls that it and its children make

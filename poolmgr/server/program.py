@@ -23,6 +23,7 @@ class Unservable(Exception):
 def load(launch: Launch) -> dict[str, Handler]:
     # A symlink is followed once, so that a late import cannot come from the next release.
     os.chdir(launch.directory)
+    marks.loading = True
     sys.path.insert(0, os.path.realpath(launch.appdir))
     sys.argv = [launch.program, *launch.args]
     importlib.invalidate_caches()
@@ -30,7 +31,7 @@ def load(launch: Launch) -> dict[str, Handler]:
         module = importlib.import_module(launch.program)
     else:
         module = _run_file(Path(launch.program), script=launch.kind is Kind.SCRIPT)
-    return _offered(launch, module)
+    return offered(launch, module)
 
 
 def _run_file(path: Path, *, script: bool) -> ModuleType:
@@ -52,23 +53,24 @@ def _run_file(path: Path, *, script: bool) -> ModuleType:
     return module
 
 
-def _offered(launch: Launch, module: ModuleType) -> dict[str, Handler]:
+def offered(launch: Launch, module: ModuleType | None) -> dict[str, Handler]:
     marked: dict[str, Handler] = {}
     for name, function in marks.services:
         if _place(marked.setdefault(name, function)) != _place(function):
             raise Unservable(
                 f"two functions are marked as {name}: {_place(marked[name])} and {_place(function)}"
             )
-    offered = dict(marked) if launch.offer_all else {}
+    marks.routines |= marked
+    found = dict(marked) if launch.offer_all else {}
     for name, target in launch.offers:
-        handler = marked.get(target) or getattr(module, target, None)
+        handler = marks.routines.get(target) or getattr(module, target, None)
         if not callable(handler):
             raise Unservable(
                 f"CLOPT's -s names {target}, but {launch.program} has no such service or function; "
                 f"its services are {', '.join(sorted(marked)) or 'none'}"
             )
-        offered[name] = handler
-    return offered
+        found[name] = marks.routines[target] = handler
+    return found
 
 
 def _place(function: Handler) -> str:

@@ -1,8 +1,9 @@
-"""A Python server's life: start, answer one request at a time, stop."""
+"""A Python server's life: start, answer requests, stop."""
 
 import contextlib
 import inspect
 import math
+import threading
 from collections.abc import Callable
 from time import monotonic
 from types import CoroutineType
@@ -10,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from poolmgr.client.calls import serving
 from poolmgr.errors import Code, ServiceFailure
-from poolmgr.server.api import Forward, marks
+from poolmgr.server.api import Ending, Forward, marks
 from poolmgr.server.background import Background
 from poolmgr.server.notes import Notes, own_traceback
 from poolmgr.server.order import Order
 from poolmgr.server.program import Handler, Unservable
+from poolmgr.server.threads import Threads
 from poolmgr.wire.messages import (
     MAX_PAYLOAD,
     NIL,
@@ -42,31 +44,46 @@ class Worker:
         self._order = order
         self._services = {name: _taking_one(handler) for name, handler in services.items()}
         self._notes = notes
+        self._routines = {name: _taking_one(handler) for name, handler in marks.routines.items()}
         self._coroutines: Coroutines | None = None
+        self._leaving = False
 
     def run(self) -> None:
         for hook in marks.on_start:
             self._settled(_taking_one(hook)(list(self._order.launch.args)))
         background = Background(map(_taking_one, marks.background), self._notes)
         background.start()
+        launch = self._order.launch
+        threads = (
+            Threads(self._answer, max(1, launch.min_threads), launch.threads) if launch.threads > 1 else None
+        )
+        marks.ready = True
+        self._services |= {name: self._routines[routine] for name, routine in marks.advertised.items()}
         with contextlib.closing(_connect(self._order)) as link:
-            self._serve(link)
+            if threads is None:
+                self._serve(link)
+            else:
+                self._serve_in(threads, link)
+                threads.stop()
         background.stop()
         for hook in reversed(marks.on_stop):
             self._settled(hook())
         if self._coroutines is not None:
             self._coroutines.close()
 
-    def _serve(self, link: ServerLink) -> None:
-        hooks = ["reload"] * bool(marks.on_reload) + ["closing"] * bool(marks.background)
-        ready = {
+    def _ready(self) -> Header:
+        return {
             "v": VERSION,
             "op": "ready",
             "services": sorted(self._services),
+            "routines": sorted(self._routines),
+            "slots": self._order.launch.threads,
             "inline": True,
-            "hooks": hooks,
+            "hooks": ["reload"] * bool(marks.on_reload) + ["closing"] * bool(marks.background),
         }
-        attempt = self._notes.attempt
+
+    def _serve(self, link: ServerLink) -> None:
+        ready, attempt = self._ready(), self._notes.attempt
         reply: Header | None = ready
         payload: Payload = NIL
         while True:
@@ -75,6 +92,8 @@ class Worker:
                     link.send(reply, payload, math.inf)
                 except ConnectionError:
                     pass
+            if self._leaving:
+                return
             payload = NIL  # an idle server must not sit on a large message
             if self._coroutines is not None:
                 self._coroutines.run_until_message(link)
@@ -91,6 +110,34 @@ class Worker:
             else:
                 reply = ready if op == "ping" else None
 
+    def _serve_in(self, threads: Threads, link: ServerLink) -> None:
+        """All but a call waits until every thread is idle. The supervisor sends no more meanwhile."""
+        replies: list[Message] = [(self._ready(), NIL)]
+        deferred: list[str] = []
+        while True:
+            for op in deferred if not threads.busy else ():
+                self._leaving |= op == "stop"
+                if op in ("reload", "ping"):
+                    replies.append(
+                        (self._ready() | {"traceback": self._reload() if op == "reload" else ""}, NIL)
+                    )
+            deferred *= bool(threads.busy)
+            while replies:
+                with contextlib.suppress(ConnectionError):
+                    link.send(*replies.pop(0), math.inf)
+            if self._leaving and not threads.busy:
+                return
+            replies = threads.replies(None if self._leaving else link)
+            if not self._leaving and link.readable():
+                self._take(threads, deferred, *link.receive())
+
+    def _take(self, threads: Threads, deferred: list[str], header: Header, payload: Payload) -> None:
+        if header["op"] == "call":
+            self._notes.attempt[0] = header["attempt"]
+            threads.begin(header, payload)
+        else:
+            deferred.append(header["op"])
+
     def _reload(self) -> str:
         try:
             for hook in marks.on_reload:
@@ -103,6 +150,10 @@ class Worker:
         """What a function gave, or what it gives in the end if it is `async def`."""
         if type(result) is not CoroutineType:
             return result
+        if threading.current_thread() is not threading.main_thread():
+            import asyncio
+
+            return asyncio.run(result)
         if self._coroutines is None:
             from poolmgr.server.coroutines import Coroutines
 
@@ -111,7 +162,7 @@ class Worker:
 
     def _answer(self, header: Header, payload: Payload) -> Message:
         name, deadline = header["service"], header["deadline"]
-        handler = self._services.get(name)
+        handler = self._services.get(name) or self._routines.get(header.get("routine", ""))
         if handler is None:
             return _refusal(Code.TPENOENT, f"{self._order.name} no longer offers {name}")
         if deadline is not None and deadline <= monotonic():
@@ -132,7 +183,14 @@ class Worker:
             else:
                 reply = {"op": "reply"}
                 if type(result) is Forward:
-                    reply, result = {"op": "forward", "service": result.service}, result.data
+                    reply, result = (
+                        {"op": "forward", "service": result.service, "route": result.route},
+                        result.data,
+                    )
+                elif type(result) is Ending:
+                    reply = _fault(Code.TPESVCFAIL, f"{name} failed") if result.failed else reply
+                    self._leaving |= result.exits
+                    reply["rcode"], result = result.rcode, result.data
             payload = encode(result)
         except SystemExit:
             raise

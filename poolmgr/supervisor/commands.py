@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from poolmgr.config.codec import revive
 from poolmgr.config.settings import Settings
-from poolmgr.core import booting, reloading, renewing, report, stopping, tuning
+from poolmgr.core import booting, offers, reloading, renewing, report, stopping, tuning
 from poolmgr.core.domain import Operation, Refused, Stage
 from poolmgr.core.selection import Selection
 from poolmgr.supervisor.control import Done
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from poolmgr.supervisor.life import Supervisor
 
 _FAILED_BOOT_WAIT = 5.0
+_SHOWN = ("name", "machine", "max_servers", "balance", "blocktime", "perm")
 
 
 class Commands:
@@ -35,6 +36,8 @@ class Commands:
             "why": self._why,
             "record": Recorder(self._domain).since,
             "members": self._members,
+            "board": self._board,
+            "amend": self._amend,
             "booted": lambda: None if self._closing else self._status(),
         }
         self._while_running: dict[str, Callable[..., Any]] = {
@@ -137,6 +140,20 @@ class Commands:
         roster = self._domain.roster
         queues = {pool: [queue.name for queue in roster.queues_of(pool)] for pool in roster.pools.values()}
         return [(pool.entry.name, queue) for pool, names in queues.items() for queue in names or [""]]
+
+    def _board(self) -> dict[str, Any]:
+        supervisor, now = self._supervisor, monotonic()
+        return offers.board(self._domain, supervisor.processes.pid_of, now) | {
+            "clients": supervisor.gateway.clients(now),
+            "pid": os.getpid(),
+            "domain": {key: getattr(self._domain.roster.settings, key) for key in _SHOWN},
+        }
+
+    def _amend(
+        self, part: dict[str, Any], service: str | None, change: dict[str, Any]
+    ) -> list[tuple[str, str]]:
+        queues = offers.queues_of(self._domain, Selection(**part))
+        return offers.amend(self._domain, queues, service, change, self._supervisor.contacts.routines)
 
     def _why(self, name: str | None) -> list[dict[str, Any]]:
         return report.why(self._domain, name, monotonic())

@@ -4,8 +4,9 @@ import secrets
 import time
 from dataclasses import dataclass, field
 
+from poolmgr.core.queue import Queue
 from poolmgr.core.request import Request
-from poolmgr.core.server import Server
+from poolmgr.core.server import Phase, Server
 from poolmgr.core.timers import Timers
 from poolmgr.server.board import Seat
 from poolmgr.wire.messages import NIL, VERSION
@@ -31,6 +32,7 @@ class Contact:
     peer: Peer = b""
     inline: bool = False
     hooks: frozenset[str] = frozenset()
+    routines: frozenset[str] = frozenset()
     untold: list[str] = field(default_factory=list)
 
 
@@ -66,7 +68,15 @@ class Contacts:
             "priority": request.priority,
             "deadline": None if request.deadline == _FOREVER else request.deadline,
         }
+        if request.extras or request.route.routine:
+            header |= request.extras or {}
+            header["routine"] = request.route.routine
         return self._hub.send(contact.peer, header, request.payload, contact.inline) is None
+
+    def routines(self, queue: Queue) -> frozenset[str]:
+        """The functions that all its servers have."""
+        known = [self.of[it].routines for it in queue.servers if it in self.of and it.phase is Phase.SERVING]
+        return frozenset.intersection(*known) if known else frozenset()
 
     def tell(self, server: Server, op: str) -> None:
         """An adopted server may not have reconnected yet, so this keeps trying."""

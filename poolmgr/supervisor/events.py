@@ -5,6 +5,7 @@ from typing import Any
 
 import structlog
 
+from poolmgr import ulog
 from poolmgr.core.shell import Level
 from poolmgr.logfile import LogFile, events_path, timestamp
 
@@ -24,6 +25,7 @@ _PER_REQUEST = frozenset(
     }
 )
 _PER_SECOND = 10
+_SEVERITIES = {"info": "INFO", "warning": "WARN", "error": "ERROR"}
 
 
 class _Sink:
@@ -41,11 +43,12 @@ def _stamp(_: object, level: str, fields: Any) -> dict[str, Any]:
 
 
 class Events:
-    def __init__(self, state_dir: str, size: int) -> None:
+    def __init__(self, state_dir: str, size: int, ulog: str | None = None) -> None:
+        self.ulog = ulog
         self.file = LogFile(events_path(state_dir), size)
         self._logger = structlog.wrap_logger(
             _Sink(self.file),
-            processors=[_stamp, structlog.processors.JSONRenderer()],
+            processors=[self._copy, _stamp, structlog.processors.JSONRenderer()],
             wrapper_class=structlog.BoundLogger,
         ).bind()
         self._counts: Counter[tuple[str, object]] = Counter()
@@ -57,6 +60,12 @@ class Events:
             if self._counts[key] > _PER_SECOND:
                 return
         getattr(self._logger, level)(event, message=message, **fields)
+
+    def _copy(self, _: object, level: str, fields: Any) -> Any:
+        if self.ulog:
+            text = f"POOLMGR:{fields['event']}: {_SEVERITIES[level]}: {fields['message']}"
+            ulog.write(self.ulog, "BBL", f"{text}\n{fields.get('detail') or ''}")
+        return fields
 
     def summarize(self) -> None:
         """Once a second."""

@@ -6,11 +6,13 @@ from typing import Any
 
 from poolmgr.core.broker import HELD
 from poolmgr.core.domain import Domain
-from poolmgr.core.request import Failure, Request
+from poolmgr.core.request import PLAIN, Aim, Failure, Request
 from poolmgr.core.server import Server
+from poolmgr.core.talks import Heard, Talks
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.supervisor.batches import BACKLOG, QUICK, Batches
 from poolmgr.supervisor.contacts import Contact, Contacts
+from poolmgr.supervisor.guests import Guests
 from poolmgr.supervisor.hooks import ReloadHooks
 from poolmgr.supervisor.outbox import Outbox
 from poolmgr.wire import answers, requests
@@ -23,6 +25,7 @@ from poolmgr.wire.messages import (
     Header,
     Malformed,
     Payload,
+    encode,
     too_large,
 )
 from poolmgr.wire.transport import Peer, identity
@@ -45,10 +48,17 @@ class Gateway:
         self._contacts = contacts
         self._outbox = outbox
         self._calls: dict[Caller, Request] = {}
+        self._talks = Talks(domain.timers, self._relay)
+        self._guests = Guests()
         self._servers: dict[Any, Contact] = contacts.by_identity
         self._client_ops: dict[str, Callable[[Peer, Header, Payload, float], None]] = {
             "call": self._submit,
             "send": self._submit,
+            "connect": self._submit,
+            "say": self._take_part,
+            "hear": self._take_part,
+            "join": self._join,
+            "leave": self._leave,
             "cancel": self._cancel,
             "wait": self._wait,
         }
@@ -75,7 +85,7 @@ class Gateway:
             elif type(op) is str and op in self._client_ops:
                 self._client_ops[op](peer, header, payload, now)
             else:
-                raise Malformed("a client's 'op' must be call, send, cancel or wait")
+                raise Malformed(f"a client's 'op' must be one of {', '.join(self._client_ops)}")
         except Malformed as error:
             self.reject(peer, error, header)
 
@@ -93,12 +103,16 @@ class Gateway:
         self._refuse(caller, Failure(Code.TPEPROTO, Outcome.NOT_RUN, str(error)))
 
     def fail(self, request: Request, failure: Failure) -> None:
+        self._talks.end(request)
         if request.caller is not None:
             self._calls.pop(request.caller, None)
             self._refuse(request.caller, failure)
         elif failure.outcome is not Outcome.NOT_RUN or failure.code is not Code.TPETIME:
             message = f"a send to {request.service} ended with {CallError(*failure)}"
             self._domain.shell.log("warning", "send_failed", message, queue=request.route.queue.name)
+
+    def clients(self, now: float) -> list[dict[str, Any]]:
+        return self._guests.present({peer for peer, *_ in self._calls}, now)
 
     def _submit(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
         call_id, service = header.get("id"), header.get("service")
@@ -119,17 +133,64 @@ class Gateway:
             self._answer(caller, {"ok": True})
         elif not request.ended:
             self._calls[caller] = request
-            if origin is not None and header.get("wait"):
+            if request.aim is not PLAIN and request.aim.conversational:
+                self._talks.begin(request, servers_turn=bool(header.get("give")))
+            elif origin is not None and header.get("wait"):
                 self._broker.block(origin, request, now)
 
     def _read_terms(self, request: Request, header: Header, now: float) -> Server | None:
         """Returns the server that sent it, if one did."""
         request.asked_priority = requests.priority(header.get("priority"))
-        if header.get("op") == "send":
+        request.value, op = requests.route(header.get("route")), header.get("op")
+        if type(client := header.get("client")) is bytes and len(client) <= MAX_NAME:
+            request.extras = {"client": client}
+        if op == "send":
             request.caller, request.deadline = None, _FOREVER
+            request.extras = (request.extras or {}) | {"send": True}
+        elif op == "connect":
+            request.aim, request.deadline = Aim(conversational=True), _FOREVER
+            request.extras = (request.extras or {}) | {"turn": bool(header.get("give"))}
         if (deadline := requests.deadline(header, now)) is not None:
             request.deadline = deadline
         return self._origin(header)
+
+    def _take_part(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
+        """A caller names its conversation by the id of its `connect`, and a server by the request's."""
+        caller, number = (peer, requests.call_id(header), "data" in header), header.get("request")
+        if by_server := "request" in header:
+            running = origin.running.values() if (origin := self._origin(header)) else ()
+            request = next((it for it in running if it.id == number), None)
+        else:
+            request = self._named(peer, {"id": header.get("connect")})
+        word = Heard(payload, bool(header.get("give"))) if header["op"] == "say" else None
+        if len(payload) > MAX_PAYLOAD:
+            self._refuse(caller, Failure(Code.TPELIMIT, Outcome.NOT_RUN, too_large("message", len(payload))))
+        else:
+            self._talks.take_part(
+                request.id if request else None, by_server, caller, word, requests.deadline(header, now), now
+            )
+
+    def _relay(self, caller: Caller, news: Heard | Failure) -> None:
+        if isinstance(news, Failure):
+            self._refuse(caller, news)
+        else:
+            self._answer(caller, {"ok": True, "turn": news.turn, "over": news.over}, news.payload or NIL)
+
+    def _join(self, peer: Peer, header: Header, _: Payload, now: float) -> None:
+        """The reply has what a caller needs in order to be routed by a field of its data."""
+        caller = peer, requests.call_id(header), "data" in header
+        if "pid" in header:
+            self._guests.join(peer, header, now)
+        fields = {service: ranges.field for service, ranges in self._domain.routes.criteria.items()}
+        self._answer(
+            caller,
+            {"ok": True},
+            encode({"fields": fields, "blocktime": self._domain.roster.settings.blocktime}),
+        )
+
+    def _leave(self, peer: Peer, header: Header, _: Payload, __: float) -> None:
+        self._guests.leave(peer)
+        self._answer((peer, requests.call_id(header), "data" in header), {"ok": True})
 
     def _cancel(self, peer: Peer, header: Header, _: Payload, now: float) -> None:
         if request := self._named(peer, header):
@@ -150,7 +211,7 @@ class Gateway:
 
     def _ready(self, contact: Contact, header: Header, _: Payload, now: float) -> None:
         ready = answers.ready(header)
-        contact.inline, contact.hooks = ready.inline, ready.hooks
+        contact.inline, contact.hooks, contact.routines = ready.inline, ready.hooks, ready.routines
         if ready.traceback:
             self._hooks.note_failure(contact.server, ready.traceback, now)
         self._domain.ready(contact.server, ready.services, ready.slots, now)
@@ -162,11 +223,15 @@ class Gateway:
         attempt = header.get("attempt")
         if type(attempt) is not int or attempt == HELD:
             attempt = _attempt(header)
+        if "rcode" in header and not fault:
+            fault = {"rcode": answers.rcode(header)}
         request = self._broker.finish(contact.server, attempt, now)
         if request is None or request.caller is None:
             return
         peer, call_id, inline = caller = request.caller
         self._calls.pop(caller, None)
+        if request.extras:
+            self._talks.end(request)
         if len(payload) > MAX_PAYLOAD:
             self._refuse(caller, Failure(Code.TPELIMIT, Outcome.FAILED, too_large("reply", len(payload))))
             return
@@ -202,18 +267,20 @@ class Gateway:
         self._reply(contact, header, payload, now, reply)
 
     def _forward(self, contact: Contact, header: Header, payload: Payload, now: float) -> None:
-        service = requests.service(header.get("service"))
-        if len(payload) > MAX_PAYLOAD:
+        service, value = requests.service(header.get("service")), requests.route(header.get("route"))
+        if (request := contact.server.running.get(_attempt(header))) and request.aim.conversational:
+            self._error(contact, header | {"message": "a conversation cannot be forwarded"}, NIL, now)
+        elif len(payload) > MAX_PAYLOAD:
             self._reply(contact, header, payload, now)
         else:
-            self._broker.forward(contact.server, _attempt(header), service, payload, len(payload), now)
+            self._broker.forward(contact.server, _attempt(header), service, payload, len(payload), now, value)
 
     def _refuse(self, caller: Caller, failure: Failure) -> None:
         self._answer(caller, {"ok": False, **failure._asdict()})
 
-    def _answer(self, caller: Caller, reply: Header) -> None:
+    def _answer(self, caller: Caller, reply: Header, payload: Payload = NIL) -> None:
         peer, call_id, inline = caller
-        self._outbox.send(peer, {"v": VERSION, "id": call_id, **reply}, NIL, inline, monotonic())
+        self._outbox.send(peer, {"v": VERSION, "id": call_id, **reply}, payload, inline, monotonic())
 
 
 def _attempt(header: Header) -> int:

@@ -51,21 +51,21 @@ class Supervisor:
         domain = snapshot.restore(self.board.load(), self, monotonic(), time.time_ns() // 1000)
         self.domain: Domain = domain
         settings = domain.roster.settings
-        self._events = Events(settings.state_dir, settings.log_size)
+        self._events = Events(settings.state_dir, settings.log_size, settings.ulog)
         self._loop = Loop()
         router = ZmqHub(self._loop.fd)
         servers: dict[bytes, Contact] = {}
         self._hub: Hub = NativeHub(self._loop.fd, router, servers) if settings.native else router
         self._listeners = Listeners(self._hub, router, self._loop, self._events, holdings)
-        self._contacts = Contacts(self._hub, domain.timers, servers)
-        self.run = self._contacts.run
+        self.contacts = Contacts(self._hub, domain.timers, servers)
+        self.run = self.contacts.run
         self.outbox = Outbox(self._hub, domain.timers, self._events, settings.max_reply_bytes)
-        self.hooks = ReloadHooks(domain, self._contacts)
+        self.hooks = ReloadHooks(domain, self.contacts)
         self._batches = Batches(self._hub, self.outbox)
-        self._gateway = Gateway(domain, self._contacts, self.outbox, self._batches, self.hooks)
+        self.gateway = Gateway(domain, self.contacts, self.outbox, self._batches, self.hooks)
         for hub in (router, self._hub):
-            hub.handle, hub.reject = self._gateway.handle, self._gateway.reject
-        self.processes = Processes(domain, self._loop, holdings, self._contacts, self._listeners)
+            hub.handle, hub.reject = self.gateway.handle, self.gateway.reject
+        self.processes = Processes(domain, self._loop, holdings, self.contacts, self._listeners)
         self._health = Health(domain)
         self._rcmd = RestartCommands(self._loop, holdings.home, self._events)
         self._guard = Guard(self._loop, holdings, self._events)
@@ -97,11 +97,11 @@ class Supervisor:
         """The shell's part of a reload."""
         self._listeners.configure(settings)
         self.outbox.limit = settings.max_reply_bytes
-        self._events.file.size = settings.log_size
+        self._events.file.size, self._events.ulog = settings.log_size, settings.ulog
         self.hooks.announce(monotonic())
 
     def announce_shutdown(self) -> None:
-        for server, contact in self._contacts.of.items():
+        for server, contact in self.contacts.of.items():
             if "closing" in contact.hooks:
                 self.processes.signal(server, linux.SIGCLOSING)
 
@@ -186,14 +186,14 @@ class Supervisor:
         self._control.flush()
 
     def fail(self, request: Request, failure: Failure) -> None:
-        self._gateway.fail(request, failure)
+        self.gateway.fail(request, failure)
 
     def start(self, server: Server) -> None:
         self.processes.start(server)
 
     def stop(self, server: Server, *, ready: bool) -> None:
         if ready and not server.pool.is_command:
-            self._contacts.tell(server, "stop")
+            self.contacts.tell(server, "stop")
         else:
             self.processes.signal(server, signal.SIGTERM)
 

@@ -77,7 +77,15 @@ class Processes:
         output = output_path(settings.state_dir, entry.name)
         post.template.order(
             Order(
-                *(post.seat.number, launch, settings.name, entry.name, entry.group, server.srvid),
+                *(
+                    post.seat.number,
+                    launch,
+                    settings.name,
+                    entry.name,
+                    entry.group,
+                    entry.grpno,
+                    server.srvid,
+                ),
                 *(contact.identity, contact.caller, address, output, settings.log_size),
             )
         )

@@ -15,6 +15,7 @@ class Ready(NamedTuple):
     inline: bool
     hooks: frozenset[str]
     traceback: str
+    routines: frozenset[str]
 
 
 class Fault(NamedTuple):
@@ -37,7 +38,12 @@ def ready(header: Header) -> Ready:
         _field(header, "inline", bool, False),
         frozenset(map(str, _field(header, "hooks", list, []))),
         _field(header, "traceback", str, ""),
+        frozenset(map(str, _field(header, "routines", list, []))),
     )
+
+
+def rcode(header: Header) -> int:
+    return int(_field(header, "rcode", int, 0))
 
 
 def error(header: Header) -> Fault:
@@ -47,7 +53,7 @@ def error(header: Header) -> Fault:
     return Fault(
         Code(code),
         _field(header, "message", str, "the service failed"),
-        _field(header, "rcode", int, 0),
+        rcode(header),
         _field(header, "ran", bool, True),
         _field(header, "traceback", str, ""),
     )

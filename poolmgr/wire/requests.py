@@ -2,7 +2,7 @@
 
 import math
 import time
-from typing import Any
+from typing import Any, cast
 
 from poolmgr.wire.messages import MAX_NAME, Header, Malformed
 
@@ -26,6 +26,12 @@ def priority(value: Any) -> int | None:
     if value is None or (type(value) is int and 1 <= value <= 100):
         return value
     raise Malformed("'priority' must be an integer from 1 to 100")
+
+
+def route(value: Any) -> str | int | float | None:
+    if value is None or type(value) in (int, float) or (type(value) is str and len(value) <= MAX_NAME):
+        return cast("str | int | float | None", value)
+    raise Malformed(f"'route' must be a number, or text of up to {MAX_NAME} characters")
 
 
 def deadline(header: Header, now: float) -> float | None:

@@ -1,0 +1,1 @@
+"""The commands that `poolmgr shims` writes, with Tuxedo's flags."""

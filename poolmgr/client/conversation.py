@@ -1,0 +1,57 @@
+"""One side of a conversation."""
+
+from typing import Any
+
+from poolmgr.client.calls import Call
+from poolmgr.client.session import Session
+from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.wire.messages import Header
+
+
+class Conversation:
+    """The two sides take turns. A send returns once the other side has received it.
+
+    Once it is over, `send` and `receive` raise EOFError.
+    """
+
+    def __init__(self, session: Session, key: Header, *, my_turn: bool, opening: Call | None = None) -> None:
+        self.my_turn = my_turn
+        self._session, self._key, self._opening = session, key, opening
+
+    def send(self, data: Any, *, give: bool = False, timeout: float | None = None) -> None:
+        """With `give`, it becomes the other side's turn."""
+        self._take_part(Call.of("say", data, timeout, give=give, **self._key))
+        self.my_turn = not give
+
+    def receive(self, timeout: float | None = None) -> Any:
+        data, reply = self._take_part(Call.of("hear", None, timeout, **self._key))
+        self.my_turn = reply["turn"]
+        return data
+
+    def result(self) -> Any:
+        """For the caller: what the service returned, or CallError."""
+        opening = self._own()
+        self._session.wait(opening)
+        return opening.result()
+
+    def close(self) -> None:
+        """For the caller: end it, if it is not over."""
+        self._session.mention("cancel", self._own())
+
+    def __enter__(self) -> "Conversation":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _own(self) -> Call:
+        if self._opening is None:
+            raise CallError(Code.TPEPROTO, Outcome.NOT_RUN, "a service ends its conversation by returning")
+        return self._opening
+
+    def _take_part(self, call: Call) -> tuple[Any, Header]:
+        data = self._session.exchange(call)
+        assert call.reply is not None
+        if call.reply["over"]:
+            raise EOFError("the conversation is over")
+        return data, call.reply

@@ -1,0 +1,1 @@
+"""Tuxedo's spellings of what poolmgr does."""

@@ -1,0 +1,1 @@
+"""What `poolmgr.atmi` is made of."""

@@ -1,0 +1,136 @@
+"""Typed buffers: a string, bytes, or a dictionary of FML32 fields, each of which is a list.
+
+With field tables, in FIELDTBLS32 and FLDTBLDIR32, names are checked and values take their field's type.
+"""
+
+import functools
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from poolmgr.compat.atmi import names as n
+from poolmgr.compat.atmi.names import Fml32Exception
+
+_TYPE_SHIFT = 25
+_TYPES = {
+    "short": n.FLD_SHORT,
+    "long": n.FLD_LONG,
+    "char": n.FLD_CHAR,
+    "float": n.FLD_FLOAT,
+    "double": n.FLD_DOUBLE,
+    "string": n.FLD_STRING,
+    "carray": n.FLD_CARRAY,
+    "fml32": n.FLD_FML32,
+}
+_NUMBER = re.compile(r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+
+
+class _Tables(NamedTuple):
+    ids: dict[str, int]
+    names: dict[int, str]
+    complete: bool  # false if one is missing, as those that come with Tuxedo are
+
+
+def Fmkfldid32(type: int, num: int) -> int:
+    return type << _TYPE_SHIFT | num
+
+
+def Fldtype32(fieldid: int) -> int:
+    return fieldid >> _TYPE_SHIFT
+
+
+def Fldno32(fieldid: int) -> int:
+    return fieldid & (1 << _TYPE_SHIFT) - 1
+
+
+def Fldid32(name: str) -> int:
+    if name not in _tables().ids:
+        raise Fml32Exception(f"FBADNAME - no table in FIELDTBLS32 has the field {name}", n.FBADNAME)
+    return _tables().ids[name]
+
+
+def Fname32(fieldid: int) -> str:
+    if fieldid not in _tables().names:
+        raise Fml32Exception(f"FBADFLD - no table in FIELDTBLS32 has the field {fieldid}", n.FBADFLD)
+    return _tables().names[fieldid]
+
+
+def sent(data: Any) -> Any:
+    if not isinstance(data, str | bytes | dict):
+        raise ValueError(f"Unsupported buffer type: {type(data).__name__}; use str, bytes or dict")
+    return _fields(data, _tables()) if isinstance(data, dict) else data
+
+
+def received(data: Any) -> Any:
+    """The other side may be no ATMI program. Having no data is an empty FML32 buffer."""
+    if isinstance(data, dict):
+        return {key: value if isinstance(value, list) else [value] for key, value in data.items()}
+    return {} if data is None else data
+
+
+def _fields(data: dict[Any, Any], tables: _Tables) -> dict[Any, list[Any]]:
+    fields = {}
+    for key, given in data.items():
+        values = list(given) if isinstance(given, list) else [given]
+        while values and values[-1] is None:
+            values.pop()
+        number = key if isinstance(key, int) else Fldid32(key) if tables.complete else tables.ids.get(key)
+        if values:
+            kind = None if number is None else Fldtype32(number)
+            blank = type(values[-1])()
+            fields[tables.names.get(key, key)] = [
+                _typed(blank if it is None else it, kind, tables) for it in values
+            ]
+    return fields
+
+
+def _typed(value: Any, kind: int | None, tables: _Tables) -> Any:
+    if not isinstance(value, str | bytes | int | float | dict):
+        raise ValueError(
+            f"Unsupported type: {type(value).__name__}; a field holds str, bytes, int, float or dict"
+        )
+    if kind is not None and isinstance(value, dict) != (kind == n.FLD_FML32):
+        raise Fml32Exception("FTYPERR - only an fml32 field holds a dictionary, and nothing else", n.FTYPERR)
+    if isinstance(value, dict):
+        return _fields(value, tables)
+    value = int(value) if isinstance(value, bool) else value
+    if kind is None:
+        return value
+    if kind == n.FLD_CARRAY:
+        return value if isinstance(value, bytes) else str(value).encode()
+    value = value.decode(errors="replace") if isinstance(value, bytes) else value
+    if kind == n.FLD_CHAR:
+        return value[:1] if isinstance(value, str) else chr(int(value) % 256)
+    if kind == n.FLD_STRING:
+        return str(value)
+    if isinstance(value, str):  # as C reads one: as far as it is a number
+        text = found[0] if (found := _NUMBER.match(value)) else "0"
+        value = int(text) if text.strip().lstrip("+-").isdigit() else float(text)
+    return float(value) if kind in (n.FLD_FLOAT, n.FLD_DOUBLE) else int(value)
+
+
+def _tables() -> _Tables:
+    return _read(os.environ.get("FIELDTBLS32", ""), os.environ.get("FLDTBLDIR32", "."))
+
+
+@functools.cache
+def _read(files: str, folders: str) -> _Tables:
+    ids: dict[str, int] = {}
+    complete = bool(files)
+    for name in filter(None, files.split(",")):
+        path = next((it for folder in folders.split(":") if (it := Path(folder, name)).is_file()), None)
+        complete &= path is not None
+        base = 0
+        for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines() if path else (), 1):
+            words = line.split()
+            try:
+                if words[:1] == ["*base"]:
+                    base = int(words[1])
+                elif words and words[0][0] not in "#$":
+                    ids[words[0]] = Fmkfldid32(_TYPES.get(words[2], n.FLD_CARRAY), base + int(words[1]))
+            except (IndexError, ValueError):
+                raise Fml32Exception(
+                    f"FFTSYNTAX - {path}:{number}: write NAME NUMBER TYPE", n.FFTSYNTAX
+                ) from None
+    return _Tables(ids, {number: name for name, number in ids.items()}, complete)

@@ -1,0 +1,95 @@
+"""What ATMI keeps for each thread: its connection, its descriptors, and its settings for the next call."""
+
+import itertools
+import math
+import os
+import secrets
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from poolmgr.client.blocking import Client, Pending
+from poolmgr.client.calls import Call, Route
+from poolmgr.client.conversation import Conversation
+from poolmgr.compat.atmi import buffers
+from poolmgr.compat.atmi import names as n
+from poolmgr.errors import CallError
+
+_FRESH = 2.0  # seconds for which what the domain has said of its routing is believed
+
+_local = threading.local()
+
+
+@dataclass
+class Context:
+    user: str = ""
+    name: str = ""
+    pid: int = field(default_factory=os.getpid)
+    client: Client = field(
+        default_factory=lambda: Client(None if in_domain() else os.environ.get("TUXCONFIG"))
+    )
+    cltid: bytes = field(default_factory=lambda: secrets.token_bytes(16))
+    calls: dict[int, Pending] = field(default_factory=dict)
+    talks: dict[int, Conversation] = field(default_factory=dict)
+    times: dict[int, float] = field(default_factory=dict)  # by TPBLK_NEXT and TPBLK_ALL
+    priority: int | None = None
+    ending: Any = None  # of the service that is running
+    _facts: dict[str, Any] = field(default_factory=dict)
+    _asked: float = -math.inf
+    _numbers: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
+
+    def facts(self) -> dict[str, Any]:
+        """Asking also gives this client's name, to a new supervisor too."""
+        if time.monotonic() - self._asked > _FRESH:
+            own = {} if in_domain() else {"user": self.user, "name": self.name, "pid": self.pid}
+            try:
+                self._facts = self.client._session().exchange(Call.of("join", **own))
+            except CallError as error:
+                raise translated(error) from None
+            self._asked = time.monotonic()
+        return self._facts
+
+    def route(self, service: str, data: Any) -> Route:
+        if (name := self.facts()["fields"].get(service)) is None:
+            return None
+        value = data.get(name, [None])[0] if isinstance(data, dict) else None
+        if not isinstance(value, str | int | float):
+            raise n.refusal("TPEINVAL", f"{service} is routed by the field {name}, which this buffer lacks")
+        return value
+
+    def request(self, service: str, data: Any, timeout: float | None, **fields: Any) -> Call:
+        data, priority, self.priority = buffers.sent(data), self.priority, None
+        if not (isinstance(service, str) and 0 < len(service) < 256):
+            raise n.refusal("TPEINVAL", "a service's name has 1 to 255 characters")
+        if service == ".TMIB":
+            raise n.refusal("TPENOENT", ".TMIB: poolmgr does not support the MIB")
+        call = Call(service, data, timeout, priority, self.route(service, data))
+        call.header |= fields | {"client": self.cltid}
+        return call
+
+    def patience(self, flags: int) -> float | None:
+        """For a call that blocks. None for BLOCKTIME."""
+        once = self.times.pop(n.TPBLK_NEXT, None)
+        return math.inf if flags & n.TPNOTIME else once or self.times.get(n.TPBLK_ALL) or None
+
+    def descriptor(self) -> int:
+        return next(self._numbers)
+
+
+def in_domain() -> bool:
+    return "POOLMGR_CALLER" in os.environ
+
+
+def current() -> Context:
+    found: Context | None = getattr(_local, "context", None)
+    return found if found and found.pid == os.getpid() else replace(Context())
+
+
+def replace(context: Context) -> Context:
+    _local.context = context
+    return context
+
+
+def translated(error: CallError) -> n.XatmiException:
+    return n.refusal(error.code, error.message)

@@ -1,0 +1,172 @@
+"""One sitting: its defaults and switches, and what each command does."""
+
+import getopt
+import shlex
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from poolmgr.client import admin
+from poolmgr.client.home import Home
+from poolmgr.compat.tmadmin import tables
+from poolmgr.errors import Error
+from ubb.diagnostics import brief, suggest
+
+Options = dict[str, str]
+
+
+class Verb(NamedTuple):
+    short: str
+    letters: str  # of the options that take a value
+    usage: str
+    changes: bool = False
+
+
+_WHERE = "[-q queue] [-g group] [-i srvid]"
+VERBS = {
+    "printserver": Verb("psr", "mgiq", f"[-m machine] {_WHERE}"),
+    "printservice": Verb("psc", "mgiqsa", f"[-m machine] {_WHERE} [-s service]"),
+    "printqueue": Verb("pq", "", "[queue]"),
+    "printclient": Verb("pclt", "muc", "[-m machine] [-u user] [-c client]"),
+    "bbstats": Verb("bbs", "", ""),
+    "bbparms": Verb("bbp", "", ""),
+    "boot": Verb("b", "", "[the options of tmboot]", True),
+    "shutdown": Verb("stop", "", "[the options of tmshutdown]", True),
+    "suspend": Verb("susp", "qgis", f"{_WHERE} [-s service]", True),
+    "resume": Verb("res", "qgis", f"{_WHERE} [-s service]", True),
+    "advertise": Verb("adv", "qgi", f"{_WHERE} service[:function]", True),
+    "unadvertise": Verb("unadv", "qgi", f"{_WHERE} service", True),
+    "changeload": Verb("chl", "mqgis", f"{_WHERE} -s service load", True),
+    "changepriority": Verb("chp", "mqgis", f"{_WHERE} -s service priority", True),
+    "default": Verb("d", "mgiqsuc", "[-m, -g, -i, -q, -s, -u or -c with a value, or with * for none]"),
+    "verbose": Verb("v", "", "[on | off]"),
+    "echo": Verb("e", "", "[on | off]"),
+    "help": Verb("h", "", "[command]"),
+    "quit": Verb("q", "", ""),
+}
+_LONG = {verb.short: name for name, verb in VERBS.items()}
+
+
+class Session:
+    """`operate` runs tmboot or tmshutdown with some arguments."""
+
+    def __init__(
+        self, find: Callable[[], Home], operate: Callable[[str, list[str]], None], *, read_only: bool
+    ) -> None:
+        self._find, self._operate, self._read_only = find, operate, read_only
+        self._defaults: Options = {}
+        self.switches = {"verbose": False, "echo": False}
+
+    def perform(self, line: str) -> Iterable[str]:
+        """Returns the lines to print. `quit` raises EOFError."""
+        try:
+            word, *words = shlex.split(line, comments=True) or [""]
+        except ValueError:
+            raise Error("a quote is not closed") from None
+        if not word:
+            return []
+        name = _named(word)
+        verb = VERBS[name]
+        if verb.changes and self._read_only:
+            raise Error(f"{name} is not allowed in read-only mode")
+        if name in ("boot", "shutdown"):
+            self._operate(f"tm{name}", words)
+            return []
+        try:
+            pairs, rest = getopt.gnu_getopt(words, "".join(f"{letter}:" for letter in verb.letters))
+            given = {key[1]: value for key, value in pairs}
+            if name != "default":
+                given = {
+                    key: value
+                    for key, value in (self._defaults | given).items()
+                    if key in verb.letters and value != "*"
+                }
+            if not given.get("i", "0").replace("*", "0").isdecimal():
+                raise getopt.GetoptError("an id is a number")
+            return list(self._do(name, given, rest))
+        except getopt.GetoptError as error:
+            raise Error(f"{brief(error.msg)}; write {name} {verb.usage}") from None
+
+    def _do(self, name: str, options: Options, rest: list[str]) -> Iterable[str]:
+        match name, rest:
+            case "quit", []:
+                raise EOFError
+            case "help", [] | [_]:
+                return (
+                    f"{it} ({VERBS[it].short}) {VERBS[it].usage}".rstrip()
+                    for it in map(_named, rest or VERBS)
+                )
+            case "verbose" | "echo", [] | ["on" | "off"]:
+                on = self.switches[name] = rest == ["on"] if rest else not self.switches[name]
+                return [f"{name.capitalize()} now {'on' if on else 'off'}."]
+            case "default", []:
+                self._defaults = {
+                    key: value for key, value in (self._defaults | options).items() if value != "*"
+                }
+                return (
+                    []
+                    if options
+                    else [f"-{key} {self._defaults.get(key, '(not set)')}" for key in VERBS[name].letters]
+                )
+            case "suspend" | "resume", [] if options:
+                return self._amend(
+                    options, options.get("s"), {"suspended": name == "suspend"}, name.rstrip("e") + "ed"
+                )
+            case "advertise", [offer] if options:
+                service, _, routine = offer.partition(":")
+                return self._amend(
+                    options, service, {"routine": [routine] if routine else [service, "PY"]}, "advertised"
+                )
+            case "unadvertise", [service] if options:
+                return self._amend(options, service, {"withdrawn": True}, "unadvertised")
+            case "changeload" | "changepriority", [number] if "s" in options and number.isdecimal():
+                return self._amend(
+                    options, options["s"], {name.removeprefix("change"): int(number)}, "changed"
+                )
+            case ("printqueue", [_]) | (
+                "printserver" | "printservice" | "printqueue" | "printclient" | "bbstats" | "bbparms",
+                [],
+            ):
+                return self._print(name, options | {"q": rest[0]} if rest else options)
+        raise getopt.GetoptError("something is missing, or is too much")
+
+    def _amend(
+        self, options: Options, service: str | None, change: dict[str, Any], done: str
+    ) -> Iterable[str]:
+        part = {
+            "name": options.get("q"),
+            "group": options.get("g"),
+            "srvid": int(options["i"]) if "i" in options else None,
+        }
+        found = admin.ask(self._find(), "amend", part=part, service=service, change=change)
+        return [f"Service {name} {done} on queue {queue}." for queue, name in found]
+
+    def _print(self, name: str, options: Options) -> Iterable[str]:
+        board = admin.ask(self._find(), "board")
+        if options.get("m", "all") not in ("all", tables.machine(board)):
+            raise Error(f"there is no machine {brief(options['m'])}; the only one is {tables.machine(board)}")
+        if name.startswith("bb"):
+            return tables.statistics(board) if name == "bbstats" else tables.parameters(board)
+        wanted = {
+            key: options[letter]
+            for letter, key in (("g", "group"), ("i", "srvid"), ("q", "queue"))
+            if letter in options
+        }
+        chosen = [
+            it for it in board["servers"] if all(str(it[key]) == value for key, value in wanted.items())
+        ]
+        table, rows = {
+            "printserver": (tables.SERVERS, tables.servers(board, chosen, with_supervisor=not wanted)),
+            "printservice": (tables.SERVICES, tables.services(board, chosen, options.get("s"))),
+            "printqueue": (tables.QUEUES, tables.queues(board, options.get("q"))),
+            "printclient": (tables.CLIENTS, tables.clients(board, options.get("u"), options.get("c"))),
+        }[name]
+        return table.lines(rows, verbose=self.switches["verbose"])
+
+
+def _named(word: str) -> str:
+    name = _LONG.get(word, word)
+    if name not in VERBS:
+        raise Error(
+            f"poolmgr has no command {brief(word)}; {suggest(word, [*VERBS, *_LONG], '`help` lists them')}"
+        )
+    return name
