@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Generator
+from dataclasses import asdict
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,7 @@ class Commands:
             "why": self._why,
             "record": Recorder(self._domain).since,
             "members": self._members,
+            "settings": self._settings,
             "booted": lambda: None if self._closing else self._status(),
         }
         self._while_running: dict[str, Callable[..., Any]] = {
@@ -137,6 +139,11 @@ class Commands:
         roster = self._domain.roster
         queues = {pool: [queue.name for queue in roster.queues_of(pool)] for pool in roster.pools.values()}
         return [(pool.entry.name, queue) for pool, names in queues.items() for queue in names or [""]]
+
+    def _settings(self) -> dict[str, Any]:
+        roster = self._domain.roster
+        overrides = {key: pool.overrides for key, pool in roster.pools.items()}
+        return {"settings": asdict(roster.settings), "overrides": overrides}
 
     def _why(self, name: str | None) -> list[dict[str, Any]]:
         return report.why(self._domain, name, monotonic())
