@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import tempfile
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +12,7 @@ from typing import Any, Self
 from poolmgr.batch.definitions.domain import load
 from poolmgr.client import admin
 from poolmgr.client.blocking import Client
+from poolmgr.config.settings import Inputs
 from poolmgr.errors import Error
 from poolmgr.logfile import events_path, output_dir
 from poolmgr.supervisor.launch import Launch
@@ -24,10 +26,18 @@ class Domain:
     """Boots a .ubb file, with real processes. Raises `poolmgr.Error` with the cause if it cannot.
 
     It has its own sockets and logs and ignores LISTEN, so it can run beside any other domain of that file.
+    For a .ubx template, `cfg` and `values` are `--cfg` and `--set`.
     """
 
-    def __init__(self, file: str | os.PathLike[str]) -> None:
-        report = load(os.fspath(file))
+    def __init__(
+        self,
+        file: str | os.PathLike[str],
+        *,
+        cfg: str | os.PathLike[str] | None = None,
+        values: Mapping[str, object] | None = None,
+    ) -> None:
+        given = tuple((name, str(value)) for name, value in (values or {}).items())
+        report = load(os.fspath(file), inputs=Inputs(os.fspath(cfg) if cfg else None, given))
         if report.settings is None:
             raise Error(
                 "\n".join(found.render() for found in report.diagnostics if found.severity == "error")

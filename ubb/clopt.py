@@ -75,6 +75,41 @@ def parse_offers(text: str) -> list[tuple[str, str]]:
     return [(service, handler or service) for service in services]
 
 
+def tidied(text: str) -> str:
+    """The same options on one line, with plain dashes."""
+    options, arguments = _halves(text)
+    return " ".join([*options, *arguments]) or "-A"
+
+
+def with_marks(text: str, marks: str | None) -> str:
+    """The same options with this value for `-p`, or with no `-p`."""
+    if old := ServerOptions().parse(text).marks_span:
+        flags = _unquoted(text[old.start : old.end])[1:].partition("p")[0]  # as in -Ap
+        text = text[: old.start] + f"-{flags}" * bool(flags) + text[old.end :]
+    options, arguments = _halves(text)
+    return " ".join([*options, *(("-p", marks) if marks else ()), *arguments]) or "-A"
+
+
+def _halves(text: str) -> tuple[list[str], list[str]]:
+    """The words before `--`, and those from it on."""
+    words: list[str] = _WORD.findall(text)
+    for index, word in enumerate(words):
+        words[index] = _plain(word)
+        if _plain(_unquoted(word)) == "--":
+            return words[:index], words[index:]
+    return words, []
+
+
+def _unquoted(word: str) -> str:
+    return _QUOTED.sub(lambda quoted: quoted[1] or quoted[2] or "", word)
+
+
+def _plain(word: str) -> str:
+    rest = word.lstrip(_DASHES)
+    # A word processor turns a free-standing `--` into one long dash.
+    return word if rest == word else "-" + (rest or "-")
+
+
 class ServerOptions(Type[Options]):
     def describe(self) -> str:
         return "server options"
@@ -94,10 +129,7 @@ class _Reader:
         self._findings = findings
         self._options = Options()
         self._words = deque(
-            Word(
-                _QUOTED.sub(lambda quoted: quoted[1] or quoted[2] or "", match[0]), token.part(*match.span())
-            )
-            for match in _WORD.finditer(token.text)
+            Word(_unquoted(match[0]), token.part(*match.span())) for match in _WORD.finditer(token.text)
         )
 
     def read(self) -> Options:
@@ -115,11 +147,9 @@ class _Reader:
         return self._options
 
     def _with_plain_dashes(self, word: Word) -> Word:
-        rest = word.text.lstrip(_DASHES)
-        if rest == word.text:
+        plain = _plain(word.text)
+        if plain == word.text:
             return word
-        # A word processor turns a free-standing `--` into one long dash.
-        plain = "-" + rest if rest else "--"
         message = f"the typographic dash in {brief(word.text)} was read as {brief(plain)}"
         self._findings.warning(word.span, message, "retype it with the keyboard's hyphen")
         return word._replace(text=plain)

@@ -26,6 +26,7 @@ class Diagnostic:
     message: str
     fix: str
     blocks_boot: bool
+    used_at: Span | None = None  # the template's macro, if `span` is in a .cfg
 
     @property
     def line(self) -> int:
@@ -43,6 +44,8 @@ class Diagnostic:
             text, carets = self.span.excerpt()
             gutter = f"{self.line:5}"
             lines += [f"{gutter} | {text}", f"{' ' * len(gutter)} | {carets}"]
+        if use := self.used_at:
+            lines.append(f"   used at {printable(use.source.name)}:{use.line}:{use.column}")
         if self.fix:
             lines.append(f"   {self.fix}")
         return "\n".join(lines)
@@ -67,13 +70,23 @@ class Findings:
         self._add(Severity.NOTE, span, message, "")
 
     def in_order(self) -> tuple[Diagnostic, ...]:
-        return tuple(sorted(self._found, key=lambda d: (d.severity is Severity.NOTE, d.line, d.column)))
+        def rank(found: Diagnostic) -> tuple[bool, bool, int, int]:
+            return found.severity is Severity.NOTE, found.file != self._file, found.line, found.column
+
+        return tuple(sorted(self._found, key=rank))
 
     def _add(
         self, severity: Severity, span: Span | None, message: str, fix: str, blocks_boot: bool = False
     ) -> None:
-        file = span.source.name if span else self._file
-        self._found[Diagnostic(severity, file, span, printable(message), printable(fix), blocks_boot)] = None
+        file, used_at = self._file, None
+        if span:
+            if span.source.masked(span.start, span.end):  # the message may quote any part of it
+                message = "something is wrong here, and is not described because a secret is part of it"
+                fix = "to see the message, give the secret a dummy value in place of its macro"
+            span, used_at = span.source.origin(span.start, span.end)
+            file = span.source.name
+        found = Diagnostic(severity, file, span, printable(message), printable(fix), blocks_boot, used_at)
+        self._found[found] = None
 
 
 def brief(value: str) -> str:

@@ -13,10 +13,13 @@ from ubb.values import Invalid
 
 T = TypeVar("T")
 
+_UNFILLED = "write a value in place of this macro: only a template, named .ubx, has its macros filled"
+
 
 class Written(NamedTuple):
     value: Any  # None if `""` cleared it, or if it was refused
     span: Span
+    tokens: tuple[Token, ...]
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,9 @@ class _Reader:
                 message = f"{keyword.name} is set again, so its value on line {earlier.span.line} is ignored"
                 self._findings.warning(assignment.span, message, "remove one of them")
             errors = self._findings.errors
-            own[keyword] = Written(self._value(section, keyword, assignment), assignment.span)
+            own[keyword] = Written(
+                self._value(section, keyword, assignment), assignment.span, assignment.values
+            )
             if any(value.shape is Shape.BROKEN for value in assignment.values):
                 # It may have swallowed the rest of its line.
                 doubtful.update(section.keywords.values())
@@ -156,5 +161,6 @@ class _Reader:
             return keyword.type.read(assignment.values, self._findings)
         except Invalid as error:
             subject = keyword.name + (" " if section is RESOURCES else "=") + brief(text)
-            self._findings.error(assignment.span, f"{subject} {error.problem}", error.fix)
+            fix = _UNFILLED if text.startswith(("<", "{")) else error.fix
+            self._findings.error(assignment.span, f"{subject} {error.problem}", fix)
             return None

@@ -19,6 +19,7 @@ from ubb.values import (
     Signal,
     Size,
     Text,
+    Variables,
     YesNo,
 )
 
@@ -70,6 +71,8 @@ MINFREEMEM = RESOURCES.extension("MINFREEMEM", Size(), "128M",
     "Spawning pauses while less memory than this is free. 0 never pauses.")
 TRANSPORT = RESOURCES.extension("TRANSPORT", Choice("ZMQ", "NATIVE"), "ZMQ",
     "With NATIVE, Python clients and servers on this host use plain Unix sockets, which is faster.")
+ENVIRONMENT = RESOURCES.extension("ENVIRONMENT", Variables(), None,
+    "Environment for every server, under the ENVFILEs. Each item is read as a line of one.")
 RESOURCES.inert("IPCKEY", Number(32769, 262142))
 RESOURCES.inert("MODEL", Choice("SHM", "MP"))
 RESOURCES.inert("OPTIONS", ListOf(Name()))

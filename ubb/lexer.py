@@ -31,8 +31,11 @@ _STRING = re.compile(
 )
 _ESCAPE = re.compile(r"\\([0-7]{1,3}|.)", re.DOTALL)
 _ESCAPED = {"n": "\n", "t": "\t", "f": "\f"}
+_ESCAPES = {"\\": "\\\\", '"': '\\"', "=": "\\=", "\n": "\\n", "\t": "\\t"}
+# A string that ended in `OPENINFO=` would be taken for one that had lost its closing quote.
+_TO_ESCAPE = re.compile(r'[\\"\x00-\x1f\x7f-\x9f]|(?<=INFO)=(?=\s*+\Z)', re.IGNORECASE)
 
-_SECRET_KEYWORDS = ("OPENINFO", "CLOSEINFO")
+SECRET_KEYWORDS = ("OPENINFO", "CLOSEINFO")
 _EQUALS = re.compile(rf"{_GAP}(=){_GAP}")
 _BARE_SECRET = re.compile(rf"[^\s{_QUOTES}]*+")
 _GROUP_KEYWORD = (
@@ -63,9 +66,10 @@ class Token(NamedTuple):
     def part(self, start: int, end: int) -> Span:
         """Where `text[start:end]` is in the file; the whole token if escapes have moved it."""
         quote = int(self.shape is Shape.STRING)
-        if self.span.end - self.span.start != len(self.text) + 2 * quote:
-            return self.span
         origin = self.span.start + quote
+        escaped = self.span.end - self.span.start != len(self.text) + 2 * quote
+        if escaped and self.span.source.text.find("\\", origin, origin + end) >= 0:
+            return self.span
         return Span(self.span.source, origin + start, origin + end)
 
 
@@ -117,6 +121,29 @@ def _string(quote: Span, starts_line: bool, findings: Findings) -> Token:
     return _legible(Token(Shape.STRING, text, reach, starts_line), findings)
 
 
+def escape(text: str) -> str:
+    """What goes between double quotes to give this text."""
+    return _TO_ESCAPE.sub(lambda match: _ESCAPES.get(match[0]) or f"\\{ord(match[0]):03o}", text)
+
+
+def hidden_text(stand_in: Token) -> str:
+    """The value of an OPENINFO or CLOSEINFO, for someone who has asked to see it."""
+    source, start, end = stand_in.span
+    return _unquoted(source.text[start:end])
+
+
+def masked_text(token: Token) -> str:
+    """Its text, with stars for the secrets that macros put in it."""
+    source, start, end = token.span
+    written = source.masked(start, end)
+    return token.text if written is None else _unquoted(written)
+
+
+def _unquoted(written: str) -> str:
+    quoted = _STRING.fullmatch(written)
+    return _ESCAPE.sub(_unescape, quoted[1] or quoted[2] or "") if quoted else written
+
+
 def _unescape(match: re.Match[str]) -> str:
     code = match[1]
     return chr(int(code, 8)) if code[0] in "01234567" else _ESCAPED.get(code, code)
@@ -141,7 +168,7 @@ def _to_line_end(span: Span) -> Span:
 
 @functools.lru_cache(maxsize=256)
 def _resembles_secret_keyword(word: str) -> bool:
-    return bool(difflib.get_close_matches(word.upper(), _SECRET_KEYWORDS, cutoff=0.7))
+    return bool(difflib.get_close_matches(word.upper(), SECRET_KEYWORDS, cutoff=0.7))
 
 
 def _secret_after(word: Token, findings: Findings) -> Iterator[Token]:
@@ -151,7 +178,7 @@ def _secret_after(word: Token, findings: Findings) -> Iterator[Token]:
     source, _, start = word.span
     equals = _EQUALS.match(source.text, start)
     if not (
-        _resembles_secret_keyword(word.text) if equals else word.text.upper().startswith(_SECRET_KEYWORDS)
+        _resembles_secret_keyword(word.text) if equals else word.text.upper().startswith(SECRET_KEYWORDS)
     ):
         return
     if equals:

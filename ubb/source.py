@@ -32,15 +32,29 @@ class Source:
         self._secrets: list[tuple[int, int]] = []
 
     def hide(self, start: int, end: int) -> None:
-        """Keep a stretch out of every excerpt. Stretches come in order, before any excerpt is taken."""
+        """Keep a stretch out of every excerpt."""
         self._secrets.append((start, end))
+        self.__dict__.pop("shown", None)
+
+    def line_at(self, position: int) -> int:
+        """The line that its author would look for."""
+        return bisect_right(self.line_starts, position)
+
+    def origin(self, start: int, end: int) -> "Origin":
+        """Where a stretch was written, which for generated text is elsewhere."""
+        return Origin(Span(self, start, end))
+
+    def masked(self, start: int, end: int) -> str | None:
+        """The stretch with stars for the secrets that macros put in it. None if they put none."""
+        return None
 
     @cached_property
     def shown(self) -> str:
         """The text at the same length, with stars for its secrets."""
         parts = []
         position = 0
-        for start, end in self._secrets:
+        for start, end in sorted(self._secrets):
+            start, end = max(start, position), max(end, position)
             parts += [self.text[position:start], re.sub(r'[^"\n]', "*", self.text[start:end])]
             position = end
         return conceal("".join([*parts, self.text[position:]]))
@@ -57,11 +71,12 @@ class Span(NamedTuple):
 
     @property
     def line(self) -> int:
-        return bisect_right(self.source.line_starts, self.start)
+        return self.source.line_at(self.start)
 
     @property
     def column(self) -> int:
-        return self.start - self.source.line_starts[self.line - 1] + 1
+        starts = self.source.line_starts
+        return self.start - starts[bisect_right(starts, self.start) - 1] + 1
 
     def through(self, last: "Span") -> "Span":
         return Span(self.source, self.start, last.end)
@@ -77,3 +92,8 @@ class Span(NamedTuple):
         indent = self.start - left
         width = max(1, min(self.end - self.start, len(text) - indent))
         return (lead + text + tail).rstrip(), " " * (len(lead) + indent) + "^" * width
+
+
+class Origin(NamedTuple):
+    span: Span
+    used_at: Span | None = None  # the macro, if `span` is its value

@@ -14,6 +14,7 @@ from ubb.lexer import Token
 T = TypeVar("T")
 
 LARGEST = 2**31 - 1
+VARIABLE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*+)=")
 
 _INTEGER = re.compile(r"(?P<hex>0x[0-9a-f]{1,20})|(?P<octal>0[0-7]{0,20})|-?[1-9][0-9]{0,20}", re.IGNORECASE)
 _QUANTITY = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}) ?([a-z]*)", re.IGNORECASE | re.ASCII)
@@ -209,6 +210,28 @@ class ListOf(Type[tuple[T, ...]]):
 
     def read(self, values: Sequence[Token], findings: Findings) -> tuple[T, ...]:
         return tuple(item for value in values for item in self.parse(value.text))
+
+
+class Variables(Type[tuple[tuple[str, str], ...]]):
+    """A value may be a secret, so no message or excerpt has it."""
+
+    def describe(self) -> str:
+        return 'a comma list, each "NAME=value"'
+
+    def parse(self, text: str) -> tuple[tuple[str, str], ...]:
+        if name := VARIABLE.match(text):
+            return ((name[1], text[name.end() :]),)
+        raise self.refuse("is not NAME=value")
+
+    def read(self, values: Sequence[Token], findings: Findings) -> tuple[tuple[str, str], ...]:
+        variables: list[tuple[str, str]] = []
+        for value in values:
+            value.span.source.hide(value.span.start, value.span.end)
+            try:
+                variables += self.parse(value.text)
+            except Invalid as error:
+                findings.error(value.span, f"this item, which is not shown, {error.problem}", error.fix)
+        return tuple(variables)
 
 
 class CommandLine(Type[tuple[str, ...]]):

@@ -9,12 +9,13 @@ from typing import Any
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.checking import checked
+from poolmgr.cli.checking import checked, template_inputs, template_options
 from poolmgr.cli.foreground import Foreground
 from poolmgr.cli.journal import Journal
 from poolmgr.cli.terminal import counted, say, say_changes, say_json, warn
 from poolmgr.client import admin
 from poolmgr.client.home import Home, NotFound, find
+from poolmgr.config.settings import NO_INPUTS, Inputs
 from poolmgr.core.selection import Selection
 from poolmgr.errors import Error
 from poolmgr.logfile import timestamp
@@ -31,9 +32,18 @@ _LEAVING = 10.0  # seconds that a domain which no longer answers has to give up 
 @click.option(
     "--foreground", is_flag=True, help="Stay, and print the logs. SIGTERM shuts down, SIGHUP reloads."
 )
+@template_options
 @options.part
 @options.as_json
-def command(file: str | None, config: str | None, foreground: bool, as_json: bool, **chosen: Any) -> None:
+def command(
+    file: str | None,
+    config: str | None,
+    cfg: str | None,
+    values: tuple[str, ...],
+    foreground: bool,
+    as_json: bool,
+    **chosen: Any,
+) -> None:
     """Start a domain, and return once its servers are ready.
 
     If a server cannot start, its traceback is shown and nothing is left running. With -g, -s or -i, start
@@ -42,6 +52,7 @@ def command(file: str | None, config: str | None, foreground: bool, as_json: boo
     \b
     Examples:
       poolmgr boot app.ubb
+      poolmgr boot psappsrv.ubx --cfg test.cfg
       poolmgr boot -s shop
     """
     part = options.chosen_part(**chosen)
@@ -49,8 +60,12 @@ def command(file: str | None, config: str | None, foreground: bool, as_json: boo
     if not file and part is None:
         raise click.UsageError("Name the .ubb file to boot.")
     since = timestamp()
-    launch = _launch(file or find().config, part, as_json)
+    file = file or find().config
+    inputs = template_inputs(file, cfg, values)
+    launch = _launch(file, part, as_json, inputs)
     if launch is None:
+        if inputs != NO_INPUTS:
+            warn("a running domain keeps the --cfg and --set that it was booted with")
         return
     _stop_on_signals(launch)
     watcher = Foreground(launch, Journal(launch.home.state_dir, since=since)) if foreground else None
@@ -67,12 +82,14 @@ def command(file: str | None, config: str | None, foreground: bool, as_json: boo
         raise Error("the domain was shut down before it was ready")
 
 
-def _launch(file: str, part: dict[str, Any] | None, as_json: bool) -> Launch | None:
+def _launch(
+    file: str, part: dict[str, Any] | None, as_json: bool, inputs: Inputs = NO_INPUTS
+) -> Launch | None:
     """None if the domain is running already."""
     with contextlib.suppress(NotFound):
         if _join(find(file), part, as_json):
             return None
-    settings = checked(file, "not booted")
+    settings = checked(file, "not booted", inputs)
     until = time.monotonic() + _LEAVING
     while True:
         try:

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import click
 
 from poolmgr.batch.definitions import domain
+from poolmgr.cli.checking import template_inputs, template_options
 from poolmgr.config.load import diagnostic_json
+from poolmgr.config.settings import Inputs
 from ubb.diagnostics import Diagnostic, Severity
 from ubb.source import printable
 
@@ -21,13 +23,14 @@ class Verdict(NamedTuple):
 
 @click.command("check")
 @click.argument("file", type=click.Path(readable=False))
+@template_options
 @click.option("--no-programs", is_flag=True, help="Do not look for folders, programs or users on this host.")
 @click.option("--json", "as_json", is_flag=True, help="Print the diagnostics and the entries as JSON.")
-def command(file: str, no_programs: bool, as_json: bool) -> None:
+def command(file: str, cfg: str | None, values: tuple[str, ...], no_programs: bool, as_json: bool) -> None:
     """Report every problem in a .ubb file or a batch file, without running anything.
 
-    A name that ends in .yaml or .yml is a batch file. A .ubb file is checked with the batch files that its
-    entries name.
+    A name that ends in .yaml or .yml is a batch file, and one that ends in .ubx a PeopleSoft template. A
+    domain's file is checked with the batch files that its entries name.
 
     Exits 1 if there is an error. Warnings, such as that a pool cannot grow, leave the exit status 0.
 
@@ -35,10 +38,12 @@ def command(file: str, no_programs: bool, as_json: bool) -> None:
     Examples:
       poolmgr check app.ubb
       poolmgr check batch.yaml
+      poolmgr check psappsrv.ubx --set QUERYSRV=y
       poolmgr check --no-programs --json other-host.ubb
     """
-    check = _batch if file.lower().endswith((".yaml", ".yml")) else _domain
-    verdict = check(file, not no_programs)
+    inputs = template_inputs(file, cfg, values)
+    is_batch = file.lower().endswith((".yaml", ".yml"))
+    verdict = _batch(file, not no_programs) if is_batch else _domain(file, not no_programs, inputs)
     if as_json:
         click.echo(json.dumps(verdict.json, indent=2))
     else:
@@ -49,8 +54,8 @@ def command(file: str, no_programs: bool, as_json: bool) -> None:
         raise SystemExit(1)
 
 
-def _domain(file: str, programs: bool) -> Verdict:
-    report = domain.load(file, programs=programs)
+def _domain(file: str, programs: bool, inputs: Inputs) -> Verdict:
+    report = domain.load(file, programs=programs, inputs=inputs)
     if report.settings is None:
         return Verdict(report.diagnostics, None, report.to_json())
     fewest = sum(entry.min for entry in report.settings.entries)

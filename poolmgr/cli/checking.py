@@ -1,16 +1,55 @@
-"""Reading a file that is about to be booted or reloaded."""
+"""Reading a domain's file for a command, with what a template is given."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import click
 
 from poolmgr.batch.definitions.domain import load
-from poolmgr.config.settings import Settings
+from poolmgr.client import admin
+from poolmgr.client.home import Home
+from poolmgr.config.codec import revive
+from poolmgr.config.settings import NO_INPUTS, Inputs, Settings
+from poolmgr.config.templates import is_template
 from poolmgr.errors import Error
 from ubb.diagnostics import Severity
 
 
-def checked(file: str, consequence: str) -> Settings:
+def template_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    command = click.option(
+        "--set",
+        "values",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="Give a template's macro or Section\\Key a value, or its flag y or n. May be repeated.",
+    )(command)
+    return click.option("--cfg", metavar="FILE", help="A template's .cfg. Default: the one beside it.")(
+        command
+    )
+
+
+def template_inputs(file: str, cfg: str | None, values: Sequence[str]) -> Inputs:
+    if (cfg or values) and not is_template(file):
+        raise click.UsageError("--cfg and --set are for a template, whose name ends in .ubx.")
+    parts = [value.partition("=") for value in values]
+    if not all(name.strip() and equals for name, equals, _ in parts):
+        raise click.UsageError("--set takes NAME=VALUE; for a flag, NAME=y or NAME=n.")
+    return Inputs(cfg or None, tuple((name.strip(), value) for name, _, value in parts))
+
+
+def applied(home: Home) -> tuple[Settings, dict[str, dict[str, float]]]:
+    """A running domain's settings, and the values of `poolmgr set` by entry's key."""
+    reply = admin.ask(home, "settings")
+    return revive(Settings, reply["settings"]), reply["overrides"]
+
+
+def booted_with(home: Home) -> Inputs:
+    return applied(home)[0].inputs if is_template(home.config) else NO_INPUTS
+
+
+def checked(file: str, consequence: str, inputs: Inputs = NO_INPUTS) -> Settings:
     """Prints the errors and warnings."""
-    report = load(file)
+    report = load(file, inputs=inputs)
     for diagnostic in report.diagnostics:
         if diagnostic.severity is not Severity.NOTE:
             click.echo(diagnostic.render(), err=True)

@@ -11,7 +11,7 @@ from poolmgr.errors import Error
 _COMMANDS = (
     *("demo", "init", "check", "boot", "shutdown"),
     *("status", "why", "logs", "call"),
-    *("reload", "restart", "set", "keygen"),
+    *("reload", "restart", "set", "unload", "keygen"),
     *("job", "agent", "recurrence", "autopilot", "tables", "timings", "daemon", "notice", "receiver"),
     *("bench", "simulate", "record"),
 )

@@ -7,7 +7,7 @@ import click
 
 from poolmgr.batch.definitions.domain import agents_of
 from poolmgr.cli import options
-from poolmgr.cli.checking import checked
+from poolmgr.cli.checking import booted_with, checked
 from poolmgr.cli.terminal import say_changes
 from poolmgr.client import admin
 from poolmgr.client.home import find
@@ -22,14 +22,14 @@ def command(dry_run: bool, config: str | None, as_json: bool) -> None:
 
     Only a server whose program, arguments or environment changed is replaced; for changed code, use
     `restart`. If the file has an error or a new server cannot start, the old servers serve on. A batch
-    agent reads its file again.
+    agent reads its file again. A template is read with the --cfg and --set that it was booted with.
 
     \b
     Example:
       poolmgr reload --dry-run
     """
     home = find(config)
-    settings = checked(home.config, "not reloaded")
+    settings = checked(home.config, "not reloaded", booted_with(home))
     changes = admin.ask(home, "reload", settings=asdict(settings), dry_run=dry_run)
     changes += [f"the agent {name} rereads {os.path.relpath(file)}" for file, name, _ in agents_of(settings)]
     say_changes(changes, as_json, "nothing differs")

@@ -17,7 +17,8 @@ def entries(document: Document, machine: Record, servers: list[Server], host: Ho
     fixed = [("APPDIR", host.appdir)]
     fixed += [(k.name, machine[k]) for k in (kw.TUXDIR, kw.TUXCONFIG) if machine.get(k)]
     fixed += [(kw.ULOGPFX.name, host.path(machine[kw.ULOGPFX]))] if machine.get(kw.ULOGPFX) else []
-    shared = (*((name, literal(value)) for name, value in fixed), *host.envfile(machine, kw.MACHINE_ENVFILE))
+    shared = tuple((name, literal(value)) for name, value in fixed)
+    shared += host.variables(document.resources) + host.envfile(machine, kw.MACHINE_ENVFILE)
     of_group = {group.name: shared + host.envfile(group, kw.GROUP_ENVFILE) for group in document[kw.GROUPS]}
     return tuple(
         _entry(server, key, of_group.get(server.group, shared), host)

@@ -21,12 +21,17 @@ from ubb.source import Span
 from ubb.values import Invalid, Number
 
 
+def app_folders(path: str, appdir: str | None) -> list[str]:
+    """The folders that APPDIR means in the file at `path`."""
+    written = [folder for folder in (appdir or "").split(":") if folder] or ["."]
+    return [os.path.abspath(os.path.join(os.path.dirname(path), folder)) for folder in written]
+
+
 class Host:
     def __init__(self, path: str, machine: Record, findings: Findings, *, looking: bool) -> None:
         self._findings = findings
         self._looking = looking
-        written = [folder for folder in (machine.get(kw.APPDIR) or "").split(":") if folder] or ["."]
-        self._folders = [os.path.abspath(os.path.join(os.path.dirname(path), folder)) for folder in written]
+        self._folders = app_folders(path, machine.get(kw.APPDIR))
         self.appdir = self._folders[0]
         self._programs: dict[str, Program | None] = {}
         self._envfiles: dict[str, environment.Lines] = {}
@@ -99,6 +104,14 @@ class Host:
         if path not in self._envfiles:
             self._envfiles[path] = self._read_envfile(path, record.at(keyword))
         return self._envfiles[path]
+
+    def variables(self, resources: Record) -> environment.Lines:
+        lines = resources.get(kw.ENVIRONMENT) or ()
+        for token in resources.written[kw.ENVIRONMENT].tokens if lines else ():
+            if (name := token.text.partition("=")[0]) in environment.RESERVED:
+                message = f"{name} cannot be set with the environment, and is ignored"
+                self._findings.warning(token.span, message, "set it in *MACHINES")
+        return tuple(line for line in lines if line[0] not in environment.RESERVED)
 
     def offers(self, file: Word) -> list[tuple[str, str]]:
         """The services listed in the file of `-s @file`, one `-s` value to a line."""

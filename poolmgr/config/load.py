@@ -1,4 +1,4 @@
-"""A .ubb file to settings, with everything that is wrong with it."""
+"""A .ubb file or a .ubx template to settings, with everything that is wrong with it."""
 
 import dataclasses
 import os
@@ -11,13 +11,18 @@ from poolmgr.config import access
 from poolmgr.config.entries import criterion, entries, service, ulog
 from poolmgr.config.files import Unreadable, read_text
 from poolmgr.config.host import Host
-from poolmgr.config.settings import Entry, Settings
+from poolmgr.config.settings import NO_INPUTS, Entry, Inputs, Settings
+from poolmgr.config.templates import is_template, read_template
 from ubb import effects, pools, references
 from ubb import keywords as kw
 from ubb.diagnostics import Diagnostic, Findings, Severity
 from ubb.document import Document, Record, read
+from ubb.lexer import masked_text
+from ubb.outline import Secrets, outline, write
+from ubb.secrets import MASK
 from ubb.servers import Server, place
 from ubb.source import Source
+from ubb.values import Invalid
 
 # Given each entry with its place in the file, a layer above says what else is wrong.
 Inspector = Callable[[list[tuple[Entry, Record]]], Iterable[Diagnostic]]
@@ -27,6 +32,7 @@ Inspector = Callable[[list[tuple[Entry, Record]]], Iterable[Diagnostic]]
 class Report:
     settings: Settings | None  # None exactly when a diagnostic is an error
     diagnostics: tuple[Diagnostic, ...]
+    document: Document | None = dataclasses.field(default=None, repr=False, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -36,27 +42,44 @@ class Report:
         return {
             "ok": self.ok,
             "diagnostics": [diagnostic_json(diagnostic) for diagnostic in self.diagnostics],
-            "servers": [_entry_json(entry) for entry in self.settings.entries] if self.settings else [],
+            "servers": self._servers_json(),
         }
 
+    def _servers_json(self) -> list[dict[str, Any]]:
+        if self.settings is None or self.document is None:
+            return []
+        servers = place(self.document, Findings(self.settings.path))
+        return [_entry_json(e, s.record) for e, s in zip(self.settings.entries, servers, strict=True)]
 
-def load(path: str, *, programs: bool = True, inspect: Inspector = lambda _: ()) -> Report:
-    """Bad input never raises. With `programs` off, nothing but this one file is looked at."""
+
+def load(
+    path: str, *, programs: bool = True, inputs: Inputs = NO_INPUTS, inspect: Inspector = lambda _: ()
+) -> Report:
+    """Bad input never raises. With `programs` off, nothing but this file and its .cfg is looked at."""
     findings = Findings(path)
-    settings = None
+    settings = document = None
     further: Iterable[Diagnostic] = ()
     try:
-        document = read(Source(path, read_text(path)), findings)
+        source = Source(path, read_text(path))
     except Unreadable as error:
         findings.error(None, f"the file {error.problem}", error.fix)
     else:
+        document = read_template(source, inputs, findings) if is_template(path) else read(source, findings)
         if document:
             servers = place(document, findings)
             settings = _settings(os.path.abspath(path), document, servers, findings, programs)
             further = inspect([(e, s.record) for e, s in zip(settings.entries, servers, strict=True)])
     diagnostics = sorted([*findings.in_order(), *further], key=lambda d: d.severity is Severity.NOTE)
     failed = any(diagnostic.severity is Severity.ERROR for diagnostic in diagnostics)
-    return Report(None if failed else settings, tuple(diagnostics))
+    if failed or settings is None or document is None:
+        return Report(None, tuple(diagnostics))
+    settings = dataclasses.replace(
+        settings,
+        inputs=dataclasses.replace(inputs, cfg=inputs.cfg and os.path.abspath(inputs.cfg)),
+        text=write(outline(document, Secrets.NEEDED)),
+        masked_text=write(outline(document, Secrets.MASKED)),
+    )
+    return Report(settings, tuple(diagnostics), document)
 
 
 def _settings(
@@ -108,7 +131,7 @@ def diagnostic_json(diagnostic: Diagnostic) -> dict[str, Any]:
     }
 
 
-def _entry_json(entry: Entry) -> dict[str, Any]:
+def _entry_json(entry: Entry, record: Record) -> dict[str, Any]:
     return {
         "name": entry.name,
         "group": entry.group,
@@ -116,7 +139,19 @@ def _entry_json(entry: Entry) -> dict[str, Any]:
         "min": entry.min,
         "max": entry.max,
         "rqaddr": entry.rqaddr,
-        "args": list(entry.launch.args),
+        "args": _shown_args(record),
         "spawn": dataclasses.asdict(entry.spawn) if entry.spawn else None,
         "target_wait": entry.target_wait,
     }
+
+
+def _shown_args(record: Record) -> list[str]:
+    """The program's arguments, without the secrets of a template's macros."""
+    command, options = (
+        masked_text(record.written[keyword].tokens[0]) if record.has(keyword) else ""
+        for keyword in (kw.COMMAND, kw.CLOPT)
+    )
+    try:
+        return [*(kw.COMMAND.type.parse(command)[1:] if command else ()), *kw.CLOPT.type.parse(options).args]
+    except Invalid:  # a secret held one of a pair of quotes
+        return [MASK]

@@ -120,6 +120,17 @@ class Curve:
 
 
 @dataclass(frozen=True)
+class Inputs:
+    """What a template is given on the command line."""
+
+    cfg: str | None = None  # --cfg; without it, the .cfg beside the template
+    values: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # --set, which may give secrets
+
+
+NO_INPUTS = Inputs()
+
+
+@dataclass(frozen=True)
 class Settings:
     path: str  # the file, as it was named: symlinks are not resolved
     name: str
@@ -142,3 +153,7 @@ class Settings:
     criteria: tuple[Criterion, ...] = ()
     ulog: str | None = None  # the prefix of its files
     machine: str = ""  # LMID
+    inputs: Inputs = NO_INPUTS
+    # The file in normal form, for `unload`: with the secrets that servers need, and with none.
+    text: str = field(default="", repr=False, compare=False)
+    masked_text: str = field(default="", repr=False, compare=False)

@@ -3,6 +3,7 @@
 import re
 
 from poolmgr.config.settings import Entry, Settings, WaterMarks
+from poolmgr.config.templates import is_template
 from poolmgr.loadtest.inputs import read_text
 from ubb import keywords as kw
 from ubb.diagnostics import Findings
@@ -17,7 +18,8 @@ def marks_text(marks: WaterMarks) -> str:
 
 def entry_line(settings: Settings, entry: Entry) -> str:
     findings = Findings(settings.path)
-    document = read(Source(settings.path, read_text(settings.path)), findings)
+    text = settings.masked_text if is_template(settings.path) else read_text(settings.path)
+    document = read(Source(settings.path, text), findings)
     assert document is not None
     record = place(document, findings)[[each.key for each in settings.entries].index(entry.key)].record
     own = {key: found.span for key, found in record.written.items() if found.span.start > record.span.start}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from poolmgr.batch.definitions import arguments
 from poolmgr.config import load as ubb_file
 from poolmgr.config.environment import expand
-from poolmgr.config.settings import Entry, Launch, Settings
+from poolmgr.config.settings import NO_INPUTS, Entry, Inputs, Launch, Settings
 from ubb import keywords as kw
 from ubb.diagnostics import Diagnostic, Findings, brief, suggest
 from ubb.document import Record
@@ -26,9 +26,11 @@ class _Member(NamedTuple):
     agent: str
 
 
-def load(path: str, *, programs: bool = True) -> ubb_file.Report:
+def load(path: str, *, programs: bool = True, inputs: Inputs = NO_INPUTS) -> ubb_file.Report:
     """With `programs` off, a batch file that is not on this host is passed over."""
-    return ubb_file.load(path, programs=programs, inspect=lambda entries: _inspect(path, entries, programs))
+    return ubb_file.load(
+        path, programs=programs, inputs=inputs, inspect=lambda entries: _inspect(path, entries, programs)
+    )
 
 
 def agents_of(settings: Settings) -> Iterator[tuple[str, str, Launch]]:

@@ -54,10 +54,16 @@ def _locate(config: str | None) -> str:
 
 def _of_domain(config: str) -> str:
     from poolmgr.batch.definitions import domain
+    from poolmgr.cli.checking import booted_with
     from poolmgr.config.environment import expand
     from poolmgr.config.load import load
+    from poolmgr.config.settings import NO_INPUTS
 
-    if (settings := load(config).settings) is None:
+    try:
+        inputs = booted_with(find(config))
+    except NotFound:
+        inputs = NO_INPUTS
+    if (settings := load(config, inputs=inputs).settings) is None:
         raise Error(f"{config} has errors, which `poolmgr check` shows; name the batch file with --batch")
     files = {file: launch for file, _, launch in domain.agents_of(settings)}
     if len(files) != 1:

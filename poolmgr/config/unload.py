@@ -1,0 +1,99 @@
+"""Settings back to a .ubb file, which means the same under any name and in any folder."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+from poolmgr.config.host import app_folders
+from poolmgr.config.load import load
+from poolmgr.config.settings import NO_INPUTS, Entry, Inputs, Settings, WaterMarks
+from poolmgr.errors import Error
+from ubb import keywords as kw
+from ubb.clopt import with_marks
+from ubb.diagnostics import Findings, Severity
+from ubb.document import Document, read
+from ubb.outline import Item, Outline, Secrets, outline, write
+from ubb.servers import Server, place
+from ubb.source import Source
+
+
+def unload_file(path: str, inputs: Inputs = NO_INPUTS, *, secrets: bool = False) -> str:
+    """Looks for no programs or folders. Raises `Error`, with the diagnostics, if the file has errors."""
+    report = load(path, programs=False, inputs=inputs)
+    if report.settings is None or report.document is None:
+        errors = [found.render() for found in report.diagnostics if found.severity is Severity.ERROR]
+        raise Error("\n".join(["not unloaded: the file has errors", *errors]))
+    sections = outline(report.document, Secrets.ALL if secrets else Secrets.MASKED)
+    _anchor(sections, report.document, report.settings)
+    return write(sections)
+
+
+def unload_settings(settings: Settings, tuned: Sequence[Entry], *, secrets: bool = False) -> str:
+    """`tuned` is `settings.entries` with their live changes. Settings never hold OPENINFO or CLOSEINFO."""
+    unheard = Findings(settings.path)  # the text was checked when it was loaded
+    document = read(Source(settings.path, settings.text if secrets else settings.masked_text), unheard)
+    if document is None:
+        raise Error(f"{settings.name} was booted by a poolmgr that did not keep its text; reload it first")
+    sections = outline(document, Secrets.ALL)
+    _anchor(sections, document, settings)
+    items = {
+        id(record): item for record, item in zip(document[kw.SERVERS], sections[kw.SERVERS], strict=True)
+    }
+    # A queue follows the first of its entries that has a policy, and a file may not give it two.
+    leaders = {entry.rqaddr: entry for entry in reversed(tuned) if entry.rqaddr and entry.has_policy}
+    remarks = ""
+    for server, old, new in zip(place(document, unheard), settings.entries, tuned, strict=True):
+        item = items[id(server.record)]
+        _resize(item, old, new)
+        if (old.spawn, old.target_wait) != (new.spawn, new.target_wait):
+            _set_policy(item, leaders.get(new.rqaddr or "", new))
+        if new.max > old.max and _overlaps(server, new.max, document):
+            del item.values[kw.SRVID]
+            remarks += f"# {new.name} lost SRVID={new.srvid}: MAX={new.max} would run into other ids.\n"
+    return remarks + write(sections)
+
+
+def _anchor(sections: Outline, document: Document, settings: Settings) -> None:
+    """Write down the two things that the file's own name and folder imply."""
+    machine = next(iter(document[kw.MACHINES]), None)
+    folders = app_folders(settings.path, machine.get(kw.APPDIR) if machine else None)
+    for folder in folders:
+        if ":" in folder:
+            raise Error(
+                f"not unloaded: APPDIR cannot name {folder}, as a colon divides it; rename the folder"
+            )
+    if machine is None:
+        sections[kw.MACHINES].append(Item("localhost", {}))
+    sections[kw.MACHINES][0].values[kw.APPDIR] = (":".join(folders),)
+    sections[kw.RESOURCES][0].values[kw.DOMAINID] = (settings.name,)
+
+
+def _resize(item: Item, old: Entry, new: Entry) -> None:
+    if (old.min, old.max) != (new.min, new.max):  # both, since an unwritten MAX follows MIN
+        item.values.update({kw.MIN: (str(new.min),), kw.MAX: (str(new.max),)})
+    if old.max_queue != new.max_queue:
+        item.values[kw.MAXQUEUE] = (str(new.max_queue),)
+
+
+def _set_policy(item: Item, entry: Entry) -> None:
+    (options,) = item.values.get(kw.CLOPT, ("-A",))
+    item.values[kw.CLOPT] = (with_marks(options, _marks(entry.spawn) if entry.spawn else None),)
+    item.values.pop(kw.TARGETWAIT, None)
+    if entry.target_wait:
+        item.values[kw.TARGETWAIT] = (_number(entry.target_wait) + "s",)
+
+
+def _marks(marks: WaterMarks) -> str:
+    fields = map(_number, (marks.low, marks.terminate, marks.high, marks.create))
+    return "L" * marks.load + "{},{}:{},{}".format(*fields)
+
+
+def _number(value: float) -> str:
+    """Exact, and with no exponent."""
+    return f"{Decimal(str(value)).normalize():f}"
+
+
+def _overlaps(server: Server, width: int, document: Document) -> bool:
+    return server.record.has(kw.SRVID) and any(
+        other[kw.SRVGRP] == server.group and server.srvid < (other.get(kw.SRVID) or 0) < server.srvid + width
+        for other in document[kw.SERVERS]
+    )

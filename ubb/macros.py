@@ -1,0 +1,164 @@
+"""What a template's macros and flags stand for. `--set` comes before the .cfg, built-ins and defaults."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ubb.cfg import Setting, folded
+from ubb.diagnostics import Findings, brief, closest, suggest
+from ubb.secrets import is_secret
+from ubb.source import Span
+
+DEFAULT_THRESHOLD = "1,600:1,1"
+
+_THRESHOLD = "Domain Settings\\Spawn Threshold"
+_BUILT_IN_FLAGS = {"UNIX": True, "WINDOWS": False}
+_ANSWERS = dict.fromkeys(("Y", "YES", "ON", "TRUE", "1"), True) | dict.fromkeys(
+    ("N", "NO", "OFF", "FALSE", "0"), False
+)
+
+
+class Value(NamedTuple):
+    text: str
+    definition: Span | None = None
+    secret: bool = False
+    one_word: bool = False  # on a command line, even if it holds blanks
+
+
+class NoCfg(NamedTuple):
+    path: str  # where it was looked for
+
+
+class Macros:
+    """A macro with no value is reported, and stands for nothing."""
+
+    def __init__(
+        self,
+        cfg: Mapping[str, Setting] | NoCfg,
+        built_in: Mapping[str, str],
+        given: Mapping[str, str],
+        findings: Findings,
+    ) -> None:
+        self._absent = cfg if isinstance(cfg, NoCfg) else None
+        self._cfg = {} if isinstance(cfg, NoCfg) else cfg
+        self._built_in = built_in
+        self._given = {folded(name): (name, text) for name, text in given.items()}
+        self._findings = findings
+        self._defaults: dict[str, bool | None] = dict(_BUILT_IN_FLAGS)
+        self._flags: dict[str, bool] = {}
+        self._mentioned: dict[str, str] = {}
+        self._told_of_absence = False
+
+    def mention(self, name: str) -> None:
+        """The template has this name, if only in a block that is left out."""
+        self._mentioned[folded(name)] = name
+
+    def check_given(self) -> None:
+        for key, (name, _) in self._given.items():
+            if key not in self._mentioned:
+                message = f"--set {brief(name)} has no effect: the template does not use that name"
+                self._findings.warning(None, message, suggest(name, self._mentioned.values(), "leave it out"))
+
+    def define(self, name: str, default: bool | None) -> None:
+        self._defaults[folded(name)] = default
+
+    def is_variable(self, name: str) -> bool:
+        return folded(name) in self._built_in
+
+    def flag(self, name: str, use: Span) -> bool:
+        if folded(name) not in self._flags:
+            self._flags[folded(name)] = self._decide(name, use)
+        return self._flags[folded(name)]
+
+    def variable(self, name: str, use: Span) -> Value:
+        """`{NAME}` or `<NAME>`."""
+        if found := self._find(name):
+            return found
+        if self._absent and folded(name) == "CFGFILE":
+            return self._lacks_cfg(self._absent, use)
+        if self.is_variable(name):
+            return Value(self._built_in[folded(name)], one_word=True)
+        fix = f"write its value here, or give it with --set {_typed(name)}"
+        if meant := closest(name, self._built_in):
+            fix += f"; or did you mean {{{meant}}}?"
+        self._findings.error(use, f"the macro {brief(_text(use))} has no value", fix)
+        return Value("")
+
+    def setting(self, name: str, use: Span) -> Value:
+        """`{$Section\\Key}`."""
+        section, _, key = name.partition("\\")
+        if found := self._find(name):
+            return found
+        if not key:
+            self._findings.error(use, f"{brief(_text(use))} names no key", "write {$Section\\Key}")
+        elif folded(key) == "SPAWN SERVER":
+            return self._spawn_server(section, use)
+        elif self._absent:
+            self._lacks_cfg(self._absent, use)
+        else:
+            fix = f"add it there, or give it with --set {_typed(name)}"
+            if meant := closest(name, [setting.name for setting in self._cfg.values()]):
+                fix += f"; or did you mean {meant}?"
+            self._findings.error(use, f"the .cfg has no {brief(key)} in [{brief(section)}]", fix)
+        return Value("")
+
+    def _find(self, name: str) -> Value | None:
+        self.mention(name)
+        if given := self._given.get(folded(name)):
+            text, definition = given[1], None
+        elif setting := self._cfg.get(folded(name)):
+            text, definition = setting.value, setting.span
+            if earlier := setting.earlier:
+                message = (
+                    f"{brief(setting.name)} is set again, so its value on line {earlier.line} is ignored"
+                )
+                self._findings.warning(definition, message, "remove one of them")
+        else:
+            return None
+        secret = is_secret(name.rpartition("\\")[2], text)
+        return Value(text, definition, secret, one_word=secret and is_secret(name, "any"))
+
+    def _spawn_server(self, section: str, use: Span) -> Value:
+        fewest, most = (self._count(f"{section}\\{end} Instances", use) for end in ("Min", "Max"))
+        threshold = self._find(_THRESHOLD) or Value("")
+        if most <= fewest:
+            return Value("")
+        return threshold._replace(text=f"-p {threshold.text or DEFAULT_THRESHOLD}")
+
+    def _count(self, name: str, use: Span) -> int:
+        errors = self._findings.errors
+        value = self.setting(name, use)
+        if value.text.isdecimal() and len(value.text) < 10:
+            return int(value.text)
+        if self._findings.errors == errors and not self._told_of_absence:
+            message = f"{brief(name)} is not a whole number, so Spawn Server cannot be derived"
+            self._findings.error(value.definition or use, message, "write a number of servers, and no more")
+        return 0
+
+    def _lacks_cfg(self, absent: NoCfg, use: Span) -> Value:
+        if not self._told_of_absence:
+            message = f"{brief(_text(use))} needs the .cfg, and there is no {absent.path}"
+            self._findings.error(use, message, "put it there, or name it with --cfg")
+        self._told_of_absence = True
+        return Value("")
+
+    def _decide(self, name: str, use: Span) -> bool:
+        key, fix = folded(name), f"give --set {name}=y or --set {name}=n"
+        if key in self._given:
+            answer = _ANSWERS.get(self._given[key][1].strip().upper())
+            if answer is None:
+                self._findings.error(use, f"{name} is a flag, and --set gives it neither y nor n", fix)
+            return bool(answer)
+        default = self._defaults.get(key)
+        if default is None:
+            self._findings.warning(
+                use, f"the flag {name} has no default in *PS_DEFINES, and is taken as on", fix
+            )
+        return default is not False
+
+
+def _text(span: Span) -> str:
+    return span.source.shown[span.start : span.end]
+
+
+def _typed(name: str) -> str:
+    return f"{name}=VALUE" if name.isidentifier() else f"'{brief(name)}=VALUE'"

@@ -1,0 +1,32 @@
+"""What looks like a secret, by the name that it is given under."""
+
+import re
+
+MASK = "*****"
+
+_NAME = (
+    r"(?:passw(?:or)?d|passphrase|(?<![a-z])pass(?![a-z])|pswd|pwd|secret|token|credential"
+    r"|(?:api|private|access|encryption)[ _-]?key)"
+)
+_SECRET_NAME = re.compile(_NAME, re.IGNORECASE)
+_IN_URL = re.compile(r"(://[^\s:/@]*+:)[^\s/]+(?=@)")
+_IN_WORDS = re.compile(
+    rf"((?<!\S)-[\w-]{{0,40}}?{_NAME}[\w-]{{0,40}}+\s++(?!-)|{_NAME}[\w-]{{0,40}}+=)"
+    r"""(?:"[^"]*"|'[^']*'|[^\s"'])+""",
+    re.IGNORECASE,
+)
+
+
+def is_secret(name: str, value: str) -> bool:
+    return bool(value and (_SECRET_NAME.search(name) or mask_words(value) != value))
+
+
+def mask_words(text: str) -> str:
+    """A command line with stars in `--password X`, `token=X` and `scheme://user:X@host`."""
+    return _IN_WORDS.sub(rf"\1{MASK}", _IN_URL.sub(rf"\1{MASK}", text))
+
+
+def mask_variable(text: str) -> str:
+    """`NAME=value`, with stars for a secret value."""
+    name, _, value = text.partition("=")
+    return f"{name}={MASK}" if is_secret(name, value) else text

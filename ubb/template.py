@@ -1,0 +1,118 @@
+"""A PeopleSoft .ubx template to UBBCONFIG text.
+
+A macro's value is data: it is escaped to suit the place where it lands, and never expanded again.
+*PS_ENVFILE becomes the keyword ENVIRONMENT, so that nothing has to be written beside the template.
+"""
+
+import re
+import shlex
+from collections import deque
+from collections.abc import Iterator
+
+from ubb import blocks
+from ubb.diagnostics import Findings
+from ubb.generated import Generated, Piece
+from ubb.lexer import escape, tokenize
+from ubb.macros import Macros, Value
+from ubb.source import Source, Span
+from ubb.values import VARIABLE
+
+_MACRO = (
+    r"\{\$(?P<setting>[^{}\n]*+)\}|(?P<unclosed>\{\$)|(?<!\$)\{(?P<negated>!)?(?P<variable>[A-Za-z_]\w*+)\}"
+    r"|<(?P<blank>[A-Za-z_][\w .\\-]*+)>"
+)
+_ANY_MACRO = re.compile(_MACRO)
+_OUTSIDE = re.compile(
+    rf'{_MACRO}|#.*|(?P<command>\b(?i:CLOPT|COMMAND|RCMD)\s*+=\s*+)?(?P<quote>["\u201c\u201d\u201e])'
+)
+_INSIDE = re.compile(rf'{_MACRO}|\\.|(?P<quote>["\u201c\u201d\u201e])')
+_NEEDS_QUOTES = re.compile(r'[\s#="]')
+_QUOTED = re.compile(r'"[^"]*"')
+
+
+def expand(template: Source, macros: Macros, findings: Findings) -> Source | None:
+    """None if a macro or a block is at fault, which is then among the findings."""
+    errors = findings.errors
+    deque(tokenize(template, Findings("")), maxlen=0)  # for the secrets that the lexer hides
+    for match in _ANY_MACRO.finditer(template.text):
+        macros.mention(match["setting"] or match["variable"] or match["blank"] or "")
+    lines = blocks.select(template, macros, findings)
+    variables = list(_variables(lines.environment, findings))
+    expander = _Expander(macros, findings)
+    pieces = [piece for line in lines.body for piece in expander.body(line)]
+    for index, line in enumerate(variables):
+        pieces.append(Piece(',\n "' if index else '\n*RESOURCES\nENVIRONMENT "', line))
+        pieces += [*expander.variable(line), Piece('"', line)]
+    macros.check_given()
+    return Generated(template, pieces) if findings.errors == errors else None
+
+
+def _variables(lines: list[Span], findings: Findings) -> Iterator[Span]:
+    """The lines that are NAME=value, trimmed. Any value may be a secret."""
+    for source, start, end in lines:
+        text = source.text[start:end].rstrip("\n")
+        line = Span(source, start + len(text) - len(text.lstrip()), start + len(text))
+        if name := VARIABLE.match(source.text, line.start, line.end):
+            source.hide(name.end(), line.end)
+            yield line
+        elif text.strip("\x1a \t") and not text.lstrip().startswith("#"):
+            source.hide(line.start, line.end)
+            message = "this line of *PS_ENVFILE, which is not shown, is ignored: it is not NAME=value"
+            findings.warning(line, message, "write it with no `export` and no blank before =")
+
+
+class _Expander:
+    def __init__(self, macros: Macros, findings: Findings) -> None:
+        self._macros = macros
+        self._findings = findings
+        self._in_string = False
+        self._in_command = False
+
+    def body(self, line: Span) -> Iterator[Piece]:
+        source, copied, end = line
+        position = copied
+        while match := (_INSIDE if self._in_string else _OUTSIDE).search(source.text, position, end):
+            position = match.end()
+            if match["quote"]:
+                self._in_command = not self._in_string and bool(match["command"])
+                self._in_string = not self._in_string
+            elif match.lastgroup:
+                yield Piece(source.text[copied : match.start()], Span(source, copied, match.start()), True)
+                yield self._in_body(match, Span(source, *match.span()))
+                copied = position
+        yield Piece(source.text[copied:end], Span(source, copied, end), True)
+
+    def variable(self, line: Span) -> Iterator[Piece]:
+        source, copied, end = line
+        for match in _ANY_MACRO.finditer(source.text, copied, end):
+            yield Piece(escape(source.text[copied : match.start()]), line)
+            use = Span(source, *match.span())
+            value = self._value(match, use)
+            literal = re.sub(r"[\\$]", r"\\\g<0>", value.text)
+            yield Piece(escape(literal), use, secret=value.secret)
+            copied = match.end()
+        yield Piece(escape(source.text[copied:end]), line)
+
+    def _in_body(self, match: re.Match[str], use: Span) -> Piece:
+        value = self._value(match, use)
+        meant = value.text
+        if self._in_command and value.one_word and match.string[use.start - 1] != "'":
+            meant = shlex.quote(meant)
+        elif not self._in_string and _QUOTED.fullmatch(meant):
+            meant = meant[1:-1]
+        if self._in_string:
+            text = escape(meant)
+        else:
+            text = f'"{escape(meant)}"' if _NEEDS_QUOTES.search(value.text) else meant
+        return Piece(text, use, definition=value.definition, secret=value.secret)
+
+    def _value(self, match: re.Match[str], use: Span) -> Value:
+        if match["unclosed"]:
+            self._findings.error(use, "this macro has no closing brace", "write {$Section\\Key} on one line")
+        elif match["negated"]:
+            self._findings.error(use, "a flag's marker must be alone on its line", "move the rest off it")
+        elif match["setting"] is not None:
+            return self._macros.setting(match["setting"], use)
+        else:
+            return self._macros.variable(match["variable"] or match["blank"], use)
+        return Value("")
