@@ -13,6 +13,7 @@ from ubb.source import Source, Span
 
 _LINE = re.compile(r"^[^\S\n]*+([^\s;#\x1a].*)", re.MULTILINE)
 _HEADER = re.compile(r"\[([^\]]+)\]\s*(?:[;#].*)?")
+_QUOTED = re.compile(r'"([^"]*)"')
 _SETTING = re.compile(r"([^=\[][^=]*+)=\s*+(.*)")
 
 
@@ -41,8 +42,9 @@ def read(source: Source, findings: Findings) -> dict[str, Setting]:
             name, span = f"{section}\\{match[1].strip()}", Span(source, start + match.start(2), end)
             if is_secret(match[1], match[2]):
                 source.hide(span.start, span.end)
+            value = quoted[1] if (quoted := _QUOTED.fullmatch(match[2])) else match[2]
             earlier = settings.get(folded(name))
-            settings[folded(name)] = Setting(name, match[2], span, earlier.span if earlier else None)
+            settings[folded(name)] = Setting(name, value, span, earlier.span if earlier else None)
         else:
             source.hide(start, end)
             findings.warning(

@@ -1,5 +1,6 @@
 """What a template's macros and flags stand for. `--set` comes before the .cfg, built-ins and defaults."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from ubb.source import Span
 DEFAULT_THRESHOLD = "1,600:1,1"
 
 _THRESHOLD = "Domain Settings\\Spawn Threshold"
+_LIKE_COMMENT = re.compile(r"\s[;#]")
 _BUILT_IN_FLAGS = {"UNIX": True, "WINDOWS": False}
 _ANSWERS = dict.fromkeys(("Y", "YES", "ON", "TRUE", "1"), True) | dict.fromkeys(
     ("N", "NO", "OFF", "FALSE", "0"), False
@@ -107,6 +109,9 @@ class Macros:
             text, definition = given[1], None
         elif setting := self._cfg.get(folded(name)):
             text, definition = setting.value, setting.span
+            if _LIKE_COMMENT.search(text):
+                message = f"what looks like a comment is part of the value of {brief(setting.name)}"
+                self._findings.warning(definition, message, "if it is a comment, give it a line of its own")
             if earlier := setting.earlier:
                 message = (
                     f"{brief(setting.name)} is set again, so its value on line {earlier.line} is ignored"

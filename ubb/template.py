@@ -27,7 +27,6 @@ _OUTSIDE = re.compile(
 )
 _INSIDE = re.compile(rf'{_MACRO}|\\.|(?P<quote>["\u201c\u201d\u201e])')
 _NEEDS_QUOTES = re.compile(r'[\s#="]')
-_QUOTED = re.compile(r'"[^"]*"')
 
 
 def expand(template: Source, macros: Macros, findings: Findings) -> Source | None:
@@ -50,7 +49,7 @@ def expand(template: Source, macros: Macros, findings: Findings) -> Source | Non
 def _variables(lines: list[Span], findings: Findings) -> Iterator[Span]:
     """The lines that are NAME=value, trimmed. Any value may be a secret."""
     for source, start, end in lines:
-        text = source.text[start:end].rstrip("\n")
+        text = source.text[start:end].rstrip()
         line = Span(source, start + len(text) - len(text.lstrip()), start + len(text))
         if name := VARIABLE.match(source.text, line.start, line.end):
             source.hide(name.end(), line.end)
@@ -98,12 +97,10 @@ class _Expander:
         meant = value.text
         if self._in_command and value.one_word and match.string[use.start - 1] != "'":
             meant = shlex.quote(meant)
-        elif not self._in_string and _QUOTED.fullmatch(meant):
-            meant = meant[1:-1]
         if self._in_string:
             text = escape(meant)
         else:
-            text = f'"{escape(meant)}"' if _NEEDS_QUOTES.search(value.text) else meant
+            text = f'"{escape(meant)}"' if _NEEDS_QUOTES.search(meant) else meant
         return Piece(text, use, definition=value.definition, secret=value.secret)
 
     def _value(self, match: re.Match[str], use: Span) -> Value:

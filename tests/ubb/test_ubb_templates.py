@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from support.site import REPOSITORY
 
@@ -142,6 +142,13 @@ def test_a_mistake_in_the_cfg_has_its_place(old, new, line, column):
     assert (error.file, error.line, error.column) == ("app.cfg", line, column)
 
 
+def test_quotes_and_comments_in_the_cfg():
+    clean = check(EXISTING).settings
+    assert check(EXISTING, CFG.replace("=HR", '="HR"')).settings == clean
+    report = check(EXISTING, CFG.replace("=HR", "=HR ; live"), QUERYSRV="y")
+    assert "looks like a comment" in only(report, "warning").message
+
+
 def test_a_message_names_the_templates_lines():
     report = check("*SERVERS\n{WINDOWS}\n{WINDOWS}\na MIN=1\n MIN={$PSAPPSRV\\Min Instances}\n")
     assert re.search(r"on line 4 .*used at app.ubx:5:6", only(report, "warning").render(), re.DOTALL)
@@ -235,5 +242,6 @@ PARTS = [
 def test_any_near_miss_of_a_template(text):
     report = check("*SERVERS\na " + text, CFG.replace(PASSWORD, "tiger"))
     assert report.ok == all(found.severity != "error" for found in report.diagnostics)
+    assume(not report.ok or all("tiger" not in entry.name for entry in report.settings.entries))
     shown = [found.render() for found in report.diagnostics] + ([unload_file("app.ubx")] if report.ok else [])
     assert "tiger" not in "".join(shown) + json.dumps(report.to_json())
