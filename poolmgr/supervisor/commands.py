@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Generator
+from dataclasses import asdict
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,7 @@ class Commands:
             "members": self._members,
             "board": self._board,
             "amend": self._amend,
+            "settings": self._settings,
             "booted": lambda: None if self._closing else self._status(),
         }
         self._while_running: dict[str, Callable[..., Any]] = {
@@ -145,7 +147,6 @@ class Commands:
         supervisor, now = self._supervisor, monotonic()
         return offers.board(self._domain, supervisor.processes.pid_of, now) | {
             "clients": supervisor.gateway.clients(now),
-            "pid": os.getpid(),
             "domain": {key: getattr(self._domain.roster.settings, key) for key in _SHOWN},
         }
 
@@ -154,6 +155,11 @@ class Commands:
     ) -> list[tuple[str, str]]:
         queues = offers.queues_of(self._domain, Selection(**part))
         return offers.amend(self._domain, queues, service, change, self._supervisor.contacts.routines)
+
+    def _settings(self) -> dict[str, Any]:
+        roster = self._domain.roster
+        overrides = {key: pool.overrides for key, pool in roster.pools.items()}
+        return {"settings": asdict(roster.settings), "overrides": overrides}
 
     def _why(self, name: str | None) -> list[dict[str, Any]]:
         return report.why(self._domain, name, monotonic())
