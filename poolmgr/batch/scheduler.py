@@ -68,7 +68,7 @@ class Scheduler:
         task, user = self._task(name), user_named(user)
         if partitions is not None:
             if task.mode or task.rows or type(partitions) is not int or not 0 < partitions <= MOST_COPIES:
-                raise Error(f"only a process has partitions, and from 1 to {MOST_COPIES} of them")
+                raise Error(f"partitions are from 1 to {MOST_COPIES}, and are only for a process")
             task = task.model_copy(update={"partitions": partitions})
         if at is not None and not isinstance(at, datetime):
             raise TypeError(f"`at` must be a datetime, not {at!r}")

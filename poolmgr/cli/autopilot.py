@@ -1,5 +1,7 @@
 """`poolmgr autopilot`."""
 
+from datetime import datetime
+
 import click
 
 from poolmgr.cli import options
@@ -29,7 +31,7 @@ def status(file: str, as_json: bool) -> None:
     """
     from poolmgr.batch.autopilot import rows
     from poolmgr.batch.definitions.values import show_seconds
-    from poolmgr.batch.request import moment
+    from poolmgr.batch.request import moment, shown
     from poolmgr.cli.batch.showing import plain
 
     found = []
@@ -59,11 +61,13 @@ def status(file: str, as_json: bool) -> None:
         (
             *(it["autopilot"], it["row"], "on" if it["active"] else "off", it["count"]),
             show_seconds(round(it["wait"])) if isinstance(it["wait"], float) else None,
-            *(it["latest"], it["decision"], it["reason"]),
+            it["latest"],
+            shown(it["decided"]) if isinstance(it["decided"], datetime) else None,
+            *(it["decision"], it["reason"]),
         )
         for it in found
     ]
-    titles = ("AUTOPILOT", "ROW", "SWITCH", "COUNT", "WAIT", "LATEST", "DECISION", "REASON")
+    titles = ("AUTOPILOT", "ROW", "SWITCH", "COUNT", "WAIT", "LATEST", "DECIDED", "DECISION", "REASON")
     say(table(titles, lines) if lines else f"{file} has no autopilots")
 
 

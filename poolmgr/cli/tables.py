@@ -90,7 +90,7 @@ def list_copies(file: str, as_json: bool) -> None:
 
 
 @command.command("free", context_settings={"ignore_unknown_options": True})
-@click.argument("instance", type=int)
+@click.argument("instance", type=click.IntRange(-(2**62), 2**62))
 @batch_file
 def free(file: str, instance: int) -> None:
     """Take back a run's copies and claims, and forget its steps. A restart of it then begins afresh.
@@ -100,16 +100,23 @@ def free(file: str, instance: int) -> None:
       poolmgr tables free 7
     """
     from poolmgr.batch.parallel import holdings, sweeping
-    from poolmgr.batch.store.records import Records
+    from poolmgr.batch.rules.status import ACTIVE
+    from poolmgr.batch.store.records import ALL, Records
 
     with _application(file) as (office, connection):
-        holder = next((it for it in holdings.holders(connection) if it.instance == instance), None)
-        if holder is None:
-            raise Error(f"run {instance} holds nothing; see `poolmgr tables list`")
         with office.database.reading() as transaction:
-            if holder.scheduler == sweeping.identity(transaction) and any(
-                it.instance == instance for it in Records(transaction).active()
-            ):
-                raise Error(f"request {instance} is running; cancelling it frees its tables too")
-        count = holdings.free(connection, holder)
-    say(f"freed the tables of {holder.process} ({instance}), and {counted(count, 'claimed row')}")
+            records, own = Records(transaction), sweeping.identity(transaction)
+            family = (
+                records.family(records.get(instance))
+                if records.where(ALL.filter_by(instance=instance))
+                else []
+            )
+        members = {instance, *(it.instance for it in family)}
+        found = [it for it in holdings.holders(connection) if it.instance in members]
+        if not found:
+            raise Error(f"run {instance} holds nothing; see `poolmgr tables list`")
+        if any(it.status in ACTIVE for it in family) and any(it.scheduler == own for it in found):
+            raise Error(f"request {instance} is running; cancelling it frees its tables too")
+        count = sum(holdings.free(connection, holder) for holder in found)
+    names = ", ".join(f"{it.process} ({it.instance})" for it in found)
+    say(f"freed the tables of {names}, and {counted(count, 'claimed row')}")

@@ -95,6 +95,7 @@ def test_a_mistake_is_named(load, text, words):
         node("host: h, user: u, password: {hunter2}"),
         node("host: h, url: 'https://u:hunter2@h/'"),
         "mail: {from: a@b, user: u, password: hunter2}",
+        node("host: 'u:hunter2@h'"),
         "users: {sam: {webhook: 'https://chat/hunter2', mail: x}}",
     ],
 )

@@ -64,7 +64,7 @@ def test_building_afresh_follows_a_change_of_columns_and_spares_a_held_copy(shop
     run = shop.launch("STRICT")
     run.db.commit()
     books.do("ALTER TABLE PS_SAL_TAO ADD COLUMN bonus integer")
-    assert "has other columns" in shop.say("tables", "build")
+    assert "has other columns" in shop.say("tables", "build", status=1)
     assert "6 is in use" in shop.say("tables", "build", "--afresh")
     assert books.do("SELECT bonus FROM PS_SAL_TAO5") == []
 
@@ -269,6 +269,16 @@ def test_a_step_that_has_not_run_is_not_recorded_as_done(shop):
         shop.launch("PLAIN").db.once("work", work)
 
 
+def test_a_steps_name_is_its_own_and_its_result_is_not_bent(shop):
+    db = shop.launch("PLAIN").db
+    assert db.once("batch", lambda: db.execute("UPDATE staff SET salary = :n", {"n": 1})) is None
+    with pytest.raises(Error, match="put a number in its name"):
+        db.once("batch", int)
+    with pytest.raises(Error, match="has no set"):
+        db.once("other", set)
+    assert db.execute("UPDATE staff SET salary = :n", []).rowcount == 0
+
+
 def test_online_runs_have_their_own_copies_and_their_own_instances(shop, books):
     online = shop.scheduler.online
     with online("STRICT") as first:
@@ -322,9 +332,10 @@ def test_names_are_quoted_and_values_are_bound(shop, books):
 
 
 def test_meta_sql_is_left_alone_in_quotes_and_comments():
-    sql = "SELECT %processinstance, 'it''s %Table(A)' FROM %table( A ) -- %Table(B)\n/* :x */"
+    sql = "SELECT %processinstance, 'it''s %Table(A)' FROM %table( A ) -- %Table(B)\n/* :x */ :v::int"
     assert (
-        metasql.expand(sql, str.lower, -4) == "SELECT (-4), 'it''s %Table(A)' FROM a -- %Table(B)\n/* \\:x */"
+        metasql.expand(sql, str.lower, -4)
+        == "SELECT (-4), 'it''s %Table(A)' FROM a -- %Table(B)\n/* \\:x */ :v\\:\\:int"
     )
 
 

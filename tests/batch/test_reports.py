@@ -116,7 +116,10 @@ def test_reports_arrive_whole_under_their_own_names(depot, nodes, kind):
     use(depot, nodes, kind)
     files = {"a b?#%é;.csv": os.urandom(5000), "deep/empty": b"", "<b>.html": b"<script>"}
     request = depot.finish(write(depot, files | {".hidden": b"x"}))
-    assert (request.distribution, request.reason) == ("Generated", "its files wait for a distributor of A")
+    assert (request.distribution, request.reason) == (
+        "Generated",
+        "a distributor of A has yet to look for reports",
+    )
     with depot.distributing():
         request = reach(depot, request.instance, "Posted")
     assert nodes.files(kind, request.instance) == files

@@ -1,7 +1,6 @@
 """The process that an autopilot is. It counts outside any transaction, and decides and submits in one."""
 
 import dataclasses
-import operator
 import traceback
 
 from poolmgr.batch.autopilot import rows
@@ -12,15 +11,20 @@ from poolmgr.batch.run import Run
 from poolmgr.batch.store import run_controls, submitting
 from poolmgr.batch.store.records import Records, storable
 from poolmgr.errors import Error
+from ubb.diagnostics import brief
 
 
 def fly(run: Run) -> None:
-    warnings = []
+    warnings, submitted = [], []
     for row in run._context.task.rows:
+        run.progress(f"counting for {row.name}")
         before, after = _consider(run, row)
         print(f"{row.name}: {after.decision}: {after.reason}")
+        if after.decision == Decision.SUBMIT:
+            submitted.append(f"{row.name} ({after.latest})")
         if after.decision == Decision.FAULT or after.decision == Decision.CEILING != before.decision:
             warnings.append(f"{row.name}: {after.reason}")
+    run.progress(f"submitted {', '.join(submitted) or 'nothing'}")
     if warnings:
         run.warn("; ".join(warnings))
 
@@ -72,7 +76,7 @@ def _count(run: Run, row: Row) -> tuple[int | None, str]:
         own = dataclasses.replace(
             run, name=row.task.name, params=params, user=row.user, run_control=row.run_control
         )
-        return _bounded(operator.index(invoke(counting.run or "", own))), ""
+        return _bounded(invoke(counting.run or "", own)), ""
     except Error as error:
         return None, str(error)
     except Exception as error:
@@ -82,7 +86,7 @@ def _count(run: Run, row: Row) -> tuple[int | None, str]:
         run._context.roll_back()
 
 
-def _bounded(count: int) -> int:
-    if not 0 <= count < 2**63:
-        raise Error(f"its count is {count}, which cannot be")
+def _bounded(count: object) -> int:
+    if not (isinstance(count, int) and 0 <= count < 2**63):
+        raise Error(f"its count must be a whole number from 0, and is {brief(repr(count))}")
     return count

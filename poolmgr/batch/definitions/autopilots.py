@@ -4,6 +4,8 @@ import itertools
 
 from poolmgr.batch.definitions import read_tasks
 from poolmgr.batch.definitions.model import Recurrence
+from poolmgr.batch.definitions.notices import TaskEvent
+from poolmgr.batch.definitions.read_notices import recipients
 from poolmgr.batch.definitions.read_schedules import SCHEDULE_KEYS, schedule_of
 from poolmgr.batch.definitions.reader import Reader, kinds
 from poolmgr.batch.definitions.tasks import Row, Task
@@ -19,7 +21,7 @@ _SAMPLED = 200  # times of a schedule, among which its interval is looked for
 def autopilot(
     reader: Reader, name: str, node: Node, tasks: dict[str, Task]
 ) -> tuple[Task, Recurrence | None]:
-    fields = reader.fields(node, ["rows", "category", "server", "timeout", *SCHEDULE_KEYS])
+    fields = reader.fields(node, ["rows", "category", "server", "timeout", "notify", *SCHEDULE_KEYS])
     given = fields.given
     reader.one_of(fields, "rows")
     rows = (_row(reader, key, entry, tasks) for key, entry in reader.entries(given.get("rows")).items())
@@ -27,6 +29,7 @@ def autopilot(
         name=name,
         run="poolmgr.batch.autopilot.flight:fly",
         priority=Priority.HIGH,
+        notify=recipients(reader, given.get("notify"), TaskEvent),
         timeout=reader.value(given.get("timeout"), Span) or 600,
         category=reader.reference(given.get("category"), "category") or "Default",
         server=reader.reference(given.get("server"), "agent"),

@@ -1,6 +1,7 @@
 """Secrets. The file says only where one is, and it is fetched each time that it is needed."""
 
 import os
+import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,10 +29,18 @@ class Secret:
             raise Error(f"cannot read {self.file}: {getattr(error, 'strerror', 'it is not UTF-8')}") from None
 
 
+def trusting(ca_file: str | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise Error(f"cannot use the ca_file {ca_file}: {error.strerror}") from None
+
+
 def secret(reader: Reader, node: Node | None) -> Secret | None:
     if node is None:
         return None
     if not (isinstance(node.value, dict) and node.value.keys() in ({"env"}, {"file"})):
         reader.findings.error(node.head, f"{node.name} must say where the secret is kept", _FORMS)
         return None
-    return Secret(reader.value(node.value.get("env"), str), reader.path(node.value.get("file")))
+    variable = (reader.value(node.value.get("env"), str) or "").strip("${}")
+    return Secret(variable or None, reader.path(node.value.get("file")))

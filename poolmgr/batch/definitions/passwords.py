@@ -7,7 +7,7 @@ from ubb.source import Source
 
 _USER = re.compile(r"://[^:]*+:")
 _MISTYPED_USER = re.compile(r":(?![\s/])")
-_ABOUT_DATABASE = re.compile("database|postgres", re.IGNORECASE)
+_ABOUT_DATABASE = re.compile("database|postgres|host", re.IGNORECASE)
 _WITHOUT_HOST = re.compile(r"://[^:/@\s\[]*+:(?!\d{1,5}(?:[/?\"'\s]|$))(.+)")
 _PARAMETER = re.compile(r"password ?=(.+)", re.IGNORECASE)
 _KEY = re.compile(r"(?:password|webhook)['\"]?: ++(?!\{ *(?:env|file): )(.+?)(?=, \w+: |$)", re.IGNORECASE)

@@ -3,13 +3,13 @@
 import contextlib
 import email.utils
 import smtplib
-import ssl
 import uuid
 from email.message import EmailMessage
 
 import httpx
 
 from poolmgr.batch.courier import Carrier
+from poolmgr.batch.definitions.credentials import trusting
 from poolmgr.batch.definitions.model import Definitions
 from poolmgr.batch.definitions.notices import User
 from poolmgr.batch.notices import wording
@@ -57,7 +57,7 @@ def _mail(errand: Errand, definitions: Definitions, _: Database) -> str:
     message.set_content(wording.text(facts), cte="quoted-printable")
     port = mail.port or {"starttls": 587, "implicit": 465, "off": 25}[mail.tls]
     try:
-        trust = ssl.create_default_context(cafile=mail.ca_file) if mail.tls != "off" else None
+        trust = trusting(mail.ca_file) if mail.tls != "off" else None
         with contextlib.closing(
             smtplib.SMTP_SSL(mail.host, port, timeout=mail.timeout, context=trust)
             if mail.tls == "implicit"

@@ -65,7 +65,7 @@ def _spelling(name: str, names: list[str], lack: str) -> str:
     """As the database has it, since it folds the case of a name that was not quoted."""
     if found := name if name in names else next((it for it in names if it.upper() == name.upper()), None):
         return found
-    raise Error(f"{lack} {brief(name)}; {suggest(name, names, 'create it')}")
+    raise Error(f"{lack} {brief(name)}; {suggest(name, names, 'create it, or correct the name')}")
 
 
 @functools.cache

@@ -58,7 +58,7 @@ def build(connection: Connection, tasks: Iterable[Task], *, afresh: bool) -> Ite
                 _copy(connection, base, copy)
                 made.append(copy)
             elif differs:
-                yield f"{copy} has other columns than {base}; use --afresh"
+                raise Error(f"{copy} has other columns than {base}; use --afresh")
             if copy not in ours:
                 connection.execute(insert(holdings.built), {"physical": copy})
         yield f"built {', '.join(made)}" if made else f"{base} has its {len(owners)} copies already"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 _TOKEN = re.compile(
-    r"""(?P<text>'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/)|%Table\(\s*(?P<table>[^()]*?)\s*\)|%ProcessInstance\b""",
+    r"""(?P<text>'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|::)|%Table\(\s*(?P<table>[^()]*?)\s*\)|%ProcessInstance\b""",
     re.IGNORECASE | re.DOTALL,
 )
 

@@ -16,6 +16,8 @@ from poolmgr.batch.timings.stopwatch import Stopwatch
 from poolmgr.errors import Error
 from ubb.diagnostics import brief, suggest
 
+Rows = Sequence[Mapping[str, Any]] | Mapping[str, Any]
+
 
 class Session:
     """A run's connection to the application's database, with its temporary tables and its claims.
@@ -34,17 +36,18 @@ class Session:
         self.connection = connection
         self._task, self._holder, self._copies, self._stopwatch = task, holder, copies, stopwatch
         self._step: str | None = None
+        self._passed: set[str] = set()
         self._label: str | None = None
         if stopwatch:
             self._time_statements(stopwatch)
 
-    def execute(
-        self, sql: str, rows: Sequence[Mapping[str, Any]] | None = None, /, **values: Any
-    ) -> Result[Any]:
-        """Values are bound by `:name`. With `rows`, it is run for each of them."""
+    def execute(self, sql: str, rows: Rows | None = None, /, **values: Any) -> Result[Any]:
+        """Values are bound by `:name`. With a list of `rows`, it is run for each of them."""
         statement = text(metasql.expand(sql, lambda name: quoted(self.table(name)), self._holder.instance))
-        if rows is not None and not rows:  # SQLAlchemy would run it once, without values
-            statement = text("SELECT 1 WHERE 1 = 0")
+        if isinstance(rows, Mapping):
+            rows, values = None, {**values, **rows}
+        elif rows is not None and not rows:  # SQLAlchemy would run it once, without values
+            statement = text("DELETE FROM poolmgr_steps WHERE 1 = 0")
         self._label = sql
         try:
             result = self.connection.execute(
@@ -118,6 +121,10 @@ class Session:
         """Call it and commit, unless an earlier attempt has. Returns its result, as JSON would keep it."""
         if self._step is not None:
             raise Error(f"the step {brief(name)} cannot be inside the step {brief(self._step)}")
+        if name in self._passed:
+            raise Error(
+                f"this attempt has had a step {brief(name)} already; in a loop, put a number in its name"
+            )
         key = {"instance": self._holder.instance, "name": name}
         if (
             result := self.connection.execute(select(holdings.steps.c.result).filter_by(**key)).scalar()
@@ -125,7 +132,7 @@ class Session:
             self._step = name
             try:
                 with self._timed(name):
-                    result = json.dumps(function(*args), default=_as_text)
+                    result = json.dumps(function(*args), default=_beyond_json)
                     self.connection.execute(insert(holdings.steps), key | {"result": result})
                     self._commit()
             except BaseException:
@@ -133,6 +140,7 @@ class Session:
                 raise
             finally:
                 self._step = None
+        self._passed.add(name)
         return json.loads(result)
 
     def commit(self) -> None:
@@ -171,7 +179,9 @@ class Session:
         event.listen(self.connection, "after_cursor_execute", after)
 
 
-def _as_text(value: object) -> str:
+def _beyond_json(value: object) -> None:
+    """What `execute` returns is dropped, so that a step can be a lambda."""
     if isinstance(value, Coroutine | Generator | AsyncGenerator):
         raise Error("a step must be a plain function: one that is async or has a `yield` would not run")
-    return str(value)
+    if not isinstance(value, Result):
+        raise Error(f"a step's result is stored as JSON, which has no {type(value).__name__}; convert it")

@@ -8,6 +8,7 @@ import ssl
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
+from poolmgr.batch.definitions.credentials import trusting
 from poolmgr.batch.definitions.nodes import ReportNode
 from poolmgr.batch.reports.parcels import BLOCK, Parcel
 from poolmgr.errors import Error
@@ -24,7 +25,7 @@ class _Ftps(ftplib.FTP_TLS):
 
 def send(node: ReportNode, parcels: Iterable[Parcel]) -> None:
     secure = node.protocol == "ftps"
-    server = _Ftps(context=ssl.create_default_context(cafile=node.ca_file)) if secure else ftplib.FTP()
+    server = _Ftps(context=trusting(node.ca_file)) if secure else ftplib.FTP()
     with contextlib.closing(server):
         server.connect(node.host, node.port, node.timeout)
         server.login(node.user or "", node.password.reveal() if node.password else "")

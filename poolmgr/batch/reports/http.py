@@ -1,12 +1,12 @@
 """A node behind the receiver. docs/reports.md has the protocol."""
 
-import ssl
 from collections.abc import Iterable
 from http import HTTPStatus
 from urllib.parse import quote
 
 import httpx
 
+from poolmgr.batch.definitions.credentials import trusting
 from poolmgr.batch.definitions.nodes import ReportNode
 from poolmgr.batch.reports.parcels import Parcel
 from poolmgr.errors import Error
@@ -16,7 +16,7 @@ def send(node: ReportNode, parcels: Iterable[Parcel]) -> None:
     with httpx.Client(
         base_url=f"{node.origin}/SchedulerTransfer/{node.site}/",
         auth=(node.user, node.password.reveal()) if node.user and node.password else None,
-        verify=ssl.create_default_context(cafile=node.ca_file) if node.protocol == "https" else False,
+        verify=trusting(node.ca_file) if node.protocol == "https" else False,
         timeout=node.timeout,
     ) as client:
         for parcel in parcels:

@@ -16,7 +16,7 @@ def describe(errand: Errand | None) -> tuple[str | None, str | None, str | None]
     if errand.state is State.DONE:
         return _NAMES[errand.state], None, errand.message
     if errand.state is State.WAITING and not errand.attempts:
-        return "Generated", f"its files wait for a distributor of {errand.server}", None
+        return "Generated", f"a distributor of {errand.server} has yet to look for reports", None
     reason = {
         State.ACTIVE: f"its files are being posted, in attempt {errand.attempts}",
         State.WAITING: f"{errand.message}; trying again at {shown(moment(errand.due))}",

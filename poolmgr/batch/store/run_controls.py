@@ -51,7 +51,8 @@ def read(transaction: Transaction, user: str, name: str, *, autopilot: bool = Fa
     found = of_user(transaction, user, name).get(name)
     if found and (found.autopilot or not autopilot):
         return found
-    words = shlex.join([name, "--user", user, *["--autopilot"] * autopilot])
+    params = [f"--param={key}={value}" for key, value in (found.params if found else {}).items()]
+    words = shlex.join([name, "--user", user, *["--autopilot"] * autopilot, *params])
     save = f"save it with `poolmgr job control save {words}`"
     if found:
         raise Unusable(f"the run control {brief(name)} is not marked for an autopilot; {save}")

@@ -61,7 +61,7 @@ def write(run: Run) -> None:
     instance, run_control = run.params.get("instance"), run.params.get("run_control")
     if (instance is None) == (run_control is None) or not str(instance or 0).isdecimal():
         return run.fail(
-            "give it either the parameter `instance`, for a detail, or `run_control`, for a summary"
+            "give it a number in the parameter `instance`, for a detail, or `run_control`, for a summary"
         )
     with run._context.database.reading() as transaction:
         records = Records(transaction)
