@@ -45,7 +45,8 @@ class Session:
         """Values are bound by `:name`. With a list of `rows`, it is run for each of them."""
         statement = text(metasql.expand(sql, lambda name: quoted(self.table(name)), self._holder.instance))
         if isinstance(rows, Mapping):
-            rows, values = None, {**values, **rows}
+            values.update(rows)
+            rows = None
         elif rows is not None and not rows:  # SQLAlchemy would run it once, without values
             statement = text("DELETE FROM poolmgr_steps WHERE 1 = 0")
         self._label = sql
