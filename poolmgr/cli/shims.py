@@ -26,7 +26,8 @@ def command(folder: Path) -> None:
       poolmgr shims ~/tm
     """
     home = shlex.quote(str(folder.absolute()))
-    start = f'export PYTHONPATH={home}"${{PYTHONPATH:+:$PYTHONPATH}}"\nexec {shlex.quote(sys.executable)} -P -m poolmgr.cli.tm'
+    path_line = f'export PYTHONPATH={home}"${{PYTHONPATH:+:$PYTHONPATH}}"'
+    start = f"{path_line}\nexec {shlex.quote(sys.executable)} -P -m poolmgr.cli.tm"
     files = {folder / name: f'#!/bin/sh\n{_MARK}\n{start} {name} "$@"\n' for name in COMMANDS}
     files[folder / "tuxedo.py"] = f"{_MARK}\nfrom poolmgr.atmi import *\n"
     try:

@@ -70,6 +70,10 @@ class Queue:
         return self.pools[0].entry.group
 
     @property
+    def threads(self) -> int:
+        return self.pools[0].entry.launch.threads
+
+    @property
     def conversational(self) -> bool:
         return self.pools[0].entry.launch.conversational
 

@@ -30,6 +30,7 @@ _HOLD, _STARTS = 2.0, 3  # a surplus must last so many seconds, and so many star
 class TargetWaitPolicy:
     def __init__(self, target: float, queue: Queue, now: float) -> None:
         self.target = target
+        self._queue = queue
         self._demand = Demand(queue, now)
         self._needed = 0
         self._plan: Plan | None = None
@@ -66,7 +67,7 @@ class TargetWaitPolicy:
             self._surplus_since = now
         if self._cause:
             rush = self._rush = self._rush or Rush(queue, demand, oldest.queued_at if oldest else now, now)
-            self._unproven = not rush.gains.allow(queue, demand.service_time, now)
+            self._unproven = not rush.gains.allow(queue, demand.service_time / queue.threads, now)
             if not self._unproven:
                 self._plan = Plan(True, now, 0.0)
             elif not rush.gains.futile:
@@ -118,13 +119,14 @@ class TargetWaitPolicy:
         if load < 0.01:  # only what is left in the average
             return 0
         share = _MISSES + _THRIFT / max(1.0, load)
-        return servers_for(min(load, _MOST), self._demand.service_time, self.target, share)
+        threads = servers_for(min(load, _MOST), self._demand.service_time, self.target, share)
+        return math.ceil(threads / self._queue.threads)
 
     def _slow(self, queue: Queue) -> bool:
         return queue.start_time > self.target / 2
 
     def _need(self) -> str:
-        load = f"demand keeps {max(0.0, self._demand.load):.1f} servers busy"
+        load = f"demand keeps {max(0.0, self._demand.load) / self._queue.threads:.1f} servers busy"
         return f"{load}, and needs {self._needed} to meet TARGETWAIT={_shown(self.target)}"
 
     def _pressure(self, queue: Queue, due: tuple[float, Request] | None, now: float) -> str:
@@ -148,7 +150,7 @@ class TargetWaitPolicy:
 
     def _covered(self, queue: Queue) -> int:
         """The waiting requests that the starting servers will take within the target."""
-        starting, service_time = queue.census[Phase.STARTING], self._demand.service_time
+        starting, service_time = queue.census[Phase.STARTING] * queue.threads, self._demand.service_time
         return starting and starting * (1 + int(min(self.target / service_time, 1000)) if service_time else 1)
 
     def _due(self, queue: Queue) -> tuple[float, Request] | None:
@@ -165,7 +167,8 @@ class TargetWaitPolicy:
         rush, worst = self._rush, self._worst
         if rush is None or not rush.missed or rush.gains.doubted:
             return worst
-        least = min(rush.most, max(rush.clearing, self._servers_for(rush.load)))
+        clearing = math.ceil(rush.clearing / self._queue.threads)
+        least = min(rush.most, max(clearing, self._servers_for(rush.load)))
         return (rush.began, least) if least >= worst[1] or now - worst[0] > _MEMORY else worst
 
 

@@ -15,7 +15,7 @@ from poolmgr.config.load import load
 from poolmgr.core import booting, snapshot
 from poolmgr.core.broker import HELD
 from poolmgr.core.domain import Refused, Stage
-from poolmgr.core.request import BY_BLOCKTIME, Request
+from poolmgr.core.request import BY_BLOCKTIME, PLAIN, Request
 from poolmgr.core.server import NO_PROCESS, Exit, Server
 
 
@@ -82,10 +82,11 @@ class Desk:
 
     # What a test does.
 
-    def call(self, service="WORK", takes=0.0, timeout=math.inf, priority=None, forward=None):
+    def call(self, service="WORK", takes=0.0, timeout=math.inf, priority=None, forward=None, value=None, aim=PLAIN):
         call = Call(service, takes, self.now, forward)
         deadline = BY_BLOCKTIME if timeout is None else self.now + timeout
         call.request = Request(service, call, 1, call, deadline, priority)
+        call.request.value, call.request.aim = value, aim
         if refusal := self.domain.broker.submit(call.request, None, self.now):
             self.fail(call.request, refusal)
         self.settle()

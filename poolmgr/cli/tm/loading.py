@@ -1,0 +1,56 @@
+"""tmloadcf and tmunloadcf. TUXCONFIG is a .ubb file that means the same from any folder."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from poolmgr.cli.checking import checked
+from poolmgr.cli.tm import flags as flagging
+from poolmgr.cli.unload import unload_domain
+from poolmgr.client.home import NotFound, find
+from poolmgr.config.unload import unload_file
+from poolmgr.errors import Error
+
+_MARK = "# Written by poolmgr's tmloadcf. Edit the file that it came from.\n"
+
+
+def load(words: list[str]) -> None:
+    flags, rest = flagging.read("tmloadcf", words, "ny", most=1)
+    if not rest:
+        raise Error("name the file to load, or - for standard input")
+    with contextlib.ExitStack() as stack:
+        if (file := rest[0]) == "-":  # in this folder, which relative paths start from
+            file = stack.enter_context(tempfile.NamedTemporaryFile(dir=".", prefix="stdin-")).name
+            Path(file).write_bytes(sys.stdin.buffer.read())
+        checked(file, "not loaded")
+        text = unload_file(file, secrets=True)
+    if "n" not in flags:
+        _store(Path(flagging.tuxconfig()), text, flags)
+
+
+def unload(words: list[str]) -> None:
+    flagging.read("tmunloadcf", words, "")
+    path = flagging.tuxconfig()
+    try:
+        text = unload_domain(find(path))
+    except NotFound:
+        text = unload_file(path)
+    click.echo(text, nl=False)
+
+
+def _store(target: Path, text: str, flags: dict[str, str]) -> None:
+    if target.exists():
+        with target.open("rb") as old:
+            if old.readline(len(_MARK)) != _MARK.encode():
+                raise Error(f"{target} was not written by poolmgr, and may be a real Tuxedo's; set TUXCONFIG to another file")
+        flagging.confirm(flags, f"Overwrite {target}?")
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=target.parent, delete=False) as new:
+        new.write(_MARK + text)
+    os.replace(new.name, target)
+    with contextlib.suppress(NotFound):
+        find(str(target))
+        click.echo(f"the domain is running; apply this with `poolmgr reload -c {target}`", err=True)
