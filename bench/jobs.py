@@ -3,12 +3,15 @@
 import contextlib
 import random
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import psycopg
 from sqlalchemy import insert, select
 
 from bench.harness import Missing, Row, domain, in_turns, wait_for
@@ -19,11 +22,19 @@ from poolmgr.batch import Scheduler
 from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.schema import requests
 
-BACKLOG, BLOCKED, FINISHED = 2000, 100_000, 1_000_000
+BACKLOG, BLOCKED, FINISHED, JOURNALS = 2000, 100_000, 1_000_000, 3000
 DEFINITIONS = """
 processes:
   WORK: {run: "bench.works:process"}
   SLOW: {run: "bench.works:process", max_concurrent: 1, priority: high}
+"""
+POSTING = 'processes: {POST: {run: "bench.works:post", temp_tables: POST_TAO, instances: 2}}'
+BOOKS = f"""
+CREATE TABLE journals (
+    id int PRIMARY KEY, amount int, postings int DEFAULT 0, process_instance bigint DEFAULT 0
+);
+INSERT INTO journals SELECT generate_series(1, {JOURNALS});
+CREATE TABLE post_tao (process_instance bigint, id int, amount int);
 """
 
 
@@ -34,7 +45,7 @@ def jobs() -> Iterator[Row]:
             ("PostgreSQL", "procrastinate", 1, schedulers.procrastinate(stores["PostgreSQL"]())),
         ):
             with contextlib.ExitStack() as stack:
-                systems = {"ours": _as_jobs(stack.enter_context(_scheduler(stores[store]())))}
+                systems = {"ours": _as_jobs(stack.enter_context(_scheduler(folder, stores[store]())))}
                 with contextlib.suppress(Missing):
                     systems[peer] = stack.enter_context(theirs)
                 rates = in_turns(
@@ -55,12 +66,36 @@ def jobs() -> Iterator[Row]:
 def table() -> Iterator[Row]:
     with _stores() as (folder, stores):
         for store, create in stores.items():
-            with _scheduler(create()) as empty, _scheduler(url := create()) as full:
+            with _scheduler(folder, create()) as empty, _scheduler(folder, url := create()) as full:
                 _fill(full, url, folder / "gate")
                 waits = in_turns({"empty": partial(_start_ms, empty), "full": partial(_start_ms, full)}, 15)
                 (folder / "gate").unlink()
             measure = f"From submit to start, with a full table, {store}"
             yield Row(measure, "ms", waits["full"], "an empty table", waits["empty"], at_most=2)
+
+
+def partitions() -> Iterator[Row]:
+    with _stores() as (folder, stores):
+        url = stores["PostgreSQL"]()
+        with psycopg.connect(url, autocommit=True) as books:
+            books.execute(BOOKS)
+            with _scheduler(
+                folder, stores["PostgreSQL"](), f"application_database: {url}\n{POSTING}"
+            ) as scheduler:
+                (file,) = folder.glob("*/batch.yaml")
+                subprocess.run(
+                    [sys.executable, "-m", "poolmgr", "tables", "build", "--batch", file], check=True
+                )
+                rates = in_turns({str(count): partial(_post, scheduler, count) for count in (1, 2)}, 5)
+            assert books.execute("SELECT DISTINCT postings FROM journals").fetchall() == [(12,)]
+    yield Row(
+        "Journals in a CPU-bound Post, two partitions",
+        "/s",
+        rates["2"],
+        "one partition",
+        rates["1"],
+        at_least=1.6,
+    )
 
 
 @contextlib.contextmanager
@@ -80,14 +115,14 @@ def _stores() -> Iterator[tuple[Path, dict[str, Callable[[], str]]]]:
 
 
 @contextlib.contextmanager
-def _scheduler(url: str) -> Iterator[Scheduler]:
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        file = Path(folder, "batch.yaml")
-        file.write_text(f"database: {url}\n{DEFINITIONS}")
-        clopt = f'CLOPT="-A -- -C {file} -S BENCH"'
-        servers = f'"poolmgr.batch.agent" {clopt}\n"poolmgr.batch.runner" {clopt} RQADDR=Q MIN=2 MAX=2'
-        with domain(servers), Scheduler(file) as scheduler:
-            yield scheduler
+def _scheduler(parent: Path, url: str, definitions: str = DEFINITIONS) -> Iterator[Scheduler]:
+    """Its files stay until the end: some file systems create files slowly just after many are deleted."""
+    file = Path(tempfile.mkdtemp(dir=parent), "batch.yaml")
+    file.write_text(f"database: {url}\n{definitions}")
+    clopt = f'CLOPT="-A -- -C {file} -S BENCH"'
+    servers = f'"poolmgr.batch.agent" {clopt}\n"poolmgr.batch.runner" {clopt} RQADDR=Q MIN=2 MAX=2'
+    with domain(servers), Scheduler(file) as scheduler:
+        yield scheduler
 
 
 def _as_jobs(scheduler: Scheduler) -> Jobs:
@@ -165,3 +200,10 @@ def _start_ms(scheduler: Scheduler) -> float:
         return (request.started.timestamp() - began) * 1000
 
     return statistics.median(once() for _ in range(5))
+
+
+def _post(scheduler: Scheduler, count: int) -> float:
+    began = time.perf_counter()
+    request = scheduler.wait(scheduler.submit("POST", partitions=count), 120)
+    assert request.status == "Success", request.message
+    return JOURNALS / (time.perf_counter() - began)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,10 +15,17 @@ def path_of(folder: str, instance: int) -> str:
     return f"{folder}/{instance // _SHELF}/{instance}.log"
 
 
+def folder_of(folder: str, instance: int) -> str:
+    """For the reports that it writes."""
+    return f"{folder}/{instance // _SHELF}/{instance}"
+
+
 @contextlib.contextmanager
 def captured(folder: str, instance: int, *, afresh: bool) -> Iterator[None]:
     """All that this process and its children write to standard output and standard error."""
     path = path_of(folder, instance)
+    if afresh and os.path.isdir(reports := folder_of(folder, instance)):  # another database's
+        shutil.rmtree(reports)
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * afresh
     try:
         log = os.open(path, flags, 0o666)
@@ -60,6 +68,7 @@ def read_progress(folder: str, instance: int) -> str | None:
 
 def remove(folder: str, instance: int) -> None:
     write_progress(folder, instance, None)
+    shutil.rmtree(folder_of(folder, instance), ignore_errors=True)
     with contextlib.suppress(OSError):
         os.unlink(path_of(folder, instance))
 

@@ -1,33 +1,28 @@
 """A runner's work: claim a request, run it, and write its result. It needs neither agent nor supervisor."""
 
 import contextlib
-import json
 import os
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from functools import partial
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from poolmgr.batch import output, programs
+from poolmgr.batch.context import begin_run
 from poolmgr.batch.definitions.model import Places
-from poolmgr.batch.request import moment
+from poolmgr.batch.definitions.tasks import Task
 from poolmgr.batch.rules.status import Status
-from poolmgr.batch.rules.terms import Terms
 from poolmgr.batch.run import Run
 from poolmgr.batch.store import attempts
 from poolmgr.batch.store.attempts import Result
 from poolmgr.batch.store.backend import Unavailable
-from poolmgr.batch.store.database import Database
+from poolmgr.batch.store.database import Database, patiently
 from poolmgr.batch.store.records import Record, storable
 from poolmgr.batch.workers import Worker
 from poolmgr.descendants import ending_descendants
 
-T = TypeVar("T")
-
 _QUIET = 0.1  # seconds between reports of progress, at the least
-_LONGEST_PAUSE = 2.0
 
 
 class Runner:
@@ -43,39 +38,39 @@ class Runner:
         self._stir = threading.Event()
         threading.Thread(target=self._keep_in_touch, name="poolmgr-heartbeat", daemon=True).start()
 
-    def run(self, instance: int, ticket: int, heartbeat: float) -> bool:
+    def run(self, instance: int, ticket: int, heartbeat: float, *, posts: bool) -> bool:
         """False if the request is not to be run under this ticket."""
-        record = _patiently(partial(attempts.claim, self._database, instance, ticket, self._signature))
+        record = patiently(partial(attempts.claim, self._database, instance, ticket, self._signature))
         if record is None:
             return False
         try:
-            if record.status is Status.PROCESSING and self._see_through(record, heartbeat):
+            if record.status is Status.PROCESSING and self._see_through(record, heartbeat, posts):
                 return True
         except BaseException:
             traceback.print_exc()
         return self._abort()
 
-    def _see_through(self, record: Record, heartbeat: float) -> bool:
+    def _see_through(self, record: Record, heartbeat: float, posts: bool) -> bool:
         """False if it has been cancelled or taken away."""
         self._current, self._progress = record, None
         if heartbeat != self._heartbeat:
             self._heartbeat = heartbeat
             self._stir.set()
-        terms = _patiently(partial(attempts.terms_of, self._database, record))
-        result = self._execute(record, terms)
+        terms = patiently(partial(attempts.terms_of, self._database, record))
+        run = begin_run(self._places, self._database, record, terms, partial(self._note_progress, record))
+        result = self._execute(record, terms.task, run)
+        if stopwatch := run._context.stopwatch:
+            patiently(partial(stopwatch.save, self._database, record.instance))
         with self._reporting:
             self._current = None
         if self._progress is not None:
             output.write_progress(self._places.output, record.instance, None)
-        return _patiently(partial(attempts.finish, self._database, record, result, self._progress))
-
-    def _execute(self, record: Record, terms: Terms) -> Result:
-        task = terms.task
-        run = Run(
-            *(record.instance, task.name, json.loads(record.params), terms.user, record.run_control),
-            *(record.server or "", record.attempt, record.parent, record.recovers, moment(record.instant)),
-            partial(self._note_progress, record),
+        plain = not (posts or terms.task.notify)
+        return patiently(
+            partial(attempts.finish, self._database, record, result, self._progress, plain=plain)
         )
+
+    def _execute(self, record: Record, task: Task, run: Run) -> Result:
         try:
             os.chdir(os.path.dirname(self._places.file))
             with (
@@ -85,9 +80,12 @@ class Runner:
                 if record.attempt > 1:
                     output.write_progress(self._places.output, record.instance, None)
                     print(f"--- attempt {record.attempt} ---", flush=True)
-                if task.run:
-                    return programs.call(task.run, run)
-                return programs.execute(task, run, self._places.file)
+                result = (
+                    programs.call(task.run, run)
+                    if task.run
+                    else programs.execute(task, run, self._places.file)
+                )
+                return run._context.end(result)
         except OSError as error:
             return Result(Status.ERROR, f"it could not be started: {error}")
 
@@ -118,16 +116,3 @@ class Runner:
     def _abort(self) -> NoReturn:
         self._worker.abort()
         os._exit(1)
-
-
-def _patiently(action: Callable[[], T]) -> T:
-    """A result must not be lost because the database is restarting."""
-    pause = 0.0
-    while True:
-        try:
-            return action()
-        except Unavailable as error:
-            if not pause:
-                print(f"{error}; trying again until it answers", flush=True)
-        pause = min(2 * pause or 0.02, _LONGEST_PAUSE)
-        time.sleep(pause)

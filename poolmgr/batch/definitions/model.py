@@ -5,6 +5,9 @@ from typing import Any, Literal
 
 from poolmgr.batch.definitions.agents import Agent
 from poolmgr.batch.definitions.assignments import Assignment
+from poolmgr.batch.definitions.daemons import Program
+from poolmgr.batch.definitions.nodes import ReportNode
+from poolmgr.batch.definitions.notices import AddressBook
 from poolmgr.batch.definitions.places import Places
 from poolmgr.batch.definitions.schedules import Schedule
 from poolmgr.batch.definitions.tasks import Task
@@ -34,10 +37,13 @@ class Recurrence:
 class Definitions:
     places: Places
     keep: float = 30 * 86400.0  # seconds for which finished requests are kept
-    tasks: dict[str, Task] = field(default_factory=dict)  # with the health check
+    tasks: dict[str, Task] = field(default_factory=dict)  # with the built-in ones and the autopilots
     agents: dict[str, Agent] = field(default_factory=dict)
     recurrences: dict[str, Recurrence] = field(default_factory=dict)
     assignments: dict[str, Assignment] = field(default_factory=dict)  # with the quarantine's
+    report_nodes: dict[str, ReportNode] = field(default_factory=dict)
+    address_book: AddressBook = field(default_factory=AddressBook)
+    daemon_groups: dict[str, tuple[Program, ...]] = field(default_factory=dict)
 
     def agent(self, name: str) -> Agent:
         """In a file that defines no agents, any name has the default settings."""
