@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/poolmgr demo
 
 test: lint bytecode
-	$(BIN)/pytest -q -n 4
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 soak: .venv/installed-dev bytecode
 	$(BIN)/pytest -q -s -m soak

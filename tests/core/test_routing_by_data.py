@@ -19,7 +19,10 @@ ROUTED = 'WORK ROUTING=R\n*ROUTING\nR FIELD=ACCOUNT BUFTYPE=FML32 RANGES="1-9:N,
 @pytest.mark.parametrize(
     ("written", "groups"),
     [
-        ("MIN--5:A,-4.5-7:B,8-MAX:C", {-9: "A", -5: "A", -4.5: "B", "07": "B", 7.5: Unrouted, 2**63: "C", "x": Unrouted}),
+        (
+            "MIN--5:A,-4.5-7:B,8-MAX:C",
+            {-9: "A", -5: "A", -4.5: "B", "07": "B", 7.5: Unrouted, 2**63: "C", "x": Unrouted},
+        ),
         ("9007199254740993:A,*:B", {9007199254740993: "A", 9007199254740992: "B", "nan": "B", "x": "B"}),
         (r"'a'-'k':A,'it\'s':B,'l'-MAX:*,'10':C", {"b": "A", "it's": "A", "z": None, 10: "C", "B": Unrouted}),
         ("1-9:A,5:B,0.1:C", {5: "A", 0.1: "C", None: Unrouted}),
@@ -50,14 +53,22 @@ def test_a_request_waits_for_its_own_group_and_any_of_its_queues():
 def test_a_request_that_cannot_be_routed_says_why():
     desk = Desk(BRANCHES, services=ROUTED)
     desk.finish(stopping.stop_part(desk.domain, Selection(group="S")))
-    for value, code, words in [(None, "TPEINVAL", "routed by ACCOUNT"), (99, "TPENOENT", "in no range of R"), (10, "TPENOENT", "south is stopped")]:
+    for value, code, words in [
+        (None, "TPEINVAL", "routed by ACCOUNT"),
+        (99, "TPENOENT", "in no range of R"),
+        (10, "TPENOENT", "south is stopped"),
+    ]:
         call = desk.call(value=value)
         assert call.verdict == (code, "not_run") and words in call.endings[0].message
 
 
 def test_a_reload_moves_a_range():
     desk = Desk(BRANCHES, services=ROUTED)
-    desk.finish(reloading.reload(desk.domain, settings(BRANCHES, "", ROUTED.replace("1-9:N", "1-9:S")), lambda _: None))
+    desk.finish(
+        reloading.reload(
+            desk.domain, settings(BRANCHES, "", ROUTED.replace("1-9:N", "1-9:S")), lambda _: None
+        )
+    )
     assert srvids([desk.call(value=5)]) == [11]
 
 
@@ -85,13 +96,20 @@ def test_amendments_outlast_a_supervisor_but_not_a_stop():
     with pytest.raises(Refused, match="have no function NONE; they have SPARE"):
         amend(desk, "NONE", routine=["NONE"])
     assert (desk.call().verdict, desk.call("EXTRA").request.priority) == (("TPENOENT", "not_run"), 90)
-    assert snapshot.restore(snapshot.save(desk.domain), desk, 0, 1).routes.amendments == desk.domain.routes.amendments != {}
+    assert (
+        snapshot.restore(snapshot.save(desk.domain), desk, 0, 1).routes.amendments
+        == desk.domain.routes.amendments
+        != {}
+    )
     desk.finish(stopping.stop_part(desk.domain, Selection("north")))
     assert desk.domain.routes.amendments == {}
 
 
 def test_calls_and_conversations_do_not_meet():
-    for entry, aim, words in [("a CONV=Y", Aim(), "only conversations"), ("a", Aim(conversational=True), "only calls")]:
+    for entry, aim, words in [
+        ("a CONV=Y", Aim(), "only conversations"),
+        ("a", Aim(conversational=True), "only calls"),
+    ]:
         assert words in Desk(entry).call(aim=aim).endings[0].message
 
 
@@ -107,7 +125,9 @@ def test_servers_in_conversations_spawn_and_never_decay():
 def test_the_sides_of_a_conversation_take_turns_and_nothing_is_left_waiting():
     desk, answers = Desk("a CONV=Y", "BLOCKTIME 5s"), []
     request = desk.call(takes=99, aim=Aim(conversational=True)).request
-    talks = Talks(desk.domain.timers, lambda caller, news: answers.append((caller, getattr(news, "code", news))))
+    talks = Talks(
+        desk.domain.timers, lambda caller, news: answers.append((caller, getattr(news, "code", news)))
+    )
     talks.begin(request, servers_turn=False)
 
     def step(by_server, name, word=None):
@@ -116,11 +136,17 @@ def test_the_sides_of_a_conversation_take_turns_and_nothing_is_left_waiting():
         desk.settle()
         return dict(answers)
 
-    assert step(True, "early", Heard("x")) == {"early": "TPEPROTO"} and step(False, "deaf") == {"deaf": "TPEPROTO"}
-    assert step(False, "say", Heard("hello", turn=True)) == {} and step(False, "twice", Heard("x")) == {"twice": "TPEPROTO"}
+    assert step(True, "early", Heard("x")) == {"early": "TPEPROTO"} and step(False, "deaf") == {
+        "deaf": "TPEPROTO"
+    }
+    assert step(False, "say", Heard("hello", turn=True)) == {} and step(False, "twice", Heard("x")) == {
+        "twice": "TPEPROTO"
+    }
     assert step(True, "hear") == {"say": Heard(), "hear": Heard("hello", turn=True)}
     assert step(True, "unheard", Heard("x")) == {}
     desk.wait(5)
     assert answers == [("unheard", "TPETIME")] and step(False, "last") == {}
     talks.end(request)
-    assert answers == [("last", Heard(over=True))] and step(True, "late", Heard("x")) == {"late": Heard(over=True)}
+    assert answers == [("last", Heard(over=True))] and step(True, "late", Heard("x")) == {
+        "late": Heard(over=True)
+    }

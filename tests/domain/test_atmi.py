@@ -65,8 +65,8 @@ class Server:
             time.sleep(0.005)
         t.tpreturn(t.TPSUCCESS, 0, gate)
 
-    def LEARN(self, name):
-        t.tpadvertise(name)
+    def LEARN(self, service):
+        t.tpadvertise(service)
         t.tpreturn(t.TPSUCCESS, 0, {})
 
     def HASTY(self, data):
@@ -126,18 +126,29 @@ def ulog(site):
 
 @pytest.mark.parametrize(
     ("sent", "arrives"),
-    [("é", "é"), (b"\0", b"\0"), ({"A": 1, "B": [None, "x", None], "C": None, "D": {"E": True}}, {"A": [1], "B": ["", "x"], "D": [{"E": [1]}]})],
+    [
+        ("é", "é"),
+        (b"\0", b"\0"),
+        (
+            {"A": 1, "B": [None, "x", None], "C": None, "D": {"E": True}},
+            {"A": [1], "B": ["", "x"], "D": [{"E": [1]}]},
+        ),
+    ],
 )
 def test_buffers_arrive_as_strings_bytes_or_lists_of_fields(site, sent, arrives):
     assert tuple(t.tpcall("NAMED", sent)) == (0, 42, arrives)
 
 
 def test_field_tables_check_names_and_give_types(site, tmp_path, monkeypatch):
-    (tmp_path / "f").write_text("*base 100\r\n# note\r\nID 1 long\nNAME 2 string - -\nRATE 3 double\nRAW 4 carray\n")
+    (tmp_path / "f").write_text(
+        "*base 100\r\n# note\r\nID 1 long\nNAME 2 string - -\nRATE 3 double\nRAW 4 carray\n"
+    )
     monkeypatch.setenv("FIELDTBLS32", "f")
     monkeypatch.setenv("FLDTBLDIR32", f"/absent:{tmp_path}")
     sent = {"ID": "12 pc", t.Fldid32("NAME"): 7, "RATE": 1, "RAW": "x"}
-    assert repr(t.tpcall("ECHO", sent).data) == repr({"ID": [12], "NAME": ["7"], "RATE": [1.0], "RAW": [b"x"]})
+    assert repr(t.tpcall("ECHO", sent).data) == repr(
+        {"ID": [12], "NAME": ["7"], "RATE": [1.0], "RAW": [b"x"]}
+    )
     assert (t.Fldno32(t.Fldid32("ID")), t.Fldtype32(t.Fldid32("ID"))) == (101, t.FLD_LONG)
     with pytest.raises(t.Fml32Exception, match="NMAE"):
         t.tpcall("ECHO", {"NMAE": 1})
@@ -153,17 +164,25 @@ def test_a_failure_is_returned_and_any_other_error_raised(site):
 
 def test_a_service_learns_its_particulars_and_its_server_the_whole_argv(site):
     facts = t.tpcall("FACTS", {}).data
-    assert (facts["ARGS"][0], facts["ARGS"][3:5], facts["ARGS"][-3:]) == ("server.py", ["-i", "7"], ["--", "-x", "1"])
+    assert (facts["ARGS"][0], facts["ARGS"][3:5], facts["ARGS"][-3:]) == (
+        "server.py",
+        ["-i", "7"],
+        ["--", "-x", "1"],
+    )
     assert facts["NAME"] == ["FACTS"] and facts["CLTID"] == t.tpcall("FACTS", {}).data["CLTID"]
     assert t.tpacall("FACTS", {}, t.TPNOREPLY) == 0
     wait_for(lambda: f"flags={t.TPNOREPLY}" in site.journal())
 
 
-@pytest.mark.parametrize(("service", "words"), [("RAISE", "KeyError: 'lost'"), ("SILENT", "tpreturn() not called")])
+@pytest.mark.parametrize(
+    ("service", "words"), [("RAISE", "KeyError: 'lost'"), ("SILENT", "tpreturn() not called")]
+)
 def test_a_service_that_raises_or_never_returns_ends_its_server(site, service, words):
     before, ends = t.tpcall("FACTS", {}).data["PID"], len(site.journal())
     calls = [t.tpacall(service, {}), t.tpacall("FACTS", {})]
-    assert tuple(t.tpgetrply(calls[0])) == (t.TPESVCFAIL, 0, {}) and t.tpgetrply(calls[1]).data["PID"] != before
+    assert (
+        tuple(t.tpgetrply(calls[0])) == (t.TPESVCFAIL, 0, {}) and t.tpgetrply(calls[1]).data["PID"] != before
+    )
     assert words in ulog(site) and site.journal()[ends:][:2] == ["done", "returned"]
 
 
@@ -193,7 +212,13 @@ def test_each_thread_has_its_own_start(site):
 
 @pytest.mark.parametrize(
     ("call", "what"),
-    [(t.tpbegin, "transactions"), (t.tpenqueue, "durable queues"), (t.tppost, "events"), (t.tpadmcall, "the MIB"), (t.tpcall, "the MIB")],
+    [
+        (t.tpbegin, "transactions"),
+        (t.tpenqueue, "durable queues"),
+        (t.tppost, "events"),
+        (t.tpadmcall, "the MIB"),
+        (t.tpcall, "the MIB"),
+    ],
 )
 def test_what_is_not_supported_says_so(call, what):
     with pytest.raises(t.XatmiException, match=f"does not support {what}"):
@@ -201,7 +226,7 @@ def test_what_is_not_supported_says_so(call, what):
 
 
 def test_a_service_is_advertised_by_a_server_or_by_an_operator(site):
-    t.tpcall("LEARN", "LATER")
+    assert t.tpcall("LEARN", "LATER").rval == 0, ulog(site)
     assert t.tpcall("LATER", "x").data == "x"
     tmadmin("default -q A_RATHER_LONG_QUEUE", "unadv LATER", "unadvertise -g G -i 7 FAIL")
     assert code(t.tpcall, "LATER", "") == code(t.tpcall, "FAIL", "") == t.TPENOENT
@@ -216,12 +241,20 @@ def test_the_tables_have_the_fields_that_scripts_count_on(site):
     head, _, row, *_ = tmadmin("pq A_RATHER_LONG_QUEUE").splitlines()
     assert head == "> Prog Name      Queue Name  # Serve Wk Queued  # Queued  Ave. Len    Machine"
     assert row.split()[:5] == ["server.py", "A_RATHER_L+", "1", "64", "3"] and row.endswith(" SITE1")
-    busy = [line.split() for line in tmadmin("psr").splitlines()[2:] if line.startswith("server.py") and "IDLE" not in line]
+    busy = [
+        line.split()
+        for line in tmadmin("psr").splitlines()[2:]
+        if line.startswith("server.py") and "IDLE" not in line
+    ]
     assert [(words[2], words[3], words[-1]) for words in busy] == [("G", "7", "HOLD")]
-    assert re.search(r"^SITE1 +sam +teller_one +0:\d\d:\d\d BUSY +0/0/0$", tmadmin("pclt -u sam"), re.MULTILINE)
+    assert re.search(
+        r"^SITE1 +sam +teller_one +0:\d\d:\d\d BUSY +0/0/0$", tmadmin("pclt -u sam"), re.MULTILINE
+    )
     site.write("two")
     assert [t.tpgetrply(cd).rval for cd in calls] == [0] * 4
-    assert re.search(r"Service Name: HOLD\n.*Routine Name: .*Requests done: [1-9]", tmadmin("v", "psc -s HOLD"), re.DOTALL)
+    assert re.search(
+        r"Service Name: HOLD\n.*Routine Name: .*Requests done: [1-9]", tmadmin("v", "psc -s HOLD"), re.DOTALL
+    )
     assert "Current number of servers: 2" in tmadmin("bbs") and "MASTER: SITE1" in tmadmin("bbparms")
 
 
@@ -234,8 +267,16 @@ def test_an_operator_suspends_stops_and_boots(site):
 
 
 def test_mistakes_are_named_and_the_rest_goes_on(site):
-    output = tmadmin("e on", "prs", "psr -z", "chl -s ECHO 0", "susp", "boot -w", "'", "h pq", status=1)
-    for words in ("did you mean psr", "write printserver [-m", "from 1 to 32767", "write suspend", "cannot honour -w", "quote", "> h pq\nprintqueue (pq)"):
+    output = tmadmin("e on", "psrr", "psr -z", "chl -s ECHO 0", "susp", "boot -w", "'", "h pq", status=1)
+    for words in (
+        "did you mean psr",
+        "write printserver [-m",
+        "from 1 to 32767",
+        "write suspend",
+        "cannot honour -w",
+        "quote",
+        "> h pq\nprintqueue (pq)",
+    ):
         assert words in output
     refused = CliRunner().invoke(main, ["admin", "-r"], input="stop")
     assert "read-only" in refused.output and site.homes

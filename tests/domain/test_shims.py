@@ -15,10 +15,21 @@ from support.site import REPOSITORY, wait_for
 def shell(site):
     site.run("shims", site.root / "t m")
     path = os.pathsep.join([str(site.root / "t m"), str(Path(sys.executable).parent), os.environ["PATH"]])
-    site.env |= {"PATH": path, "PYTHONPATH": str(site.root / "t m"), "TUXCONFIG": str(site.root / "tuxconfig")}
+    site.env |= {
+        "PATH": path,
+        "PYTHONPATH": str(site.root / "t m"),
+        "TUXCONFIG": str(site.root / "tuxconfig"),
+    }
 
     def shell(script, status=0):
-        done = subprocess.run(["sh", "-c", script], cwd=site.folder, env=site.env, text=True, capture_output=True, stdin=subprocess.DEVNULL)
+        done = subprocess.run(
+            ["sh", "-c", script],
+            cwd=site.folder,
+            env=site.env,
+            text=True,
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+        )
         assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
         return done.stdout + done.stderr
 
@@ -26,7 +37,12 @@ def shell(site):
 
 
 def test_the_bank(site, shell):
-    shutil.copytree(REPOSITORY / "configs/bank", site.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("tuxconfig"))
+    shutil.copytree(
+        REPOSITORY / "configs/bank",
+        site.folder,
+        dirs_exist_ok=True,
+        ignore=shutil.ignore_patterns("tuxconfig"),
+    )
     output = shell("./run.sh")
     assert (
         "opened 1234 at the north branch\nopened 7777 at the south branch\nmoving 30: 7777 now has 130\n"
@@ -44,7 +60,12 @@ def test_the_usual_flags(site, shell):
     assert "stop them first" in shell("tmboot -y && tmshutdown -A", 1) and len(site.pids()) == 2
 
     master, terminal = pty.openpty()
-    sitting = site.start(program=[site.root / "t m/tmadmin"], stdin=terminal, stdout=terminal, env=site.env | {"HOME": str(site.root), "TERM": "dumb"})
+    sitting = site.start(
+        program=[site.root / "t m/tmadmin"],
+        stdin=terminal,
+        stdout=terminal,
+        env=site.env | {"HOME": str(site.root), "TERM": "dumb"},
+    )
     shown = bytearray()
     wait_for(lambda: shown.extend(os.read(master, 999)) or b"> " in shown)
     os.write(master, b"printq\t\nq\n")

@@ -1,10 +1,7 @@
 """Threaded servers, conversations and routed calls, on real processes."""
 
-
 import pytest
 from support.site import failure, kill, verdict, wait_for
-
-import poolmgr
 
 pytestmark = pytest.mark.transports
 
@@ -135,8 +132,13 @@ def test_each_side_of_a_conversation_hears_of_the_others_end(shared, client):
 
 
 def test_a_call_a_forward_and_the_command_give_the_value_to_route_by(shared, client):
-    assert [client.call("WHERE", route=5), client.call("ONWARD", 5), client.call("ONWARD", "x")] == list("NNS")
+    assert [client.call("WHERE", route=5), client.call("ONWARD", 5), client.call("ONWARD", "x")] == list(
+        "NNS"
+    )
     assert shared.run("call", "WHERE", "--route", "7").stdout == "N\n"
-    assert (verdict(client.call, "WHERE"), verdict(client.call, "ONWARD")) == (("TPEINVAL", "not_run"), ("TPEINVAL", "failed"))
+    assert (verdict(client.call, "WHERE"), verdict(client.call, "ONWARD")) == (
+        ("TPEINVAL", "not_run"),
+        ("TPEINVAL", "failed"),
+    )
     with pytest.raises(ValueError, match="'route' must be"):
         client.call("WHERE", route=[1])

@@ -82,7 +82,9 @@ class Desk:
 
     # What a test does.
 
-    def call(self, service="WORK", takes=0.0, timeout=math.inf, priority=None, forward=None, value=None, aim=PLAIN):
+    def call(
+        self, service="WORK", takes=0.0, timeout=math.inf, priority=None, forward=None, value=None, aim=PLAIN
+    ):
         call = Call(service, takes, self.now, forward)
         deadline = BY_BLOCKTIME if timeout is None else self.now + timeout
         call.request = Request(service, call, 1, call, deadline, priority)

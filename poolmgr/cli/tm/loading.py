@@ -46,7 +46,9 @@ def _store(target: Path, text: str, flags: dict[str, str]) -> None:
     if target.exists():
         with target.open("rb") as old:
             if old.readline(len(_MARK)) != _MARK.encode():
-                raise Error(f"{target} was not written by poolmgr, and may be a real Tuxedo's; set TUXCONFIG to another file")
+                raise Error(
+                    f"{target} is not poolmgr's, and may be a real Tuxedo's; point TUXCONFIG elsewhere"
+                )
         flagging.confirm(flags, f"Overwrite {target}?")
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=target.parent, delete=False) as new:
         new.write(_MARK + text)

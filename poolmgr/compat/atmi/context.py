@@ -42,7 +42,9 @@ class Context:
     def facts(self) -> dict[str, Any]:
         """Asking also gives this client's name, to a new supervisor too."""
         if time.monotonic() - self._asked > _FRESH:
-            own: dict[str, Any] = {} if in_domain() else {"user": self.user, "name": self.name, "pid": self.pid}
+            own: dict[str, Any] = (
+                {} if in_domain() else {"user": self.user, "name": self.name, "pid": self.pid}
+            )
             try:
                 self._facts = self.client._session().exchange(Call.of("join", **own))
             except CallError as error:

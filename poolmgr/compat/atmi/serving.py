@@ -28,9 +28,7 @@ def run(server: object, args: Sequence[str], rmname: str = "NONE") -> None:
     if rmname != "NONE":
         raise Unservable(f"poolmgr does not support transactions, so there is no resource manager {rmname}")
     if not marks.loading:
-        raise SystemExit(
-            f"{sys.argv[0]} is a server: boot it from *SERVERS, by a name that ends in .py"
-        )
+        raise SystemExit(f"{sys.argv[0]} is a server: boot it from *SERVERS, by a name that ends in .py")
     _server = server
     marks.routines[ROUTINE] = _dispatch
     marks.on_start.append(partial(_initialise, "tpsvrinit"))
