@@ -46,5 +46,6 @@ tpappthrinit, tpappthrterm = tpinit, tpterm
 __all__ = [
     name
     for name in dir()
-    if name.startswith(("tp", "Tp", "TP", "F", "BAD", "X", "xao")) or name in ("run", "userlog")
+    if name.startswith(("tp", "Tp", "TP", "F", "BAD", "X", "xao", "Q", "MIB", "TA"))
+    or name in ("run", "userlog")
 ]

@@ -15,8 +15,9 @@ def write(prefix: str, process: str, text: str) -> None:
     writer = f"{process}.{os.getpid()}.{threading.get_native_id()}.0"
     tag = f"{time.strftime('%H%M%S', now)}.{os.uname().nodename}!{writer}"
     text = _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text.rstrip("\n"))
+    path, flags = f"{prefix}.{time.strftime('%m%d%y', now)}", os.O_NONBLOCK | os.O_NOFOLLOW
     with (
         contextlib.suppress(OSError),
-        open(f"{prefix}.{time.strftime('%m%d%y', now)}", "ab", buffering=0) as file,
+        open(path, "ab", 0, opener=lambda *how: os.open(how[0], how[1] | flags, 0o640)) as file,
     ):
         file.write(f"{tag}: {text}".replace("\n", "\n\t").encode(errors="backslashreplace") + b"\n")

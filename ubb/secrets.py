@@ -9,7 +9,7 @@ _NAME = (
     r"|(?:api|private|access|encryption)[ _-]?key)"
 )
 _SECRET_NAME = re.compile(_NAME, re.IGNORECASE)
-_IN_URL = re.compile(r"(://[^\s:/@]*+:)[^\s/]+(?=@)")
+_IN_URL = re.compile(r"(://[^\s:/@]*+:|(?<![^\s=])\w++/)[^\s/]+(?=@)")
 _IN_WORDS = re.compile(
     rf"((?<!\S)-[\w-]{{0,40}}?{_NAME}[\w-]{{0,40}}+\s++(?!-)|{_NAME}[\w-]{{0,40}}+=)"
     r"""(?:"[^"]*"|'[^']*'|[^\s"'])+""",
@@ -22,7 +22,7 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def mask_words(text: str) -> str:
-    """A command line with stars in `--password X`, `token=X` and `scheme://user:X@host`."""
+    """A command line with stars in `--password X`, `token=X`, `user/X@db` and `scheme://user:X@host`."""
     return _IN_WORDS.sub(rf"\1{MASK}", _IN_URL.sub(rf"\1{MASK}", text))
 
 

@@ -190,6 +190,8 @@ class Name(Type[str]):
     def parse(self, text: str) -> str:
         if not text.strip(". "):
             raise self.refuse("is not a name")
+        if re.fullmatch(r"<[^<>]+>", text):
+            raise Invalid("is an unfilled macro", "write a value in its place")
         if len(text) > self.longest:
             raise self.refuse(f"has {len(text)} characters")
         for character in text:

@@ -63,7 +63,7 @@ class Session:
         """As `start`, but if the domain refuses it, it has ended on return."""
         self.start(call)
         if call.reply is None:
-            self.exchange(Call.of("join"))  # replies that need no server come in order
+            self.exchange(Call.of("ping"))  # replies that need no server come in order
 
     def mention(self, op: str, call: Call) -> None:
         with self._lock:

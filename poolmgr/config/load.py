@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -21,7 +22,7 @@ from ubb.lexer import masked_text
 from ubb.outline import Secrets, outline, write
 from ubb.secrets import MASK
 from ubb.servers import Server, place
-from ubb.source import Source
+from ubb.source import Source, Span
 from ubb.values import Invalid
 
 # Given each entry with its place in the file, a layer above says what else is wrong.
@@ -65,6 +66,11 @@ def load(
         findings.error(None, f"the file {error.problem}", error.fix)
     else:
         document = read_template(source, inputs, findings) if is_template(path) else read(source, findings)
+        if masked := re.search(rf"(?m)^[^#\n]*?({re.escape(MASK)})(?!\*)(?<!\*{{6}})", source.text):
+            fix = "write the secret in its place, or use `poolmgr unload --secrets`"
+            findings.warning(
+                Span(source, *masked.span(1)), "these stars are what `unload` shows for a secret", fix
+            )
         if document:
             servers = place(document, findings)
             settings = _settings(os.path.abspath(path), document, servers, findings, programs)

@@ -166,9 +166,8 @@ class Broker:
         if HELD in server.running:
             return
         server.queue.free.pop(server, None)
-        server.slots = 1  # or its other threads would never come to rest
         request = Request(work, None, 0, None, math.inf)
-        request.route, request.server, request.attempt = Route(server.queue), server, HELD
+        request.route, request.server, request.attempt, request.id = Route(server.queue), server, HELD, 0
         request.started_at, request.kill_at, request.ended = now, kill_at, True
         server.running[HELD] = request
         self._watch_running(server)

@@ -81,6 +81,9 @@ class Fleet:
         if server.phase is Phase.SERVING:
             self.enter(server, Phase.DRAINING, now)
             self.release(server, now)
+        elif server.phase is Phase.KILLED and server.excused:
+            self.enter(server, Phase.STOPPING, now)
+            self._await_exit(server, now)
         elif server.phase in (Phase.STARTING, Phase.KILLED):
             self._stop(server, now, ready=False)
         elif server.phase in (Phase.BACKOFF, Phase.DEAD):
@@ -91,14 +94,22 @@ class Fleet:
         if server.phase is Phase.DRAINING and not server.running:
             self._stop(server, now, ready=True)
 
+    def excuse(self, server: Server, reason: str, now: float) -> None:
+        """It will exit by itself once its work is done. It gets no more, and its exit counts as a crash."""
+        if server.phase is Phase.SERVING:
+            server.fault, server.excused = reason, True
+            self.enter(server, Phase.KILLED, now)
+            self._await_exit(server, now)
+
     def kill(self, server: Server, reason: str, now: float) -> None:
-        if server.phase in NO_PROCESS or server.phase is Phase.KILLED:
+        if server.phase in NO_PROCESS or (server.phase is Phase.KILLED and not server.excused):
             return
+        server.excused = False
         self.log("error", "kill", server, f"{reason}; killing it", now)
         server.fault = reason
         if server.phase is Phase.DRAINING:
             self.enter(server, Phase.STOPPING, now)
-        elif server.phase is not Phase.STOPPING:
+        elif server.phase not in (Phase.STOPPING, Phase.KILLED):
             self.enter(server, Phase.KILLED, now)
         self._shell.kill(server)
 
@@ -183,7 +194,7 @@ class Fleet:
     def _restart(self, server: Server, now: float) -> None:
         server.build = server.pool.build
         server.services, server.worn, server.done, server.oversized = None, None, 0, False
-        server.load_done = 0
+        server.load_done, server.excused = 0, False
         server.tally.clear()
         self.enter(server, Phase.STARTING, now)
         self._timers.set(server, now + server.pool.entry.start_wait, self._start_overdue)
@@ -192,11 +203,17 @@ class Fleet:
 
     def _stop(self, server: Server, now: float, *, ready: bool) -> None:
         self.enter(server, Phase.STOPPING, now)
-        self._timers.set(server, now + server.pool.entry.stop_wait, self._stop_overdue)
+        self._await_exit(server, now)
         self._shell.stop(server, ready=ready)
+
+    def _await_exit(self, server: Server, now: float) -> None:
+        self._timers.set(server, now + server.pool.entry.stop_wait, self._stop_overdue)
 
     def _start_overdue(self, server: Server, now: float) -> None:
         self.kill(server, f"was not ready within STARTWAIT={server.pool.entry.start_wait:g} s", now)
 
     def _stop_overdue(self, server: Server, now: float) -> None:
-        self.kill(server, f"did not exit within STOPWAIT={server.pool.entry.stop_wait:g} s", now)
+        if server.excused and server.running:
+            self._await_exit(server, now)
+        else:
+            self.kill(server, f"did not exit within STOPWAIT={server.pool.entry.stop_wait:g} s", now)

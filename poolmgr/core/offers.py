@@ -20,10 +20,7 @@ def amend(
     change: dict[str, Any],
     routines: Callable[[Queue], Collection[str]],
 ) -> list[tuple[str, str]]:
-    """Every service of the queues, if none is named. Returns each queue and service that it applies to.
-
-    To advertise, `routine` lists functions, of which the first that the queue's servers have is taken.
-    """
+    """Every service of the queues, if none is named. Returns each queue and service that it applies to."""
     for key, most in _RANGES.items():
         if key in change and not 1 <= change[key] <= most:
             raise Refused(f"a {key} is from 1 to {most}")
@@ -115,24 +112,21 @@ def _terms(domain: Domain, queue: Queue, name: str) -> dict[str, Any]:
     }
 
 
-def _advertised(
-    domain: Domain, queue: Queue, service: str, wanted: list[str], known: Collection[str]
-) -> Amendment:
+def _advertised(domain: Domain, queue: Queue, service: str, wanted: str, known: Collection[str]) -> Amendment:
     amendment = domain.routes.amendment(queue, service)
     if not 0 < len(service) <= MAX_NAME:
         raise Refused(f"a service's name has 1 to {MAX_NAME} characters")
-    if service in queue.services or service in queue.offered:
-        if (
-            routine := _terms(domain, queue, service)["routine"] if service in queue.services else None
-        ) not in (None, service, *wanted):
+    if service in queue.services | queue.offered:
+        routine = _terms(domain, queue, service)["routine"] if service in queue.services else service
+        if service not in (routine, wanted) and routine != wanted:
             raise Refused(f"{queue.name} offers {service} already, by the function {routine}")
         return amendment._replace(withdrawn=False)
-    if (routine := next((it for it in wanted if it in known), None)) is None:
+    if wanted not in known:
         raise Refused(
-            f"the servers of {queue.name} have no function {wanted[0]}; "
+            f"the servers of {queue.name} have no function {wanted}; "
             f"they have {', '.join(sorted(known)[:20]) or 'none'}"
         )
-    return amendment._replace(routine=routine, withdrawn=False)
+    return amendment._replace(routine=wanted, withdrawn=False)
 
 
 def _told(change: dict[str, Any]) -> str:

@@ -94,6 +94,7 @@ class Server:
         self.fault: str | None = None  # why its last process was killed or ended
         self.detail = ""
         self.worn: str | None = None  # why it is to be replaced
+        self.excused = False  # it is on its way out, by its own wish
         self.oversized = False  # above MAXRSS before its first request
         self.predecessor: Server | None = None
 

@@ -37,6 +37,7 @@ class Talks:
         self._timers = timers
         self._answer = answer
         self.open: dict[int, _Talk] = {}  # by the request's id
+        self._by_caller: dict[Any, _Waiting] = {}
 
     def begin(self, request: Request, *, servers_turn: bool) -> None:
         self.open[request.id] = _Talk(request, servers_turn)
@@ -45,6 +46,11 @@ class Talks:
         if talk := self.open.pop(request.id, None):
             for waiting in list(talk.waiting.values()):
                 self._release(waiting, Heard(over=True))
+
+    def withdraw(self, caller: Any) -> None:
+        """One side has given up a `say` or a `hear`."""
+        if waiting := self._by_caller.get(caller):
+            self._release(waiting, Failure(Code.TPEBADDESC, Outcome.NOT_RUN, "it was cancelled"))
 
     def take_part(
         self,
@@ -70,7 +76,7 @@ class Talks:
             self._release(other, word or Heard())
             self._answer(caller, other.word or Heard())
         else:
-            waiting = talk.waiting[by_server] = _Waiting(talk, caller, word)
+            waiting = talk.waiting[by_server] = self._by_caller[caller] = _Waiting(talk, caller, word)
             self._timers.set(
                 waiting, now + talk.request.route.blocktime if deadline is None else deadline, self._time_out
             )
@@ -89,4 +95,5 @@ class Talks:
         talk = waiting.talk
         talk.waiting = {side: it for side, it in talk.waiting.items() if it is not waiting}
         self._timers.clear(waiting)
+        self._by_caller.pop(waiting.caller, None)
         self._answer(waiting.caller, answer)

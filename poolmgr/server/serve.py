@@ -111,32 +111,27 @@ class Worker:
                 reply = ready if op == "ping" else None
 
     def _serve_in(self, threads: Threads, link: ServerLink) -> None:
-        """All but a call waits until every thread is idle. The supervisor sends no more meanwhile."""
+        """A new supervisor hears that it is ready only once it has done the old one's requests."""
         replies: list[Message] = [(self._ready(), NIL)]
-        deferred: list[str] = []
+        pinged = False
         while True:
-            for op in deferred if not threads.busy else ():
-                self._leaving |= op == "stop"
-                if op in ("reload", "ping"):
-                    replies.append(
-                        (self._ready() | {"traceback": self._reload() if op == "reload" else ""}, NIL)
-                    )
-            deferred *= bool(threads.busy)
+            if pinged and not threads.busy:
+                pinged, replies = False, [*replies, (self._ready(), NIL)]
             while replies:
                 with contextlib.suppress(ConnectionError):
                     link.send(*replies.pop(0), math.inf)
             if self._leaving and not threads.busy:
                 return
-            replies = threads.replies(None if self._leaving else link)
-            if not self._leaving and link.readable():
-                self._take(threads, deferred, *link.receive())
-
-    def _take(self, threads: Threads, deferred: list[str], header: Header, payload: Payload) -> None:
-        if header["op"] == "call":
-            self._notes.attempt[0] = header["attempt"]
-            threads.begin(header, payload)
-        else:
-            deferred.append(header["op"])
+            replies = threads.replies(link)
+            if link.readable():
+                header, payload = link.receive()
+                if header["op"] == "call":
+                    self._notes.attempt[0] = header["attempt"]
+                    threads.begin(header, payload)
+                elif header["op"] == "reload":
+                    replies.append((self._ready() | {"traceback": self._reload()}, NIL))
+                pinged |= header["op"] == "ping"
+                self._leaving |= header["op"] == "stop"
 
     def _reload(self) -> str:
         try:
@@ -188,7 +183,8 @@ class Worker:
                         result.data,
                     )
                 elif type(result) is Ending:
-                    reply = _fault(Code.TPESVCFAIL, f"{name} failed") if result.failed else reply
+                    if result.failed:
+                        reply = _fault(Code.TPESVCFAIL, f"{name} failed", leaving=result.exits)
                     self._leaving |= result.exits
                     reply["rcode"], result = result.rcode, result.data
             payload = encode(result)

@@ -36,19 +36,22 @@ class Threads:
         if len(self._threads) < min(self.busy, self._most):
             self._add()
 
-    def replies(self, link: ServerLink | None) -> list[Message]:
+    def replies(self, link: ServerLink) -> list[Message]:
         """Waits for some, or for a message on the link. What has ended a thread is raised here."""
         poller = select.poll()
-        for fd in (self._bell, *([link.fd] if link else [])):
+        for fd in (self._bell, link.fd):
             poller.register(fd, select.POLLIN)
-        if self._done.empty() and not (link and link.readable()):
+        if self._done.empty() and not link.readable():
             poller.poll()
         with contextlib.suppress(BlockingIOError):
             os.eventfd_read(self._bell)
-        found = []
+        found: list[Message] = []
         while not self._done.empty():
             if isinstance(news := self._done.get(), BaseException):
-                raise news
+                if not found:
+                    raise news
+                self._done.put(news)  # once these have been sent
+                break
             if news is not None:
                 found.append(news)
         self.busy -= len(found)

@@ -59,6 +59,7 @@ class Gateway:
             "hear": self._take_part,
             "join": self._join,
             "leave": self._leave,
+            "ping": self._ping,
             "cancel": self._cancel,
             "wait": self._wait,
         }
@@ -110,6 +111,12 @@ class Gateway:
         elif failure.outcome is not Outcome.NOT_RUN or failure.code is not Code.TPETIME:
             message = f"a send to {request.service} ended with {CallError(*failure)}"
             self._domain.shell.log("warning", "send_failed", message, queue=request.route.queue.name)
+
+    def hang_up_on_the_dead(self, now: float) -> None:
+        """Once a second: a conversation has no deadline to free its server from a caller who has gone."""
+        for request in [talk.request for talk in self._talks.open.values()]:
+            if self._outbox.is_gone(request.caller[0], request.caller[2]):
+                self._broker.cancel(request, now)
 
     def clients(self, now: float) -> list[dict[str, Any]]:
         return self._guests.present({peer for peer, *_ in self._calls}, now)
@@ -188,13 +195,19 @@ class Gateway:
             encode({"fields": fields, "blocktime": self._domain.roster.settings.blocktime}),
         )
 
-    def _leave(self, peer: Peer, header: Header, _: Payload, __: float) -> None:
+    def _leave(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
         self._guests.leave(peer)
+        self._ping(peer, header, payload, now)
+
+    def _ping(self, peer: Peer, header: Header, _: Payload, __: float) -> None:
         self._answer((peer, requests.call_id(header), "data" in header), {"ok": True})
 
     def _cancel(self, peer: Peer, header: Header, _: Payload, now: float) -> None:
         if request := self._named(peer, header):
             self._broker.cancel(request, now)
+        elif self._talks.open:
+            for inline in (True, False):
+                self._talks.withdraw((peer, requests.call_id(header), inline))
 
     def _wait(self, peer: Peer, header: Header, _: Payload, now: float) -> None:
         request, origin = self._named(peer, header), self._origin(header)
@@ -230,7 +243,7 @@ class Gateway:
             return
         peer, call_id, inline = caller = request.caller
         self._calls.pop(caller, None)
-        if request.extras:
+        if request.aim is not PLAIN:
             self._talks.end(request)
         if len(payload) > MAX_PAYLOAD:
             self._refuse(caller, Failure(Code.TPELIMIT, Outcome.FAILED, too_large("reply", len(payload))))
@@ -251,6 +264,8 @@ class Gateway:
         request = server.running.get(_attempt(header))
         if request is None:
             return
+        if error.leaving:
+            self._domain.fleet.excuse(server, f"asked to exit after {request.service}", now)
         outcome = Outcome.FAILED if error.ran else request.unstarted
         if error.code is not Code.TPESVCFAIL or request.caller is None:
             text = f"failed in {request.service}: {error.message}"

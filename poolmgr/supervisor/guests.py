@@ -25,7 +25,8 @@ class Guests:
         user, name, pid = header.get("user", ""), header.get("name", ""), header.get("pid")
         if not (type(user) is str and type(name) is str and type(pid) is int):
             raise Malformed("'user' and 'name' must be text, and 'pid' an integer")
-        self._guests[peer] = _Guest(user[:MAX_NAME], name[:MAX_NAME], pid, now)
+        since = self._guests[peer].since if peer in self._guests else now
+        self._guests[peer] = _Guest(user[:MAX_NAME], name[:MAX_NAME], pid, since)
         if len(self._guests) > _MOST:
             del self._guests[next(iter(self._guests))]
 

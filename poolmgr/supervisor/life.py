@@ -138,6 +138,7 @@ class Supervisor:
         self._guard.look()
         self._events.summarize()
         self._hub.tidy()
+        self.gateway.hang_up_on_the_dead(now)
         self.hooks.proceed(now)
         self._health.examine(list(self.processes.posts.values()), now)
         self.processes.templates.keep_only(

@@ -62,6 +62,10 @@ class Outbox:
             self._trim(self.held.values(), _BURST * self.limit)
         self._hold(self.held.setdefault(identity(peer), _Held(now)), _Reply(peer, header, payload, inline))
 
+    def is_gone(self, peer: Peer, inline: bool) -> bool:
+        """Only a send can tell."""
+        return self._hub.send(peer, {"v": VERSION, "id": None, "probe": True}, NIL, inline) is Unsent.GONE
+
     def is_choked(self, peer: Peer) -> bool:
         held = self.held.get(identity(peer))
         return held is not None and held.choked

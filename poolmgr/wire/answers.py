@@ -23,6 +23,7 @@ class Fault(NamedTuple):
     message: str
     rcode: int
     ran: bool
+    leaving: bool
     traceback: str
 
 
@@ -55,6 +56,7 @@ def error(header: Header) -> Fault:
         _field(header, "message", str, "the service failed"),
         rcode(header),
         _field(header, "ran", bool, True),
+        _field(header, "leaving", bool, False),
         _field(header, "traceback", str, ""),
     )
 

@@ -90,11 +90,11 @@ def test_a_suspended_service_finishes_what_waits_and_takes_no_more():
 
 def test_amendments_outlast_a_supervisor_but_not_a_stop():
     desk = Desk("north")
-    amend(desk, "EXTRA", routine=["EXTRA", "SPARE"])
+    amend(desk, "EXTRA", routine="SPARE")
     amend(desk, "EXTRA", priority=90)
     amend(desk, "WORK", withdrawn=True)
     with pytest.raises(Refused, match="have no function NONE; they have SPARE"):
-        amend(desk, "NONE", routine=["NONE"])
+        amend(desk, "NONE", routine="NONE")
     assert (desk.call().verdict, desk.call("EXTRA").request.priority) == (("TPENOENT", "not_run"), 90)
     assert (
         snapshot.restore(snapshot.save(desk.domain), desk, 0, 1).routes.amendments

@@ -31,11 +31,12 @@ class Server:
     def tpsvrinit(self, args):
         self.args = args
         for name in "ECHO FACTS FAIL RAISE SILENT ONWARD HOLD LEARN HASTY".split():
-            t.tpadvertise(name)
+            t.tpadvertisex(name)
         t.userlog("two\\nlines")
         return 0
 
     def tpsvrdone(self):
+        time.sleep(0.05)
         note("done")
 
     def ECHO(self, data):
@@ -66,7 +67,7 @@ class Server:
         t.tpreturn(t.TPSUCCESS, 0, gate)
 
     def LEARN(self, service):
-        t.tpadvertise(service)
+        t.tpunadvertise(service[1:]) if service[0] == "-" else t.tpadvertise(service)
         t.tpreturn(t.TPSUCCESS, 0, {})
 
     def HASTY(self, data):
@@ -80,6 +81,20 @@ class Threaded:
     def tpsvrthrinit(self, args):
         self.local.ready = "yes"
         return 0
+
+    def tpsvrthrdone(self):
+        note("thread-done")
+
+    def EXIT(self, data):
+        t.tpreturn(t.TPEXIT, 3, str(os.getpid()))
+
+    def SLOW(self, gate):
+        Server.HOLD(self, gate)
+
+    def CHAT(self, data, cd):
+        event, _, word = t.tprecv(cd)
+        note(f"event={event}")
+        t.tpreturn(t.TPFAIL if word == "fail" else t.TPSUCCESS, 9, "bye")
 
     def READY(self, data):
         t.tpreturn(t.TPSUCCESS, 0, self.local.ready)
@@ -97,7 +112,9 @@ def site(shared):
     shared.boot(
         """
         "server.py" SRVGRP=G SRVID=7 RQADDR=A_RATHER_LONG_QUEUE CLOPT="-s NAMED:PY -- -x 1"
-        "server.py" SRVGRP=T SRVID=20 MAXDISPATCHTHREADS=4 PRELOAD=Y CLOPT="-s READY:PY -- threaded"
+        "server.py" SRVGRP=T SRVID=20 MAXDISPATCHTHREADS=4 PRELOAD=Y
+            CLOPT="-s READY:PY -s EXIT -s SLOW -- threaded"
+        "server.py" SRVGRP=C SRVID=30 CONV=Y CLOPT="-s CHAT -- threaded"
         *MACHINES
         here LMID=SITE1 TUXDIR="/opt/tuxedo"
         """
@@ -183,6 +200,7 @@ def test_a_service_that_raises_or_never_returns_ends_its_server(site, service, w
     assert (
         tuple(t.tpgetrply(calls[0])) == (t.TPESVCFAIL, 0, {}) and t.tpgetrply(calls[1]).data["PID"] != before
     )
+    assert f"asked to exit after {service}, and exited" in site.events("crash")[-1]["message"]
     assert words in ulog(site) and site.journal()[ends:][:2] == ["done", "returned"]
 
 
@@ -199,8 +217,45 @@ def test_replies_are_collected_in_any_order_and_outlast_a_timeout(site):
     assert t.tpgetrply(held).data == "one"
 
 
+def test_a_threaded_server_that_exits_finishes_its_work_and_takes_no_more(site):
+    slow = t.tpacall("SLOW", "slow")
+    wait_for(lambda: "slow" in site.journal())
+    first = t.tpcall("EXIT", {})
+    second = t.tpacall("EXIT", {})
+    assert wait_for(lambda: site.queue("00002.00020")["depth"]) == 1
+    site.write("slow")
+    assert (first.rcode, t.tpgetrply(slow).data) == (3, "slow") and t.tpgetrply(second).data != first.data
+    assert "thread-done" in site.journal()
+
+
+def test_a_conversation_ends_with_an_event(site):
+    for word, event in (("thanks", t.TPEV_SVCSUCC), ("fail", t.TPEV_SVCFAIL)):
+        cd = t.tpconnect("CHAT", {}, t.TPSENDONLY)
+        assert t.tpsend(cd, word, t.TPRECVONLY).revent == 0 and t.tprecv(cd) == (event, 9, "bye")
+        assert code(t.tprecv, cd) == t.TPEBADDESC and site.journal()[-1] == f"event={t.TPEV_SENDONLY}"
+    cd = t.tpconnect("CHAT", {}, t.TPSENDONLY)
+    wait_for(lambda: site.servers(group="C", state="busy"))
+    t.tpdiscon(cd)
+    wait_for(lambda: f"event={t.TPEV_DISCONIMM}" in site.journal())
+
+
+def test_a_priority_is_for_the_next_request_and_a_cancelled_one_still_runs(site):
+    calls = [t.tpacall("HOLD", "p0")]
+    t.tpinit("sam", "teller one")
+    t.tpcancel(dropped := t.tpacall("HOLD", "p1"))
+    t.tpsprio(100, t.TPABSOLUTE)
+    calls += [t.tpacall("HOLD", "p2"), t.tpacall("HOLD", "p3")]
+    for number in range(4):
+        site.write(f"p{number}")
+    assert [t.tpgetrply(cd).data for cd in calls] == ["p0", "p2", "p3"] and code(
+        t.tpgetrply, dropped
+    ) == t.TPEBADDESC
+    assert site.journal()[-4:] == ["p0", "p2", "p1", "p3"]
+
+
 def test_each_thread_has_its_own_start(site):
     def many(_):
+        t.tpappthrinit()
         try:
             return {t.tpcall("READY", {}).data for _ in range(50)}
         finally:
@@ -228,9 +283,10 @@ def test_what_is_not_supported_says_so(call, what):
 def test_a_service_is_advertised_by_a_server_or_by_an_operator(site):
     assert t.tpcall("LEARN", "LATER").rval == 0, ulog(site)
     assert t.tpcall("LATER", "x").data == "x"
-    tmadmin("default -q A_RATHER_LONG_QUEUE", "unadv LATER", "unadvertise -g G -i 7 FAIL")
+    t.tpcall("LEARN", "-LATER")
+    tmadmin("default -q A_RATHER_LONG_QUEUE", "unadvertise -g G -i 7 FAIL")
     assert code(t.tpcall, "LATER", "") == code(t.tpcall, "FAIL", "") == t.TPENOENT
-    assert "have no function NONE" in tmadmin("adv -g G FAIL", "adv -g G X:NONE", status=1)
+    assert "have no function NONE" in tmadmin("adv -g G FAIL", "adv -g G NONE", status=1)
     assert t.tpcall("FAIL", "").rcode == 7
 
 
@@ -255,7 +311,7 @@ def test_the_tables_have_the_fields_that_scripts_count_on(site):
     assert re.search(
         r"Service Name: HOLD\n.*Routine Name: .*Requests done: [1-9]", tmadmin("v", "psc -s HOLD"), re.DOTALL
     )
-    assert "Current number of servers: 2" in tmadmin("bbs") and "MASTER: SITE1" in tmadmin("bbparms")
+    assert "Current number of servers: 3" in tmadmin("bbs") and "MASTER: SITE1" in tmadmin("bbparms")
 
 
 def test_an_operator_suspends_stops_and_boots(site):

@@ -75,6 +75,7 @@ def test_the_usual_flags(site, shell):
         os.close(fd)
 
     assert "SRVGRP=B" in shell("tmshutdown -S -w 5 && tmunloadcf").replace('"', "") and site.pids() == []
+    shell("echo n | tmshutdown", 1)
     assert "cannot honour -B" in shell("tmshutdown -y -B SITE2", 1) and site.homes
     assert "has stopped" in shell("tmshutdown -y -c")
 

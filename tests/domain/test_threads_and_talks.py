@@ -24,14 +24,17 @@ def SUM(start):
 @poolmgr.service
 def LISTEN():
     talk = poolmgr.conversation()
-    talk.send(os.getpid(), give=True)
-    try:
-        talk.receive()
-    except EOFError:
-        open("hung-up", "w").close()
+    while True:
+        try:
+            talk.send(os.getpid(), give=True) if talk.my_turn else talk.receive()
+        except poolmgr.CallError:
+            continue
+        except EOFError:
+            return open("hung-up", "w").close()
 """
 BRANCH = """
 import os
+import time
 
 import poolmgr
 
@@ -39,6 +42,20 @@ import poolmgr
 @poolmgr.service
 async def WHERE():
     return os.environ["POOLMGR_GROUP"]
+
+
+@poolmgr.on_reload
+def reread():
+    open("reread", "w").close()
+
+
+@poolmgr.service
+def AFTER_RELOAD():
+    open("waiting", "w").close()
+    while not os.path.exists("reread"):
+        time.sleep(0.01)
+    with poolmgr.Client() as client:
+        return client.call("WHERE", route=1)
 
 
 @poolmgr.service
@@ -56,7 +73,7 @@ def client(shared):
         lab RQADDR=Q MAX=2 MAXDISPATCHTHREADS=3 CLOPT="-A -p 1,100ms:0,0"
         lab RQADDR=WIDE MAX=2 MAXDISPATCHTHREADS=16 TARGETWAIT=50ms CLOPT="-s HOLD16:HOLD"
         talker RQADDR=TALK CONV=Y
-        branch SRVGRP=N MAXDISPATCHTHREADS=2
+        branch SRVGRP=N MAXDISPATCHTHREADS=3
         branch SRVGRP=S
         """,
         services='WHERE ROUTING=R\n*ROUTING\nR FIELD=ACCOUNT BUFTYPE=FML32 RANGES="1-9:N,*:S"',
@@ -106,6 +123,13 @@ def test_a_threaded_server_outlives_its_supervisor_and_finishes_its_work(shared,
         shared.write(gate)
 
 
+def test_a_reload_leaves_a_threaded_server_its_threads(shared, client):
+    pending = client.submit("AFTER_RELOAD")
+    wait_for((shared.folder / "waiting").exists)
+    shared.run("reload")
+    assert pending.result() == "N"
+
+
 def test_a_conversation(client):
     with client.connect("SUM", 10) as talk:
         assert verdict(talk.receive) == ("TPEPROTO", "not_run")
@@ -126,9 +150,19 @@ def test_each_side_of_a_conversation_hears_of_the_others_end(shared, client):
     wait_for((shared.folder / "hung-up").exists)
     with client.connect("LISTEN", give=True) as talk:
         kill(talk.receive())
+        assert verdict(talk.result) == ("TPESVCERR", "unknown")
         with pytest.raises(EOFError):
             talk.send("anyone?")
-        assert verdict(talk.result) == ("TPESVCERR", "unknown")
+
+
+def test_a_conversation_ends_with_its_callers_connection_or_its_supervisor(shared, client):
+    hung_up = shared.folder / "hung-up"
+    for ending in ("caller", "supervisor"):
+        hung_up.unlink(missing_ok=True)
+        own = shared.client()
+        own.connect("LISTEN", give=True).receive()
+        own.close() if ending == "caller" else kill(shared.status()["pid"])
+        wait_for(hung_up.exists)
 
 
 def test_a_call_a_forward_and_the_command_give_the_value_to_route_by(shared, client):

@@ -14,6 +14,7 @@ from poolmgr.cli.check import command
 from poolmgr.config.environment import expand
 from poolmgr.config.load import load
 from poolmgr.config.settings import Kind
+from ubb.secrets import mask_words
 
 
 @pytest.fixture(autouse=True)
@@ -170,3 +171,9 @@ def test_check_as_json():
     failed = CliRunner().invoke(command, ["app.ubb", "--json"])
     (found,) = json.loads(failed.stdout)["diagnostics"]
     assert (failed.exit_code, found["severity"], found["line"], found["column"]) == (1, "error", 2, 1)
+
+
+def test_a_login_of_oracles_kind_is_masked_and_the_mask_is_noticed():
+    assert mask_words("-U scott/tiger@db /a/b@c DB=u/p@d") == "-U scott/*****@db /a/b@c DB=u/*****@d"
+    (found,) = check('# *****\nshop CLOPT="-A -- --password *****"').diagnostics
+    assert "unload" in found.message and found.line == 3

@@ -14,7 +14,7 @@ def read(command: str, words: list[str], honoured: str, most: int = 0) -> tuple[
     except getopt.GetoptError as error:
         known = " ".join(f"-{letter}" for letter in honoured.replace(":", "")) or "no flags"
         problem = error.msg if "requires" in error.msg else f"poolmgr cannot honour -{error.opt}"
-        raise Error(f"{problem}; {command} takes {known}") from None
+        raise Error(f"{problem}; " * (error.opt not in ("h", "help")) + f"{command} takes {known}") from None
     flags = {key[1]: value for key, value in pairs}
     if len(rest) > most:
         raise Error(f"{rest[most]!r} belongs to no flag")
@@ -30,5 +30,9 @@ def tuxconfig() -> str:
 
 
 def confirm(flags: dict[str, str], question: str) -> None:
-    if "y" not in flags and sys.stdin.isatty() and not input(f"{question} (y/n): ").lower().startswith("y"):
-        raise SystemExit(1)
+    """A script that gives no answer at all has meant yes."""
+    if "y" not in flags:
+        print(f"{question} (y/n): ", end="", file=sys.stderr, flush=True)
+        answer = sys.stdin.readline()
+        if not answer.lower().startswith("y") and (answer or sys.stdin.isatty()):
+            raise SystemExit(1)

@@ -14,6 +14,7 @@ from poolmgr.cli.unload import unload_domain
 from poolmgr.client.home import NotFound, find
 from poolmgr.config.unload import unload_file
 from poolmgr.errors import Error
+from ubb.secrets import MASK
 
 _MARK = "# Written by poolmgr's tmloadcf. Edit the file that it came from.\n"
 
@@ -40,6 +41,8 @@ def unload(words: list[str]) -> None:
     except NotFound:
         text = unload_file(path)
     click.echo(text, nl=False)
+    if MASK in text:
+        click.echo(f"secrets are shown as {MASK}; `poolmgr unload --secrets {path}` prints them", err=True)
 
 
 def _store(target: Path, text: str, flags: dict[str, str]) -> None:
@@ -49,7 +52,8 @@ def _store(target: Path, text: str, flags: dict[str, str]) -> None:
                 raise Error(
                     f"{target} is not poolmgr's, and may be a real Tuxedo's; point TUXCONFIG elsewhere"
                 )
-        flagging.confirm(flags, f"Overwrite {target}?")
+        if sys.stdin.isatty():
+            flagging.confirm(flags, f"Overwrite {target}?")
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=target.parent, delete=False) as new:
         new.write(_MARK + text)
     os.replace(new.name, target)

@@ -43,8 +43,9 @@ def tpinit(
     flags: int = 0,
 ) -> None:
     """The names are only shown by `pclt`. A domain has no passwords: PERM says who may connect."""
-    tpterm()
-    context.replace(context.Context(usrname or "", cltname or "")).facts()
+    own = context.current()
+    own.user, own.name, own._asked = usrname or "", cltname or "", -math.inf
+    own.facts()
 
 
 def tpterm() -> None:

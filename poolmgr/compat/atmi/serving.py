@@ -30,7 +30,12 @@ def run(server: object, args: Sequence[str], rmname: str = "NONE") -> None:
     if not marks.loading:
         raise SystemExit(f"{sys.argv[0]} is a server: boot it from *SERVERS, by a name that ends in .py")
     _server = server
-    marks.routines[ROUTINE] = _dispatch
+    methods = [
+        name for name, _ in inspect.getmembers_static(server, callable) if not name.startswith(("_", "tpsvr"))
+    ]
+    marks.routines |= {name: partial(_dispatch, name) for name in methods} | {
+        ROUTINE: partial(_dispatch, None)
+    }
     marks.on_start.append(partial(_initialise, "tpsvrinit"))
     marks.on_thread_start.append(partial(_initialise, "tpsvrthrinit", None))
     for hooks, name in ((marks.on_stop, "tpsvrdone"), (marks.on_thread_stop, "tpsvrthrdone")):
@@ -56,7 +61,7 @@ def tpadvertise(svcname: str) -> None:
     if not (isinstance(svcname, str) and 0 < len(svcname) < 256):
         raise n.refusal("TPEINVAL", "a service's name has 1 to 255 characters")
     if marks.ready:
-        _amend(svcname, {"routine": [ROUTINE]}, "TPEMATCH")
+        _amend(svcname, {"routine": ROUTINE}, "TPEMATCH")
     else:
         marks.advertised[svcname] = ROUTINE
 
@@ -110,13 +115,13 @@ def _end(ending: Ending | Forward) -> None:
     context.current().ending = ending
 
 
-def _dispatch(data: Any) -> Ending | Forward:
+def _dispatch(routine: str | None, data: Any) -> Ending | Forward:
     """A method that raises, or that never returns or forwards, ends as with TPEXIT."""
     own, header = context.current(), serving.get() or {}
     own.ending = None
     calls, talks = set(own.calls), set(own.talks)
     try:
-        method: Callable[..., Any] = getattr(_server, header["service"])
+        method: Callable[..., Any] = getattr(_server, routine or header["service"])
         wanted = inspect.signature(method).parameters
         method(
             buffers.received(data),
@@ -125,7 +130,7 @@ def _dispatch(data: Any) -> Ending | Forward:
         if own.ending is None:
             raise RuntimeError("tpreturn() not called")
     except Exception:
-        calling.userlog(traceback.format_exc())
+        calling.userlog(f"ERROR: {header['service']} has failed\n{traceback.format_exc()}")
         traceback.print_exc()
         own.ending = Ending({}, 0, failed=True, exits=True)
     own = context.current()

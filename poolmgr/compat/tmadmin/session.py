@@ -40,6 +40,7 @@ VERBS = {
     "default": Verb("d", "mgiqsuc", "[-m, -g, -i, -q, -s, -u or -c with a value, or with * for none]"),
     "verbose": Verb("v", "", "[on | off]"),
     "echo": Verb("e", "", "[on | off]"),
+    "paginate": Verb("page", "", "[on | off], which has no effect"),
     "help": Verb("h", "", "[command]"),
     "quit": Verb("q", "", ""),
 }
@@ -98,6 +99,8 @@ class Session:
             case "verbose" | "echo", [] | ["on" | "off"]:
                 on = self.switches[name] = rest == ["on"] if rest else not self.switches[name]
                 return [f"{name.capitalize()} now {'on' if on else 'off'}."]
+            case "paginate", [] | ["on" | "off"]:
+                return []
             case "default", []:
                 self._defaults = {
                     key: value for key, value in (self._defaults | options).items() if value != "*"
@@ -113,9 +116,7 @@ class Session:
                 )
             case "advertise", [offer] if options:
                 service, _, routine = offer.partition(":")
-                return self._amend(
-                    options, service, {"routine": [routine] if routine else [service, "PY"]}, "advertised"
-                )
+                return self._amend(options, service, {"routine": routine or service}, "advertised")
             case "unadvertise", [service] if options:
                 return self._amend(options, service, {"withdrawn": True}, "unadvertised")
             case "changeload" | "changepriority", [number] if "s" in options and number.isdecimal():
@@ -154,6 +155,10 @@ class Session:
         chosen = [
             it for it in board["servers"] if all(str(it[key]) == value for key, value in wanted.items())
         ]
+        if wanted and not chosen and not any(it["name"] == options.get("q") for it in board["queues"]):
+            raise Error(
+                f"no running server has {', '.join(f'the {key} {brief(it)}' for key, it in wanted.items())}"
+            )
         table, rows = {
             "printserver": (tables.SERVERS, tables.servers(board, chosen, with_supervisor=not wanted)),
             "printservice": (tables.SERVICES, tables.services(board, chosen, options.get("s"))),
