@@ -1,5 +1,7 @@
 """Finds the subcommand, and turns poolmgr's errors into a message and exit status 1."""
 
+import atexit
+import gc
 import importlib
 from typing import Any
 
@@ -16,6 +18,7 @@ _COMMANDS = (
     *("admin", "shims"),
     *("bench", "simulate", "record"),
 )
+_ALLOCATIONS = 50_000  # between collections: imports make many objects, and little garbage
 
 
 class _Commands(click.Group):
@@ -37,6 +40,8 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(_ALLOCATIONS)
+        atexit.register(gc.freeze)  # or the collections at exit would take a third of a batch command's time
         try:
             return super().invoke(ctx)
         except Error as error:

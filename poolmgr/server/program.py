@@ -1,5 +1,6 @@
 """Loading an application, and finding the services that its entry offers."""
 
+import gc
 import importlib
 import importlib.util
 import inspect
@@ -28,10 +29,22 @@ def load(launch: Launch) -> dict[str, Handler]:
     sys.argv = [launch.program, *launch.args]
     importlib.invalidate_caches()
     if launch.kind is Kind.MODULE:
-        module = importlib.import_module(launch.program)
+        module = _import(launch.program)
     else:
         module = _run_file(Path(launch.program), script=launch.kind is Kind.SCRIPT)
     return offered(launch, module)
+
+
+def _import(name: str) -> ModuleType:
+    """The batch servers import much and leave little garbage. An application's collector is left alone."""
+    if not name.startswith("poolmgr."):
+        return importlib.import_module(name)
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _run_file(path: Path, *, script: bool) -> ModuleType:

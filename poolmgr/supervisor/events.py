@@ -1,9 +1,7 @@
 """The event log: one JSON object a line."""
 
+import json
 from collections import Counter
-from typing import Any
-
-import structlog
 
 from poolmgr import ulog
 from poolmgr.core.shell import Level
@@ -28,29 +26,10 @@ _PER_SECOND = 10
 _SEVERITIES = {"info": "INFO", "warning": "WARN", "error": "ERROR"}
 
 
-class _Sink:
-    def __init__(self, file: LogFile) -> None:
-        self._file = file
-
-    def info(self, text: str) -> None:
-        self._file.write(text.encode() + b"\n")
-
-    warning = error = info
-
-
-def _stamp(_: object, level: str, fields: Any) -> dict[str, Any]:
-    return {"timestamp": timestamp(), "level": level, "event": fields.pop("event"), **fields}
-
-
 class Events:
     def __init__(self, state_dir: str, size: int, ulog: str | None = None) -> None:
         self.ulog = ulog
         self.file = LogFile(events_path(state_dir), size)
-        self._logger = structlog.wrap_logger(
-            _Sink(self.file),
-            processors=[self._copy, _stamp, structlog.processors.JSONRenderer()],
-            wrapper_class=structlog.BoundLogger,
-        ).bind()
         self._counts: Counter[tuple[str, object]] = Counter()
 
     def log(self, level: Level, event: str, message: str, **fields: object) -> None:
@@ -59,13 +38,14 @@ class Events:
             self._counts[key] += 1
             if self._counts[key] > _PER_SECOND:
                 return
-        getattr(self._logger, level)(event, message=message, **fields)
+        self._write(level, event, message, **fields)
 
-    def _copy(self, _: object, level: str, fields: Any) -> Any:
+    def _write(self, level: Level, event: str, message: str, **fields: object) -> None:
         if self.ulog:
-            text = f"POOLMGR:{fields['event']}: {_SEVERITIES[level]}: {fields['message']}"
+            text = f"POOLMGR:{event}: {_SEVERITIES[level]}: {message}"
             ulog.write(self.ulog, "BBL", f"{text}\n{fields.get('detail') or ''}")
-        return fields
+        record = {"timestamp": timestamp(), "level": level, "event": event, "message": message, **fields}
+        self.file.write(json.dumps(record, default=repr).encode() + b"\n")
 
     def summarize(self) -> None:
         """Once a second."""
@@ -73,7 +53,7 @@ class Events:
         for (event, queue), count in counts.items():
             if (more := count - _PER_SECOND) > 0:
                 message = f"{more} more {event} events in the last second" + (f" in {queue}" if queue else "")
-                self._logger.warning("repeated", message=message, of=event, count=more, queue=queue)
+                self._write("warning", "repeated", message, of=event, count=more, queue=queue)
         if lost := self.file.lost:
             self.file.lost = 0
             self.log(

@@ -27,10 +27,11 @@ POOLMGR = [sys.executable, "-P", "-m", "poolmgr"]
 
 def wait_for(condition, limit=30):
     """The condition's first true value."""
-    until = time.monotonic() + limit
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < until, f"still false after {limit} s"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < limit, f"still false after {limit} s"
+        time.sleep(min(0.01 + waited / 20, 0.05))  # asking often takes the CPU from what is awaited
     return value
 
 
