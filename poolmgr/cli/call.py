@@ -20,6 +20,7 @@ from poolmgr.errors import CallError, Code, Error
 @click.option(
     "--route", metavar="VALUE", help="For a service that *ROUTING applies to: the value of its field."
 )
+@click.option("--traceparent", metavar="VALUE", help="A W3C trace context, which follows the request.")
 @click.option("--key", metavar="FILE", help="For CURVE: this client's .key_secret file.")
 @click.option("--server-key", metavar="FILE", help="For CURVE: the domain's .key file.")
 @click.option("--json", "as_json", is_flag=True, help="DATA and the reply are JSON.")
@@ -27,6 +28,7 @@ def command(
     service: str,
     data: str | None,
     config: str | None,
+    traceparent: str | None,
     key: str | None,
     server_key: str | None,
     as_json: bool,
@@ -42,10 +44,14 @@ def command(
       poolmgr call ORDER '{"item": "tea"}' --json
     """
     from poolmgr.client.blocking import Client
+    from poolmgr.client.calls import trace
+    from poolmgr.wire import requests
 
+    if traceparent is not None and requests.traceparent(traceparent) is None:
+        raise click.UsageError("--traceparent is 00-TRACE-SPAN-FLAGS: 32, 16 and 2 lower-case hex digits.")
     try:
         text = sys.stdin.read() if data == "-" else data
-        with Client(config, key=key, server_key=server_key) as client:
+        with Client(config, key=key, server_key=server_key) as client, trace(traceparent):
             reply = client.call(service, json.loads(text) if as_json and text is not None else text, **terms)
     except json.JSONDecodeError as error:
         raise click.UsageError(f"DATA is not JSON: {error}") from None

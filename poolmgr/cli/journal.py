@@ -24,6 +24,8 @@ class Record(NamedTuple):
         if fields["event"] == "output":
             return f"{when} {fields['source']} {fields['message']}"
         lines = [f"{when} {fields['level']:7} {fields['event']}: {one_line(fields['message'])}"]
+        if trace := [f"{key}={fields[key]}" for key in ("request", "root", "traceparent") if key in fields]:
+            lines[0] += f" ({' '.join(trace)})"
         return "\n    ".join(lines + fields.get("detail", "").splitlines())
 
 

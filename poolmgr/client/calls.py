@@ -29,11 +29,22 @@ Route = str | int | float | None  # the value that `*ROUTING` chooses a group by
 
 # The header of the request that the running service was called with.
 serving: ContextVar[Header | None] = ContextVar("serving", default=None)
+_traceparent: ContextVar[str | None] = ContextVar("traceparent", default=None)
 
 # The supervisor knows whether a late request started, so it is given a moment to say.
 _VERDICT_WAIT = 0.5
 _NEVER = math.inf
 _ids = itertools.count(1)
+
+
+@contextlib.contextmanager
+def trace(traceparent: str | None) -> Iterator[None]:
+    """Requests made within carry this W3C `traceparent`. One that is None or not valid changes nothing."""
+    token = _traceparent.set(requests.traceparent(traceparent) or _traceparent.get())
+    try:
+        yield
+    finally:
+        _traceparent.reset(token)
 
 
 class Call:
@@ -61,6 +72,12 @@ class Call:
                 self.header["route"] = requests.route(route)
             except Malformed as error:
                 raise ValueError(str(error)) from None
+        if (cause := serving.get()) is not None:
+            self.header["root"] = cause.get("root", cause["request"])
+            if "traceparent" in cause:
+                self.header["traceparent"] = cause["traceparent"]
+        if (traceparent := _traceparent.get()) is not None:
+            self.header["traceparent"] = traceparent
         if timeout is not None:
             if not timeout >= 0:
                 raise ValueError(f"timeout must be a number of seconds, not {timeout!r}")

@@ -190,10 +190,13 @@ class Broker:
                 if request.retries >= request.route.retries:
                     text += f", after {request.retries} retries" if request.retries else ""
                     self._drop(request, Failure(Code.TPESVCERR, Outcome.UNKNOWN, f"server {server} {text}"))
+                    self._fleet.log(
+                        "error", "request_lost", server, text, now, history=False, request=request
+                    )
                     continue
                 request.retries += 1
                 text += f"; retry {request.retries} of {request.route.retries}"
-                self._fleet.log("warning", "retry", server, text, now)
+                self._fleet.log("warning", "retry", server, text, now, request=request)
             self._readmit(request, request.route, now, front=True)
 
     def evacuate(self, queue: Queue, now: float, *, keep_sends: bool) -> None:
@@ -211,7 +214,7 @@ class Broker:
             try:
                 request.aim = request.aim._replace(group=ranges.group_of(request.service, request.value))
             except Unrouted as error:
-                self._shell.log("warning", "no_service", str(error))
+                self._shell.log("warning", "no_service", str(error), **request.trace)
                 return Failure(Code.TPEINVAL if request.value is None else Code.TPENOENT, outcome, str(error))
         return None
 
@@ -325,7 +328,9 @@ class Broker:
         queue = request.route.queue
         queue.expired += 1
         message = f"its deadline passed after {now - request.queued_at:.2f} s in queue {queue.name}"
-        self._shell.log("warning", "expired", f"{request.service}: {message}", queue=queue.name)
+        self._shell.log(
+            "warning", "expired", f"{request.service}: {message}", queue=queue.name, **request.trace
+        )
         self._drop(request, Failure(Code.TPETIME, Outcome.NOT_RUN, message))
 
     def _unlock(self, request: Request, now: float) -> None:
@@ -339,7 +344,7 @@ class Broker:
             if queue.policy is not None and self._scaler.spawn(queue, reason, now):
                 return
         message = f"deadlock: {reason}; raise MAX with -p, or move {request.service} to another queue"
-        self._shell.log("error", "deadlock", message, queue=request.route.queue.name)
+        self._shell.log("error", "deadlock", message, queue=request.route.queue.name, **request.trace)
         self.withdraw(request, Code.TPEBLOCK, message, now)
 
     def _refusal(self, request: Request, route: Route | None, outcome: Outcome, now: float) -> Failure:
@@ -353,14 +358,14 @@ class Broker:
             full = queue.waiting.depth >= queue.max_depth
             limit = f"MAXQUEUE={queue.max_depth}" if full else f"MAXQUEUEBYTES={queue.max_bytes}"
             message = f"queue {queue.name} is full ({limit})"
-            self._shell.log("warning", "refused", f"{service}: {message}", queue=queue.name)
+            self._shell.log("warning", "refused", f"{service}: {message}", queue=queue.name, **request.trace)
             return Failure(Code.TPELIMIT, outcome, message)
         if not (message := self._routes.why_none(service, request.aim) or ""):
             message = f"no server offers {service!r}"
             names = {name.upper(): name for name in self._routes.names()[:200]}
             if close := difflib.get_close_matches(service.upper(), names, 1):
                 message += f"; did you mean {names[close[0]]}?"
-        self._shell.log("warning", "no_service", message)
+        self._shell.log("warning", "no_service", message, **request.trace)
         return Failure(Code.TPENOENT, outcome, message)
 
     def _drop(self, request: Request, failure: Failure) -> None:

@@ -2,6 +2,7 @@
 
 from poolmgr.core.pool import Pool
 from poolmgr.core.queue import Queue
+from poolmgr.core.request import Request
 from poolmgr.core.restarts import backoff
 from poolmgr.core.roster import Roster
 from poolmgr.core.server import LEAVING, NO_PROCESS, Build, Exit, Phase, Role, Server
@@ -155,12 +156,14 @@ class Fleet:
         *,
         history: bool = True,
         detail: str = "",
+        request: Request | None = None,
     ) -> None:
         message = f"{server} {text}"
         if history:
             server.queue.history.append((now, message))
         entry = server.pool.entry
         place = {
+            **(request.trace if request else {}),
             "server": entry.name,
             "group": entry.group,
             "srvid": server.srvid,

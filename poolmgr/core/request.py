@@ -84,13 +84,20 @@ class Request:
         self.asked_priority = priority
         self.aim = PLAIN
         self.value: Value | None = None  # that it is routed by
-        self.extras: dict[str, Any] | None = None  # the shell's own, for its server
+        self.extras: dict[str, Any] | None = None  # more of the header, for its server
         self.server: Server | None = None
         self.waited = 0.0
         self.hops = 0
         self.retries = 0
         self.awaited = False  # a server is blocked until it ends
         self.ended = False  # its caller has been answered, though it may still be running
+
+    @property
+    def trace(self) -> dict[str, Any]:
+        """What ties an event to it. One that was refused at the door has no id."""
+        found = {key: it for key, it in (self.extras or {}).items() if key in ("root", "traceparent")}
+        number = getattr(self, "id", 0)
+        return {"request": number, "root": number} | found if number else found
 
     @property
     def unstarted(self) -> Outcome:

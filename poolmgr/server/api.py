@@ -109,6 +109,8 @@ class RequestInfo:
     priority: int
     id: int  # the same after a forward or a retry
     deadline: float | None  # in time.monotonic() seconds
+    root: int  # the id of the request from outside that led to this one
+    traceparent: str | None
 
 
 def current_request() -> RequestInfo:
@@ -116,7 +118,9 @@ def current_request() -> RequestInfo:
     header = serving.get()
     if header is None:
         raise RuntimeError("current_request() was called outside a service")
-    return RequestInfo(header["service"], header["priority"], header["request"], header["deadline"])
+    number: int = header["request"]
+    root, traceparent = header.get("root", number), header.get("traceparent")
+    return RequestInfo(header["service"], header["priority"], number, header["deadline"], root, traceparent)
 
 
 def conversation() -> "Conversation":

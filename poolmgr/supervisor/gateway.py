@@ -110,7 +110,9 @@ class Gateway:
             self._refuse(request.caller, failure)
         elif failure.outcome is not Outcome.NOT_RUN or failure.code is not Code.TPETIME:
             message = f"a send to {request.service} ended with {CallError(*failure)}"
-            self._domain.shell.log("warning", "send_failed", message, queue=request.route.queue.name)
+            self._domain.shell.log(
+                "warning", "send_failed", message, queue=request.route.queue.name, **request.trace
+            )
 
     def hang_up_on_the_dead(self, now: float) -> None:
         """Once a second: a conversation has no deadline to free its server from a caller who has gone."""
@@ -149,17 +151,23 @@ class Gateway:
         """Returns the server that sent it, if one did."""
         request.asked_priority = requests.priority(header.get("priority"))
         request.value, op = requests.route(header.get("route")), header.get("op")
+        origin = self._origin(header)
+        extras = request.extras = {}
         if type(client := header.get("client")) is bytes and len(client) <= MAX_NAME:
-            request.extras = {"client": client}
+            extras["client"] = client
+        if origin is not None and type(root := header.get("root")) is int:
+            extras["root"] = root
+        if "traceparent" in header and (trace := requests.traceparent(header["traceparent"])):
+            extras["traceparent"] = trace
         if op == "send":
             request.caller, request.deadline = None, _FOREVER
-            request.extras = (request.extras or {}) | {"send": True}
+            extras["send"] = True
         elif op == "connect":
             request.aim, request.deadline = Aim(conversational=True), _FOREVER
-            request.extras = (request.extras or {}) | {"turn": bool(header.get("give"))}
+            extras["turn"] = bool(header.get("give"))
         if (deadline := requests.deadline(header, now)) is not None:
             request.deadline = deadline
-        return self._origin(header)
+        return origin
 
     def _take_part(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
         """A caller names its conversation by the id of its `connect`, and a server by the request's."""
@@ -270,7 +278,14 @@ class Gateway:
         if error.code is not Code.TPESVCFAIL or request.caller is None:
             text = f"failed in {request.service}: {error.message}"
             self._domain.fleet.log(
-                "error", "service_error", server, text, 0, history=False, detail=error.traceback
+                "error",
+                "service_error",
+                server,
+                text,
+                0,
+                history=False,
+                detail=error.traceback,
+                request=request,
             )
         reply = {
             "ok": False,

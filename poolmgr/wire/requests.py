@@ -1,12 +1,15 @@
 """Reading the fields of a header from a peer that is not trusted."""
 
 import math
+import re
 import time
 from typing import Any, cast
 
 from poolmgr.wire.messages import MAX_NAME, Header, Malformed
 
 CallId = int | str | bytes | None
+
+_TRACEPARENT = r"(?!ff)([0-9a-f]{2})-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]{0,200})?"
 
 
 def call_id(header: Header) -> CallId:
@@ -32,6 +35,12 @@ def route(value: Any) -> str | int | float | None:
     if value is None or type(value) in (int, float) or (type(value) is str and len(value) <= MAX_NAME):
         return cast("str | int | float | None", value)
     raise Malformed(f"'route' must be a number, or text of up to {MAX_NAME} characters")
+
+
+def traceparent(value: Any) -> str | None:
+    """None unless it is valid: W3C Trace Context has a bad one ignored, not refused."""
+    match = re.fullmatch(_TRACEPARENT, value) if type(value) is str else None
+    return match[0] if match and not (match[1] == "00" and match[2]) else None
 
 
 def deadline(header: Header, now: float) -> float | None:
