@@ -40,17 +40,26 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-def follow(site, session):
+def follow(site, session, flags=0):
     steps = re.findall(r"^\$ poolmgr (.*)\n([^$]*)", session, re.MULTILINE)
     assert len(steps) >= 3
     for command, shown in steps:
         printed = site.run(*shlex.split(command)).stdout
-        assert re.fullmatch(re.escape(shown).replace(re.escape("..."), ".*"), printed), printed
+        pattern = re.escape(shown).replace(re.escape("..."), ".*")
+        assert re.fullmatch(pattern, printed, flags), printed
 
 
 def test_the_readme_session(site):
     write_examples(site, "README.md")
     follow(site, blocks("README.md", "console")[0])
+
+
+def test_the_tutorial(site):
+    boot, grow, change = blocks("docs/tutorial.md", "console")
+    follow(site, boot + grow, re.DOTALL)
+    with (site.folder / "shop.py").open("a") as file:
+        file.write(blocks("docs/tutorial.md", "python")[0])
+    follow(site, change, re.DOTALL)
 
 
 def test_from_nothing_to_a_nightly_job(site):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from poolmgr.cli import loads, results
+from poolmgr.cli import completion, loads, options, results
 from poolmgr.cli.progress import Ticker, interruption
 
 if TYPE_CHECKING:
@@ -16,17 +16,17 @@ if TYPE_CHECKING:
 
 
 @click.command("bench")
-@click.argument("service", required=False)
+@click.argument("service", required=False, shell_complete=completion.services)
 @click.argument("data", required=False)
-@click.option("-c", "--config", metavar="FILE", help="The domain's .ubb file, or its ZeroMQ address.")
+@options.target
 @loads.options
-@click.option("--payloads", metavar="FILE", help="Send the values of this JSON-lines file, in turn.")
+@click.option(
+    "--payloads", type=options.path, metavar="FILE", help="Send the values of this JSON-lines file, in turn."
+)
 @click.option("--function", metavar="FILE.py:NAME", help="Send what NAME(number, random) returns.")
 @click.option(
     "-p", "--processes", type=click.IntRange(1, 256), default=1, metavar="N", help="Send from N processes."
 )
-@click.option("--key", metavar="FILE", help="For CURVE: this client's .key_secret file.")
-@click.option("--server-key", metavar="FILE", help="For CURVE: the domain's .key file.")
 @results.options
 def command(service: str | None, config: str | None, **given: Any) -> None:
     """Load a running domain, and report how it coped.

@@ -27,8 +27,8 @@ _LEAVING = 10.0  # seconds that a domain which no longer answers has to give up 
 
 
 @click.command("boot")
-@click.argument("file", required=False, type=click.Path(readable=False))
-@click.option("-c", "--config", metavar="FILE", help="The same as giving FILE.")
+@click.argument("file", required=False, type=options.path)
+@click.option("-c", "--config", type=options.path, metavar="FILE", help="The same as giving FILE.")
 @click.option(
     "--foreground", is_flag=True, help="Stay, and print the logs. SIGTERM shuts down, SIGHUP reloads."
 )

@@ -6,23 +6,21 @@ from typing import Any
 
 import click
 
-from poolmgr.cli import options
+from poolmgr.cli import completion, options
 from poolmgr.cli.terminal import say
 from poolmgr.errors import CallError, Code, Error
 
 
 @click.command("call")
-@click.argument("service")
+@click.argument("service", shell_complete=completion.services)
 @click.argument("data", required=False)
-@click.option("-c", "--config", metavar="FILE", help="The domain's .ubb file, or its ZeroMQ address.")
+@options.target
 @click.option("-t", "--timeout", type=options.seconds, metavar="SECONDS", help="Default: BLOCKTIME.")
 @click.option("--priority", type=click.IntRange(1, 100), help="Default: the service's PRIO.")
 @click.option(
     "--route", metavar="VALUE", help="For a service that *ROUTING applies to: the value of its field."
 )
 @click.option("--traceparent", metavar="VALUE", help="A W3C trace context, which follows the request.")
-@click.option("--key", metavar="FILE", help="For CURVE: this client's .key_secret file.")
-@click.option("--server-key", metavar="FILE", help="For CURVE: the domain's .key file.")
 @click.option("--json", "as_json", is_flag=True, help="DATA and the reply are JSON.")
 def command(
     service: str,

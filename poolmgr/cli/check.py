@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import click
 
 from poolmgr.batch.definitions import domain
+from poolmgr.cli import options
 from poolmgr.cli.checking import template_inputs, template_options
 from poolmgr.config.load import diagnostic_json
 from poolmgr.config.settings import Inputs
@@ -22,7 +23,7 @@ class Verdict(NamedTuple):
 
 
 @click.command("check")
-@click.argument("file", type=click.Path(readable=False))
+@click.argument("file", type=options.path)
 @template_options
 @click.option("--no-programs", is_flag=True, help="Do not look for folders, programs or users on this host.")
 @click.option("--json", "as_json", is_flag=True, help="Print the diagnostics and the entries as JSON.")

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from poolmgr.batch.definitions.domain import load
+from poolmgr.cli import options
 from poolmgr.client import admin
 from poolmgr.client.home import Home
 from poolmgr.config.codec import revive
@@ -23,9 +24,9 @@ def template_options(command: Callable[..., Any]) -> Callable[..., Any]:
         metavar="NAME=VALUE",
         help="Give a template's macro or Section\\Key a value, or its flag y or n. May be repeated.",
     )(command)
-    return click.option("--cfg", metavar="FILE", help="A template's .cfg. Default: the one beside it.")(
-        command
-    )
+    return click.option(
+        "--cfg", type=options.path, metavar="FILE", help="A template's .cfg. Default: the one beside it."
+    )(command)
 
 
 def template_inputs(file: str, cfg: str | None, values: Sequence[str]) -> Inputs:

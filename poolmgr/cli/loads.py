@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from poolmgr.cli.options import seconds
+from poolmgr.cli.options import path, seconds
 from poolmgr.cli.terminal import safe
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def usage_errors() -> Iterator[None]:
 span = read_by("inputs", "span")
 
 options = together(
-    click.option("-s", "--scenario", metavar="FILE", help="A YAML file of phases and services."),
+    click.option("-s", "--scenario", type=path, metavar="FILE", help="A YAML file of phases and services."),
     click.option(
         "-r", "--rate", type=read_by("inputs", "rate"), metavar="RATE", help="Open loop: requests/s."
     ),

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import click
 
-from poolmgr.cli import options
+from poolmgr.cli import completion, options
 from poolmgr.cli.journal import Journal, Record
 from poolmgr.cli.terminal import say
 from poolmgr.client import admin
@@ -20,7 +20,7 @@ _BEFORE_FOLLOWING = 20
 
 
 @click.command("logs")
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completion.pools)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing, until Ctrl-C.")
 @click.option(
     "-n", "--lines", type=click.IntRange(0), metavar="N", help="Only the last N. With --follow, 20."

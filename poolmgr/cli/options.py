@@ -5,6 +5,10 @@ from typing import Any
 
 import click
 
+from poolmgr.cli import completion
+
+path = click.Path(readable=False)  # completes in a shell. The command says what is wrong with a path.
+
 
 def seconds(text: str) -> float:
     from poolmgr.config.tuning import parse_duration
@@ -15,10 +19,22 @@ def seconds(text: str) -> float:
 config = click.option(
     "-c",
     "--config",
+    type=path,
     metavar="FILE",
     help="The domain's .ubb file. Default: POOLMGR_CONFIG, else your only domain.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def target(command: Callable[..., Any]) -> Callable[..., Any]:
+    """For a command that is a client, and so may be on another host."""
+    for flags, text in (
+        (["--server-key"], "For CURVE: the domain's .key file."),
+        (["--key"], "For CURVE: this client's .key_secret file."),
+        (["-c", "--config"], "The domain's .ubb file, or its ZeroMQ address."),
+    ):
+        command = click.option(*flags, type=path, metavar="FILE", help=text)(command)
+    return command
 
 
 def part(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,7 +42,12 @@ def part(command: Callable[..., Any]) -> Callable[..., Any]:
         "-i", "--srvid", type=click.IntRange(1), metavar="SRVID", help="Only this server."
     )(command)
     command = click.option(
-        "-s", "--server", "name", metavar="NAME", help="Only this entry, or this queue's."
+        "-s",
+        "--server",
+        "name",
+        metavar="NAME",
+        shell_complete=completion.pools,
+        help="Only this entry, or this queue's.",
     )(command)
     return click.option("-g", "--group", metavar="GROUP", help="Only this group.")(command)
 

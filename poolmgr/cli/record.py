@@ -16,7 +16,7 @@ _PAUSE = 0.1
 
 
 @click.command("record")
-@click.argument("file")
+@click.argument("file", type=options.path)
 @click.option("-d", "--duration", type=loads.span, metavar="TIME", help="Default: until Ctrl-C.")
 @click.option("-f", "--force", is_flag=True, help="Overwrite FILE.")
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")

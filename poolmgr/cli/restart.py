@@ -2,14 +2,14 @@
 
 import click
 
-from poolmgr.cli import options
+from poolmgr.cli import completion, options
 from poolmgr.cli.terminal import say_changes
 from poolmgr.client import admin
 from poolmgr.client.home import find
 
 
 @click.command("restart")
-@click.argument("name")
+@click.argument("name", shell_complete=completion.pools)
 @options.config
 @options.as_json
 def command(name: str, config: str | None, as_json: bool) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from poolmgr.cli import loads
-from poolmgr.cli.options import as_json
+from poolmgr.cli.options import as_json, path
 from poolmgr.cli.terminal import one_line, safe, say, say_json, table
 from poolmgr.errors import Error
 
@@ -31,15 +31,20 @@ options = loads.together(
         metavar="RULE",
         help="Fail unless it holds: 'wait.p99<250ms', 'errors<1%'. May be repeated.",
     ),
-    click.option("--baseline", metavar="FILE", help="Fail if the run is worse than this saved report."),
+    click.option(
+        "--baseline",
+        type=path,
+        metavar="FILE",
+        help="Fail if the run is worse than this saved report.",
+    ),
     click.option(
         "--tolerance",
         type=loads.read_by("inputs", "share"),
         metavar="PERCENT",
         help="How much worse. Default: 10%.",
     ),
-    click.option("--save", metavar="FILE", help="Also write the report as JSON."),
-    click.option("--html", metavar="FILE", help="Also write it as one HTML file, with plots."),
+    click.option("--save", type=path, metavar="FILE", help="Also write the report as JSON."),
+    click.option("--html", type=path, metavar="FILE", help="Also write it as one HTML file, with plots."),
     click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
     as_json,
 )
@@ -74,15 +79,15 @@ class Results:
         if chosen.html is not None:
             require_plots()
         taken = [path for path in inputs if path]
-        for path in (chosen.save, chosen.html):
-            if path is None:
+        for file in (chosen.save, chosen.html):
+            if file is None:
                 continue
-            if any(same_file(path, other) for other in taken):
-                raise click.UsageError(safe(f"the report would overwrite {path}; choose another name"))
-            place = path if os.path.exists(path) else os.path.dirname(path) or "."
-            if not path or os.path.isdir(path) or not os.access(place, os.W_OK):
-                raise Error(f"cannot write {path}; name a file in a folder that you can write")
-            taken.append(path)
+            if any(same_file(file, other) for other in taken):
+                raise click.UsageError(safe(f"the report would overwrite {file}; choose another name"))
+            place = file if os.path.exists(file) else os.path.dirname(file) or "."
+            if not file or os.path.isdir(file) or not os.access(place, os.W_OK):
+                raise Error(f"cannot write {file}; name a file in a folder that you can write")
+            taken.append(file)
 
     def deliver(self, report: Report) -> None:
         from poolmgr.loadtest.page import page

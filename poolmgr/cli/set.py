@@ -2,7 +2,7 @@
 
 import click
 
-from poolmgr.cli import options
+from poolmgr.cli import completion, options
 from poolmgr.cli.terminal import say_changes, warn
 from poolmgr.client import admin
 from poolmgr.client.home import find
@@ -10,7 +10,7 @@ from poolmgr.config.tuning import parse_tuning
 
 
 @click.command("set")
-@click.argument("queue")
+@click.argument("queue", shell_complete=completion.pools)
 @click.argument("words", nargs=-1, required=True, metavar="KEY=VALUE...")
 @options.config
 @options.as_json

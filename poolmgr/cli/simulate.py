@@ -21,9 +21,9 @@ _SEEDS_TO_RECOMMEND = 3
 
 
 @click.command("simulate")
-@click.argument("file")
+@click.argument("file", type=options.path)
 @click.argument("words", nargs=-1, metavar="[KEY=VALUE]...")
-@click.option("--trace", metavar="FILE", help="Replay what `poolmgr record` wrote.")
+@click.option("--trace", type=options.path, metavar="FILE", help="Replay what `poolmgr record` wrote.")
 @click.option("--service", metavar="NAME", help="The service that --rate or --callers loads.")
 @loads.options
 @click.option(

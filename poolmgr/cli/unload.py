@@ -12,7 +12,7 @@ from ubb.secrets import MASK
 
 
 @click.command("unload")
-@click.argument("file", required=False, type=click.Path(readable=False))
+@click.argument("file", required=False, type=options.path)
 @options.config
 @template_options
 @click.option("--secrets", is_flag=True, help="Print passwords too.")

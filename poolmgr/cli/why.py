@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from poolmgr.cli import options
+from poolmgr.cli import completion, options
 from poolmgr.cli.terminal import counted, say, say_json
 from poolmgr.client import admin
 from poolmgr.client.home import find
 
 
 @click.command("why")
-@click.argument("queue", required=False)
+@click.argument("queue", required=False, shell_complete=completion.pools)
 @options.config
 @options.as_json
 def command(queue: str | None, config: str | None, as_json: bool) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -103,3 +104,27 @@ def test_a_database_of_the_first_version_opens_whole(tmp_path):
         ]
         assert scheduler.run_controls(user="sam") == {"monthly": {"unit": "EU02"}}
         assert scheduler.restart(1).reason == "PSUNX is down"
+
+
+def test_a_database_of_the_second_version_opens_whole(tmp_path):
+    def rows(columns):
+        return {table: stored.execute(f"SELECT {names} FROM {table}").fetchall() for table, names in columns}
+
+    with contextlib.closing(sqlite3.connect(tmp_path / "batch.db")) as stored:
+        stored.executescript(Path(__file__).with_name("version_2.sql").read_text())
+        columns = stored.execute(
+            "SELECT t.name, group_concat(quote(c.name)) FROM sqlite_master t, pragma_table_info(t.name) c"
+            " WHERE t.type = 'table' AND t.name != 'poolmgr_version' GROUP BY t.name"
+        ).fetchall()
+        columns = [(table, names.replace("'", '"')) for table, names in columns]
+        before = rows(columns)
+        (tmp_path / "batch.yaml").write_text("")
+        with Scheduler(tmp_path / "batch.yaml") as scheduler:
+            assert Counter(it.status for it in scheduler.requests()) == {
+                "Success": 18,
+                "Hold": 1,
+                "Pending": 2,
+            }
+            assert scheduler.get(18).report == "/srv/ledger/reports/18/"
+            assert rows(columns) == before
+            assert scheduler.release(19).params == {"unit": "EU02"}

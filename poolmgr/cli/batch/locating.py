@@ -22,7 +22,10 @@ def batch_file(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds --batch and -c, and passes the file as the first argument."""
 
     @click.option(
-        "--batch", metavar="FILE", help="The batch file. Default: POOLMGR_BATCH, else the domain's."
+        "--batch",
+        type=options.path,
+        metavar="FILE",
+        help="The batch file. Default: POOLMGR_BATCH, else the domain's.",
     )
     @options.config
     @functools.wraps(command)

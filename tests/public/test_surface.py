@@ -1,0 +1,162 @@
+"""What is public, against `surface.txt`. A line that has been released is never changed or removed."""
+
+import dataclasses
+import inspect
+import json
+from pathlib import Path
+
+import click
+import msgpack
+import pytest
+import zmq
+
+import poolmgr
+import poolmgr.atmi
+import poolmgr.batch
+import poolmgr.testing
+from poolmgr.cli.main import main
+from ubb.keywords import SECTIONS
+
+RECORD = Path(__file__).with_name("surface.txt").read_text().splitlines()
+MADE_BY_USERS = ("Client", "AsyncClient", "Forward", "ServiceFailure", "Scheduler", "Domain")
+
+
+def parameters(name, function):
+    for place, it in enumerate(inspect.signature(function).parameters.values()):
+        if it.name != "self":
+            where = place if it.kind is it.POSITIONAL_OR_KEYWORD else it.kind.description
+            yield f"{name}({it.name}) {where}" + " optional" * (it.default is not it.empty)
+
+
+def members(name, value):
+    yield f"{name} = {value}" if isinstance(value, int | str) else name
+    if inspect.isfunction(value) or name.endswith(MADE_BY_USERS):
+        yield from parameters(name, value)
+    if inspect.isclass(value):
+        if dataclasses.is_dataclass(value):
+            yield from (f"{name}.{field.name}" for field in dataclasses.fields(value) if field.name[0] != "_")
+        for base in value.__mro__:
+            for key, member in vars(base).items() if base.__module__.startswith("poolmgr") else ():
+                if not key.startswith("_") and not inspect.isclass(member):
+                    yield from members(f"{name}.{key}", member)
+
+
+def commands(words="poolmgr", command=main):
+    yield words, command
+    for name in command.list_commands(None) if isinstance(command, click.Group) else ():
+        yield from commands(f"{words} {name}", command.get_command(None, name))
+
+
+def fields(name, value):
+    if isinstance(value, list):
+        for item in value:
+            yield from fields(name, item)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield f"{name}.{key}"
+            yield from fields(f"{name}.{key}", item)
+
+
+def assert_recorded(kind, lines):
+    found = {f"{kind} {line}" for line in lines}
+    recorded = {line for line in RECORD if line.startswith(f"{kind} ")}
+    assert not recorded - found, "users depend on these:\n" + "\n".join(sorted(recorded - found))
+    assert not found - recorded, "add these, if they are meant to be public:\n" + "\n".join(
+        sorted(found - recorded)
+    )
+
+
+def test_python():
+    modules = (poolmgr, poolmgr.atmi, poolmgr.batch, poolmgr.testing)
+    named = [(f"{it.__name__}.{name}", getattr(it, name)) for it in modules for name in it.__all__]
+    named.append(("poolmgr.current_request()", inspect.signature(poolmgr.current_request).return_annotation))
+    assert_recorded("python", [line for name, value in named for line in members(name, value)])
+
+
+def test_commands():
+    found = []
+    for words, command in commands():
+        options = [it for it in command.params if isinstance(it, click.Option)]
+        found += [words, *(f"{words} {flag}" for it in options for flag in it.opts + it.secondary_opts)]
+    assert_recorded("command", found)
+
+
+def test_keywords():
+    assert_recorded("keyword", [f"*{name} {key}" for name, it in SECTIONS.items() for key in it.keywords])
+
+
+@pytest.fixture(scope="module")
+def domain(shared):
+    shared.boot('lab RQADDR=Q MAX=2 CLOPT="-A -p 1,1:1,1"\nidle COMMAND="sleep 600"')
+    return shared
+
+
+def test_json(domain):
+    found = []
+    for words in (
+        "check app.ubb",
+        "status",
+        "why",
+        "reload",
+        "keygen key",
+        "bench ECHO --rate 50 --duration 0.2",
+    ):
+        found += fields(words.split()[0], json.loads(domain.run(*words.split(), "--json").stdout))
+    assert_recorded("json", found)
+
+
+def test_the_wire(domain):
+    """Requests as bytes, so that no change to our own encoder can hide one to the protocol."""
+    requests = {
+        "call": [b"\x83\xa1v\x01\xa2id\x07\xa7service\xa4ECHO", b"\xa2hi"],
+        "inline": [b"\x83\xa1v\x01\xa7service\xa4ECHO\xa4data\xc4\x03\xa2hi"],
+        "send": [b"\x83\xa1v\x01\xa2op\xa4send\xa7service\xa4ECHO", b"\xc0"],
+        "unknown": [b"\x82\xa1v\x01\xa7service\xa1X", b"\xc0"],
+    }
+    found = []
+    with zmq.Context.instance().socket(zmq.DEALER) as socket:
+        socket.linger, socket.rcvtimeo = 0, 20_000
+        socket.connect(domain.home.address)
+        for name, frames in requests.items():
+            socket.send_multipart(frames)
+            header, *payload = socket.recv_multipart()
+            found.append(f"{name} payload {payload}")
+            for key, value in msgpack.unpackb(header).items():
+                found.append(
+                    f"{name} {key} {type(value).__name__ if key in ('wait', 'time', 'message') else value}"
+                )
+    assert_recorded("wire", found)
+
+
+def test_every_command_has_an_example():
+    assert [
+        words for words, command in commands() if "poolmgr " not in command.help.partition("Example")[2]
+    ] == []
+
+
+def test_completion(domain):
+    def complete(line):
+        asked = {"_POOLMGR_COMPLETE": "bash_complete", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
+        return domain.run(env=domain.env | asked).stdout.split()
+
+    assert complete("poolmgr sta") == ["plain,status"]
+    assert complete("poolmgr call ECH") == ["plain,ECHO"]
+    assert complete("poolmgr restart -c app.ubb i") == ["plain,idle"]
+    assert complete("poolmgr why -c none.ubb Q") == []
+    assert complete("poolmgr status -c ap") == ["file,ap"]
+
+
+def test_status_imports_little(domain):
+    traced = domain.python("-X", "importtime", "-m", "poolmgr", "status").communicate()[1]
+    modules = {line.rpartition("|")[2].strip() for line in traced.splitlines()}
+    assert "poolmgr.client.admin" in modules
+    heavy = {
+        "poolmgr.batch",
+        "poolmgr.console",
+        "poolmgr.loadtest",
+        "flask",
+        "matplotlib",
+        "sqlalchemy",
+        "zmq",
+    }
+    assert not modules & heavy
