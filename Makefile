@@ -29,6 +29,13 @@ $(PEERS): | $(BIN)/python
 	-cd $@ && apt-get download redis-server redis-tools libjemalloc2 liblzf1 libatomic1 nats-server \
 		&& for package in *.deb; do dpkg -x $$package .; done || rm -rf $@
 
+# For the test of the metrics. Package lists of its own need no root. Newer Debians package it by itself.
+$(BIN)/promtool: | $(BIN)/python
+	work=$$(mktemp -d) && trap 'rm -rf $$work' EXIT && cd $$work && mkdir partial \
+		&& apt="apt-get -qq -o Dir::State::Lists=$$work -o Dir::Cache=$$work -o APT::Sandbox::User=$$(id -un)" \
+		&& $$apt update && { $$apt download promtool 2>/dev/null || $$apt download prometheus; } \
+		&& dpkg -x *.deb . && mv usr/bin/promtool "$(CURDIR)/$@"
+
 # As an installed copy has. Under PYTHONDONTWRITEBYTECODE, every process would compile the source afresh.
 bytecode: | $(BIN)/python
 	$(BIN)/python -m compileall -q poolmgr ubb bench

@@ -7,10 +7,12 @@
 
 import difflib
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 
 from poolmgr.core.criteria import Unrouted, Value
 from poolmgr.core.deadlock import deadlocked
+from poolmgr.core.durations import BOUNDS
 from poolmgr.core.fleet import Fleet
 from poolmgr.core.queue import Queue
 from poolmgr.core.request import BY_BLOCKTIME, PLAIN, Failure, Request
@@ -279,13 +281,16 @@ class Broker:
             self._blocked.pop(server, None)
         if attempt != HELD:
             queue.done += 1
-            queue.work += now - request.started_at
-            queue.waited += request.started_at - request.queued_at
+            ran, waited = now - request.started_at, request.started_at - request.queued_at
+            queue.work += ran
+            queue.waited += waited
+            queue.runs[bisect_left(BOUNDS, ran)] += 1
+            queue.waits[bisect_left(BOUNDS, waited)] += 1
             server.done += 1
             server.load_done += request.route.load
             server.tally[request.service] += 1
             if self.tap:
-                self.tap(request, request.queued_at, now - request.started_at)
+                self.tap(request, request.queued_at, ran)
             if server.done == server.pool.entry.recycle:
                 self._fleet.changed[queue] = None
         if server.slots > 1:

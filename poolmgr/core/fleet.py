@@ -170,6 +170,7 @@ class Fleet:
 
     def _crashed(self, server: Server, now: float, busy: bool, repeat: bool) -> None:
         rule = server.pool.entry.restart
+        server.queue.crashes += 1
         served = server.done or (server.phase is Phase.SERVING and now - server.since >= _SETTLED)
         server.streak = 1 if busy or served else server.streak + 1
         if not rule.enabled:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -54,11 +54,14 @@ class Queue:
         self.done = 0
         self.work = 0.0  # seconds that servers spent on those
         self.waited = 0.0  # by those
+        self.waits: defaultdict[int, int] = defaultdict(int)  # of those, by bucket of `durations.BOUNDS`
+        self.runs: defaultdict[int, int] = defaultdict(int)
         self.start_time = 0.0  # what its servers have taken lately
         self.resizes = Resizes()
         self._lived = 0.0  # by processes that have ended, less the start times of the others
         self.refused = 0
         self.expired = 0
+        self.crashes = 0
         self.history: deque[tuple[float, str]] = deque(maxlen=_HISTORY)
 
     @property

@@ -1,11 +1,13 @@
 """What `status` and `why` say, as JSON."""
 
 import difflib
+import heapq
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 from poolmgr.core.domain import Domain
+from poolmgr.core.durations import described
 from poolmgr.core.pool import Pool, tunables
 from poolmgr.core.queue import Queue
 from poolmgr.core.selection import Selection
@@ -22,6 +24,8 @@ def status(domain: Domain, pid_of: Callable[[Server], int | None], now: float) -
     return {
         "domain": domain.roster.settings.name,
         "state": domain.stage.value,
+        "uptime": round(now - domain.began, 3),
+        "history": _history(queues, now),
         "queues": [_queue(domain, queue, now) for queue in queues if not queue.pools[0].is_command],
         "commands": [
             {"name": pool.entry.name, "min": pool.entry.min, "overrides": _overrides([pool])}
@@ -69,7 +73,7 @@ def why(domain: Domain, name: str | None, now: float) -> list[dict[str, Any]]:
 
 
 def _queue(domain: Domain, queue: Queue, now: float) -> dict[str, Any]:
-    policy = queue.policy
+    policy, oldest = queue.policy, next(iter(queue.waiting), None)
     return {
         "name": queue.name,
         "entries": [pool.entry.name for pool in queue.pools],
@@ -91,6 +95,12 @@ def _queue(domain: Domain, queue: Queue, now: float) -> dict[str, Any]:
         "done": queue.done,
         "refused": queue.refused,
         "expired": queue.expired,
+        "crashes": queue.crashes,
+        "max_queue": queue.max_depth,
+        "oldest_wait": round(now - oldest.queued_at, 6) if oldest else 0.0,
+        "wait": described(queue.waits, queue.waited),
+        "service_time": described(queue.runs, queue.work),
+        "next": _next(domain, queue, now),
         "services": sorted(queue.services),
         "meant_to_grow": any(
             pool.entry.has_policy or pool.entry.max > pool.entry.min for pool in queue.pools
@@ -99,6 +109,31 @@ def _queue(domain: Domain, queue: Queue, now: float) -> dict[str, Any]:
         "overrides": _overrides(queue.pools),
         "command": queue.pools[0].is_command,
     }
+
+
+def _next(domain: Domain, queue: Queue, now: float) -> dict[str, Any] | None:
+    """The spawn or decay that will come if the queue stays as it is."""
+    plan = queue.policy.plan(queue) if queue.policy and not queue.closed else None
+    if plan is None:
+        return None
+    if plan.grow:
+        when = None if domain.scaler.obstacle(queue) else plan.at
+    elif choice := domain.scaler.decay_at(queue, plan):
+        when = choice[1]
+    else:
+        when = plan.at if domain.scaler.spare(queue) else None
+    if when is None:
+        return None
+    return {"change": "spawn" if plan.grow else "decay", "in": round(max(0.0, when - now), 3)}
+
+
+def _history(queues: list[Queue], now: float) -> list[dict[str, Any]]:
+    events = ((when, queue.name, text) for queue in queues for when, text in queue.history)
+    latest = heapq.nlargest(_MOST, enumerate(events), key=lambda item: (item[1][0], item[0]))
+    return [
+        {"ago": round(now - when, 3), "queue": name, "message": text}
+        for _, (when, name, text) in latest[::-1]
+    ]
 
 
 def _overrides(pools: list[Pool]) -> dict[str, Any]:

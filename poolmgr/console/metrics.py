@@ -1,0 +1,142 @@
+"""A domain's status, in Prometheus's text format.
+
+Every label's value comes from the .ubb file or from a fixed list, never from a request or a pid.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client import generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    InfoMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from poolmgr.core.durations import by_bound
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_STAGES = "booting", "running", "stopping"
+_STATES = "starting", "idle", "busy", "draining", "backoff", "dead"
+# Each is one of the supervisor's own bounds, so the counts are exact.
+_BOUNDS = (*(float(f"{step}e{decade}") for decade in range(-4, 2) for step in (1, 2.5, 5)), 100.0, math.inf)
+
+# The name after poolmgr_queue_, the field of a queue, and the help.
+_GAUGES = (
+    ("depth", "depth", "Requests waiting and not yet started."),
+    ("depth_limit", "max_queue", "MAXQUEUE: the depth above which requests are refused."),
+    ("load", "load", "The sum of the waiting requests' LOAD."),
+    ("size_bytes", "bytes", "The size of the waiting requests."),
+    ("oldest_wait_seconds", "oldest_wait", "How long the oldest waiting request has waited."),
+    ("target_wait_seconds", "target_wait", "TARGETWAIT."),
+    ("servers", "servers", "Servers that have a process."),
+    ("busy_servers", "busy", "Servers that are running a request."),
+    ("min_servers", "min", "MIN."),
+    ("max_servers", "max", "MAX."),
+    ("server_startup_seconds", "start_time", "How long servers have lately taken to start."),
+)
+_COUNTERS = (
+    ("requests_done", "done", "Requests that a server answered or forwarded, failures included."),
+    ("requests_refused", "refused", "Requests refused because the queue was full."),
+    ("requests_expired", "expired", "Requests whose deadline passed before they started."),
+    ("spawns", "spawns", "Servers added by the policy."),
+    ("decays", "decays", "Servers retired by the policy."),
+    ("crashes", "crashes", "Servers that died, or were killed as hung."),
+    ("server_seconds", "server_seconds", "The time that servers have lived, added up."),
+)
+_HISTOGRAMS = (
+    ("wait_seconds", "wait", "How long finished requests waited for a server."),
+    ("service_seconds", "service_time", "How long finished requests ran."),
+)
+
+
+def exposition(status: dict[str, Any] | None) -> bytes:
+    """`status` is what `poolmgr status --json` prints, or None if the domain is down."""
+    return generate_latest(_Scrape(status))
+
+
+@dataclass(eq=False)
+class _Scrape(Collector):
+    status: dict[str, Any] | None
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("poolmgr_up", "Whether the domain answers.", int(self.status is not None))
+        if self.status is not None:
+            yield from _domain(self.status)
+            yield from _queues(self.status["queues"])
+            yield from _water_marks(self.status["queues"])
+            yield from _histograms(self.status["queues"])
+            yield _servers(self.status)
+
+
+def _domain(status: dict[str, Any]) -> Iterator[Metric]:
+    about = {key: status[key] for key in ("domain", "version", "transport")}
+    yield InfoMetricFamily("poolmgr_domain", "The domain, and the poolmgr that it runs.", about)
+    stage = GaugeMetricFamily("poolmgr_domain_state", "1 for the state that it is in.", labels=["state"])
+    for name in _STAGES:
+        stage.add_metric([name], int(name == status["state"]))
+    yield stage
+    yield GaugeMetricFamily(
+        "poolmgr_supervisor_uptime_seconds", "The age of the supervisor's counts.", status["uptime"]
+    )
+    replies = status["replies"]
+    yield GaugeMetricFamily(
+        "poolmgr_replies_held_bytes", "Replies held for slow clients.", replies["held_bytes"]
+    )
+    yield CounterMetricFamily(
+        "poolmgr_replies_dropped", "Replies dropped at MAXREPLYBYTES.", replies["dropped"]
+    )
+
+
+def _queues(queues: list[dict[str, Any]]) -> Iterator[Metric]:
+    for kind, rows in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
+        for name, field, text in rows:
+            family = kind(f"poolmgr_queue_{name}", text, labels=["queue"])
+            for queue in queues:
+                if queue[field] is not None:
+                    family.add_metric([queue["name"]], queue[field])
+            yield family
+
+
+def _water_marks(queues: list[dict[str, Any]]) -> Iterator[Metric]:
+    for mark in ("low", "high"):
+        text = f"The {mark} water mark of -p, as a depth or a load."
+        family = GaugeMetricFamily(f"poolmgr_queue_{mark}_water", text, labels=["queue"])
+        for queue in queues:
+            if queue["spawn"]:
+                family.add_metric([queue["name"]], queue["spawn"][mark])
+        yield family
+
+
+def _histograms(queues: list[dict[str, Any]]) -> Iterator[Metric]:
+    for name, field, text in _HISTOGRAMS:
+        family = HistogramMetricFamily(f"poolmgr_queue_{name}", text, labels=["queue"])
+        for queue in queues:
+            counts = by_bound(queue[field]).items()
+            buckets = [
+                (floatToGoString(limit), sum(count for bound, count in counts if bound <= limit))  # type: ignore[no-untyped-call]
+                for limit in _BOUNDS
+            ]
+            family.add_metric([queue["name"]], buckets, queue[field]["sum"])
+        yield family
+
+
+def _servers(status: dict[str, Any]) -> Metric:
+    census = Counter((server["name"], server["state"]) for server in status["servers"])
+    names = {name for name, _ in census} | {command["name"] for command in status["commands"]}
+    names.update(name for queue in status["queues"] for name in queue["entries"])
+    family = GaugeMetricFamily(
+        "poolmgr_servers", "Servers of an entry, by state.", labels=["server", "state"]
+    )
+    for name in sorted(names):
+        for state in _STATES:
+            family.add_metric([name, state], census[name, state])
+    return family
