@@ -9,9 +9,10 @@ from bench.jobs import jobs, partitions, table
 from bench.policies import policies
 from bench.scale import scale
 from bench.speed import large, latency, throughput
+from bench.watching import watching
 
 TABLES = {
-    "speed": (latency, throughput, large, spawn, memory, idle, scale, burst),
+    "speed": (latency, throughput, watching, large, spawn, memory, idle, scale, burst),
     "jobs": (jobs, table, partitions),
 }
 
