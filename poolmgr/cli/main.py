@@ -10,7 +10,7 @@ from poolmgr.errors import Error
 
 _COMMANDS = (
     *("demo", "init", "check", "boot", "shutdown"),
-    *("status", "why", "logs", "call"),
+    *("status", "top", "why", "logs", "call"),
     *("reload", "restart", "set", "unload", "keygen"),
     *("job", "agent", "recurrence", "autopilot", "tables", "timings", "daemon", "notice", "receiver"),
     *("admin", "shims"),

@@ -1,0 +1,59 @@
+"""Looks at a domain, and the rates and percentiles between two of them."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from poolmgr.core.durations import by_bound, percentile
+
+
+class Usage(NamedTuple):
+    cpu_seconds: float
+    rss: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    at: float
+    status: dict[str, Any]
+    usage: Mapping[int, Usage]  # by pid
+
+    @cached_property
+    def queues(self) -> dict[str, dict[str, Any]]:
+        return {queue["name"]: queue for queue in self.status["queues"]}
+
+
+@dataclass(frozen=True)
+class Span:
+    """Between two samples of one supervisor. A figure is None where there is nothing to tell it from."""
+
+    first: Sample
+    last: Sample
+
+    @property
+    def seconds(self) -> float:
+        return self.last.at - self.first.at
+
+    def rate(self, name: str) -> float | None:
+        if not self._covers(name):
+            return None
+        done: int = self.last.queues[name]["done"] - self.first.queues[name]["done"]
+        return max(0, done) / self.seconds
+
+    def percentile(self, name: str, histogram: str, share: float) -> float | None:
+        if not self._covers(name):
+            return None
+        old, new = (Counter(by_bound(end.queues[name][histogram])) for end in (self.first, self.last))
+        return percentile(new - old, share)
+
+    def cpu(self, pid: int) -> float | None:
+        """In cores."""
+        old, new = self.first.usage.get(pid), self.last.usage.get(pid)
+        if old is None or new is None or not self.seconds:
+            return None
+        return max(0.0, new.cpu_seconds - old.cpu_seconds) / self.seconds
+
+    def _covers(self, name: str) -> bool:
+        return self.seconds > 0 and name in self.first.queues and name in self.last.queues
