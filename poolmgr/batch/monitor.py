@@ -53,7 +53,13 @@ class Monitor:
         return [self.records.slot(record) for record in self.records.active()]
 
     def find(
-        self, statuses: Collection[Status], name: str | None, user: str | None, server: str | None, limit: int
+        self,
+        statuses: Collection[Status],
+        name: str | None,
+        user: str | None,
+        server: str | None,
+        limit: int,
+        before: int | None = None,
     ) -> list[Request]:
         """The latest first."""
         query = ALL.where(or_(*map(self._having, statuses)) if statuses else c.status != Status.DELETE.value)
@@ -62,6 +68,8 @@ class Monitor:
                 query = query.where(c.terms.in_(select(schema.terms.c.id).where(column == value)))
         if server is not None:
             query = query.where(c.server == server)
+        if before is not None:
+            query = query.where(c.instance < before)
         return list(map(self.request, self.records.where(query.order_by(c.instance.desc()).limit(limit))))
 
     def recurrences(self, defined: Iterable[Recurrence]) -> list[Outlook]:

@@ -1,5 +1,6 @@
 """A request, as programs see it."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, overload
@@ -53,3 +54,20 @@ def moment(seconds: float | None) -> datetime | None:
 def shown(when: datetime) -> str:
     """In this host's time zone."""
     return f"{when.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def remark(request: Request) -> str:
+    delay = (
+        f"{request.distribution}: {request.reason}"
+        if request.distribution and request.reason
+        else request.reason
+    )
+    told = (request.message, delay) if request.ended else (delay or request.message,)
+    return "; ".join(filter(None, told)) or request.report or request.progress or ""
+
+
+def descendants(job: Request, get: Callable[[int], Request], depth: int = 0) -> Iterator[tuple[int, Request]]:
+    """Its items and theirs, in order, each with its depth."""
+    for item in map(get, job.items):
+        yield depth, item
+        yield from descendants(item, get, depth + 1)

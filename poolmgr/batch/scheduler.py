@@ -135,12 +135,16 @@ class Scheduler:
         user: str | None = None,
         server: str | None = None,
         limit: int = 100,
+        before: int | None = None,
     ) -> list[Request]:
-        """The latest first. Deleted ones are left out unless `status` asks for them."""
+        """The latest first. Deleted ones are left out unless `status` asks for them.
+
+        For the next page, give the last instance of this one as `before`.
+        """
         statuses = [Status(each) for each in ([status] if isinstance(status, str) else status)]
         labels = _label("a name", name), _label("a user", user), _label("a server", server)
         with self._office.monitor() as monitor:
-            return monitor.find(statuses, *labels, max(0, min(limit, 2**31 - 1)))
+            return monitor.find(statuses, *labels, max(0, min(limit, 2**31 - 1)), before)
 
     def wait(self, instance: int, timeout: float | None = None) -> Request:
         """The request once it has finished, or TimeoutError. This rides out a restart of the database."""

@@ -46,10 +46,11 @@ def list_agents(file: str, as_json: bool) -> None:
     Example:
       poolmgr agent list
     """
+    from poolmgr.batch.accounts import account
     from poolmgr.cli.batch import servers, showing
 
     with opened(file) as office, office.monitor() as monitor:
-        found = [servers.account(monitor, name) for name in monitor.listings]
+        found = [account(monitor, name) for name in monitor.listings]
     if as_json:
         say_json(showing.plain(found))
     else:
@@ -67,12 +68,13 @@ def show(file: str, name: str, as_json: bool) -> None:
     Example:
       poolmgr agent show PSUNX
     """
+    from poolmgr.batch.accounts import account
     from poolmgr.batch.store.orders import named
     from poolmgr.cli.batch import servers, showing
 
     with opened(file) as office, office.monitor() as monitor:
         named("agent", name, monitor.listings)
-        found = servers.account(monitor, name)
+        found = account(monitor, name)
     if as_json:
         say_json(showing.plain(found))
     else:

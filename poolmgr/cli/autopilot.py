@@ -29,31 +29,13 @@ def status(file: str, as_json: bool) -> None:
     Example:
       poolmgr autopilot status
     """
-    from poolmgr.batch.autopilot import rows
+    from poolmgr.batch.autopilot import panel
     from poolmgr.batch.definitions.values import show_seconds
-    from poolmgr.batch.request import moment, shown
+    from poolmgr.batch.request import shown
     from poolmgr.cli.batch.showing import plain
 
-    found = []
-    with opened(file) as office, office.database.reading() as transaction:
-        for task in office.definitions.tasks.values():
-            for row in task.rows:
-                state = rows.read(transaction, task.name, row)
-                found.append(
-                    {
-                        "autopilot": task.name,
-                        "row": row.name,
-                        "process": row.task.name,
-                        "run_control": row.run_control,
-                        "active": state.is_active(row),
-                        "count": state.backlog,
-                        "wait": None if state.since is None else round(transaction.now - state.since, 3),
-                        "latest": state.latest,
-                        "decided": moment(state.tick),
-                        "decision": state.decision,
-                        "reason": state.reason or f"{task.name} has not run yet",
-                    }
-                )
+    with opened(file) as office:
+        found = panel.survey(office)
     if as_json:
         say_json(plain(found))
         return
@@ -79,17 +61,10 @@ def _add_switch(word: str) -> None:
     @click.argument("row")
     @batch_file
     def switch(file: str, autopilot: str, row: str) -> None:
-        from poolmgr.batch.autopilot import rows
-        from poolmgr.batch.store.orders import named
+        from poolmgr.batch.autopilot import panel
 
         with opened(file) as office:
-            task = named(
-                "autopilot", autopilot, {name: it for name, it in office.definitions.tasks.items() if it.rows}
-            )
-            with office.database.deciding() as transaction:
-                rows.switch(
-                    transaction, autopilot, named("row", row, {it.name: it for it in task.rows}), word == "on"
-                )
+            panel.switch(office, autopilot, row, word == "on")
         say(f"{row} is {word}")
 
 

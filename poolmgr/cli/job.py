@@ -1,6 +1,5 @@
 """`poolmgr job`."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -82,6 +81,7 @@ def show(file: str, instance: int, as_json: bool) -> None:
     Example:
       poolmgr job show 7
     """
+    from poolmgr.batch.request import descendants
     from poolmgr.cli.batch.showing import details, listing, plain
 
     with batch.Scheduler(file) as scheduler:
@@ -92,15 +92,7 @@ def show(file: str, instance: int, as_json: bool) -> None:
         path = scheduler.output(instance) if request.host else None
         say(details(vars(request) | {"items": None, "output": path}))
         if request.items:
-            say("\n" + listing(_descendants(scheduler, request, 0)))
-
-
-def _descendants(
-    scheduler: "batch.Scheduler", job: "batch.Request", depth: int
-) -> Iterator[tuple[int, "batch.Request"]]:
-    for item in map(scheduler.get, job.items):
-        yield depth, item
-        yield from _descendants(scheduler, item, depth + 1)
+            say("\n" + listing(descendants(request, scheduler.get)))
 
 
 def _add_action(action: str, purpose: str) -> None:

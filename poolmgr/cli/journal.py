@@ -7,10 +7,11 @@ import json
 import os
 from collections.abc import Collection, Iterator
 from datetime import datetime
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 from poolmgr.cli.terminal import one_line
-from poolmgr.logfile import GENERATIONS, events_path, output_dir, output_path
+from poolmgr.logfile import events_path, output_dir, output_path
+from poolmgr.logtail import Tail
 
 
 class Record(NamedTuple):
@@ -37,14 +38,14 @@ class Journal:
         self._names = names
         self._output = output
         self._since = since
-        self._events = _Tail(events_path(state_dir), older=not since)
-        self._outputs: dict[str, _Tail] = {}
+        self._events = Tail(events_path(state_dir), older=not since)
+        self._outputs: dict[str, Tail] = {}
 
     def read(self) -> Iterator[Record]:
         """What is new since the last time, oldest first."""
         for path in self._output_paths():
             if path not in self._outputs:
-                self._outputs[path] = _Tail(path, older=not self._since)
+                self._outputs[path] = Tail(path, older=not self._since)
         sources = [self._read_events(), *map(_read_output, self._outputs.values())]
         merged = heapq.merge(*sources, key=lambda record: record.timestamp)
         return (record for record in merged if record.timestamp >= self._since)
@@ -64,7 +65,7 @@ class Journal:
                     yield Record(event["timestamp"], event)
 
 
-def _read_output(tail: "_Tail") -> Iterator[Record]:
+def _read_output(tail: Tail) -> Iterator[Record]:
     for text in tail.lines():
         with contextlib.suppress(ValueError):
             when, rest = text.split(" ", 1)
@@ -73,38 +74,3 @@ def _read_output(tail: "_Tail") -> Iterator[Record]:
             yield Record(
                 when, {"timestamp": when, "event": "output", "source": f"{source}]", "message": message}
             )
-
-
-class _Tail:
-    def __init__(self, path: str, *, older: bool) -> None:
-        self._path = path
-        self._older = [f"{path}.{number}" for number in range(GENERATIONS, 0, -1)] if older else []
-        self._file: BinaryIO | None = None
-
-    def lines(self) -> Iterator[str]:
-        while self._older:
-            with contextlib.suppress(FileNotFoundError), open(self._older.pop(0), "rb") as file:
-                yield from _whole_lines(file)
-        if self._file is not None:
-            replaced = not _is_named(self._file, self._path)
-            yield from _whole_lines(self._file)
-            if not replaced:
-                return
-            self._file.close()
-            self._file = None
-        with contextlib.suppress(FileNotFoundError):
-            self._file = open(self._path, "rb")  # noqa: SIM115
-            yield from _whole_lines(self._file)
-
-
-def _is_named(file: BinaryIO, path: str) -> bool:
-    with contextlib.suppress(FileNotFoundError):
-        found = os.stat(path)
-        return os.path.samestat(os.fstat(file.fileno()), found) and found.st_size >= file.tell()
-    return False
-
-
-def _whole_lines(file: BinaryIO) -> Iterator[str]:
-    while (text := file.readline()).endswith(b"\n"):
-        yield text.decode(errors="replace").rstrip("\r\n")
-    file.seek(-len(text), os.SEEK_CUR)

@@ -1,27 +1,16 @@
 """`poolmgr receiver`."""
 
-import contextlib
-import signal
-import urllib.parse
 
 import click
 
 from poolmgr.cli.batch.locating import batch_file
-from poolmgr.cli.terminal import say, warn
-
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
-
-
-def _address(text: str) -> tuple[str, int]:
-    parts = urllib.parse.urlsplit(f"//{text}")
-    if not parts.hostname or parts.port is None:
-        raise ValueError(f"{text!r} is not HOST:PORT")
-    return parts.hostname, parts.port
+from poolmgr.cli.serving import LOOPBACK, address, serve
+from poolmgr.cli.terminal import warn
 
 
 @click.command("receiver")
 @click.argument("node")
-@click.option("--listen", type=_address, metavar="HOST:PORT", help="Default: the node's own host and port.")
+@click.option("--listen", type=address, metavar="HOST:PORT", help="Default: the node's own host and port.")
 @batch_file
 def command(file: str, node: str, listen: tuple[str, int] | None) -> None:
     """Be the web server of a report node: take its uploads, and show them.
@@ -38,13 +27,6 @@ def command(file: str, node: str, listen: tuple[str, int] | None) -> None:
 
     chosen = named("report node", node, read(file).report_nodes)
     host, port = listen or (chosen.host, chosen.port)
-    if host not in _LOOPBACK and not chosen.password:
+    if host not in LOOPBACK and not chosen.password:
         warn(f"warning: {node} has no password, so whoever can reach it can post and read reports")
-    server = receiver.server(chosen, host, port)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt):
-        try:
-            say(f"receiving into {chosen.path}, on {host}:{port}")
-            server.serve()
-        finally:
-            server.stop()
+    serve(receiver.server(chosen, host, port), f"receiving into {chosen.path}, on {host}:{port}")

@@ -4,10 +4,8 @@ import re
 import secrets
 from collections.abc import Iterator
 from http import HTTPStatus
-from typing import Any
 
 from cheroot import wsgi
-from cheroot.ssl.builtin import BuiltinSSLAdapter
 from flask import Flask, Response, render_template_string, request, send_file
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import BadRequest, HTTPException, NotFound, Unauthorized
@@ -17,8 +15,8 @@ from poolmgr.batch.definitions.nodes import ReportNode
 from poolmgr.batch.reports.parcels import BLOCK
 from poolmgr.batch.reports.repository import Repository
 from poolmgr.errors import Error
+from poolmgr.webserver import listening
 
-_THREADS = 32
 _INDEX = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>Request {{ instance }}</title>
 <h1>Request {{ instance }}</h1>
@@ -28,29 +26,15 @@ _INDEX = """<!doctype html>
 """
 
 
-class _Tls(BuiltinSSLAdapter):
-    """The handshake is left to a worker, or one silent client would keep all others from being accepted."""
-
-    def wrap(self, sock: Any) -> Any:
-        secured = self.context.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
-        return secured, {"wsgi.url_scheme": "https"}
-
-
 def server(node: ReportNode, host: str, port: int) -> wsgi.Server:
     """It is listening, and is yet to `serve`."""
     if not node.protocol.startswith("http") or not node.path:
         raise Error(f"a receiver is for an http or https node that has a `path`, which {node.name} is not")
     try:
-        made = wsgi.Server(
-            (host, port), _application(node, Repository(node.path)), _THREADS, timeout=int(node.timeout) + 1
-        )
-        if node.certificate and node.key:
-            made.ssl_adapter = _Tls(node.certificate, node.key)
-        made.max_request_header_size = 2**16
-        made.prepare()
+        application = _application(node, Repository(node.path))
+        return listening(application, host, port, int(node.timeout) + 1, node.certificate, node.key)
     except OSError as error:
         raise Error(f"cannot start the receiver of {node.name} on {host}:{port}: {error}") from None
-    return made
 
 
 def _application(node: ReportNode, repository: Repository) -> Flask:

@@ -17,17 +17,19 @@ if TYPE_CHECKING:
 
 _USUAL = "batch.yaml"
 
+batch_option = click.option(
+    "--batch", metavar="FILE", help="The batch file. Default: POOLMGR_BATCH, else the domain's."
+)
+
 
 def batch_file(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds --batch and -c, and passes the file as the first argument."""
 
-    @click.option(
-        "--batch", metavar="FILE", help="The batch file. Default: POOLMGR_BATCH, else the domain's."
-    )
+    @batch_option
     @options.config
     @functools.wraps(command)
     def located(batch: str | None, config: str | None, **arguments: Any) -> Any:
-        return command(batch or _locate(config), **arguments)
+        return command(batch or locate(config), **arguments)
 
     return located
 
@@ -38,7 +40,7 @@ def opened(file: str) -> "contextlib.closing[Office]":
     return contextlib.closing(Office(file))
 
 
-def _locate(config: str | None) -> str:
+def locate(config: str | None) -> str:
     if not config and (named := os.environ.get("POOLMGR_BATCH")):
         return named
     try:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from poolmgr.batch.request import Request, shown
+from poolmgr.batch.request import Request, remark, shown
 from poolmgr.cli.terminal import one_line, table
 
 
@@ -36,16 +36,6 @@ def _text(value: Any) -> str:
     if isinstance(value, datetime):
         return shown(value)
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)
-
-
-def remark(request: Request) -> str:
-    delay = (
-        f"{request.distribution}: {request.reason}"
-        if request.distribution and request.reason
-        else request.reason
-    )
-    told = (request.message, delay) if request.ended else (delay or request.message,)
-    return "; ".join(filter(None, told)) or request.report or request.progress or ""
 
 
 def summary(request: Request) -> str:

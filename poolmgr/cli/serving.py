@@ -1,0 +1,31 @@
+"""What the commands that are web servers share."""
+
+import contextlib
+import signal
+import urllib.parse
+from typing import TYPE_CHECKING
+
+from poolmgr.cli.terminal import say
+
+if TYPE_CHECKING:
+    from cheroot import wsgi
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+def address(text: str) -> tuple[str, int]:
+    parts = urllib.parse.urlsplit(f"//{text}")
+    if not parts.hostname or parts.port is None:
+        raise ValueError(f"{text!r} is not HOST:PORT")
+    return parts.hostname, parts.port
+
+
+def serve(server: "wsgi.Server", greeting: str) -> None:
+    """Until SIGINT or SIGTERM."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt):
+        try:
+            say(greeting)
+            server.serve()
+        finally:
+            server.stop()

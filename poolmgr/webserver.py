@@ -1,0 +1,29 @@
+"""The HTTP server under the console and the report receiver."""
+
+from typing import Any
+
+from cheroot import wsgi
+from cheroot.ssl.builtin import BuiltinSSLAdapter
+from flask import Flask
+
+_THREADS = 32
+
+
+class _Tls(BuiltinSSLAdapter):
+    """The handshake is left to a worker, or one silent client would keep all others from being accepted."""
+
+    def wrap(self, sock: Any) -> Any:
+        secured = self.context.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
+        return secured, {"wsgi.url_scheme": "https"}
+
+
+def listening(
+    application: Flask, host: str, port: int, timeout: int, certificate: str | None, key: str | None
+) -> wsgi.Server:
+    """It is yet to `serve`. Raises OSError."""
+    server = wsgi.Server((host, port), application, _THREADS, timeout=timeout)
+    if certificate and key:
+        server.ssl_adapter = _Tls(certificate, key)
+    server.max_request_header_size = 2**16
+    server.prepare()
+    return server
