@@ -13,7 +13,7 @@ _COMMANDS = (
     *("status", "why", "logs", "call"),
     *("reload", "restart", "set", "unload", "keygen"),
     *("job", "agent", "recurrence", "autopilot", "tables", "timings", "daemon", "notice", "receiver"),
-    *("admin", "shims"),
+    *("admin", "shims", "console"),
     *("bench", "simulate", "record"),
 )
 

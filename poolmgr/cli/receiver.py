@@ -1,6 +1,5 @@
 """`poolmgr receiver`."""
 
-
 import click
 
 from poolmgr.cli.batch.locating import batch_file

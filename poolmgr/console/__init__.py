@@ -1,0 +1,1 @@
+"""The web console, and the metrics for Prometheus."""

@@ -1,0 +1,115 @@
+"""Who may look, and who may change.
+
+Every route but the sign-in page and its two static files needs the token: as a bearer header, or through
+the cookie that signing in sets. A browser sends that cookie unasked, so a change that relies on it must also
+carry the session's own secret, and come from the console's origin.
+"""
+
+import hmac
+import os
+import secrets
+from pathlib import Path
+
+from flask import Flask, Response, redirect, render_template, request, session, url_for
+from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import Forbidden
+
+from poolmgr.errors import Error
+
+_SHORTEST_TOKEN = 16
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def new_token() -> str:
+    return secrets.token_urlsafe(24)
+
+
+def checked_token(token: str, source: str) -> str:
+    if len(token) < _SHORTEST_TOKEN or not (token.isascii() and token.isprintable()) or " " in token:
+        raise Error(
+            f"the token in {source} must be {_SHORTEST_TOKEN} or more ASCII characters, with no blank"
+        )
+    return token
+
+
+def token_in(path: str) -> str:
+    """A missing file is created, for its owner alone to read."""
+    try:
+        if not os.path.exists(path):
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+                file.write(new_token() + "\n")
+        return checked_token(Path(path).read_text(errors="replace").strip(), path)
+    except OSError as error:
+        raise Error(f"cannot keep the token in {path}: {error.strerror}") from None
+
+
+def guard(app: Flask, token: str, *, read_only: bool) -> None:
+    app.secret_key = hmac.digest(token.encode(), b"session", "sha256")
+    # A host's cookies are shared by all its ports, so each console needs a name of its own.
+    name = "poolmgr-" + hmac.digest(token.encode(), b"cookie", "sha256").hex()[:8]
+    app.config.update(SESSION_COOKIE_NAME=name, SESSION_COOKIE_SAMESITE="Lax")
+    app.jinja_env.globals["read_only"] = read_only
+
+    def sign_in(given: str) -> ResponseReturnValue:
+        if not _same(given.strip(), token):
+            return _challenge(wrong=True)
+        session.setdefault("csrf", new_token())
+        return redirect(url_for("pools.overview"), 303)
+
+    @app.post("/login")
+    def login() -> ResponseReturnValue:
+        return sign_in(request.form.get("token", ""))
+
+    @app.post("/logout")
+    def logout() -> ResponseReturnValue:
+        session.clear()
+        return redirect(url_for("pools.overview"), 303)
+
+    @app.before_request
+    def admit() -> ResponseReturnValue | None:
+        if request.endpoint in ("static", "login"):
+            return None
+        if request.endpoint == "pools.overview" and "token" in request.args:
+            return sign_in(request.args["token"])
+        header = request.authorization
+        bearer = header is not None and header.type == "bearer" and _same(header.token or "", token)
+        if not bearer and "csrf" not in session:
+            return _challenge(wrong=False)
+        if request.method not in ("GET", "HEAD", "OPTIONS"):
+            if not bearer and not (
+                _same(request.form.get("csrf", ""), session["csrf"]) and _is_same_origin()
+            ):
+                raise Forbidden(
+                    "That change did not come from this console's own page. Reload it, and try again."
+                )
+            if read_only and request.endpoint != "logout":
+                raise Forbidden("This console is read-only.")
+        return None
+
+    @app.after_request
+    def confine(response: Response) -> Response:
+        for key, value in _HEADERS.items():
+            response.headers.setdefault(key, value)
+        return response
+
+
+def _same(given: str, secret: str) -> bool:
+    return secrets.compare_digest(given.encode(errors="replace"), secret.encode())
+
+
+def _is_same_origin() -> bool:
+    """The browser's own verdict comes first, since it holds behind a proxy that rewrites Host."""
+    if site := request.headers.get("Sec-Fetch-Site"):
+        return site == "same-origin"
+    origin = request.headers.get("Origin")
+    return origin is None or origin.partition("://")[2] == request.host
+
+
+def _challenge(*, wrong: bool) -> ResponseReturnValue:
+    return render_template("login.html", wrong=wrong), 401, {"WWW-Authenticate": "Bearer"}

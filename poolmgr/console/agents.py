@@ -1,0 +1,47 @@
+"""The pages of the batch agents, their daemons, and the Autopilot rows."""
+
+from flask import Blueprint, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import NotFound
+
+from poolmgr.batch.accounts import account
+from poolmgr.batch.autopilot import panel
+from poolmgr.batch.daemons import log
+from poolmgr.console.changes import Changes, Done
+from poolmgr.console.desk import Desk
+
+_MESSAGES = 200
+
+
+def pages(desk: Desk, changes: Changes) -> Blueprint:
+    agents = Blueprint("agents", __name__, url_prefix="/batch")
+
+    @agents.get("/agents")
+    def listing() -> str:
+        with desk.office.monitor() as monitor:
+            found = [account(monitor, name) for name in monitor.listings]
+        return render_template("agents.html", found=found)
+
+    @agents.get("/agents/<path:name>")
+    def detail(name: str) -> str:
+        with desk.office.monitor() as monitor:
+            if name not in monitor.listings:
+                raise NotFound(f"there is no agent {name}")
+            agent, messages = account(monitor, name), log.latest(monitor.records.transaction, name, _MESSAGES)
+        return render_template("agent.html", agent=agent, messages=messages[::-1])
+
+    @agents.get("/autopilot")
+    def autopilot() -> str:
+        return render_template("autopilot.html", rows=panel.survey(desk.office))
+
+    @agents.post("/autopilot/<any(on, off):word>")
+    def switch(word: str) -> ResponseReturnValue:
+        name, row, page = request.form["autopilot"], request.form["row"], url_for(".autopilot")
+
+        def change() -> Done:
+            panel.switch(desk.office, name, row, word == "on")
+            return Done(f"{row} is {word}", page)
+
+        return changes.make(f"switch {word} row {row} of {name}", change, page)
+
+    return agents

@@ -1,0 +1,48 @@
+"""Carrying out a change: it is logged, and its result is shown on the page that follows."""
+
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+from flask import Response, flash, redirect, request, session
+from flask.typing import ResponseReturnValue
+
+from poolmgr.console.watch import Watch
+from poolmgr.core.shell import Level
+from poolmgr.errors import Error
+from poolmgr.supervisor.events import Events
+
+_LONGEST = 600  # characters of a message, which travels in the cookie
+
+
+class Done(NamedTuple):
+    message: str
+    page: str
+
+
+class Changes:
+    def __init__(self, watch: Watch, tell: Callable[[str], None]) -> None:
+        self._watch = watch
+        self._tell = tell
+
+    def make(self, what: str, change: Callable[[], Done], back: str) -> ResponseReturnValue:
+        """A refusal leads `back`. A script, which has no session, gets the message as text."""
+        try:
+            (message, page), refused = change(), False
+        except (Error, ValueError) as error:
+            message, page, refused = str(error), back, True
+        said = (
+            f"{request.remote_addr} asked to {what[:_LONGEST]}: {'refused: ' * refused}{message[:_LONGEST]}"
+        )
+        self._log("warning" if refused else "info", said)
+        if "csrf" not in session:
+            return Response(f"{message}\n", 409 if refused else 200, mimetype="text/plain")
+        flash(message[:_LONGEST], "bad" if refused else "good")
+        return redirect(page, 303)
+
+    def _log(self, level: Level, message: str) -> None:
+        self._tell(message)
+        if home := self._watch.last_home:
+            events = Events(home.state_dir, sys.maxsize)  # rotating it is left to the supervisor
+            events.log(level, "console", message)
+            events.file.close()

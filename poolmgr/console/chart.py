@@ -1,0 +1,118 @@
+"""A queue's history as the geometry of a chart. Both axes run from 0 to 100, and y runs down."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from poolmgr.console.watch import Decision, Sample
+
+_COLUMNS = 300
+_GAP = 3.0  # seconds without a sample that break the line
+_TICKS = 5
+_CROWDED = 14  # the height of a label
+
+
+class Guide(NamedTuple):
+    y: float
+    label: str
+
+
+class Panel(NamedTuple):
+    name: str
+    title: str
+    top: str
+    line: str
+    area: str
+    guides: list[Guide]
+
+
+class Chart(NamedTuple):
+    panels: list[Panel]
+    marks: list[tuple[float, Decision]]
+    ticks: list[tuple[float, str]]
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1000:.3g} ms" if 0 < seconds < 0.9995 else f"{float(f'{seconds:.3g}'):g} s"
+
+
+def draw(
+    queue: dict[str, Any], samples: Sequence[Sample], decisions: Sequence[Decision], now: float, span: int
+) -> Chart:
+    def x(when: float) -> float:
+        return round(100 - 100 * (now - when) / span, 2)
+
+    runs = [
+        [sample._replace(time=x(sample.time)) for sample in _thinned(run, span / _COLUMNS)]
+        for run in _unbroken([sample for sample in samples if now - span <= sample.time <= now])
+    ]
+    spawn, target = queue["spawn"], queue["target_wait"]
+    water = {"high": spawn["high"], "low": spawn["low"]} if spawn else {}
+    panels = [
+        _panel("depth", "Load" if spawn and spawn["load"] else "Depth", runs, water, 2, "{:.0f}".format),
+        _panel("servers", "Servers", runs, {"MAX": queue["max"], "MIN": queue["min"]}, 2, "{:.0f}".format),
+        _panel("wait", "Wait", runs, {"target": target} if target else {}, 0.01, duration),
+    ]
+    agos = (span * step // _TICKS for step in range(_TICKS, -1, -1))
+    return Chart(
+        panels,
+        [(x(decision.time), decision) for decision in decisions if now - span <= decision.time <= now],
+        [(x(now - ago), _ago(ago)) for ago in agos],
+    )
+
+
+def _ago(seconds: int) -> str:
+    if not seconds:
+        return "now"
+    return f"-{seconds} s" if seconds % 60 else f"-{seconds // 60} min"
+
+
+def _unbroken(samples: Sequence[Sample]) -> list[list[Sample]]:
+    runs: list[list[Sample]] = []
+    for sample in samples:
+        if not runs or sample.time - runs[-1][-1].time > _GAP:
+            runs.append([])
+        runs[-1].append(sample)
+    return runs
+
+
+def _thinned(samples: Sequence[Sample], seconds: float) -> list[Sample]:
+    """The highest of each value in every so many seconds, so that no peak is lost."""
+    groups = itertools.groupby(samples, lambda sample: sample.time // seconds)
+    return [Sample(*map(max, zip(*group, strict=True))) for _, group in groups]
+
+
+def _panel(
+    name: str,
+    title: str,
+    runs: list[list[Sample]],
+    levels: Mapping[str, float],
+    least: float,
+    show: Callable[[float], str],
+) -> Panel:
+    series = [[(sample.time, getattr(sample, name)) for sample in run] for run in runs]
+    top = _rounded_up(max([least, *levels.values(), *(value for run in series for _, value in run)]))
+
+    def y(value: float) -> float:
+        return round(100 - 100 * value / top, 1)
+
+    line = area = ""
+    for (start, first), *rest in series:
+        steps = f"M{start} {y(first)}" + "".join(f"H{at}V{y(value)}" for at, value in rest) + "h0.2"
+        line, area = line + steps, f"{area}{steps}V100H{start}Z"
+    guides: list[Guide] = []
+    for label, level in levels.items():
+        guide = Guide(y(level), f"{label} {show(level)}")
+        if guides and abs(guides[-1].y - guide.y) < _CROWDED:
+            guides[-1] = guides[-1]._replace(label=f"{guides[-1].label}, {guide.label}")
+            guide = guide._replace(label="")
+        guides.append(guide)
+    latest = f": {show(series[-1][-1][1])}" if series else ""
+    return Panel(name, title + latest, show(top), line, area, guides)
+
+
+def _rounded_up(value: float) -> float:
+    """To one digit, with room above it."""
+    unit = 10.0 ** math.floor(math.log10(value))
+    return (math.floor(value / unit + 1e-9) + 1) * unit

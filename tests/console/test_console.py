@@ -1,0 +1,244 @@
+"""One domain, with the console as a COMMAND of it. The last test shuts it down."""
+
+import html
+import re
+import shutil
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import httpx
+import pytest
+from support.plant import Plant, entries
+from support.site import wait_for
+
+from poolmgr.client import admin
+
+MARKUP = "<img src=x onerror=alert(1)>"
+DEFINITIONS = """
+    processes:
+      QUICK: {run: "works:quick"}
+      TALK: {run: "works:talk", timings: true}
+      FLAKY: {run: "works:flaky"}
+      REPORT: {run: "works:report", params: {megabytes: 1}}
+      LATER: {run: "works:quick", count: "works:backlog"}
+    jobs:
+      INNER: {items: [QUICK]}
+      OUTER: {items: [TALK, INNER]}
+    autopilots:
+      GL: {every: 1h, rows: {post: {process: LATER, run_control: US01, min_count: 5, active: no}}}
+    daemon_programs:
+      TICK: {run: "works:tick"}
+    daemon_groups:
+      Feeds: [TICK]
+    report_nodes:
+      Shelf: {protocol: directory, path: shelf}
+    agents:
+      A: {daemon: Feeds, memory_threshold: 100, distribution: {node: Shelf, max_attempts: 1}}
+"""
+
+
+class Console(httpx.Client):
+    def __init__(self, url, token):
+        super().__init__(base_url=url, follow_redirects=True, trust_env=False, verify=False, timeout=30)
+        self.token = token
+        self.csrf = re.search('name="csrf" value="(.+?)"', self.get("/", params={"token": token}).text)[1]
+
+    def read(self, path, **params):
+        return words(self.get(path, params=params))
+
+    def change(self, path, **fields):
+        return words(self.post(path, data=fields | {"csrf": self.csrf}))
+
+    def stranger(self, method, path, **terms):
+        return httpx.request(method, self.base_url.join(path), trust_env=False, verify=False, **terms)
+
+
+def words(response):
+    assert response.status_code == 200, response.text
+    assert MARKUP not in response.text
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", response.text)).split())
+
+
+@pytest.fixture(scope="module")
+def plant(shared):
+    plant = Plant(shared, DEFINITIONS)
+    shared.configure(
+        'lab RQADDR=ORDERS MIN=1 MAX=2 CLOPT="-A -p 1,0:1,0"\n'
+        f'console COMMAND="{sys.executable} -P -m poolmgr console --listen 127.0.0.1:0"\n'
+        + entries(pool="MIN=1 MAX=1", also=("daemon", "distributor"))
+    )
+    shared.run("boot", "app.ubb")
+    yield plant
+    plant.scheduler.close()
+
+
+@pytest.fixture(scope="module")
+def console(shared, plant):
+    log = shared.folder / ".poolmgr/app/output/console.log"
+    said = wait_for(
+        lambda: log.exists() and re.search(r"(http\S+) and its token is in (\S+)\n", log.read_text())
+    )
+    with closing(Console(said[1], Path(said[2]).read_text().strip())) as console:
+        yield console
+
+
+def test_everything_needs_the_token(console):
+    for path in ("/", "/metrics", "/health", "/batch/", "/batch/1/output", "/nowhere", "/?token=%C3%A9"):
+        assert console.stranger("GET", path).status_code == 401
+    assert console.stranger("GET", "/health", headers={"Authorization": "Bearer wrong"}).status_code == 401
+    assert console.stranger("POST", "/restart", data={"name": "lab"}).status_code == 401
+    assert console.stranger("POST", "/login", data={"token": ""}).status_code == 401
+    bearer = {"Authorization": f"Bearer {console.token}"}
+    assert console.stranger("GET", "/health", headers=bearer).json() == {"state": "running"}
+    assert "poolmgr_up 1" in console.stranger("GET", "/metrics", headers=bearer).text
+    refused = console.stranger("POST", "/set", headers=bearer, data={"queue": "ORDERS", "MIN": "9"})
+    assert (refused.status_code, refused.text) == (409, "MIN=9 would be above MAX=2; set both\n")
+
+
+def test_a_change_must_come_from_the_consoles_own_page(console, shared):
+    form = {"queue": "ORDERS", "MAX": "7"}
+    assert console.get("/set", params=form).status_code == 405
+    for csrf, headers in (
+        ("", {}),
+        ("guess", {}),
+        (console.csrf, {"Origin": "http://127.0.0.1:1"}),
+        (console.csrf, {"Sec-Fetch-Site": "same-site"}),
+    ):
+        assert console.post("/set", data=form | {"csrf": csrf}, headers=headers).status_code == 403
+    assert shared.queue("ORDERS")["max"] == 2
+
+
+def test_tuning_and_restarting_are_logged_and_the_token_is_not(console, shared):
+    assert "ORDERS: CREATE 0 -> 0.01" in console.change("/set", queue="ORDERS", CREATE="10ms", MAX="")
+    assert MARKUP in console.change("/set", queue="ORDERS", MAX=MARKUP)
+    before = shared.pids(name="lab")
+    console.change("/restart", name="lab")
+    assert before[0] not in shared.pids(name="lab", state="idle")
+    *_, tuned, refused, restarted = (event["message"] for event in shared.events("console"))
+    assert tuned == "127.0.0.1 asked to set ORDERS CREATE=10ms: ORDERS: CREATE 0 -> 0.01"
+    assert "refused" in refused and "asked to restart lab" in restarted
+    state = shared.folder / ".poolmgr/app"
+    assert (state / "console.token").stat().st_mode & 0o077 == 0
+    assert not any(
+        console.token in log.read_text() for log in [state / "events.jsonl", *state.glob("**/*.log")]
+    )
+
+
+def submit(console, name, **fields):
+    return int(re.search(r"is request (\d+)", console.change("/batch/submit", name=name, **fields))[1])
+
+
+def test_a_jobs_tree_output_and_timings(console, plant):
+    job = plant.scheduler.wait(submit(console, "OUTER", params=f"note={MARKUP}\r\n"), 30)
+    page = console.read(f"/batch/{job.instance}")
+    assert re.search(r"TALK Success .* INNER Success .* └ QUICK Success .* TALK the whole run 1", page)
+    assert f"to stdout {{'note': '{MARKUP}'}}" in console.read(f"/batch/{job.items[0]}")
+    output = console.get(f"/batch/{job.items[0]}/output")
+    assert "from a child" in output.text and output.headers["Content-Disposition"].startswith("attachment")
+    assert console.get(f"/batch/{10**30}").status_code == 404
+
+
+def test_holding_releasing_cancelling_and_restarting(console, plant):
+    instance = submit(console, "QUICK", at="+1h")
+    assert "it is not due until" in console.read("/batch/", status="Queued")
+    for action, said in (
+        ("hold", "is now Hold"),
+        ("release", "is now Queued"),
+        ("cancel", "is now Cancelled"),
+        ("hold", "cannot hold"),
+    ):
+        assert said in console.change(f"/batch/{instance}/{action}")
+    assert plant.run("FLAKY").status == "Error"
+    console.change(f"/batch/{instance + 1}/restart")
+    assert plant.scheduler.wait(instance + 1, 30).status == "Success"
+    assert "line 1 of the parameters" in console.change("/batch/submit", name="QUICK", params="oops")
+    assert "write a time such as" in console.change("/batch/submit", name="QUICK", at="soon")
+
+
+def test_reports_and_resending(console, plant, shared):
+    instance = plant.run("REPORT").instance
+    wait_for(lambda: plant.scheduler.get(instance).distribution == "Not Posted")
+    assert re.search("Resend .* report.bin", console.read(f"/batch/{instance}"))
+    assert len(console.get(f"/batch/{instance}/reports/report.bin").content) == 2**20
+    (plant.scheduler.output(instance).with_suffix("") / "link").symlink_to(shared.file)
+    for name in ("link", f"..%2F{instance}.log", "%00", "x" * 300):
+        assert console.get(f"/batch/{instance}/reports/{name}").status_code == 404
+    (shared.folder / "shelf").mkdir()
+    console.change(f"/batch/{instance}/resend")
+    wait_for(lambda: plant.scheduler.get(instance).distribution == "Posted")
+
+
+def test_filters_and_paging(console, plant):
+    first = submit(console, "LATER", at="+1h", user=MARKUP)
+    due = plant.scheduler.get(first).due
+    for _ in range(50):
+        plant.scheduler.submit("LATER", at=due, user=MARKUP)
+    latest = console.get("/batch/", params={"user": MARKUP})
+    assert words(latest).count("LATER Queued") == 50
+    older = words(console.get(html.unescape(re.search('rel="next" href="(.+?)"', latest.text)[1])))
+    assert re.findall(r"(\d+) \w+ (?:Queued|Success)", older) == [str(first)] and "Older" not in older
+    assert console.get("/batch/?status=nonsense").status_code == 400
+
+
+def test_agents_the_daemon_log_and_autopilot(console):
+    wait_for(lambda: re.search(r"A Running .* \d+% of 100%", console.read("/batch/agents")))
+    wait_for(lambda: "TICK hello from A" in console.read("/batch/agents/A"))
+    assert "GL post LATER off" in console.read("/batch/autopilot")
+    assert "GL post LATER on" in console.change("/batch/autopilot/on", autopilot="GL", row="post")
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+def test_in_a_browser(console, shared):
+    from playwright.sync_api import sync_playwright
+
+    client = shared.client()
+    flags = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--disable-background-networking",
+        "--disable-component-update",
+    ]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        page = browser.new_page(viewport={"width": 360, "height": 700}, color_scheme="dark")
+        page.goto(str(console.base_url))
+        faults, fetched = [], []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("request", lambda request: fetched.append(request.url))
+        page.get_by_label("Token").press_sequentially(console.token + "\n")
+        page.get_by_label("MAXQUEUE").fill("77")
+
+        pending = [client.submit("HOLD", "gate") for _ in range(4)]
+        wait_for(lambda: shared.queue("ORDERS")["servers"] == 2)
+        shared.write("gate")
+        assert all(each.result() for each in pending)
+        assert "above high water 1" in page.locator("#chart .spawn title").first.text_content()
+        assert "2 -> 1 servers" in page.locator("#chart .decay title").first.text_content()
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 22, 28)"
+
+        page.keyboard.press("Enter")  # the field has kept its text and the focus
+        page.get_by_text("MAXQUEUE 100000 -> 77").wait_for()
+        browser.close()
+    assert not faults
+    assert all(url.startswith(str(console.base_url)) for url in fetched)
+
+
+def test_a_read_only_console_outlives_its_domain(plant, shared):
+    process = shared.start("console", "--read-only", "--listen", "127.0.0.1:0")
+    try:
+        url, token = process.stdout.readline().split()[-1].split("?token=")
+        with closing(Console(url, token)) as console:
+            assert 'action="/set"' not in console.get("/").text
+            assert console.post("/restart", data={"name": "lab", "csrf": console.csrf}).status_code == 403
+            admin.post(shared.home, {"command": "shutdown", "wait": 0})
+            wait_for(lambda: not shared.homes)
+            assert "The domain is down" in console.read("/")
+            assert re.search("The domain is down.* Instance Name Status", console.read("/batch/"))
+            assert (console.get("/health").status_code, console.get("/metrics").status_code) == (503, 200)
+            assert console.post("/logout", data={"csrf": console.csrf}).status_code == 401
+    finally:
+        process.terminate()
+    assert process.wait(30) == 0
