@@ -1,5 +1,7 @@
 """The HTTP server under the console and the report receiver."""
 
+import ssl
+import sys
 from typing import Any
 
 from cheroot import wsgi
@@ -17,11 +19,18 @@ class _Tls(BuiltinSSLAdapter):
         return secured, {"wsgi.url_scheme": "https"}
 
 
+class _Server(wsgi.Server):
+    def error_log(self, msg: str = "", level: int = 20, traceback: bool = False) -> None:
+        """A client that rejects the certificate is no fault of the server's, and would log two tracebacks."""
+        if not isinstance(sys.exception(), ssl.SSLError):
+            super().error_log(msg, level, traceback)
+
+
 def listening(
     application: Flask, host: str, port: int, timeout: int, certificate: str | None, key: str | None
 ) -> wsgi.Server:
     """It is yet to `serve`. Raises OSError."""
-    server = wsgi.Server((host, port), application, _THREADS, timeout=timeout)
+    server = _Server((host, port), application, _THREADS, timeout=timeout)
     if certificate and key:
         server.ssl_adapter = _Tls(certificate, key)
     server.max_request_header_size = 2**16

@@ -79,6 +79,7 @@ def command(
         server = listening(app, host, port, _TIMEOUT, certificate, key or certificate)
     except OSError as error:
         raise Error(f"cannot start the console on {host}:{port}: {error}") from None
+    server.max_request_body_size = app.config["MAX_CONTENT_LENGTH"]  # or it reads a refused body into memory
     if host not in LOOPBACK and not certificate:
         warn("warning: without --certificate, the token crosses the network in the clear")
     url = f"http{'s' * bool(certificate)}://{f'[{host}]' if ':' in host else host}:{server.bind_addr[1]}/"

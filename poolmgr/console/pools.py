@@ -41,9 +41,10 @@ def pages(watch: Watch, changes: Changes) -> Blueprint:
 
     @pools.post("/set")
     def tune() -> ResponseReturnValue:
-        name = request.form["queue"]
+        queue = request.form["queue"]
+        name = request.form.get("entry") or queue
         words = [f"{key}={text}" for key in _KEYS if (text := request.form.get(key, "").strip())]
-        page = url_for(".overview", queue=name)
+        page = url_for(".overview", queue=queue)
 
         def change() -> Done:
             if not words:

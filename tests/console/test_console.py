@@ -207,7 +207,8 @@ def test_in_a_browser(console, shared):
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda message: faults.append(message.text))
         page.on("request", lambda request: fetched.append(request.url))
-        page.get_by_label("Token").press_sequentially(console.token + "\n")
+        page.get_by_label("Token").fill(console.token)
+        page.keyboard.press("Enter")
         page.get_by_label("MAXQUEUE").fill("77")
 
         pending = [client.submit("HOLD", "gate") for _ in range(4)]

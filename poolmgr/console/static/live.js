@@ -1,7 +1,7 @@
 // Fetches this page again and again, and swaps in the parts marked data-live. Forms are left as they are.
 "use strict";
 
-const PERIOD = 1500;
+const PERIOD = 1000;
 const PATIENCE = 10000;
 const pause = document.getElementById("pause");
 const lost = document.getElementById("lost");
