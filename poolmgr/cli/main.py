@@ -15,7 +15,7 @@ _COMMANDS = (
     *("status", "top", "why", "logs", "call"),
     *("reload", "restart", "set", "unload", "keygen"),
     *("job", "agent", "recurrence", "autopilot", "tables", "timings", "daemon", "notice", "receiver"),
-    *("admin", "shims"),
+    *("admin", "shims", "console"),
     *("bench", "simulate", "record"),
 )
 _ALLOCATIONS = 50_000  # between collections: imports make many objects, and little garbage
