@@ -10,7 +10,7 @@ from typing import Any
 import click
 import psutil
 
-from poolmgr.cli import options
+from poolmgr.cli import completion, options
 from poolmgr.cli.live.cells import TREND, clip
 from poolmgr.cli.live.frame import render
 from poolmgr.cli.live.samples import Sample, Usage
@@ -22,7 +22,7 @@ _SHORTEST, _LONGEST = 0.1, 3600.0
 
 
 @click.command("top")
-@click.argument("queue", required=False)
+@click.argument("queue", required=False, shell_complete=completion.pools)
 @options.config
 @click.option(
     "--interval",
