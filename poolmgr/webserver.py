@@ -20,6 +20,8 @@ class _Tls(BuiltinSSLAdapter):
 
 
 class _Server(wsgi.Server):
+    expiration_interval = 0.1  # also how long a stop goes unnoticed
+
     def error_log(self, msg: str = "", level: int = 20, traceback: bool = False) -> None:
         """A client that rejects the certificate is no fault of the server's, and would log two tracebacks."""
         if not isinstance(sys.exception(), ssl.SSLError):

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import urllib.parse
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from poolmgr.cli.terminal import say
@@ -21,11 +22,12 @@ def address(text: str) -> tuple[str, int]:
 
 
 def serve(server: "wsgi.Server", greeting: str) -> None:
-    """Until SIGINT or SIGTERM."""
+    """Until SIGINT or SIGTERM. The loop has its own thread, since an interrupt inside it is unsafe."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt):
+    with contextlib.suppress(KeyboardInterrupt), ThreadPoolExecutor(1) as thread:
         try:
+            serving = thread.submit(server.serve)
             say(greeting)
-            server.serve()
+            serving.result()
         finally:
             server.stop()
