@@ -95,8 +95,8 @@ def find(config: str | None = None) -> Home:
     config = config or os.environ.get("POOLMGR_CONFIG")
     if config:
         path = os.path.abspath(config)
-        for uid in _trusted(path):
-            for home in homes(user_folder(uid), uid):
+        for folder, uid in [*_own_folder(), *((user_folder(uid), uid) for uid in _trusted(path))]:
+            for home in homes(folder, uid):
                 if same_file(home.config, path) and home.is_running():
                     return home
         if not os.path.exists(path):
@@ -115,6 +115,14 @@ def find(config: str | None = None) -> Home:
 def home_of_server(address: str, name: str) -> Home:
     """Enough of it for commands, from the address that a server has been given."""
     return Home(os.path.dirname(address.removeprefix("ipc://")), "", name, "")
+
+
+def _own_folder() -> list[tuple[Path, int]]:
+    """A server finds its own domain first: a test's has a folder apart, and may run beside the real one."""
+    address = os.environ.get("POOLMGR_ADDRESS", "")
+    if "POOLMGR_CALLER" not in os.environ or not address.startswith("ipc://"):
+        return []
+    return [(Path(address.removeprefix("ipc://")).parent.parent, os.geteuid())]
 
 
 def _trusted(path: str) -> list[int]:
