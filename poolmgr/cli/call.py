@@ -15,7 +15,7 @@ from poolmgr.errors import CallError, Code, Error
 @click.argument("service", shell_complete=completion.services)
 @click.argument("data", required=False)
 @options.target
-@click.option("-t", "--timeout", type=options.seconds, metavar="SECONDS", help="Default: BLOCKTIME.")
+@click.option("-t", "--timeout", type=options.seconds, metavar="DURATION", help="Default: BLOCKTIME.")
 @click.option("--priority", type=click.IntRange(1, 100), help="Default: the service's PRIO.")
 @click.option(
     "--route", metavar="VALUE", help="For a service that *ROUTING applies to: the value of its field."

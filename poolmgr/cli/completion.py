@@ -14,7 +14,7 @@ def _from_status(names: Callable[[dict[str, Any]], Iterable[str]]) -> Callable[.
         from poolmgr.client.home import find
 
         try:
-            status = admin.ask(find(context.params.get("config")), "status")
+            status = admin.look(find(context.params.get("config")), "status")
         except Error:
             return []
         return sorted({name for name in names(status) if name.startswith(typed) and name.isprintable()})

@@ -29,7 +29,7 @@ _TIMEOUT = 10
     metavar="HOST:PORT",
     help="Default: 127.0.0.1:8070. Port 0 takes a free one.",
 )
-@click.option("--read-only", is_flag=True, help="Refuse every change.")
+@click.option("-r", "--read-only", is_flag=True, help="Refuse every change.")
 @click.option(
     "--token-file",
     type=options.path,
@@ -76,14 +76,16 @@ def command(
         if config and not os.path.exists(config):
             raise
         warn(f"warning: {error}")
-    token, source = _token(token_file, watch)
+    token, source = _token(token_file, watch, "console-read-only.token" if read_only else "console.token")
     desk = Desk(lambda: batch or locate(config or (None if "POOLMGR_BATCH" in os.environ else watch.config)))
     app = application(watch, desk, token, _tell, read_only=read_only)
     app.config["SESSION_COOKIE_SECURE"] = bool(certificate)
     try:
         server = listening(app, host, port, _TIMEOUT, certificate, key or certificate)
     except OSError as error:
-        raise Error(f"cannot start the console on {host}:{port}: {error}") from None
+        raise Error(
+            f"cannot start the console on {host}:{port}: {error}. --listen names another address"
+        ) from None
     server.max_request_body_size = app.config["MAX_CONTENT_LENGTH"]  # or it reads a refused body into memory
     if host not in LOOPBACK and not certificate:
         warn("warning: without --certificate, the token crosses the network in the clear")
@@ -92,14 +94,14 @@ def command(
     serve(server, f"the console is at {url}{ending}")
 
 
-def _token(file: str | None, watch: "Watch") -> tuple[str, str | None]:
+def _token(file: str | None, watch: "Watch", usual: str) -> tuple[str, str | None]:
     """And where it is kept. One that is kept is not printed, since a server's output is logged."""
     from poolmgr.console import access
 
     if not file and (given := os.environ.get(_VARIABLE)):
         return access.checked_token(given, _VARIABLE), _VARIABLE
     if not file and "POOLMGR_SRVID" in os.environ:
-        file = os.path.join(watch.home().state_dir, "console.token")
+        file = os.path.join(watch.home().state_dir, usual)
     return (access.token_in(file), file) if file else (access.new_token(), None)
 
 

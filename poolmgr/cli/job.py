@@ -45,7 +45,9 @@ def _status(text: str) -> Status:
     "--status", type=_status, multiple=True, metavar="STATUS", help="Such as blocked; repeat it for more."
 )
 @click.option("-u", "--user", metavar="NAME", help="Only this user's.")
-@click.option("-s", "--server", metavar="NAME", help="Only those that this agent has started.")
+@click.option(
+    "-s", "--agent", "--server", "server", metavar="NAME", help="Only those that this agent has started."
+)
 @click.option(
     "-n", "--limit", type=click.IntRange(1), default=50, metavar="N", help="The latest N. Default: 50."
 )

@@ -71,12 +71,16 @@ options = together(
     ),
     click.option("--ramp", metavar="TO", help="Go in a straight line to this rate, or number of callers."),
     click.option("--burst", metavar="RATE,LASTS,EVERY", help="Begin each period at this rate: 60,1m,5m."),
-    click.option("--think", type=seconds, metavar="TIME", help="A caller's pause after each reply."),
-    click.option("-d", "--duration", type=span, metavar="TIME", help="Default: 10s, or three bursts."),
-    click.option("--time", metavar="TIME", help="Service time: 200ms, 'exponential 200ms', ..."),
+    click.option("--think", type=seconds, metavar="DURATION", help="A caller's pause after each reply."),
+    click.option("-d", "--duration", type=span, metavar="DURATION", help="Default: 10s, or three bursts."),
+    click.option("--time", metavar="DURATION", help="Service time: 200ms, 'exponential 200ms', ..."),
     click.option("--even", is_flag=True, help="Space requests evenly, not at random."),
-    click.option("-w", "--warmup", type=seconds, metavar="TIME", help="Do not count the start of the run."),
-    click.option("-t", "--timeout", type=span, metavar="TIME", help="Of each request. Default: BLOCKTIME."),
+    click.option(
+        "-w", "--warmup", type=seconds, metavar="DURATION", help="Do not count the start of the run."
+    ),
+    click.option(
+        "-t", "--timeout", type=span, metavar="DURATION", help="Of each request. Default: BLOCKTIME."
+    ),
     click.option("--seed", type=click.IntRange(0), metavar="N", help="Default: the scenario's, else 1."),
 )
 

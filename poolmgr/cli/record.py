@@ -17,7 +17,7 @@ _PAUSE = 0.1
 
 @click.command("record")
 @click.argument("file", type=options.path)
-@click.option("-d", "--duration", type=loads.span, metavar="TIME", help="Default: until Ctrl-C.")
+@click.option("-d", "--duration", type=loads.span, metavar="DURATION", help="Default: until Ctrl-C.")
 @click.option("-f", "--force", is_flag=True, help="Overwrite FILE.")
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 @options.config

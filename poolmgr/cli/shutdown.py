@@ -13,7 +13,7 @@ from poolmgr.client.home import Home, NotFound, find
 
 
 @click.command("shutdown")
-@click.option("-w", "--wait", type=options.seconds, metavar="SECONDS", help="Then end what is unfinished.")
+@click.option("-w", "--wait", type=options.seconds, metavar="DURATION", help="Then end what is unfinished.")
 @options.config
 @options.part
 @options.as_json

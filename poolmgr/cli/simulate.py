@@ -31,10 +31,13 @@ _SEEDS_TO_RECOMMEND = 3
 )
 @click.option("--queue", metavar="NAME", help="The queue to load and tune, if there are several.")
 @click.option(
-    "--start-time", type=options.seconds, metavar="TIME", help="Of a server. Default: 10ms, or as recorded."
+    "--start-time",
+    type=options.seconds,
+    metavar="DURATION",
+    help="Of a server. Default: 10ms, or as recorded.",
 )
 @click.option("--recommend", is_flag=True, help="Search for the cheapest MIN, MAX and -p that meet --wait.")
-@click.option("--wait", type=loads.span, metavar="TIME", help="Default: the queue's TARGETWAIT.")
+@click.option("--wait", type=loads.span, metavar="DURATION", help="Default: the queue's TARGETWAIT.")
 @click.option("--percentile", type=click.FloatRange(50, 100), metavar="P", help="Of --wait. Default: 99.")
 @click.option(
     "--max-servers", type=click.IntRange(1, 1000), metavar="N", help="The highest MAX to try. Default: 200."

@@ -46,7 +46,7 @@ def command(queue: str | None, config: str | None, interval: float, once: bool) 
         raise click.BadParameter("it must be from 100ms to 1h", param_hint="--interval")
     home = find(config)
     if queue is not None:
-        admin.ask(home, "why", name=queue)  # refuses a name that the domain does not have
+        admin.look(home, "why", name=queue)  # refuses a name that the domain does not have
     if once or not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
         first = _sample(home)
         time.sleep(interval)
@@ -80,7 +80,7 @@ def _extended(samples: list[Sample], new: Sample) -> list[Sample]:
 
 
 def _sample(home: Home) -> Sample:
-    status = admin.ask(home, "status")
+    status = admin.look(home, "status")
     return Sample(time.monotonic(), status, _usage(status["servers"]))
 
 

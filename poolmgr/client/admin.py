@@ -9,6 +9,7 @@ from poolmgr.errors import Error
 from poolmgr.wire.channel import line, messages
 
 _TRIES = 5
+_PATIENCE = 5.0
 
 
 class Failed(Error):
@@ -21,11 +22,24 @@ class Failed(Error):
 
 def ask(home: Home, command: str, **arguments: Any) -> Any:
     """Waits for the result. Every command is safe to repeat, so one that a supervisor dies over is."""
+    return _ask(home, {"command": command, **arguments}, None)
+
+
+def look(home: Home, command: str, **arguments: Any) -> Any:
+    """For a watcher, which must report a stuck supervisor rather than wait for it."""
+    try:
+        return _ask(home, {"command": command, **arguments}, _PATIENCE)
+    except (TimeoutError, BlockingIOError):
+        raise Failed(f"the supervisor of {home.name} has not answered for {_PATIENCE:g} s") from None
+
+
+def _ask(home: Home, message: dict[str, Any], patience: float | None) -> Any:
     for _ in range(_TRIES):
         with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(patience)
             try:
                 connection.connect(home.control)
-                connection.sendall(line({"command": command, **arguments}))
+                connection.sendall(line(message))
                 reply = next(messages(connection), None)
             except PermissionError:
                 raise Failed(f"only root and the user who booted {home.name} may run this command") from None

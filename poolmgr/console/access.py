@@ -7,7 +7,9 @@ carry the session's own secret, and come from the console's origin.
 
 import hmac
 import os
+import re
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 
 from flask import Flask, Response, redirect, render_template, request, session, url_for
@@ -17,6 +19,7 @@ from werkzeug.exceptions import Forbidden
 from poolmgr.errors import Error
 
 _SHORTEST_TOKEN = 16
+_OWN_PAGE = re.compile(r"/(\w+/?)*+(\?[\w=&%+.-]*)?", re.ASCII)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -49,10 +52,10 @@ def token_in(path: str) -> str:
         raise Error(f"cannot keep the token in {path}: {error.strerror}") from None
 
 
-def guard(app: Flask, token: str, *, read_only: bool) -> None:
-    app.secret_key = hmac.digest(token.encode(), b"session", "sha256")
+def guard(app: Flask, token: str, refused: Callable[[str], None], *, read_only: bool) -> None:
+    app.secret_key = hmac.digest(token.encode(), b"session %d" % read_only, "sha256")
     # A host's cookies are shared by all its ports, so each console needs a name of its own.
-    name = "poolmgr-" + hmac.digest(token.encode(), b"cookie", "sha256").hex()[:8]
+    name = "poolmgr-" + hmac.digest(token.encode(), b"cookie %d" % read_only, "sha256").hex()[:8]
     app.config.update(SESSION_COOKIE_NAME=name, SESSION_COOKIE_SAMESITE="Lax")
     app.jinja_env.globals["read_only"] = read_only
 
@@ -60,7 +63,12 @@ def guard(app: Flask, token: str, *, read_only: bool) -> None:
         if not _same(given.strip(), token):
             return _challenge(wrong=True)
         session.setdefault("csrf", new_token())
-        return redirect(url_for("pools.overview"), 303)
+        wanted = request.form.get("next", "")
+        return redirect(wanted if _OWN_PAGE.fullmatch(wanted) else url_for("pools.overview"), 303)
+
+    def forbidden(reason: str) -> Forbidden:
+        refused(reason)
+        return Forbidden(reason)
 
     @app.post("/login")
     def login() -> ResponseReturnValue:
@@ -85,11 +93,11 @@ def guard(app: Flask, token: str, *, read_only: bool) -> None:
             if not bearer and not (
                 _same(request.form.get("csrf", ""), session["csrf"]) and _is_same_origin()
             ):
-                raise Forbidden(
+                raise forbidden(
                     "That change did not come from this console's own page. Reload it, and try again."
                 )
             if read_only and request.endpoint != "logout":
-                raise Forbidden("This console is read-only.")
+                raise forbidden("This console is read-only.")
         return None
 
     @app.after_request
@@ -112,4 +120,9 @@ def _is_same_origin() -> bool:
 
 
 def _challenge(*, wrong: bool) -> ResponseReturnValue:
-    return render_template("login.html", wrong=wrong), 401, {"WWW-Authenticate": "Bearer"}
+    headers = {"WWW-Authenticate": "Bearer"}
+    if request.authorization or request.endpoint in ("metrics", "health"):
+        text = "send the console's token as `Authorization: Bearer TOKEN`\n"
+        return Response(text, 401, headers, mimetype="text/plain")
+    wanted = request.form.get("next", request.full_path * (request.method == "GET" and not wrong))
+    return render_template("login.html", wrong=wrong, wanted=wanted.removesuffix("?")), 401, headers

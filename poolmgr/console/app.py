@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 from http import HTTPStatus
 
-from flask import Flask, Response, render_template
+from flask import Flask, Response, render_template, request
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
@@ -30,8 +30,8 @@ def application(
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": _dashed}
     app.jinja_env.filters.update(shown=_shown, remark=remark, use=use, duration=chart.duration)
     app.jinja_env.globals["running_domain"] = lambda: _running(watch)
-    access.guard(app, token, read_only=read_only)
     changes = Changes(watch, tell)
+    access.guard(app, token, changes.forbidden, read_only=read_only)
     for pages in (pools.pages(watch, changes), requests.pages(desk, changes), agents.pages(desk, changes)):
         app.register_blueprint(pages)
 
@@ -47,7 +47,12 @@ def application(
 
     @app.errorhandler(HTTPException)
     def refuse(error: HTTPException) -> ResponseReturnValue:
-        return render_template("error.html", title=error.name, message=error.description), error.code or 500
+        message = (
+            f"The field {error.args[0]} is missing." if isinstance(error, KeyError) else error.description
+        )
+        if request.authorization:
+            return Response(f"{message}\n", error.code, mimetype="text/plain")
+        return render_template("error.html", title=error.name, message=message), error.code or 500
 
     @app.errorhandler(Error)
     def fail(error: Error) -> ResponseReturnValue:

@@ -25,8 +25,14 @@ class Changes:
         self._watch = watch
         self._tell = tell
 
-    def make(self, what: str, change: Callable[[], Done], back: str) -> ResponseReturnValue:
-        """A refusal leads `back`. A script, which has no session, gets the message as text."""
+    def make(
+        self, what: str, change: Callable[[], Done], back: str | Callable[[], str]
+    ) -> ResponseReturnValue:
+        """A refusal leads `back`: to an address, or to a page that keeps what was typed.
+
+        A script, which has no session, gets the message as text.
+        """
+        page: str | Callable[[], str]
         try:
             (message, page), refused = change(), False
         except (Error, ValueError) as error:
@@ -38,7 +44,10 @@ class Changes:
         if "csrf" not in session:
             return Response(f"{message}\n", 409 if refused else 200, mimetype="text/plain")
         flash(message[:_LONGEST], "bad" if refused else "good")
-        return redirect(page, 303)
+        return page() if callable(page) else redirect(page, 303)
+
+    def forbidden(self, reason: str) -> None:
+        self._log("warning", f"{request.remote_addr} asked for {request.path[:_LONGEST]}: refused: {reason}")
 
     def _log(self, level: Level, message: str) -> None:
         self._tell(message)

@@ -21,11 +21,11 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from poolmgr.core.durations import by_bound
+from poolmgr.core.server import STATES
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _STAGES = "booting", "running", "stopping"
-_STATES = "starting", "idle", "busy", "draining", "backoff", "dead"
 # Each is one of the supervisor's own bounds, so the counts are exact.
 _BOUNDS = (*(float(f"{step}e{decade}") for decade in range(-4, 2) for step in (1, 2.5, 5)), 100.0, math.inf)
 
@@ -137,6 +137,6 @@ def _servers(status: dict[str, Any]) -> Metric:
         "poolmgr_servers", "Servers of an entry, by state.", labels=["server", "state"]
     )
     for name in sorted(names):
-        for state in _STATES:
+        for state in STATES:
             family.add_metric([name, state], census[name, state])
     return family

@@ -1,7 +1,9 @@
 """The Pools page, and its changes."""
 
+import os
 import time
 
+import psutil
 from flask import Blueprint, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
@@ -60,12 +62,20 @@ def pages(watch: Watch, changes: Changes) -> Blueprint:
         page = url_for(".overview", queue=request.form.get("queue"))
 
         def change() -> Done:
+            if name in _own_names(watch):  # the restart would wait for this request, and this for it
+                raise Error(f"the console cannot restart itself; run `poolmgr restart {name}`")
             changed = watch.ask("restart", name=name)
             return Done("; ".join(changed) or f"{name} has no server running", page)
 
         return changes.make(f"restart {name}", change, page)
 
     return pools
+
+
+def _own_names(watch: Watch) -> set[str]:
+    pids = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+    servers = watch.ask("status")["servers"]
+    return {it[key] for it in servers if it["pid"] in pids for key in ("name", "queue")}
 
 
 def _reasons(watch: Watch, queue: str) -> list[str]:

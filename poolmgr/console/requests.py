@@ -124,7 +124,7 @@ def pages(desk: Desk, changes: Changes) -> Blueprint:
             )
             return Done(f"{name} is request {instance}", url_for(".detail", instance=instance))
 
-        return changes.make(f"submit {name}", change, url_for(".form", name=name[:255]))
+        return changes.make(f"submit {name}", change, form)
 
     return requests
 

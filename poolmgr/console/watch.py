@@ -54,9 +54,9 @@ class Watch:
         return admin.ask(self.home(), command, **arguments)
 
     def status(self) -> dict[str, Any] | None:
-        """None while the domain is down."""
+        """None while the domain is down, or does not answer."""
         with contextlib.suppress(Error, OSError):
-            return dict(self.ask("status"))
+            return dict(admin.look(self.home(), "status"))
         return None
 
     def history(self, queue: str) -> tuple[list[Sample], list[Decision]]:

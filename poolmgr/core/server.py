@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from poolmgr.core.request import Request
 
 
+STATES = "dead", "backoff", "busy", "draining", "starting", "idle"  # in `status`, the most notable first
+
+
 class Phase(StrEnum):
     STARTING = "starting"
     SERVING = "serving"

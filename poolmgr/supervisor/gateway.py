@@ -107,7 +107,7 @@ class Gateway:
         self._talks.end(request)
         if request.caller is not None:
             self._calls.pop(request.caller, None)
-            self._refuse(request.caller, failure)
+            self._answer(request.caller, {"ok": False, **failure._asdict(), "request": request.id})
         elif failure.outcome is not Outcome.NOT_RUN or failure.code is not Code.TPETIME:
             message = f"a send to {request.service} ended with {CallError(*failure)}"
             self._domain.shell.log(
@@ -293,6 +293,7 @@ class Gateway:
             "outcome": outcome,
             "message": error.message,
             "rcode": error.rcode,
+            "request": request.id,
         }
         self._reply(contact, header, payload, now, reply)
 

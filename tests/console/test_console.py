@@ -13,7 +13,9 @@ from support.plant import Plant, entries
 from support.site import wait_for
 
 from poolmgr.client import admin
+from poolmgr.testing import Domain
 
+CONSOLE = f"{sys.executable} -P -m poolmgr console --listen 127.0.0.1:0"
 MARKUP = "<img src=x onerror=alert(1)>"
 DEFINITIONS = """
     processes:
@@ -65,8 +67,7 @@ def plant(shared):
     plant = Plant(shared, DEFINITIONS)
     shared.configure(
         'lab RQADDR=ORDERS MIN=1 MAX=2 CLOPT="-A -p 1,0:1,0"\n'
-        f'console COMMAND="{sys.executable} -P -m poolmgr console --listen 127.0.0.1:0"\n'
-        + entries(pool="MIN=1 MAX=1", also=("daemon", "distributor"))
+        f'console COMMAND="{CONSOLE}"\n' + entries(pool="MIN=1 MAX=1", also=("daemon", "distributor"))
     )
     shared.run("boot", "app.ubb")
     yield plant
@@ -94,6 +95,7 @@ def test_everything_needs_the_token(console):
     assert "poolmgr_up 1" in console.stranger("GET", "/metrics", headers=bearer).text
     refused = console.stranger("POST", "/set", headers=bearer, data={"queue": "ORDERS", "MIN": "9"})
     assert (refused.status_code, refused.text) == (409, "MIN=9 would be above MAX=2; set both\n")
+    assert console.stranger("POST", "/set", headers=bearer).text == "The field queue is missing.\n"
 
 
 def test_a_change_must_come_from_the_consoles_own_page(console, shared):
@@ -107,6 +109,25 @@ def test_a_change_must_come_from_the_consoles_own_page(console, shared):
     ):
         assert console.post("/set", data=form | {"csrf": csrf}, headers=headers).status_code == 403
     assert shared.queue("ORDERS")["max"] == 2
+    assert "/set: refused: That change did not come" in shared.events("console")[-1]["message"]
+
+
+def test_signing_in_leads_to_the_page_that_was_wanted_if_it_is_ours(console):
+    assert 'name="next" value="/batch/1?a=b"' in console.stranger("GET", "/batch/1?a=b").text
+    for wanted, page in (("/batch/1?a=b", "/batch/1?a=b"), ("//localhost", "/"), ("/\t/localhost", "/")):
+        answer = console.stranger("POST", "/login", data={"token": console.token, "next": wanted})
+        assert answer.headers["Location"] == page
+
+
+def test_it_does_not_restart_itself(console):
+    assert "cannot restart itself" in console.change("/restart", name="console")
+
+
+def test_a_console_in_a_tests_domain_keeps_to_that_domain_and_a_viewer_has_its_own_token(shared):
+    file = shared.write("other/app.ubb", f'*SERVERS\nviewer COMMAND="{CONSOLE} -r"\n')
+    with Domain(file) as domain:
+        said = wait_for(lambda: re.search(r"its token is in (\S+)\n", domain.output()))
+        assert said[1] == f"{domain.status()['state_dir']}/console-read-only.token"
 
 
 def test_tuning_and_restarting_are_logged_and_the_token_is_not(console, shared):
@@ -153,7 +174,8 @@ def test_holding_releasing_cancelling_and_restarting(console, plant):
     console.change(f"/batch/{instance + 1}/restart")
     assert plant.scheduler.wait(instance + 1, 30).status == "Success"
     assert "line 1 of the parameters" in console.change("/batch/submit", name="QUICK", params="oops")
-    assert "write a time such as" in console.change("/batch/submit", name="QUICK", at="soon")
+    again = console.change("/batch/submit", name="QUICK", at="soon", params=f"note={MARKUP}")
+    assert "write a time such as" in again and f"note={MARKUP}" in again
 
 
 def test_reports_and_resending(console, plant, shared):

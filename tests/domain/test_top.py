@@ -7,6 +7,7 @@ import select
 import signal
 import termios
 
+import pytest
 from support.site import wait_for
 
 from poolmgr.client import admin
@@ -61,3 +62,15 @@ def test_piped_it_prints_once_and_on_a_terminal_it_outlasts_the_domain(site):
     finally:
         os.close(terminal.keyboard)
         os.close(terminal.line)
+
+
+def test_a_watcher_does_not_wait_for_a_stuck_supervisor(site, monkeypatch):
+    site.boot("lab")
+    home, pid = site.home, site.status()["pid"]
+    monkeypatch.setattr(admin, "_PATIENCE", 0.1)
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        with pytest.raises(admin.Failed, match="has not answered"):
+            admin.look(home, "status")
+    finally:
+        os.kill(pid, signal.SIGCONT)

@@ -1,6 +1,8 @@
 import asyncio
 
+import msgpack
 import pytest
+import zmq
 from support.site import failure
 
 import poolmgr
@@ -85,3 +87,14 @@ def test_only_a_valid_traceparent_counts():
     assert [traceparent(value) for value in (TRACE, later)] == [TRACE, later]
     bad = (TRACE.upper(), f"ff{TRACE[2:]}", f"{TRACE}-more", f"{TRACE}\n", f"{later}\x1b", TRACE.encode(), 1)
     assert not any(map(traceparent, (*bad, TRACE.replace("a1", "00"), TRACE.replace("b2", "00"))))
+
+
+def test_an_error_names_the_request_as_the_log_does(shared, client):
+    with zmq.Context.instance().socket(zmq.REQ) as socket:
+        socket.linger, socket.rcvtimeo = 0, 20_000
+        socket.connect(shared.home.address)
+        header = {"v": 1, "service": "STEP", "traceparent": "junk", "root": 5}
+        socket.send_multipart([msgpack.packb(header), msgpack.packb(["raise"])])
+        reply = msgpack.unpackb(socket.recv_multipart()[0])
+    event = shared.events("service_error")[-1]
+    assert reply["request"] == event["request"] == event["root"] and "traceparent" not in event

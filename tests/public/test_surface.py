@@ -9,12 +9,14 @@ import click
 import msgpack
 import pytest
 import zmq
+from prometheus_client.parser import text_string_to_metric_families
 
 import poolmgr
 import poolmgr.atmi
 import poolmgr.batch
 import poolmgr.testing
 from poolmgr.cli.main import main
+from poolmgr.console.metrics import exposition
 from ubb.keywords import SECTIONS
 
 RECORD = Path(__file__).with_name("surface.txt").read_text().splitlines()
@@ -77,6 +79,10 @@ def test_commands():
     found = []
     for words, command in commands():
         options = [it for it in command.params if isinstance(it, click.Option)]
+        arguments = [it for it in command.params if isinstance(it, click.Argument)]
+        found += [
+            f"{words} <{place}>" + " optional" * (not it.required) for place, it in enumerate(arguments)
+        ]
         found += [words, *(f"{words} {flag}" for it in options for flag in it.opts + it.secondary_opts)]
     assert_recorded("command", found)
 
@@ -102,7 +108,15 @@ def test_json(domain):
         "bench ECHO --rate 50 --duration 0.2",
     ):
         found += fields(words.split()[0], json.loads(domain.run(*words.split(), "--json").stdout))
+    found += fields("logs", domain.events("ready"))
     assert_recorded("json", found)
+
+
+def test_metrics(domain):
+    families = text_string_to_metric_families(exposition(domain.status()).decode())
+    assert_recorded(
+        "metric", [f"{it.name} {sorted(it.labels)}" for family in families for it in family.samples]
+    )
 
 
 def test_the_wire(domain):

@@ -45,7 +45,7 @@ _user = click.option("-u", "--user", metavar="NAME", help="Whose it is. Default:
 @click.option("--at", type=_time, metavar="TIME", help="Not before: 17:00, +10m or 2030-12-31T17:00.")
 @_user
 @click.option("-r", "--run-control", metavar="NAME", help="Take parameters from this run control.")
-@click.option("-s", "--server", metavar="NAME", help="The agent that is to run it.")
+@click.option("-s", "--agent", "--server", "server", metavar="NAME", help="The agent that is to run it.")
 @click.option(
     "-k", "--key", metavar="KEY", help="If a request has this key, queue nothing, and print its number."
 )

@@ -9,12 +9,12 @@ from typing import Any
 from poolmgr.cli.live.cells import TREND, amount, clip, duration, gauge, pad, size, sparkline
 from poolmgr.cli.live.samples import Sample, Span
 from poolmgr.cli.terminal import counted, one_line
+from poolmgr.core.server import STATES
 
 Block = list[str]  # lines that are shown together, or not at all
 
 WIDTH = 80
 _DECISIONS = 5
-_URGENCY = "dead", "backoff", "busy", "draining", "starting", "idle"
 
 
 def render(
@@ -37,7 +37,7 @@ def render(
     if pools:
         lines += ["", *_fit(pools, [-queue["depth"] for queue in queues], rooms[0], "queue")]
     if rows:
-        ranks = [_URGENCY.index(server["state"]) for server in servers]
+        ranks = [STATES.index(server["state"]) for server in servers]
         titles = _row("SERVER", "SRVID", "PID", "QUEUE", "STATE", "DONE", "CPU", "RSS", "REQUEST")
         lines += ["", titles, *_fit(rows, ranks, rooms[1], "server")]
     if events and rooms[2]:
