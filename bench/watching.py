@@ -16,7 +16,7 @@ from poolmgr.testing import Domain
 
 _WINDOW = 128
 _TURN = 2.0  # seconds
-_ROUNDS = 15
+_ROUNDS = 30
 _WATCHER = """
 import pathlib, sys, time, httpx
 
