@@ -8,6 +8,7 @@ from poolmgr.cli import options
 from poolmgr.cli.terminal import counted, say, say_json, table
 from poolmgr.client import admin
 from poolmgr.client.home import find
+from poolmgr.core.durations import shown
 from poolmgr.version import installed
 
 _QUEUE_TITLES = "QUEUE", "DEPTH", "SERVERS", "BUSY", "MIN", "MAX", "SPAWN", "DONE", "SERVICES"
@@ -51,7 +52,7 @@ def _queue(queue: dict[str, Any]) -> list[object]:
     return [
         queue["name"] + "*" * bool(queue["overrides"]),
         *(queue[key] for key in ("depth", "servers", "busy", "min", "max")),
-        spawn or (queue["target_wait"] and f"wait {queue['target_wait']:g}s"),
+        spawn or (queue["target_wait"] and f"wait {shown(queue['target_wait'])}"),
         queue["done"],
         " ".join(services) or None,
     ]

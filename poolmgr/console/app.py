@@ -11,11 +11,12 @@ from werkzeug.exceptions import HTTPException
 
 from poolmgr.batch.accounts import use
 from poolmgr.batch.request import moment, remark, shown
-from poolmgr.console import access, agents, chart, pools, requests
+from poolmgr.console import access, agents, pools, requests
 from poolmgr.console.changes import Changes
 from poolmgr.console.desk import Desk
 from poolmgr.console.metrics import CONTENT_TYPE, exposition
 from poolmgr.console.watch import Watch
+from poolmgr.core import durations
 from poolmgr.errors import Error
 
 _LARGEST_FORM = 2**18
@@ -28,7 +29,7 @@ def application(
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = _LARGEST_FORM
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": _dashed}
-    app.jinja_env.filters.update(shown=_shown, remark=remark, use=use, duration=chart.duration)
+    app.jinja_env.filters.update(shown=_shown, remark=remark, use=use, duration=durations.shown)
     app.jinja_env.globals["running_domain"] = lambda: _running(watch)
     changes = Changes(watch, tell)
     access.guard(app, token, changes.forbidden, read_only=read_only)

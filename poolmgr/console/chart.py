@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from poolmgr.console.watch import Decision, Sample
+from poolmgr.core.durations import shown
 
 _COLUMNS = 300
 _GAP = 3.0  # seconds without a sample that break the line
@@ -33,10 +34,6 @@ class Chart(NamedTuple):
     ticks: list[tuple[float, str]]
 
 
-def duration(seconds: float) -> str:
-    return f"{seconds * 1000:.3g} ms" if 0 < seconds < 0.9995 else f"{float(f'{seconds:.3g}'):g} s"
-
-
 def draw(
     queue: dict[str, Any], samples: Sequence[Sample], decisions: Sequence[Decision], now: float, span: int
 ) -> Chart:
@@ -52,7 +49,7 @@ def draw(
     panels = [
         _panel("depth", "Load" if spawn and spawn["load"] else "Depth", runs, water, 2, "{:.0f}".format),
         _panel("servers", "Servers", runs, {"MAX": queue["max"], "MIN": queue["min"]}, 2, "{:.0f}".format),
-        _panel("wait", "Wait", runs, {"target": target} if target else {}, 0.01, duration),
+        _panel("wait", "Wait", runs, {"target": target} if target else {}, 0.01, shown),
     ]
     agos = (span * step // _TICKS for step in range(_TICKS, -1, -1))
     return Chart(

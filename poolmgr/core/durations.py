@@ -1,4 +1,4 @@
-"""Counting durations in buckets, and reading percentiles back from the counts that `status` gives."""
+"""Durations: counted in buckets, read back as percentiles, and shown."""
 
 import math
 from collections.abc import Mapping
@@ -27,3 +27,12 @@ def percentile(counts: Mapping[float, int], share: float) -> float | None:
         if counts[bound] and left <= 0:
             return bound
     return None
+
+
+def shown(seconds: float) -> str:
+    """A duration, to three figures, as it could be typed."""
+    if seconds == 0 or not math.isfinite(seconds):
+        return f"{seconds:g}"
+    if seconds < 0.9995:
+        return f"{max(seconds * 1000, 0.001):.3g}ms"
+    return f"{seconds:.3g}s" if seconds < 999.5 else f"{seconds:.0f}s"

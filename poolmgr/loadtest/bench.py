@@ -11,10 +11,10 @@ from typing import NamedTuple
 from poolmgr.client import admin
 from poolmgr.client.dial import Target
 from poolmgr.client.home import Home, NotFound, find, homes, user_folder
+from poolmgr.core.durations import shown
 from poolmgr.errors import Error
 from poolmgr.loadtest.crew import Crew
 from poolmgr.loadtest.histogram import Histogram
-from poolmgr.loadtest.inputs import shown
 from poolmgr.loadtest.meter import Gauge, Meter, Reading
 from poolmgr.loadtest.report import Generator, Report, Run, Spread, summarise
 from poolmgr.loadtest.scenario import Scenario

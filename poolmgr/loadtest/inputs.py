@@ -1,7 +1,6 @@
 """Reading what users write: numbers, durations and files, with errors that name the place and the remedy."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Iterator
@@ -64,15 +63,6 @@ def share(text: str) -> float:
 def is_amount(value: object) -> bool:
     """Whether a value from a JSON file is a finite number, and not negative."""
     return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e18
-
-
-def shown(seconds: float) -> str:
-    """A duration, to three figures, as it could be typed."""
-    if seconds == 0 or not math.isfinite(seconds):
-        return f"{seconds:g}"
-    if seconds < 0.9995:
-        return f"{max(seconds * 1000, 0.001):.3g}ms"
-    return f"{seconds:.3g}s" if seconds < 999.5 else f"{seconds:.0f}s"
 
 
 def read_text(path: str) -> str:

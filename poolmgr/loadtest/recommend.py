@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from poolmgr.config.settings import Entry, WaterMarks
+from poolmgr.core.durations import shown
 from poolmgr.errors import Error
 from poolmgr.loadtest.entry_line import entry_line, marks_text
-from poolmgr.loadtest.inputs import shown
 from poolmgr.loadtest.load import Load
 from poolmgr.loadtest.model import Model
 from poolmgr.loadtest.report import Recommendation

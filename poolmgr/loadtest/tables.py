@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import astuple
 from typing import NamedTuple
 
-from poolmgr.loadtest.inputs import shown
+from poolmgr.core.durations import shown
 from poolmgr.loadtest.report import Report, Spread
 
 Cell = str | int | None

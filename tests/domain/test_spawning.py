@@ -129,7 +129,7 @@ def test_targetwait_spawns_for_a_request_behind_long_ones_and_decays_again(site)
     assert client.call("ECHO", 1, timeout=20) == 1
     assert (
         "of TARGETWAIT=200ms" in site.events("spawn")[0]["message"]
-        and "wait 0.2s" in site.run("status").stdout
+        and "wait 200ms" in site.run("status").stdout
     )
     site.write("open")
     site.settled(1)
