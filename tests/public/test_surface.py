@@ -112,6 +112,23 @@ def test_json(domain):
     assert_recorded("json", found)
 
 
+def test_batch_json(site):
+    site.run("init", "--batch")
+    with (site.folder / "batch.yaml").open("a") as file:
+        file.write("recurrences: {NIGHTLY: {process: EDIT, calendar: {at: 02:30}}}\n")
+    found = []
+    for words in (
+        "check batch.yaml",
+        "job submit EXPORT",
+        "job list",
+        "job show 1",
+        "agent list",
+        "recurrence list",
+    ):
+        found += fields(words.replace(" ", "-"), json.loads(site.run(*words.split(), "--json").stdout))
+    assert_recorded("batch", found)
+
+
 def test_metrics(domain):
     families = text_string_to_metric_families(exposition(domain.status()).decode())
     assert_recorded(
