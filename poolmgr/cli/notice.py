@@ -20,14 +20,7 @@ def command() -> None:
 
 
 @command.command("list")
-@click.option(
-    "-n",
-    "--limit",
-    type=click.IntRange(1, 2**31 - 1),
-    default=50,
-    metavar="N",
-    help="The latest N. Default: 50.",
-)
+@options.limit
 @options.as_json
 @batch_file
 def list_notices(file: str, limit: int, as_json: bool) -> None:

@@ -23,6 +23,14 @@ config = click.option(
     metavar="FILE",
     help="The domain's .ubb file. Default: POOLMGR_CONFIG, else your only domain.",
 )
+limit = click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(1, 2**31 - 1),
+    default=50,
+    metavar="N",
+    help="The latest N. Default: 50.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

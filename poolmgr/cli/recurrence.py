@@ -90,14 +90,7 @@ def preview(file: str, name: str, count: int, after: str, as_json: bool) -> None
 
 @command.command("skips")
 @click.argument("name")
-@click.option(
-    "-n",
-    "--limit",
-    type=click.IntRange(1, 2**31 - 1),
-    default=50,
-    metavar="N",
-    help="The latest N. Default: 50.",
-)
+@options.limit
 @options.as_json
 @batch_file
 def skips(file: str, name: str, limit: int, as_json: bool) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from poolmgr.client import admin
 from poolmgr.client.home import Home, find
-from poolmgr.core.durations import BOUNDS, by_bound, percentile
+from poolmgr.core.durations import BOUNDS, percentile_between
 from poolmgr.errors import Error
 from poolmgr.logfile import events_path
 from poolmgr.logtail import Tail
@@ -42,7 +42,7 @@ class Watch:
         self._lock = threading.Lock()
         self._samples: dict[str, deque[Sample]] = defaultdict(lambda: deque(maxlen=KEPT))
         self._decisions: dict[str, deque[Decision]] = defaultdict(lambda: deque(maxlen=_DECISIONS_KEPT))
-        self._waits: dict[tuple[int, str], dict[float, int]] = {}
+        self._waits: dict[tuple[int, str], dict[str, Any]] = {}
         self._events: tuple[str, Tail] | None = None
 
     def home(self) -> Home:
@@ -76,9 +76,8 @@ class Watch:
         now, earlier, self._waits = time.time(), self._waits, {}
         for queue in status["queues"]:
             key = status["pid"], queue["name"]  # the counts start again with each supervisor
-            counts = self._waits[key] = by_bound(queue["wait"])
-            before = earlier.get(key, counts)
-            p99 = percentile({bound: count - before.get(bound, 0) for bound, count in counts.items()}, 0.99)
+            waits = self._waits[key] = queue["wait"]
+            p99 = percentile_between(earlier.get(key, waits), waits, 0.99)
             wait = max(BOUNDS[-1] if p99 == math.inf else p99 or 0, queue["oldest_wait"])
             depth = queue["load" if queue["spawn"] and queue["spawn"]["load"] else "depth"]
             self._samples[queue["name"]].append(Sample(now, depth, queue["servers"], wait))

@@ -1,6 +1,7 @@
 """Durations: counted in buckets, read back as percentiles, and shown."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,11 @@ def percentile(counts: Mapping[float, int], share: float) -> float | None:
         if counts[bound] and left <= 0:
             return bound
     return None
+
+
+def percentile_between(old: dict[str, Any], new: dict[str, Any], share: float) -> float | None:
+    """Of the durations that came between two looks at one histogram."""
+    return percentile(Counter(by_bound(new)) - Counter(by_bound(old)), share)
 
 
 def shown(seconds: float) -> str:

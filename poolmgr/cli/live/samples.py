@@ -1,12 +1,11 @@
 """Looks at a domain, and the rates and percentiles between two of them."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from poolmgr.core.durations import by_bound, percentile
+from poolmgr.core.durations import percentile_between
 
 
 class Usage(NamedTuple):
@@ -45,8 +44,8 @@ class Span:
     def percentile(self, name: str, histogram: str, share: float) -> float | None:
         if not self._covers(name):
             return None
-        old, new = (Counter(by_bound(end.queues[name][histogram])) for end in (self.first, self.last))
-        return percentile(new - old, share)
+        old, new = (end.queues[name][histogram] for end in (self.first, self.last))
+        return percentile_between(old, new, share)
 
     def cpu(self, pid: int) -> float | None:
         """In cores."""
