@@ -1,7 +1,12 @@
-"""The calls that only Linux has."""
+"""The calls that only Linux has.
+
+They go through the C library. Python has wrappers for some, but a build that was compiled against old
+headers, such as conda-forge's, leaves those out.
+"""
 
 import contextlib
 import ctypes
+import errno
 import functools
 import math
 import os
@@ -12,13 +17,16 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
+_SYS_PIDFD_SEND_SIGNAL = 424
+_SYS_PIDFD_OPEN = 434
+_MFD_CLOEXEC = 1
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _CGROUP_FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 }
-_libc = ctypes.CDLL(None)
+_libc = ctypes.CDLL(None, use_errno=True)
 
 SIGSTACK = signal.SIGRTMIN + 7  # asks a server for its stack
 SIGCLOSING = signal.SIGRTMIN + 8  # tells a server that the domain's shutdown has begun
@@ -39,9 +47,11 @@ class Process(NamedTuple):
     def open(self) -> int | None:
         """A descriptor that becomes readable when the process ends; None if it is no more."""
         try:
-            fd = os.pidfd_open(self.pid)
-        except ProcessLookupError:
-            return None
+            fd = _syscall(_SYS_PIDFD_OPEN, self.pid, 0)
+        except OSError as error:
+            if error.errno in (errno.ESRCH, errno.ENOENT, errno.EINVAL):  # the last two: now a thread's id
+                return None
+            raise
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             if Process.of(self.pid) == self:
                 return fd
@@ -59,6 +69,31 @@ class Process(NamedTuple):
             os.close(fd)
 
 
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _syscall(*arguments: int) -> int:
+    return _checked(_libc.syscall(*map(ctypes.c_long, arguments)))
+
+
+def unsupported() -> str | None:
+    """Why a domain cannot run on this system, or None if it can."""
+    if not hasattr(_libc, "memfd_create"):
+        return "poolmgr needs glibc 2.27 or later, and this system's C library has no memfd_create"
+    try:
+        with open(watch_child(os.getpid()), "rb") as pidfd:
+            send_signal(pidfd.fileno(), 0)
+    except OSError as error:
+        return (
+            f"poolmgr needs the pidfd calls of Linux 5.3 or later, and this Linux {os.uname().release} "
+            f"refuses them ({error.strerror}); upgrade it, or allow them in the container's seccomp profile"
+        )
+    return None
+
+
 @functools.cache
 def machine() -> str:
     """The same for exactly those processes that know each other by the same pids."""
@@ -74,12 +109,12 @@ def readable(fd: int, timeout: float | None) -> bool:
 
 def watch_child(pid: int) -> int:
     """As `Process.open`, for a child that has not been waited for."""
-    return os.pidfd_open(pid)
+    return _syscall(_SYS_PIDFD_OPEN, pid, 0)
 
 
 def send_signal(pidfd: int, number: int) -> None:
     with contextlib.suppress(ProcessLookupError):
-        signal.pidfd_send_signal(pidfd, number)
+        _syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)
 
 
 def die_with_parent(parent: int) -> None:
@@ -94,12 +129,12 @@ def adopt_orphans(on: bool = True) -> None:
 
 
 def memory_file(name: str) -> int:
-    return os.memfd_create(name)
+    return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
 
 
 def doorbell() -> int:
     """A descriptor to wake a thread with: write 8 bytes to ring, read 8 to reset."""
-    return os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+    return _checked(_libc.eventfd(0, os.O_CLOEXEC | os.O_NONBLOCK))
 
 
 def poller() -> "select.epoll":

@@ -8,4 +8,7 @@ def set_title(title: str) -> None:
     import setproctitle
 
     setproctitle.setproctitle(f"poolmgr: {title}")
+    # Python counts threads by splitting /proc/self/stat at spaces. A space in the short name would make
+    # it warn, at every fork, that the process is multi-threaded.
+    setproctitle.setthreadtitle(f"poolmgr:{title}".replace(" ", "-"))
     del os.environ["SPT_NOENV"]

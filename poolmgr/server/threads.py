@@ -5,6 +5,7 @@ import os
 import queue
 import select
 import signal
+import sys
 import threading
 from collections.abc import Callable
 
@@ -21,7 +22,7 @@ class Threads:
         self._answer, self._most = answer, most
         self._work: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self._done: queue.SimpleQueue[Message | BaseException | None] = queue.SimpleQueue()
-        self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._bell = linux.doorbell()
         self._threads: list[threading.Thread] = []
         self.busy = 0
         for _ in range(fewest):
@@ -44,7 +45,7 @@ class Threads:
         if self._done.empty() and not link.readable():
             poller.poll()
         with contextlib.suppress(BlockingIOError):
-            os.eventfd_read(self._bell)
+            os.read(self._bell, 8)
         found: list[Message] = []
         while not self._done.empty():
             if isinstance(news := self._done.get(), BaseException):
@@ -87,4 +88,4 @@ class Threads:
 
     def _tell(self, news: Message | BaseException | None) -> None:
         self._done.put(news)
-        os.eventfd_write(self._bell, 1)
+        os.write(self._bell, (1).to_bytes(8, sys.byteorder))

@@ -19,6 +19,8 @@ class Launch:
     """Raises Taken if the file's domain exists already, and Failed if it cannot be started."""
 
     def __init__(self, settings: Settings, part: Selection | None = None, root: Path | None = None) -> None:
+        if reason := linux.unsupported():
+            raise admin.Failed(reason)
         try:
             os.makedirs(settings.state_dir, 0o750, exist_ok=True)
             errors = os.open(errors_path(settings.state_dir), os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o640)
