@@ -4,8 +4,7 @@ import contextlib
 import os
 import re
 import shutil
-import sys
-from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 
 _SHELF = 1000  # files in a subfolder
@@ -20,32 +19,26 @@ def folder_of(folder: str, instance: int) -> str:
     return f"{folder}/{instance // _SHELF}/{instance}"
 
 
-@contextlib.contextmanager
-def captured(folder: str, instance: int, *, afresh: bool) -> Iterator[None]:
-    """All that this process and its children write to standard output and standard error."""
-    path = path_of(folder, instance)
-    if afresh and os.path.isdir(reports := folder_of(folder, instance)):  # another database's
-        shutil.rmtree(reports)
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * afresh
+def open_log(folder: str, instance: int, *, first: bool) -> int:
+    """A descriptor that appends to the run's output. `first` is for a request's first attempt."""
+    if first:
+        _set_aside(folder, instance)
+    path, flags = path_of(folder, instance), os.O_WRONLY | os.O_CREAT | os.O_APPEND
     try:
-        log = os.open(path, flags, 0o666)
+        return os.open(path, flags, 0o666)
     except FileNotFoundError:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        log = os.open(path, flags, 0o666)
-    streams, saved = (sys.stdout, sys.stderr), {fd: os.dup(fd) for fd in (1, 2)}
-    for fd in saved:
-        os.dup2(log, fd)
-    os.close(log)
-    try:
-        yield
-    finally:
-        sys.stdout, sys.stderr = streams
-        for stream in streams:
-            with contextlib.suppress(OSError, ValueError):
-                stream.flush()
-        for fd, original in saved.items():
-            os.dup2(original, fd)
-            os.close(original)
+        return os.open(path, flags, 0o666)
+
+
+def _set_aside(folder: str, instance: int) -> None:
+    """Files that have this number already are from a run that the database has lost, as by a restore."""
+    paths = [folder_of(folder, instance) + suffix for suffix in ("", ".log", ".progress", ".posted")]
+    if earlier := [path for path in paths if os.path.lexists(path)]:
+        aside = f"{folder}/earlier/{instance}-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
+        os.makedirs(aside)
+        for path in earlier:
+            shutil.move(path, aside)
 
 
 def write_progress(folder: str, instance: int, text: str | None) -> None:

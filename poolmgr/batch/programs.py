@@ -7,7 +7,6 @@ import os
 import pkgutil
 import selectors
 import subprocess
-import sys
 import traceback
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +15,7 @@ from poolmgr import linux
 from poolmgr.batch import reporting
 from poolmgr.batch.context import DoneAlready
 from poolmgr.batch.definitions.tasks import Task
+from poolmgr.batch.isolation import guard, streams
 from poolmgr.batch.parallel.holdings import Unfit
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.run import Run
@@ -26,9 +26,7 @@ from poolmgr.signals import describe
 def call(function: str, run: Run) -> Result:
     pid, result = os.getpid(), _call(function, run)
     if os.getpid() != pid:  # a child that it has forked must not go on as a second runner
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(OSError, ValueError):
-                stream.flush()
+        streams.flush()
         os._exit(result.status is Status.ERROR)
     return result
 
@@ -46,13 +44,17 @@ def _call(function: str, run: Run) -> Result:
         if stop.code not in (None, 0):
             return Result(Status.ERROR, f"it called sys.exit({stop.code!r})")
     except BaseException as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals is globals():
-            frames = frames.tb_next
-        with contextlib.suppress(OSError, ValueError):
-            traceback.print_exception(type(error), error, frames, file=sys.stderr)
+        with contextlib.suppress(Exception):  # the run may have put any object in sys.stderr
+            _print_traceback(error)
         return Result(Status.ERROR, "".join(traceback.format_exception_only(error)).strip())
     return Result(*run._verdict)
+
+
+def _print_traceback(error: BaseException) -> None:
+    """Leave out the frames of this module, and those of the runner's watch on imports."""
+    account = traceback.TracebackException.from_exception(error)
+    account.stack[:] = [frame for frame in account.stack if frame.filename not in (__file__, guard.__file__)]
+    account.print()
 
 
 def execute(task: Task, run: Run, batch_file: str) -> Result:

@@ -1,17 +1,25 @@
 """A runner's work: claim a request, run it, and write its result. It needs neither agent nor supervisor."""
 
+import atexit
 import contextlib
+import gc
+import io
 import os
+import signal
 import threading
 import time
 import traceback
 from functools import partial
 from typing import NoReturn
 
+from poolmgr import linux
 from poolmgr.batch import output, programs
 from poolmgr.batch.context import begin_run
 from poolmgr.batch.definitions.model import Places
 from poolmgr.batch.definitions.tasks import Task
+from poolmgr.batch.isolation import leftovers, streams
+from poolmgr.batch.isolation.guard import Guard
+from poolmgr.batch.isolation.sidecar import Sidecar
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.run import Run
 from poolmgr.batch.store import attempts
@@ -20,9 +28,10 @@ from poolmgr.batch.store.backend import Unavailable
 from poolmgr.batch.store.database import Database, patiently
 from poolmgr.batch.store.records import Record, storable
 from poolmgr.batch.workers import Worker
-from poolmgr.descendants import ending_descendants
 
 _QUIET = 0.1  # seconds between reports of progress, at the least
+_LAST_WRITE = 30  # seconds for which an impaired runner tries to write its result by itself
+_THREADS_WAIT, _EXIT_WAIT = 2, 4  # seconds that a damaged runner gives to threads, and to all its exit
 
 
 class Runner:
@@ -31,6 +40,8 @@ class Runner:
         self._database = Database(places.database)
         self._worker = Worker.this()
         self._signature = self._worker.encode()
+        self._sidecar = Sidecar(self._finish_for_runner)
+        self._guard = Guard()
         self._heartbeat: float | None = None
         self._current: Record | None = None
         self._progress: str | None = None
@@ -40,11 +51,16 @@ class Runner:
 
     def run(self, instance: int, ticket: int, heartbeat: float, *, posts: bool) -> bool:
         """False if the request is not to be run under this ticket."""
+        if not self._sidecar.is_alive:  # the agent gives the request to another runner
+            self._retire("the process that copies its output has died")
+        self._guard.note_descriptors()
         record = patiently(partial(attempts.claim, self._database, instance, ticket, self._signature))
         if record is None:
             return False
         try:
             if record.status is Status.PROCESSING and self._see_through(record, heartbeat, posts):
+                if self._guard.damage:
+                    self._retire(f"request {instance} has {' and '.join(self._guard.damage)}")
                 return True
         except BaseException:
             traceback.print_exc()
@@ -59,33 +75,57 @@ class Runner:
         terms = patiently(partial(attempts.terms_of, self._database, record))
         run = begin_run(self._places, self._database, record, terms, partial(self._note_progress, record))
         result = self._execute(record, terms.task, run)
-        if stopwatch := run._context.stopwatch:
-            patiently(partial(stopwatch.save, self._database, record.instance))
         with self._reporting:
             self._current = None
         if self._progress is not None:
             output.write_progress(self._places.output, record.instance, None)
         plain = not (posts or terms.task.notify)
+        if self._guard.impaired:
+            texts = [text and storable(text) for text in (result.message, self._progress)]
+            facts = record.instance, record.ticket, result.status, result.exit_code, *texts
+            if not self._guard.lost_descriptors and self._sidecar.delegate(*facts):
+                return True
+            self._abort_after(_LAST_WRITE)
+            self._guard.close_other_descriptors()
+            self._database.close()
+        if stopwatch := run._context.stopwatch:
+            patiently(partial(stopwatch.save, self._database, record.instance))
         return patiently(
             partial(attempts.finish, self._database, record, result, self._progress, plain=plain)
         )
 
+    def _finish_for_runner(
+        self,
+        instance: int,
+        ticket: int,
+        status: str,
+        code: int | None,
+        message: str | None,
+        progress: str | None,
+    ) -> None:
+        """This runs in the sidecar."""
+        record = patiently(partial(attempts.claim, self._database, instance, ticket, self._signature))
+        if record and record.status is Status.PROCESSING:
+            result = Result(Status(status), message, code)
+            patiently(partial(attempts.finish, self._database, record, result, progress, plain=False))
+
     def _execute(self, record: Record, task: Task, run: Run) -> Result:
+        places = self._places
         try:
-            os.chdir(os.path.dirname(self._places.file))
-            with (
-                output.captured(self._places.output, record.instance, afresh=record.attempt == 1),
-                ending_descendants(),
-            ):
+            os.chdir(os.path.dirname(places.file))
+            log = output.open_log(places.output, record.instance, first=record.attempt == 1)
+            with self._sidecar.capturing(log):
                 if record.attempt > 1:
-                    output.write_progress(self._places.output, record.instance, None)
+                    output.write_progress(places.output, record.instance, None)
                     print(f"--- attempt {record.attempt} ---", flush=True)
-                result = (
-                    programs.call(task.run, run)
-                    if task.run
-                    else programs.execute(task, run, self._places.file)
-                )
-                return run._context.end(result)
+                with self._guard.running(task.run):
+                    result = (
+                        programs.call(task.run, run) if task.run else programs.execute(task, run, places.file)
+                    )
+            if self._sidecar.fault and result.status is Status.SUCCESS:
+                message = f"some of its output could not be written: {self._sidecar.fault}"
+                result = result._replace(status=Status.SUCCESS_WITH_WARNING, message=message)
+            return run._context.end(result)
         except OSError as error:
             return Result(Status.ERROR, f"it could not be started: {error}")
 
@@ -113,6 +153,27 @@ class Runner:
                     self._abort()
             time.sleep(_QUIET)
 
+    def _retire(self, reason: str) -> NoReturn:
+        """Do what Python does at an exit, within a limit. Then abort, so that the pool spends no MAXGEN."""
+        try:
+            self._abort_after(_EXIT_WAIT)
+            print(f"this runner is replaced, because {reason}", flush=True)
+            leftovers.still_working([it for it in self._guard.left_threads if not it.daemon], _THREADS_WAIT)
+            if not self._guard.lost_descriptors:
+                atexit._run_exitfuncs()
+                for file in (it for it in gc.get_objects() if issubclass(type(it), io.IOBase)):
+                    with contextlib.suppress(Exception):
+                        file.flush()
+                streams.flush()
+        finally:
+            self._abort()
+
+    def _abort_after(self, seconds: int) -> None:
+        signal.signal(signal.SIGALRM, lambda *_: self._abort())
+        signal.alarm(seconds)
+
     def _abort(self) -> NoReturn:
-        self._worker.abort()
+        with contextlib.suppress(OSError):
+            self._worker.abort()
+        signal.raise_signal(linux.SIGABORTED)  # this needs no descriptor, and a run may have left none
         os._exit(1)

@@ -1,0 +1,1 @@
+"""Keeping one run of a runner from affecting the next."""
