@@ -1,7 +1,6 @@
 """A PostgreSQL server of its own, on loopback, for the benchmark and the tests."""
 
 import contextlib
-import glob
 import itertools
 import os
 import shutil
@@ -16,21 +15,20 @@ from typing import Any
 import psutil
 import psycopg
 
+from bench.programs import find
+
 PASSWORD = "correct-horse"
 _LIMIT = 60
 
 
-def programs() -> str | None:
-    """The folder of `initdb`, which Debian keeps off PATH."""
-    found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
-    return found and os.path.dirname(os.path.realpath(found))
+def programs() -> str:
+    """The folder of PostgreSQL's programs."""
+    return os.path.dirname(os.path.realpath(find("initdb")))
 
 
 class Postgresql:
     def __init__(self, parent: str = "/tmp", *, fsync: bool) -> None:
         self._programs = programs()
-        if self._programs is None:
-            raise FileNotFoundError("this needs PostgreSQL's server: install it, or put initdb on PATH")
         self._fsync = fsync
         self._numbers = itertools.count()
         self._folder = Path(tempfile.mkdtemp(prefix="pm-pg-", dir=parent))
@@ -58,11 +56,11 @@ class Postgresql:
     def url(self, name: str) -> str:
         return f"postgresql://poolmgr:{PASSWORD}@127.0.0.1:{self._port}/{name}"
 
-    def create(self) -> str:
+    def create(self, encoding: str = "UTF8") -> str:
         """The address of a new database."""
         name = f"db{next(self._numbers)}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING '{encoding}'")
         return self.url(name)
 
     def start(self) -> None:

@@ -11,6 +11,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, func, insp
 from sqlalchemy.exc import DBAPIError
 
 from poolmgr.batch.definitions.places import Places
+from poolmgr.batch.store.sqlite import check_sqlite_version
 from poolmgr.errors import Error
 from ubb.diagnostics import brief, suggest
 
@@ -73,14 +74,15 @@ def _engine(url: str, _: int) -> Engine:
     """One for each process, since no connection may cross a fork."""
     if not url.startswith(_SQLITE):
         try:
-            from poolmgr.batch.store.postgresql import with_driver
+            from poolmgr.batch.store.postgresql import new_engine
         except ImportError:
             raise Error(
                 'PostgreSQL needs its driver: install poolmgr with `pip install ".[postgres]"`'
             ) from None
-        engine = create_engine(with_driver(url), pool_pre_ping=True, hide_parameters=True, max_overflow=-1)
+        engine = new_engine(url, pool_pre_ping=True, max_overflow=-1)
         event.listen(engine, "connect", lambda driver, _: (driver.execute(_KEEPALIVE), driver.commit()))
         return engine
+    check_sqlite_version()
     path = url.removeprefix(_SQLITE)
     engine = create_engine(
         URL.create("sqlite", database=path),

@@ -15,7 +15,6 @@ from sqlalchemy import (
     Integer,
     MetaData,
     Table,
-    Text,
     delete,
     insert,
     inspect,
@@ -27,6 +26,7 @@ from sqlalchemy import (
 from poolmgr.batch.definitions.tasks import Tables
 from poolmgr.batch.parallel import application
 from poolmgr.batch.parallel.application import quoted
+from poolmgr.batch.store.escaping import EscapedText
 from poolmgr.errors import Error
 
 VERSION = 1
@@ -39,11 +39,11 @@ runs = Table(
     Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
     Column("instance", BigInteger, unique=True),  # an online run's is minus its id
     Column("submitted", Double, nullable=False),  # an instance can be used again, after a restore from backup
-    Column("scheduler", Text, nullable=False),
+    Column("scheduler", EscapedText, nullable=False),
     Column("ticket", Integer, nullable=False),
-    Column("process", Text, nullable=False),
-    Column("worker", Text, nullable=False),
-    Column("outcome", Text),  # once it has succeeded, in case the scheduler has not heard
+    Column("process", EscapedText, nullable=False),
+    Column("worker", EscapedText, nullable=False),
+    Column("outcome", EscapedText),  # once it has succeeded, in case the scheduler has not heard
     sqlite_autoincrement=True,
 )
 
@@ -51,17 +51,20 @@ runs = Table(
 def _held(name: str, *columns: Column[Any]) -> Table:
     keys = (
         Column("instance", BigInteger, primary_key=True, autoincrement=False),
-        Column("name", Text, primary_key=True),
+        Column("name", EscapedText, primary_key=True),
     )
     return Table(name, metadata, *keys, *columns)
 
 
 copies = _held(
-    "poolmgr_copies", Column("number", Integer, nullable=False), Column("physical", Text, nullable=False)
+    "poolmgr_copies",
+    Column("number", Integer, nullable=False),
+    Column("physical", EscapedText, nullable=False),
 )
-claims = _held("poolmgr_claims", Column("column_name", Text, primary_key=True))
-steps = _held("poolmgr_steps", Column("result", Text, nullable=False))
-built = Table("poolmgr_built", metadata, Column("physical", Text, primary_key=True))  # the only ones to empty
+claims = _held("poolmgr_claims", Column("column_name", EscapedText, primary_key=True))
+steps = _held("poolmgr_steps", Column("result", EscapedText, nullable=False))
+# Only these copies are ever emptied.
+built = Table("poolmgr_built", metadata, Column("physical", EscapedText, primary_key=True))
 version = Table("poolmgr_application", metadata, Column("version", Integer, primary_key=True))
 
 

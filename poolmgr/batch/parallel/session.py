@@ -43,7 +43,7 @@ class Session:
 
     def execute(self, sql: str, rows: Rows | None = None, /, **values: Any) -> Result[Any]:
         """Values are bound by `:name`. With a list of `rows`, it is run for each of them."""
-        statement = text(metasql.expand(sql, lambda name: quoted(self.table(name)), self._holder.instance))
+        statement = text(self._expand(sql))
         if isinstance(rows, Mapping):
             values.update(rows)
             rows = None
@@ -90,7 +90,7 @@ class Session:
         if limit is not None and (type(limit) is not int or limit < 0):
             raise ValueError(f"a limit is a whole number from 0, not {limit!r}")
         free = f"{quoted(column)} = 0"
-        wanted = f"{free} AND ({metasql.expand(where, lambda name: quoted(self.table(name)), instance)}\n)"
+        wanted = f"{free} AND ({self._expand(where)}\n)"
         if partition_by is not None:
             key = quoted(application.column_named(connection, table, partition_by))
             hashed = f"hashtext(COALESCE(CAST({key} AS text), '')) & 2147483647"
@@ -151,6 +151,10 @@ class Session:
     def rollback(self) -> None:
         self._refuse_in_step("roll back")
         self.connection.rollback()
+
+    def _expand(self, sql: str) -> str:
+        syntax = metasql.syntax_of(self.connection)
+        return metasql.expand(sql, lambda name: quoted(self.table(name)), self._holder.instance, syntax)
 
     def _refuse_in_step(self, action: str) -> None:
         if self._step is not None:

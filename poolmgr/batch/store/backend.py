@@ -14,6 +14,10 @@ class Unavailable(Error):
     """The database could not do it now. If a change was being committed, it may have been made."""
 
 
+class Refused(Unavailable):
+    """The database will refuse it again, until someone changes the data, a privilege or a setting."""
+
+
 class Clock(FunctionElement[float]):
     """The database's time."""
 
@@ -58,6 +62,9 @@ class Backend(Protocol):
 
     def insert_new(self, table: Table) -> Insert:
         """It does nothing if the key is taken."""
+
+    def is_permanent(self, error: BaseException | None) -> bool:
+        """Whether waiting cannot cure this error of the driver."""
 
     def ring(self, connection: Connection) -> None: ...
 

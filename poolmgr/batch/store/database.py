@@ -5,6 +5,8 @@ request by single statements. So a decision moves a request only from the status
 """
 
 import contextlib
+import errno
+import math
 import os
 import time
 import weakref
@@ -12,16 +14,19 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Executable, Result, Row, column, inspect, select, table
-from sqlalchemy.exc import DBAPIError, IntegrityError
+from sqlalchemy.exc import DBAPIError
 
 from poolmgr.batch.rules.terms import Terms
 from poolmgr.batch.store import schema
-from poolmgr.batch.store.backend import Backend, Bell, Unavailable
+from poolmgr.batch.store.backend import Backend, Bell, Refused, Unavailable
+from poolmgr.batch.store.escaping import escape_all_text
 from poolmgr.errors import Error
 
 T = TypeVar("T")
 
 _LONGEST_PAUSE = 2.0
+_REFUSAL_PATIENCE = 5.0  # seconds, which is enough for a script that revokes a privilege and grants it again
+_PERMANENT_ERRNOS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
 _SQLITE = "sqlite:///"
 _VERSION: Executable = select(table(schema.VERSION_TABLE, column("version_num")))
 _open: weakref.WeakSet["Database"] = weakref.WeakSet()
@@ -44,6 +49,7 @@ class Database:
 
     def __init__(self, url: str, *, durable: bool = True, check: bool = False) -> None:
         self.backend = _backend(url, durable, check)
+        escape_all_text(self.backend.engine)
         self.terms: dict[int, Terms] = {}
         self._current = self.has_answered = False
         _open.add(self)
@@ -95,14 +101,15 @@ class Database:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except IntegrityError:
-            raise
         except (DBAPIError, OSError) as error:
             self._current = False
-            cause = (
-                error.strerror if isinstance(error, OSError) else str(error.orig).strip().partition("\n")[0]
-            )
-            raise Unavailable(f"cannot use the database {self.backend.name}: {cause}") from None
+            if isinstance(error, OSError):
+                cause, permanent = error.strerror, error.errno in _PERMANENT_ERRNOS
+            else:
+                cause = str(error.orig).strip().partition("\n")[0]
+                permanent = self.backend.is_permanent(error.orig)
+            kind = Refused if permanent else Unavailable
+            raise kind(f"cannot use the database {self.backend.name}: {cause}") from None
 
     def _migrate(self, connection: Connection) -> None:
         if self._version(connection) < schema.VERSION:
@@ -130,12 +137,18 @@ class Database:
 
 
 def patiently(action: Callable[[], T]) -> T:
-    """A run must not fail, nor its result be lost, because the database is restarting."""
-    pause = 0.0
+    """Wait out an outage, so that no run fails or loses its result to it. A lasting refusal is raised."""
+    pause, deadline = 0.0, math.inf
     while True:
         try:
             return action()
+        except Refused as error:
+            deadline = min(deadline, time.monotonic() + _REFUSAL_PATIENCE)
+            if time.monotonic() >= deadline:
+                print(f"{error}; giving up, since waiting cannot cure that", flush=True)
+                raise
         except Unavailable as error:
+            deadline = math.inf
             if not pause:
                 print(f"{error}; trying again until it answers", flush=True)
         pause = min(2 * pause or 0.02, _LONGEST_PAUSE)

@@ -17,14 +17,34 @@ from sqlalchemy import URL, Connection, Insert, Table, create_engine
 from sqlalchemy.dialects.sqlite import insert
 
 from poolmgr.batch.store.backend import Unavailable
+from poolmgr.errors import Error
 
 _PATIENCE = 30.0
+_LEAST_VERSION = (3, 35)  # for RETURNING
+_TEMPORARY = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_PROTOCOL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_NOMEM,
+)
+
+
+def check_sqlite_version() -> None:
+    if sqlite3.sqlite_version_info < _LEAST_VERSION:
+        least, found = (".".join(map(str, it)) for it in (_LEAST_VERSION, sqlite3.sqlite_version_info))
+        raise Error(
+            f"the batch scheduler needs SQLite {least} or later, and this Python has {found}; "
+            "use a Python with a newer SQLite, or use PostgreSQL"
+        )
 
 
 class Sqlite:
     shared = False
 
     def __init__(self, path: str, *, durable: bool) -> None:
+        check_sqlite_version()
         self.name = path
         self._path = os.path.realpath(path)
         self._bells = f"{self._path}-bells"
@@ -80,6 +100,9 @@ class Sqlite:
 
     def insert_new(self, table: Table) -> Insert:
         return insert(table).on_conflict_do_nothing()
+
+    def is_permanent(self, error: BaseException | None) -> bool:
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF not in _TEMPORARY
 
     def ring(self, connection: Connection) -> None:
         with contextlib.suppress(OSError):

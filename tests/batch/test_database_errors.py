@@ -1,0 +1,153 @@
+"""Text that a database cannot hold, and errors that waiting cannot cure."""
+
+import contextlib
+import sqlite3
+
+import psycopg
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sqlalchemy import delete, insert, select, text
+from support.books import Books
+from support.depot import Depot
+from support.plant import Plant
+
+from poolmgr import Error
+from poolmgr.batch import Scheduler
+from poolmgr.batch.store import database as store
+from poolmgr.batch.store import schema
+from poolmgr.batch.store.backend import Refused, Unavailable
+from poolmgr.batch.store.database import Database, patiently
+
+ODD = "é€Ж日😀"
+
+
+def administer(url, *statements):
+    with psycopg.connect(url, autocommit=True, client_encoding="utf8") as connection:
+        for statement in statements:
+            cursor = connection.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+
+@pytest.mark.parametrize("encoding", ["sqlite", "UTF8", "LATIN1", "SQL_ASCII", "WIN1252", "KOI8R", "EUC_JP"])
+def test_any_text_comes_back_as_it_was_stored(request, tmp_path, encoding):
+    on_sqlite = encoding == "sqlite"
+    url = f"sqlite:///{tmp_path}/db" if on_sqlite else request.getfixturevalue("postgresql").create(encoding)
+    pieces = st.sampled_from([*ODD, *"\0\ud800\udc80\x1a\x81¥\\", "\x1a0020ac"]) | st.characters()
+
+    @settings(derandomize=True, deadline=None, max_examples=40, database=None)
+    @given(st.lists(pieces).map("".join))
+    def check(value):
+        with database.deciding() as transaction:
+            transaction.execute(delete(schema.identity))
+            transaction.execute(insert(schema.identity), {"id": value})
+            assert transaction.execute(select(schema.identity).filter_by(id=value)).scalar_one() == value
+
+    with contextlib.closing(Database(url)) as database:
+        check()
+
+
+@pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII"])
+def test_a_run_works_in_databases_that_are_not_utf8(postgresql, tmp_path, encoding):
+    url, books = postgresql.create(encoding), Books(postgresql.create(encoding) + "?client_encoding=utf8")
+    books.fill(3)
+    with contextlib.closing(Depot(tmp_path, url)) as depot, contextlib.closing(books):
+        scheduler = depot.define(
+            f"application_database: {books.url.partition('?')[0]}\ntable_prefix: PS_\n"
+            f"processes: {{P: {{temp_tables: SAL_TAO, description: {ODD}}}}}",
+            "A",
+        )
+        assert "built ps_sal_tao1" in depot.say("tables", "build")
+        scheduler.save_run_control(ODD, {"unit": ODD}, user=ODD)
+        run = depot.launch("P", user=ODD, run_control=ODD, key=ODD)
+        assert run.db.once(ODD, lambda: ODD) == ODD and run.db.claim("staff") == 3
+        assert run.db.execute("SELECT unit || 'é' FROM staff WHERE id = 1").scalar() == "U1é"
+        run.warn(ODD)
+        request = depot.finish(run)
+        assert (request.status, request.message) == ("Success With Warning", ODD)
+        assert (request.user, request.params) == (ODD, {"unit": ODD})
+        assert scheduler.submit("P", user=ODD, key=ODD) == run.instance
+        assert [it.instance for it in scheduler.requests(user=ODD)] == [run.instance]
+        # What the database can hold is stored as it is, where other programs can read it.
+        assert administer(url, "SELECT message LIKE 'é%' FROM poolmgr_requests") == [(True,)]
+
+
+@pytest.mark.parametrize(
+    ("statement", "kind"),
+    [
+        ("SELECT 1 / 0", Refused),
+        ("SELECT * FROM absent", Refused),
+        ("INSERT INTO poolmgr_identity VALUES (NULL)", Refused),
+        (
+            "INSERT INTO poolmgr_identity SELECT string_agg(md5(n::text), '') FROM generate_series(1, 999) n",
+            Refused,
+        ),
+        ("SET LOCAL ROLE pg_monitor; SELECT * FROM poolmgr_requests", Refused),
+        ("SET TRANSACTION READ ONLY; DELETE FROM poolmgr_requests", Refused),
+        ("SET LOCAL statement_timeout = 1; SELECT pg_sleep(30)", Unavailable),
+        ("SELECT pg_terminate_backend(pg_backend_pid())", Unavailable),
+        ("DO $$ BEGIN RAISE disk_full; END $$", Unavailable),
+        ("DO $$ BEGIN RAISE deadlock_detected; END $$", Unavailable),
+    ],
+)
+def test_which_of_postgresql_s_errors_are_permanent(postgresql, statement, kind):
+    with contextlib.closing(Database(postgresql.url("postgres"))) as database:
+        with pytest.raises(Unavailable) as caught, database.deciding() as transaction:
+            transaction.execute(text(statement.replace("::", r"\:\:")))
+        assert type(caught.value) is kind
+
+
+def test_which_failures_to_connect_are_permanent(postgresql, tmp_path):
+    (tmp_path / "notes.txt").write_text("not a database " * 99)
+    for url, kind in [
+        (postgresql.url("absent"), Refused),
+        (postgresql.url("postgres").replace("@", "2@"), Refused),
+        (f"postgresql:///db?host={tmp_path}", Unavailable),
+        (f"sqlite:///{tmp_path}/notes.txt", Refused),
+        (f"sqlite:///{tmp_path}/no/folder.db", Refused),
+    ]:
+        with pytest.raises(Unavailable) as caught, Database(url).reading():
+            pass
+        assert type(caught.value) is kind, url
+
+
+def test_only_a_lasting_refusal_ends_the_waiting(monkeypatch):
+    def failing(*errors):
+        left = list(errors)
+
+        def action():
+            if left:
+                raise left.pop(0)
+            return "done"
+
+        return action
+
+    assert patiently(failing(Refused("for a moment"))) == "done"
+    monkeypatch.setattr(store, "_REFUSAL_PATIENCE", 0)
+    assert patiently(failing(Unavailable("down"), Unavailable("down"))) == "done"
+    with pytest.raises(Refused):
+        patiently(failing(Unavailable("down"), Refused("for good")))
+
+
+def test_neither_a_euro_sign_nor_a_lost_privilege_hangs_a_shutdown(postgresql, site):
+    url = postgresql.create("LATIN1")
+    administer(url, "CREATE ROLE clerk LOGIN PASSWORD 'pen'", "GRANT ALL ON SCHEMA public TO clerk")
+    site.write("money.py", "def fail(run):\n    run.progress('€')\n    raise ValueError('5 € \\0 \\udc80')")
+    definitions = "processes: {EURO: {run: 'money:fail'}, GATED: {run: 'works:gated'}}\nagents: {A: {}}"
+    plant = Plant(site, definitions, f"postgresql://clerk:pen@{url.partition('@')[2]}")
+    with plant.boot(pool="MIN=1 MAX=1").scheduler:
+        assert plant.run("EURO").message == r"ValueError: 5 € \x00 \udc80"
+        instance = plant.start()
+    administer(url, "REVOKE UPDATE ON poolmgr_requests FROM clerk")
+    site.write(f"gate-{instance}")
+    site.run("shutdown")
+    logs = "".join(path.read_text() for path in site.folder.glob(".poolmgr/**/*.log"))
+    assert "permission denied for table poolmgr_requests; giving up" in logs
+
+
+def test_an_old_sqlite_is_refused_by_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    (tmp_path / "batch.yaml").write_text("")
+    with pytest.raises(Error, match=r"needs SQLite 3\.35 or later, and this Python has 3\.34\.1"):
+        Scheduler(tmp_path / "batch.yaml").requests()
+    assert not (tmp_path / "batch.db").exists()
