@@ -2,11 +2,13 @@
 
 import ssl
 import sys
+import urllib.parse
 from typing import Any
 
 from cheroot import wsgi
 from cheroot.ssl.builtin import BuiltinSSLAdapter
-from flask import Flask
+from flask import Flask, Response
+from werkzeug.middleware.proxy_fix import ProxyFix
 
 _THREADS = 32
 
@@ -28,11 +30,22 @@ class _Server(wsgi.Server):
             super().error_log(msg, level, traceback)
 
 
+def _redirect_by_path(response: Response) -> Response:
+    """Behind a proxy, only the browser is sure of the scheme, host and port that it has used."""
+    if response.location:
+        target = urllib.parse.urlsplit(response.location)
+        response.location = urllib.parse.urlunsplit(("", "", "/" + target.path.lstrip("/"), *target[3:]))
+    return response
+
+
 def listening(
     application: Flask, host: str, port: int, timeout: int, certificate: str | None, key: str | None
 ) -> wsgi.Server:
     """It is yet to `serve`. Raises OSError."""
-    server = _Server((host, port), application, _THREADS, timeout=timeout)
+    application.after_request(_redirect_by_path)
+    # These headers shape only the answer to whoever sent them. X-Forwarded-For could falsify the log.
+    proxied = ProxyFix(application, x_for=0, x_proto=1, x_host=1, x_port=1, x_prefix=1)
+    server = _Server((host, port), proxied, _THREADS, timeout=timeout)
     if certificate and key:
         server.ssl_adapter = _Tls(certificate, key)
     server.max_request_header_size = 2**16

@@ -10,10 +10,11 @@ from concurrent.futures import Future
 from typing import NamedTuple
 
 from poolmgr.batch.definitions.model import Definitions
+from poolmgr.batch.delivery import DeliveryError
 from poolmgr.batch.rules.servers import ServerStatus
 from poolmgr.batch.starting import Briefing
 from poolmgr.batch.store import agents, errands
-from poolmgr.batch.store.backend import Unavailable
+from poolmgr.batch.store.backend import Refused, Unavailable
 from poolmgr.batch.store.database import Database, Transaction
 from poolmgr.batch.store.ear import Ear
 from poolmgr.batch.store.errands import Errand, State
@@ -45,6 +46,7 @@ class Courier:
         self._under_way: dict[int, tuple[Errand, Future[str | None]]] = {}
         self._stopped = math.inf
         self._agent_is_up = False
+        self._refusal: str | None = None
         self._has_work()  # a database that cannot be used fails the start
 
     def run(self) -> None:
@@ -52,9 +54,7 @@ class Courier:
             while True:
                 ear.listen()
                 waited = time.monotonic() - self._stopped
-                with contextlib.suppress(Unavailable):
-                    if self._has_work():
-                        self._look()
+                self._work()
                 # While the agent is up, its notice of the shutdown may be still to come.
                 if waited >= (_LAST_DELIVERIES if self._under_way else _FAREWELL * self._agent_is_up):
                     break
@@ -68,6 +68,19 @@ class Courier:
 
     def stop(self) -> None:
         self._stopped = time.monotonic()
+
+    def _work(self) -> None:
+        """The agent reports an outage. A refusal may concern the outbox alone, so it is logged here."""
+        try:
+            if self._has_work():
+                self._look()
+            self._refusal = None
+        except Refused as error:
+            if str(error) != self._refusal:
+                print(f"{error}; nothing is delivered until that is corrected", flush=True)
+            self._refusal = str(error)
+        except Unavailable:
+            pass
 
     def _has_work(self) -> bool:
         """By reading alone, since all the scheduler's news wakes it."""
@@ -91,7 +104,7 @@ class Courier:
                     held[errand.id] = errand._replace(due=transaction.now + _LEASE)
                     errands.write(transaction, errand, State.ACTIVE, due=held[errand.id].due)
             for errand in self._orphans(transaction):
-                self._fail(transaction, errand, "its distributor died")
+                self._fail(transaction, errand, Error("its distributor died"))
             while following := self._next(transaction, held.values()):
                 taken = following._replace(
                     state=State.ACTIVE, attempts=following.attempts + 1, due=transaction.now + _LEASE
@@ -143,22 +156,19 @@ class Courier:
 
     def _settle(self, transaction: Transaction, errand: Errand, outcome: Future[str | None]) -> None:
         if (error := outcome.exception()) is not None:
-            self._fail(
-                transaction,
-                errand,
-                str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}",
-            )
+            self._fail(transaction, errand, error)
         elif (place := outcome.result()) is None:
             errands.remove(transaction, errands.c.id == errand.id)
         else:
             errands.write(transaction, errand, State.DONE, message=storable(place))
 
-    def _fail(self, transaction: Transaction, errand: Errand, cause: str) -> None:
+    def _fail(self, transaction: Transaction, errand: Errand, error: BaseException) -> None:
+        cause = storable(str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}")
         pause = self._carriers[errand.kind].pause(errand, self._briefing.definitions, transaction.now)
+        if pause is not None and isinstance(error, DeliveryError):
+            pause = None if error.permanent else max(pause, error.retry_after)
         state = State.FAILED if pause is None else State.WAITING
-        if errands.write(
-            transaction, errand, state, due=transaction.now + (pause or 0), message=storable(cause)
-        ):
+        if errands.write(transaction, errand, state, due=transaction.now + (pause or 0), message=cause):
             sequel = "giving up" if pause is None else f"trying again in {pause:g} s"
             print(
                 f"{errand.kind} {errand.instance or errand.id}, attempt {errand.attempts}: {cause}; {sequel}",

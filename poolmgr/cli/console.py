@@ -79,7 +79,6 @@ def command(
     token, source = _token(token_file, watch, "console-read-only.token" if read_only else "console.token")
     desk = Desk(lambda: batch or locate(config or (None if "POOLMGR_BATCH" in os.environ else watch.config)))
     app = application(watch, desk, token, _tell, read_only=read_only)
-    app.config["SESSION_COOKIE_SECURE"] = bool(certificate)
     try:
         server = listening(app, host, port, _TIMEOUT, certificate, key or certificate)
     except OSError as error:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from flask import Flask, Response, redirect, render_template, request, session, url_for
+from flask.sessions import SecureCookieSessionInterface
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import Forbidden
 
@@ -27,6 +28,11 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+
+
+class _Sessions(SecureCookieSessionInterface):
+    def get_cookie_secure(self, app: Flask) -> bool:
+        return request.is_secure or bool(session.get("https"))
 
 
 def new_token() -> str:
@@ -57,14 +63,17 @@ def guard(app: Flask, token: str, refused: Callable[[str], None], *, read_only: 
     # A host's cookies are shared by all its ports, so each console needs a name of its own.
     name = "poolmgr-" + hmac.digest(token.encode(), b"cookie %d" % read_only, "sha256").hex()[:8]
     app.config.update(SESSION_COOKIE_NAME=name, SESSION_COOKIE_SAMESITE="Lax")
+    app.session_interface = _Sessions()
     app.jinja_env.globals["read_only"] = read_only
 
     def sign_in(given: str) -> ResponseReturnValue:
         if not _same(given.strip(), token):
             return _challenge(wrong=True)
         session.setdefault("csrf", new_token())
+        # The sign-in form's Origin shows TLS even if a proxy sends no X-Forwarded-Proto.
+        session["https"] = session.get("https") or (request.origin or "").startswith("https://")
         wanted = request.form.get("next", "")
-        return redirect(wanted if _OWN_PAGE.fullmatch(wanted) else url_for("pools.overview"), 303)
+        return redirect(request.script_root + (wanted if _OWN_PAGE.fullmatch(wanted) else "/"), 303)
 
     def forbidden(reason: str) -> Forbidden:
         refused(reason)

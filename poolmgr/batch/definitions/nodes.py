@@ -50,8 +50,8 @@ class ReportNode:
     viewer_password: Secret | None = None
     timeout: Span = 60
     site: Annotated[str, AfterValidator(_site)] = "ps"
-    chunk_threshold: Bytes = 16 * 2**20
-    chunk_size: Bytes = 8 * 2**20
+    chunk_threshold: Bytes = 2**20  # the largest body that nginx takes by default
+    chunk_size: Bytes = 2**20
     ca_file: str | None = None
     certificate: str | None = None
     key: str | None = None

@@ -33,6 +33,7 @@ class Recipient(Model):
 class User:
     email: Address | None = None
     webhook: Secret | None = None
+    ca_file: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

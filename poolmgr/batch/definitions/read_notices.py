@@ -37,7 +37,7 @@ def recipients(reader: Reader, node: Node | None, events: Any) -> tuple[Recipien
 
 
 def _user(reader: Reader, node: Node, *, mailing: bool) -> User:
-    fields = reader.fields(node, ["email", "webhook"])
+    fields = reader.fields(node, ["email", "webhook", "ca_file"])
     email, hook = fields.given.get("email"), fields.given.get("webhook")
     if not (email or hook or fields.doubtful):
         reader.findings.error(node.head, f"{node.name} needs `email` or `webhook`", "add one, or both")
@@ -45,8 +45,10 @@ def _user(reader: Reader, node: Node, *, mailing: bool) -> User:
         reader.findings.error(
             email.head, "there is no server to send mail through", "add mail: {host: NAME, from: ADDRESS}"
         )
+    if (ca_file := fields.given.get("ca_file")) and email and not (hook or fields.doubtful):
+        reader.findings.error(ca_file.head, "a user's `ca_file` is for a `webhook`", "move it to `mail`")
     written = hook and hook.text.startswith(("http://", "https://")) and Secret(text=hook.text)
-    return User(reader.value(email, Address), written or secret(reader, hook))
+    return User(reader.value(email, Address), written or secret(reader, hook), reader.path(ca_file))
 
 
 def _mail(reader: Reader, node: Node) -> Mail:

@@ -3,15 +3,16 @@
 import contextlib
 import email.utils
 import smtplib
+import time
 import uuid
 from email.message import EmailMessage
 
 import httpx
 
 from poolmgr.batch.courier import Carrier
-from poolmgr.batch.definitions.credentials import trusting
 from poolmgr.batch.definitions.model import Definitions
 from poolmgr.batch.definitions.notices import User
+from poolmgr.batch.delivery import DeliveryError, http_error, tls_context
 from poolmgr.batch.notices import wording
 from poolmgr.batch.request import moment
 from poolmgr.batch.store import errands
@@ -22,7 +23,9 @@ from poolmgr.errors import Error
 EMAIL, WEBHOOK = "email", "webhook"
 
 _LONGEST_PAUSE, _PATIENCE = 300.0, 3 * 86400.0
+_SETTINGS_PATIENCE = 3600.0  # seconds in which to correct a login or an address before a notice is given up
 _WEBHOOK_TIMEOUT = 30.0
+_LOGIN_CODES = (530, 534, 535, 538)
 
 
 def _expand(errand: Errand, definitions: Definitions, database: Database) -> None:
@@ -48,7 +51,7 @@ def _expand(errand: Errand, definitions: Definitions, database: Database) -> Non
 def _mail(errand: Errand, definitions: Definitions, _: Database) -> str:
     mail, facts = definitions.address_book.mail, errand.body["facts"]
     if not (address := _user(errand, definitions).email):
-        raise Error(f"the distributor's file has no `email` for {errand.body['user']}")
+        raise _wrong_settings(errand, f"the distributor's file has no `email` for {errand.body['user']}")
     message = EmailMessage()
     message["From"], message["To"], message["Subject"] = mail.sender, address, wording.subject(facts)
     message["Date"] = email.utils.formatdate(errand.created)
@@ -57,7 +60,7 @@ def _mail(errand: Errand, definitions: Definitions, _: Database) -> str:
     message.set_content(wording.text(facts), cte="quoted-printable")
     port = mail.port or {"starttls": 587, "implicit": 465, "off": 25}[mail.tls]
     try:
-        trust = trusting(mail.ca_file) if mail.tls != "off" else None
+        trust = tls_context(mail.ca_file) if mail.tls != "off" else None
         with contextlib.closing(
             smtplib.SMTP_SSL(mail.host, port, timeout=mail.timeout, context=trust)
             if mail.tls == "implicit"
@@ -71,27 +74,42 @@ def _mail(errand: Errand, definitions: Definitions, _: Database) -> str:
             with contextlib.suppress(OSError):  # it has been accepted
                 server.quit()
     except OSError as error:
-        raise Error(f"the mail server {mail.host}:{port} did not take it: {error}") from None
+        cause, code = f"the mail server {mail.host}:{port} did not take it: {error}", _reply_code(error)
+        if code in _LOGIN_CODES or isinstance(error, smtplib.SMTPNotSupportedError):
+            raise _wrong_settings(errand, cause) from None
+        raise DeliveryError(cause, permanent=500 <= code < 600) from None
     except UnicodeError:
-        raise Error("a mail server's user and password must be ASCII") from None
+        raise _wrong_settings(errand, "a mail server's user and password must be ASCII") from None
     return address
+
+
+def _reply_code(error: OSError) -> int:
+    if isinstance(error, smtplib.SMTPRecipientsRefused):
+        return min(code for code, _ in error.recipients.values())
+    return error.smtp_code if isinstance(error, smtplib.SMTPResponseException) else 0
+
+
+def _wrong_settings(errand: Errand, cause: str) -> DeliveryError:
+    return DeliveryError(cause, permanent=time.time() - errand.created > _SETTINGS_PATIENCE)
 
 
 def _call(errand: Errand, definitions: Definitions, _: Database) -> str:
     """The address may be a secret, so no message has it."""
-    facts = errand.body["facts"]
-    if not (hook := _user(errand, definitions).webhook):
-        raise Error(f"the distributor's file has no `webhook` for {errand.body['user']}")
+    facts, user = errand.body["facts"], _user(errand, definitions)
+    if not user.webhook:
+        raise _wrong_settings(errand, f"the distributor's file has no `webhook` for {errand.body['user']}")
     try:
         payload = facts | {"text": wording.text(facts)}
-        with httpx.stream("POST", hook.reveal(), json=payload, timeout=_WEBHOOK_TIMEOUT) as reply:
+        url = httpx.URL(user.webhook.reveal())
+        trust = url.scheme == "https" and tls_context(user.ca_file)
+        with httpx.stream("POST", url, json=payload, verify=trust, timeout=_WEBHOOK_TIMEOUT) as reply:
             answer = f"the webhook answered {reply.status_code} {reply.reason_phrase}"
     except (httpx.InvalidURL, httpx.UnsupportedProtocol):
-        raise Error("the webhook is not an http:// or https:// address") from None
+        raise _wrong_settings(errand, "the webhook is not an http:// or https:// address") from None
     except httpx.HTTPError as error:
         raise Error(f"the webhook could not be reached: {error}") from None
     if not reply.is_success:
-        raise Error(answer)
+        raise http_error(answer, reply)
     return answer
 
 

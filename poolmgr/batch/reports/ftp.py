@@ -8,8 +8,8 @@ import ssl
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from poolmgr.batch.definitions.credentials import trusting
 from poolmgr.batch.definitions.nodes import ReportNode
+from poolmgr.batch.delivery import DeliveryError, tls_context
 from poolmgr.batch.reports.parcels import BLOCK, Parcel
 from poolmgr.errors import Error
 
@@ -24,8 +24,15 @@ class _Ftps(ftplib.FTP_TLS):
 
 
 def send(node: ReportNode, parcels: Iterable[Parcel]) -> None:
+    try:
+        _send(node, parcels)
+    except ftplib.error_perm as error:  # 530 is a refused login, or a server that has too many users
+        raise DeliveryError(str(error), permanent=not str(error).startswith("530")) from None
+
+
+def _send(node: ReportNode, parcels: Iterable[Parcel]) -> None:
     secure = node.protocol == "ftps"
-    server = _Ftps(context=trusting(node.ca_file)) if secure else ftplib.FTP()
+    server = _Ftps(context=tls_context(node.ca_file)) if secure else ftplib.FTP()
     with contextlib.closing(server):
         server.connect(node.host, node.port, node.timeout)
         server.login(node.user or "", node.password.reveal() if node.password else "")

@@ -6,24 +6,38 @@ from urllib.parse import quote
 
 import httpx
 
-from poolmgr.batch.definitions.credentials import trusting
 from poolmgr.batch.definitions.nodes import ReportNode
+from poolmgr.batch.delivery import http_error, tls_context
 from poolmgr.batch.reports.parcels import Parcel
 from poolmgr.errors import Error
+
+_SMALLEST_CHUNK = 2**10
+# A password can be corrected, the receiver's disk can be cleared, and damaged bytes can be sent again.
+_TEMPORARY = (HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_ENTITY)
+
+
+class _TooLarge(Exception):
+    """A proxy has refused a post for its size."""
 
 
 def send(node: ReportNode, parcels: Iterable[Parcel]) -> None:
     with httpx.Client(
         base_url=f"{node.origin}/SchedulerTransfer/{node.site}/",
         auth=(node.user, node.password.reveal()) if node.user and node.password else None,
-        verify=trusting(node.ca_file) if node.protocol == "https" else False,
+        verify=tls_context(node.ca_file) if node.protocol == "https" else False,
         timeout=node.timeout,
     ) as client:
+        limit = max(node.chunk_size, node.chunk_threshold)
         for parcel in parcels:
             chunk = node.chunk_size if parcel.size > node.chunk_threshold else parcel.size
             offset = _post(client, parcel, 0, 0)  # which asks how much of it is there already
             while offset is not None:
-                sent, offset = offset, _post(client, parcel, offset, min(offset + chunk, parcel.size))
+                sent, size = offset, min(chunk, limit, parcel.size - offset)
+                try:
+                    offset = _post(client, parcel, sent, sent + size)
+                except _TooLarge:
+                    limit = size // 2
+                    continue
                 if offset is not None and offset <= sent:
                     raise Error(f"the receiver took none of {parcel.name} from byte {sent} on")
 
@@ -45,5 +59,8 @@ def _post(client: httpx.Client, parcel: Parcel, start: int, end: int) -> int | N
         return None
     if reply.status_code == HTTPStatus.ACCEPTED and reply.headers.get("Upload-Offset", "").isdecimal():
         return min(int(reply.headers["Upload-Offset"]), parcel.size)
+    if reply.status_code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE and end - start > _SMALLEST_CHUNK:
+        raise _TooLarge
     words = reply.text[:200].strip() if reply.headers.get("Content-Type", "").startswith("text/plain") else ""
-    raise Error(f"it answered {reply.status_code} {reply.reason_phrase}" + f": {words}" * bool(words))
+    answer = f"it answered {reply.status_code} {reply.reason_phrase}" + f": {words}" * bool(words)
+    raise http_error(answer, reply, _TEMPORARY)

@@ -10,6 +10,7 @@ import httpx
 from poolmgr.batch import output
 from poolmgr.batch.courier import Carrier
 from poolmgr.batch.definitions.model import Definitions
+from poolmgr.batch.delivery import DeliveryError
 from poolmgr.batch.reports import directory, ftp, http
 from poolmgr.batch.reports.parcels import Parcel, digest_of
 from poolmgr.batch.store import errands
@@ -49,6 +50,9 @@ def _post(errand: Errand, definitions: Definitions, _: Database) -> str | None:
             _SENDERS[node.protocol](node, parcels)
         elif (errand.message or "").startswith(_FAILED):  # so it had some
             raise Error(f"its files are no longer in {reports}")
+    except DeliveryError as error:
+        message = f"{_FAILED} {node.name}: {error}"
+        raise DeliveryError(message, permanent=error.permanent, retry_after=error.retry_after) from None
     except (Error, OSError, EOFError, ftplib.Error, httpx.HTTPError) as error:
         raise Error(f"{_FAILED} {node.name}: {str(error) or 'it closed the connection'}") from None
     return node.address_of(errand.instance) if parcels else None
