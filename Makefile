@@ -2,15 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := $(CURDIR)/.venv/peers
 
-.PHONY: demo test soak lint bench bytecode
+.PHONY: demo test soak lint bench bytecode programs
 
 demo: .venv/installed
 	$(BIN)/poolmgr demo
 
-test: lint bytecode
+test: lint bytecode programs
 	$(BIN)/pytest -q -n 4 --dist worksteal
 
-soak: .venv/installed-dev bytecode
+soak: .venv/installed-dev bytecode programs
 	$(BIN)/pytest -q -s -m soak
 
 lint: .venv/installed-dev
@@ -29,24 +29,24 @@ $(PEERS): | $(BIN)/python
 	-cd $@ && apt-get download redis-server redis-tools libjemalloc2 liblzf1 libatomic1 nats-server \
 		&& for package in *.deb; do dpkg -x $$package .; done || rm -rf $@
 
-# For the test of the metrics. Package lists of its own need no root. Newer Debians package it by itself.
-$(BIN)/promtool: | $(BIN)/python
-	work=$$(mktemp -d) && trap 'rm -rf $$work' EXIT && cd $$work && mkdir partial \
-		&& apt="apt-get -qq -o Dir::State::Lists=$$work -o Dir::Cache=$$work -o APT::Sandbox::User=$$(id -un)" \
-		&& $$apt update && { $$apt download promtool 2>/dev/null || $$apt download prometheus; } \
-		&& dpkg -x *.deb . && mv usr/bin/promtool "$(CURDIR)/$@"
+# PostgreSQL, Chromium, nginx and promtool, if this machine lacks them.
+programs: | $(BIN)/python
+	@.ci/fetch programs
 
 # As an installed copy has. Under PYTHONDONTWRITEBYTECODE, every process would compile the source afresh.
 bytecode: | $(BIN)/python
 	$(BIN)/python -m compileall -q poolmgr ubb bench
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --without-pip .venv
 
-.venv/installed: pyproject.toml | $(BIN)/python
+$(BIN)/pip: | $(BIN)/python
+	$(PYTHON) -m venv .venv >/dev/null 2>&1 || .ci/fetch pip
+
+.venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .
 	touch $@
 
-.venv/installed-%: pyproject.toml | $(BIN)/python
+.venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e '.[$*]'
 	touch $@ .venv/installed

@@ -1,8 +1,33 @@
+import os
+
 import pytest
+
+from bench.programs import MissingProgram
 
 pytest.register_assert_rewrite("support")
 
 from support.site import Site  # noqa: E402
+
+LACKS = "lacks the program "
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item, call):
+    """A test whose program is missing is skipped, except in CI."""
+    report = yield
+    if call.excinfo and call.excinfo.errisinstance(MissingProgram) and not os.environ.get("CI"):
+        report.outcome = "skipped"
+        report.longrepr = str(item.path), 0, LACKS + call.excinfo.value.program
+    return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = [report.longrepr[2] for report in terminalreporter.stats.get("skipped", ())]
+    if missing := [reason.removeprefix(LACKS) for reason in reasons if reason.startswith(LACKS)]:
+        names = ", ".join(sorted(set(missing))).replace("initdb", "PostgreSQL")
+        terminalreporter.write_line(
+            f"Tests skipped for want of {names}: {len(missing)}. Install that to run them."
+        )
 
 
 def pytest_generate_tests(metafunc):

@@ -2,7 +2,6 @@
 
 import html
 import re
-import shutil
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -12,6 +11,7 @@ import pytest
 from support.plant import Plant, entries
 from support.site import wait_for
 
+from bench.programs import find
 from poolmgr.client import admin
 from poolmgr.testing import Domain
 
@@ -210,7 +210,6 @@ def test_agents_the_daemon_log_and_autopilot(console):
     assert "GL post LATER on" in console.change("/batch/autopilot/on", autopilot="GL", row="post")
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
 def test_in_a_browser(console, shared):
     from playwright.sync_api import sync_playwright
 
@@ -222,7 +221,7 @@ def test_in_a_browser(console, shared):
         "--disable-component-update",
     ]
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        browser = playwright.chromium.launch(executable_path=find("chromium"), args=flags)
         page = browser.new_page(viewport={"width": 360, "height": 700}, color_scheme="dark")
         page.goto(str(console.base_url))
         faults, fetched = [], []

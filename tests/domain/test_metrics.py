@@ -1,20 +1,15 @@
 """What Prometheus gets from a real domain."""
 
-import os
 import re
-import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support.site import REPOSITORY, failure, kill, wait_for
 
+from bench.programs import find
 from poolmgr.console.metrics import exposition
 
-PROMTOOL = shutil.which("promtool", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-needs_promtool = pytest.mark.skipif(not PROMTOOL, reason="`make .venv/bin/promtool` gets promtool")
 ALERTS = REPOSITORY / "configs/alerts.yml"
 
 
@@ -28,7 +23,7 @@ def samples(status):
 
 
 def promtool(*args, text=b""):
-    result = subprocess.run([PROMTOOL, "check", *args], input=text, capture_output=True)
+    result = subprocess.run([find("promtool"), "check", *args], input=text, capture_output=True)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
@@ -87,7 +82,6 @@ def test_the_manual_lists_every_metric_and_the_alerts_use_no_other(status):
     assert names(ALERTS.read_text()) <= served
 
 
-@needs_promtool
 def test_promtool_accepts_the_metrics_and_the_alerts(status):
     promtool("metrics", text=exposition(status))
     promtool("metrics", text=exposition(None))
