@@ -95,7 +95,7 @@ def _engine(url: str, _: int) -> Engine:
 
 
 def _open(path: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, _PATIENCE, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False)
     connection.create_function("hashtext", 1, lambda text: zlib.crc32(text.encode()), deterministic=True)
     return connection
 
