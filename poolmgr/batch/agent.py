@@ -16,7 +16,7 @@ def start(args: list[str]) -> None:
     global _briefing, _loop, _thread
     _briefing = Briefing(args)
     with plainly():
-        _loop = Loop(_briefing.name, _briefing.definitions)
+        _loop = Loop(_briefing)
     _thread = Lasting(_loop.run)
 
 
@@ -29,7 +29,7 @@ def watch(stopping: threading.Event) -> None:
 @poolmgr.on_reload
 def reload() -> None:
     _briefing.reload()
-    _loop.reload(_briefing.definitions)
+    _loop.wake()
 
 
 @poolmgr.on_stop

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 _SHELF = 1000  # files in a subfolder
+_EARLIER = "earlier"
 
 
 def path_of(folder: str, instance: int) -> str:
@@ -17,6 +18,33 @@ def path_of(folder: str, instance: int) -> str:
 def folder_of(folder: str, instance: int) -> str:
     """For the reports that it writes."""
     return f"{folder}/{instance // _SHELF}/{instance}"
+
+
+def posted_list_of(folder: str, instance: int) -> str:
+    """The file that lists what the run has posted."""
+    return f"{folder_of(folder, instance)}.posted"
+
+
+def highest_instance(folder: str) -> int:
+    """Of those that have files here, or else 0."""
+    for shelf in sorted(_numbers_in(folder), reverse=True):
+        if instances := [it for it in _numbers_in(f"{folder}/{shelf}") if it // _SHELF == shelf]:
+            return max(instances)
+    return 0
+
+
+def _numbers_in(folder: str) -> set[int]:
+    try:
+        return {
+            int(it[1]) for name in os.listdir(folder) if (it := re.fullmatch(r"([0-9]{1,18})(\.log)?", name))
+        }
+    except OSError:
+        return set()
+
+
+def is_reused(folder: str, instance: int) -> bool:
+    """Whether the files of an earlier run with this number have been set aside."""
+    return any(Path(folder, _EARLIER).glob(f"{instance}-*"))
 
 
 def open_log(folder: str, instance: int, *, first: bool) -> int:
@@ -35,7 +63,7 @@ def _set_aside(folder: str, instance: int) -> None:
     """Files that have this number already are from a run that the database has lost, as by a restore."""
     paths = [folder_of(folder, instance) + suffix for suffix in ("", ".log", ".progress", ".posted")]
     if earlier := [path for path in paths if os.path.lexists(path)]:
-        aside = f"{folder}/earlier/{instance}-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
+        aside = f"{folder}/{_EARLIER}/{instance}-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
         os.makedirs(aside)
         for path in earlier:
             shutil.move(path, aside)
@@ -62,8 +90,9 @@ def read_progress(folder: str, instance: int) -> str | None:
 def remove(folder: str, instance: int) -> None:
     write_progress(folder, instance, None)
     shutil.rmtree(folder_of(folder, instance), ignore_errors=True)
-    with contextlib.suppress(OSError):
-        os.unlink(path_of(folder, instance))
+    for path in (posted_list_of(folder, instance), path_of(folder, instance)):
+        with contextlib.suppress(OSError):
+            os.unlink(path)
 
 
 def next_shelf(folder: str, last: int, cutoff: float) -> tuple[int, list[int]]:

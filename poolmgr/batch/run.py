@@ -24,7 +24,7 @@ class Run:
     attempt: int = 1  # one more for each retry or restart
     job: int | None = None  # the instance of the job that it is an item of
     recovers: int | None = None  # for a recovery process, the instance that failed
-    scheduled: datetime | None = None  # for a run of a recurrence, its instant
+    scheduled: datetime | None = None  # the time of the recurrence that it, or its job, runs for
     partition: int = 1
     partitions: int = 1
     _context: "Context" = field(repr=False)

@@ -5,14 +5,15 @@ import sys
 from typing import Any
 
 import poolmgr
-from poolmgr.batch.definitions import arguments
-from poolmgr.batch.definitions.places import read_places
+from poolmgr.batch.definitions import arguments, last_good
 from poolmgr.batch.running import Runner
 from poolmgr.batch.starting import plainly, service_of
 
 with plainly():
     _file, _name = arguments.parse(sys.argv[1:], os.getcwd())
-    _places = read_places(_file)
+    _places, _mistake = last_good.places(_file)
+if _mistake:
+    print(last_good.notice(_file, _mistake), flush=True)
 sys.path.insert(0, os.path.realpath(os.path.dirname(_file)))
 _runner: Runner
 

@@ -20,7 +20,7 @@ from poolmgr.batch.reports import standing
 from poolmgr.batch.request import Request
 from poolmgr.batch.rules.status import FINISHED, Status
 from poolmgr.batch.run import Run
-from poolmgr.batch.store import actions, run_controls, submitting
+from poolmgr.batch.store import actions, numbering, run_controls, submitting
 from poolmgr.batch.store.attempts import Result
 from poolmgr.batch.store.backend import Unavailable
 from poolmgr.batch.store.ear import Ear
@@ -42,6 +42,7 @@ class Scheduler:
 
     def __init__(self, file: str | os.PathLike[str] = "batch.yaml") -> None:
         self._office = Office(os.fspath(file))
+        self._has_submitted = False
 
     def __enter__(self) -> Self:
         return self
@@ -78,14 +79,16 @@ class Scheduler:
             self._office.definitions.agent(server or "")
         _label("a key", key)
         _label("a run control", run_control)
+        used = 0 if self._has_submitted else output.highest_instance(self._office.places.output)
         with self._office.database.deciding() as transaction:
+            numbering.continue_after(transaction, used)
             records = Records(transaction)
             for earlier in records.where(ALL.where(c.request_key == key)) if key else ():
                 if (other := records.terms(earlier.terms).task.name) != name:
                     raise Error(f"the key {brief(key or '')} is that of {other} ({earlier.instance})")
                 return earlier.instance
             due = None if at is None else at.timestamp()
-            return submitting.submit(
+            instance = submitting.submit(
                 records,
                 task,
                 params or {},
@@ -95,6 +98,8 @@ class Scheduler:
                 due=due,
                 request_key=key,
             )
+        self._has_submitted = True
+        return instance
 
     @contextlib.contextmanager
     def online(
@@ -239,7 +244,7 @@ class Scheduler:
         self._office.close()
 
     def _task(self, name: str) -> Task:
-        definitions = self._office.definitions
+        definitions = self._office.definitions_to_submit()
         if name not in definitions.tasks:
             remedy = suggest(name, definitions.tasks, f"define it in {definitions.places.file}")
             raise Error(f"there is no process or job {brief(name)}; {remedy}")

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
-from poolmgr.batch.definitions import arguments
+from poolmgr.batch.definitions import arguments, last_good
+from poolmgr.batch.definitions.places import Places
 from poolmgr.errors import Error
 from poolmgr.server.program import Unservable
 
@@ -30,26 +31,48 @@ def plainly() -> Iterator[None]:
 
 
 class Briefing:
-    """A server's agent, and the definitions as of its start or the last reload."""
+    """A server's agent, and its definitions. Threads may share it."""
 
     def __init__(self, args: list[str]) -> None:
+        self._lock = threading.Lock()
         with plainly():
             self._file, self.name = arguments.parse(args, os.getcwd())
-            self.definitions = self._read()
+            self._edits = last_good.Edits(self._file)
+            self._edits.happened()
+            self._definitions = self._read_at_start()
+
+    @property
+    def definitions(self) -> "Definitions":
+        """As of the start or the last reload, with the later edits that need no reload."""
+        with self._lock:
+            if self._edits.happened():
+                try:
+                    self._definitions = self._definitions.following(self._read(self._definitions.places))
+                except Error as mistake:
+                    print(last_good.notice(self._file, mistake), flush=True)
+            return self._definitions
 
     def reload(self) -> None:
-        with plainly():
-            definitions = self._read()
-            if definitions.places != self.definitions.places:
+        with self._lock, plainly():
+            self._definitions = self._read(self._definitions.places)
+
+    def _read_at_start(self) -> "Definitions":
+        try:
+            return self._read(None)
+        except Error as mistake:
+            kept = last_good.kept(self._file)
+            if kept is None or (kept.agents and self.name not in kept.agents):
+                raise
+            print(last_good.notice(self._file, mistake), flush=True)
+            return kept
+
+    def _read(self, places: Places | None) -> "Definitions":
+        def check(definitions: "Definitions") -> None:
+            definitions.agent(self.name)
+            if places not in (None, definitions.places):
                 raise Error("the databases and `output` change only at a shutdown; nothing was applied")
-        self.definitions = definitions
 
-    def _read(self) -> "Definitions":
-        from poolmgr.batch.definitions import file  # which a runner has no need of
-
-        definitions = file.read(self._file)
-        definitions.agent(self.name)
-        return definitions
+        return last_good.read(self._file, check)
 
 
 class Lasting:

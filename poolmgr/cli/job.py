@@ -4,11 +4,10 @@ from typing import Any
 
 import click
 
-from poolmgr import batch
 from poolmgr.batch.rules.status import Status
 from poolmgr.cli import options
 from poolmgr.cli.batch import output, submit
-from poolmgr.cli.batch.locating import batch_file
+from poolmgr.cli.batch.locating import batch_file, scheduler_of
 from poolmgr.cli.terminal import say, say_json, warn
 from poolmgr.errors import Error
 
@@ -62,7 +61,7 @@ def list_requests(file: str, as_json: bool, **filters: Any) -> None:
     """
     from poolmgr.cli.batch.showing import listing, plain
 
-    with batch.Scheduler(file) as scheduler:
+    with scheduler_of(file) as scheduler:
         found = scheduler.requests(**filters)
     if as_json:
         say_json(plain(found))
@@ -86,7 +85,7 @@ def show(file: str, instance: int, as_json: bool) -> None:
     from poolmgr.batch.request import descendants
     from poolmgr.cli.batch.showing import details, listing, plain
 
-    with batch.Scheduler(file) as scheduler:
+    with scheduler_of(file) as scheduler:
         request = scheduler.get(instance)
         if as_json:
             say_json(plain(request))
@@ -106,7 +105,7 @@ def _add_action(action: str, purpose: str) -> None:
         from poolmgr.cli.batch.showing import plain, summary
 
         done, refusals = [], []
-        with batch.Scheduler(file) as scheduler:
+        with scheduler_of(file) as scheduler:
             for instance in instances:
                 try:
                     done.append(getattr(scheduler, action)(instance))

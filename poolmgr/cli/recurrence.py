@@ -6,7 +6,7 @@ import time
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.batch.locating import batch_file, opened
+from poolmgr.cli.batch.locating import batch_file, definitions_of, opened
 from poolmgr.cli.terminal import say, say_json, table
 
 _STATES = {
@@ -73,10 +73,9 @@ def preview(file: str, name: str, count: int, after: str, as_json: bool) -> None
       poolmgr recurrence preview NIGHTLY -n 3 --after 2030-03-30
     """
     from poolmgr.batch.definitions.clock import local, parse_time
-    from poolmgr.batch.definitions.file import read
     from poolmgr.batch.store.orders import named
 
-    schedule = named("recurrence", name, read(file).recurrences).schedule
+    schedule = named("recurrence", name, definitions_of(file).recurrences).schedule
     try:
         start = parse_time(after, schedule.zone, time.time())
     except ValueError as error:

@@ -13,19 +13,15 @@ class Desk:
     def __init__(self, locate: Callable[[], str]) -> None:
         self._locate = locate
         self._lock = threading.Lock()
-        self._opened: tuple[Scheduler, Office] | None = None
+        self._scheduler: Scheduler | None = None
 
     @property
     def scheduler(self) -> Scheduler:
-        return self._open()[0]
+        with self._lock:
+            if self._scheduler is None:
+                self._scheduler = Scheduler(self._locate())
+            return self._scheduler
 
     @property
     def office(self) -> Office:
-        return self._open()[1]
-
-    def _open(self) -> tuple[Scheduler, Office]:
-        with self._lock:
-            if self._opened is None:
-                file = self._locate()
-                self._opened = Scheduler(file), Office(file)
-            return self._opened
+        return self.scheduler._office

@@ -28,6 +28,7 @@ class Cycles:
         self._briefing, self._name = briefing, briefing.name
         places = briefing.definitions.places
         self._database, self._scheduler = Database(places.database), Scheduler(places.file)
+        self._scheduler._office.has_been_good = True  # its programs submit under the last good file too
         self._worker = Worker.this()
         self._done = 0
         self._plight: str | None = None

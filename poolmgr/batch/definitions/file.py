@@ -53,13 +53,14 @@ def load(
     programs: bool = True,
     environ: Mapping[str, str] = os.environ,
     now: float | None = None,
+    text: str | None = None,
 ) -> tuple[Definitions | None, tuple[Diagnostic, ...]]:
     """None exactly when there is an error; bad input never raises. `programs` looks for them on this host."""
     path = os.fspath(path)
     findings = Findings(path)
     source = None
     try:
-        source = tree.open_source(path)
+        source = tree.open_source(path, text)
         root = tree.grow(compose(source.text), source, findings)
     except Malformed as error:
         tree.report(error, source, findings)
@@ -69,9 +70,11 @@ def load(
     return None if findings.errors else found, findings.in_order()
 
 
-def read(path: str | os.PathLike[str], environ: Mapping[str, str] = os.environ) -> Definitions:
+def read(
+    path: str | os.PathLike[str], environ: Mapping[str, str] = os.environ, *, text: str | None = None
+) -> Definitions:
     """Raises Error, with every error in the file."""
-    definitions, diagnostics = load(path, environ=environ)
+    definitions, diagnostics = load(path, environ=environ, text=text)
     if definitions is None:
         raise tree.refusal(diagnostics)
     return definitions

@@ -1,6 +1,6 @@
 """A whole file, checked and resolved."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from poolmgr.batch.definitions.agents import Agent
@@ -51,3 +51,19 @@ class Definitions:
             fix = suggest(name, self.agents, f"its agents are {brief(', '.join(self.agents))}")
             raise Error(f"{self.places.file} defines no agent {brief(name)}; {fix}")
         return self.agents.get(name, Agent())
+
+    def following(self, edited: "Definitions") -> "Definitions":
+        """With the parts of an edited file that need no reload: what is submitted, and where results go.
+
+        A name that the edit has removed stays, since the parts that await a reload may still use it.
+        """
+        tasks, old, new = self.tasks | edited.tasks, self.address_book, edited.address_book
+        return replace(
+            self,
+            tasks=tasks,
+            recurrences={
+                name: replace(it, task=tasks[it.task.name]) for name, it in self.recurrences.items()
+            },
+            report_nodes=self.report_nodes | edited.report_nodes,
+            address_book=replace(new, users=old.users | new.users, roles=old.roles | new.roles),
+        )

@@ -35,13 +35,15 @@ class _Unset(Invalid):
     pass
 
 
-def read_places(path: str | os.PathLike[str], environ: Mapping[str, str] = os.environ) -> Places:
+def read_places(
+    path: str | os.PathLike[str], environ: Mapping[str, str] = os.environ, *, text: str | None = None
+) -> Places:
     """Raises Error if the file is not YAML, but not for a mistake in what another section says."""
     path = os.fspath(path)
     findings = Findings(path)
     source = None
     try:
-        source = tree.open_source(path)
+        source = tree.open_source(path, text)
         raw = compose(source.text)
         if isinstance(raw, yaml.MappingNode):
             raw.value = [(key, value) for key, value in raw.value if _is_needed(key)]

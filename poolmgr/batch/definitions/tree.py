@@ -54,9 +54,10 @@ class Node:
         return start == end > self.head.start and ":" not in source.text[self.head.end : start]
 
 
-def open_source(path: str) -> Source:
+def open_source(path: str, text: str | None = None) -> Source:
+    """`text` stands in for what the file holds."""
     try:
-        return guarded(path, read_text(path))
+        return guarded(path, read_text(path) if text is None else text)
     except Unreadable as error:
         raise Malformed(f"the file {error.problem}", error.fix) from None
 

@@ -25,6 +25,7 @@ class Cycle:
     doomed: list[Worker] = field(default_factory=list)
     awaited: list[linux.Process] = field(default_factory=list)  # the end of one calls for the next cycle
     purged: list[int] = field(default_factory=list)
+    never_ran: set[int] = field(default_factory=set)  # of those; a file with such a number is another run's
 
     @property
     def now(self) -> float:

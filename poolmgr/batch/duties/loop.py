@@ -11,12 +11,12 @@ import os
 import time
 
 from poolmgr.batch import output
-from poolmgr.batch.definitions.model import Definitions
 from poolmgr.batch.duties.calls import Calls
 from poolmgr.batch.duties.cycle import Cycle
 from poolmgr.batch.duties.pulse import Pulse
 from poolmgr.batch.duties.rounds import Rounds
 from poolmgr.batch.duties.tenure import Tenure
+from poolmgr.batch.starting import Briefing
 from poolmgr.batch.store.backend import Unavailable
 from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.ear import Ear
@@ -30,11 +30,12 @@ _BREATH = 0.01
 
 
 class Loop:
-    """`run` takes up a thread. Other threads may call `close`, `reload` and `stop`."""
+    """`run` takes up a thread. Other threads may call `close`, `wake` and `stop`."""
 
-    def __init__(self, name: str, definitions: Definitions) -> None:
-        self._name = name
-        self._definitions = definitions
+    def __init__(self, briefing: Briefing) -> None:
+        name, definitions = briefing.name, briefing.definitions
+        self._name, self._briefing = name, briefing
+        self._output = definitions.places.output
         self._database = Database(definitions.places.database, durable=False)
         self._events = asyncio.new_event_loop()
         self._stir = asyncio.Event()
@@ -52,17 +53,13 @@ class Loop:
     def close(self) -> None:
         """Start nothing more, but go on tending what is running."""
         self._closing = True
-        self._wake()
-
-    def reload(self, definitions: Definitions) -> None:
-        self._definitions = definitions
-        self._wake()
+        self.wake()
 
     def stop(self) -> None:
         self._stop_by = time.monotonic() + _LAST_LOOK
         self.close()
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         with contextlib.suppress(RuntimeError):  # it has ended
             self._events.call_soon_threadsafe(self._stir.set)
 
@@ -84,7 +81,7 @@ class Loop:
                     await self._stir.wait()
         await self._calls.close()
         with contextlib.suppress(Unavailable):
-            self._tenure.release(self._database, self._definitions)
+            self._tenure.release(self._database, self._briefing.definitions)
 
     def _watch(self, fd: int, watches: contextlib.ExitStack) -> None:
         self._events.add_reader(fd, self._stir.set)
@@ -93,13 +90,13 @@ class Loop:
     def _look(self, watches: contextlib.ExitStack) -> tuple[float, bool]:
         """The seconds until the next look, and whether a process of this agent's is running."""
         try:
-            cycle = self._rounds.make(self._definitions, closing=self._closing)
+            cycle = self._rounds.make(self._briefing.definitions, closing=self._closing)
         except Unavailable as error:
             self._tell(f"{error}; trying again until it answers")
             return _RETRY, False
         if cycle is None:
             self._tell(f"another agent has taken the name {self._name}; this one stands by")
-            return self._definitions.agent(self._name).heartbeat, False
+            return self._briefing.definitions.agent(self._name).heartbeat, False
         self._tell(cycle.server.pause(cycle.now))
         self._carry_out(cycle, watches)
         self._filled = cycle.filled
@@ -118,8 +115,8 @@ class Loop:
             else:
                 watches.callback(os.close, pidfd)
                 self._watch(pidfd, watches)
-        for instance in cycle.purged:
-            output.remove(self._definitions.places.output, instance)
+        for instance in set(cycle.purged) - cycle.never_ran:
+            output.remove(self._output, instance)
         for note in cycle.notes:
             print(note, flush=True)
 

@@ -24,7 +24,9 @@ class Purger:
     def purge(self, cycle: Cycle) -> None:
         if not 0 <= cycle.now - self._last < self._interval:
             transaction, cutoff = cycle.records.transaction, cycle.now - self._keep
-            cycle.purged += purge.requests_before(transaction, cutoff, _AT_ONCE)
+            purged = purge.requests_before(transaction, cutoff, _AT_ONCE)
+            cycle.purged += purged
+            cycle.never_ran = {instance for instance, ran in purged.items() if not ran}
             if len(cycle.purged) >= _AT_ONCE:
                 cycle.wake_by(cycle.now + 0.05)  # which leaves other writers their turn
                 return

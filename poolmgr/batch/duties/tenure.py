@@ -4,11 +4,12 @@ import dataclasses
 import platform
 import time
 
+from poolmgr.batch import output
 from poolmgr.batch.definitions.model import Definitions
 from poolmgr.batch.duties.cycle import Cycle
 from poolmgr.batch.rules.leases import Contact
 from poolmgr.batch.rules.servers import Order, Server, Setup
-from poolmgr.batch.store import agents, series
+from poolmgr.batch.store import agents, numbering, series
 from poolmgr.batch.store.database import Database, Transaction
 from poolmgr.batch.workers import Worker
 from poolmgr.errors import Error
@@ -28,7 +29,7 @@ class Tenure:
         name, system = self.name, platform.system().lower()
         if (defined := definitions.agent(name).os) not in (None, system):
             raise Error(f"the agent {name} is defined for {defined}, and this host runs {system}")
-        first_beat = None
+        first_beat, used = None, output.highest_instance(definitions.places.output)
         while True:
             with database.deciding() as transaction:
                 listing = agents.read(transaction, definitions).get(name)
@@ -40,6 +41,7 @@ class Tenure:
                     or _is_vacant(listing, transaction.now)
                 ):
                     self._occupy(transaction, definitions)
+                    numbering.continue_after(transaction, used)
                     agents.write(transaction, name, announced=None)
                     if listing and not holder and listing.server.order is Order.STOP:  # it lasts until a boot
                         agents.write(transaction, name, orders=Order.RUN.value)

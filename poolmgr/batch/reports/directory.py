@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from poolmgr.batch.definitions.nodes import ReportNode
-from poolmgr.batch.reports.parcels import Parcel, digest_of, publish
+from poolmgr.batch.reports.parcels import NameTaken, Parcel, digest_of, publish
 from poolmgr.errors import Error
 
 
@@ -14,6 +14,8 @@ def send(node: ReportNode, parcels: Iterable[Parcel]) -> None:
         raise Error(f"there is no folder {root}; create it")
     for parcel in parcels:
         target = root / parcel.name
+        if not parcel.replaces and target.exists() and digest_of(target) != parcel.digest:
+            raise NameTaken(parcel.name)
         target.parent.mkdir(parents=True, exist_ok=True)
         part = target.with_name(f".{parcel.digest}.part")
         try:

@@ -6,7 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from poolmgr.errors import Error
+
 BLOCK = 2**18
+
+
+class NameTaken(Error):
+    """The node has a different file under a parcel's name, and the parcel may not replace it."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"it has another run's file under the name {name}")
 
 
 class Parcel(NamedTuple):
@@ -14,6 +23,7 @@ class Parcel(NamedTuple):
     path: Path
     size: int
     digest: str
+    replaces: bool = False  # an earlier attempt of the same request has posted a file of this name
 
     def blocks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
         end = self.size if end is None else end

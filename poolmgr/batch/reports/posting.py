@@ -1,5 +1,6 @@
 """Which files of a run are posted, and how often that is tried."""
 
+import contextlib
 import ftplib
 import os
 from collections.abc import Iterator
@@ -10,9 +11,11 @@ import httpx
 from poolmgr.batch import output
 from poolmgr.batch.courier import Carrier
 from poolmgr.batch.definitions.model import Definitions
+from poolmgr.batch.definitions.nodes import ReportNode
 from poolmgr.batch.delivery import DeliveryError
 from poolmgr.batch.reports import directory, ftp, http
-from poolmgr.batch.reports.parcels import Parcel, digest_of
+from poolmgr.batch.reports.parcels import NameTaken, Parcel, digest_of
+from poolmgr.batch.request import moment
 from poolmgr.batch.store import errands
 from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.errands import Errand
@@ -45,17 +48,34 @@ def _post(errand: Errand, definitions: Definitions, _: Database) -> str | None:
         )
         if settings.system_files and log.exists():
             files.setdefault(log.name, log)
-        parcels = [_parcel(f"{errand.instance}/{name}", path) for name, path in files.items()]
-        if parcels:
-            _SENDERS[node.protocol](node, parcels)
-        elif (errand.message or "").startswith(_FAILED):  # so it had some
+        if files:
+            return _send(node, errand, files, folder)
+        if (errand.message or "").startswith(_FAILED):  # so it had some
             raise Error(f"its files are no longer in {reports}")
     except DeliveryError as error:
         message = f"{_FAILED} {node.name}: {error}"
         raise DeliveryError(message, permanent=error.permanent, retry_after=error.retry_after) from None
     except (Error, OSError, EOFError, ftplib.Error, httpx.HTTPError) as error:
         raise Error(f"{_FAILED} {node.name}: {str(error) or 'it closed the connection'}") from None
-    return node.address_of(errand.instance) if parcels else None
+    return None
+
+
+def _send(node: ReportNode, errand: Errand, files: dict[str, Path], folder: str) -> str:
+    """Returns their address. If another run has had the instance, they go to a subfolder."""
+    assert errand.instance
+    send, address = _SENDERS[node.protocol], node.address_of(errand.instance)
+    parcels = {name: _parcel(f"{errand.instance}/{name}", path) for name, path in files.items()}
+    if not output.is_reused(folder, errand.instance):
+        record = Path(output.posted_list_of(folder, errand.instance))
+        posted = set(record.read_text("utf-8").splitlines() if record.exists() else ())
+        with contextlib.suppress(NameTaken):
+            send(node, [it._replace(replaces=address + name in posted) for name, it in parcels.items()])
+            with contextlib.suppress(OSError):  # then a later attempt's files go to a subfolder
+                record.write_text("\n".join(posted | {address + name for name in parcels}), "utf-8")
+            return address
+    own = f"run-{moment(errand.created):%Y%m%dT%H%M%S.%fZ}/"
+    send(node, [it._replace(name=f"{errand.instance}/{own}{name}") for name, it in parcels.items()])
+    return address + own
 
 
 def _files(folder: Path) -> Iterator[Path]:

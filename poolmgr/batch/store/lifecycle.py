@@ -43,12 +43,14 @@ def submit(
     *,
     due: float,
     run_control: str | None = None,
+    instant: float | None = None,
     **values: Any,
 ) -> int:
     """If it raises TooLarge, it has written nothing."""
     terms = Terms(task=task, user=user, server=server or task.server)
     plan = _plan(terms, {**task.params, **params})
-    return _add(records, plan, Status.QUEUED, {"due": due, "run_control": run_control}, **values)
+    shared = {"due": due, "run_control": run_control, "instant": instant}
+    return _add(records, plan, Status.QUEUED, shared, **values)
 
 
 class _Plan(NamedTuple):
@@ -122,6 +124,7 @@ def _recover(records: Records, record: Record, recovery: Task, terms: Terms) -> 
                 *(records, recovery, params, terms.user, recovery.server or terms.server),
                 due=records.now,
                 run_control=record.run_control,
+                instant=record.instant,
                 recovers=record.instance,
             )
             return

@@ -14,18 +14,21 @@ _UNPOSTED = select(errands.c.family).where(
 _CHUNK = 500
 
 
-def requests_before(transaction: Transaction, cutoff: float, most: int) -> list[int]:
-    """Those that ended before then and have nothing to post, and the deleted ones. A job goes whole."""
-    purged: list[int] = []
+def requests_before(transaction: Transaction, cutoff: float, most: int) -> dict[int, bool]:
+    """Those that ended before then and have nothing to post, and the deleted ones. A job goes whole.
+
+    Returns each instance, and whether a runner ever had it.
+    """
+    purged: dict[int, bool] = {}
     for condition in (c.status == Status.DELETE.value, and_(c.ended < cutoff, c.instance.not_in(_UNPOSTED))):
         left = list(transaction.execute(_ROOTS.where(condition).limit(most)).scalars())
         while left:
             some, left = left[:_CHUNK], left[_CHUNK:]
             left += transaction.execute(select(c.instance).where(c.parent.in_(some))).scalars()
-            transaction.execute(delete(requests).where(c.instance.in_(some)))
+            gone = delete(requests).where(c.instance.in_(some)).returning(c.instance, c.worker, c.attempt)
+            purged |= {it.instance: bool(it.worker or it.attempt > 1) for it in transaction.execute(gone)}
             for table in (errands, timings):
                 transaction.execute(delete(table).where(table.c.instance.in_(some)))
-            purged += some
     return purged
 
 

@@ -29,7 +29,7 @@ class Record(NamedTuple):
     request_key: str | None
     parent: int | None  # the job that it is an item of
     series: str | None
-    instant: float | None  # of its series
+    instant: float | None  # of its series, or that of its job or of the request that it recovers
     recovers: int | None
     ticket: int  # goes up each time that it is initiated, and fences off the holders of earlier ones
     attempt: int  # goes up with each retry and restart

@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from poolmgr.cli import options
+from poolmgr.cli.terminal import warn
 from poolmgr.client.home import NotFound, find
 from poolmgr.errors import Error
 
 if TYPE_CHECKING:
+    from poolmgr.batch.definitions.model import Definitions
     from poolmgr.batch.office import Office
+    from poolmgr.batch.scheduler import Scheduler
 
 _USUAL = "batch.yaml"
 
@@ -40,7 +43,34 @@ def batch_file(command: Callable[..., Any]) -> Callable[..., Any]:
 def opened(file: str) -> "contextlib.closing[Office]":
     from poolmgr.batch.office import Office
 
-    return contextlib.closing(Office(file))
+    return contextlib.closing(_announced(Office(file)))
+
+
+def scheduler_of(file: str) -> "Scheduler":
+    from poolmgr.batch.scheduler import Scheduler
+
+    scheduler = Scheduler(file)
+    _announced(scheduler._office)
+    return scheduler
+
+
+def definitions_of(file: str) -> "Definitions":
+    """For a command that needs no database."""
+    from poolmgr.batch.definitions import last_good
+
+    try:
+        return last_good.read(file)
+    except Error as mistake:
+        if (kept := last_good.kept(file)) is None:
+            raise
+        warn(last_good.notice(file, mistake))
+        return kept
+
+
+def _announced(office: "Office") -> "Office":
+    if warning := office.warning():
+        warn(warning)
+    return office
 
 
 def locate(config: str | None) -> str:

@@ -11,7 +11,7 @@ import click
 from poolmgr import batch
 from poolmgr.batch import reporting
 from poolmgr.batch.rules.status import FAILED, FINISHED, Status
-from poolmgr.cli.batch.locating import batch_file
+from poolmgr.cli.batch.locating import batch_file, scheduler_of
 from poolmgr.cli.terminal import safe, warn
 from poolmgr.errors import Error
 
@@ -34,7 +34,7 @@ def logs(file: str, instance: int, follow: bool) -> None:
     Example:
       poolmgr job logs 7 --follow
     """
-    with batch.Scheduler(file) as scheduler, contextlib.suppress(KeyboardInterrupt):
+    with scheduler_of(file) as scheduler, contextlib.suppress(KeyboardInterrupt):
         _print(scheduler, scheduler.get(instance), follow, whole=instance)
 
 

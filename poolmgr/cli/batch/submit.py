@@ -9,7 +9,7 @@ import click
 
 from poolmgr import batch
 from poolmgr.cli import options
-from poolmgr.cli.batch.locating import batch_file, opened
+from poolmgr.cli.batch.locating import batch_file, opened, scheduler_of
 from poolmgr.cli.terminal import one_line, say, say_json, table, warn
 
 
@@ -113,7 +113,7 @@ def save(file: str, name: str, params: dict[str, str], **terms: Any) -> None:
       poolmgr job control save monthly --param unit=US01
     """
     with (
-        batch.Scheduler(file) as scheduler,
+        scheduler_of(file) as scheduler,
         warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts,
     ):
         scheduler.save_run_control(name, params, **terms)
@@ -159,6 +159,6 @@ def delete(file: str, name: str, user: str | None) -> None:
     Example:
       poolmgr job control delete monthly
     """
-    with batch.Scheduler(file) as scheduler:
+    with scheduler_of(file) as scheduler:
         scheduler.delete_run_control(name, user=user)
     say(f"deleted {name}")
