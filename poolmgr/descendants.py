@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,15 @@ from poolmgr import linux
 _LIMIT = 5.0
 
 
+def signal_descendants(*numbers: int) -> None:
+    import psutil
+
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            for number in numbers:
+                child.send_signal(number)
+
+
 def end_descendants() -> None:
     """For a subreaper, whose orphaned descendants, however detached, have become its children."""
     until = time.monotonic() + _LIMIT
@@ -18,11 +28,7 @@ def end_descendants() -> None:
         while time.monotonic() < until:
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
-            import psutil
-
-            for child in psutil.Process().children(recursive=True):
-                with contextlib.suppress(psutil.Error):
-                    child.kill()
+            signal_descendants(signal.SIGKILL)
             time.sleep(0.002)
 
 

@@ -10,6 +10,7 @@ import errno
 import functools
 import math
 import os
+import resource
 import select
 import signal
 import socket
@@ -117,8 +118,12 @@ def send_signal(pidfd: int, number: int) -> None:
         _syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)
 
 
+def signal_when_parent_dies(number: int) -> None:
+    _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number), 0, 0, 0)
+
+
 def die_with_parent(parent: int) -> None:
-    _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+    signal_when_parent_dies(signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)
 
@@ -130,6 +135,16 @@ def adopt_orphans(on: bool = True) -> None:
 
 def memory_file(name: str) -> int:
     return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
+
+
+def file_size_limit() -> float:
+    """`ulimit -f`, in bytes."""
+    limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    return math.inf if limit == resource.RLIM_INFINITY else limit
+
+
+def flush_c_streams() -> None:
+    _libc.fflush(None)
 
 
 def doorbell() -> int:

@@ -6,6 +6,8 @@ import os
 import re
 from datetime import UTC, datetime
 
+from poolmgr import linux
+
 GENERATIONS = 4  # rotated files kept beside the current one
 
 
@@ -37,6 +39,7 @@ class LogFile:
         self.lost = 0  # lines that could not be written, for the writer to report and reset
         self._fd: int | None = None
         self._torn = False
+        self._largest = max(1, linux.file_size_limit() / 2)  # so that it rotates before it meets `ulimit -f`
 
     def write(self, lines: bytes) -> bool:
         try:
@@ -57,14 +60,15 @@ class LogFile:
 
     def _open(self) -> int:
         """The file that has the name now: another writer may have rotated ours, or an admin deleted it."""
+        size = min(self.size, self._largest)
         if self._fd is not None and self._is_current(self._fd):
-            if os.fstat(self._fd).st_size < self.size:
+            if os.fstat(self._fd).st_size < size:
                 return self._fd
             self._rotate(self._fd)
         self.close()
         os.makedirs(os.path.dirname(self.path), 0o750, exist_ok=True)
         self._fd = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o640)
-        return self._open() if os.fstat(self._fd).st_size >= self.size else self._fd
+        return self._open() if os.fstat(self._fd).st_size >= size else self._fd
 
     def _is_current(self, fd: int) -> bool:
         try:

@@ -3,6 +3,17 @@
 import os
 import signal
 
+IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+def restore_defaults() -> None:
+    """Handle signals as Python does when it inherits none that are ignored or blocked."""
+    for number in signal.valid_signals() - set(IGNORED_BY_PYTHON):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
 
 def signal_pipe(*numbers: int) -> int:
     """A descriptor that gives one byte, its number, for each of these signals that arrives."""

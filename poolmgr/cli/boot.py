@@ -134,6 +134,7 @@ def _stop_on_signals(launch: Launch) -> None:
 
     signal.signal(signal.SIGINT, stop)
     signal.signal(signal.SIGTERM, stop)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # whatever started this command may have blocked them
 
 
 def _await_boot(launch: Launch, watcher: Foreground | None) -> None:

@@ -18,8 +18,8 @@ def entries(document: Document, machine: Record, servers: list[Server], host: Ho
     fixed += [(k.name, machine[k]) for k in (kw.TUXDIR, kw.TUXCONFIG) if machine.get(k)]
     fixed += [(kw.ULOGPFX.name, host.path(machine[kw.ULOGPFX]))] if machine.get(kw.ULOGPFX) else []
     shared = tuple((name, literal(value)) for name, value in fixed)
-    shared += host.variables(document.resources) + host.envfile(machine, kw.MACHINE_ENVFILE)
-    of_group = {group.name: shared + host.envfile(group, kw.GROUP_ENVFILE) for group in document[kw.GROUPS]}
+    shared = host.envfile(machine, kw.MACHINE_ENVFILE, shared + host.variables(document.resources))
+    of_group = {group.name: host.envfile(group, kw.GROUP_ENVFILE, shared) for group in document[kw.GROUPS]}
     return tuple(
         _entry(server, key, of_group.get(server.group, shared), host)
         for server, key in zip(servers, _keys(servers), strict=True)
@@ -64,7 +64,7 @@ def _keys(servers: list[Server]) -> list[str]:
 def _entry(server: Server, key: str, inherited: Lines, host: Host) -> Entry:
     record = server.record
     marks = None if server.is_command else record[kw.CLOPT].marks
-    lines = inherited + host.envfile(record, kw.ENVFILE)
+    lines = host.envfile(record, kw.ENVFILE, inherited)
     return Entry(
         key=key,
         name=record.name,

@@ -43,3 +43,12 @@ def expand(base: Mapping[str, str], lines: Iterable[tuple[str, str]]) -> dict[st
     for name, value in lines:
         environment[name] = _SPECIAL.sub(lambda match: match[1] or environment.get(match[2], ""), value)
     return environment
+
+
+def unset(known: Iterable[str], lines: Lines) -> list[str]:
+    """The names that `lines` expand before they are set, given those that are `known` at the start."""
+    names, missing = set(known), []
+    for name, value in lines:
+        missing += [match[2] for match in _SPECIAL.finditer(value) if match[2] and match[2] not in names]
+        names.add(name)
+    return list(dict.fromkeys(missing))

@@ -20,6 +20,8 @@ from ubb.schema import Keyword
 from ubb.source import Span
 from ubb.values import Invalid, Number
 
+_ACCOUNT_VARIABLES = ("HOME", "LOGNAME", "USER")  # set for an entry that has USER
+
 
 def app_folders(path: str, appdir: str | None) -> list[str]:
     """The folders that APPDIR means in the file at `path`."""
@@ -35,6 +37,7 @@ class Host:
         self.appdir = self._folders[0]
         self._programs: dict[str, Program | None] = {}
         self._envfiles: dict[str, environment.Lines] = {}
+        self._unset: set[tuple[str, str]] = set()  # each ENVFILE and variable that has had its warning
         if looking and not os.path.isdir(self.appdir):
             fix = "create it, or correct APPDIR; check --no-programs does not look for it"
             findings.error(machine.at(kw.APPDIR), f"APPDIR {self.appdir} is not a folder on this host", fix)
@@ -96,14 +99,22 @@ class Host:
                 self._findings.error(record.at(keyword), message, fix)
         return (found or self.path(name), *args)
 
-    def envfile(self, record: Record, keyword: Keyword[str]) -> environment.Lines:
+    def envfile(self, record: Record, keyword: Keyword[str], earlier: environment.Lines) -> environment.Lines:
+        """`earlier` followed by the lines of the record's ENVFILE."""
         written = record.get(keyword)
         if written is None or not self._looking:
-            return ()
+            return earlier
         path = self.path(written)
         if path not in self._envfiles:
             self._envfiles[path] = self._read_envfile(path, record.at(keyword))
-        return self._envfiles[path]
+        known = [*os.environ, *(name for name, _ in earlier), *_ACCOUNT_VARIABLES * record.has(kw.USER)]
+        for name in environment.unset(known, self._envfiles[path]):
+            if (path, name) not in self._unset:
+                self._unset.add((path, name))
+                message = f"ENVFILE {path} uses ${{{brief(name)}}}, which is not set, and expands to nothing"
+                fix = "set it on an earlier line or before `boot`; for a dollar sign, write \\$"
+                self._findings.warning(record.at(keyword), message, fix)
+        return earlier + self._envfiles[path]
 
     def variables(self, resources: Record) -> environment.Lines:
         lines = resources.get(kw.ENVIRONMENT) or ()

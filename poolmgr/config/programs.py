@@ -5,6 +5,7 @@ import importlib.util
 import os
 import shutil
 import sys
+import sysconfig
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -39,12 +40,19 @@ def find(name: str, folders: Sequence[str]) -> Program | None:
     return Program(Kind.EXECUTABLE, executable) if executable else None
 
 
-def find_executable(name: str, folders: Sequence[str], search_path: str | None = None) -> str | None:
-    """In `folders`, then, if the name has no slash, on PATH."""
+def search_path(path: str | None) -> str:
+    """This PATH, followed by the folder where `poolmgr` and the commands beside it are installed."""
+    folders = (os.defpath if path is None else path).split(os.pathsep)
+    installed = sysconfig.get_path("scripts")
+    return os.pathsep.join(folders if installed in folders else [*folders, installed])
+
+
+def find_executable(name: str, folders: Sequence[str], path: str | None = None) -> str | None:
+    """In `folders`, then, if the name has no slash, on `path` or else PATH, and then beside `poolmgr`."""
     for folder in folders:
-        if shutil.which(path := os.path.join(folder, name)):
-            return os.path.abspath(path)
-    found = None if "/" in name else shutil.which(name, path=search_path)
+        if shutil.which(file := os.path.join(folder, name)):
+            return os.path.abspath(file)
+    found = None if "/" in name else shutil.which(name, path=search_path(path or os.environ.get("PATH")))
     return os.path.abspath(found) if found else None
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 from poolmgr.client.calls import Route, serving
 from poolmgr.wire import requests
+from poolmgr.wire.messages import Malformed, encode
 
 if TYPE_CHECKING:
     from poolmgr.client.blocking import Client
@@ -47,7 +48,9 @@ def service(name: Any = None) -> Any:
     """Offer a function as a service, under its own name or the one given."""
 
     def mark(function: Function) -> Function:
-        marks.services.append((requests.service(function.__name__ if own_name else name), function))
+        offered = requests.service(function.__name__ if own_name else name)
+        _check_sendable("service", offered)
+        marks.services.append((offered, function))
         return function
 
     own_name = name is None or callable(name)
@@ -90,8 +93,16 @@ class Forward:
     route: Route = None
 
     def __post_init__(self) -> None:
-        requests.service(self.service)
-        requests.route(self.route)
+        _check_sendable("service", requests.service(self.service))
+        _check_sendable("route", requests.route(self.route))
+
+
+def _check_sendable(name: str, value: object) -> None:
+    """Refuse an integer beyond 64 bits, and text with a lone surrogate, which no header can carry."""
+    try:
+        encode(value)
+    except TypeError as error:
+        raise Malformed(f"{name!r} is not valid: {error}") from None
 
 
 class Ending(NamedTuple):

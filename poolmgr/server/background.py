@@ -3,12 +3,12 @@
 import inspect
 import os
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from poolmgr import linux
+from poolmgr.server import exiting
 from poolmgr.server.notes import Notes, own_traceback
 
 
@@ -37,14 +37,16 @@ class Background:
         # Signals must reach the main thread, to interrupt its wait.
         signal.pthread_sigmask(signal.SIG_BLOCK, [linux.SIGCLOSING])
         try:
-            result = function(self._stopping)
+            with exiting.ending_forks():
+                result = function(self._stopping)
             if inspect.iscoroutine(result):
                 import asyncio
 
-                asyncio.run(result)
+                asyncio.run(exiting.awaited(result))
         except BaseException as error:
-            account = own_traceback(error)
-            self._notes.leave(account)
-            sys.stdout.flush()
-            print(account, end="", file=sys.stderr, flush=True)
-            os._exit(1)
+            try:
+                account = own_traceback(error)
+                self._notes.leave(account)
+                exiting.say(account)
+            finally:
+                os._exit(1)

@@ -5,48 +5,54 @@ import faulthandler
 import os
 import pwd
 import signal
-import sys
 from typing import NoReturn
 
 from poolmgr import linux
-from poolmgr.config.settings import Kind, Launch
-from poolmgr.server import program
+from poolmgr.config.settings import Kind
+from poolmgr.server import exiting, program
 from poolmgr.server.api import marks
 from poolmgr.server.notes import Notes, own_traceback
 from poolmgr.server.order import Order
+from poolmgr.server.output import OutputFile
+from poolmgr.server.preload import Preloaded
 from poolmgr.server.serve import Worker
+from poolmgr.signals import IGNORED_BY_PYTHON
 from poolmgr.title import set_title
 
 
-def live(order: Order, notes: Notes, preloaded: dict[str, program.Handler] | None) -> NoReturn:
+def live(order: Order, notes: Notes, files: list[OutputFile], preloaded: Preloaded | None) -> NoReturn:
     launch = order.launch
     try:
-        _settle_in(order)
+        if preloaded is not None:
+            preloaded.disown()
+        _settle_in(order, files)
         if launch.kind in (Kind.EXECUTABLE, Kind.COMMAND):
             _execute(order)
         set_title(f"{order.domain} {order.name} {order.group}/{order.srvid}")
         faulthandler.enable(notes.fd)
         faulthandler.register(linux.SIGSTACK, notes.fd)
         marks.order = order
-        marks.serve = lambda: Worker(order, program.offered(launch, None), notes).run()
-        services = program.load(launch) if preloaded is None else preloaded
+        marks.serve = lambda: Worker(order, program.offered(launch, None), notes, files).run()
+        with exiting.ending_forks():
+            services = program.load(launch) if preloaded is None else preloaded.services
         if not marks.ready:
-            Worker(order, services, notes).run()
-    except SystemExit:
-        raise
+            Worker(order, services, notes, files).run()
+    except SystemExit as stop:
+        status = exiting.status_of(stop)
     except BaseException as error:
-        account = explain(error)
+        status, account = 1, explain(error)
         notes.leave(account)
-        sys.stderr.write(account)
-        sys.exit(1)
-    sys.exit(0)
+        exiting.say(account)
+    else:
+        exiting.leave(0)
+    exiting.crash(status, notes)
 
 
 def explain(error: BaseException) -> str:
     return f"{error}\n" if isinstance(error, program.Unservable) else own_traceback(error)
 
 
-def _settle_in(order: Order) -> None:
+def _settle_in(order: Order, files: list[OutputFile]) -> None:
     launch, keeper = order.launch, os.getppid()
     os.setpgid(0, 0)  # so that a program which signals its own group spares the keeper
     if launch.nice:
@@ -54,7 +60,8 @@ def _settle_in(order: Order) -> None:
     if launch.user is not None:
         _become(launch.user)
     linux.die_with_parent(keeper)  # after the change of user, which would undo it
-    _redirect(launch)
+    for file in files:
+        file.redirect()
     os.environ.update(POOLMGR_CALLER=order.caller, POOLMGR_GROUP=order.group, POOLMGR_SRVID=str(order.srvid))
 
 
@@ -68,21 +75,13 @@ def _become(user: str) -> None:
         os.setuid(account.pw_uid)
 
 
-def _redirect(launch: Launch) -> None:
-    for target, path in ((1, launch.stdout), (2, launch.stderr)):
-        if path is not None:
-            fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-            os.dup2(fd, target)
-            os.close(fd)
-
-
 def _execute(order: Order) -> NoReturn:
     launch = order.launch
     os.chdir(launch.directory)
     if launch.kind is Kind.EXECUTABLE:
         os.environ["POOLMGR_IDENTITY"] = order.identity
         _refuse_oracles(launch.program)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep that
+    for number in IGNORED_BY_PYTHON:  # exec would keep them ignored
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execv(launch.program, [launch.program, *launch.args])

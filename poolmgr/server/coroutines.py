@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable
 from typing import Any
 
+from poolmgr.server import exiting
 from poolmgr.wire.transport import ServerLink
 
 
@@ -13,12 +14,13 @@ class Coroutines:
         asyncio.set_event_loop(self._loop)
 
     def finish(self, awaitable: Awaitable[Any]) -> Any:
-        return self._loop.run_until_complete(awaitable)
+        return self._loop.run_until_complete(exiting.awaited(awaitable))
 
     def run_until_message(self, link: ServerLink) -> None:
         while not link.readable():
             self._loop.add_reader(link.fd, self._loop.stop)
-            self._loop.run_forever()
+            with exiting.ending_forks():
+                self._loop.run_forever()
             self._loop.remove_reader(link.fd)
 
     def close(self) -> None:

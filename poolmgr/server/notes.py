@@ -1,5 +1,6 @@
 """What a server leaves for its keeper: the last attempt that it began, and its last words."""
 
+import contextlib
 import mmap
 import os
 import sys
@@ -19,7 +20,8 @@ class Notes:
         self.attempt = memoryview(mmap.mmap(self.fd, _TEXT)).cast("Q")
 
     def leave(self, text: str) -> None:
-        os.write(self.fd, text.encode(errors="replace"))
+        with contextlib.suppress(OSError):  # the same text goes to the log
+            os.write(self.fd, text.encode(errors="replace"))
 
     def size(self) -> int:
         return os.fstat(self.fd).st_size - _TEXT

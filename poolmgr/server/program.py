@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from poolmgr import imports
 from poolmgr.config.settings import Kind, Launch
 from poolmgr.server.api import marks
 
@@ -25,7 +26,7 @@ def load(launch: Launch) -> dict[str, Handler]:
     # A symlink is followed once, so that a late import cannot come from the next release.
     os.chdir(launch.directory)
     marks.loading = True
-    sys.path.insert(0, os.path.realpath(launch.appdir))
+    imports.add_folder(os.path.realpath(launch.appdir))
     sys.argv = [launch.program, *launch.args]
     importlib.invalidate_caches()
     if launch.kind is Kind.MODULE:
@@ -48,7 +49,7 @@ def _import(name: str) -> ModuleType:
 
 
 def _run_file(path: Path, *, script: bool) -> ModuleType:
-    name = "__main__" if script else path.stem
+    name = "__main__" if script else imports.own_name(path.stem)
     path = path.parent.resolve() / path.name
     module = ModuleType(name)
     module.__file__ = str(path)
@@ -56,7 +57,7 @@ def _run_file(path: Path, *, script: bool) -> ModuleType:
         sys.modules[name] = module
     else:
         module.__spec__ = importlib.util.spec_from_file_location(name, path)
-        sys.modules.setdefault(name, module)  # a server named `queue` must not displace the library's
+        sys.modules.setdefault(name, module)  # a server named `json` must not displace the library's
     try:
         # From source: cached bytecode misses an edit that keeps the file's size and second.
         exec(compile(path.read_bytes(), str(path), "exec"), vars(module))

@@ -3,18 +3,22 @@
 import contextlib
 import inspect
 import math
+import sys
 import threading
 from collections.abc import Callable
+from os import getpid
 from time import monotonic
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from poolmgr.client.calls import serving
 from poolmgr.errors import Code, ServiceFailure
+from poolmgr.server import exiting
 from poolmgr.server.api import Ending, Forward, marks
 from poolmgr.server.background import Background
-from poolmgr.server.notes import Notes, own_traceback
+from poolmgr.server.notes import MAX_DETAIL, Notes, own_traceback
 from poolmgr.server.order import Order
+from poolmgr.server.output import OutputFile
 from poolmgr.server.program import Handler, Unservable
 from poolmgr.server.threads import Threads
 from poolmgr.wire.messages import (
@@ -40,17 +44,21 @@ _MAX_MESSAGE = 1000
 
 
 class Worker:
-    def __init__(self, order: Order, services: dict[str, Handler], notes: Notes) -> None:
+    def __init__(
+        self, order: Order, services: dict[str, Handler], notes: Notes, files: list[OutputFile]
+    ) -> None:
         self._order = order
         self._services = {name: _taking_one(handler) for name, handler in services.items()}
         self._notes = notes
+        self._files = files
         self._routines = {name: _taking_one(handler) for name, handler in marks.routines.items()}
         self._coroutines: Coroutines | None = None
         self._leaving = False
+        self._pid = getpid()
 
     def run(self) -> None:
         for hook in marks.on_start:
-            self._settled(_taking_one(hook)(list(self._order.launch.args)))
+            self._run_hook(_taking_one(hook), list(self._order.launch.args))
         background = Background(map(_taking_one, marks.background), self._notes)
         background.start()
         launch = self._order.launch
@@ -67,7 +75,7 @@ class Worker:
                 threads.stop()
         background.stop()
         for hook in reversed(marks.on_stop):
-            self._settled(hook())
+            self._run_hook(hook)
         if self._coroutines is not None:
             self._coroutines.close()
 
@@ -136,10 +144,16 @@ class Worker:
     def _reload(self) -> str:
         try:
             for hook in marks.on_reload:
-                self._settled(hook())
+                self._run_hook(hook)
         except Exception as error:
-            return f"{error}\n" if isinstance(error, Unservable) else own_traceback(error)
+            return f"{error}\n"[-MAX_DETAIL:] if isinstance(error, Unservable) else own_traceback(error)
         return ""
+
+    def _run_hook(self, hook: Callable[..., Any], *arguments: object) -> None:
+        with exiting.ending_forks():
+            self._settled(hook(*arguments))
+        for file in self._files:
+            file.await_written()
 
     def _settled(self, result: Any) -> Any:
         """What a function gave, or what it gives in the end if it is `async def`."""
@@ -148,7 +162,7 @@ class Worker:
         if threading.current_thread() is not threading.main_thread():
             import asyncio
 
-            return asyncio.run(result)
+            return asyncio.run(exiting.awaited(result))
         if self._coroutines is None:
             from poolmgr.server.coroutines import Coroutines
 
@@ -169,11 +183,15 @@ class Worker:
         token = serving.set(header)
         try:
             try:
-                result = handler(data)
+                try:
+                    result = handler(data)
+                finally:  # as `ending_forks`, which would cost every request several calls
+                    if getpid() != self._pid:
+                        exiting.end_fork(sys.exception())
                 if type(result) is CoroutineType:
                     result = self._settled(result)
             except ServiceFailure as failure:
-                reply = _fault(Code.TPESVCFAIL, f"{name} failed", rcode=failure.rcode)
+                reply = _fault(Code.TPESVCFAIL, f"{name} failed", rcode=_rcode(failure.rcode))
                 result = failure.data
             else:
                 reply = {"op": "reply"}
@@ -186,7 +204,7 @@ class Worker:
                     if result.failed:
                         reply = _fault(Code.TPESVCFAIL, f"{name} failed", leaving=result.exits)
                     self._leaving |= result.exits
-                    reply["rcode"], result = result.rcode, result.data
+                    reply["rcode"], result = _rcode(result.rcode), result.data
             payload = encode(result)
         except SystemExit:
             raise
@@ -194,6 +212,8 @@ class Worker:
             return _fault(Code.TPESVCERR, _summary(error), traceback=own_traceback(error)), NIL
         finally:
             serving.reset(token)
+            for file in self._files:
+                file.await_written()
         if len(payload) > MAX_PAYLOAD:
             return _fault(Code.TPELIMIT, too_large("reply", len(payload))), NIL
         return reply, payload
@@ -212,6 +232,12 @@ def _taking_one(function: Callable[..., Any]) -> Callable[[Any], Any]:
     except ValueError:  # a built-in that does not say
         takes_none = False
     return (lambda _: function()) if takes_none else function
+
+
+def _rcode(value: object) -> int:
+    if not isinstance(value, int) or not -(2**63) <= value < 2**63:
+        raise TypeError("rcode must be a 64-bit integer")
+    return int(value)
 
 
 def _refusal(code: Code, message: str) -> Message:

@@ -16,11 +16,74 @@ from typing import NoReturn
 import poolmgr.client.blocking  # noqa: F401  (shared by every server that calls another)
 from poolmgr import linux
 from poolmgr.config.codec import revive
-from poolmgr.server import birth, keeper, program
+from poolmgr.server import birth, exiting, keeper
 from poolmgr.server.order import Order, Ties
-from poolmgr.server.output import Output
+from poolmgr.server.preload import Preloaded, start_import_keeper
 from poolmgr.title import set_title
 from poolmgr.wire.channel import line, messages
+
+
+class Template:
+    def __init__(self, ties: Ties) -> None:
+        self._ties = ties
+        self._channel = socket.socket(fileno=ties.channel)
+        self._held = list(astuple(ties))  # descriptors that keepers inherit, and the application must not
+        self._preloaded: Preloaded | None = None
+        self._loaded = self._forking = False
+        self._on_child = signal.getsignal(signal.SIGCHLD)
+
+    def run(self) -> NoReturn:
+        orders = messages(self._channel)
+        for message in orders:
+            if "exit" in message:  # its last server has gone, so the import's exit handlers can run
+                signal.signal(signal.SIGCHLD, self._on_child)
+                if self._preloaded is not None:
+                    self._preloaded.release()
+                exiting.leave(0)
+            order = revive(Order, message)
+            if not self._loaded:
+                self._load(order)
+            if self._preloaded is not None:
+                self._preloaded.flush()
+            gc.freeze()  # or a collection in a server would touch, and so copy, every shared page
+            self._forking = True
+            if os.fork() == 0:
+                orders.close()
+                self._become_server(order)
+            self._forking = False
+        os._exit(0)
+
+    def _load(self, order: Order) -> None:
+        if order.launch.preload:
+            self._held.append(start_import_keeper(order, self._ties))
+            os.register_at_fork(after_in_child=self._close_in_helper)
+            try:
+                self._preloaded = Preloaded(order.launch)
+            except BaseException as error:
+                account = birth.explain(error)
+                exiting.say(account)
+                self._channel.sendall(line({"failed": account}))
+                os._exit(1)
+        self._on_child = signal.signal(signal.SIGCHLD, signal.SIG_IGN) or signal.SIG_DFL  # reaps the keepers
+        self._loaded = True
+        self._channel.sendall(line({"loaded": True}))
+
+    def _close_in_helper(self) -> None:
+        """A process that the import forks must not hold the domain's locks and pipes."""
+        if not self._forking:
+            self._close_held()
+
+    def _close_held(self) -> None:
+        self._channel.detach()
+        while self._held:
+            os.close(self._held.pop())
+
+    def _become_server(self, order: Order) -> NoReturn:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        notes, files = keeper.fork_server(order, self._ties)
+        self._close_held()
+        signal.signal(signal.SIGCHLD, self._on_child)
+        birth.live(order, notes, files, self._preloaded)
 
 
 def main() -> NoReturn:
@@ -32,48 +95,4 @@ def main() -> NoReturn:
     set_title(title)
     assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
-    channel = socket.socket(fileno=os.dup(ties.channel))
-    orders = messages(channel)
-    services = None
-    for message in orders:
-        order = revive(Order, message)
-        if order.launch.preload and services is None:
-            services = _preload(order, channel)
-        gc.freeze()  # or a collection in a server would touch, and so copy, every shared page
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the keepers
-        if os.fork() == 0:
-            orders.close()
-            channel.close()
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            birth.live(order, keeper.fork_server(order, ties), services)
-    os._exit(0)
-
-
-def _preload(order: Order, channel: socket.socket) -> dict[str, program.Handler]:
-    """What the import prints goes to the first server's log."""
-    printed = linux.memory_file("poolmgr-output")
-    saved = {fd: os.dup(fd) for fd in (1, 2)}
-    for fd in saved:
-        os.dup2(printed, fd)
-    output = Output(order, os.getpid())
-    services, account = None, ""
-    try:
-        services = program.load(order.launch)
-    except BaseException as error:
-        account = birth.explain(error)
-    sys.stdout.flush()
-    sys.stderr.flush()
-    output.add(os.pread(printed, os.fstat(printed).st_size, 0) + account.encode(errors="replace"))
-    output.close()
-    if services is None:
-        channel.sendall(line({"failed": account}))
-        os._exit(1)
-    for fd, original in saved.items():
-        os.dup2(original, fd)
-        os.close(original)
-    os.close(printed)
-    return services
-
-
-if __name__ == "__main__":
-    main()
+    Template(ties).run()

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from poolmgr import linux
 from poolmgr.server.api import marks
+from poolmgr.server.exiting import ending_forks
 from poolmgr.wire.messages import Header, Payload
 from poolmgr.wire.transport import Message, ServerLink
 
@@ -76,13 +77,15 @@ class Threads:
         )  # it must interrupt the main thread's wait
         try:
             for hook in marks.on_thread_start:
-                hook()
+                with ending_forks():
+                    hook()
             self._tell(None)
             for header, payload in iter(self._work.get, None):
                 reply, payload = self._answer(header, payload)
                 self._tell((reply | {"attempt": header["attempt"]}, payload))
             for hook in marks.on_thread_stop:
-                hook()
+                with ending_forks():
+                    hook()
         except BaseException as error:
             self._tell(error)
 

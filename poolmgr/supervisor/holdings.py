@@ -17,10 +17,11 @@ from collections.abc import Iterator
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 
-from poolmgr import linux
+from poolmgr import start
 from poolmgr.client.home import Home, homes, is_private, same_file, user_folder
 from poolmgr.config.codec import revive
 from poolmgr.errors import Error
+from poolmgr.server import board
 from poolmgr.wire.addresses import bind_unix
 
 
@@ -58,7 +59,7 @@ class Holdings:
 
     def pass_to(self, module: str, errors: int = 2) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", f"poolmgr.supervisor.{module}", json.dumps(asdict(self))],
+            start.command(f"poolmgr.supervisor.{module}", json.dumps(asdict(self))),
             pass_fds=astuple(self.fds),
             cwd="/",
             start_new_session=True,
@@ -106,7 +107,7 @@ def claim(config: str, name: str, state_dir: str, version: str, root: Path | Non
         clients, control = _furnish(home)
     roll = os.open(folder / "roll", os.O_RDONLY | os.O_CREAT, 0o600)
     fcntl.flock(roll, fcntl.LOCK_EX)  # the servers of a killed domain stop within seconds
-    fds = Descriptors(lock, roll, linux.memory_file("poolmgr-board"), *os.pipe(), clients, control)
+    fds = Descriptors(lock, roll, board.create(), *os.pipe(), clients, control)
     return Holdings(home, version, resource.getrlimit(resource.RLIMIT_NOFILE)[0], fds)
 
 

@@ -15,12 +15,20 @@ from poolmgr.supervisor.holdings import claim
 from poolmgr.version import installed
 
 
+def _open_standard_descriptors() -> None:
+    """If the shell has closed one, a lock or socket would get its number, and be lost in the watchdog."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(fd)
+
+
 class Launch:
     """Raises Taken if the file's domain exists already, and Failed if it cannot be started."""
 
     def __init__(self, settings: Settings, part: Selection | None = None, root: Path | None = None) -> None:
         if reason := linux.unsupported():
             raise admin.Failed(reason)
+        _open_standard_descriptors()
         try:
             os.makedirs(settings.state_dir, 0o750, exist_ok=True)
             errors = os.open(errors_path(settings.state_dir), os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o640)
@@ -31,9 +39,14 @@ class Launch:
             ) from None
         try:
             holdings = claim(settings.path, settings.name, settings.state_dir, installed(), root)
-            self._board = Board(holdings.fds.board)
+            failures: list[str] = []
+            self._board = Board(holdings.fds.board, failures.append)
             self._board.save(snapshot.unborn(settings))
             self._board.part.write(part and asdict(part))
+            if failures:
+                holdings.release()
+                holdings.let_go()
+                raise admin.Failed(f"cannot keep the domain's settings in memory: {failures[0]}")
             self._watchdog = holdings.pass_to("watchdog", errors)
         except OSError as error:
             raise admin.Failed(f"cannot set up the domain's sockets: {error}") from None

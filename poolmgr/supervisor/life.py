@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import math
 import os
 import resource
 import signal
@@ -39,6 +40,7 @@ from poolmgr.wire.transport import LINGER, Hub
 from poolmgr.wire.zeromq.hub import ZmqHub
 
 _TICK = 1.0
+_BOARD_LOG_INTERVAL = 60.0
 _STALL = 1.0  # seconds late, after which the loop counts as having been paused
 _CATCH_UP = 0.25  # seconds in which replies sent during a pause arrive, before any timer may fire
 
@@ -46,7 +48,9 @@ _CATCH_UP = 0.25  # seconds in which replies sent during a pause arrive, before 
 class Supervisor:
     def __init__(self, holdings: Holdings) -> None:
         self.holdings = holdings
-        self.board = Board(holdings.fds.board)
+        self.board = Board(holdings.fds.board, self._board_failed)
+        self._board_logged_at = -math.inf
+        self._save_failed = False
         # Ids start from the wall clock, so that no two lives use the same one.
         domain = snapshot.restore(self.board.load(), self, monotonic(), time.time_ns() // 1000)
         self.domain: Domain = domain
@@ -65,9 +69,9 @@ class Supervisor:
         self.gateway = Gateway(domain, self.contacts, self.outbox, self._batches, self.hooks)
         for hub in (router, self._hub):
             hub.handle, hub.reject = self.gateway.handle, self.gateway.reject
-        self.processes = Processes(domain, self._loop, holdings, self.contacts, self._listeners)
+        self.processes = Processes(domain, self._loop, holdings, self.board, self.contacts, self._listeners)
         self._health = Health(domain)
-        self._rcmd = RestartCommands(self._loop, holdings.home, self._events)
+        self._rcmd = RestartCommands(self._loop, holdings, self._events)
         self._guard = Guard(self._loop, holdings, self._events)
         self._commands = Commands(self)
         self._control = Control(self._loop, domain.timers, holdings.fds.control, self._commands.perform)
@@ -90,7 +94,7 @@ class Supervisor:
             wake = domain.advance(now) if now >= calm_until else calm_until
             if domain.unsaved:
                 domain.unsaved = False
-                self.board.save(snapshot.save(domain))
+                self._save_failed = not self.board.save(snapshot.save(domain))
         self._end()
 
     def apply(self, settings: Settings) -> None:
@@ -134,7 +138,9 @@ class Supervisor:
         domain = self.domain
         domain.timers.set(self, now + _TICK, self._tick)
         self.board.beat.write(now)
+        domain.unsaved |= self._save_failed
         self._keep_home()
+        self.processes.resume_keepers()
         self._guard.look()
         self._events.summarize()
         self._hub.tidy()
@@ -167,6 +173,12 @@ class Supervisor:
             self._listeners.listen_at_home()
             self.log("warning", "home_lost", f"the files in {home.folder} were deleted, and are back")
 
+    def _board_failed(self, reason: str) -> None:
+        if monotonic() >= self._board_logged_at + _BOARD_LOG_INTERVAL:
+            self._board_logged_at = monotonic()
+            message = f"cannot save the domain's state, so a new supervisor would use an older one: {reason}"
+            self.log("error", "save_failed", message)
+
     def _signalled(self) -> None:
         if {signal.SIGTERM, signal.SIGINT} & set(os.read(self._signals, 256)):
             self._commands.shutdown()
@@ -174,7 +186,7 @@ class Supervisor:
     def _end(self) -> None:
         self._listeners.close()
         self._rcmd.close()
-        self.processes.templates.keep_only([])
+        self.processes.templates.close()
         self._hub.pump(0)
         until = monotonic() + LINGER
         while self.outbox.held and monotonic() < until:
@@ -195,6 +207,7 @@ class Supervisor:
     def stop(self, server: Server, *, ready: bool) -> None:
         if ready and not server.pool.is_command:
             self.contacts.tell(server, "stop")
+            self.processes.signal(server, signal.SIGCONT)
         else:
             self.processes.signal(server, signal.SIGTERM)
 
@@ -221,7 +234,3 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # libzmq aborts when it cannot accept
     set_title(f"{holdings.home.name} supervisor")
     Supervisor(holdings).live()
-
-
-if __name__ == "__main__":
-    main()

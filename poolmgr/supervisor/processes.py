@@ -15,7 +15,7 @@ from poolmgr.core.domain import Domain
 from poolmgr.core.server import LEAVING, NO_PROCESS, Exit, Phase, Server
 from poolmgr.descendants import end_strays
 from poolmgr.logfile import output_path
-from poolmgr.server.board import Board, Seat
+from poolmgr.server.board import NO_SEAT, Board, Seat
 from poolmgr.server.order import Order
 from poolmgr.supervisor.contacts import Contact, Contacts
 from poolmgr.supervisor.holdings import Holdings
@@ -25,6 +25,7 @@ from poolmgr.supervisor.surroundings import environment
 from poolmgr.supervisor.templates import Template, Templates
 
 _COMMAND_READY = 0.5  # seconds that a COMMAND must stay up to count as started
+_KILL_WAIT = 5.0  # seconds that a keeper has to kill its server, before it is killed itself
 _ANSWER_WAIT = 3.0  # seconds that an adopted server has to show that its last request is over
 
 
@@ -43,28 +44,36 @@ class Post:
 
 class Processes:
     def __init__(
-        self, domain: Domain, loop: Loop, holdings: Holdings, contacts: Contacts, listeners: Listeners
+        self,
+        domain: Domain,
+        loop: Loop,
+        holdings: Holdings,
+        board: Board,
+        contacts: Contacts,
+        listeners: Listeners,
     ) -> None:
         self._domain = domain
         self._loop = loop
         self._home = holdings.home
-        self._board = Board(holdings.fds.board)
+        self._board = board
         self._contacts = contacts
         self._listeners = listeners
         self.templates = Templates(loop, holdings, self._settled)
         self.posts: dict[Server, Post] = {}
         self._ordered: dict[int, Post] = {}
-        self._seats: int = self._board.seats.read() or 0
         self._free: list[Seat] = []
 
     def start(self, server: Server) -> None:
-        post = self.posts.get(server) or self.posts.setdefault(server, Post(server, self._take_seat()))
+        post = self.posts.get(server) or self.posts.setdefault(server, Post(server, NO_SEAT))
+        if post.seat is NO_SEAT:
+            post.seat = self._take_seat()
         contact = self._contacts.add(Contact(server, post.seat))
         entry, launch, settings = server.pool.entry, server.build.launch, self._domain.roster.settings
         post.user, post.due = None if server.pool.is_command else launch.user, None
-        post.seat.clear()
-        self.remember(server)
+        cleared = post.seat.clear()
         try:
+            if not (self.remember(server) and cleared):
+                raise OSError("the domain's board has no room for its record; see the save_failed event")
             address = self._listeners.address_for(post.user)
             post.template = self.templates.get(
                 server.build, entry.name, lambda: environment(launch, self._home.config, address)
@@ -95,22 +104,32 @@ class Processes:
         post = self.posts[server]
         if post.pidfd is not None:
             linux.send_signal(post.pidfd, number)
+            linux.send_signal(post.pidfd, signal.SIGCONT)
+            if number == signal.SIGQUIT:
+                self._domain.timers.set(post, monotonic() + _KILL_WAIT, self._kill_keeper)
         elif (template := post.template) is not None:
             post.due = number
             # A template that hangs, as in a PRELOAD import, would never report.
             unwanted = all(self._ordered[seat].server.phase in LEAVING for seat in template.pending)
-            if number == signal.SIGQUIT or (unwanted and not template.proven):
+            if number == signal.SIGQUIT or (unwanted and not template.loaded):
                 template.kill()
 
-    def remember(self, server: Server) -> None:
+    def resume_keepers(self) -> None:
+        """Continue any keeper that a signal has stopped. This costs less than finding out which are."""
+        for post in self.posts.values():
+            if post.pidfd is not None:
+                linux.send_signal(post.pidfd, signal.SIGCONT)
+
+    def remember(self, server: Server) -> bool:
+        """Returns whether the server's record was written."""
         post = self.posts[server]
         if server.phase is Phase.GONE:
-            post.seat.memo.write(None)
-            self._free.append(self.posts.pop(server).seat)
-            return
+            if self.posts.pop(server).seat is not NO_SEAT:
+                self._free.append(post.seat)
+            return post.seat.memo.write(None)
         contact = self._contacts.of.get(server)
         secrets = contact and [contact.identity, contact.caller]
-        post.seat.memo.write(
+        return post.seat.memo.write(
             {"server": asdict(snapshot.Memo.of(server)), "secrets": secrets, "user": post.user}
         )
 
@@ -129,12 +148,13 @@ class Processes:
         return sum(post.pidfd is not None for post in self.posts.values())
 
     def _recall(self, now: float) -> Iterator[Post]:
-        for seat in map(self._board.seat, range(self._seats)):
+        for seat in self._board.seats():
             saved = seat.memo.read()
             memo = revive(snapshot.Memo, saved["server"]) if saved else None
             if memo is None or (server := snapshot.seat(self._domain, memo, now)) is None:
                 seat.memo.write(None)
-                self._free.append(seat)
+                if not _kill_unknown(seat):
+                    self._free.append(seat)
                 continue
             post = self.posts[server] = Post(server, seat, saved["user"])
             kill_at = seat.kill_at.read() or math.inf
@@ -157,14 +177,15 @@ class Processes:
             seat = self._free.pop()
             seat.clear()
             return seat
-        self._seats += 1
-        self._board.seats.write(self._seats)
-        return self._board.seat(self._seats - 1)
+        return self._board.add_seat()
 
     def _settled(self, seat: int, ending: Exit | None) -> None:
         post = self._ordered.pop(seat)
-        post.template, post.server.forked_at = None, monotonic()
+        template, post.template, post.server.forked_at = post.template, None, monotonic()
         if ending is not None:
+            if template is not None and template.loaded:  # a keeper that it forked may yet write there
+                post.seat.memo.write(None)
+                post.seat = self._take_seat()
             self._ended(post, ending)
         elif not self._watch(post):
             self._keeper_ended(post)
@@ -172,7 +193,9 @@ class Processes:
             self.signal(post.server, post.due)
 
     def _watch(self, post: Post) -> bool:
-        keeper, post.pid, post.notes = post.seat.processes.read()
+        if (processes := post.seat.processes.read()) is None:
+            return False
+        keeper, post.pid, post.notes = processes
         post.keeper, post.pidfd = keeper[0], linux.Process(*keeper).open()
         if post.pidfd is None:
             return False
@@ -183,6 +206,10 @@ class Processes:
 
     def _command_is_up(self, post: Post, now: float) -> None:
         self._domain.ready(post.server, frozenset(), 1, now)
+
+    def _kill_keeper(self, post: Post, now: float) -> None:
+        if post.pidfd is not None:
+            linux.send_signal(post.pidfd, signal.SIGKILL)
 
     def _keeper_ended(self, post: Post) -> None:
         if post.pidfd is not None:
@@ -201,3 +228,14 @@ class Processes:
         self._domain.timers.clear(post)
         self._contacts.remove(post.server)
         self._domain.exited(post.server, ending, monotonic())
+
+
+def _kill_unknown(seat: Seat) -> bool:
+    """Kill a server that cannot be adopted because its pool was not saved. Returns whether there was one."""
+    processes = seat.processes.read()
+    if processes is None or (pidfd := linux.Process(*processes[0]).open()) is None:
+        return False
+    linux.send_signal(pidfd, signal.SIGQUIT)
+    linux.send_signal(pidfd, signal.SIGCONT)
+    os.close(pidfd)
+    return True

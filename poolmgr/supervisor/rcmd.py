@@ -8,18 +8,20 @@ import subprocess
 from typing import Any
 
 from poolmgr import linux
-from poolmgr.client.home import Home
 from poolmgr.core.server import Server
+from poolmgr.server.output import Pipes, output_pipe
 from poolmgr.signals import describe
 from poolmgr.supervisor.events import Events
+from poolmgr.supervisor.holdings import Holdings
 from poolmgr.supervisor.loop import Loop
-from poolmgr.supervisor.surroundings import environment
+from poolmgr.supervisor.surroundings import environment, limit_open_files
 
 
 class RestartCommands:
-    def __init__(self, loop: Loop, home: Home, events: Events) -> None:
+    def __init__(self, loop: Loop, holdings: Holdings, events: Events) -> None:
         self._loop = loop
-        self._home = home
+        self._home = holdings.home
+        self._open_files = holdings.open_files
         self._events = events
         self._running: dict[Server, subprocess.Popen[bytes]] = {}
 
@@ -31,13 +33,17 @@ class RestartCommands:
             self._report(server, "is still running from the last restart, and is not run again")
             return
         try:
-            process = subprocess.Popen(
-                [*entry.restart.command, str(entry.grpno), str(server.srvid)],
-                cwd=entry.launch.appdir,
-                env=environment(entry.launch, self._home.config, self._home.address),
-                start_new_session=True,
-                **_as_user(entry.launch.user),
-            )
+            with open(self._output(entry.launch.user), "wb") as output:
+                process = subprocess.Popen(
+                    [*entry.restart.command, str(entry.grpno), str(server.srvid)],
+                    cwd=entry.launch.appdir,
+                    env=environment(entry.launch, self._home.config, self._home.address),
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                    **_as_user(entry.launch.user),
+                )
+            limit_open_files(process.pid, self._open_files)
             pidfd = linux.watch_child(process.pid)
         except (OSError, KeyError, ValueError) as error:
             self._report(server, f"could not be run: {error}")
@@ -58,8 +64,26 @@ class RestartCommands:
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
 
+    def _output(self, user: str | None) -> int:
+        """A pipe to the supervisor's log. With the file itself, `> /dev/stderr` would erase the log."""
+        read, write = output_pipe(user)
+        pipes = Pipes({read: _log})
+
+        def copy() -> None:
+            if not pipes.copy(read):
+                self._loop.remove(read)
+                os.close(read)
+
+        self._loop.add(read, copy)
+        return write
+
     def _report(self, server: Server, text: str) -> None:
         self._events.log("warning", "rcmd", f"the RCMD of {server} {text}", server=server.pool.entry.name)
+
+
+def _log(data: bytes) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, data)
 
 
 def _as_user(user: str | None) -> dict[str, Any]:

@@ -52,6 +52,13 @@ class Stream:
             self._socket.close()
             self._closed()
 
+    def finish(self) -> None:
+        """Take the messages that have arrived, refuse any more, and close, whoever holds the other end."""
+        if self.open:
+            self._socket.shutdown(socket.SHUT_RD)
+        while self.open:
+            self._ready()
+
     def _ready(self) -> None:
         if self._out:
             self.flush()

@@ -24,10 +24,15 @@ _LAST_WORDS = 4000
 _MAX_ERRORS = 2**20
 
 
+def _log_failure(reason: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, f"the watchdog cannot write to the domain's board: {reason}\n".encode())
+
+
 class Watchdog:
     def __init__(self, holdings: Holdings) -> None:
         self._holdings = holdings
-        self._board = Board(holdings.fds.board)
+        self._board = Board(holdings.fds.board, _log_failure)
         self._signals = signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         self._pid = 0
         self._written = 0  # to the error log, before this supervisor
@@ -109,7 +114,8 @@ class Watchdog:
             cause = (
                 "ran out of file descriptors (each connection takes one: raise `ulimit -Hn` or LimitNOFILE)"
             )
-        self._board.obituary.write({"cause": cause, "detail": detail})
+        if not self._board.obituary.write({"cause": cause, "detail": detail}):
+            self._board.obituary.write({"cause": cause, "detail": ""})
         if (self._status or 0) > 0 and not self._board.booted.read():
             self._board.failure.write({"message": f"the supervisor {cause}", "detail": detail})
             self._board.over.write(True)
@@ -142,7 +148,3 @@ def main() -> None:
     watchdog = Watchdog(holdings)
     set_title(f"{holdings.home.name} watchdog")
     watchdog.run()
-
-
-if __name__ == "__main__":
-    main()

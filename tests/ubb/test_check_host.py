@@ -132,7 +132,8 @@ def test_envfiles_apply_from_machine_to_entry(tmp_path):
         "B": "/home/x:",
         "C": '"${A} \\ \\n $A"',
     }
-    malformed, reserved = report.diagnostics
+    malformed, reserved, unset = report.diagnostics
+    assert "which is not set" in unset.message
     assert malformed.message.endswith("are ignored: 3")
     assert "tiger" not in malformed.render()
     assert "cannot set APPDIR" in reserved.message

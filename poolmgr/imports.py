@@ -1,0 +1,115 @@
+"""Keeps an application's modules from shadowing the libraries that poolmgr imports.
+
+An application's folder comes first on `sys.path`, so its `secrets.py` would replace the standard library's
+for the whole process. Where a folder has such a module, libraries get the library under that name, and the
+application's code gets its own module, which is loaded under another name. Where no name clashes, the
+import system is left untouched.
+"""
+
+import builtins
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+# What poolmgr imports, directly or not, besides the standard library.
+_DEPENDENCIES = frozenset(
+    {
+        *("alembic", "annotated_types", "anyio", "blinker", "certifi", "cheroot", "click", "cronsim"),
+        *("flask", "greenlet", "h11", "httpcore", "httpx", "idna", "itsdangerous", "jaraco", "jinja2"),
+        *("mako", "markupsafe", "matplotlib", "more_itertools", "msgpack", "poolmgr", "prometheus_client"),
+        *("psutil", "psycopg", "pydantic", "setproctitle", "sqlalchemy", "tzdata", "ubb", "werkzeug"),
+        *("yaml", "zmq"),
+    }
+)
+_LIBRARIES = _DEPENDENCIES | sys.stdlib_module_names
+_PREFIX = "_app_"
+
+_folders: set[str] = set()
+_clashes: set[str] = set()
+_own: dict[str, str] = {}  # the file that each clashing name means in the application's code
+_import, _import_module = builtins.__import__, importlib.import_module
+
+
+def protect() -> None:
+    """Treat PYTHONPATH, and the folder that Python puts before it, as the application's."""
+    written = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
+    for folder in reversed(written if sys.flags.safe_path else [sys.path[0], *written]):
+        _register(os.path.abspath(folder))
+
+
+def add_folder(folder: str) -> None:
+    """Put a folder of the application first on `sys.path`."""
+    sys.path.insert(0, folder)
+    _register(os.path.abspath(folder))
+
+
+def own_name(name: str) -> str:
+    """The name under which the application's module `name` is loaded."""
+    return _PREFIX + name if name in _LIBRARIES and name not in sys.modules else name
+
+
+def _register(folder: str) -> None:
+    _folders.add(folder)
+    try:
+        names = {entry.removesuffix(".py") for entry in os.listdir(folder)} & _LIBRARIES
+    except OSError:
+        return
+    for name in names:
+        spec = PathFinder.find_spec(name, [folder])
+        if spec is None or spec.origin is None or _library(name) is None:
+            continue
+        if name in _DEPENDENCIES and spec.submodule_search_locations:
+            continue  # a package of that name is the application's own copy of the library
+        if not _clashes:
+            sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder())
+            vars(builtins)["__import__"] = _import_for_caller
+            vars(importlib)["import_module"] = _import_module_for_caller
+        _clashes.add(name)
+        if name not in sys.modules:  # as in any Python program, a module that is loaded already wins
+            _own[name] = spec.origin
+
+
+def _library(name: str) -> ModuleSpec | None:
+    return PathFinder.find_spec(name, [entry for entry in sys.path if os.path.abspath(entry) not in _folders])
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if name in _clashes:
+            return _library(name)
+        if name.startswith(_PREFIX) and (file := _own.get(name.removeprefix(_PREFIX))):
+            return importlib.util.spec_from_file_location(name, file)
+        return None
+
+
+def _meant(name: str, importer: Mapping[str, Any]) -> str:
+    """The module that `name` means in the module whose globals are `importer`."""
+    top = name.partition(".")[0]
+    own = _own.get(top)
+    if own is None:
+        return name
+    package, file = str(importer.get("__name__")).partition(".")[0], str(importer.get("__file__"))
+    if package == "pkgutil":  # it resolves the `module:function` names of the application's settings
+        return _PREFIX + name
+    if os.path.dirname(file) not in _folders and (package in _LIBRARIES or "-packages/" in file):
+        return name
+    # A plain module neither imports itself nor has submodules, so either means the library.
+    if not own.endswith("/__init__.py") and (file == own or name != top):
+        return name
+    return _PREFIX + name
+
+
+def _import_for_caller(
+    name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+) -> ModuleType:
+    meant = name if level else _meant(name, globals or sys._getframe(1).f_globals)
+    return _import(meant, globals, locals, fromlist, level)
+
+
+def _import_module_for_caller(name: str, package: str | None = None) -> ModuleType:
+    return _import_module(_meant(name, sys._getframe(1).f_globals), package)

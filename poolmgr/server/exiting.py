@@ -1,0 +1,115 @@
+"""How a server's process ends, and how a child that the application has forked ends."""
+
+import atexit
+import contextlib
+import faulthandler
+import gc
+import io
+import os
+import signal
+import sys
+import threading
+from collections.abc import Awaitable, Iterable, Iterator
+from typing import Any, NoReturn
+
+from poolmgr import linux
+from poolmgr.server.notes import Notes, own_traceback
+
+_THREAD_WAIT = 2.0  # seconds that the application's threads get to finish, after an orderly stop
+_CRASH_THREAD_WAIT = 0.2
+_CRASH_LIMIT = 2.0  # seconds for the whole exit after a crash. STOPWAIT limits an orderly one.
+
+
+def leave(status: int) -> NoReturn:
+    """Exit as any Python program does, but wait only briefly for threads that are not daemons."""
+    _exit(status, _THREAD_WAIT)
+
+
+def crash(status: int, notes: Notes) -> NoReturn:
+    """Exit soon, even if an exit handler hangs. The supervisor sets no timer for an exit of this kind."""
+    with contextlib.suppress(RuntimeError):  # no thread can be started
+        faulthandler.dump_traceback_later(_CRASH_LIMIT, exit=True, file=notes.fd)
+    _exit(status, _CRASH_THREAD_WAIT)
+
+
+def _exit(status: int, thread_wait: float) -> NoReturn:
+    def abandon_threads(*_: object) -> None:
+        try:
+            main = threading.main_thread()
+            names = [it.name for it in threading.enumerate() if not it.daemon and it is not main]
+            say(f"exiting without waiting any longer for these threads: {', '.join(names)}\n")
+            atexit._run_exitfuncs()
+            gc.unfreeze()
+            flush(open_files(gc.get_objects()))
+        finally:
+            os._exit(status)
+
+    signal.signal(signal.SIGALRM, abandon_threads)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    # Python joins the threads, and then runs the exit handlers, of which this is the first.
+    atexit.register(signal.setitimer, signal.ITIMER_REAL, 0)
+    signal.setitimer(signal.ITIMER_REAL, thread_wait)
+    sys.exit(status)
+
+
+def status_of(stop: SystemExit) -> int:
+    """The exit status that Python gives it. As in Python, a code that is not a number is printed."""
+    if stop.code is None or isinstance(stop.code, int):
+        return (stop.code or 0) & 0xFF
+    say(f"{stop.code}\n")
+    return 1
+
+
+def say(text: str) -> None:
+    """Write to standard error, which the application may have closed or replaced."""
+    with contextlib.suppress(Exception):
+        sys.stderr.write(text)
+    flush()
+
+
+def open_files(objects: Iterable[object]) -> list[Any]:
+    """Those of the objects that can hold output which is not yet written."""
+    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    return [it for it in objects if type(it) in kinds]
+
+
+def flush(files: Iterable[Any] = ()) -> None:
+    """Flush these files, the standard streams, and the C library's streams."""
+    for file in (*files, sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            file.flush()
+    linux.flush_c_streams()
+
+
+@contextlib.contextmanager
+def ending_forks() -> Iterator[None]:
+    """A child that is forked inside the block exits at its end, and so never goes on as the server."""
+    pid, error = os.getpid(), None
+    try:
+        yield
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        if os.getpid() != pid:
+            end_fork(error)
+        del error  # it would form a cycle with this frame
+
+
+async def awaited(awaitable: Awaitable[Any]) -> Any:
+    """Await it. A child that it forks exits before it can return to the event loop."""
+    with ending_forks():
+        return await awaitable
+
+
+def end_fork(error: BaseException | None) -> NoReturn:
+    """Exit a forked child. It runs no exit handlers, since those are its parent's."""
+    status = 0 if error is None else 1
+    try:
+        if isinstance(error, SystemExit):
+            status = status_of(error)
+        elif error is not None:
+            say(own_traceback(error))
+        flush()
+    finally:
+        os._exit(status)

@@ -1,0 +1,20 @@
+"""The entry point of the watchdog, the supervisor and the templates: `python -m poolmgr.start MODULE`.
+
+It undoes what the booting shell may have passed on, before the module is imported.
+"""
+
+import importlib
+import sys
+
+from poolmgr import imports, signals
+
+
+def command(module: str, *arguments: str) -> list[str]:
+    """The command line that runs the module's `main`."""
+    return [sys.executable, "-P", "-m", "poolmgr.start", module, *arguments]
+
+
+if __name__ == "__main__":
+    signals.restore_defaults()
+    imports.protect()
+    importlib.import_module(sys.argv.pop(1)).main()
