@@ -6,7 +6,7 @@ It undoes what the booting shell may have passed on, before the module is import
 import importlib
 import sys
 
-from poolmgr import imports, signals
+from poolmgr import imports
 
 
 def command(module: str, *arguments: str) -> list[str]:
@@ -15,6 +15,8 @@ def command(module: str, *arguments: str) -> list[str]:
 
 
 if __name__ == "__main__":
-    signals.restore_defaults()
     imports.protect()
+    from poolmgr import signals
+
+    signals.restore_defaults()
     importlib.import_module(sys.argv.pop(1)).main()

@@ -23,7 +23,7 @@ from poolmgr.server.order import Order, Ties
 from poolmgr.server.output import Output, Pipes, output_pipe
 from poolmgr.title import set_title
 
-# The exit handlers of these packages act only on what belongs to the process, so servers keep them.
+# The exit handlers that these packages register act only on their own process, so servers keep them.
 _PER_PROCESS = ("logging", "multiprocessing", "poolmgr", "weakref")
 _SYSTEM_ENTROPY = 2**96  # NumPy seeds a generator with 128 random bits unless the program gives a seed
 
@@ -53,8 +53,7 @@ class Preloaded:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._objects))
         vars(weakref.finalize)["_registry"].clear()
         for handler in self._exit_handlers:
-            if str(getattr(handler, "__module__", "")).partition(".")[0] not in _PER_PROCESS:
-                atexit.unregister(handler)
+            atexit.unregister(handler)
         atexit.register(exiting.flush, self._files)
         if util := sys.modules.get("multiprocessing.util"):  # as multiprocessing does in its own children
             sys.modules["multiprocessing.process"]._children.clear()
@@ -85,11 +84,12 @@ def _unseeded_generators(objects: list[Any]) -> list[Any]:
 
 @contextlib.contextmanager
 def _recording_exit_handlers() -> Iterator[list[Callable[..., Any]]]:
-    """The atexit module cannot list its handlers."""
+    """Collect the exit handlers that servers must not run. The atexit module cannot list its handlers."""
     handlers, register = [], atexit.register
 
     def record(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-        handlers.append(function)
+        if str(sys._getframe(1).f_globals.get("__name__")).partition(".")[0] not in _PER_PROCESS:
+            handlers.append(function)
         return register(function, *args, **keywords)
 
     vars(atexit)["register"] = record
