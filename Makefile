@@ -30,7 +30,7 @@ $(PEERS): | $(BIN)/python
 		&& for package in *.deb; do dpkg -x $$package .; done || rm -rf $@
 
 # PostgreSQL, Chromium, nginx and promtool, if this machine lacks them.
-programs: | $(BIN)/python
+programs: .venv/installed-dev
 	@.ci/fetch programs
 
 # As an installed copy has. Under PYTHONDONTWRITEBYTECODE, every process would compile the source afresh.

@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-_FETCHED = Path(__file__).parents[1] / ".venv/programs/bin"  # by `make test`
+FETCHED = Path(__file__).parents[1] / ".venv/programs/bin"  # by `make test`
 
 
 class MissingProgram(FileNotFoundError):
@@ -17,7 +17,7 @@ class MissingProgram(FileNotFoundError):
 def find(name: str) -> str:
     """The program's path. Debian keeps PostgreSQL's server off PATH, and nginx too unless one is root."""
     postgresql = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
-    folders = [os.environ.get("PATH", os.defpath), *postgresql, "/usr/sbin", str(_FETCHED)]
+    folders = [os.environ.get("PATH", os.defpath), *postgresql, "/usr/sbin", str(FETCHED)]
     if found := shutil.which(name, path=os.pathsep.join(folders)):
         return found
     raise MissingProgram(name)

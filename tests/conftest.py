@@ -2,13 +2,16 @@ import os
 
 import pytest
 
-from bench.programs import MissingProgram
+from bench.programs import FETCHED, MissingProgram
 
 pytest.register_assert_rewrite("support")
 
 from support.site import Site  # noqa: E402
 
 LACKS = "lacks the program "
+
+if (FETCHED / "node").exists():
+    os.environ["PLAYWRIGHT_NODEJS_PATH"] = str(FETCHED / "node")
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

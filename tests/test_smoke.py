@@ -67,4 +67,5 @@ def test_a_domain_serves_calls_runs_a_job_and_shows_both(databases, site):
     assert 'queue="ORDERS"' in console("/metrics")
     assert "BOTH" in console("/batch/")
     site.run("shutdown")
-    assert "Warning" not in site.run("logs", "-c", "app.ubb").stdout
+    logs = "".join(path.read_text() for path in site.folder.glob(".poolmgr/**/*.log"))
+    assert "the console is at" in logs and "Warning" not in logs and "Traceback" not in logs

@@ -213,7 +213,7 @@ def test_agents_the_daemon_log_and_autopilot(console):
 def test_in_a_browser(console, shared):
     from playwright.sync_api import sync_playwright
 
-    client = shared.client()
+    chromium, client = find("chromium"), shared.client()
     flags = [
         "--disable-gpu",
         "--disable-quic",
@@ -221,7 +221,7 @@ def test_in_a_browser(console, shared):
         "--disable-component-update",
     ]
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=find("chromium"), args=flags)
+        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
         page = browser.new_page(viewport={"width": 360, "height": 700}, color_scheme="dark")
         page.goto(str(console.base_url))
         faults, fetched = [], []
