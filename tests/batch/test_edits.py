@@ -133,7 +133,8 @@ def test_the_copy_goes_to_the_runtime_folder_if_it_cannot_be_beside_the_file(tmp
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
-def test_a_copy_that_a_stranger_owns_is_not_used(tmp_path):
+def test_a_copy_that_a_stranger_has_put_in_a_public_folder_is_not_used(tmp_path):
+    tmp_path.chmod(0o1777)
     (file := tmp_path / "batch.yaml").write_text("[")
     (copy := tmp_path / ".batch.yaml.last-good").write_text("output: theirs")
     os.chown(copy, 65534, 65534)

@@ -7,6 +7,7 @@ in the user's runtime folder. The file may hold passwords, so the copy is never 
 import contextlib
 import hashlib
 import os
+import stat
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -91,22 +92,31 @@ def _copies(path: str) -> tuple[Path, Path]:
 
 
 def _kept_text(path: str) -> str | None:
-    """The newer copy. It names commands to run, so one that some other user has put there does not count."""
-    trusted, found = {0, os.geteuid()}, []
-    for owned in (path, os.path.dirname(os.path.abspath(path))):
-        with contextlib.suppress(OSError):
-            trusted.add(os.stat(owned).st_uid)
+    """The text of the newer copy."""
+    found = []
     for copy in _copies(path):
         with contextlib.suppress(OSError):
-            if (facts := copy.lstat()).st_uid in trusted and (text := _text_of(copy)) is not None:
-                found.append((facts.st_mtime_ns, text))
+            if _is_trusted(copy, path) and (text := _text_of(copy)) is not None:
+                found.append((copy.stat().st_mtime_ns, text))
     return max(found)[1] if found else None
+
+
+def _is_trusted(copy: Path, path: str) -> bool:
+    """A copy names commands to run, so it counts only if its owner could have changed the file itself."""
+    folder = Path(os.path.abspath(path)).parent
+    if copy.parent == folder and not folder.stat().st_mode & stat.S_ISVTX:
+        return True
+    owner = copy.lstat().st_uid
+    return owner in (0, os.geteuid()) or owner == os.stat(path).st_uid
 
 
 def _keep(path: str, text: str) -> None:
     beside, private = _copies(path)
     try:
-        _write(beside, text, os.stat(path))
+        file = os.stat(path)
+        is_current = _text_of(beside) == text and _is_trusted(beside, path)
+        if not is_current or beside.stat().st_mode & ~file.st_mode & 0o066:
+            _write(beside, text, file)
     except OSError:
         with contextlib.suppress(OSError):  # the file itself is good, so the work can go on
             private.parent.mkdir(0o755, exist_ok=True)
@@ -115,13 +125,13 @@ def _keep(path: str, text: str) -> None:
 
 
 def _write(copy: Path, text: str, like: os.stat_result | None) -> None:
-    """It gets the owner, group and read permissions of `like`. Failing that, only this user can read it."""
-    if like and _text_of(copy) == text and not copy.stat().st_mode & ~like.st_mode & 0o066:
-        return
+    """Others may read it only as far as they may read `like`."""
     fd, name = tempfile.mkstemp(prefix=f"{copy.name}.", dir=copy.parent)
     try:
         with open(fd, "w", encoding="utf-8") as file:
             if like:
+                if like.st_mode & 0o044 == 0o044:
+                    os.fchmod(fd, 0o644)
                 with contextlib.suppress(PermissionError):
                     os.fchown(fd, like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
                     os.fchmod(fd, 0o600 | like.st_mode & 0o044)
