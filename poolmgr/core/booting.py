@@ -15,6 +15,7 @@ def boot(domain: Domain, part: Selection | None = None) -> Operation:
     for rank, entry in enumerate(roster.settings.entries):
         if entry.key not in roster.pools:
             roster.add(entry, rank, domain.now).halted = part is not None
+    domain.unsaved = True
     if part is not None:
         yield from boot_part(domain, part)
     yield from start_pools(domain, [pool for pool in roster.pools.values() if not pool.halted])
@@ -25,6 +26,7 @@ def boot(domain: Domain, part: Selection | None = None) -> Operation:
 def boot_part(domain: Domain, part: Selection) -> Operation:
     """Start what an operator stopped, dead servers, or with a SRVID one copy beyond MIN."""
     pools = part.pools(domain.roster)
+    domain.drains.release(pools, part.srvid)
     before = {server for pool in pools for server in pool.seated}
     wanted = {pool: {part.srvid} if part.srvid else set() for pool in pools}
     for pool in pools:
@@ -70,13 +72,16 @@ def probe(domain: Domain, pool: Pool, build: Build) -> Server:
 
 def started(servers: Collection[Server]) -> Operation:
     """Wait until each is ready, and each probe has gone again."""
-    while True:
-        for server in servers:
-            if server.phase is Phase.GONE and server.services is None:
-                raise start_failure(server)
-        if all(server.role is Role.MEMBER or server.phase is Phase.GONE for server in servers):
-            return
-        yield
+    failed: list[Server] = []
+    for server in servers:
+        server.watchers.append(failed)
+        if server.phase is Phase.GONE and server.services is None:
+            failed.append(server)
+    for server in servers:
+        while not failed and server.role is not Role.MEMBER and server.phase is not Phase.GONE:
+            yield
+    if failed:
+        raise start_failure(failed[0])
 
 
 def start_failure(server: Server) -> Refused:
@@ -101,8 +106,8 @@ def require_equal_services(offers: Mapping[Pool, frozenset[str] | None]) -> None
 def _found(domain: Domain, pool: Pool, srvids: set[int]) -> None:
     for srvid in sorted(srvids - {server.srvid for server in pool.seated}):
         domain.fleet.start(pool, Role.FOUNDER, domain.now, srvid=srvid)
-    for _ in range(min(pool.floor - len(pool.seated), pool.ceiling - pool.taken)):
-        domain.fleet.start(pool, Role.FOUNDER, domain.now)
+    missing = min(pool.floor - len(pool.seated), pool.ceiling - pool.taken)
+    domain.fleet.start_many(pool, Role.FOUNDER, missing, domain.now)
     spawns = any(queue.policy for queue in domain.roster.queues_of(pool))
     vacant = all(server.phase in LEAVING for server in pool.servers)
     if pool.services is None and vacant and pool.ceiling and spawns:

@@ -5,13 +5,13 @@
 - A request starts again only if its server never began it, or died and the service set RETRIES.
 """
 
-import difflib
 import math
 from bisect import bisect_left
 from collections.abc import Callable
 
 from poolmgr.core.criteria import Unrouted, Value
 from poolmgr.core.deadlock import deadlocked
+from poolmgr.core.draining import Drains
 from poolmgr.core.durations import BOUNDS
 from poolmgr.core.fleet import Fleet
 from poolmgr.core.queue import Queue
@@ -32,31 +32,38 @@ _SERVING = Phase.SERVING  # reading an enum's member is slow, and this one is re
 
 class Broker:
     def __init__(
-        self, routes: Routes, fleet: Fleet, scaler: Scaler, timers: Timers, shell: Shell, first_id: int
+        self,
+        routes: Routes,
+        fleet: Fleet,
+        scaler: Scaler,
+        drains: Drains,
+        timers: Timers,
+        shell: Shell,
+        first_id: int,
     ) -> None:
         self._routes = routes
         self._sole = routes.sole
         self._fleet = fleet
         self._scaler = scaler
+        self._drains = drains
+        self._draining = drains.active
         self._timers = timers
         self._shell = shell
         self._serial = first_id
         self._blocked: dict[Server, Request] = {}
-        # During a shutdown, the accepted work and all that it has asked for since.
-        self.owed: set[Request] | None = None
         # Hears of each request that leaves a queue: when it came, and how long it ran, if it ran to its end.
         self.tap: Callable[[Request, float, float | None], None] | None = None
 
     def submit(self, request: Request, origin: Server | None, now: float) -> Failure | None:
         """Accept a request, or say why not. `origin` is the server of this domain that sent it."""
-        if self.owed is not None and origin is None:
+        if self._fleet.closing and origin is None:
             return Failure(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain is shutting down")
         route = self._sole.get(request.service)
         if route is None or not route.queue.free or request.aim is not PLAIN:
             if route is None or route.queue.closed or request.aim is not PLAIN:
                 if failure := self._aim(request, Outcome.NOT_RUN):
                     return failure
-                route = self._routes.choose(request.service, request.size, request.aim)
+                route = self._choose(request, origin)
             if route is None or not route.queue.has_room(request.size):
                 return self._refusal(request, route, Outcome.NOT_RUN, now)
         if request.deadline <= now:
@@ -65,16 +72,16 @@ class Broker:
                 return Failure(Code.TPETIME, Outcome.NOT_RUN, "its deadline had passed when it arrived")
             request.deadline = now + route.blocktime
         self._serial = request.id = self._serial + 1
-        if self.owed and origin is not None and not self.owed.isdisjoint(origin.running.values()):
-            self.owed.add(request)
+        if origin is not None:
+            self._drains.note_call(request, origin)
         self._admit(request, route, now, False)
         return None
 
     def finish(self, server: Server, attempt: int, now: float) -> Request | None:
         """A server has answered. Returns the request, unless its caller has had an answer already."""
         request = self._complete(server, attempt, now)
-        if self.owed:
-            self.owed.discard(request)
+        if self._draining and request is not None:
+            self._drains.note_end(request)
         if request is None or request.ended:
             return None
         request.ended = True
@@ -93,12 +100,13 @@ class Broker:
         request = self._complete(server, attempt, now)
         if request is None:
             return
+        forwarder = request.service
         request.service, request.payload, request.size = service, payload, size
         request.hops += 1
         request.retries = 0
         request.aim, request.value = PLAIN, value
         unrouted = self._aim(request, Outcome.FAILED)
-        route = self._routes.choose(service, size, request.aim)
+        route = self._choose(request)
         if unrouted:
             self._drop(request, unrouted)
         elif request.hops > MAX_HOPS:
@@ -108,6 +116,7 @@ class Broker:
         elif route is None or not route.queue.has_room(size):
             self._drop(request, self._refusal(request, route, Outcome.FAILED, now))
         else:
+            self._drains.note_use(forwarder, service)
             self._readmit(request, route, now, front=False)
 
     def cancel(self, request: Request, now: float) -> None:
@@ -204,12 +213,21 @@ class Broker:
     def evacuate(self, queue: Queue, now: float, *, keep_sends: bool) -> None:
         """Move what waits in a queue that no server will read. A `send` can wait for a `restart`."""
         for request in list(queue.waiting):
-            route = self._routes.choose(request.service, request.size, request.aim)
+            route = self._choose(request)
             if route is not None:
                 self._dequeue(request, now)
                 self._readmit(request, route, now, front=False)
             elif request.caller is not None or not keep_sends:
                 self.withdraw(request, Code.TPENOENT, f"queue {queue.name} closed: {queue.closed}", now)
+
+    def _choose(self, request: Request, origin: Server | None = None) -> Route | None:
+        """A queue that a drain has closed is the last resort, and only for a request that the drain owes."""
+        route = self._routes.choose(request.service, request.size, request.aim)
+        if route is None and self._draining:
+            route = self._routes.choose(request.service, request.size, request.aim._replace(reserved=True))
+            if route is not None and not self._drains.admits(request, origin, route.queue):
+                return None
+        return route
 
     def _aim(self, request: Request, outcome: Outcome) -> Failure | None:
         if ranges := self._routes.criteria.get(request.service):
@@ -295,7 +313,7 @@ class Broker:
             if self.tap:
                 self.tap(request, request.queued_at, ran)
             if server.done == server.pool.entry.recycle:
-                self._fleet.changed[queue] = None
+                self._fleet.note_change(server)
         if server.slots > 1:
             queue.free.pop(server, None)
         self.feed(server, now)
@@ -365,11 +383,7 @@ class Broker:
             message = f"queue {queue.name} is full ({limit})"
             self._shell.log("warning", "refused", f"{service}: {message}", queue=queue.name, **request.trace)
             return Failure(Code.TPELIMIT, outcome, message)
-        if not (message := self._routes.why_none(service, request.aim) or ""):
-            message = f"no server offers {service!r}"
-            names = {name.upper(): name for name in self._routes.names()[:200]}
-            if close := difflib.get_close_matches(service.upper(), names, 1):
-                message += f"; did you mean {names[close[0]]}?"
+        message = self._routes.why_none(service, request.aim)
         self._shell.log("warning", "no_service", message, **request.trace)
         return Failure(Code.TPENOENT, outcome, message)
 
@@ -382,8 +396,8 @@ class Broker:
 
     def _forget(self, request: Request) -> None:
         self._timers.clear(request)
-        if self.owed:
-            self.owed.discard(request)
+        if self._draining:
+            self._drains.note_end(request)
 
     def _end(self, request: Request, failure: Failure) -> None:
         if request.ended:

@@ -1,11 +1,13 @@
 """A whole domain. Tell it what has happened, then call `advance`."""
 
+import functools
 from collections.abc import Callable, Generator
 from enum import StrEnum
 from typing import Any
 
 from poolmgr.config.settings import Settings
 from poolmgr.core.broker import HELD, Broker
+from poolmgr.core.draining import Drains
 from poolmgr.core.fleet import Fleet
 from poolmgr.core.pool import Pool
 from poolmgr.core.queue import Queue
@@ -22,6 +24,8 @@ from poolmgr.errors import Error
 Operation = Generator[None, None, Any]
 
 _HOPEFUL = (Phase.STARTING, Phase.SERVING, Phase.KILLED, Phase.BACKOFF)
+_SMALL = 100  # pools and queues, up to which every step of an operation is saved at once
+_SAVE_DELAY = 0.002  # seconds for each pool and queue of a larger domain
 
 
 class Refused(Error):
@@ -44,31 +48,39 @@ class Domain:
         self.now = self.began = now
         self.stage = Stage.BOOTING
         self.reloading = False
+        self.shutdown_deadline: float | None = None  # the earliest that a `shutdown -w` has set
         self.unsaved = True  # something that `snapshot.save` covers has changed
         self.shell = shell
         self.timers = Timers()
         self.roster = Roster(settings)
         self.routes = Routes(settings)
         self.fleet = Fleet(self.roster, self.timers, shell)
-        self.scaler = Scaler(self.roster, self.fleet, self.timers, shell)
+        self.drains = Drains(self.roster, self.routes, self.timers)
+        self.scaler = Scaler(self.roster, self.fleet, self.drains, self.timers, shell)
         self.reconciler = Reconciler(self.fleet, self.timers)
-        self.broker = Broker(self.routes, self.fleet, self.scaler, self.timers, shell, first_id)
+        self.broker = Broker(self.routes, self.fleet, self.scaler, self.drains, self.timers, shell, first_id)
         self._operations: dict[Operation, Callable[[Any], None]] = {}
         self._touched: dict[Pool, None] = {}
+        self._save_is_due = False
 
     def ready(self, server: Server, services: frozenset[str], slots: int, now: float) -> None:
         """A server has started, or a held one has answered."""
+        pool = server.pool
+        if pool.services is not None and services == pool.services:
+            services = pool.services  # one object for all its servers, which is quick to compare
         if server.phase is Phase.STARTING:
-            self.unsaved |= services != server.pool.services
             server.services, server.slots = services, slots
-            start_time = server.queue.start_time
+            known, start_time = pool.services, server.queue.start_time
             self.fleet.ready(server, now)
-            self.unsaved |= not start_time / 2 <= server.queue.start_time <= start_time * 2
+            if pool.services is not known:
+                self.touch(pool)
+            if not start_time / 2 <= server.queue.start_time <= start_time * 2:
+                self._save_soon()
             self.broker.feed(server, now)
         elif HELD in server.running:
             server.services, server.slots = services, slots
             self.broker.finish(server, HELD, now)
-            self.fleet.changed[server.queue] = None
+            self.fleet.note_change(server)
 
     def exited(self, server: Server, ending: Exit, now: float) -> None:
         self.broker.bury(server, ending, now)
@@ -78,7 +90,11 @@ class Domain:
         """What is wanted of a pool has changed. An operation may still hold one that a reload has removed."""
         if self.roster.pools.get(pool.entry.key) is pool:
             self._touched[pool] = None
-            self.unsaved = True
+            self._save_soon()
+
+    def state_of(self, server: Server) -> str:
+        """A server's state for `status`, in which one that serves only a drain is draining."""
+        return "draining" if server.phase is Phase.SERVING and self.drains.will_stop(server) else server.state
 
     def begin(self, operation: Operation, done: Callable[[Any], None]) -> None:
         """`done` gets the operation's result, or the Refused that ended it."""
@@ -110,24 +126,40 @@ class Domain:
                 if operation in self._operations:
                     next(operation)
             except StopIteration as stop:
-                self._operations.pop(operation)(stop.value)
+                self._conclude(operation, stop.value)
             except Refused as refusal:
-                self._operations.pop(operation)(refusal)
+                self._conclude(operation, refusal)
+
+    def _conclude(self, operation: Operation, result: Any) -> None:
+        self.unsaved |= self._save_is_due
+        self._operations.pop(operation)(result)
+
+    def _save_soon(self) -> None:
+        """A save costs as much as the domain is large, so a large one saves many steps together."""
+        size = len(self.roster.pools) + len(self.roster.queues)
+        if size <= _SMALL:
+            self.unsaved = True
+        elif not self._save_is_due:
+            self._save_is_due = True
+            self.timers.set(self, self.now + size * _SAVE_DELAY, Domain._save_now)
+
+    def _save_now(self, _: float) -> None:
+        self.unsaved, self._save_is_due = True, False
 
     def _settle(self, now: float) -> None:
-        pools = self._touched | {pool: None for queue in self.fleet.changed for pool in queue.pools}
-        self._touched = {}
-        queues = self.fleet.changed
+        fleet = self.fleet
+        touched, self._touched = self._touched, {}
+        pools = touched | fleet.unbalanced
         for pool in pools:
             self.reconciler.reconcile(pool, now)
-            queues.update(dict.fromkeys(self.roster.queues_of(pool)))
-        self.fleet.changed = {}
+        queues = fleet.changed | {queue: None for pool in touched for queue in self.roster.queues_of(pool)}
+        fleet.changed, fleet.unbalanced = {}, {}
         for queue in queues:
             queue.closed = _closure(queue)
             self.routes.publish(queue, _services(queue))
         for queue in queues:
             self._tend(queue, now)
-        for pool in pools:
+        for pool in pools | {pool: None for queue in queues for pool in queue.pools}:
             if self.roster.has_dropped(pool) and not pool.active and not pool.servers:
                 self._dissolve(pool, now)
         self.broker.unlock_all(now)
@@ -141,7 +173,7 @@ class Domain:
             final = self.fleet.closing or all(map(self.roster.has_dropped, queue.pools))
             self.broker.evacuate(queue, now, keep_sends=not final)
             spent = queue.srvid is not None and queue.pools[0].active and not queue.waiting.depth
-            if spent and not any(queue.servers):
+            if spent and not queue.servers:
                 self._delete(queue)
 
     def _dissolve(self, pool: Pool, now: float) -> None:
@@ -152,22 +184,21 @@ class Domain:
                 queue.pools.remove(pool)
                 self.roster.configure(queue, now)
         self.timers.clear(pool)
-        self.unsaved = True
+        self._save_soon()
         del self.roster.pools[pool.entry.key]
 
     def _delete(self, queue: Queue) -> None:
         self.routes.forget(queue)
         self.routes.publish(queue, frozenset())
         self.scaler.forget(queue)
-        del self.roster.queues[queue.name]
+        self.roster.delete(queue)
 
 
 def _closure(queue: Queue) -> str | None:
     """Why no server will take a new request from the queue, if none will."""
-    servers = [server for server in queue.servers if server.role is not Role.PROBE]
-    if any(server.phase in _HOPEFUL for server in servers):
+    if any(server.phase in _HOPEFUL and server.role is not Role.PROBE for server in queue.servers):
         return None
-    dead = [server for server in servers if server.phase is Phase.DEAD]
+    dead = [server for server in queue.servers if server.phase is Phase.DEAD]
     for pool in queue.pools:
         wanted = pool.ceiling if queue.policy else pool.floor
         if queue.srvid is None and wanted > sum(server.pool is pool for server in dead):
@@ -177,6 +208,6 @@ def _closure(queue: Queue) -> str | None:
 
 def _services(queue: Queue) -> frozenset[str]:
     """What all its servers offer: during a restart with changed code, that is less than each offers."""
-    offers = [s.services for s in queue.servers if s.phase is Phase.SERVING and s.services is not None]
-    offers = offers or [pool.services for pool in queue.pools if pool.services is not None]
-    return frozenset.intersection(*offers) if offers else frozenset()
+    offers = {s.services for s in queue.servers if s.phase is Phase.SERVING and s.services is not None}
+    offers = offers or {pool.services for pool in queue.pools if pool.services is not None}
+    return functools.reduce(frozenset.intersection, offers) if offers else frozenset()

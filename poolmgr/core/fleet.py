@@ -1,5 +1,7 @@
 """The life of each server: start, ready, retire, kill, exit and restart."""
 
+import itertools
+
 from poolmgr.core.pool import Pool
 from poolmgr.core.queue import Queue
 from poolmgr.core.request import Request
@@ -18,20 +20,32 @@ class Fleet:
         self._timers = timers
         self._shell = shell
         self.changed: dict[Queue, None] = {}  # queues whose servers have changed, until the domain looks
+        self.unbalanced: dict[Pool, None] = {}  # pools that may now need a server started or retired
         self.closing = False  # a server that cannot start must not hold up a shutdown
 
     def start(
         self, pool: Pool, role: Role, now: float, *, srvid: int | None = None, build: Build | None = None
     ) -> Server:
-        server = self.seat(pool, srvid or self._roster.free_srvid(pool), build or pool.build, role, now)
+        server = self.seat(
+            pool, srvid or next(self._roster.free_srvids(pool)), build or pool.build, role, now
+        )
         self._shell.start(server)
         return server
+
+    def start_many(self, pool: Pool, role: Role, count: int, now: float) -> None:
+        for srvid in itertools.islice(self._roster.free_srvids(pool), max(0, count)):
+            self.start(pool, role, now, srvid=srvid)
+
+    def note_change(self, server: Server) -> None:
+        self.changed[server.queue] = self.unbalanced[server.pool] = None
 
     def seat(self, pool: Pool, srvid: int, build: Build, role: Role, now: float) -> Server:
         server = Server(pool, srvid, self._roster.queue_for(pool, srvid, now), build, role, now)
         pool.servers.append(server)
+        server.queue.servers[server] = None
+        self._roster.claim(pool, [srvid])
         server.queue.move(Phase.GONE, Phase.STARTING, now)
-        self.changed[server.queue] = None
+        self.note_change(server)
         self._timers.set(server, now + pool.entry.start_wait, self._start_overdue)
         return server
 
@@ -48,12 +62,16 @@ class Fleet:
         if phase is Phase.BACKOFF:
             self._timers.set(server, now + backoff(server.streak), self._restart)
 
-    def enter(self, server: Server, phase: Phase, now: float) -> None:
+    def enter(self, server: Server, phase: Phase, now: float, *, planned: bool = False) -> None:
+        """A `planned` step of a boot or a shutdown spares a large pool a review of all its servers."""
         server.enter(phase, now)
         self._timers.clear(server)
         if phase is Phase.GONE:
             server.pool.servers.remove(server)
+            del server.queue.servers[server]
         self.changed[server.queue] = None
+        if not planned:
+            self.unbalanced[server.pool] = None
         self._shell.remember(server)
 
     def ready(self, server: Server, now: float) -> None:
@@ -71,8 +89,8 @@ class Fleet:
             return
         if server.role is Role.SUCCESSOR:
             pool.setback, pool.setbacks = None, 0
-        server.role = Role.MEMBER
-        self.enter(server, Phase.SERVING, now)
+        founder, server.role = server.role is Role.FOUNDER, Role.MEMBER
+        self.enter(server, Phase.SERVING, now, planned=founder)
         if server.predecessor is not None:
             self.retire(server.predecessor, now)
             server.predecessor = None
@@ -121,7 +139,7 @@ class Fleet:
             self.log(
                 level, "stopped", server, ending.cause, now, history=not ending.clean, detail=ending.detail
             )
-            self.enter(server, Phase.GONE, now)
+            self.enter(server, Phase.GONE, now, planned=not server.pool.active)
             return
         if ending.blameless and server.phase is Phase.STARTING:
             self._shell.start(server)
@@ -206,7 +224,7 @@ class Fleet:
         self._shell.restarted(server)
 
     def _stop(self, server: Server, now: float, *, ready: bool) -> None:
-        self.enter(server, Phase.STOPPING, now)
+        self.enter(server, Phase.STOPPING, now, planned=not server.pool.active)
         self._await_exit(server, now)
         self._shell.stop(server, ready=ready)
 

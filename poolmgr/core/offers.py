@@ -79,7 +79,7 @@ def board(domain: Domain, pid_of: Callable[[Server], int | None], now: float) ->
                 "srvid": it.srvid,
                 "pid": pid_of(it),
                 "queue": it.queue.name,
-                "state": it.state,
+                "state": domain.state_of(it),
                 "done": it.done,
                 "load": it.load_done,
                 "tally": it.tally,
@@ -103,7 +103,7 @@ def board(domain: Domain, pid_of: Callable[[Server], int | None], now: float) ->
 
 
 def _terms(domain: Domain, queue: Queue, name: str) -> dict[str, Any]:
-    route = next(route for route in domain.routes.offering(name) if route.queue is queue)
+    route = domain.routes.route(queue, name)
     return {
         "routine": route.routine or dict(queue.pools[0].entry.launch.offers).get(name, name),
         "suspended": domain.routes.amendment(queue, name).suspended,

@@ -1,11 +1,17 @@
 """The servers of one *SERVERS entry, and what an operator has changed about them."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from poolmgr.config.settings import Entry, Kind, WaterMarks
 from poolmgr.core.server import Build, Phase, Server
+
+if TYPE_CHECKING:
+    from poolmgr.core.queue import Queue
 
 _UNWRITTEN_MARKS = WaterMarks(load=False, low=1, terminate=60, high=2, create=50)
 _ENTRY_KEYS = {"MIN": "min", "MAX": "max", "MAXQUEUE": "max_queue"}
@@ -39,6 +45,7 @@ class Pool:
         self.build = build
         self.rank = rank  # its place in the file
         self.servers: list[Server] = []
+        self.own_queues: dict[int, Queue] = {}  # by SRVID, if it has no RQADDR
         self.services: frozenset[str] | None = None  # None until a server has said
         self.active = False  # booted, and not stopped since
         self.halted = False  # stopped by an operator
@@ -80,6 +87,16 @@ class Pool:
     def taken(self) -> int:
         """SRVIDs in use. A server that is leaving holds its own until it has gone."""
         return len({server.srvid for server in self.servers} - self.stopped_ids.keys())
+
+    @property
+    def written_ids(self) -> range:
+        return range(self.written.srvid, self.written.srvid + self.written.max)
+
+    def holds(self, srvid: int) -> bool:
+        """Whether other pools of its group must leave the SRVID alone."""
+        return not self.removed and (
+            srvid in self.written_ids or any(it.srvid == srvid for it in self.servers)
+        )
 
     def stop_one(self, srvid: int) -> None:
         ids = sorted({server.srvid for server in self.seated} - self.stopped_ids.keys())

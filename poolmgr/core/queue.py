@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -39,6 +38,7 @@ class Queue:
         self.name = name
         self.srvid = srvid  # that of its only server; None for an MSSQ set
         self.pools: list[Pool] = []
+        self.servers: dict[Server, None] = {}
         self.policy: Policy | None = None
         self.max_depth = 0
         self.max_bytes = 0
@@ -63,10 +63,6 @@ class Queue:
         self.expired = 0
         self.crashes = 0
         self.history: deque[tuple[float, str]] = deque(maxlen=_HISTORY)
-
-    @property
-    def servers(self) -> Iterator[Server]:
-        return (server for pool in self.pools for server in pool.servers if server.queue is self)
 
     @property
     def group(self) -> str:

@@ -23,8 +23,8 @@ class Reconciler:
             pool.relay = None
         elif not self._fleet.closing:
             self._renew(pool, now)
-        for _ in range(min(pool.floor - _expected(pool), pool.ceiling - pool.taken)):
-            self._fleet.start(pool, Role.MEMBER, now)
+        missing = min(pool.floor - _expected(pool), pool.ceiling - pool.taken)
+        self._fleet.start_many(pool, Role.MEMBER, missing, now)
 
     def trim(self, pool: Pool, size: int, reason: str, now: float) -> None:
         for server in sorted(pool.seated, key=_worth, reverse=True)[size:]:
@@ -42,7 +42,7 @@ class Reconciler:
             self._fleet.log("warning", "oversized", server, text, now)
         if not server.oversized or now - server.since >= _OVERSIZED_LIFE:
             server.worn = f"it uses {sizes}"
-            self._fleet.changed[server.queue] = None
+            self._fleet.note_change(server)
 
     def _renew(self, pool: Pool, now: float) -> None:
         """Replace one worn server at a time, so that a pool is never more than one above MAX."""

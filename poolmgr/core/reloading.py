@@ -1,17 +1,20 @@
 """Applying an edited file to a running domain.
 
 First every new or changed program must start; until then nothing is given up. Then the settings are
-replaced at once, changed servers are renewed one by one, and removed entries finish their work and go.
+replaced at once, and changed servers are renewed one by one. Whatever the file has taken away, an entry
+or one of its services, is drained before it goes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from poolmgr.config.differences import differences
 from poolmgr.config.settings import Entry, Settings
 from poolmgr.core.booting import require_equal_services, start_pools
 from poolmgr.core.domain import Domain, Operation, Refused
+from poolmgr.core.draining import Closing
 from poolmgr.core.pool import POLICY_KEYS, Pool, tunables, tuned
 from poolmgr.core.renewing import prove, renew
+from poolmgr.core.server import Build
 from poolmgr.core.stopping import stop_pools
 from poolmgr.core.tuning import configure, contradiction
 
@@ -55,50 +58,106 @@ def reload(domain: Domain, settings: Settings, commit: Callable[[Settings], None
             for rank, entry in enumerate(settings.entries)
             if entry.key not in roster.pools
         ]
+        domain.unsaved = True
         try:
-            offers = yield from prove(domain, {pool: build for pool, build in builds.items() if pool.active})
-            yield from start_pools(domain, added)
+            # An added entry that takes over a queue must not be handed requests for services that it lacks.
+            vacated = {pool.entry.rqaddr for pool in going if pool.active} - {None}
+            heirs = {pool: pool.build for pool in added if pool.entry.rqaddr in vacated}
+            changed = {pool: build for pool, build in builds.items() if pool.active}
+            offers = yield from prove(domain, changed | heirs)
+            late = [pool for pool in heirs if pool in offers and _dropped(domain, pool, offers[pool])]
+            for pool in late:
+                pool.services = None
+                domain.touch(pool)
+            yield from start_pools(domain, [pool for pool in added if pool not in late])
             require_equal_services(
                 {pool: pool.services for pool in roster.pools.values() if pool.active} | offers
             )
             commit(settings)
-        except Refused:
-            _swap(domain, stay=going, leave=added)
+        except Exception:
+            for pool in going:
+                pool.removed = False
+            for pool in added:
+                pool.removed = True
+            for pool in going:
+                configure(domain, pool, pool.written, pool.overrides)
+            yield from _remove(domain, added)
             raise
         _apply(domain, settings)
         domain.shell.log(
             "info", "reload", "reloaded: " + ("; ".join(changes) or "the .ubb file has not changed")
         )
         try:
-            for pool, build in builds.items():
-                yield from renew(domain, pool, build)
-                pool.services = offers.get(pool, pool.services if pool.active else None)
+            yield from _replace(domain, builds | {pool: pool.build for pool in late}, offers, going)
+        except Exception:
+            for pool in late:
+                pool.active = not pool.halted
                 domain.touch(pool)
-            yield from stop_pools(domain, going)
-        except Refused:
-            _swap(domain, stay=[], leave=going)
+            yield from _remove(domain, going)
             raise
         return changes
     finally:
         domain.reloading = False
 
 
+def _remove(domain: Domain, pools: list[Pool]) -> Operation:
+    with domain.drains.begin(domain.drains.closing_without(pools), pools) as drain:
+        yield from domain.drains.finish(drain, lambda: domain.now)
+        yield from stop_pools(domain, drain, pools)
+
+
+def _dropped(domain: Domain, pool: Pool, offer: frozenset[str]) -> Closing:
+    """What the pool's queues cease to offer when its new servers join them."""
+    queues = domain.roster.queues_of(pool)
+    before = {queue: queue.offered.union(*(it.services or () for it in queue.pools)) for queue in queues}
+    return {queue: names - offer for queue, names in before.items() if names - offer}
+
+
+def _replace(
+    domain: Domain, builds: Mapping[Pool, Build], offers: Mapping[Pool, frozenset[str]], going: list[Pool]
+) -> Operation:
+    """Pools that give up no service are renewed first, since their old servers may use what is going."""
+    drains = domain.drains
+
+    def renewed(pool: Pool) -> Operation:
+        if not pool.active and not pool.halted:
+            yield from start_pools(domain, [pool])
+        else:
+            yield from renew(domain, pool, builds[pool])
+        pool.services = offers.get(pool, pool.services if pool.active else None)
+        domain.touch(pool)
+
+    dropped = {pool: _dropped(domain, pool, offers[pool]) for pool in builds if pool in offers}
+    shrinking = {pool: closing for pool, closing in dropped.items() if closing}
+    for pool in builds:
+        if pool not in shrinking:
+            yield from renewed(pool)
+    # A service that moves to a shrinking pool stays open in its old queue for as long as it can.
+    gains = {pool: offers[pool] - next(iter(shrinking[pool])).offered for pool in shrinking}
+    moving = frozenset().union(*gains.values())
+    narrowed = {queue: names for each in shrinking.values() for queue, names in each.items()}
+    leaving = {
+        queue: names for queue, names in drains.closing_without(going).items() if queue not in narrowed
+    }
+    closing = narrowed | leaving
+    with drains.begin({queue: names - moving for queue, names in closing.items()}, going) as drain:
+        yield from drains.finish(drain, lambda: domain.now)
+        for pool in sorted(shrinking, key=lambda pool: not gains[pool]):
+            with drains.begin({queue: names & moving for queue, names in shrinking[pool].items()}) as rest:
+                yield from drains.finish(rest, lambda: domain.now)
+                yield from renewed(pool)
+        with drains.begin({queue: names & moving for queue, names in leaving.items()}) as rest:
+            yield from drains.finish(rest, lambda: domain.now)
+            yield from stop_pools(domain, drain, going)
+
+
 def _apply(domain: Domain, settings: Settings) -> None:
-    domain.roster.settings = settings
+    domain.roster.adopt(settings)
     for rank, entry in enumerate(settings.entries):
         pool = domain.roster.pools[entry.key]
         pool.rank = rank
         configure(domain, pool, entry, _surviving(pool, entry))
     domain.routes.configure(settings)
-
-
-def _swap(domain: Domain, *, stay: list[Pool], leave: list[Pool]) -> None:
-    for pool in leave:
-        pool.removed, pool.active = True, False
-        domain.touch(pool)
-    for pool in stay:
-        pool.removed = False
-        configure(domain, pool, pool.written, pool.overrides)
 
 
 def _surviving(pool: Pool, entry: Entry) -> dict[str, float]:

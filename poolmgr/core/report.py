@@ -1,6 +1,5 @@
 """What `status` and `why` say, as JSON."""
 
-import difflib
 import heapq
 from collections.abc import Callable
 from dataclasses import asdict
@@ -12,6 +11,7 @@ from poolmgr.core.pool import Pool, tunables
 from poolmgr.core.queue import Queue
 from poolmgr.core.selection import Selection
 from poolmgr.core.server import Phase, Server
+from poolmgr.core.spelling import Speller
 from poolmgr.core.targetwait import TargetWaitPolicy
 from poolmgr.core.watermarks import WaterMarkPolicy
 
@@ -33,7 +33,7 @@ def status(domain: Domain, pid_of: Callable[[Server], int | None], now: float) -
             if pool.is_command
         ],
         "warnings": warnings(domain),
-        "servers": [_server(server, pid_of(server), now) for server in servers],
+        "servers": [_server(domain, server, pid_of(server), now) for server in servers],
         "stopped": [
             {"name": pool.entry.name, "group": pool.entry.group, "srvid": srvid}
             for pool in domain.roster.pools.values()
@@ -49,11 +49,11 @@ def warnings(domain: Domain) -> list[str]:
     found = [f"{entry.name} offers no service for queue {entry.rqaddr} to hold" for entry in idle]
     if all(pool.services is not None for pool in pools):
         offered = {name for pool in pools for name in pool.services or ()}
-        for name in sorted({service.name for service in domain.roster.settings.services} - offered)[:_MOST]:
-            guess = "".join(
-                f"; did you mean {close}?" for close in difflib.get_close_matches(name, offered, 1)
-            )
-            found.append(f"*SERVICES lists {name}, which no server offers{guess}")
+        if missing := sorted({service.name for service in domain.roster.settings.services} - offered):
+            hint = Speller(offered).hint
+            found += [
+                f"*SERVICES lists {name}, which no server offers{hint(name)}" for name in missing[:_MOST]
+            ]
     return found
 
 
@@ -145,7 +145,7 @@ def _overrides(pools: list[Pool]) -> dict[str, Any]:
     }
 
 
-def _server(server: Server, pid: int | None, now: float) -> dict[str, Any]:
+def _server(domain: Domain, server: Server, pid: int | None, now: float) -> dict[str, Any]:
     request = next(iter(server.running.values()), None)
     return {
         "name": server.pool.entry.name,
@@ -153,7 +153,7 @@ def _server(server: Server, pid: int | None, now: float) -> dict[str, Any]:
         "srvid": server.srvid,
         "pid": pid,
         "queue": None if server.pool.is_command else server.queue.name,
-        "state": server.state,
+        "state": domain.state_of(server),
         "done": server.done,
         "service": request and request.service,
         "running_for": request and round(now - request.started_at, 3),
@@ -200,6 +200,8 @@ def _reasons(domain: Domain, queue: Queue, now: float) -> list[str]:
         reasons.append(f"{starting} still starting")
     if queue.closed:
         return [*reasons, "it takes no requests, because its servers are stopped or dead"]
+    if any(map(domain.drains.will_stop, queue.servers)):
+        return [*reasons, "it stops once the accepted work that may need it is finished"]
     fixed = _fixed(queue)
     if fixed or queue.policy is None:
         return [*reasons, f"cannot grow: {fixed}"]

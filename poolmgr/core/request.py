@@ -26,6 +26,7 @@ class Aim(NamedTuple):
 
     conversational: bool = False
     group: str | None = None
+    reserved: bool = False  # those that take only the requests that a drain owes
 
 
 PLAIN = Aim()
@@ -98,6 +99,12 @@ class Request:
         found = {key: it for key, it in (self.extras or {}).items() if key in ("root", "traceparent")}
         number = getattr(self, "id", 0)
         return {"request": number, "root": number} | found if number else found
+
+    @property
+    def root(self) -> int:
+        """The id of the request from outside that led to this one."""
+        root: int = (self.extras or {}).get("root", self.id)
+        return root
 
     @property
     def unstarted(self) -> Outcome:

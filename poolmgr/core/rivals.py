@@ -7,6 +7,8 @@ from poolmgr.core.server import Phase
 
 Cost = tuple[bool, bool, bool, bool, float, int]  # the last is the queue's place
 
+_SEARCHED = 16  # of the better queues, for one that has room for a large request
+
 
 class Rivals:
     """A queue that has become worse is found out when it comes to the top. One that may have become better
@@ -31,7 +33,9 @@ class Rivals:
         while (cost := self.cost(queue := self.queues[heap[0][-1]])) != heap[0]:
             heapq.heapreplace(heap, cost)
         if queue.has_room(0) and not queue.has_room(size):
-            cost = min(self.cost(queue, size) for queue in self.queues)
+            few = len(self.queues) <= _SEARCHED
+            queues = self.queues if few else [self.queues[it[-1]] for it in heap[:_SEARCHED]]
+            cost = min(self.cost(queue, size) for queue in queues)
         return cost[-1]
 
     def cost(self, queue: Queue, size: int = 0) -> Cost:

@@ -13,10 +13,16 @@ from poolmgr.core.watermarks import WaterMarkPolicy
 
 class Roster:
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.adopt(settings)
         self.pools: dict[str, Pool] = {}
         self.queues: dict[str, Queue] = {}
         self.builds = 0
+        # By group and SRVID, the keys of the pools that have ever had a right to it.
+        self._claims: dict[tuple[str, int], set[str]] = {}
+
+    def adopt(self, settings: Settings) -> None:
+        self.settings = settings
+        self._written = {entry.key for entry in settings.entries}
 
     @property
     def servers(self) -> Iterator[Server]:
@@ -28,6 +34,7 @@ class Roster:
 
     def add(self, entry: Entry, rank: int, now: float) -> Pool:
         pool = self.pools[entry.key] = Pool(entry, self.build(entry), rank)
+        self.claim(pool, pool.written_ids)
         if entry.rqaddr is not None:
             self._join(self.queues.get(entry.rqaddr) or Queue(entry.rqaddr, None), pool, now)
         return pool
@@ -36,28 +43,37 @@ class Roster:
         """The pool's MSSQ queue, or else the queue of this SRVID alone."""
         if pool.entry.rqaddr is not None:
             return self.queues[pool.entry.rqaddr]
-        for queue in self.queues_of(pool):
-            if queue.srvid == srvid:
-                return queue
+        if srvid in pool.own_queues:
+            return pool.own_queues[srvid]
         name = f"{pool.entry.grpno:05}.{srvid:05}"
         while name in self.queues:  # held by an entry that a reload is removing
             name += "+"
-        return self._join(Queue(name, srvid), pool, now)
+        queue = pool.own_queues[srvid] = Queue(name, srvid)
+        return self._join(queue, pool, now)
 
     def queues_of(self, pool: Pool) -> list[Queue]:
         if pool.entry.rqaddr is not None:
             return [self.queues[pool.entry.rqaddr]]
-        return [queue for queue in self.queues.values() if pool in queue.pools]
+        return list(pool.own_queues.values())
 
-    def free_srvid(self, pool: Pool) -> int:
-        """The lowest free one. `set MAX=` can take a pool past its own range, and so past its neighbours'."""
-        entry = pool.entry
+    def delete(self, queue: Queue) -> None:
+        del self.queues[queue.name]
+        if queue.srvid is not None:
+            del queue.pools[0].own_queues[queue.srvid]
+
+    def claim(self, pool: Pool, srvids: Iterable[int]) -> None:
+        group, key = pool.entry.group, pool.entry.key
+        for srvid in srvids:
+            self._claims.setdefault((group, srvid), set()).add(key)
+
+    def free_srvids(self, pool: Pool) -> Iterator[int]:
+        """The lowest first. `set MAX=` can take a pool past its own range, and so past its neighbours'."""
         taken = pool.stopped_ids.keys() | {server.srvid for server in pool.servers}
-        for other in self.pools.values():
-            if other is not pool and other.entry.group == entry.group and not other.removed:
-                taken.update(range(other.written.srvid, other.written.srvid + other.written.max))
-                taken.update(server.srvid for server in other.servers)
-        return next(srvid for srvid in itertools.count(entry.srvid) if srvid not in taken)
+        for srvid in itertools.count(pool.entry.srvid):
+            if srvid not in taken:
+                others = map(self.pools.get, self._claims.get((pool.entry.group, srvid), ()))
+                if not any(other and other is not pool and other.holds(srvid) for other in others):
+                    yield srvid
 
     def configure(self, queue: Queue, now: float) -> None:
         """Give a queue the limits and policy of its entries. An unchanged policy keeps its clock."""
@@ -77,7 +93,7 @@ class Roster:
 
     def has_dropped(self, pool: Pool) -> bool:
         """Until a reload has replaced the settings, it may fail, and a pool that it removes be kept."""
-        return pool.removed and all(entry.key != pool.entry.key for entry in self.settings.entries)
+        return pool.removed and pool.entry.key not in self._written
 
     def named(self, name: str) -> list[Pool]:
         """The pools that a server's name or a queue's stands for."""

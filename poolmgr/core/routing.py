@@ -1,6 +1,8 @@
 """Which queue takes a request for a service. The table changes as servers come and go."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ from poolmgr.core.criteria import Ranges
 from poolmgr.core.queue import Queue
 from poolmgr.core.request import PLAIN, Aim
 from poolmgr.core.rivals import Rivals
+from poolmgr.core.spelling import Speller
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +41,16 @@ _UNAMENDED = Amendment()
 
 
 class Routes:
+    """A change only notes which queues offer a service. The next request for it works out the choices."""
+
     def __init__(self, settings: Settings) -> None:
-        self._table: dict[str, list[Route]] = {}
+        self._table: dict[str, dict[Queue, Route]] = {}
         self.sole: dict[str, Route] = {}  # of the services that have one queue, and nothing to choose by
         self._choices: dict[str, dict[Aim, tuple[list[Route], Rivals]]] = {}  # of the others
         self._rivalries: dict[tuple[bool, tuple[Queue, ...]], Rivals] = {}
+        self._reserved: Counter[tuple[Queue, str]] = Counter()  # by how many drains
+        self._excuses: dict[tuple[str, Aim], str] = {}  # what `why_none` has said since the last change
+        self._speller: Speller | None = None
         self.amendments: dict[str, dict[str, Amendment]] = {}  # by queue, then by service
         self.configure(settings)
 
@@ -52,20 +60,38 @@ class Routes:
         criteria = {criterion.name: Ranges(criterion) for criterion in settings.criteria}
         self.criteria = {it.name: criteria[it.routing] for it in settings.services if it.routing}
         for name, routes in self._table.items():
-            self._list(name, [route.queue for route in routes])
+            self._table[name] = {queue: self._route(name, queue) for queue in routes}
+            self._outdate(name)
 
     def publish(self, queue: Queue, offered: frozenset[str], *changed: str) -> None:
         """`offered` is what its servers say."""
-        amendments = self.amendments.get(queue.name, {})
-        services = offered | {name for name, it in amendments.items() if it.routine and not queue.closed}
-        services -= {name for name, it in amendments.items() if it.withdrawn}
-        for name in (queue.services ^ services).union(changed):
-            others = [route.queue for route in self.offering(name) if route.queue is not queue]
-            self._list(name, [*others, queue] if name in services else others)
-            if not self._table[name]:
+        services = offered
+        if amendments := self.amendments.get(queue.name):
+            services |= {name for name, it in amendments.items() if it.routine and not queue.closed}
+            services -= {name for name, it in amendments.items() if it.withdrawn}
+        for name in changed if services is queue.services else (queue.services ^ services).union(changed):
+            known = name in self._table
+            routes = self._table.setdefault(name, {})
+            if name in services:
+                routes[queue] = self._route(name, queue)
+            else:
+                routes.pop(queue, None)
+            if not routes:
                 del self._table[name]
+            if known != bool(routes):
+                self._speller = None
+            self._outdate(name)
+        self._excuses.clear()
         queue.offered, queue.services = offered, services
         queue.may_have_improved()
+
+    def reserve(self, queue: Queue, services: Iterable[str], step: int) -> None:
+        """Count a drain that begins (+1) or ceases (-1) to keep these services for the requests it owes."""
+        for name in services:
+            self._reserved[queue, name] += step
+            if not self._reserved[queue, name]:
+                del self._reserved[queue, name]
+            self._outdate(name)
 
     def amendment(self, queue: Queue, service: str) -> Amendment:
         return self.amendments.get(queue.name, {}).get(service, _UNAMENDED)
@@ -77,38 +103,53 @@ class Routes:
     def forget(self, queue: Queue) -> None:
         self.publish(queue, queue.offered, *self.amendments.pop(queue.name, {}))
 
-    def names(self) -> list[str]:
-        return sorted(self._table)
+    def route(self, queue: Queue, service: str) -> Route:
+        return self._table[service][queue]
 
-    def offering(self, service: str) -> list[Route]:
-        return self._table.get(service, [])
+    def aim_at(self, queue: Queue, service: str) -> Aim:
+        """The narrowest aim that the queue meets."""
+        return Aim(queue.conversational, queue.group if service in self.criteria else None)
 
     def choose(self, service: str, size: int, aim: Aim) -> Route | None:
         """The best open queue, even if it is full; None if there is none."""
+        if service not in self.sole and service not in self._choices:
+            if service not in self._table:
+                return None
+            self._list(service)
         route = self.sole.get(service) if aim == PLAIN else None
         if route is None and (choice := self._choices.get(service, {}).get(aim)):
             route = choice[0][choice[1].best(size)]
         return None if route is None or route.queue.closed else route
 
-    def why_none(self, service: str, aim: Aim) -> str | None:
-        """Why `choose` has found nothing, although some queue offers it."""
-        routes = self.offering(service)
-        if not routes:
-            return None
-        if not (routes := [it for it in routes if it.queue.conversational == aim.conversational]):
+    def why_none(self, service: str, aim: Aim) -> str:
+        """Why `choose` has found nothing."""
+        if service not in self._table:
+            self._speller = self._speller or Speller(self._table)
+            return f"no server offers {service!r}{self._speller.hint(service)}"
+        if (service, aim) not in self._excuses:
+            self._excuses[service, aim] = self._excuse(service, aim)
+        return self._excuses[service, aim]
+
+    def _excuse(self, service: str, aim: Aim) -> str:
+        if not (queues := [it for it in self._offering(service) if it.conversational == aim.conversational]):
             kind = (
                 "takes only calls: its servers lack"
                 if aim.conversational
                 else "holds only conversations: its servers have"
             )
             return f"{service} {kind} CONV=Y"
-        if not (routes := [it for it in routes if aim.group in (None, it.queue.group)]):
+        if not (queues := [it for it in queues if aim.group in (None, it.group)]):
             return f"this request for {service} is routed to the group {aim.group}, where no server offers it"
-        return f"{service} is not being served: {routes[0].queue.closed or 'it has been suspended'}"
+        queue, cause = queues[0], "it has been suspended"
+        if (queue, service) in self._reserved:
+            cause = f"{queue.pools[0].entry.name} is finishing its accepted work, and takes no more"
+        return f"{service} is not being served: {queue.closed or cause}"
 
-    def _list(self, name: str, queues: list[Queue]) -> None:
-        queues.sort(key=lambda queue: (queue.pools[0].rank, queue.srvid or 0))
-        self._table[name] = [self._route(name, queue) for queue in queues]
+    def _offering(self, service: str) -> list[Queue]:
+        return sorted(self._table[service], key=lambda queue: (queue.pools[0].rank, queue.srvid or 0))
+
+    def _outdate(self, name: str) -> None:
+        self._excuses.clear()
         self.sole.pop(name, None)
         for _, old in self._choices.pop(name, {}).values():
             old.services -= 1
@@ -116,14 +157,17 @@ class Routes:
                 del self._rivalries[old.balance, old.queues]
                 for queue in old.queues:
                     queue.rivalries.remove(old)
+
+    def _list(self, name: str) -> None:
         aimed: dict[Aim, list[Route]] = {}
-        for route in self._table[name]:
-            if not self.amendment(route.queue, name).suspended:
-                for group in (None, route.queue.group) if name in self.criteria else (None,):
-                    aimed.setdefault(Aim(route.queue.conversational, group), []).append(route)
+        for queue in self._offering(name):
+            if not self.amendment(queue, name).suspended:
+                for group in (None, queue.group) if name in self.criteria else (None,):
+                    aim = Aim(queue.conversational, group, (queue, name) in self._reserved)
+                    aimed.setdefault(aim, []).append(self._table[name][queue])
         if aimed.keys() == {PLAIN} and len(aimed[PLAIN]) == 1:
             self.sole[name] = aimed[PLAIN][0]
-        elif aimed:
+        else:
             self._choices[name] = {aim: (routes, self._rivals(routes)) for aim, routes in aimed.items()}
 
     def _rivals(self, routes: list[Route]) -> Rivals:

@@ -2,6 +2,7 @@
 
 import math
 
+from poolmgr.core.draining import Drains
 from poolmgr.core.fleet import Fleet
 from poolmgr.core.policy import Plan
 from poolmgr.core.pool import Pool
@@ -17,9 +18,10 @@ _RECHECK = 1.0  # seconds between tries of a spawn that is held up
 
 
 class Scaler:
-    def __init__(self, roster: Roster, fleet: Fleet, timers: Timers, shell: Shell) -> None:
+    def __init__(self, roster: Roster, fleet: Fleet, drains: Drains, timers: Timers, shell: Shell) -> None:
         self._roster = roster
         self._fleet = fleet
+        self._drains = drains
         self._timers = timers
         self._shell = shell
         self._held: dict[Queue, None] = {}
@@ -66,7 +68,7 @@ class Scaler:
                 return "its servers are stopped"
             dead = queue.census[Phase.DEAD]
             return f"it is at MAX={queue.max}" + (f", counting {dead} dead" if dead else "")
-        if self._capped() and (queue.size or not self._fleet.closing):  # or a shutdown could wait for ever
+        if self._capped() and (queue.size or not self._drains.active):  # or a drain could wait for ever
             return f"the domain is at MAXSERVERS={self._roster.settings.max_servers}, with every MIN reserved"
         return self._shell.shortage() if queue.size else None
 

@@ -99,6 +99,7 @@ class Server:
         self.worn: str | None = None  # why it is to be replaced
         self.excused = False  # it is on its way out, by its own wish
         self.oversized = False  # above MAXRSS before its first request
+        self.watchers: list[list[Server]] = []  # it joins each of these lists if it goes without being ready
         self.predecessor: Server | None = None
 
     def __str__(self) -> str:
@@ -123,3 +124,8 @@ class Server:
         self.queue.free.pop(self, None)
         self.phase = phase
         self.since = now
+        if phase is Phase.GONE and self.services is None:
+            for failed in self.watchers:
+                failed.append(self)
+        elif phase is Phase.SERVING:
+            self.watchers.clear()

@@ -93,7 +93,9 @@ def restore(state: dict[str, Any], shell: Shell, now: float, first_id: int) -> D
         pool.services = None if saved["services"] is None else frozenset(saved["services"])
         pool.removed = pool.entry.key not in keys
         pool.halted = saved["halted"]
-        pool.active = saved["active"] and not pool.removed and not pool.halted
+        pool.active = (
+            (saved["active"] or domain.stage is Stage.RUNNING) and not pool.removed and not pool.halted
+        )
         pool.stopped_ids = dict(saved["stopped_ids"])
         if pool.halted:  # its queue is what tells a caller why there is no service
             roster.queue_for(pool, pool.entry.srvid, now)

@@ -1,11 +1,11 @@
 """Operations that stop a domain, or part of one, after finishing the work that it has accepted."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from poolmgr.core.domain import Domain, Operation, Stage
+from poolmgr.core.draining import Drain
 from poolmgr.core.pool import Pool
 from poolmgr.core.queue import Queue
-from poolmgr.core.request import Request
 from poolmgr.core.roster import stages
 from poolmgr.core.selection import Selection
 from poolmgr.core.server import LEAVING, Phase, Server
@@ -18,12 +18,15 @@ def shutdown(domain: Domain) -> Operation:
     domain.interrupt("the domain is shutting down")
     domain.stage, domain.unsaved = Stage.STOPPING, True
     domain.fleet.closing = True
-    owed = domain.broker.owed = set(_requests(domain.roster.queues.values()))
-    for pool in domain.roster.pools.values():
+    pools = list(domain.roster.pools.values())
+    for pool in pools:
         domain.touch(pool)
-    while owed:
-        yield
-    yield from stop_pools(domain, list(domain.roster.pools.values()))
+    # The broker refuses clients from now on. No queue is closed, since a stopping server may still call.
+    with domain.drains.begin({}, pools) as drain:
+        domain.drains.owe_all(drain)
+        while drain.owed:
+            yield
+        yield from stop_pools(domain, drain, pools)
     domain.stage = Stage.STOPPED
 
 
@@ -32,14 +35,22 @@ def stop_part(domain: Domain, part: Selection) -> Operation:
     servers = selected(pools, part)
     if part.srvid is None:
         for pool in pools:
-            pool.halted = True
-        yield from stop_pools(domain, pools)
-    else:
-        for pool in pools:
-            pool.stop_one(part.srvid)
-            domain.touch(pool)
-        while any(server.phase is not Phase.GONE for server in servers):
-            yield
+            pool.halted = domain.unsaved = True
+    elif not servers:
+        return []
+    with domain.drains.begin(domain.drains.closing_without(pools, part.srvid), pools, part.srvid) as drain:
+        yield from domain.drains.finish(drain, lambda: domain.now)
+        if part.srvid is None:
+            yield from stop_pools(domain, drain, pools)
+        else:
+            for pool in drain.pools:
+                pool.stop_one(part.srvid)
+                domain.touch(pool)
+            for server in selected(pools, part):
+                while server.phase is not Phase.GONE and (
+                    server.phase in LEAVING or server.srvid in server.pool.stopped_ids
+                ):
+                    yield
     return [f"stopped {server}" for server in servers]
 
 
@@ -47,25 +58,36 @@ def selected(pools: Iterable[Pool], part: Selection) -> list[Server]:
     return [server for pool in pools for server in pool.servers if part.srvid in (None, server.srvid)]
 
 
-def stop_pools(domain: Domain, pools: list[Pool]) -> Operation:
+def stop_pools(domain: Domain, drain: Drain, pools: Iterable[Pool]) -> Operation:
+    """Stop a drain's pools in the reverse of their boot order, except any that are booted meanwhile."""
     for stage in reversed(stages(pools)):
-        queues = [queue for pool in stage if pool.active for queue in domain.roster.queues_of(pool)]
-        while any(_first_server_is_coming(queue) for queue in queues):
-            yield
+        for queue in [queue for pool in stage if pool.active for queue in domain.roster.queues_of(pool)]:
+            while _first_server_is_coming(queue):
+                yield
         for pool in stage:
-            pool.active = False
-            domain.touch(pool)
-        while any(pool.servers and not pool.active for pool in stage):
-            yield
+            if pool in drain.pools:
+                _stop(domain, pool)
+        for pool in stage:
+            while pool.servers and not pool.active:
+                yield
+
+
+def _stop(domain: Domain, pool: Pool) -> None:
+    pool.active = False
+    pool.halted |= not (pool.removed or domain.fleet.closing)
+    domain.touch(pool)
 
 
 def cut_off(domain: Domain, pools: list[Pool], part: Selection, now: float) -> int:
     """A shutdown's wait is over: end what is unfinished. Returns how many requests that was."""
     pools = [pool for pool in pools if domain.roster.pools.get(pool.entry.key) is pool]
-    servers = selected(pools, part)
+    servers = dict.fromkeys(selected(pools, part))
+    domain.drains.release(pools, part.srvid)
     for pool in pools:
         if part.srvid is None:
-            pool.active = False
+            _stop(domain, pool)
+        else:
+            pool.stop_one(part.srvid)
             domain.touch(pool)
     staying = {server.queue for server in domain.roster.servers if server not in servers}
     queues = {
@@ -94,10 +116,3 @@ def _first_server_is_coming(queue: Queue) -> bool:
     if not queue.waiting.depth or queue.closed or queue.census[Phase.SERVING]:
         return False
     return not any(server.streak > 1 for server in queue.servers)
-
-
-def _requests(queues: Iterable[Queue]) -> Iterator[Request]:
-    for queue in queues:
-        yield from queue.waiting
-        for server in queue.servers:
-            yield from server.running.values()

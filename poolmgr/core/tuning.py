@@ -66,6 +66,8 @@ def contradiction(entry: Entry, *, marks: bool = False) -> str | None:
 def configure(domain: Domain, pool: Pool, written: Entry, overrides: Mapping[str, float]) -> None:
     old_min = pool.entry.min
     pool.configure(written, overrides)
+    domain.roster.claim(pool, pool.written_ids)
+    domain.unsaved = True
     queues = domain.roster.queues_of(pool)
     for queue in queues:
         domain.roster.configure(queue, domain.now)

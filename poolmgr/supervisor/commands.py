@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
-from collections.abc import Callable, Generator
-from dataclasses import asdict
+import traceback
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import asdict, fields
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,7 @@ from poolmgr.config.codec import revive
 from poolmgr.config.settings import Settings
 from poolmgr.core import booting, offers, reloading, renewing, report, stopping, tuning
 from poolmgr.core.domain import Operation, Refused, Stage
+from poolmgr.core.routing import Amendment
 from poolmgr.core.selection import Selection
 from poolmgr.supervisor.control import Done
 from poolmgr.supervisor.recorder import Recorder
@@ -22,6 +25,14 @@ if TYPE_CHECKING:
 
 _FAILED_BOOT_WAIT = 5.0
 _SHOWN = ("name", "machine", "max_servers", "balance", "blocktime", "perm")
+
+
+def _accepts(command: Callable[..., Any], arguments: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(command).bind(**arguments)
+    except TypeError:
+        return False
+    return True
 
 
 class Commands:
@@ -43,9 +54,9 @@ class Commands:
             "booted": lambda: None if self._closing else self._status(),
         }
         self._while_running: dict[str, Callable[..., Any]] = {
-            "boot": lambda part: booting.boot_part(self._domain, Selection(**part)),
-            "stop": lambda part, wait: self._stop(Selection(**part), wait),
-            "reload": lambda settings, dry_run: self._reload(revive(Settings, settings), dry_run),
+            "boot": lambda part: booting.boot_part(self._domain, self._selection(part)),
+            "stop": lambda part, wait: self._stop(self._selection(part), wait),
+            "reload": lambda settings, dry_run: self._reload(self._revived(settings), dry_run),
             "restart": lambda name: renewing.restart(self._domain, name),
             "set": lambda name, values: tuning.tune(self._domain, name, values),
         }
@@ -53,35 +64,66 @@ class Commands:
     def carry_on(self, part: Selection | None) -> None:
         """With whatever the domain was doing when this supervisor started."""
         if self._domain.stage is Stage.BOOTING:
-            self._domain.begin(booting.boot(self._domain, part), self._booted)
+            self._domain.begin(self._guarded("boot", booting.boot(self._domain, part)), self._booted)
         elif self._domain.stage is not Stage.RUNNING:
             self.shutdown()
 
     def perform(self, message: dict[str, Any], done: Done) -> None:
-        domain, name = self._domain, message.pop("command", None)
+        domain, name = self._domain, str(message.pop("command", None))
         domain.now = monotonic()
         try:
-            if name == "shutdown":
-                self.shutdown(**message)
-                self._awaiting_end.append(done)
-                return
+            command = (self._at_any_time | self._while_running | {"shutdown": self.shutdown}).get(name)
+            if command is None or not _accepts(command, message):
+                raise self._mismatch()
             if name == "booted" and domain.stage is Stage.BOOTING and not self._closing:
                 self._awaiting_boot.append(done)
                 return
-            if name not in self._at_any_time and (domain.stage is not Stage.RUNNING or self._closing):
+            if name in self._while_running and (domain.stage is not Stage.RUNNING or self._closing):
                 raise Refused(
                     "the domain is shutting down" if self._closing else "the domain is still booting"
                 )
-            result = (self._at_any_time | self._while_running)[name](**message)
-        except Refused as refusal:
-            result = refusal
-        except (KeyError, TypeError, ValueError):
-            version = self._supervisor.holdings.version
-            result = Refused(f"the domain runs poolmgr {version}, which does not understand this command")
-        if isinstance(result, Generator):
-            domain.begin(result, done)
-        else:
-            done(result)
+            result = command(**message)
+            if name == "shutdown":
+                self._awaiting_end.append(done)
+            elif isinstance(result, Generator):
+                domain.begin(self._guarded(name, result), done)
+            else:
+                done(result)
+        except Exception as error:
+            done(self._refusal(name, error))
+
+    def _guarded(self, name: str, operation: Operation) -> Operation:
+        try:
+            return (yield from operation)
+        except Exception as error:
+            raise self._refusal(name, error) from None
+
+    def _refusal(self, name: str, error: Exception) -> Refused:
+        """What to answer. Any error but a Refused is poolmgr's own fault, and is logged."""
+        if isinstance(error, Refused):
+            return error
+        message = f"the command {name} failed with an internal error ({type(error).__name__})"
+        detail = "".join(traceback.format_exception(error))
+        self._domain.shell.log("error", "command_failed", message, detail=detail)
+        return Refused(f"{message}; `poolmgr logs` has the traceback")
+
+    def _mismatch(self) -> Refused:
+        version = self._supervisor.holdings.version
+        return Refused(f"the domain runs poolmgr {version}, which does not understand this command")
+
+    def _require_known(self, names: Iterable[str], known: Iterable[str]) -> None:
+        if set(names) - set(known):
+            raise self._mismatch()
+
+    def _selection(self, part: dict[str, Any]) -> Selection:
+        self._require_known(part, (field.name for field in fields(Selection)))
+        return Selection(**part)
+
+    def _revived(self, settings: dict[str, Any]) -> Settings:
+        try:
+            return revive(Settings, settings)
+        except (KeyError, TypeError, ValueError):  # a field or a value is unknown, or a field is missing
+            raise self._mismatch() from None
 
     def shutdown(self, wait: float | None = None) -> None:
         domain = self._domain
@@ -91,7 +133,9 @@ class Commands:
             domain.begin(stopping.shutdown(domain), self._ended)
             self._supervisor.announce_shutdown()
         if wait is not None:
-            domain.timers.set(object(), monotonic() + wait, self._cut_off)
+            deadline, earlier = monotonic() + wait, domain.shutdown_deadline
+            domain.shutdown_deadline = deadline if earlier is None else min(deadline, earlier)
+            domain.timers.set(object(), deadline, self._cut_off)
 
     def _cut_off(self, _: object, now: float) -> None:
         self._unfinished += stopping.cut_off(
@@ -105,7 +149,10 @@ class Commands:
         elif not self._closing:
             self.fail(result)
         for done in self._awaiting_boot:
-            done(None if result else self._status())
+            if result:
+                done(None)
+            else:
+                self.perform({"command": "booted"}, done)
 
     def fail(self, refusal: Refused) -> None:
         """End a domain that cannot boot."""
@@ -153,7 +200,8 @@ class Commands:
     def _amend(
         self, part: dict[str, Any], service: str | None, change: dict[str, Any]
     ) -> list[tuple[str, str]]:
-        queues = offers.queues_of(self._domain, Selection(**part))
+        self._require_known(change, Amendment._fields)
+        queues = offers.queues_of(self._domain, self._selection(part))
         return offers.amend(self._domain, queues, service, change, self._supervisor.contacts.routines)
 
     def _settings(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import pytest
 from support.storm import weather
 
 from poolmgr.core.broker import Broker
+from poolmgr.core.draining import Drain, Drains
 from poolmgr.core.fleet import Fleet
 
 SEEDS = range(30)
@@ -39,6 +40,17 @@ def test_the_promises_hold_for_a_million_steps():
         (Broker.feed, "if waiting.depth:", "if waiting.depth > 1:", "waits while a server is idle"),
         (Broker._enqueue, "request.deadline != _NEVER", "front", "outlived its deadline"),
         (Fleet.release, " and not server.running", "", "stopped while it worked"),
+        (Broker._admit, "len(server.running) < server.slots", "False", "a free slot is not on offer"),
+        (
+            Broker.feed,
+            "and len(server.running) < server.slots",
+            "and len(server.running) < 9",
+            "has slots for",
+        ),
+        (Drains.finish, " or request.service in drain.needed", "", "a drain lost accepted work"),
+        (Drain.depth_of, "return self.owed.get(request)", "return None", "a drain lost accepted work"),
+        (Drains.note_call, "drain.owe(request, depth)", "pass", "a drain lost accepted work"),
+        (Drain.depth_of, "depth <= _MAX_DEPTH", "depth < 1", "a drain lost accepted work"),
     ],
     ids=lambda value: getattr(value, "__qualname__", ""),
 )

@@ -36,7 +36,11 @@ class Call:
     service: str
     takes: object  # seconds, or a function that gives them when it starts
     made_at: float
-    forward: str | None = None
+    forward: str | None = None  # or several services, with spaces between them
+    nested: dict | None = None  # the terms of a call that it makes, and waits for, when its time is up
+    sends: dict | None = None  # the same, but it does not wait
+    children: list = field(default_factory=list)
+    waiter: object = None  # what goes on when it ends
     request: Request | None = None
     starts: list = field(default_factory=list)  # (time, SRVID, service)
     endings: list = field(default_factory=list)  # "ok", or a Failure
@@ -54,14 +58,14 @@ class Process:
     server: Server
     ready: bool = False
     alive: bool = True  # the domain hears of a death a moment later
-    running: Call | None = None
+    running: dict = field(default_factory=dict)  # calls, by attempt
     attempt: int = 0
     pinged: bool = False
     stopping: bool = False
 
 
 class Desk:
-    """It is the domain's shell. A server offers what `-s` names, or else WORK."""
+    """It is the domain's shell. A server offers what `-s` names, or else WORK. Each thread is a slot."""
 
     def __init__(self, servers, resources="", services="", start_takes=lambda: 0.0):
         self.now = 0.0
@@ -69,6 +73,8 @@ class Desk:
         self.start_fails = lambda server: False
         self.notice_takes = 0.0
         self.short_of = None
+        self.traces = True  # servers say which request each of their calls comes from
+        self.on_child = lambda parent, child: None
         self.processes = {}
         self.events = []
         self.after_step = lambda: None
@@ -82,16 +88,21 @@ class Desk:
 
     # What a test does.
 
-    def call(
-        self, service="WORK", takes=0.0, timeout=math.inf, priority=None, forward=None, value=None, aim=PLAIN
+    def call(self, service="WORK", takes=0.0, **terms):
+        call = self._submit(None, None, service, takes, **terms)
+        self.settle()
+        return call
+
+    def _submit(
+        self, origin, root, service, takes=0.0, timeout=math.inf, priority=None, value=None, aim=PLAIN, **acts
     ):
-        call = Call(service, takes, self.now, forward)
+        call = Call(service, takes, self.now, **acts)
         deadline = BY_BLOCKTIME if timeout is None else self.now + timeout
         call.request = Request(service, call, 1, call, deadline, priority)
         call.request.value, call.request.aim = value, aim
-        if refusal := self.domain.broker.submit(call.request, None, self.now):
+        call.request.extras = {"root": root} if root and self.traces else None
+        if refusal := self.domain.broker.submit(call.request, origin, self.now):
             self.fail(call.request, refusal)
-        self.settle()
         return call
 
     def calls(self, count, **terms):
@@ -154,6 +165,8 @@ class Desk:
             if memo.phase not in NO_PROCESS:
                 process = self.processes[server] = processes[former]
                 process.server, process.pinged = server, True
+                for child in (child for call in process.running.values() for child in call.children):
+                    self._wake_waiter(child)
                 self._at(0, lambda process=process: self._tend(process))
             snapshot.resume(self.domain, server, memo, math.inf, self.now)
         self.settle()
@@ -180,14 +193,16 @@ class Desk:
 
     def run(self, server, request):
         process, call, life = self.processes[server], request.payload, self._life
-        assert process.running is None and process.ready and not process.stopping
+        assert len(process.running) < server.build.launch.threads, "it was given more than it has slots for"
+        assert process.ready and not process.stopping
         if process.alive:
             assert not call.endings and self.now < request.deadline
-            process.running, process.attempt = call, request.attempt
+            attempt = process.attempt = request.attempt
+            process.running[attempt] = call
             call.starts.append((self.now, server.srvid, request.service))
             self._at(
                 call.takes() if callable(call.takes) else call.takes,
-                lambda: self._answer(process, call, life),
+                lambda: self._work(process, attempt, life),
             )
         return True
 
@@ -209,7 +224,7 @@ class Desk:
     def stop(self, server, *, ready):
         process = self.processes[server]
         process.stopping = True
-        assert process.running is None or not process.alive or not ready, "it was stopped while it worked"
+        assert not process.running or not process.alive or not ready, "it was stopped while it worked"
         self._exit(process, "exited with status 0")
 
     def kill(self, server):
@@ -236,31 +251,50 @@ class Desk:
     def _end(self, call, ending):
         call.endings.append(ending)
         call.ended_at = self.now
+        self._wake_waiter(call)
+
+    def _wake_waiter(self, call):
+        if call.waiter:
+            self._at(0, call.waiter)
+            call.waiter = None
 
     def _tend(self, process):
-        if process.alive and process.ready and process.pinged and process.running is None:
+        if process.alive and process.ready and process.pinged and not process.running:
             process.pinged = False
             offers = frozenset(name for name, _ in process.server.build.launch.offers) or frozenset({"WORK"})
-            self.domain.ready(process.server, offers, 1, self.now)
+            self.domain.ready(process.server, offers, process.server.build.launch.threads, self.now)
 
-    def _answer(self, process, call, life):
+    def _work(self, process, attempt, life):
+        call = process.running[attempt]
+        terms = call.nested or call.sends
+        if terms and process.alive and life == self._life and not call.request.hops:
+            child = self._submit(process.server, call.request.root, **terms)
+            call.children.append(child)
+            self.on_child(call, child)
+            if call.nested and not child.endings:
+                child.waiter = lambda: self._answer(process, attempt, life)
+                self.domain.broker.block(process.server, child.request, self.now)
+                return
+        self._answer(process, attempt, life)
+
+    def _answer(self, process, attempt, life):
         if not process.alive:
             return
-        process.running, broker = None, self.domain.broker
+        call, broker = process.running.pop(attempt), self.domain.broker
         if life != self._life:
             self._tend(process)
         elif call.forward:
-            service, call.forward = call.forward, None
-            broker.forward(process.server, process.attempt, service, call, 1, self.now)
-        elif broker.finish(process.server, process.attempt, self.now):
+            service, _, call.forward = call.forward.partition(" ")
+            broker.forward(process.server, attempt, service, call, 1, self.now)
+        elif broker.finish(process.server, attempt, self.now):
             self._end(call, "ok")
 
     def _exit(self, process, cause, **more):
         if not process.alive:
             return
         process.alive = False
-        if process.running is not None:
-            process.running.deaths += 1
+        for call in process.running.values():
+            call.deaths += 1
 
         def noticed():
             del self.processes[process.server]

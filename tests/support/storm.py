@@ -10,7 +10,7 @@ import sys
 
 from poolmgr.core import booting, reloading, renewing, stopping, tuning
 from poolmgr.core.domain import Refused
-from poolmgr.core.request import Failure
+from poolmgr.core.request import PLAIN, Failure
 from poolmgr.core.selection import Selection
 from poolmgr.core.server import Phase
 from poolmgr.errors import Code, Outcome
@@ -18,7 +18,7 @@ from support.desk import Desk, settings
 
 ACTIONS = 600
 RETRIES = 2
-SERVICES = f"SAFE RETRIES={RETRIES} LOAD=200\nSLOW SVCTIMEOUT=3"
+SERVICES = f"SAFE RETRIES={RETRIES} LOAD=200\nSLOW SVCTIMEOUT=3\nBACK RETRIES={RETRIES}"
 MAIN = 'main RQADDR=Q MIN={} MAX={} MAXQUEUE=30 RECYCLE={} CLOPT="-s WORK,SAFE,SLOW -p {} -- {}"'
 MARKS = ["2,6:5,1", "1,0:0,0", "1,0.5:1,0", "L100,2:300,0.3"]
 OTHERS = [
@@ -27,6 +27,10 @@ OTHERS = [
     'lazy RQADDR=LAZY MIN=0 MAX=2 CLOPT="-s SIDE -p 1,1:1,1"',
     'twin RQADDR=Q MIN=1 MAX=2 MAXQUEUE=30 CLOPT="-s WORK,SAFE,SLOW"',
 ]
+# FRONT forwards to BACK, calls it or sends to it. A reload may rename, narrow or remove either entry.
+FRONT = 'front RQADDR={} GRACE=0 MAXDISPATCHTHREADS={} CLOPT="-s FRONT"'
+BACK = '{} RQADDR={} GRACE=0 MIN={} MAX=2 MAXDISPATCHTHREADS=3 CLOPT="-s {} -p 1,1:2,1"'
+OPTIONAL = ("SIDE", "FRONT", "BACK")
 
 
 class Storm:
@@ -36,14 +40,24 @@ class Storm:
         self.open = []
         self.ended = []
         self.operations = []
+        self.promised = set()  # calls that no reload or shutdown may cost
+        self.has_used_back = False  # FRONT has, under this supervisor
         self.desk = Desk(*self._file(), start_takes=lambda: self.random.choice([0, 0.01, 0.01, 0.5, 4]))
         self.desk.notice_takes = 0.02
         self.desk.start_fails = lambda _: self.random.random() < 0.1
+        self.desk.on_child = self._adopt
         self.desk.after_step = self._check
 
     def run(self):
         desk = self.desk
-        weights = {self._call: 80, self._burst: 2, self._cancel: 6, self._crash: 5, self._administer: 4}
+        weights = {
+            self._call: 60,
+            self._relay: 30,
+            self._burst: 2,
+            self._cancel: 6,
+            self._crash: 5,
+            self._administer: 5,
+        }
         for action in self.random.choices(
             [*weights, self._kill_supervisor], [*weights.values(), 0.5], k=ACTIONS
         ):
@@ -72,7 +86,11 @@ class Storm:
         low = choose([0, 1, 2])
         main = MAIN.format(low, low + choose([1, 4]), choose([7, 1000]), choose(MARKS), choose("aab"))
         others = [entry for entry in OTHERS if self.random.random() < 0.6]
-        return "\n".join([main, *others]), choose(["", "MAXSERVERS 7", "LDBAL N"]), SERVICES
+        front = FRONT.format(choose(["F", "F", "F2"]), choose([1, 4]))
+        name, queue = choose([("back", "B"), ("back", "B"), ("back", "B2"), ("heir", "B")])
+        back = BACK.format(name, queue, choose([0, 1]), choose(["BACK,SPARE"] * 3 + ["SPARE"]))
+        others += [entry for entry in (front, back) if self.random.random() < 0.85]
+        return "\n".join([main, *others]), choose(["", "MAXSERVERS 9", "LDBAL N"]), SERVICES
 
     def _call(self):
         choose = self.random.choice
@@ -84,6 +102,22 @@ class Storm:
             forward=choose([None] * 8 + ["SIDE", "WORK"]),
         )
         self.open.append(call)
+
+    def _relay(self):
+        choose, domain = self.random.choice, self.desk.domain
+        back = {"service": "BACK", "takes": choose([0, 0.3]), "timeout": None}
+        act = choose([{"forward": "BACK"}, {"forward": "BACK FRONT BACK"}, {"nested": back}, {"sends": back}])
+        served = all(domain.routes.choose(name, 1, PLAIN) for name in ("FRONT", "BACK"))
+        call = self.desk.call("FRONT", choose([0.05, 0.3, 2]), timeout=None, **act)
+        self.open.append(call)
+        # A drain waits only so long for a use that it has never seen, and BACK may not have used FRONT.
+        if served and all(self.operations) and self.has_used_back and act != {"forward": "BACK FRONT BACK"}:
+            self.promised.add(call)
+
+    def _adopt(self, parent, child):
+        self.open.append(child)
+        if parent in self.promised:
+            self.promised.add(child)
 
     def _burst(self):
         for _ in range(25):
@@ -99,7 +133,9 @@ class Storm:
 
     def _administer(self):
         domain, choose = self.desk.domain, self.random.choice
-        side = Selection(choose(["lone", "lazy", "twin"]), srvid=choose([None, None, choose(range(1, 9))]))
+        name = choose(["lone", "lazy", "twin", "front", "B"])
+        srvids = [server.srvid for pool in domain.roster.named(name) for server in pool.servers]
+        side = Selection(name, srvid=choose([None, None, choose([*srvids, *range(1, 4)])]))
         with contextlib.suppress(Refused):
             tuning.tune(domain, "main", {choose(["MIN", "MAX", "HIGH"]): choose([1, 2, 3])})
         operation = choose(
@@ -108,6 +144,7 @@ class Storm:
                 renewing.restart(domain, choose(["Q", "lone", "lazy"])),
                 stopping.stop_part(domain, side),
                 booting.boot_part(domain, side),
+                booting.boot_part(domain, Selection()),
             ]
         )
         self.operations.append(self.desk.begin(operation))
@@ -116,7 +153,7 @@ class Storm:
         for call in self.open:
             call.endings = call.endings or [Failure(Code.TPESYSTEM, Outcome.UNKNOWN, "the client gave up")]
         self.ended += self.open
-        self.open, self.operations = [], []
+        self.open, self.operations, self.has_used_back = [], [], False
         self.desk.replace_supervisor()
 
     def _check(self):
@@ -127,9 +164,10 @@ class Storm:
         self.open = [call for call in self.open if not call.endings]
         roster = self.desk.domain.roster
         for queue in roster.queues.values():
-            idle = [server for server in queue.servers if server.state == "idle"]
-            assert not (idle and queue.waiting.depth), "a request waits while a server is idle"
-            assert set(idle) == set(queue.free)
+            free = [it for it in queue.servers if it.phase is Phase.SERVING and len(it.running) < it.slots]
+            assert not (free and queue.waiting.depth), "a request waits while a server is idle"
+            assert set(free) == set(queue.free), "a free slot is not on offer"
+            self._excuse_crash_loop(queue)
             assert queue.waiting.depth == len(list(queue.waiting))
             assert queue.name != "Q" or queue.waiting.depth <= 30 + 15, "the queue is not bounded"
         for rivals in {rivals for queue in roster.queues.values() for rivals in queue.rivalries}:
@@ -141,11 +179,17 @@ class Storm:
             self.desk.processes
         )
 
+    def _excuse_crash_loop(self, queue):
+        """No drain waits for ever for servers that cannot start."""
+        if queue.name[0] in "FB" and any(server.streak > 1 for server in queue.servers):
+            self.promised.clear()
+
     def _check_call(self, call):
+        self.has_used_back |= any(service == "BACK" for _, _, service in call.starts)
         services = [service for _, _, service in call.starts]
-        assert len(services) <= 1 + call.request.hops + min(call.deaths, RETRIES) * (
-            call.service == "SAFE"
-        ), "it ran again"
+        assert len(services) <= 1 + call.request.hops + min(
+            call.deaths, RETRIES * (1 + call.request.hops)
+        ) * (call.service == "SAFE" or "BACK" in services), "it ran again"
         assert len(call.endings) <= 1, "it ended twice"
         if not call.endings:
             assert call.request.deadline > self.desk.now - 1e-9, "it outlived its deadline"
@@ -156,7 +200,10 @@ class Storm:
             assert code != Code.TPESVCERR or call.deaths or overran, (
                 "a death cost a request that it never began"
             )
-            assert code != Code.TPENOENT or call.request.service == "SIDE", "a planned change lost a request"
+            assert code != Code.TPENOENT or call.request.service in OPTIONAL, (
+                "a planned change lost a request"
+            )
+            assert code != Code.TPENOENT or call not in self.promised, "a drain lost accepted work"
 
 
 def weather(seed):

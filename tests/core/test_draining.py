@@ -1,0 +1,179 @@
+"""Accepted work finishes, with its forwards, calls and sends, however its servers are taken away."""
+
+import math
+
+import pytest
+from support.desk import Desk, refusal, settings
+
+from poolmgr.core import booting, reloading, report, stopping
+from poolmgr.core.draining import GRACE
+from poolmgr.core.request import Aim
+from poolmgr.core.selection import Selection
+from poolmgr.errors import Code, Outcome
+
+FRONT = 'front SRVID=1 RQADDR=F CLOPT="-s A"'
+BACK = 'back SRVID=5 RQADDR=B CLOPT="-s B,C"'
+OTHER = 'other SRVGRP=REST SRVID=9 CLOPT="-s OTHER"'
+THREADED = " MAXDISPATCHTHREADS=4"
+
+
+def file(*entries):
+    return "\n".join([*entries, OTHER])
+
+
+def reload(*entries):
+    return lambda domain: reloading.reload(domain, settings(file(*entries)), lambda _: None)
+
+
+def stop(**part):
+    return lambda domain: stopping.stop_part(domain, Selection(**part))
+
+
+def family(calls):
+    return [member for call in calls for member in (call, *family(call.children))]
+
+
+def verdicts(calls):
+    return {call.verdict for call in family(calls)}
+
+
+CHANGES = {
+    "shutdown": stopping.shutdown,
+    "remove both": reload(),
+    "remove the source": reload(BACK),
+    "remove the target": reload(FRONT),
+    "narrow the target": reload(FRONT, BACK.replace("B,C", "C")),
+    "narrow and renumber the target": reload(FRONT, BACK.replace("B,C", "C").replace("5", "6")),
+    "move the service": reload(FRONT, BACK.replace("B,C", "C"), 'new SRVID=7 CLOPT="-s B"'),
+    "swap services": reload(FRONT.replace("-s A", "-s B"), BACK.replace("B,C", "A,C")),
+    "rename both": reload(FRONT.replace("=F", "=F2"), BACK.replace("=B", "=B2")),
+    "rename the source and remove the target": reload(FRONT.replace("=F", "=F2")),
+    "stop the source": stop(name="front"),
+    "stop the target": stop(name="back"),
+    "stop the source by number": stop(srvid=1),
+    "stop the target by number": stop(srvid=5),
+    "stop the group": stop(group="APP"),
+}
+ACTS = {
+    "forward": {"forward": "B"},
+    "cycle": {"forward": "B A C OTHER B"},
+    "call": {"nested": {"service": "B", "takes": 0.1}},
+    "call that forwards": {"nested": {"service": "OTHER", "takes": 0.1, "forward": "B"}},
+    "sends": {"sends": {"service": "B", "takes": 1, "sends": {"service": "A", "takes": 0.1}}},
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_accepted_work_finishes_and_outside_load_does_not_prolong_it(change):
+    for act in ACTS.values():
+        for front, back in (
+            (FRONT, BACK),
+            (FRONT + THREADED, BACK + THREADED),
+            (FRONT, BACK.replace('C"', 'C -p 1,0:1,0" MIN=0 MAX=1')),
+        ):
+            desk = Desk(file(front, back), start_takes=lambda: 0.05)
+            desk.call("B")
+            calls = desk.calls(40, service="A", takes=0.5, **act)
+            results = desk.begin(CHANGES[change](desk.domain))
+            while not results:
+                assert desk.now < 300, "the drain never ends"
+                desk.call("A", 0.01, **act)
+                desk.wait(0.4)
+            desk.wait(1000)
+            assert not isinstance(results[0], Exception)
+            assert verdicts(calls) == {"ok"}, (act, front, back)
+            assert not desk.domain.drains.active
+
+
+def test_a_new_request_is_refused_and_status_says_why():
+    desk = Desk(file(FRONT, BACK))
+    desk.call("A", 5, forward="B")
+    desk.begin(stop(name="back")(desk.domain))
+    late = desk.call("B")
+    assert late.verdict == (Code.TPENOENT, Outcome.NOT_RUN)
+    assert "back is finishing its accepted work" in late.endings[0].message
+    servers = report.status(desk.domain, lambda _: 1, desk.now)["servers"]
+    assert [server["state"] for server in servers] == ["busy", "draining", "idle"]
+
+
+def test_a_long_request_holds_up_only_the_services_that_it_is_known_to_use():
+    desk = Desk(file(FRONT, BACK))
+    desk.call("A", forward="B")
+    desk.wait(1)
+    desk.call("OTHER", math.inf)
+    user = desk.call("A", 100, forward="B")
+    desk.finish(stop(name="back")(desk.domain))
+    assert user.verdict == "ok" and desk.now == 201
+    desk.finish(stop(name="front")(desk.domain))
+    assert desk.now == 201 + GRACE
+
+
+def test_stopping_one_of_several_servers_waits_for_nothing_else():
+    desk = Desk(file(FRONT + " MIN=2"))
+    desk.call("OTHER", math.inf)
+    assert desk.finish(stop(srvid=2)(desk.domain)) == ["stopped front APP/2"] and desk.now == 0
+
+
+@pytest.mark.parametrize("change", ["shutdown", "remove both", "stop the group"])
+def test_a_crash_during_a_drain_is_retried_and_costs_no_waiting_request(change):
+    desk = Desk(file(FRONT, BACK), services="A RETRIES=1")
+    calls = desk.calls(5, service="A", takes=1, forward="B")
+    results = desk.begin(CHANGES[change](desk.domain))
+    desk.wait(0.5)
+    desk.crash(desk.servers[0])
+    desk.wait(60)
+    assert results and verdicts(calls) == {"ok"} and calls[0].deaths == 1
+
+
+def test_a_conversation_that_is_waiting_gets_its_server():
+    desk = Desk(file(FRONT, BACK + " CONV=Y"))
+    calls = desk.calls(3, service="A", takes=1, nested={"service": "B", "aim": Aim(conversational=True)})
+    desk.finish(stop(name="back")(desk.domain))
+    assert verdicts(calls) == {"ok"} and len(family(calls)) == 6
+
+
+@pytest.mark.parametrize("traces", [True, False])
+@pytest.mark.parametrize("threads", ["", THREADED])
+def test_a_service_that_sends_to_itself_for_ever_is_stopped(traces, threads):
+    desk = Desk(file(FRONT + threads))
+    desk.traces = traces
+    tick = {"service": "A", "takes": 0.01}
+    tick["sends"] = tick
+    desk.call(**tick)
+    desk.finish(stop(name="front")(desk.domain))
+    assert 0.1 < desk.now < 11
+
+
+def test_a_program_that_cannot_start_does_not_hold_up_a_drain():
+    desk = Desk(file(FRONT + " GRACE=0"))
+    desk.start_fails = lambda _: True
+    desk.crash(desk.servers[0])
+    call = desk.call("A")
+    desk.finish(stop(name="front")(desk.domain))
+    assert call.verdict == (Code.TPENOENT, Outcome.NOT_RUN)
+
+
+@pytest.mark.parametrize("part", [Selection("back"), Selection(srvid=5)])
+def test_a_drain_ends_at_its_wait_or_at_a_boot(part):
+    desk = Desk(file(FRONT, BACK))
+    desk.call("A", math.inf)
+    results = desk.begin(stopping.stop_part(desk.domain, part))
+    desk.finish(booting.boot_part(desk.domain, part))
+    call = desk.call("B")
+    desk.wait(1)
+    assert results and call.verdict == "ok"
+    results = desk.begin(stopping.stop_part(desk.domain, part))
+    stopping.cut_off(desk.domain, part.pools(desk.domain.roster), part, desk.now)
+    desk.settle()
+    desk.wait(2)
+    assert results and [server.srvid for server in desk.servers] == [1, 9]
+
+
+def test_a_failed_reload_drains_the_entries_that_it_had_added():
+    desk = Desk(file(), start_takes=lambda: 1)
+    desk.start_fails = lambda server: server.pool.entry.name == "bad"
+    results = desk.begin(reload(FRONT, BACK, "bad SRVID=20")(desk.domain))
+    desk.wait(2.5)
+    calls = desk.calls(5, service="A", takes=1, forward="B")
+    desk.wait(60)
+    assert "bad" in refusal(results[0]) and verdicts(calls) == {"ok"} and len(desk.servers) == 1
