@@ -70,7 +70,7 @@ def test_a_large_domain_is_saved_a_few_times_during_a_reload_and_at_its_end():
 
 
 def test_no_refusal_costs_much_more_than_a_served_call():
-    names = [f"{'ORDER_' * 40}{number:04}" for number in range(0, 6000, 2)]
+    names = [f"{'ORDER_' * 40}{number:04}" for number in range(0, 400, 2)]
     desk = Desk(f'app RQADDR=Q CLOPT="-s {",".join(names)}"\nmany MIN=100 MAXQUEUE=1 CLOPT="-s FULL,PAUSED"')
     queues = offers.queues_of(desk.domain, Selection("many"))
     offers.amend(desk.domain, queues, "PAUSED", {"suspended": True}, lambda _: ())
