@@ -70,7 +70,7 @@ def test_a_large_domain_is_saved_a_few_times_during_a_reload_and_at_its_end():
 
 
 def test_no_refusal_costs_much_more_than_a_served_call():
-    names = [f"{'ORDER_' * 40}{number:04}" for number in range(0, 400, 2)]
+    names = [f"{'ORDER_' * 20}{number:04}" for number in range(0, 1000, 2)]
     desk = Desk(f'app RQADDR=Q CLOPT="-s {",".join(names)}"\nmany MIN=100 MAXQUEUE=1 CLOPT="-s FULL,PAUSED"')
     queues = offers.queues_of(desk.domain, Selection("many"))
     offers.amend(desk.domain, queues, "PAUSED", {"suspended": True}, lambda _: ())
@@ -83,7 +83,7 @@ def test_no_refusal_costs_much_more_than_a_served_call():
 
     served, verdicts = cost([names[0]] * 50)
     assert verdicts == {"ok"}
-    misspelt = [f"{'ORDER_' * 40}{number:04}" for number in range(1, 101, 2)]
+    misspelt = [f"{'ORDER_' * 20}{number:04}" for number in range(1, 101, 2)]
     for services, code in (
         (misspelt, "TPENOENT"),
         (["PAUSED"] * 50, "TPENOENT"),
