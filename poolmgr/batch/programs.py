@@ -15,26 +15,20 @@ from poolmgr import linux
 from poolmgr.batch import reporting
 from poolmgr.batch.context import DoneAlready
 from poolmgr.batch.definitions.tasks import Task
-from poolmgr.batch.isolation import guard, streams
+from poolmgr.batch.isolation import guard
 from poolmgr.batch.parallel.holdings import Unfit
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.run import Run
 from poolmgr.batch.store.attempts import Result
+from poolmgr.server import exiting
 from poolmgr.signals import describe
 
 
 def call(function: str, run: Run) -> Result:
-    pid, result = os.getpid(), _call(function, run)
-    if os.getpid() != pid:  # a child that it has forked must not go on as a second runner
-        streams.flush()
-        os._exit(result.status is Status.ERROR)
-    return result
-
-
-def _call(function: str, run: Run) -> Result:
     try:
         run._context.begin(run.attempt)
-        invoke(function, run)
+        with exiting.ending_forks():
+            invoke(function, run)
     except DoneAlready as done:
         print("an earlier attempt has committed all its work")
         return done.result

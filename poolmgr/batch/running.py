@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import gc
-import io
 import os
 import signal
 import threading
@@ -17,7 +16,7 @@ from poolmgr.batch import output, programs
 from poolmgr.batch.context import begin_run
 from poolmgr.batch.definitions.model import Places
 from poolmgr.batch.definitions.tasks import Task
-from poolmgr.batch.isolation import leftovers, streams
+from poolmgr.batch.isolation import leftovers
 from poolmgr.batch.isolation.guard import Guard
 from poolmgr.batch.isolation.sidecar import Sidecar
 from poolmgr.batch.rules.status import Status
@@ -28,6 +27,7 @@ from poolmgr.batch.store.backend import Unavailable
 from poolmgr.batch.store.database import Database, patiently
 from poolmgr.batch.store.records import Record, storable
 from poolmgr.batch.workers import Worker
+from poolmgr.server import exiting
 
 _QUIET = 0.1  # seconds between reports of progress, at the least
 _LAST_WRITE = 30  # seconds for which an impaired runner tries to write its result by itself
@@ -161,10 +161,7 @@ class Runner:
             leftovers.still_working([it for it in self._guard.left_threads if not it.daemon], _THREADS_WAIT)
             if not self._guard.lost_descriptors:
                 atexit._run_exitfuncs()
-                for file in (it for it in gc.get_objects() if issubclass(type(it), io.IOBase)):
-                    with contextlib.suppress(Exception):
-                        file.flush()
-                streams.flush()
+                exiting.flush(exiting.open_files(gc.get_objects()))
         finally:
             self._abort()
 

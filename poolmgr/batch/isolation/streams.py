@@ -5,15 +5,14 @@ or detaching one only flushes it. That matters even to a careful program, since 
 `sys.stdout.buffer` closes that buffer when it is collected.
 """
 
-import contextlib
-import ctypes
 import io
 import sys
 from typing import Any
 
+from poolmgr.server import exiting
+
 _NAMES = ("stdin", "stdout", "stderr")
 _OPTIONS = ("encoding", "errors", "line_buffering", "write_through")
-_libc = ctypes.CDLL(None)
 _own: list[io.TextIOWrapper] = []
 
 
@@ -72,7 +71,4 @@ def reconfigure(fd: int, values: dict[str, Any]) -> None:
 
 def flush() -> None:
     """Flush what the run has left in the buffers of Python and of C."""
-    for stream in (sys.stdout, sys.stderr, *_own[1:]):
-        with contextlib.suppress(Exception):  # the run may have put any object there
-            stream.flush()
-    _libc.fflush(None)
+    exiting.flush((sys.stdout, sys.stderr, *_own[1:]))
