@@ -180,6 +180,24 @@ def test_after_its_attempts_it_is_not_posted_and_a_resend_needs_no_rerun(
     assert depot.started() == [] and depot.scheduler.requests() == []
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_request_replaces_its_own_report_and_never_another_run_s(depot, nodes, kind):
+    use(depot, nodes, kind)
+    own, late = write(depot, {"r": b"first"}), write(depot, {"r": b"mine"})
+    (nodes.root / f"{kind}/{late.instance}").mkdir()
+    (nodes.root / f"{kind}/{late.instance}/r").write_bytes(b"theirs")
+    with depot.distributing():
+        address = reach(depot, depot.finish(late).instance, "Posted").report
+        reach(depot, depot.finish(own, Status.ERROR).instance, "Posted")
+        depot.scheduler.restart(own.instance)
+        assert depot.started() == [own.instance]
+        (again := depot.begin(own.instance)).folder.joinpath("r").write_bytes(b"second")
+        depot.finish(again)
+        wait_for(lambda: nodes.files(kind, own.instance) == {"r": b"second"})
+    subfolder = address.split("/")[-2]
+    assert nodes.files(kind, late.instance) == {"r": b"theirs", f"{subfolder}/r": b"mine"}
+
+
 def test_the_interval_passes_between_attempts(depot, nodes, capsys):
     use(depot, nodes, "directory", "interval: 1h", "/directory", "/unmounted")
     first, second = write(depot, {"r": b"1"}), write(depot, {})

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 
 from poolmgr.batch.definitions.nodes import ReportNode
 from poolmgr.batch.delivery import DeliveryError, tls_context
-from poolmgr.batch.reports.parcels import BLOCK, Parcel
+from poolmgr.batch.reports.parcels import BLOCK, NameTaken, Parcel
 from poolmgr.errors import Error
 
 
@@ -45,15 +45,25 @@ def _send(node: ReportNode, parcels: Iterable[Parcel]) -> None:
 
 
 def _store(server: ftplib.FTP, parcel: Parcel) -> None:
+    if not parcel.replaces:
+        with contextlib.suppress(ftplib.error_perm):  # there is no such file
+            if _digest(server, parcel.name) != parcel.digest:
+                raise NameTaken(parcel.name)
+            return
     target = PurePosixPath(parcel.name)
     for folder in reversed(target.parents[:-1]):
         with contextlib.suppress(ftplib.error_perm):  # it is there already, or storing will fail too
             server.mkd(str(folder))
-    part, digest = str(target.with_name(f".{parcel.digest}.part")), hashlib.sha256()
+    part = str(target.with_name(f".{parcel.digest}.part"))
     with parcel.path.open("rb") as file:
         server.storbinary(f"STOR {part}", file, BLOCK)
-    server.retrbinary(f"RETR {part}", digest.update, BLOCK)
-    if digest.hexdigest() != parcel.digest:
+    if _digest(server, part) != parcel.digest:
         server.delete(part)
         raise Error(f"the copy of {parcel.name} has another hash")
     server.rename(part, parcel.name)
+
+
+def _digest(server: ftplib.FTP, name: str) -> str:
+    digest = hashlib.sha256()
+    server.retrbinary(f"RETR {name}", digest.update, BLOCK)
+    return digest.hexdigest()

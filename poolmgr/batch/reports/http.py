@@ -8,7 +8,7 @@ import httpx
 
 from poolmgr.batch.definitions.nodes import ReportNode
 from poolmgr.batch.delivery import http_error, tls_context
-from poolmgr.batch.reports.parcels import Parcel
+from poolmgr.batch.reports.parcels import NameTaken, Parcel
 from poolmgr.errors import Error
 
 _SMALLEST_CHUNK = 2**10
@@ -48,6 +48,7 @@ def _post(client: httpx.Client, parcel: Parcel, start: int, end: int) -> int | N
         "Upload-Offset": start,
         "Upload-Length": parcel.size,
         "Upload-SHA256": parcel.digest,
+        "Upload-Replace": "yes" if parcel.replaces else "no",
         "Content-Length": end - start,
     }
     reply = client.post(
@@ -59,6 +60,8 @@ def _post(client: httpx.Client, parcel: Parcel, start: int, end: int) -> int | N
         return None
     if reply.status_code == HTTPStatus.ACCEPTED and reply.headers.get("Upload-Offset", "").isdecimal():
         return min(int(reply.headers["Upload-Offset"]), parcel.size)
+    if reply.status_code == HTTPStatus.PRECONDITION_FAILED:
+        raise NameTaken(parcel.name)
     if reply.status_code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE and end - start > _SMALLEST_CHUNK:
         raise _TooLarge
     words = reply.text[:200].strip() if reply.headers.get("Content-Type", "").startswith("text/plain") else ""

@@ -8,11 +8,11 @@ from http import HTTPStatus
 from cheroot import wsgi
 from flask import Flask, Response, render_template_string, request, send_file
 from werkzeug.datastructures import WWWAuthenticate
-from werkzeug.exceptions import BadRequest, HTTPException, NotFound, Unauthorized
+from werkzeug.exceptions import BadRequest, HTTPException, NotFound, PreconditionFailed, Unauthorized
 
 from poolmgr.batch.definitions.credentials import Secret
 from poolmgr.batch.definitions.nodes import ReportNode
-from poolmgr.batch.reports.parcels import BLOCK
+from poolmgr.batch.reports.parcels import BLOCK, digest_of
 from poolmgr.batch.reports.repository import Repository
 from poolmgr.errors import Error
 from poolmgr.webserver import listening
@@ -57,7 +57,10 @@ def _application(node: ReportNode, repository: Repository) -> Flask:
     def upload(instance: int, name: str) -> Response:
         offset, length = (int(_header(key, "[0-9]{1,18}")) for key in ("Upload-Offset", "Upload-Length"))
         digest = _header("Upload-SHA256", "[0-9a-f]{64}")
-        size = repository.receive(repository.path(instance, name), digest, length, offset, _blocks())
+        target = repository.path(instance, name)
+        if request.headers.get("Upload-Replace") == "no" and target.is_file() and digest_of(target) != digest:
+            raise PreconditionFailed("a different file has that name")
+        size = repository.receive(target, digest, length, offset, _blocks())
         if size is None:
             return Response(status=HTTPStatus.CREATED, headers={"Upload-SHA256": digest})
         return Response(status=HTTPStatus.ACCEPTED, headers={"Upload-Offset": str(size)})
