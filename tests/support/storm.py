@@ -105,7 +105,7 @@ class Storm:
 
     def _relay(self):
         choose, domain = self.random.choice, self.desk.domain
-        back = {"service": "BACK", "takes": choose([0, 0.3]), "timeout": None}
+        back = {"service": "BACK", "takes": choose([0, 0.3]), "timeout": None, "forward": "BACK"}
         act = choose([{"forward": "BACK"}, {"forward": "BACK FRONT BACK"}, {"nested": back}, {"sends": back}])
         served = all(domain.routes.choose(name, 1, PLAIN) for name in ("FRONT", "BACK"))
         call = self.desk.call("FRONT", choose([0.05, 0.3, 2]), timeout=None, **act)
