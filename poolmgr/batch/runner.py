@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 import poolmgr
+from poolmgr import imports
 from poolmgr.batch.definitions import arguments, last_good
 from poolmgr.batch.running import Runner
 from poolmgr.batch.starting import plainly, service_of
@@ -14,7 +15,7 @@ with plainly():
     _places, _mistake = last_good.places(_file)
 if _mistake:
     print(last_good.notice(_file, _mistake), flush=True)
-sys.path.insert(0, os.path.realpath(os.path.dirname(_file)))
+imports.add_folder(os.path.realpath(os.path.dirname(_file)))
 _runner: Runner
 
 

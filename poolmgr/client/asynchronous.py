@@ -10,8 +10,10 @@ from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from typing import Any, Self
 
-from poolmgr.client.calls import Call, Line, Route, serving
-from poolmgr.client.dial import CONNECT_LIMIT, Path, Target
+from poolmgr.client import exiting
+from poolmgr.client.calls import Call, Route, Uncollected, serving
+from poolmgr.client.connection import CLOSE_LIMIT, Line
+from poolmgr.client.dial import CONNECT_LIMIT, Path, Target, local_failures
 from poolmgr.errors import CallError, Code, Outcome
 
 
@@ -23,6 +25,10 @@ class _Session:
         self._line: Line | None = None
         self._dialing: asyncio.Lock | None = None  # it would keep the loop alive, so only while in use
         self._diallers = 0
+        self._writers: list[asyncio.Future[None]] = []  # submits that wait for room in the socket
+        self._loop = weakref.ref(asyncio.get_running_loop())
+        self._pid = os.getpid()
+        self.uncollected = Uncollected()
 
     async def start(self, call: Call, *, blocking: bool) -> None:
         if call.reply is not None or (not self._diallers and self._send(call, blocking)):
@@ -46,7 +52,24 @@ class _Session:
     def mention(self, op: str, call: Call) -> None:
         if self._line is not None:
             self._line.mention(op, call)
-            self._line.pump()
+            self._after_send(self._line)
+
+    async def written(self, call: Call) -> None:
+        """Wait until a submitted request has left this process, since the loop may not run for long."""
+        if self._line is not None and self._line.unwritten:
+            self._writers.append(done := asyncio.get_running_loop().create_future())
+            await asyncio.wait([done], timeout=_seconds_until(call.give_up))
+        if call.reply is None:
+            _submitting.add(self)
+            if exiting.has_begun():
+                await self.start(ping := Call.of("ping"), blocking=True)
+                await self.wait(ping)
+
+    def poll(self, call: Call) -> bool:
+        """Whether the call has ended, without waiting."""
+        if call.reply is None and call.give_up <= time.monotonic() and self._line is not None:
+            self._line.give_up(call)
+        return call.reply is not None
 
     def disown(self, call: Call) -> bool:
         if self._line is not None:
@@ -55,41 +78,93 @@ class _Session:
 
     async def wait(self, call: Call, until: float = math.inf) -> bool:
         """True once the call has ended; False if `until` comes first."""
-        if call.reply is None:
+        while not self.poll(call) and time.monotonic() < until:
             ended = asyncio.Event()
-            seconds = min(until, call.give_up) - time.monotonic()
             with call.heard_by(ended.set), contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(None if seconds == math.inf else seconds):
+                async with asyncio.timeout(_seconds_until(min(until, call.give_up))):
                     await ended.wait()
-        if call.reply is None and call.give_up <= until and self._line is not None:
-            self._line.give_up(call)
         return call.reply is not None
 
+    async def aclose(self) -> None:
+        line, self._line = self._line, None  # a call that starts meanwhile makes a new connection
+        if line is not None:
+            with contextlib.closing(line.close_in_steps()) as steps:
+                for ping, until in steps:
+                    self._after_send(line)
+                    await self.wait(ping, until)
+        self.uncollected.warn()
+
     def close(self) -> None:
-        if self._line is not None:
-            self._line.pump()
-            self._line.close(Code.TPEBADDESC, "its client was closed")
+        """As `aclose`, from outside the event loop, which may have ended."""
+        loop = self._loop()
+        if loop is not None and loop.is_running():
+            with contextlib.suppress(TimeoutError):
+                asyncio.run_coroutine_threadsafe(self.aclose(), loop).result(2 * CLOSE_LIMIT)
+        elif self._line is not None:
+            for call in self._line.in_flight():
+                call.listeners = ()  # they would wake tasks that cannot run
+            self._writers.clear()
+            self._line.close_when_received()
+        self.uncollected.warn()
+
+    def release_if_finished(self) -> None:
+        """Stop keeping this session open, if it has no request out or its event loop has been closed."""
+        loop = self._loop()
+        with contextlib.suppress(KeyError):  # another thread has released it
+            if self._pid != os.getpid() or self._line is None or not self._line.has_calls():
+                _submitting.remove(self)
+            elif loop is None or loop.is_closed():
+                _submitting.remove(self)
+                self.close()
 
     def _send(self, call: Call, blocking: bool) -> bool:
         line = self._line
         if line is None or not line.send(call, blocking):
             return False
-        if not line.armed:
-            line.pump()
+        if not line.armed or line.link.unwritten:
+            self._after_send(line)
         return True
 
+    def _after_send(self, line: Line) -> None:
+        line.pump()
+        if line.unwritten and (loop := self._loop()) is not None and not loop.is_closed():
+            loop.add_writer(line.link.fds[0], self._write, line)
+
+    def _write(self, line: Line) -> None:
+        line.write()
+        if line.open and not line.unwritten:
+            asyncio.get_running_loop().remove_writer(line.link.fds[0])
+            self._wake_writers()
+
+    def _wake_writers(self) -> None:
+        while self._writers:
+            self._writers.pop().set_result(None)
+
     async def _redial(self, until: float) -> None:
-        link = await asyncio.to_thread(self._target.connect, until)
-        loop = weakref.ref(asyncio.get_running_loop())
+        for session in list(_submitting):
+            session.release_if_finished()
+        with local_failures():
+            link = await asyncio.to_thread(self._target.connect, until)
 
         def unwatch() -> None:
-            if (running := loop()) is not None and not running.is_closed():
+            if (running := self._loop()) is not None and not running.is_closed():
+                running.remove_writer(link.fds[0])
                 for fd in link.fds:
                     running.remove_reader(fd)
+                self._wake_writers()
 
         self._line = Line(link, unwatch)
+        exiting.close_at_exit(self)
         for fd in link.fds:
             asyncio.get_running_loop().add_reader(fd, self._line.pump)
+
+
+# Sessions that may have submitted requests out. They are kept open even if their loop or client is discarded.
+_submitting: set[_Session] = set()
+
+
+def _seconds_until(when: float) -> float | None:
+    return None if when == math.inf else when - time.monotonic()
 
 
 class AsyncClient:
@@ -135,7 +210,9 @@ class AsyncClient:
         route: Route = None,
     ) -> "AsyncPending":
         call, session = Call(service, data, timeout, priority, route), self._session()
+        call.submitted(session.uncollected)
         await session.start(call, blocking=False)
+        await session.written(call)
         return AsyncPending(session, call)
 
     async def map(
@@ -160,10 +237,12 @@ class AsyncClient:
                 yield await _first(out)
         finally:
             for pending in reversed(out):
+                pending._call.collect()
                 pending._session.mention("cancel", pending._call)
 
     async def close(self) -> None:
-        self._session().close()
+        """As `Client.close`."""
+        await self._session().aclose()
 
     def _session(self) -> _Session:
         sessions = self._sessions.setdefault(asyncio.get_running_loop(), {})
@@ -198,7 +277,7 @@ class AsyncPending:
         return self._call.result()
 
     def done(self) -> bool:
-        return self._call.reply is not None or time.monotonic() >= self._call.give_up
+        return self._session.poll(self._call)
 
     async def cancel(self) -> bool:
         """True if the request never started, and now never will."""

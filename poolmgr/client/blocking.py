@@ -65,6 +65,7 @@ class Client:
         """Send a request now, and collect its reply later."""
         call = Call(service, data, timeout, priority, route)
         session = self._session()
+        call.submitted(session.uncollected)
         session.start(call)
         return Pending(session, call)
 
@@ -79,7 +80,7 @@ class Client:
     ) -> Conversation:
         """Open a conversation with a CONV=Y server. With `give`, the server has the first turn."""
         call, session = Call(service, data, None, priority, route), self._session()
-        call.header |= {"op": "connect", "give": give}
+        call.header |= {"op": "connect", "give": bool(give)}
         session.start_checked(call)
         if call.reply is not None and call.reply.get("outcome") == Outcome.NOT_RUN:
             call.result()
@@ -102,7 +103,10 @@ class Client:
         )
 
     def close(self) -> None:
-        """Requests already sent still run, unheard. The client connects again if it is used again."""
+        """Disconnect, once the domain has every request. A RuntimeWarning tells of any that it refused.
+
+        The requests still run, and their replies are dropped. The client connects again if it is used again.
+        """
         session = self._sessions.get(os.getpid())
         if session is not None:
             session.close()
@@ -132,9 +136,7 @@ class Pending:
 
     def done(self) -> bool:
         """Whether `result` would return or raise at once."""
-        if self._call.reply is None:
-            self._own_session().poll()
-        return self._call.reply is not None or time.monotonic() >= self._call.give_up
+        return self._call.reply is not None or self._own_session().poll(self._call)
 
     def cancel(self) -> bool:
         """True if the request never started, and now never will. A running one finishes, unheard."""

@@ -1,10 +1,11 @@
-"""Calls, and the connection that carries them. Nothing here blocks or locks."""
+"""One call: its request, and then its reply."""
 
 import contextlib
 import itertools
 import math
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -23,7 +24,6 @@ from poolmgr.wire.messages import (
     encode,
     too_large,
 )
-from poolmgr.wire.transport import ClientLink
 
 Route = str | int | float | None  # the value that `*ROUTING` chooses a group by
 
@@ -31,8 +31,7 @@ Route = str | int | float | None  # the value that `*ROUTING` chooses a group by
 serving: ContextVar[Header | None] = ContextVar("serving", default=None)
 _traceparent: ContextVar[str | None] = ContextVar("traceparent", default=None)
 
-# The supervisor knows whether a late request started, so it is given a moment to say.
-_VERDICT_WAIT = 0.5
+_VERDICT_WAIT = 0.1  # seconds after a deadline, by which the supervisor has usually said whether the call ran
 _NEVER = math.inf
 _ids = itertools.count(1)
 
@@ -50,7 +49,7 @@ def trace(traceparent: str | None) -> Iterator[None]:
 class Call:
     """A request, and then its reply."""
 
-    __slots__ = ("give_up", "header", "id", "listeners", "payload", "reply")
+    __slots__ = ("give_up", "header", "id", "listeners", "payload", "reply", "uncollected")
 
     def __init__(
         self, service: str, data: Any, timeout: float | None, priority: int | None, route: Route = None
@@ -58,6 +57,7 @@ class Call:
         self.reply: Header | None = None
         self.give_up = _NEVER
         self.listeners: tuple[Callable[[], object], ...] = ()  # called when it ends
+        self.uncollected: Uncollected | None = None  # set while a submitted call's result is not asked for
         number = self.id = next(_ids)
         self.header: Header = {"v": VERSION, "id": number, "service": service}
         if (
@@ -81,7 +81,7 @@ class Call:
         if timeout is not None:
             if not timeout >= 0:
                 raise ValueError(f"timeout must be a number of seconds, not {timeout!r}")
-            deadline = self.header["deadline"] = time.monotonic() + timeout
+            deadline = self.header["deadline"] = time.monotonic() + float(timeout)
             self.give_up = deadline + _VERDICT_WAIT
         payload = self.payload = encode(data)
         if len(payload) > MAX_PAYLOAD:
@@ -113,6 +113,8 @@ class Call:
     def finish(self, reply: Header, payload: Payload) -> None:
         self.reply = reply
         self.payload = payload
+        if not reply["ok"] and self.uncollected is not None:
+            self.uncollected.add(self)
         if self.listeners:
             for listener in self.listeners:
                 listener()
@@ -120,8 +122,21 @@ class Call:
     def fail(self, code: str, outcome: str, message: str) -> None:
         self.finish({"ok": False, "code": code, "outcome": outcome, "message": message}, NIL)
 
+    def submitted(self, uncollected: "Uncollected") -> None:
+        """Note that the caller may never ask for the result."""
+        self.uncollected = uncollected
+        if self.reply is not None:
+            uncollected.add(self)
+
+    def collect(self) -> None:
+        """Note that the caller has the call's error, or does not want it."""
+        if self.uncollected is not None:
+            self.uncollected.discard(self)
+            self.uncollected = None
+
     def disown(self) -> bool:
         """Its caller has cancelled it, whatever came back. True if it never started."""
+        self.collect()
         unstarted = self.reply is not None and self.reply.get("outcome") == Outcome.NOT_RUN
         self.fail(Code.TPEBADDESC, Outcome.NOT_RUN if unstarted else Outcome.UNKNOWN, "it was cancelled")
         return unstarted
@@ -135,113 +150,38 @@ class Call:
             raise CallError(Code.TPEOTYPE, Outcome.FAILED, str(error)) from None
         if reply["ok"]:
             return data
+        self.collect()
         raise CallError(reply["code"], reply["outcome"], reply["message"], data, reply.get("rcode", 0))
 
 
-class Line:
-    """The calls in flight to one life of a supervisor."""
+class Uncollected:
+    """Counts the submitted requests that may not have run, and whose errors nobody has asked for."""
 
-    def __init__(self, link: ClientLink, closing: Callable[[], None] = lambda: None) -> None:
-        self.link = link
-        self._closing = closing
-        self.open = True
-        self.armed = False  # whether the link's descriptors would signal a new message
-        self._calls: dict[int, Call | None] = {}  # None where the reply is no longer wanted
-        # Marks the calls of a domain's own servers, which a shutdown still accepts.
-        self._origin = os.environ.get("POOLMGR_CALLER")
-        self._indirect = bool(self._origin) or not link.local
+    def __init__(self) -> None:
+        self._count = 0
+        self._last = ""
+        self._pid = os.getpid()
 
-    def send(self, call: Call, blocking: bool) -> bool:
-        """False if the line has gone dead; the call was then not sent."""
-        link = self.link
-        if self.open and (self._calls or link.buffered) and link.stirred():
-            self.pump(None, True)
-        if not self.open:
-            return False
-        header = self._addressed(call.header, blocking) if self._indirect else call.header
-        self.armed = not self._calls
-        self._calls[call.id] = call
-        try:
-            link.send(header, call.payload, call.give_up)
-        except BaseException as error:
-            self.forget(call)
-            self._broken(error)
-            return False
-        call.payload = NIL
-        return True
+    def add(self, call: Call) -> None:
+        reply = call.reply
+        assert reply is not None
+        if reply["outcome"] == Outcome.FAILED or reply["code"] == Code.TPEBADDESC:
+            call.uncollected = None
+        else:
+            self._count += 1
+            self._last = f"{call.header['service']}: {reply['code']} ({reply['outcome']}): {reply['message']}"
 
-    def mention(self, op: str, call: Call) -> None:
-        """Tell the supervisor something about a call in flight: "cancel" or "wait"."""
-        if self._calls.get(call.id):
-            self.armed = False
-            header = {"v": VERSION, "op": op, "id": call.id, "from": self._origin}
-            try:
-                self.link.send(header, NIL, _NEVER)
-            except BaseException as error:
-                self._broken(error)
+    def discard(self, call: Call) -> None:
+        if call.reply is not None and not call.reply["ok"] and self._count:
+            self._count -= 1
 
-    def pump(self, until: Call | None = None, stirred: object = False) -> None:
-        """Take in the replies that have arrived, stopping early at that of `until`."""
-        self.armed = False
-        try:
-            while self.open:
-                if not (stirred or self.link.stirred()):
-                    self.armed = True
-                    return
-                stirred = False
-                if message := self.link.take():
-                    header, payload = message
-                    number = header["id"]
-                    if call := self._calls.get(number):
-                        call.finish(header, payload)
-                    elif "dropped" in header:
-                        self.close(Code.TPELIMIT, header["message"])
-                    self._calls.pop(number, None)
-                    if call is until and call:
-                        return
-        except ConnectionError:
-            self.close(Code.TPESYSTEM, _LOST)
-        except BaseException:  # Ctrl-C, with a reply half taken
-            self.close(Code.TPESYSTEM, _INTERRUPTED)
-            raise
+    def warn(self) -> None:
+        count, self._count = self._count, 0
+        if count and self._pid == os.getpid():
+            message = (
+                f"poolmgr: {count} submitted request(s) did not run, or may not have, "
+                f"and their results were never collected. The last error was {self._last}"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
-    def oldest(self) -> Call | None:
-        return next(filter(None, self._calls.values()), None)
-
-    def forget(self, call: Call) -> None:
-        if call.id in self._calls:
-            self._calls[call.id] = None
-
-    def give_up(self, call: Call) -> None:
-        self.forget(call)
-        call.fail(Code.TPETIME, Outcome.UNKNOWN, "its deadline passed, and the supervisor has not answered")
-
-    def close(self, code: Code, message: str) -> None:
-        if self.open:
-            self.open = False
-            self._closing()
-            self.link.close()
-        while self._calls:
-            if (call := self._calls.popitem()[1]) and call.reply is None:
-                call.fail(code, Outcome.UNKNOWN, message)
-
-    def _addressed(self, header: Header, blocking: bool) -> Header:
-        header = header.copy()
-        if not self.link.local and "deadline" in header:
-            header["timeout"] = max(0.0, header.pop("deadline") - time.monotonic())
-        if self._origin:
-            header["from"] = self._origin
-            header["wait"] = blocking and serving.get() is not None
-        return header
-
-    def _broken(self, error: BaseException) -> None:
-        """A message may have gone in part, and the next would be taken for the rest of it."""
-        if not isinstance(error, OSError):
-            self.close(Code.TPESYSTEM, _INTERRUPTED)
-            raise error
-        self.pump()
-        self.close(Code.TPESYSTEM, _LOST)
-
-
-_INTERRUPTED = "the client was interrupted in the middle of a message"
-_LOST = "the connection to the supervisor was lost with the call in flight"
+    __del__ = warn

@@ -1,9 +1,14 @@
 """From a client's target to a connected link."""
 
+import contextlib
 import os
 import socket
 import time
+from collections.abc import Iterator
 
+import zmq
+
+from poolmgr import linux
 from poolmgr.client import home
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire.addresses import parse_address
@@ -16,6 +21,7 @@ from poolmgr.wire.zeromq.link import ZmqClientLink
 CONNECT_LIMIT = 5.0  # long enough for a supervisor to be restarted
 _FIRST_TRY = 0.25
 _PAUSE = 0.02
+_NATIVE_FDS, _ZMQ_FDS = 2, 9  # descriptors that connecting may take
 
 Path = str | os.PathLike[str]
 
@@ -33,14 +39,21 @@ class Target:
 
     def connect(self, until: float) -> ClientLink:
         """Raises CallError, with the cause, if there is no connection by then."""
+        with local_failures():
+            return self._connect(until)
+
+    def _connect(self, until: float) -> ClientLink:
         patience = _FIRST_TRY
         while True:  # a handshake that a supervisor died in is never resumed
+            _require_descriptors(_NATIVE_FDS)
             try:
                 address = self._resolve()
                 _knock(address, until)
             except (home.NotFound, home.Ambiguous, ValueError) as error:
                 raise _unreachable(Code.TPESYSTEM, str(error)) from None
             path = twin_of(address)
+            if not path:
+                _require_descriptors(_ZMQ_FDS)
             link: ClientLink = NativeClientLink(path) if path else ZmqClientLink(address, self._keys)
             again_at = min(until, time.monotonic() + patience)
             try:
@@ -62,6 +75,26 @@ class Target:
         if address and (self._config is None or is_own):
             return address
         return home.find(self._config).address
+
+
+@contextlib.contextmanager
+def local_failures() -> Iterator[None]:
+    """Turn this process's lack of descriptors, memory or threads into a CallError."""
+    try:
+        yield
+    except (OSError, zmq.ZMQError, RuntimeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        remedy = " (raise `ulimit -n`, or share one client)" if "Too many open files" in str(reason) else ""
+        raise _unreachable(
+            Code.TPESYSTEM, f"this process cannot open a connection: {reason}{remedy}"
+        ) from None
+
+
+def _require_descriptors(count: int) -> None:
+    """Without enough of them libzmq aborts or waits in silence, and a running domain looks stopped."""
+    with contextlib.ExitStack() as opened:
+        for _ in range(count):
+            opened.callback(os.close, linux.doorbell())
 
 
 def _knock(address: str, until: float) -> None:

@@ -8,6 +8,7 @@ another takes over.
 import contextlib
 import math
 import os
+import select
 import sys
 import threading
 import weakref
@@ -15,8 +16,10 @@ from time import monotonic, sleep
 from typing import Any
 
 from poolmgr import linux
-from poolmgr.client.calls import Call, Line
-from poolmgr.client.dial import CONNECT_LIMIT, Target
+from poolmgr.client import exiting
+from poolmgr.client.calls import Call, Uncollected
+from poolmgr.client.connection import Line
+from poolmgr.client.dial import CONNECT_LIMIT, Target, local_failures
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire.waiting import Waiter
 
@@ -29,14 +32,14 @@ class Session:
         self._target = target
         self._lock = threading.Lock()
         self._line: Line | None = None
-        self._bell = linux.doorbell()
-        weakref.finalize(self, os.close, self._bell)
+        self._bell = -1  # made with the first connection
         self._rung = False
-        self._waiter = Waiter(self._bell)
+        self._waiter = Waiter()
         self._reading: Call | None = None  # what the polling thread is waiting for
         self._followers: dict[threading.Condition, Call] = {}
         self._minder: threading.Thread | None = None
         self._visits = 0  # by threads that came for a reply
+        self.uncollected = Uncollected()
 
     def exchange(self, call: Call) -> Any:
         """Send a call, and wait for its result."""
@@ -44,7 +47,7 @@ class Session:
         try:
             with self._lock:
                 self._send(call, True, began)
-                self._wait(call, call.give_up)
+                self._wait(call, math.inf)
         except BaseException:  # Ctrl-C, or a gevent timeout: nobody is left to hear the reply
             self.mention("cancel", call)
             raise
@@ -55,9 +58,10 @@ class Session:
         began = monotonic()
         with self._lock:
             self._send(call, False, began)
-            if self._minder is None and self._line is not None and not self._line.link.buffered:
-                self._minder = threading.Thread(target=self._mind, name="poolmgr-replies", daemon=True)
-                self._minder.start()
+            if self._minder is None:
+                self._start_minder()
+        if exiting.has_begun() and call.reply is None:
+            self.exchange(Call.of("ping"))
 
     def start_checked(self, call: Call) -> None:
         """As `start`, but if the domain refuses it, it has ended on return."""
@@ -76,6 +80,7 @@ class Session:
 
         def cancel() -> None:
             for call in calls:
+                call.collect()
                 self.mention("cancel", call)
 
         if self._lock.locked():
@@ -95,28 +100,55 @@ class Session:
         """True once the call has ended; False if `until` comes first."""
         with self._lock:
             self._visits += 1
-            self._wait(call, min(until, call.give_up))
+            self._wait(call, until)
             return call.reply is not None
 
-    def poll(self) -> None:
+    def poll(self, call: Call) -> bool:
+        """Whether the call has ended, without waiting."""
         with self._lock:
             self._stand_in()
+            self._wait(call, 0.0)
+            return call.reply is not None
 
     def close(self) -> None:
         with self._lock:
             if self._line is not None:
-                self._line.pump()
-                self._line.close(Code.TPEBADDESC, "its client was closed")
-                self._stand_in()
+                try:
+                    self._line.close_when_received()
+                finally:
+                    self._stand_in()
+        self.uncollected.warn()
 
     def _send(self, call: Call, blocking: bool, began: float) -> None:
         if call.reply is None and (self._line is None or not self._line.send(call, blocking)):
             self._redial(call, min(began + CONNECT_LIMIT, call.give_up), blocking)
         if self._reading is not None:
             self._stand_in()
+        if (line := self._line) is not None and line.link.unwritten and line.open:
+            self._write(line, call.give_up)
+
+    def _write(self, line: Line, until: float) -> None:
+        """Wait for room in the socket, with the lock released. What is left by then is written later."""
+        if self._minder is None:
+            self._start_minder()
+        while line.unwritten and (left := until - monotonic()) > 0:
+            waiter = Waiter(line.link.fds[0], events=select.POLLOUT)
+            self._lock.release()
+            try:
+                waiter.wait(left)
+            finally:
+                self._lock.acquire()
+            line.write()
+        if not line.open:
+            self._stand_in()
 
     def _redial(self, call: Call, until: float, blocking: bool) -> None:
         try:
+            if self._bell < 0:
+                with local_failures():
+                    self._bell = linux.doorbell()
+                weakref.finalize(self, os.close, self._bell).atexit = False
+                exiting.close_at_exit(self)
             line = self._line = Line(self._target.connect(until))
         except CallError as error:
             call.fail(error.code, error.outcome, error.message)
@@ -130,11 +162,11 @@ class Session:
             while call.reply is None:
                 line = self._line
                 assert line is not None
-                left = until - monotonic()
+                left = (until if until < call.give_up else call.give_up) - monotonic()
                 if self._reading is None and not line.armed:
                     line.pump(call)
                 elif left <= 0:
-                    if until < call.give_up:
+                    if monotonic() < call.give_up:
                         return
                     line.give_up(call)
                     self._stand_in()
@@ -157,14 +189,27 @@ class Session:
             if self._followers and self._reading is None:
                 self._hand_over()
 
+    def _start_minder(self) -> None:
+        minder = threading.Thread(target=self._mind, name="poolmgr-replies", daemon=True)
+        with contextlib.suppress(RuntimeError):  # the process is exiting, or may have no more threads
+            minder.start()
+            self._minder = minder
+
     def _mind(self) -> None:
-        """Read replies while nobody else does, or the supervisor would take this client for a stuck one."""
+        """Read and write while nobody else does, or the supervisor would take this client for a stuck one.
+
+        The thread also keeps the connection open while requests are out, even if the client is discarded.
+        """
         while True:
             visits = self._visits
             sleep(_NEGLECT)
             with self._lock:
+                while (line := self._line) and line.unwritten:
+                    self._write(line, math.inf)
                 while (call := self._line and self._line.oldest()) and self._visits == visits:
-                    self._wait(call, min(monotonic() + _NEGLECT, call.give_up))
+                    self._wait(call, monotonic() + _NEGLECT)
+                    if self._line and self._line.unwritten:
+                        break
                 if call is None:
                     self._minder = None
                     return

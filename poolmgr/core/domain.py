@@ -1,6 +1,7 @@
 """A whole domain. Tell it what has happened, then call `advance`."""
 
 import functools
+import math
 from collections.abc import Callable, Generator
 from enum import StrEnum
 from typing import Any
@@ -106,8 +107,8 @@ class Domain:
             operation.close()
             self._operations.pop(operation)(Refused(reason))
 
-    def advance(self, now: float) -> float:
-        """Do all that is due. Returns when the next thing will be, if nothing else happens."""
+    def advance(self, now: float, most: float = math.inf) -> float:
+        """Do what is due, firing up to `most` timers. Returns when more will be due, if nothing happens."""
         self.now = now
         while True:
             if self._operations:
@@ -116,9 +117,9 @@ class Domain:
                 self._settle(now)
                 continue
             when = self.timers.next_at()
-            if when > now:
-                return when
-            self.timers.fire(now)
+            if when > now or most <= 0:
+                return max(when, now)
+            most -= self.timers.fire(now, most)
 
     def _step(self) -> None:
         for operation in list(self._operations):

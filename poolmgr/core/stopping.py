@@ -6,6 +6,7 @@ from poolmgr.core.domain import Domain, Operation, Stage
 from poolmgr.core.draining import Drain
 from poolmgr.core.pool import Pool
 from poolmgr.core.queue import Queue
+from poolmgr.core.replies import ReplyBuffer
 from poolmgr.core.roster import stages
 from poolmgr.core.selection import Selection
 from poolmgr.core.server import LEAVING, Phase, Server
@@ -14,7 +15,7 @@ from poolmgr.errors import Code
 _LAST_WORDS = 1.0  # seconds that idle servers get to exit, once the wait is over
 
 
-def shutdown(domain: Domain) -> Operation:
+def shutdown(domain: Domain, replies: ReplyBuffer | None = None) -> Operation:
     domain.interrupt("the domain is shutting down")
     domain.stage, domain.unsaved = Stage.STOPPING, True
     domain.fleet.closing = True
@@ -27,6 +28,8 @@ def shutdown(domain: Domain) -> Operation:
         while drain.owed:
             yield
         yield from stop_pools(domain, drain, pools)
+    if replies is not None:
+        yield from replies.finish(lambda: domain.now, lambda: domain.shutdown_deadline)
     domain.stage = Stage.STOPPED
 
 

@@ -42,8 +42,12 @@ class Timers:
             heapq.heappop(heap)
         return math.inf
 
-    def fire(self, now: float) -> None:
-        while self.next_at() <= now:
+    def fire(self, now: float, most: float = math.inf) -> int:
+        """Returns how many actions were run."""
+        count = 0
+        while count < most and self.next_at() <= now:
+            count += 1
             _, _, action, owner = heapq.heappop(self._heap)
             del self._entries[owner]
             action(owner, now)
+        return count

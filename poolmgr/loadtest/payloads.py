@@ -4,12 +4,12 @@ import importlib
 import inspect
 import os
 import runpy
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 from typing import Any, Protocol
 
+from poolmgr import imports
 from poolmgr.errors import Error
 from poolmgr.loadtest.inputs import BadInput, json_lines
 from poolmgr.wire.messages import encode
@@ -91,7 +91,7 @@ class Function:
 
     def _names(self, place: str) -> dict[str, Any]:
         path = os.path.join(self.folder, place) if place.endswith(".py") else None
-        sys.path.insert(0, os.path.abspath(os.path.dirname(path) if path else self.folder))
+        imports.add_folder(os.path.abspath(os.path.dirname(path) if path else self.folder))
         try:
             return runpy.run_path(path) if path else vars(importlib.import_module(place))
         except (Exception, SystemExit) as error:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from random import Random
 
-from poolmgr.client.calls import Call, Line
+from poolmgr.client.calls import Call
+from poolmgr.client.connection import Line
 from poolmgr.client.dial import CONNECT_LIMIT, Target
 from poolmgr.errors import CallError, Code, Error, Outcome
 from poolmgr.loadtest.histogram import Histogram
@@ -86,7 +87,7 @@ class Sender:
                 unsent, due = max(1.0, self._scenario.requests(due) / self._parts), math.inf
             if due == math.inf and not self._out:
                 break
-            if len(self._out) >= _MOST_OUT or self._bytes >= _MOST_BYTES:
+            if len(self._out) >= _MOST_OUT or self._bytes >= _MOST_BYTES or self._line.unwritten:
                 due = math.inf
             if due <= now:
                 self._send(plan.take())
@@ -95,7 +96,9 @@ class Sender:
             else:
                 # poll() would round up to a millisecond, which would then count as latency.
                 fds = self._line.link.fds if self._line.open else ()
-                if select.select(fds, [], [], min(due, glance) - now)[0]:
+                room = fds if self._line.unwritten else ()
+                if any(select.select(fds, room, [], min(due, glance) - now)):
+                    self._line.write()
                     self._line.pump(None, True)
         self._line.link.close()
         return Share(self._tally, self._lag, busy, unsent)

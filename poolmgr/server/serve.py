@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import math
 import sys
 import threading
 from collections.abc import Callable
@@ -97,7 +96,7 @@ class Worker:
         while True:
             if reply is not None:
                 try:  # noqa: SIM105  (contextlib.suppress would cost every request three calls)
-                    link.send(reply, payload, math.inf)
+                    link.send(reply, payload)
                 except ConnectionError:
                     pass
             if self._leaving:
@@ -127,7 +126,7 @@ class Worker:
                 pinged, replies = False, [*replies, (self._ready(), NIL)]
             while replies:
                 with contextlib.suppress(ConnectionError):
-                    link.send(*replies.pop(0), math.inf)
+                    link.send(*replies.pop(0))
             if self._leaving and not threads.busy:
                 return
             replies = threads.replies(link)

@@ -31,6 +31,6 @@ class Batches:
     def release(self, now: float) -> None:
         batches, self.open = self.open, {}
         for (peer, inline), messages in batches.items():
-            if self._outbox.held or not self._hub.send_together(peer, messages):
+            if peer in self._outbox.held or not self._hub.reply_together(peer, messages):
                 for header, payload in messages:
                     self._outbox.send(peer, header, payload, inline, now)

@@ -130,7 +130,7 @@ class Commands:
         if not self._closing:
             self._closing = True
             domain.shell.log("info", "shutdown", "shutting down, once the accepted work is finished")
-            domain.begin(stopping.shutdown(domain), self._ended)
+            domain.begin(stopping.shutdown(domain, self._supervisor.outbox.buffer), self._ended)
             self._supervisor.announce_shutdown()
         if wait is not None:
             deadline, earlier = monotonic() + wait, domain.shutdown_deadline
@@ -172,7 +172,7 @@ class Commands:
 
     def _status(self) -> dict[str, Any]:
         supervisor, settings = self._supervisor, self._domain.roster.settings
-        home = supervisor.holdings.home
+        home, replies = supervisor.holdings.home, supervisor.outbox.buffer
         return report.status(self._domain, supervisor.processes.pid_of, monotonic()) | {
             "pid": os.getpid(),
             "watchdog": (supervisor.board.watchdog.read() or [None])[0],
@@ -182,7 +182,7 @@ class Commands:
             "transport": "NATIVE" if settings.native else "ZMQ",
             "listen": settings.listen,
             "state_dir": settings.state_dir,
-            "replies": {"held_bytes": supervisor.outbox.bytes, "dropped": supervisor.outbox.shed},
+            "replies": {"held_bytes": replies.held_bytes, "dropped": replies.shed},
         }
 
     def _members(self) -> list[tuple[str, str | None]]:

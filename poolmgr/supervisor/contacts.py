@@ -71,7 +71,7 @@ class Contacts:
         if request.extras or request.route.routine:
             header |= request.extras or {}
             header["routine"] = request.route.routine
-        return self._hub.send(contact.peer, header, request.payload, contact.inline) is None
+        return self._hub.send(contact.peer, header, request.payload, contact.inline)
 
     def routines(self, queue: Queue) -> frozenset[str]:
         """The functions that all its servers have."""
@@ -87,7 +87,7 @@ class Contacts:
     def _deliver(self, contact: Contact, now: float) -> None:
         while contact.untold:
             header = {"v": VERSION, "op": contact.untold[0]}
-            if self._hub.send(contact.peer, header, NIL, contact.inline) is not None:
+            if not self._hub.send(contact.peer, header, NIL, contact.inline):
                 self._timers.set(contact, now + _RETRY, self._deliver)
                 return
             del contact.untold[0]

@@ -10,6 +10,7 @@ from poolmgr.logfile import LogFile, events_path, timestamp
 # Events that a request can cause. Beyond this many a second, of one kind and queue, they are only counted.
 _PER_REQUEST = frozenset(
     {
+        "client_abandoned",
         "deadlock",
         "expired",
         "malformed",

@@ -71,6 +71,8 @@ class Gateway:
         }
 
     def handle(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
+        if None in header.values():  # many languages send nil for a field that they leave out
+            header = {key: value for key, value in header.items() if value is not None}
         op = header.get("op")
         try:
             if op is None and header.get("v") == VERSION:
@@ -117,7 +119,7 @@ class Gateway:
     def hang_up_on_the_dead(self, now: float) -> None:
         """Once a second: a conversation has no deadline to free its server from a caller who has gone."""
         for request in [talk.request for talk in self._talks.open.values()]:
-            if self._outbox.is_gone(request.caller[0], request.caller[2]):
+            if not self._outbox.is_connected(request.caller[0], request.caller[2]):
                 self._broker.cancel(request, now)
 
     def clients(self, now: float) -> list[dict[str, Any]]:
@@ -134,7 +136,7 @@ class Gateway:
         origin = None if _PLAIN.issuperset(header) else self._read_terms(request, header, now)
         if request.size > MAX_PAYLOAD:
             self._refuse(caller, Failure(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", request.size)))
-        elif self._outbox.held and self._outbox.is_choked(peer):
+        elif self._outbox.held and self._outbox.buffer.is_over_limit(identity(peer)):
             self._answer(caller, self._outbox.refusal(Outcome.NOT_RUN))
         elif failure := self._broker.submit(request, origin, now):
             self._refuse(caller, failure)
@@ -316,6 +318,8 @@ class Gateway:
 
 def _attempt(header: Header) -> int:
     attempt = header.get("attempt")
+    if type(attempt) is float and attempt.is_integer():  # as JavaScript may encode a large integer
+        attempt = int(attempt)
     if type(attempt) is not int or attempt == HELD:
         raise Malformed("'attempt' must be that of the call being answered")
     return attempt

@@ -36,10 +36,11 @@ from poolmgr.supervisor.processes import Processes
 from poolmgr.supervisor.rcmd import RestartCommands
 from poolmgr.title import set_title
 from poolmgr.wire.native.hub import NativeHub
-from poolmgr.wire.transport import LINGER, Hub
+from poolmgr.wire.transport import Hub
 from poolmgr.wire.zeromq.hub import ZmqHub
 
 _TICK = 1.0
+_TIMERS_PER_TURN = 500  # so that many deadlines at once do not hold up messages and commands
 _BOARD_LOG_INTERVAL = 60.0
 _STALL = 1.0  # seconds late, after which the loop counts as having been paused
 _CATCH_UP = 0.25  # seconds in which replies sent during a pause arrive, before any timer may fire
@@ -57,8 +58,8 @@ class Supervisor:
         settings = domain.roster.settings
         self._events = Events(settings.state_dir, settings.log_size, settings.ulog)
         self._loop = Loop()
-        router = ZmqHub(self._loop.fd)
         servers: dict[bytes, Contact] = {}
+        router = ZmqHub(self._loop.fd, servers)
         self._hub: Hub = NativeHub(self._loop.fd, router, servers) if settings.native else router
         self._listeners = Listeners(self._hub, router, self._loop, self._events, holdings)
         self.contacts = Contacts(self._hub, domain.timers, servers)
@@ -69,6 +70,7 @@ class Supervisor:
         self.gateway = Gateway(domain, self.contacts, self.outbox, self._batches, self.hooks)
         for hub in (router, self._hub):
             hub.handle, hub.reject = self.gateway.handle, self.gateway.reject
+            hub.on_unsent = self.outbox.note_unsent
         self.processes = Processes(domain, self._loop, holdings, self.board, self.contacts, self._listeners)
         self._health = Health(domain)
         self._rcmd = RestartCommands(self._loop, holdings, self._events)
@@ -91,7 +93,7 @@ class Supervisor:
             now = monotonic()
             if now > wake + _STALL and now > calm_until + _STALL:
                 calm_until = now + _CATCH_UP
-            wake = domain.advance(now) if now >= calm_until else calm_until
+            wake = domain.advance(now, _TIMERS_PER_TURN) if now >= calm_until else calm_until
             if domain.unsaved:
                 domain.unsaved = False
                 self._save_failed = not self.board.save(snapshot.save(domain))
@@ -100,7 +102,7 @@ class Supervisor:
     def apply(self, settings: Settings) -> None:
         """The shell's part of a reload."""
         self._listeners.configure(settings)
-        self.outbox.limit = settings.max_reply_bytes
+        self.outbox.buffer.limit = settings.max_reply_bytes
         self._events.file.size, self._events.ulog = settings.log_size, settings.ulog
         self.hooks.announce(monotonic())
 
@@ -188,9 +190,6 @@ class Supervisor:
         self._rcmd.close()
         self.processes.templates.close()
         self._hub.pump(0)
-        until = monotonic() + LINGER
-        while self.outbox.held and monotonic() < until:
-            self._hub.pump(self.outbox.flush(monotonic()))
         self._hub.close()
         self._events.summarize()
         self.log("info", "down", f"{self.domain.roster.settings.name} has stopped")

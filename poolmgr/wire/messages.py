@@ -8,6 +8,7 @@ from msgpack import Packer, unpackb
 VERSION = 1
 MAX_PAYLOAD = 64 * 2**20 + 5  # 64 MiB of text or bytes, with msgpack's prefix
 MAX_HEADER = 64 * 2**10
+MAX_SERVER_HEADER = 8 * 2**20  # a server lists all its services in one header
 MAX_INLINE = 16 * 2**10  # a payload up to this size may ride in the header, which saves a frame
 MAX_NAME = 255
 NIL = b"\xc0"
@@ -73,9 +74,9 @@ def _frozen(key: Any) -> Any:
     return tuple(map(_frozen, key)) if isinstance(key, list) else key
 
 
-def decode_header(frame: Payload) -> Header:
-    if len(frame) > MAX_HEADER:
-        raise Malformed(f"the header is above {MAX_HEADER} bytes: send large data in a frame of its own")
+def decode_header(frame: Payload, limit: int = MAX_HEADER) -> Header:
+    if len(frame) > limit:
+        raise Malformed(f"the header is above {limit} bytes: send large data in a frame of its own")
     try:
         header = unpackb(frame)
     except ValueError:

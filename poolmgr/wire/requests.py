@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from typing import Any, cast
+from typing import Any
 
 from poolmgr.wire.messages import MAX_NAME, Header, Malformed
 
@@ -32,9 +32,11 @@ def priority(value: Any) -> int | None:
 
 
 def route(value: Any) -> str | int | float | None:
-    if value is None or type(value) in (int, float) or (type(value) is str and len(value) <= MAX_NAME):
-        return cast("str | int | float | None", value)
-    raise Malformed(f"'route' must be a number, or text of up to {MAX_NAME} characters")
+    if value is None or type(value) is float or (type(value) is str and len(value) <= MAX_NAME):
+        return value
+    if type(value) is int and -(2**63) <= value < 2**64:
+        return value
+    raise Malformed(f"'route' must be a 64-bit number, or text of up to {MAX_NAME} characters")
 
 
 def traceparent(value: Any) -> str | None:

@@ -2,8 +2,7 @@
 
 import socket
 from collections.abc import Callable
-from enum import Enum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from poolmgr.wire.messages import Header, Malformed, Payload
 
@@ -17,15 +16,21 @@ BUFFERED = 256  # messages that a hub holds for one peer
 # A LULL shorter than the kernel's tick would have every wait reprogram a hardware timer.
 SPURT, LULL = 0.005, 0.005
 LINGER = 2.0  # seconds for the last messages to leave a socket that is being closed
+KEEPALIVE_LIMIT = 20  # seconds of silence after which a TCP peer counts as gone
 
 
 def identity(peer: Peer) -> bytes:
     return peer if isinstance(peer, bytes) else peer[0]
 
 
-class Unsent(Enum):
-    FULL = "full"  # the peer is not reading
-    GONE = "gone"
+class Unsent(NamedTuple):
+    """What a transport still holds for a peer."""
+
+    bytes: int
+    progress: object  # changes whenever the peer reads
+
+
+NOTHING_UNSENT = Unsent(0, None)
 
 
 class Rejected(Exception):
@@ -35,6 +40,7 @@ class Rejected(Exception):
 class Hub(Protocol):
     handle: Callable[[Peer, Header, Payload, float], None]  # the last is the time
     reject: Callable[[Peer, Malformed], None]
+    on_unsent: Callable[[bytes], None]  # is told the name of a peer for which replies may be held
 
     def listen_locally(self, path: str, listener: socket.socket) -> list[str]:
         """Accept the domain's own peers at a Unix socket. Returns the files that now lead to the hub."""
@@ -45,17 +51,30 @@ class Hub(Protocol):
         If so, or if the time was up, what had arrived before has been passed on, or a fair batch of it.
         """
 
-    def send(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> Unsent | None:
-        """Never waits. `inline` is for a peer that accepts a small payload inside the header."""
+    def send(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> bool:
+        """Send to a server, without waiting. False if it has gone, or too many messages wait for it.
 
-    def send_together(self, peer: Peer, messages: list[Message]) -> bool:
-        """Small ones, in one write. False if that cannot be done: then none has been sent."""
+        `inline` is for a peer that accepts a small payload inside the header.
+        """
 
-    def unsent(self, name: bytes) -> int:
-        """The bytes of large payloads that are still on their way to a peer."""
+    def reply(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> bool:
+        """Send to a client, and count the bytes until they leave. False if too many messages wait for it.
+
+        A reply to a client that has gone is discarded.
+        """
+
+    def reply_together(self, peer: Peer, messages: list[Message]) -> bool:
+        """Send small replies in one write. False if that cannot be done: then none has been sent."""
+
+    def unsent(self, name: bytes) -> Unsent: ...
+
+    def is_connected(self, peer: Peer, inline: bool) -> bool: ...
+
+    def disconnect(self, name: bytes) -> None:
+        """Close a peer's connection, and free what is held for it."""
 
     def tidy(self) -> None:
-        """To be called now and then."""
+        """To be called once a second, and before a shutdown waits for replies to leave."""
 
     def close(self) -> None:
         """Waits a moment for the last replies to leave."""
@@ -71,7 +90,7 @@ class ServerLink(Protocol):
     def receive(self) -> Message:
         """The next message, waiting for it if need be."""
 
-    def send(self, header: Header, payload: Payload, until: float) -> None:
+    def send(self, header: Header, payload: Payload) -> None:
         """May raise ConnectionError if the supervisor has gone. The next one will ask how things stand."""
 
     def close(self) -> None: ...
@@ -81,9 +100,11 @@ class ClientLink(Protocol):
     """For one thread at a time. It never reconnects: that would deliver requests that were given up on."""
 
     local: bool  # both ends read one monotonic clock
-    buffered: bool  # a thread does its I/O: replies are taken in unasked, and `send` notices no loss
+    buffered: bool  # a thread does its I/O, so `send` does not notice that the link is lost
     fds: tuple[int, ...]  # they signal news once `stirred` has been false, until a `send` overlaps a reply
-    close: Callable[[], object]
+
+    @property
+    def close(self) -> Callable[[], object]: ...
 
     def connected(self, until: float) -> bool:
         """Waits for the handshake, and closes the link if it fails. Raises Rejected if keys are to blame."""
@@ -95,5 +116,12 @@ class ClientLink(Protocol):
     def take(self) -> Message | None:
         """Never waits. Raises ConnectionError once the link is lost and all that came has been taken."""
 
-    def send(self, header: Header, payload: Payload, until: float) -> None:
-        """Raises OSError if the link is lost, or not ready by `until`. The message then has no effect."""
+    def send(self, header: Header, payload: Payload) -> None:
+        """Never waits. Raises OSError if the link is lost. The message then has no effect."""
+
+    @property
+    def unwritten(self) -> object:
+        """True while the socket has had no room for all that was sent. Wait until `fds[0]` is writable."""
+
+    def write(self) -> None:
+        """Write as much of what is unwritten as the socket has room for."""

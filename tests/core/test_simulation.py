@@ -8,6 +8,7 @@ from support.storm import weather
 from poolmgr.core.broker import Broker
 from poolmgr.core.draining import Drain, Drains
 from poolmgr.core.fleet import Fleet
+from poolmgr.core.replies import ReplyBuffer
 
 SEEDS = range(30)
 
@@ -51,6 +52,14 @@ def test_the_promises_hold_for_a_million_steps():
         (Drain.depth_of, "return self.owed.get(request)", "return None", "a drain lost accepted work"),
         (Drains.note_call, "drain.owe(request, depth)", "pass", "a drain lost accepted work"),
         (Drain.depth_of, "depth <= _MAX_DEPTH", "depth < 1", "a drain lost accepted work"),
+        (ReplyBuffer._measure, "unsent - client.unsent", "-client.unsent", "held bytes are not counted"),
+        (
+            ReplyBuffer._enforce,
+            "> MIN_DISCONNECT",
+            "> 2**40",
+            "stopped clients hold too much|too much memory",
+        ),
+        (ReplyBuffer._shed_from, "self._hold(client, notice)", "pass", "lost in silence"),
     ],
     ids=lambda value: getattr(value, "__qualname__", ""),
 )

@@ -1,4 +1,4 @@
-"""Numbered calls, while servers and supervisors are killed and the file is reloaded."""
+"""Numbered calls, while servers and supervisors are killed, clients leave, and the file is reloaded."""
 
 import contextlib
 import random
@@ -18,6 +18,17 @@ pytestmark = pytest.mark.transports
 
 CALLERS, WINDOW = 4, 8
 ENTRY = 'lab RQADDR=Q MIN={} MAX=6 CLOPT="-A -p 1,0.2:8,0.1 -- edition={}"'
+
+SUBMITS = 300
+# It submits, and then exits or goes on until it is killed. The number of each request comes first.
+LEAVER = f"""
+import sys, poolmgr
+client = poolmgr.Client()
+for number in range({SUBMITS} if sys.argv[2] == "exit" else 3000):
+    client.submit("SEEN", [f"{{sys.argv[1]}}-{{number}}", b"x" * (200_000 >> number % 50)])
+    if number == {SUBMITS} // 2:
+        print(flush=True)
+"""
 
 
 class Chaos:
@@ -96,6 +107,28 @@ class Chaos:
     def kill_supervisor(self):
         kill(self.site.status()["pid"])
 
+    def close_client(self):
+        names = [f"closed{self.random.random()}-{number}" for number in range(SUBMITS)]
+        with self.site.client() as client:
+            for name in names:
+                client.submit("SEEN", [name, b"x"])
+        self.await_run(names)
+
+    def end_client(self):
+        name = f"ended{self.random.random()}"
+        assert self.site.python("-c", LEAVER, name, "exit").communicate() == ("\n", "")
+        self.await_run([f"{name}-{number}" for number in range(SUBMITS)])
+
+    def kill_client(self):
+        leaver = self.site.python("-c", LEAVER, f"killed{self.random.random()}", "stay")
+        leaver.stdout.readline()
+        leaver.kill()
+        leaver.wait()
+
+    def await_run(self, names):
+        """Before the next fault, which might be a kill that takes some of them."""
+        wait_for(lambda: set(names) <= set(self.site.journal("seen")))
+
     def reload(self):
         self.site.configure(ENTRY.format(self.random.randint(2, 4), self.random.randint(0, 1)))
         self.site.run("reload")
@@ -106,8 +139,12 @@ class Chaos:
     [(8000, 20, 2, 3), pytest.param(100_000, 200, 5, 20, marks=[pytest.mark.soak, pytest.mark.timeout(900)])],
 )
 def test_every_call_ends_once_and_truthfully(site, calls, servers, supervisors, reloads):
-    chaos = Chaos(site, calls, {"kill_server": servers, "kill_supervisor": supervisors, "reload": reloads})
+    faults = {"kill_server": servers, "kill_supervisor": supervisors, "reload": reloads}
+    chaos = Chaos(
+        site, calls, faults | dict.fromkeys(["close_client", "end_client", "kill_client"], supervisors)
+    )
     chaos.run()
+    assert set(Counter(site.journal("seen")).values()) == {1} and not site.journal("altered")
     starts = Counter(map(int, site.journal()))
     assert sorted(chaos.endings) == list(range(calls))
     for number, (ending,) in chaos.endings.items():

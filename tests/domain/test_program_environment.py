@@ -126,3 +126,20 @@ def test_an_unset_variable_in_an_envfile_gets_a_warning(site):
     report = site.run("check", "app.ubb").stderr
     assert re.findall(r"warning: .* uses \$\{(\w+)\}", report) == ["MISSING", "LATER"]
     assert "hidden" not in report
+
+
+def test_commands_and_batch_servers_are_not_shadowed_by_the_folder_that_they_run_in(site):
+    for folder in (".", "jobs"):
+        for name in ("secrets", "email", "yaml", "smtplib"):
+            site.write(f"{folder}/{name}.py", f"COLOUR = {folder!r}")
+    site.write("jobs/mailbox.py", "import secrets\ndef run(run):\n    print('colour', secrets.COLOUR)")
+    site.write("jobs/batch.yaml", "processes:\n  HELLO: {run: 'mailbox:run'}")
+    site.configure("""
+        "poolmgr.batch.agent" CLOPT="-- -S ONE -C jobs/batch.yaml"
+        "poolmgr.batch.runner" CLOPT="-- -S ONE -C jobs/batch.yaml" RQADDR="AEQ"
+    """)
+    for command in ("boot app.ubb", "job submit HELLO --wait", "job logs 1"):
+        process = site.python("-m", "poolmgr", *command.split())  # this puts the folder first on sys.path
+        output, errors = process.communicate()
+        assert process.returncode == 0, errors
+    assert "colour" in output

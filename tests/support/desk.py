@@ -151,6 +151,9 @@ class Desk:
         self._wake = self.domain.advance(self.now)
         self.after_step()
 
+    def wake_by(self, when):
+        self._wake = min(self._wake, when)
+
     def replace_supervisor(self):
         """The calls in flight are the client's to fail."""
         old, processes = self.domain, self.processes

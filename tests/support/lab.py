@@ -77,6 +77,13 @@ def MARK(name):
 
 
 @poolmgr.service
+def SEEN(data):
+    """[name, bytes that are all "x"]"""
+    name, payload = data
+    note("seen" if payload.count(b"x") == len(payload) else "altered", name)
+
+
+@poolmgr.service
 def HOLD(gate):
     """Runs until the file exists."""
     note("ran", gate, os.getpid())

@@ -15,6 +15,7 @@ from poolmgr.core.selection import Selection
 from poolmgr.core.server import Phase
 from poolmgr.errors import Code, Outcome
 from support.desk import Desk, settings
+from support.readers import Readers
 
 ACTIONS = 600
 RETRIES = 2
@@ -30,6 +31,9 @@ OTHERS = [
 # FRONT forwards to BACK, calls it or sends to it. A reload may rename, narrow or remove either entry.
 FRONT = 'front RQADDR={} GRACE=0 MAXDISPATCHTHREADS={} CLOPT="-s FRONT"'
 BACK = '{} RQADDR={} GRACE=0 MIN={} MAX=2 MAXDISPATCHTHREADS=3 CLOPT="-s {} -p 1,1:2,1"'
+CLIENTS = [b"always reads", b"one", b"two", b"three"]
+REPLY_LIMIT = 2**21
+REPLY_SIZES = [10] * 20 + [5000] * 5 + [300_000] * 4 + [3_000_000]
 OPTIONAL = ("SIDE", "FRONT", "BACK")
 
 
@@ -43,6 +47,8 @@ class Storm:
         self.promised = set()  # calls that no reload or shutdown may cost
         self.has_used_back = False  # FRONT has, under this supervisor
         self.desk = Desk(*self._file(), start_takes=lambda: self.random.choice([0, 0.01, 0.01, 0.5, 4]))
+        self.reply_random = random.Random(seed)
+        self.readers = Readers(self.desk.domain.timers, REPLY_LIMIT)
         self.desk.notice_takes = 0.02
         self.desk.start_fails = lambda _: self.random.random() < 0.1
         self.desk.on_child = self._adopt
@@ -62,11 +68,14 @@ class Storm:
             [*weights, self._kill_supervisor], [*weights.values(), 0.5], k=ACTIONS
         ):
             action()
+            self._stop_or_resume_a_client()
             desk.wait(self.random.expovariate(8))
         desk.start_fails = lambda _: False
+        self.readers.stopped_at.clear()
         if self.random.random() < 0.5:
             self._recover()
-        assert desk.finish(stopping.shutdown(desk.domain)) is None
+        assert desk.finish(stopping.shutdown(desk.domain, self.readers.buffer)) is None
+        assert not any(self.readers.expected.values()), "a shutdown lost a reply in silence"
         assert not self.open and not desk.processes and all(self.operations)
         assert all(len(call.endings) == 1 for call in self.ended)
 
@@ -123,6 +132,11 @@ class Storm:
         for _ in range(25):
             self._call()
 
+    def _stop_or_resume_a_client(self):
+        name = self.reply_random.choice(CLIENTS[1:])
+        if self.reply_random.random() < 0.1 and self.readers.stopped_at.pop(name, None) is None:
+            self.readers.stopped_at[name] = self.desk.now
+
     def _cancel(self):
         if self.open:
             self.desk.cancel(self.random.choice(self.open))
@@ -154,12 +168,22 @@ class Storm:
             call.endings = call.endings or [Failure(Code.TPESYSTEM, Outcome.UNKNOWN, "the client gave up")]
         self.ended += self.open
         self.open, self.operations, self.has_used_back = [], [], False
+        self.desk.after_step = lambda: None
         self.desk.replace_supervisor()
+        self.readers = Readers(self.desk.domain.timers, REPLY_LIMIT)
+        self.desk.after_step = self._check
+        self._check()
 
     def _check(self):
         self.steps += 1
         for call in self.open:
             self._check_call(call)
+            if call.endings:
+                choose = self.reply_random.choice
+                self.readers.reply(choose(CLIENTS), choose(REPLY_SIZES), self.desk.now)
+                self.desk.wake_by(self.desk.domain.timers.next_at())
+        self.readers.check(self.desk.now)
+        assert CLIENTS[0] not in self.readers.disconnected, "a client that reads was disconnected"
         self.ended += [call for call in self.open if call.endings]
         self.open = [call for call in self.open if not call.endings]
         roster = self.desk.domain.roster

@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import sys
 import threading
 import traceback
 from functools import partial
 
+from poolmgr import imports
 from poolmgr.batch.daemons import arrivals, log
 from poolmgr.batch.daemons.program import Daemon
 from poolmgr.batch.definitions.daemons import Program
@@ -33,7 +33,7 @@ class Cycles:
         self._done = 0
         self._plight: str | None = None
         os.chdir(os.path.dirname(places.file))
-        sys.path.insert(0, os.getcwd())
+        imports.add_folder(os.getcwd())
 
     def run(self, stopping: threading.Event) -> None:
         pause = 0.0

@@ -5,12 +5,15 @@ import mmap
 import os
 import socket
 import struct
+from collections import deque
+from itertools import islice
 
-from poolmgr.wire.messages import MAX_HEADER, MAX_INLINE, MAX_PAYLOAD, Malformed, decode_header
+from poolmgr.wire.messages import MAX_HEADER, MAX_INLINE, MAX_PAYLOAD, Malformed, Payload, decode_header
 from poolmgr.wire.transport import Message
 
 _PREFIX = struct.Struct("<II")
-_CHUNK = 2**16
+CHUNK = 2**16
+_PARTS_PER_WRITE = 512  # Linux takes 1,024 at most
 _ON_TRUST = 2**20
 _SEND_BUFFER = 4 * 2**20  # the kernel caps it at net.core.wmem_max
 _lengths = _PREFIX.unpack_from
@@ -40,7 +43,7 @@ def _room(size: int) -> memoryview:
 class Inlet:
     """The receiving side of a connection. A large payload is read straight into a buffer of its own."""
 
-    __slots__ = ("_filled", "_large", "_rest", "_socket")
+    __slots__ = ("_filled", "_large", "_rest", "_socket", "max_header")
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
@@ -48,12 +51,13 @@ class Inlet:
         self._rest = b""
         self._large: tuple[bytes, memoryview] | None = None
         self._filled = 0
+        self.max_header = MAX_HEADER
 
-    def read(self) -> list[Message]:
+    def read(self, chunk: int = CHUNK) -> list[Message]:
         """The messages that one more read completes. Raises OSError, or Malformed."""
         if self._large is not None:
             return self._read_large(*self._large)
-        data = self._socket.recv(_CHUNK)
+        data = self._socket.recv(chunk)
         if not data:
             raise ConnectionResetError
         if self._rest:
@@ -66,9 +70,11 @@ class Inlet:
             end = middle + body
             if end == size and not start:  # as is usual
                 self._rest = b""
-                return [(decode_header(data[8:middle]), data[middle:])]
+                return [(decode_header(data[8:middle], self.max_header), data[middle:])]
             if end > size:
-                if head > MAX_HEADER or body > MAX_PAYLOAD:
+                if head > self.max_header or body > MAX_PAYLOAD:
+                    if messages:  # one of them may be a server's greeting, which raises the limit
+                        break
                     raise Malformed("a message is too long")
                 if body > MAX_INLINE and middle <= size:
                     self._large = data[start + 8 : middle], _room(body)
@@ -76,7 +82,7 @@ class Inlet:
                     self._large[1][: self._filled] = memoryview(data)[middle:]
                     start = size
                 break
-            messages.append((decode_header(data[start + 8 : middle]), data[middle:end]))
+            messages.append((decode_header(data[start + 8 : middle], self.max_header), data[middle:end]))
             start = end
         self._rest = data[start:]
         return messages
@@ -88,4 +94,62 @@ class Inlet:
                 raise ConnectionResetError
             self._filled += count
         self._large = None
-        return [(decode_header(header), payload)]
+        return [(decode_header(header, self.max_header), payload)]
+
+
+class FrameWriter:
+    """The sending side of a connection. It never waits, and keeps what the socket has no room for."""
+
+    __slots__ = ("_offset", "_socket", "bytes", "parts", "written")
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self.parts: deque[Payload] = deque()
+        self.bytes = 0  # the memory that the parts take
+        self.written = 0
+        self._offset = 0  # how much of the first part has been written
+
+    def send(self, header: Payload, payload: Payload) -> None:
+        """Raises OSError if the connection is lost."""
+        data = prefix(len(header), len(payload)) + header
+        if len(payload) > MAX_INLINE:
+            self.add(data, payload)
+            return
+        data += payload
+        if not self.parts:
+            try:
+                count = self._socket.send(data, QUIETLY)
+            except BlockingIOError:
+                count = 0
+            if count == len(data):
+                return
+            data = data[count:]
+        self.add(data)
+
+    def add(self, *parts: Payload) -> None:
+        self.parts.extend(parts)
+        self.bytes += sum(map(len, parts))
+        if len(self.parts) == len(parts):
+            self.write()
+
+    def write(self) -> None:
+        """Raises OSError if the connection is lost, and then keeps nothing."""
+        parts = self.parts
+        try:
+            first = memoryview(parts[0])[self._offset :]
+            count = self._socket.sendmsg([first, *islice(parts, 1, _PARTS_PER_WRITE)], (), QUIETLY)
+        except BlockingIOError:
+            return
+        except OSError:
+            self.clear()
+            raise
+        self.written += count
+        self._offset += count
+        while parts and len(parts[0]) <= self._offset:
+            size = len(parts.popleft())
+            self._offset -= size
+            self.bytes -= size
+
+    def clear(self) -> None:
+        self.parts.clear()
+        self.bytes = self._offset = 0

@@ -4,36 +4,38 @@ import contextlib
 import os
 import select
 import socket
-from collections import deque
 from collections.abc import Callable, Container
 from time import monotonic
 
 from poolmgr import linux
 from poolmgr.wire.addresses import bind_unix, crowded
-from poolmgr.wire.messages import MAX_INLINE, NIL, VERSION, Header, Malformed, Payload, header_packer
-from poolmgr.wire.native.framing import QUIETLY, Inlet, prefix, twin
-from poolmgr.wire.transport import BUFFERED, LINGER, LULL, SPURT, Message, Peer, Unsent
+from poolmgr.wire.messages import MAX_SERVER_HEADER, NIL, VERSION, Header, Malformed, Payload, header_packer
+from poolmgr.wire.native.framing import CHUNK, FrameWriter, Inlet, prefix, twin
+from poolmgr.wire.transport import BUFFERED, LULL, SPURT, Message, Peer, Unsent
 from poolmgr.wire.zeromq.hub import ZmqHub
 
 _IN, _OUT = select.POLLIN, select.POLLOUT
-_EVENTS = 256  # descriptors in one turn
+# One turn reads little, however many peers are sending. epoll gives the others the next turn.
+_EVENTS = 32
+_LEAST_CHUNK = 2**12
 
 
 class _Connection:
-    __slots__ = ("inlet", "leaving", "name", "socket", "unsent")
+    __slots__ = ("inlet", "name", "socket", "waiting_to_write", "writer")
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
         self.socket = connection
         self.inlet = Inlet(connection)
         self.name = b""  # until it has greeted us
-        self.leaving: deque[Payload] = deque()
-        self.unsent = 0
+        self.writer = FrameWriter(connection)
+        self.waiting_to_write = False
 
 
 class NativeHub:
     handle: Callable[[Peer, Header, Payload, float], None]
     reject: Callable[[Peer, Malformed], None]
+    on_unsent: Callable[[bytes], None]
 
     def __init__(self, rest: int, router: ZmqHub, servers: Container[bytes]) -> None:
         """`rest` is readable when the rest of the loop has work. Only `servers` may choose their names."""
@@ -69,15 +71,16 @@ class NativeHub:
                 wait = 0.0
             events = poll(wait, _EVENTS)
             now = monotonic()
+            chunk = CHUNK if len(events) < 2 else max(_LEAST_CHUNK, CHUNK // len(events))
             for fd, mask in events:
                 connection = by_fd.get(fd)
                 if connection is None:
                     others |= self._attend(fd)
                     continue
-                if mask != _IN and self._write(connection):
-                    self._poller.modify(fd, _IN)
+                if connection.waiting_to_write and mask != _IN:
+                    self._write(connection)
                 try:
-                    messages = connection.inlet.read()
+                    messages = connection.inlet.read(chunk)
                 except BlockingIOError:
                     continue
                 except (OSError, Malformed) as error:
@@ -96,39 +99,67 @@ class NativeHub:
                     self._drain_router()
                 return others
 
-    def send(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> Unsent | None:
+    def send(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> bool:
         connection = self._by_name.get(peer)
         if connection is None:
             self._router_used = True
             return self._router.send(peer, header, payload, inline)
-        packed = self._pack(header)
-        data = prefix(len(packed), len(payload)) + packed
-        if len(payload) > MAX_INLINE:
-            return self._queue(connection, data, payload)
-        data += payload
-        if not connection.leaving:
-            try:
-                count = connection.socket.send(data, QUIETLY)
-            except BlockingIOError:
-                count = 0
-            except OSError:
-                return Unsent.GONE
-            if count == len(data):
-                return None
-            data = data[count:]
-        return self._queue(connection, data)
-
-    def send_together(self, peer: Peer, messages: list[Message]) -> bool:
-        connection, pack = self._by_name.get(peer), self._pack
-        if connection is None or connection.leaving:
+        try:
+            connection.writer.send(self._pack(header), payload)
+        except OSError:
             return False
-        parts = [prefix(len(packed := pack(header)), len(body)) + packed + body for header, body in messages]
-        self._queue(connection, b"".join(parts))
+        if connection.writer.parts:
+            self._wait_to_write(connection)
         return True
 
-    def unsent(self, name: bytes) -> int:
+    def reply(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> bool:
+        connection = self._by_name.get(peer)
+        if connection is None:
+            self._router_used = True
+            return self._router.reply(peer, header, payload, inline)
+        writer = connection.writer
+        if writer.parts and len(writer.parts) >= BUFFERED:
+            return False
+        try:
+            writer.send(self._pack(header), payload)
+        except OSError:
+            return True
+        if writer.parts:
+            self._wait_to_write(connection)
+            self.on_unsent(connection.name)
+        return True
+
+    def reply_together(self, peer: Peer, messages: list[Message]) -> bool:
+        connection, pack = self._by_name.get(peer), self._pack
+        if connection is None or connection.writer.parts:
+            return False
+        parts = [prefix(len(packed := pack(header)), len(body)) + packed + body for header, body in messages]
+        with contextlib.suppress(OSError):
+            connection.writer.add(b"".join(parts))
+        if connection.writer.parts:
+            self._wait_to_write(connection)
+            self.on_unsent(connection.name)
+        return True
+
+    def unsent(self, name: bytes) -> Unsent:
         connection = self._by_name.get(name)
-        return self._router.unsent(name) if connection is None else connection.unsent
+        if connection is None:
+            return self._router.unsent(name)
+        return Unsent(connection.writer.bytes, connection.writer.written)
+
+    def is_connected(self, peer: Peer, inline: bool) -> bool:
+        self._router_used = True
+        return peer in self._by_name or self._router.is_connected(peer, inline)
+
+    def disconnect(self, name: bytes) -> None:
+        """The next turn reads what the peer had sent, and then drops the connection."""
+        connection = self._by_name.get(name)
+        if connection is None:
+            self._router.disconnect(name)
+            return
+        connection.writer.clear()
+        with contextlib.suppress(OSError):
+            connection.socket.shutdown(socket.SHUT_RDWR)
 
     def tidy(self) -> None:
         self._router.tidy()
@@ -136,9 +167,6 @@ class NativeHub:
             self._poller.modify(fd, _IN)
 
     def close(self) -> None:
-        until = monotonic() + LINGER
-        while any(connection.leaving for connection in self._by_fd.values()) and monotonic() < until:
-            self.pump(LULL)
         for each in (*self._listeners.values(), *(connection.socket for connection in self._by_fd.values())):
             each.close()
         self._router.close()
@@ -167,33 +195,22 @@ class NativeHub:
         is_server = type(claimed) is bytes and claimed in self._servers and claimed not in self._by_name
         connection.name = greeting["identity"] if is_server else os.urandom(16)
         self._by_name[connection.name] = connection
+        if is_server:
+            connection.inlet.max_header = MAX_SERVER_HEADER
         self.send(connection.name, {"v": VERSION, "op": "hello"}, NIL, False)
 
-    def _queue(self, connection: _Connection, *parts: Payload) -> Unsent | None:
-        if len(connection.leaving) >= BUFFERED:
-            return Unsent.FULL
-        idle = not connection.leaving
-        connection.leaving.extend(parts)
-        connection.unsent += sum(map(len, parts))
-        if idle and not self._write(connection):
+    def _wait_to_write(self, connection: _Connection) -> None:
+        if not connection.waiting_to_write:
+            connection.waiting_to_write = True
             self._poller.modify(connection.socket, _IN | _OUT)
-        return None
 
-    def _write(self, connection: _Connection) -> bool:
-        """True if nothing is left to write."""
-        leaving = connection.leaving
-        try:
-            count = connection.socket.sendmsg(leaving, (), QUIETLY)
-        except BlockingIOError:
-            count = 0
-        except OSError:  # it has gone, but what it sent is still to be read
-            count = connection.unsent
-        connection.unsent -= count
-        while leaving and len(leaving[0]) <= count:
-            count -= len(leaving.popleft())
-        if count:
-            leaving[0] = memoryview(leaving[0])[count:]
-        return not leaving
+    def _write(self, connection: _Connection) -> None:
+        if connection.writer.parts:
+            with contextlib.suppress(OSError):  # the peer has gone, but what it sent is still to be read
+                connection.writer.write()
+        if not connection.writer.parts:
+            connection.waiting_to_write = False
+            self._poller.modify(connection.socket, _IN)
 
     def _drop(self, connection: _Connection) -> None:
         self._poller.unregister(connection.socket)

@@ -7,10 +7,9 @@ import socket
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable
 
-from poolmgr.wire.messages import MAX_INLINE, NIL, VERSION, Header, Payload, header_packer
-from poolmgr.wire.native.framing import QUIETLY, Inlet, prefix
+from poolmgr.wire.messages import NIL, VERSION, Header, Payload, header_packer
+from poolmgr.wire.native.framing import FrameWriter, Inlet
 from poolmgr.wire.transport import Message
 from poolmgr.wire.waiting import Waiter
 
@@ -22,39 +21,15 @@ class _Link:
         self._pack = header_packer()
         self._messages: deque[Message] = deque()
 
-    def send(self, header: Header, payload: Payload, until: float) -> None:
-        packed = self._pack(header)
-        data = prefix(len(packed), len(payload)) + packed
-        if len(payload) > MAX_INLINE:
-            self._write(data, until)
-            self._write(payload, until)
-            return
-        data += payload
-        try:
-            count = self._socket.send(data, QUIETLY)
-        except BlockingIOError:
-            count = 0
-        if count < len(data):
-            self._write(data[count:], until)
-
     def _open(self, *, blocking: bool) -> None:
         connection = self._socket = socket.socket(socket.AF_UNIX)
         connection.setblocking(blocking)
         self._inlet = Inlet(connection)
+        self._writer = FrameWriter(connection)
+        self.unwritten = self._writer.parts
         self.fd = connection.fileno()
         self._poller = select.poll()
         self._poller.register(self.fd, select.POLLIN)
-
-    def _write(self, data: Payload, until: float) -> None:
-        """The supervisor always reads, so this waits long only for one that hangs."""
-        rest = memoryview(data)
-        while rest:
-            try:
-                rest = rest[self._socket.send(rest, QUIETLY) :]
-            except BlockingIOError:
-                if time.monotonic() >= until:
-                    raise TimeoutError from None
-                Waiter(self.fd, events=select.POLLOUT).wait(until - time.monotonic())
 
 
 class NativeServerLink(_Link):
@@ -76,6 +51,11 @@ class NativeServerLink(_Link):
                 self._connect()
         return self._messages.popleft()
 
+    def send(self, header: Header, payload: Payload) -> None:
+        self._writer.send(self._pack(header), payload)
+        while self.unwritten:  # the socket blocks, so only a signal leaves a part unwritten
+            self._writer.write()
+
     def close(self) -> None:
         self._socket.close()
 
@@ -84,7 +64,7 @@ class NativeServerLink(_Link):
             self._open(blocking=True)
             with contextlib.suppress(OSError):
                 self._socket.connect(self._path)
-                self.send(self._greeting, NIL, 0.0)
+                self.send(self._greeting, NIL)
                 return
             self.close()
             time.sleep(_RECONNECT)
@@ -99,17 +79,24 @@ class NativeClientLink(_Link):
         self._path = path
         self._open(blocking=False)
         self.fds: tuple[int, ...] = (self.fd,)
-        self.close: Callable[[], object] = weakref.finalize(self, _close, os.getpid(), self._socket)
+        self.close = weakref.finalize(self, _close, os.getpid(), self._socket)
 
     def connected(self, until: float) -> bool:
         with contextlib.suppress(OSError):
             self._socket.connect(self._path)
-            self.send({"v": VERSION}, NIL, until)
+            self.send({"v": VERSION}, NIL)
             while time.monotonic() < until:
                 if Waiter(self.fd).wait(until - time.monotonic()) and self.take():
                     return True
         self.close()
         return False
+
+    def send(self, header: Header, payload: Payload) -> None:
+        self._writer.send(self._pack(header), payload)
+
+    def write(self) -> None:
+        if self.unwritten:
+            self._writer.write()
 
     def stirred(self) -> object:
         return self._messages or self._poller.poll(0)

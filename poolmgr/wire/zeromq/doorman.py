@@ -1,6 +1,7 @@
 """Decides which CURVE clients get in. Without it, libzmq admits anyone who knows the server's public key."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -21,7 +22,7 @@ class Doorman:
         self._socket.linger = 0
         self._socket.bind("inproc://zeromq.zap.01")
         self._allowed: set[bytes] = set()
-        self._read: tuple[str | None, float] = None, 0.0
+        self._read: tuple[object, float] = None, 0.0
         # Edge-triggered: it says nothing until `answer` has been called once.
         self.fd = self._socket.fileno()
 
@@ -36,9 +37,12 @@ class Doorman:
                 )
 
     def _allows(self, key: bytes) -> bool:
-        folder, when = self._read
-        if key not in self._allowed or folder != self.folder or time.monotonic() > when + _FRESH:
-            self._read, self._allowed = (self.folder, time.monotonic()), set()
+        """An unknown key must be cheap to refuse, so an unchanged folder is not read each time."""
+        version: object = None
+        with contextlib.suppress(OSError):
+            version = self.folder, os.stat(self.folder or "").st_mtime_ns
+        if version != self._read[0] or time.monotonic() > self._read[1] + _FRESH:
+            self._read, self._allowed = (version, time.monotonic()), set()
             for path in Path(self.folder).glob("*.key") if self.folder else ():
                 with contextlib.suppress(ValueError):
                     self._allowed.add(read_keys(path).public)

@@ -6,6 +6,8 @@ from typing import Any, Final
 import zmq
 import zmq.backend
 
+from poolmgr.wire.transport import KEEPALIVE_LIMIT
+
 # Plain integers, and the functions beneath pyzmq's wrappers: enums and wrappers cost more than the I/O.
 NOBLOCK: Final = int(zmq.NOBLOCK)
 MORE: Final = int(zmq.SNDMORE | zmq.NOBLOCK)
@@ -16,3 +18,10 @@ recv: Callable[..., Any] = zmq.backend.Socket.recv
 option: Callable[..., int] = zmq.backend.Socket.get  # type: ignore[assignment]
 # With a timeout of 0 it is also the quickest way to ask whether a socket is readable.
 poll: Callable[[list[tuple[Any, int]], int], list[tuple[Any, int]]] = zmq.backend.zmq_poll
+
+
+def keep_alive(socket: "zmq.Socket[bytes]") -> None:
+    """Have the kernel drop an idle TCP connection whose other end no longer answers."""
+    socket.tcp_keepalive = 1
+    socket.tcp_keepalive_idle = socket.tcp_keepalive_intvl = KEEPALIVE_LIMIT // 4
+    socket.tcp_keepalive_cnt = 3

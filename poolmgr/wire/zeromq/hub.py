@@ -2,37 +2,54 @@
 
 import os
 import socket
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from time import monotonic
 
 import zmq
 
 from poolmgr.wire.keys import Keys
 from poolmgr.wire.messages import (
+    MAX_HEADER,
     MAX_INLINE,
     MAX_PAYLOAD,
+    MAX_SERVER_HEADER,
     NIL,
+    VERSION,
     Header,
     Malformed,
     Payload,
     decode_header,
     header_packer,
 )
-from poolmgr.wire.transport import BUFFERED, LINGER, LULL, SPURT, Message, Peer, Unsent, identity
-from poolmgr.wire.zeromq.frames import MORE, NOBLOCK, RCVMORE, READABLE, option, poll, recv, send
+from poolmgr.wire.transport import (
+    BUFFERED,
+    LINGER,
+    LULL,
+    NOTHING_UNSENT,
+    SPURT,
+    Message,
+    Peer,
+    Unsent,
+    identity,
+)
+from poolmgr.wire.zeromq.connections import TRACK_EVERY, Connection
+from poolmgr.wire.zeromq.frames import MORE, NOBLOCK, RCVMORE, READABLE, keep_alive, option, poll, recv, send
 
 _BATCH = 256  # messages in one go, before timers and commands have their turn
 _MAX_FRAME = 4 * MAX_PAYLOAD  # libzmq hangs up on a larger frame; a smaller one can be given an error
-_MAX_ENVELOPE = 8
+_MAX_FRAMES = 12  # a header, a payload and an envelope
+_HEADER_SIZE = 100  # about what the header of a reply takes
+_TOO_MANY_FRAMES = "a message is a header and at most one more frame"
 
 
 class ZmqHub:
     handle: Callable[[Peer, Header, Payload, float], None]
     reject: Callable[[Peer, Malformed], None]
+    on_unsent: Callable[[bytes], None]
 
-    def __init__(self, rest: int) -> None:
-        """`rest` is readable when the rest of the loop has work."""
+    def __init__(self, rest: int, servers: Container[bytes]) -> None:
+        """`rest` is readable when the rest of the loop has work. `servers` holds the servers' names."""
+        self._servers = servers
         self.context = zmq.Context()
         router = self._socket = self.context.socket(zmq.ROUTER)
         router.router_mandatory = 1
@@ -40,8 +57,10 @@ class ZmqHub:
         router.sndhwm = router.rcvhwm = BUFFERED
         router.linger = int(LINGER * 1000)
         router.rcvtimeo = int(LULL * 1000)
+        keep_alive(router)
         self._pack = header_packer()
-        self._leaving: dict[bytes, deque[tuple[zmq.MessageTracker, int]]] = {}
+        self._connections: dict[Peer, Connection] = {}
+        self._discarding = False  # the rest of a message that has too many frames
         self._endpoints: dict[str, str] = {}
         self.accepting: dict[str, int] = {}  # libzmq's descriptor for each address
         self._message = [(router, READABLE)]
@@ -83,88 +102,129 @@ class ZmqHub:
             self._take(0.0)
         return True
 
-    def send(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> Unsent | None:
-        router = self._socket
+    def send(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> bool:
         try:
-            if type(peer) is bytes:
-                send(router, peer, MORE)
-            else:
-                for frame in peer:
-                    send(router, frame, MORE)
-            if inline and len(payload) <= MAX_INLINE:
-                header["data"] = payload
-                send(router, self._pack(header), NOBLOCK)
-            else:
-                send(router, self._pack(header), MORE)
-                if len(payload) <= MAX_INLINE:
-                    send(router, payload, NOBLOCK)
-                else:
-                    tracker = send(router, payload, NOBLOCK, False, True)
-                    self._leaving.setdefault(identity(peer), deque()).append((tracker, len(payload)))
-        except zmq.Again:
-            return Unsent.FULL
-        except zmq.ZMQError as error:
-            if error.errno != zmq.EHOSTUNREACH:
-                raise
-            return Unsent.GONE
-        return None
+            self._send(peer, header, payload, inline, False)
+        except zmq.ZMQError:
+            return False
+        return True
 
-    def send_together(self, peer: Peer, messages: list[Message]) -> bool:
+    def reply(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> bool:
+        connection = self._connections.get(peer if type(peer) is bytes else identity(peer))
+        if connection is None:  # it has gone, or has come back under its own name and sent nothing yet
+            connection = self._connections[identity(peer)] = Connection(-1)
+        untracked = connection.untracked + len(payload) + _HEADER_SIZE
+        try:
+            tracker = self._send(peer, header, payload, inline, untracked >= TRACK_EVERY)
+        except zmq.ZMQError as error:
+            return error.errno != zmq.EAGAIN
+        connection.untracked = untracked
+        if tracker is not None:
+            connection.track(tracker)
+            self.on_unsent(identity(peer))
+        return True
+
+    def reply_together(self, peer: Peer, messages: list[Message]) -> bool:
         return False  # libzmq's thread joins what is sent in quick succession
 
-    def unsent(self, name: bytes) -> int:
-        leaving = self._leaving.get(name)
-        if leaving is None:
-            return 0
-        while leaving and leaving[0][0].done:
-            leaving.popleft()
-        if not leaving:
-            del self._leaving[name]
-        return sum(size for _, size in leaving)
+    def unsent(self, name: bytes) -> Unsent:
+        connection = self._connections.get(name)
+        return NOTHING_UNSENT if connection is None else connection.unsent()
+
+    def is_connected(self, peer: Peer, inline: bool) -> bool:
+        """ZeroMQ reports a closed peer only when a send fails, so send a probe."""
+        try:
+            self._send(peer, {"v": VERSION, "id": None, "probe": True}, NIL, inline, False)
+        except zmq.ZMQError as error:
+            return error.errno == zmq.EAGAIN
+        return True
+
+    def disconnect(self, name: bytes) -> None:
+        if connection := self._connections.pop(name, None):
+            connection.disconnect()
 
     def tidy(self) -> None:
-        for name in list(self._leaving):
-            self.unsent(name)
+        for name, connection in list(self._connections.items()):
+            if not (connection.may_hold_bytes and connection.unsent().bytes):
+                if not connection.is_open():
+                    del self._connections[name]
+            elif connection.has_vanished():
+                self.disconnect(identity(name))
+            else:
+                self.on_unsent(identity(name))
 
     def close(self) -> None:
         self.context.destroy()
 
+    def _send(
+        self, peer: Peer, header: Header, payload: Payload, inline: bool, track: bool
+    ) -> zmq.MessageTracker | None:
+        router = self._socket
+        if type(peer) is bytes:
+            send(router, peer, MORE)
+        else:
+            for frame in peer:
+                send(router, frame, MORE)
+        if inline and len(payload) <= MAX_INLINE:
+            header["data"] = payload
+            payload = self._pack(header)
+        else:
+            send(router, self._pack(header), MORE)
+        if track:
+            last = zmq.Frame(payload, track=True, copy=False)
+            tracker: zmq.MessageTracker = send(router, last, NOBLOCK, False, True)
+            return tracker
+        send(router, payload, NOBLOCK, len(payload) <= MAX_INLINE)
+        return None
+
     def _take(self, until: float) -> None:
         """One message, and more until then. Waiting in `recv` is much cheaper than in `poll`."""
-        router, handle = self._socket, self.handle
-        while True:
+        router, handle, connections = self._socket, self.handle, self._connections
+        while not self._discarding:
             try:
                 peer: Peer = recv(router)
             except zmq.Again:
                 return
-            frame: Payload = recv(router)
+            frame: Payload = recv(router) if peer in connections else self._recv_from_new(peer)
             now, payload = monotonic(), None
             try:
                 if option(router, RCVMORE):
                     peer, (frame, *rest) = self._unwrap(peer, frame)
                     if len(rest) > 1:
-                        raise Malformed("a message is a header and at most one more frame")
+                        raise Malformed(_TOO_MANY_FRAMES)
                     payload = rest[0] if rest else None
-                header = decode_header(frame)
-                if payload is None:
-                    payload = header.get("data", NIL)
-                    if type(payload) is not bytes:
+                if len(frame) > MAX_HEADER and identity(peer) in self._servers:
+                    header = decode_header(frame, MAX_SERVER_HEADER)
+                else:
+                    header = decode_header(frame)
+                if payload is None and type(payload := header.get("data")) is not bytes:
+                    if payload is not None:
                         raise Malformed("'data' must be binary: the msgpack encoding of your data")
+                    payload = NIL
             except Malformed as error:
                 self.reject(peer, error)
             else:
                 handle(peer, header, payload, now)
             if now >= until:
                 return
+        for _ in range(_MAX_FRAMES):  # a few at a time, since there may be millions
+            self._discarding = self._discarding and recv(router, NOBLOCK, False).more
+
+    def _recv_from_new(self, peer: Peer) -> Payload:
+        frame = recv(self._socket, NOBLOCK, False)
+        self._connections[peer] = Connection(frame.get(zmq.SRCFD))
+        return _payload(frame)
 
     def _unwrap(self, peer: Peer, first: Payload) -> tuple[Peer, list[Payload]]:
         """Read the rest of a message, and move its envelope, which ends with an empty frame, to the peer."""
         frames, more = [first], True
-        while more:
+        while more and len(frames) <= _MAX_FRAMES:
             frame = recv(self._socket, NOBLOCK, False)
             more = frame.more
-            if len(frames) <= _MAX_ENVELOPE + 3:
-                frames.append(_payload(frame))
+            frames.append(_payload(frame))
+        if more:
+            self._discarding = True
+            raise Malformed(_TOO_MANY_FRAMES)
         for index, frame in enumerate(frames[:-1]):
             if len(frame) > 255:
                 break

@@ -12,11 +12,10 @@ from msgpack import unpackb
 
 from poolmgr.wire.keys import Keys
 from poolmgr.wire.messages import MAX_INLINE, Header, Payload, header_packer
-from poolmgr.wire.transport import LINGER, Message, Rejected
+from poolmgr.wire.transport import KEEPALIVE_LIMIT, LINGER, Message, Rejected
 from poolmgr.wire.waiting import Waiter
-from poolmgr.wire.zeromq.frames import MORE, NOBLOCK, READABLE, poll, recv, send
+from poolmgr.wire.zeromq.frames import MORE, NOBLOCK, READABLE, keep_alive, poll, recv, send
 
-_KEEPALIVE_S = 5
 # With reconnection switched off, or with IMMEDIATE, libzmq discards unread replies when the peer goes.
 _NEVER_MS = 2**30 - 1
 _NEWS = (
@@ -38,19 +37,20 @@ def _context(pid: int) -> "zmq.Context[zmq.Socket[bytes]]":
 class _Link:
     """Every message from the supervisor has a payload: in its header, or else in the next frame."""
 
-    def __init__(self, address: str) -> None:
-        socket = self._socket = _context(os.getpid()).socket(zmq.DEALER)
+    def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", address: str) -> None:
+        socket = self._socket = context.socket(zmq.DEALER)
         self._pack = header_packer()
         socket.sndhwm = socket.rcvhwm = 0
         socket.linger = int(LINGER * 1000)
         socket.ipv6 = "[" in address
         self.fd = socket.fileno()
 
-    def send(self, header: Header, payload: Payload, until: float) -> None:
+    def send(self, header: Header, payload: Payload) -> None:
+        """libzmq gets a copy. Its thread could still be reading Python's memory while the process exits."""
         try:
             if len(payload) > MAX_INLINE:
                 send(self._socket, self._pack(header), MORE)
-                send(self._socket, payload, NOBLOCK, False)
+                send(self._socket, payload, NOBLOCK)
             else:
                 header["data"] = payload
                 send(self._socket, self._pack(header), NOBLOCK)
@@ -60,7 +60,7 @@ class _Link:
 
 class ZmqServerLink(_Link):
     def __init__(self, address: str, identity: str) -> None:
-        super().__init__(address)
+        super().__init__(zmq.Context(), address)
         self._socket.routing_id = identity.encode()
         self._socket.connect(address)
 
@@ -72,21 +72,21 @@ class ZmqServerLink(_Link):
         return header, header["data"] if "data" in header else recv(self._socket, 0, False).buffer
 
     def close(self) -> None:
-        self._socket.close()
+        """Ending the context, which is this link's own, waits for the last reply to leave."""
+        self._socket.context.destroy()
 
 
 class ZmqClientLink(_Link):
     buffered = True
+    unwritten = False
 
     def __init__(self, address: str, keys: tuple[Keys, Keys] | None) -> None:
         """`keys` are the client's own, and the domain's."""
-        super().__init__(address)
+        super().__init__(_context(os.getpid()), address)
         socket = self._socket
         socket.reconnect_ivl = _NEVER_MS
-        socket.tcp_keepalive = 1
-        socket.tcp_keepalive_idle = socket.tcp_keepalive_intvl = _KEEPALIVE_S
-        socket.tcp_keepalive_cnt = 3
-        socket.tcp_maxrt = 4000 * _KEEPALIVE_S  # the same limit, while data is unacknowledged
+        keep_alive(socket)
+        socket.tcp_maxrt = 1000 * KEEPALIVE_LIMIT  # the same limit, while data is unacknowledged
         self.local = address.startswith("ipc://")  # both ends read one monotonic clock
         self._keyed = keys is not None and not self.local
         if keys is not None and self._keyed:
@@ -94,7 +94,7 @@ class ZmqClientLink(_Link):
             socket.curve_publickey, socket.curve_secretkey = own.public, own.secret or b""
             socket.curve_serverkey = domain.public
         self._monitor = socket.get_monitor_socket(_NEWS, f"inproc://{os.urandom(8).hex()}")
-        self.close: Callable[[], object] = weakref.finalize(self, _close, os.getpid(), socket, self._monitor)
+        self.close = weakref.finalize(self, _close, os.getpid(), socket, self._monitor)
         self.fds: tuple[int, ...] = self.fd, self._monitor.fileno()
         self._news: list[tuple[object, int]] = [(socket, READABLE), (self.fds[1], READABLE)]
         self.stirred: Callable[[], object] = functools.partial(poll, self._news, 0)
@@ -115,6 +115,9 @@ class ZmqClientLink(_Link):
             remedy = "check server_key" if self._keyed else "if it uses CURVE, give key and server_key"
             raise Rejected(f"broke off the handshake: {remedy}")
         return False
+
+    def write(self) -> None:
+        """libzmq's thread does all the writing."""
 
     def take(self) -> Message | None:
         try:

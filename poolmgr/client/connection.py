@@ -1,0 +1,219 @@
+"""A connection to one supervisor process, with its calls in flight. Nothing here locks."""
+
+import contextlib
+import copy
+import os
+import select
+from collections.abc import Callable, Generator
+from time import monotonic
+
+from poolmgr.client import exiting
+from poolmgr.client.calls import Call, Uncollected, serving
+from poolmgr.errors import Code, Outcome
+from poolmgr.wire.messages import NIL, VERSION, Header
+from poolmgr.wire.transport import ClientLink
+from poolmgr.wire.waiting import Waiter
+
+# Seconds of the supervisor's silence after which closing goes on in the background, and then gives up.
+_CLOSE_WAIT, CLOSE_LIMIT = 1.0, 20.0
+_PING_WAIT = 0.7  # seconds of silence after which a call that is past its deadline is given up
+
+_INTERRUPTED = "the client was interrupted in the middle of a message"
+_LOST = "the connection to the supervisor was lost with the call in flight"
+_UNCONFIRMED = "its client was closed before the supervisor confirmed that it had arrived"
+
+
+class Line:
+    def __init__(self, link: ClientLink, closing: Callable[[], None] = lambda: None) -> None:
+        self.link = link
+        self._closing = closing
+        self.open = True
+        self.armed = False  # whether the link's descriptors would signal a new message
+        self._calls: dict[int, Call | None] = {}  # None where the reply is no longer wanted
+        self._received = 0
+        self._silence = -1, 0.0  # a count of messages received, and since when it has not changed
+        self._ping = 0  # the id of the last ping that asked whether the supervisor is alive
+        # Marks the calls of a domain's own servers, which a shutdown still accepts.
+        self._origin = os.environ.get("POOLMGR_CALLER")
+        self._indirect = bool(self._origin) or not link.local
+
+    @property
+    def unwritten(self) -> bool:
+        """Whether part of what was sent waits for room in the socket. `write` then has to be called."""
+        return self.open and bool(self.link.unwritten)
+
+    def send(self, call: Call, blocking: bool) -> bool:
+        """Never waits. False if the connection is lost; the call was then not sent."""
+        link = self.link
+        if self.open and (self._calls or link.buffered) and link.stirred():
+            self.pump(None, True)
+        if not self.open:
+            return False
+        header = self._addressed(call.header, blocking) if self._indirect else call.header
+        self.armed = not self._calls
+        self._calls[call.id] = call
+        try:
+            link.send(header, call.payload)
+        except (TypeError, OverflowError):  # the header cannot be encoded, so nothing has been sent
+            del self._calls[call.id]
+            raise
+        except BaseException as error:
+            self.forget(call)
+            self._broken(error)
+            return False
+        call.payload = NIL
+        return True
+
+    def write(self) -> None:
+        if self.open:
+            try:
+                self.link.write()
+            except BaseException as error:
+                self._broken(error)
+
+    def mention(self, op: str, call: Call) -> None:
+        """Tell the supervisor something about a call in flight: "cancel" or "wait"."""
+        if self._calls.get(call.id):
+            self._send_header({"v": VERSION, "op": op, "id": call.id, "from": self._origin})
+
+    def pump(self, until: Call | None = None, stirred: object = False) -> None:
+        """Take in the replies that have arrived, stopping early at that of `until`."""
+        self.armed = False
+        try:
+            while self.open:
+                if not (stirred or self.link.stirred()):
+                    self.armed = True
+                    return
+                stirred = False
+                if message := self.link.take():
+                    header, payload = message
+                    number = header["id"]
+                    self._received += 1
+                    if call := self._calls.get(number):
+                        call.finish(header, payload)
+                    elif "dropped" in header:
+                        self.close(Code.TPELIMIT, header["message"])
+                    self._calls.pop(number, None)
+                    if call is until and call:
+                        return
+        except ConnectionError:
+            self.close(Code.TPESYSTEM, _LOST)
+        except BaseException:  # Ctrl-C, with a reply half taken
+            self.close(Code.TPESYSTEM, _INTERRUPTED)
+            raise
+
+    def has_calls(self) -> bool:
+        return bool(self._calls)
+
+    def in_flight(self) -> list[Call]:
+        return [call for call in self._calls.values() if call]
+
+    def oldest(self) -> Call | None:
+        return next(filter(None, self._calls.values()), None)
+
+    def forget(self, call: Call) -> None:
+        if call.id in self._calls:
+            self._calls[call.id] = None
+
+    def give_up(self, call: Call) -> None:
+        """End a call whose `give_up` time has come, or else put that time off.
+
+        Only the supervisor knows whether the request started, and it may have many such answers to send. So
+        the call waits on for as long as the supervisor sends anything, and a ping makes sure that it does.
+        """
+        self.pump()
+        now = monotonic()
+        if self._silence[0] != self._received:
+            self._silence = self._received, now
+            if self.open and self._ping not in self._calls:
+                ping = Call.of("ping")
+                self._ping, self._calls[ping.id] = ping.id, None
+                self._send_header(ping.header)
+                self.pump()
+        if call.reply is None:
+            call.give_up = self._silence[1] + _PING_WAIT
+            if call.give_up <= now:
+                self.forget(call)
+                message = "its deadline passed, and the supervisor has not answered"
+                call.fail(Code.TPETIME, Outcome.UNKNOWN, message)
+
+    def close_in_steps(self, *, last_chance: bool = False) -> Generator[tuple[Call, float], None, None]:
+        """Close, once the supervisor has every request. Yields a call to wait for, and until when.
+
+        Closing sooner would discard what is still in a buffer. The supervisor reads a connection in order,
+        so its answer to a ping confirms all that came before. If it is slow, a thread takes the wait over.
+        """
+        last_chance = last_chance or exiting.has_begun()
+        self.pump()
+        ping, received = Call.of("ping"), -1
+        unconfirmed = self.oldest() is not None and self.send(ping, False)
+        try:
+            while unconfirmed and ping.reply is None and received != self._received:
+                received = self._received
+                yield ping, monotonic() + (CLOSE_LIMIT if last_chance else _CLOSE_WAIT)
+        finally:
+            if unconfirmed and ping.reply is None:
+                if last_chance:
+                    self.close(Code.TPESYSTEM, _UNCONFIRMED)
+                else:
+                    self._close_in_background()
+            self.close(Code.TPEBADDESC, "its client was closed")
+
+    def close_when_received(self, *, last_chance: bool = False) -> None:
+        """As `close_in_steps`, waiting in this thread."""
+        with contextlib.closing(self.close_in_steps(last_chance=last_chance)) as steps:
+            for ping, until in steps:
+                self.pump()
+                while ping.reply is None and monotonic() < until:
+                    events = select.POLLIN | select.POLLOUT * self.unwritten
+                    Waiter(*self.link.fds, events=events).wait(until - monotonic())
+                    self.write()
+                    self.pump()
+
+    def _close_in_background(self) -> None:
+        """Give the link to a thread, with copies of the calls, so that it can warn of those that fail."""
+        self.open = False
+        self._closing()
+        successor, uncollected = Line(self.link), Uncollected()
+        for call in self.in_flight():
+            successor._calls[call.id] = twin = copy.copy(call)
+            twin.listeners, twin.uncollected = (), call.uncollected and uncollected
+
+        def finish() -> None:
+            successor.close_when_received(last_chance=True)
+            uncollected.warn()
+
+        exiting.finish_before_exit(finish)
+
+    def close(self, code: Code, message: str) -> None:
+        if self.open:
+            self.open = False
+            self._closing()
+            self.link.close()
+        while self._calls:
+            if (call := self._calls.popitem()[1]) and call.reply is None:
+                call.fail(code, Outcome.UNKNOWN, message)
+
+    def _send_header(self, header: Header) -> None:
+        self.armed = False
+        try:
+            self.link.send(header, NIL)
+        except BaseException as error:
+            self._broken(error)
+
+    def _addressed(self, header: Header, blocking: bool) -> Header:
+        header = header.copy()
+        if not self.link.local and "deadline" in header:
+            header["timeout"] = max(0.0, header.pop("deadline") - monotonic())
+        if self._origin:
+            header["from"] = self._origin
+            header["wait"] = blocking and serving.get() is not None
+        return header
+
+    def _broken(self, error: BaseException) -> None:
+        """A message may have gone in part, and the next would be taken for the rest of it."""
+        if not isinstance(error, OSError):
+            self.close(Code.TPESYSTEM, _INTERRUPTED)
+            raise error
+        self.pump()
+        self.close(Code.TPESYSTEM, _LOST)

@@ -1,0 +1,64 @@
+"""Closes clients when the process exits, so that the requests that they submitted reach the domain."""
+
+import atexit
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Protocol
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+_sessions: weakref.WeakSet[Closable] = weakref.WeakSet()
+_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+_registered = False
+_exiting = False
+
+
+def close_at_exit(session: Closable) -> None:
+    global _registered
+    _sessions.add(session)
+    if not _registered:
+        _registered = True
+        atexit.register(_close_all)
+        if util := sys.modules.get("multiprocessing.util"):  # its children do not run atexit's functions
+            util.Finalize(None, _close_all, exitpriority=0)
+
+
+def has_begun() -> bool:
+    """Whether the clients have been closed for the exit. A later request gets no such help."""
+    return _exiting
+
+
+def finish_before_exit(work: Callable[[], None]) -> None:
+    """Do the work in a thread that the exit waits for, or else at once."""
+    thread = threading.Thread(target=work, name="poolmgr-closing", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # the process is exiting, or may have no more threads
+        work()
+    else:
+        _threads.add(thread)
+
+
+def _close_all() -> None:
+    global _exiting
+    _exiting = True
+    for session in list(_sessions):
+        session.close()
+    for thread in list(_threads):
+        thread.join()
+
+
+def _forget_parents() -> None:
+    global _registered, _exiting
+    _registered = _exiting = False
+    _sessions.clear()
+    _threads.clear()
+
+
+os.register_at_fork(after_in_child=_forget_parents)
