@@ -4,10 +4,6 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Iterator
-from typing import Any
-
-from poolmgr import linux
 
 _LIMIT = 5.0
 
@@ -30,35 +26,6 @@ def end_descendants() -> None:
                 pass
             signal_descendants(signal.SIGKILL)
             time.sleep(0.002)
-
-
-@contextlib.contextmanager
-def ending_descendants() -> Iterator[None]:
-    """Those that are started meanwhile, however detached."""
-    earlier = _children()
-    linux.adopt_orphans()
-    try:
-        yield
-    finally:
-        until = time.monotonic() + _LIMIT
-        while (left := _children() - earlier) and time.monotonic() < until:
-            import psutil
-
-            for child in left:
-                with contextlib.suppress(psutil.Error):
-                    child.kill()
-            psutil.wait_procs(left, 0.1)
-        linux.adopt_orphans(on=False)
-
-
-def _children() -> set[Any]:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:  # which is far quicker than a look at every process
-        return set()
-    import psutil
-
-    return set(psutil.Process().children())
 
 
 def end_strays(keeper: int, caller: str) -> None:

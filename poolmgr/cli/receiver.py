@@ -2,7 +2,7 @@
 
 import click
 
-from poolmgr.cli.batch.locating import batch_file
+from poolmgr.cli.batch.locating import batch_file, definitions_of
 from poolmgr.cli.serving import LOOPBACK, address, serve
 from poolmgr.cli.terminal import warn
 
@@ -20,11 +20,10 @@ def command(file: str, node: str, listen: tuple[str, int] | None) -> None:
     Example:
       poolmgr receiver Web --batch batch.yaml --listen 0.0.0.0:8443
     """
-    from poolmgr.batch.definitions.file import read
     from poolmgr.batch.reports import receiver
     from poolmgr.batch.store.orders import named
 
-    chosen = named("report node", node, read(file).report_nodes)
+    chosen = named("report node", node, definitions_of(file).report_nodes)
     host, port = listen or (chosen.host, chosen.port)
     if host not in LOOPBACK and not chosen.password:
         warn(f"warning: {node} has no password, so whoever can reach it can post and read reports")

@@ -31,6 +31,7 @@ def application(
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": _dashed}
     app.jinja_env.filters.update(shown=_shown, remark=remark, use=use, duration=durations.shown)
     app.jinja_env.globals["running_domain"] = lambda: _running(watch)
+    app.jinja_env.globals["batch_warning"] = desk.warning
     changes = Changes(watch, tell)
     access.guard(app, token, changes.forbidden, read_only=read_only)
     for pages in (pools.pages(watch, changes), requests.pages(desk, changes), agents.pages(desk, changes)):

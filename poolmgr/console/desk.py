@@ -25,3 +25,7 @@ class Desk:
     @property
     def office(self) -> Office:
         return self.scheduler._office
+
+    def warning(self) -> str | None:
+        """What to tell the user, if a page has opened the scheduler and the last good file is in use."""
+        return self.office.warning() if self._scheduler else None

@@ -98,6 +98,16 @@ def test_everything_needs_the_token(console):
     assert console.stranger("POST", "/set", headers=bearer).text == "The field queue is missing.\n"
 
 
+def test_a_mistake_in_the_batch_file_is_shown_and_stops_no_page(console, plant):
+    good = plant.file.read_text()
+    plant.file.write_text(f"{good}jobs: [\n")
+    try:
+        assert "using the last good version" in console.read("/batch/")
+    finally:
+        plant.file.write_text(good)
+    assert "last good" not in console.read("/batch/")
+
+
 def test_a_change_must_come_from_the_consoles_own_page(console, shared):
     form = {"queue": "ORDERS", "MAX": "7"}
     assert console.get("/set", params=form).status_code == 405
