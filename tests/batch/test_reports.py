@@ -196,6 +196,9 @@ def test_a_request_replaces_its_own_report_and_never_another_run_s(depot, nodes,
         wait_for(lambda: nodes.files(kind, own.instance) == {"r": b"second"})
     subfolder = address.split("/")[-2]
     assert nodes.files(kind, late.instance) == {"r": b"theirs", f"{subfolder}/r": b"mine"}
+    if kind == "https":
+        with nodes.client(kind) as client:
+            assert 'href="./r"' in client.get(address).text and client.get(f"{address}r").content == b"mine"
 
 
 def test_the_interval_passes_between_attempts(depot, nodes, capsys):

@@ -66,8 +66,8 @@ def _application(node: ReportNode, repository: Repository) -> Flask:
         return Response(status=HTTPStatus.ACCEPTED, headers={"Upload-Offset": str(size)})
 
     @app.get(view)
-    def index(instance: int) -> str:
-        folder = repository.path(instance)
+    def index(instance: int, subfolder: str = "") -> str:
+        folder = repository.path(instance, subfolder)
         files = [
             (path.relative_to(folder).as_posix(), path.stat().st_size)
             for path in sorted(folder.rglob("*"))
@@ -78,7 +78,9 @@ def _application(node: ReportNode, repository: Repository) -> Flask:
         return render_template_string(_INDEX, instance=instance, files=files)
 
     @app.get(f"{view}<path:name>")
-    def report(instance: int, name: str) -> Response:
+    def report(instance: int, name: str) -> Response | str:
+        if name.endswith("/"):
+            return index(instance, name.removesuffix("/"))
         if not (path := repository.path(instance, name)).is_file():
             raise NotFound("there is no such report")
         return send_file(path)
