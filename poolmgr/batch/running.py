@@ -23,7 +23,7 @@ from poolmgr.batch.rules.status import Status
 from poolmgr.batch.run import Run
 from poolmgr.batch.store import attempts
 from poolmgr.batch.store.attempts import Result
-from poolmgr.batch.store.backend import Unavailable
+from poolmgr.batch.store.backend import Refused, Unavailable
 from poolmgr.batch.store.database import Database, patiently
 from poolmgr.batch.store.records import Record, storable
 from poolmgr.batch.workers import Worker
@@ -89,7 +89,8 @@ class Runner:
             self._guard.close_other_descriptors()
             self._database.close()
         if stopwatch := run._context.stopwatch:
-            patiently(partial(stopwatch.save, self._database, record.instance))
+            with contextlib.suppress(Refused):  # the result matters more than the timings
+                patiently(partial(stopwatch.save, self._database, record.instance))
         return patiently(
             partial(attempts.finish, self._database, record, result, self._progress, plain=plain)
         )

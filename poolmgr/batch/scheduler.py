@@ -22,7 +22,7 @@ from poolmgr.batch.rules.status import FINISHED, Status
 from poolmgr.batch.run import Run
 from poolmgr.batch.store import actions, numbering, run_controls, submitting
 from poolmgr.batch.store.attempts import Result
-from poolmgr.batch.store.backend import Unavailable
+from poolmgr.batch.store.backend import Refused, Unavailable
 from poolmgr.batch.store.ear import Ear
 from poolmgr.batch.store.records import ALL, Records, c
 from poolmgr.batch.store.run_controls import Frequency
@@ -158,8 +158,8 @@ class Scheduler:
         try:
             if (request := self.get(instance)).status in FINISHED:  # which spares a connection to listen on
                 return request
-        except Unavailable:
-            if not self._office.database.has_answered:
+        except Unavailable as error:
+            if isinstance(error, Refused) or not self._office.database.has_answered:
                 raise
         with contextlib.closing(Ear(self._office.database)) as ear:
             while True:
@@ -169,6 +169,8 @@ class Scheduler:
                     if (request := self.get(instance)).status in FINISHED:
                         return request
                     state = f"is still {request.status}" + f": {request.reason}" * bool(request.reason)
+                except Refused:
+                    raise
                 except Unavailable as error:
                     state = f"is out of reach: {error}"
                 if (left := until - time.monotonic()) <= 0:

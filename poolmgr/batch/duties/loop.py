@@ -17,7 +17,7 @@ from poolmgr.batch.duties.pulse import Pulse
 from poolmgr.batch.duties.rounds import Rounds
 from poolmgr.batch.duties.tenure import Tenure
 from poolmgr.batch.starting import Briefing
-from poolmgr.batch.store.backend import Unavailable
+from poolmgr.batch.store.backend import Refused, Unavailable
 from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.ear import Ear
 from poolmgr.batch.workers import Worker
@@ -92,7 +92,9 @@ class Loop:
         try:
             cycle = self._rounds.make(self._briefing.definitions, closing=self._closing)
         except Unavailable as error:
-            self._tell(f"{error}; trying again until it answers")
+            permanent = isinstance(error, Refused)
+            plan = "nothing starts until that is corrected" if permanent else "trying again until it answers"
+            self._tell(f"{error}; {plan}")
             return _RETRY, False
         if cycle is None:
             self._tell(f"another agent has taken the name {self._name}; this one stands by")
