@@ -90,10 +90,10 @@ def reload(domain: Domain, settings: Settings, commit: Callable[[Settings], None
         try:
             yield from _replace(domain, builds | {pool: pool.build for pool in late}, offers, going)
         except Exception:
-            for pool in late:
+            yield from _remove(domain, going)
+            for pool in late:  # only now, since they lack services that the accepted work may need
                 pool.active = not pool.halted
                 domain.touch(pool)
-            yield from _remove(domain, going)
             raise
         return changes
     finally:
