@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from ubb.diagnostics import Findings, brief, suggest
+from ubb.durations import to_seconds
 from ubb.lexer import Token
 
 T = TypeVar("T")
@@ -18,7 +19,6 @@ VARIABLE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*+)=")
 
 _INTEGER = re.compile(r"(?P<hex>0x[0-9a-f]{1,20})|(?P<octal>0[0-7]{0,20})|-?[1-9][0-9]{0,20}", re.IGNORECASE)
 _QUANTITY = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}) ?([a-z]*)", re.IGNORECASE | re.ASCII)
-_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _BYTES = {"": 1, "b": 1} | {
     prefix + suffix: 1024**power for power, prefix in enumerate("kmgt", 1) for suffix in ("", "b", "ib")
 }
@@ -54,11 +54,11 @@ def _integer(text: str) -> int | None:
     return int(text, 16 if match["hex"] else 8 if match["octal"] else 10) if match else None
 
 
-def _quantity(text: str, units: dict[str, float] | dict[str, int]) -> float | None:
+def _bytes(text: str) -> float | None:
     if (whole := _integer(text)) is not None:
         return whole
     match = _QUANTITY.fullmatch(text)
-    return float(match[1]) * units[match[2].lower()] if match and match[2].lower() in units else None
+    return float(match[1]) * _BYTES[match[2].lower()] if match and match[2].lower() in _BYTES else None
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Duration(Type[float]):
         return f"a duration{bounds}"
 
     def parse(self, text: str) -> float:
-        value = _quantity(text, _SECONDS)
+        value = to_seconds(text) if (whole := _integer(text)) is None else whole
         if value is None:
             raise Invalid("is not a duration", "write seconds, or add a unit: 250ms, 10s, 5m, 1h")
         if not 0 <= value <= self.high or (self.positive and value == 0):
@@ -137,7 +137,7 @@ class Size(Type[int]):
         return f"a size from {self.low_kib}K" if self.low_kib else "a size"
 
     def parse(self, text: str) -> int:
-        value = _quantity(text, _BYTES)
+        value = _bytes(text)
         if value is None:
             raise Invalid("is not a size", "write bytes, or add a unit: 64K, 512M, 2G")
         if not self.low_kib * 1024 <= value < 2**63:

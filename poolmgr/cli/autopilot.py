@@ -30,9 +30,9 @@ def status(file: str, as_json: bool) -> None:
       poolmgr autopilot status
     """
     from poolmgr.batch.autopilot import panel
-    from poolmgr.batch.definitions.values import show_seconds
     from poolmgr.batch.request import shown
     from poolmgr.cli.batch.showing import plain
+    from ubb.durations import format_duration
 
     with opened(file) as office:
         found = panel.survey(office)
@@ -42,7 +42,7 @@ def status(file: str, as_json: bool) -> None:
     lines = [
         (
             *(it["autopilot"], it["row"], "on" if it["active"] else "off", it["count"]),
-            show_seconds(round(it["wait"])) if isinstance(it["wait"], float) else None,
+            format_duration(round(it["wait"]), exact=True) if isinstance(it["wait"], float) else None,
             it["latest"],
             shown(it["decided"]) if isinstance(it["decided"], datetime) else None,
             *(it["decision"], it["reason"]),

@@ -8,8 +8,8 @@ from poolmgr.cli import options
 from poolmgr.cli.terminal import counted, say, say_json, table
 from poolmgr.client import admin
 from poolmgr.client.home import find
-from poolmgr.core.durations import shown
 from poolmgr.version import installed
+from ubb.durations import format_duration
 
 _QUEUE_TITLES = "QUEUE", "DEPTH", "SERVERS", "BUSY", "MIN", "MAX", "SPAWN", "DONE", "SERVICES"
 _SERVER_TITLES = "SERVER", "GROUP", "SRVID", "PID", "QUEUE", "STATE", "DONE", "RUNNING"
@@ -52,7 +52,7 @@ def _queue(queue: dict[str, Any]) -> list[object]:
     return [
         queue["name"] + "*" * bool(queue["overrides"]),
         *(queue[key] for key in ("depth", "servers", "busy", "min", "max")),
-        spawn or (queue["target_wait"] and f"wait {shown(queue['target_wait'])}"),
+        spawn or (queue["target_wait"] and f"wait {format_duration(queue['target_wait'])}"),
         queue["done"],
         " ".join(services) or None,
     ]

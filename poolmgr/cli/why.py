@@ -8,6 +8,7 @@ from poolmgr.cli import completion, options
 from poolmgr.cli.terminal import counted, say, say_json
 from poolmgr.client import admin
 from poolmgr.client.home import find
+from ubb.durations import format_duration
 
 
 @click.command("why")
@@ -39,12 +40,6 @@ def _explanation(queue: dict[str, Any]) -> str:
     lines += [f"  {reason}" for reason in queue["reasons"]]
     if queue["history"]:
         lines.append("Lately:")
-        lines += [f"  {_ago(event['ago']):>10}  {event['message']}" for event in queue["history"]]
+        for event in queue["history"]:
+            lines.append(f"  {format_duration(event['ago'], narrow=True):>6} ago  {event['message']}")
     return "\n".join(lines)
-
-
-def _ago(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit} ago"
-    return f"{seconds:.1f} s ago"

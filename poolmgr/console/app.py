@@ -16,8 +16,8 @@ from poolmgr.console.changes import Changes
 from poolmgr.console.desk import Desk
 from poolmgr.console.metrics import CONTENT_TYPE, exposition
 from poolmgr.console.watch import Watch
-from poolmgr.core import durations
 from poolmgr.errors import Error
+from ubb.durations import format_duration
 
 _LARGEST_FORM = 2**18
 
@@ -29,7 +29,7 @@ def application(
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = _LARGEST_FORM
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": _dashed}
-    app.jinja_env.filters.update(shown=_shown, remark=remark, use=use, duration=durations.shown)
+    app.jinja_env.filters.update(shown=_shown, remark=remark, use=use, duration=format_duration)
     app.jinja_env.globals["running_domain"] = lambda: _running(watch)
     app.jinja_env.globals["batch_warning"] = desk.warning
     changes = Changes(watch, tell)

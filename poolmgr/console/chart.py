@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from poolmgr.console.watch import Decision, Sample
-from poolmgr.core.durations import shown
+from ubb.durations import format_duration
 
 _COLUMNS = 300
 _GAP = 3.0  # seconds without a sample that break the line
@@ -49,20 +49,14 @@ def draw(
     panels = [
         _panel("depth", "Load" if spawn and spawn["load"] else "Depth", runs, water, 2, "{:.0f}".format),
         _panel("servers", "Servers", runs, {"MAX": queue["max"], "MIN": queue["min"]}, 2, "{:.0f}".format),
-        _panel("wait", "Wait", runs, {"target": target} if target else {}, 0.01, shown),
+        _panel("wait", "Wait", runs, {"target": target} if target else {}, 0.01, format_duration),
     ]
     agos = (span * step // _TICKS for step in range(_TICKS, -1, -1))
     return Chart(
         panels,
         [(x(decision.time), decision) for decision in decisions if now - span <= decision.time <= now],
-        [(x(now - ago), _ago(ago)) for ago in agos],
+        [(x(now - ago), f"-{format_duration(ago, exact=True)}" if ago else "now") for ago in agos],
     )
-
-
-def _ago(seconds: int) -> str:
-    if not seconds:
-        return "now"
-    return f"-{seconds} s" if seconds % 60 else f"-{seconds // 60} min"
 
 
 def _unbroken(samples: Sequence[Sample]) -> list[list[Sample]]:

@@ -33,12 +33,3 @@ def percentile(counts: Mapping[float, int], share: float) -> float | None:
 def percentile_between(old: dict[str, Any], new: dict[str, Any], share: float) -> float | None:
     """Of the durations that came between two looks at one histogram."""
     return percentile(Counter(by_bound(new)) - Counter(by_bound(old)), share)
-
-
-def shown(seconds: float) -> str:
-    """A duration, to three figures, as it could be typed."""
-    if seconds == 0 or not math.isfinite(seconds):
-        return f"{seconds:g}"
-    if seconds < 0.9995:
-        return f"{max(seconds * 1000, 0.001):.3g}ms"
-    return f"{seconds:.3g}s" if seconds < 999.5 else f"{seconds:.0f}s"

@@ -14,6 +14,7 @@ from poolmgr.core.queue import Queue
 from poolmgr.core.request import Request
 from poolmgr.core.rush import Rush
 from poolmgr.core.server import Phase
+from ubb.durations import format_duration
 
 _NEARLY = 0.95  # of the target
 # The share of requests that a pool is sized to leave waiting. It is under 1% to allow for change, but less so
@@ -59,7 +60,7 @@ class TargetWaitPolicy:
         self._cause = self._pressure(queue, due, now)
         late = bool(self._cause)
         if oldest and not late and self._slow(queue) and size < self._needed:
-            self._cause = f"{self._need()}, and servers take {_shown(queue.start_time)} to start"
+            self._cause = f"{self._need()}, and servers take {format_duration(queue.start_time)} to start"
         self._watching, self._unproven, self._plan = due is not None, False, None
         if size <= self._needed or late:
             self._surplus_since = None
@@ -110,7 +111,7 @@ class TargetWaitPolicy:
         if least <= queue.min:
             return None
         return (
-            f"servers take {_shown(queue.start_time)} to start, which was too slow for a burst "
+            f"servers take {format_duration(queue.start_time)} to start, which was too slow for a burst "
             f"{now - when:.0f} s ago; MIN={least}{' (and a MAX to match)' * (least > queue.max)} "
             "would have met it"
         )
@@ -127,7 +128,7 @@ class TargetWaitPolicy:
 
     def _need(self) -> str:
         load = f"demand keeps {max(0.0, self._demand.load) / self._queue.threads:.1f} servers busy"
-        return f"{load}, and needs {self._needed} to meet TARGETWAIT={_shown(self.target)}"
+        return f"{load}, and needs {self._needed} to meet TARGETWAIT={format_duration(self.target)}"
 
     def _pressure(self, queue: Queue, due: tuple[float, Request] | None, now: float) -> str:
         """Why a server is wanted at once, if one is."""
@@ -136,13 +137,13 @@ class TargetWaitPolicy:
             request = due[1]
             allowed = request.deadline - request.queued_at
             limit = (
-                f"TARGETWAIT={_shown(self.target)}"
+                f"TARGETWAIT={format_duration(self.target)}"
                 if self.target <= allowed
-                else f"its {_shown(allowed)} timeout"
+                else f"its {format_duration(allowed)} timeout"
             )
             return (
-                f"a request has waited {_shown(now - request.queued_at)} of {limit}, "
-                f"with {queue.waiting.depth} waiting; servers start in {_shown(queue.start_time)}"
+                f"a request has waited {format_duration(now - request.queued_at)} of {limit}, "
+                f"with {queue.waiting.depth} waiting; servers start in {format_duration(queue.start_time)}"
             )
         return (
             "the queue is full, and refusing requests" if refused and not queue.census[Phase.STARTING] else ""
@@ -170,7 +171,3 @@ class TargetWaitPolicy:
         clearing = math.ceil(rush.clearing / self._queue.threads)
         least = min(rush.most, max(clearing, self._servers_for(rush.load)))
         return (rush.began, least) if least >= worst[1] or now - worst[0] > _MEMORY else worst
-
-
-def _shown(seconds: float) -> str:
-    return f"{seconds * 1000:.0f}ms" if 0.001 <= seconds < 1 else f"{seconds:.3g}s"

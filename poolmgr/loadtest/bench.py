@@ -11,7 +11,6 @@ from typing import NamedTuple
 from poolmgr.client import admin
 from poolmgr.client.dial import Target
 from poolmgr.client.home import Home, NotFound, find, homes, user_folder
-from poolmgr.core.durations import shown
 from poolmgr.errors import Error
 from poolmgr.loadtest.crew import Crew
 from poolmgr.loadtest.histogram import Histogram
@@ -21,6 +20,7 @@ from poolmgr.loadtest.scenario import Scenario
 from poolmgr.loadtest.sender import ENDED, FAILED, SENT, Sender, Share
 from poolmgr.loadtest.tally import Tally
 from ubb.diagnostics import brief, suggest
+from ubb.durations import format_duration
 
 _TICK = 0.125
 _LEAD = 0.02  # seconds for the order to start to reach every process
@@ -156,7 +156,7 @@ def _shortfalls(generator: Generator) -> list[str]:
     if generator.kept_up:
         return []
     unsent = f", and about {generator.unsent} were never sent" * bool(generator.unsent)
-    late = shown(generator.lag.p99 or 0.0)
+    late = format_duration(generator.lag.p99 or 0.0)
     cause = (
         "add --processes, or make payloads faster"
         if generator.cpu >= _FLAT_OUT

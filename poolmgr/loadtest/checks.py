@@ -8,10 +8,10 @@ from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from poolmgr.config.tuning import parse_duration
-from poolmgr.core.durations import shown
 from poolmgr.loadtest import inputs
 from poolmgr.loadtest.report import FORMAT, VERSION, Check, Spread
 from ubb.diagnostics import brief, suggest
+from ubb.durations import format_duration
 
 Document = Mapping[str, Any]  # a report's JSON
 
@@ -27,7 +27,7 @@ class _Metric(NamedTuple):
 
 
 def _time(*path: str, of_service: bool = True) -> _Metric:
-    return _Metric(path, _duration, shown, of_service)
+    return _Metric(path, _duration, format_duration, of_service)
 
 
 def _duration(text: str) -> float:

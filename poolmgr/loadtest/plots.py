@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from poolmgr.core.durations import shown
 from poolmgr.loadtest.report import Report
+from ubb.durations import format_duration
 
 _BLUE, _ORANGE, _GREEN, _RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 # For each plot its label, and for each line a field of Point, a name and a colour.
@@ -63,7 +63,7 @@ def chart(report: Report) -> str:
 
 def _scale(axes: Axes, values: list[float], *, times: bool) -> None:
     if times:
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: shown(value)))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: format_duration(value)))
     else:
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     top = max(values) or 1.0

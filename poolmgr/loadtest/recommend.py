@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from poolmgr.config.settings import Entry, WaterMarks
-from poolmgr.core.durations import shown
 from poolmgr.errors import Error
 from poolmgr.loadtest.entry_line import entry_line, marks_text
 from poolmgr.loadtest.load import Load
@@ -20,6 +19,7 @@ from poolmgr.loadtest.model import Model
 from poolmgr.loadtest.report import Recommendation
 from poolmgr.loadtest.simulator import Simulation
 from poolmgr.loadtest.tally import Score
+from ubb.durations import format_duration
 
 MOST_SERVERS = 200
 
@@ -39,7 +39,7 @@ class Goal:
     percent: float = 99.0
 
     def __str__(self) -> str:
-        return f"a p{self.percent:g} wait of {shown(self.wait)}"
+        return f"a p{self.percent:g} wait of {format_duration(self.wait)}"
 
 
 class _Setting(NamedTuple):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import astuple
 from typing import NamedTuple
 
-from poolmgr.core.durations import shown
 from poolmgr.loadtest.report import Report, Spread
+from ubb.durations import format_duration
 
 Cell = str | int | None
 
@@ -85,4 +85,4 @@ def _spread(spread: Spread) -> list[Cell]:
 
 
 def _time(seconds: float | None) -> Cell:
-    return None if seconds is None else shown(seconds)
+    return None if seconds is None else format_duration(seconds)

@@ -11,7 +11,8 @@ import pytest
 from poolmgr.batch.definitions.clock import parse_time
 from poolmgr.batch.definitions.hours import Hours
 from poolmgr.batch.definitions.schedules import Schedule
-from poolmgr.batch.definitions.values import parse_seconds, show_seconds
+from poolmgr.batch.definitions.values import parse_seconds
+from ubb.durations import format_duration
 
 # The days of 2025 on which the clocks go forward and back. Being past, no law can move them.
 CHANGES = {
@@ -345,4 +346,4 @@ def test_a_bad_time_is_refused_with_examples(text):
 
 @pytest.mark.parametrize("text", ["0s", "0.25s", "90s", "90m", "36h", "7d"])
 def test_a_duration_is_shown_as_it_could_be_typed(text):
-    assert show_seconds(parse_seconds(text)) == text
+    assert format_duration(parse_seconds(text), exact=True) == text

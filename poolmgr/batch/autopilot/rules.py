@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from poolmgr.batch.definitions.tasks import Row
-from poolmgr.batch.definitions.values import show_seconds
+from ubb.durations import format_duration
 
 _SLACK = 0.001  # times are floats, and a wait must not fall short by their rounding
 
@@ -38,11 +38,11 @@ def decide(row: Row, wait: float, count: int, in_flight: int | None) -> tuple[De
     if in_flight:
         return Decision.WAIT, f"request {in_flight} has not finished"
     if wait + _SLACK < row.min_wait:
-        return Decision.WAIT, f"the min_wait of {show_seconds(row.min_wait)} has not passed"
+        return Decision.WAIT, f"the min_wait of {format_duration(row.min_wait, exact=True)} has not passed"
     if row.skip_if_empty and not count:
         return Decision.WAIT, "there is nothing to do"
     if count >= row.min_count:
         return Decision.SUBMIT, f"the count of {count} has reached the min_count of {row.min_count}"
     if row.max_wait and wait + _SLACK >= row.max_wait:
-        return Decision.SUBMIT, f"the max_wait of {show_seconds(row.max_wait)} has passed"
+        return Decision.SUBMIT, f"the max_wait of {format_duration(row.max_wait, exact=True)} has passed"
     return Decision.WAIT, f"the count of {count} is below the min_count of {row.min_count}"

@@ -10,7 +10,6 @@ from poolmgr import imports
 from poolmgr.batch.daemons import arrivals, log
 from poolmgr.batch.daemons.program import Daemon
 from poolmgr.batch.definitions.daemons import Program
-from poolmgr.batch.definitions.values import show_seconds
 from poolmgr.batch.programs import invoke
 from poolmgr.batch.scheduler import Scheduler
 from poolmgr.batch.starting import Briefing
@@ -19,6 +18,7 @@ from poolmgr.batch.store.backend import Unavailable
 from poolmgr.batch.store.database import Database
 from poolmgr.batch.workers import Worker
 from poolmgr.errors import Error
+from ubb.durations import format_duration
 
 _LOOK = 1.0  # seconds between looks at whether it is paused, or has new settings
 
@@ -116,7 +116,10 @@ class Cycles:
 
     def _give_up(self, program: Program) -> None:
         with contextlib.suppress(Unavailable):
-            self._note(program.name, f"it ran longer than its timeout of {show_seconds(program.timeout)}")
+            self._note(
+                program.name,
+                f"it ran longer than its timeout of {format_duration(program.timeout, exact=True)}",
+            )
         self._worker.abort()
 
     def _note(self, program: str | None, message: str, **state: str | None) -> None:

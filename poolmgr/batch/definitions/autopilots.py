@@ -10,7 +10,8 @@ from poolmgr.batch.definitions.read_schedules import SCHEDULE_KEYS, schedule_of
 from poolmgr.batch.definitions.reader import Reader, kinds
 from poolmgr.batch.definitions.tasks import Row, Task
 from poolmgr.batch.definitions.tree import Node
-from poolmgr.batch.definitions.values import Priority, Span, show_seconds
+from poolmgr.batch.definitions.values import Priority, Span
+from ubb.durations import format_duration
 
 _ROW = kinds(
     Row, "run_control", "user", "active", "min_wait", "max_wait", "min_count", "max_count", "skip_if_empty"
@@ -46,8 +47,8 @@ def check_interval(reader: Reader, recurrence: Recurrence, node: Node, now: floa
     interval = round(min((b - a for a, b in itertools.pairwise(times)), default=0), 3)
     if interval and (row := min(waits, key=lambda row: row.min_wait)).min_wait < interval:
         message = (
-            f"{recurrence.name} recurs every {show_seconds(interval)} at best, "
-            f"which is longer than the min_wait of {row.name}, {show_seconds(row.min_wait)}"
+            f"{recurrence.name} recurs every {format_duration(interval, exact=True)} at best, "
+            f"which is longer than the min_wait of {row.name}, {format_duration(row.min_wait, exact=True)}"
         )
         reader.findings.error(node.head, message, "have it recur more often, or raise that min_wait")
 

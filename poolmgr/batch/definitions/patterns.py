@@ -27,7 +27,8 @@ from poolmgr.batch.definitions.clock import (
     show_wall,
     wall_of,
 )
-from poolmgr.batch.definitions.values import Model, Span, listed, show_seconds
+from poolmgr.batch.definitions.values import Model, Span, listed
+from ubb.durations import format_duration
 from ubb.values import Invalid
 
 TICKS = 10**6
@@ -175,5 +176,6 @@ class Calendar(Model):
             rules.append(f"and {dates}" if rules else dates)
         words = f"{' '.join(rules) or 'daily'} at {', '.join(map(show_wall, self.at))}"
         if self.repeat and self.lasting:
-            words += f" every {show_seconds(self.repeat)} for {show_seconds(self.lasting)}"
+            words += f" every {format_duration(self.repeat, exact=True)}"
+            words += f" for {format_duration(self.lasting, exact=True)}"
         return words

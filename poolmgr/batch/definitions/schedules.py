@@ -19,7 +19,8 @@ from poolmgr.batch.definitions.clock import (
 )
 from poolmgr.batch.definitions.moves import destination, parse_move
 from poolmgr.batch.definitions.patterns import LAST_TICK, TICKS, Calendar, Interval, Pattern, parse_cron
-from poolmgr.batch.definitions.values import Model, Span, Zone, show_seconds, typed
+from poolmgr.batch.definitions.values import Model, Span, Zone, typed
+from ubb.durations import format_duration
 from ubb.values import Invalid
 
 
@@ -69,7 +70,7 @@ class Schedule(Model):
         if self.calendar:
             words = self.calendar.describe()
         else:
-            words = f"every {show_seconds(self.every)}" if self.every else f"cron {self.cron}"
+            words = f"every {format_duration(self.every, exact=True)}" if self.every else f"cron {self.cron}"
         words += f" {self.zone}" if self.zone else ""
         for word, moment in (("from", self.start), ("until", self.end)):
             words += f" {word} {moment.replace('T', ' ')}" if moment else ""

@@ -9,13 +9,11 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from ubb.diagnostics import suggest
+from ubb.durations import to_seconds
 from ubb.values import Invalid
 
 NAME = re.compile(r"\w[\w .@/-]{0,63}(?<! )")
 
-_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
-_AMOUNT = r"(?:\d{1,12}(?:\.\d{0,12})?|\.\d{1,12})"
-_TERM = re.compile(rf"({_AMOUNT}) ?(ms|d(?:ays?)?|h(?:ours?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) ?", re.A)
 _LONGEST = 36500 * 86400
 
 
@@ -33,22 +31,13 @@ class Priority(StrEnum):
 
 def parse_seconds(text: str) -> float:
     """Unlike in a .ubb file, there are days, terms add up, and a leading 0 is not octal."""
-    if re.fullmatch(rf"{_AMOUNT} ?M", text.strip()):
+    if re.fullmatch(r"[0-9.]+ ?M", text.strip()):
         raise Invalid("could be minutes or months", "write a small m for minutes, or count in days: 30d")
-    text = text.strip().lower()
-    text += "s" * bool(re.fullmatch(_AMOUNT, text, re.ASCII))
-    if not text or _TERM.sub("", text):
+    if (seconds := to_seconds(text.strip(), extended=True)) is None:
         raise Invalid("is not a duration", "write seconds, or add a unit: 250ms, 10s, 5m, 1h30m, 7d")
-    seconds = sum(float(amount) * _UNITS.get(unit, _UNITS[unit[0]]) for amount, unit in _TERM.findall(text))
     if seconds > _LONGEST:
         raise Invalid("is out of range", "the most is 36500d")
     return round(seconds, 9)
-
-
-def show_seconds(seconds: float) -> str:
-    """As it could be typed."""
-    unit = next((unit for unit in "dhm" if seconds and seconds % _UNITS[unit] == 0), "s")
-    return f"{seconds / _UNITS[unit]:.12g}{unit}"
 
 
 def typed(parse: Callable[[str], object]) -> BeforeValidator:

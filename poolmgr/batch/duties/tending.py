@@ -4,7 +4,6 @@ Each is its own agent's to tend, and anyone's while that agent is down. A run is
 processes have gone or, where those cannot be seen, when its lease has run out.
 """
 
-from poolmgr.batch.definitions.values import show_seconds
 from poolmgr.batch.duties.calls import Calls
 from poolmgr.batch.duties.cycle import Cycle
 from poolmgr.batch.rules.leases import Contact
@@ -12,6 +11,7 @@ from poolmgr.batch.rules.status import Status
 from poolmgr.batch.store import lifecycle
 from poolmgr.batch.store.records import Record
 from poolmgr.batch.workers import Worker
+from ubb.durations import format_duration
 
 
 def tend(cycle: Cycle, calls: Calls, contact: Contact) -> None:
@@ -37,7 +37,7 @@ def _timed(cycle: Cycle, record: Record, timeout: float | None) -> Record:
     if cycle.now < record.started + timeout:
         cycle.wake_by(record.started + timeout)
         return record
-    message = f"it ran longer than its timeout of {show_seconds(timeout)}"
+    message = f"it ran longer than its timeout of {format_duration(timeout, exact=True)}"
     return cycle.records.move(record, Status.CANCEL, verdict=Status.ERROR.value, message=message) or record
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from poolmgr.cli.terminal import one_line
 from poolmgr.core.durations import BOUNDS
+from ubb.durations import format_duration
 
 TREND = 12  # columns of a sparkline
 
@@ -55,12 +56,7 @@ def duration(seconds: float | None) -> str:
         return "-"
     if seconds == math.inf:
         return ">2h"
-    if seconds < 0.000995:
-        return "0" if seconds <= BOUNDS[0] else f"{seconds * 1e6:.0f}us"
-    for unit, size, limit in (("ms", 0.001, 999.5), ("s", 1, 119.5), ("m", 60, 119.5), ("h", 3600, 48)):
-        if (value := seconds / size) < limit:
-            return f"{round(value, 1 if value < 10 else 0):g}{unit}"
-    return f"{seconds / 86400:.0f}d"
+    return "0" if seconds <= BOUNDS[0] else format_duration(seconds, narrow=True)
 
 
 def amount(value: float | None) -> str:

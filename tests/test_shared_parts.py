@@ -1,0 +1,31 @@
+"""The small parts that every layer shares."""
+
+import math
+
+import pytest
+
+from ubb.durations import format_duration, to_seconds
+
+
+@pytest.mark.parametrize(
+    ("text", "plain", "extended"),
+    [
+        ("1.5", 1.5, 1.5),
+        ("250 MS", 0.25, 0.25),
+        (".5h", 1800, 1800),
+        ("1h 30m", None, 5400),
+        ("2 days", None, 172800),
+        ("5mins", None, 300),
+        *((text, None, None) for text in ("", "s", "-1", "1h30", "5us", "nan")),
+    ],
+)
+def test_a_duration_is_read(text, plain, extended):
+    assert (to_seconds(text), to_seconds(text, extended=True)) == (plain, extended)
+
+
+def test_a_duration_is_worded():
+    times = 0, 8e-5, 0.2271, 0.9999, 90, 3601, 9000, 1e6
+    assert " ".join(map(format_duration, times)) == "0s 0.08ms 227ms 1s 90s 60m 2.5h 11.6d"
+    assert [format_duration(time, exact=True) for time in (12.125, 3601, 5400)] == ["12.125s", "3601s", "90m"]
+    assert format_duration(math.inf) == "inf"
+    assert max(len(format_duration(1e-6 * 1.01**step, narrow=True)) for step in range(3300)) == 5
