@@ -5,6 +5,7 @@ import math
 import pytest
 
 from ubb.durations import format_duration, to_seconds
+from ubb.spelling import Speller, closest
 
 
 @pytest.mark.parametrize(
@@ -29,3 +30,11 @@ def test_a_duration_is_worded():
     assert [format_duration(time, exact=True) for time in (12.125, 3601, 5400)] == ["12.125s", "3601s", "90m"]
     assert format_duration(math.inf) == "inf"
     assert max(len(format_duration(1e-6 * 1.01**step, narrow=True)) for step in range(3300)) == 5
+
+
+def test_the_closest_name_is_found():
+    names = ["Orders", "ECHO", *(f"Q{number}" for number in range(200))]
+    assert [closest(word, names[:2]) for word in ("ODRERS", "ecoh", "payroll")] == ["Orders", "ECHO", None]
+    assert closest("ecoh", names[:2], cutoff=0.9) is None
+    assert (closest("ecoh", names), closest("ecoh", names, most=202)) == (None, "ECHO")
+    assert Speller(names).hint("ecoh") == "; did you mean ECHO?"

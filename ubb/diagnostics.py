@@ -1,14 +1,12 @@
 """What is wrong with a file: the place, the value, the rule and the remedy."""
 
-import difflib
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
 from ubb.source import Span, conceal, printable
+from ubb.spelling import closest
 
-# Comparing each unknown name with each known one would be quadratic in a generated file.
-_MOST_CANDIDATES = 200
 _LONGEST_VALUE = 100
 
 
@@ -94,14 +92,6 @@ def brief(value: str) -> str:
     if not value:
         return '""'
     return conceal(printable(value[:_LONGEST_VALUE])) + "..." * (len(value) > _LONGEST_VALUE)
-
-
-def closest(word: str, known: Collection[str]) -> str | None:
-    if len(known) > _MOST_CANDIDATES or len(word) > _LONGEST_VALUE:
-        return None
-    spellings = {name.upper(): name for name in known}
-    matches = difflib.get_close_matches(word.upper(), spellings, n=1)
-    return spellings[matches[0]] if matches else None
 
 
 def suggest(word: str, known: Collection[str], otherwise: str) -> str:

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
 
-from ubb.diagnostics import Findings, brief, closest
+from ubb.diagnostics import Findings, brief
 from ubb.keywords import RESOURCES, SECTIONS
 from ubb.lexer import Shape, Token
 from ubb.parser import Assignment, Block, Clause, parse
 from ubb.schema import Keyword, Role, Section
 from ubb.source import Source, Span
+from ubb.spelling import closest
 from ubb.values import Invalid
 
 T = TypeVar("T")

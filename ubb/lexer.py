@@ -6,7 +6,6 @@ therefore counts only when a separator follows it; otherwise the string is broke
 OPENINFO and CLOSEINFO hold passwords and have no use here, so their text never becomes a token.
 """
 
-import difflib
 import functools
 import re
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from typing import NamedTuple
 
 from ubb.diagnostics import Findings
 from ubb.source import Source, Span
+from ubb.spelling import closest
 
 LONGEST_VALUE = 65536
 
@@ -168,7 +168,7 @@ def _to_line_end(span: Span) -> Span:
 
 @functools.lru_cache(maxsize=256)
 def _resembles_secret_keyword(word: str) -> bool:
-    return bool(difflib.get_close_matches(word.upper(), SECRET_KEYWORDS, cutoff=0.7))
+    return closest(word, SECRET_KEYWORDS, cutoff=0.7) is not None
 
 
 def _secret_after(word: Token, findings: Findings) -> Iterator[Token]:

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ubb.cfg import Setting, folded
-from ubb.diagnostics import Findings, brief, closest, suggest
+from ubb.diagnostics import Findings, brief, suggest
 from ubb.secrets import is_secret
 from ubb.source import Span
+from ubb.spelling import closest
 
 DEFAULT_THRESHOLD = "1,600:1,1"
 

@@ -6,11 +6,12 @@ entry, so indentation means nothing. After a mistake, reading goes on at the nex
 
 from dataclasses import dataclass, field
 
-from ubb.diagnostics import Findings, brief, closest
+from ubb.diagnostics import Findings, brief
 from ubb.keywords import RESOURCES, SECTIONS
 from ubb.lexer import Shape, Token, tokenize
 from ubb.schema import Section
 from ubb.source import Source, Span
+from ubb.spelling import closest
 
 MOST_ERRORS = 500
 

@@ -33,7 +33,7 @@ class _Commands(click.Group):
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in _COMMANDS and not ctx.resilient_parsing:
-            from ubb.diagnostics import closest
+            from ubb.spelling import closest
 
             guess = closest(args[0], _COMMANDS)
             ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {guess}?" if guess else ""))

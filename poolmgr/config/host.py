@@ -14,10 +14,11 @@ from poolmgr.config.files import Unreadable, read_text
 from poolmgr.config.programs import Program
 from ubb import keywords as kw
 from ubb.clopt import Word, parse_offers
-from ubb.diagnostics import Findings, brief, closest
+from ubb.diagnostics import Findings, brief
 from ubb.document import Record
 from ubb.schema import Keyword
 from ubb.source import Span
+from ubb.spelling import closest
 from ubb.values import Invalid, Number
 
 _ACCOUNT_VARIABLES = ("HOME", "LOGNAME", "USER")  # set for an entry that has USER

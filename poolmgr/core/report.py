@@ -11,9 +11,9 @@ from poolmgr.core.pool import Pool, tunables
 from poolmgr.core.queue import Queue
 from poolmgr.core.selection import Selection
 from poolmgr.core.server import Phase, Server
-from poolmgr.core.spelling import Speller
 from poolmgr.core.targetwait import TargetWaitPolicy
 from poolmgr.core.watermarks import WaterMarkPolicy
+from ubb.spelling import Speller
 
 _MOST = 10
 

@@ -11,7 +11,7 @@ from poolmgr.core.criteria import Ranges
 from poolmgr.core.queue import Queue
 from poolmgr.core.request import PLAIN, Aim
 from poolmgr.core.rivals import Rivals
-from poolmgr.core.spelling import Speller
+from ubb.spelling import Speller
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,11 @@
 """The part of a domain that a command names."""
 
-import difflib
 from dataclasses import dataclass
 
 from poolmgr.core.domain import Refused
 from poolmgr.core.pool import Pool
 from poolmgr.core.roster import Roster
+from ubb.spelling import closest
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class Selection:
 
 
 def _unknown(kind: str, name: str, known: list[str]) -> Refused:
-    spellings = {other.upper(): other for other in known}
-    if close := difflib.get_close_matches(name.upper(), spellings, 1):
-        return Refused(f"there is no {kind} named {name!r}; did you mean {spellings[close[0]]}?")
-    return Refused(f"there is no {kind} named {name!r}; there are {', '.join(list(spellings.values())[:20])}")
+    if meant := closest(name, known, most=len(known)):
+        return Refused(f"there is no {kind} named {name!r}; did you mean {meant}?")
+    return Refused(
+        f"there is no {kind} named {name!r}; there are {', '.join(list(dict.fromkeys(known))[:20])}"
+    )

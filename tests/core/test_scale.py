@@ -8,7 +8,7 @@ from support.desk import Desk, settings
 
 from poolmgr.core import offers, reloading, stopping
 from poolmgr.core.selection import Selection
-from poolmgr.core.spelling import Speller
+from ubb.spelling import Speller
 
 
 def lines_run(action):

@@ -11,7 +11,8 @@ import yaml
 from poolmgr.batch.definitions import passwords, tree
 from poolmgr.batch.definitions.tree import Node
 from poolmgr.config.yamltext import Malformed, compose
-from ubb.diagnostics import Findings, closest
+from ubb.diagnostics import Findings
+from ubb.spelling import closest
 from ubb.values import Invalid
 
 KEYS = ("database", "output", "application_database")

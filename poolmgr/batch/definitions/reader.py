@@ -12,7 +12,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from poolmgr.batch.definitions.tree import Node
 from poolmgr.batch.definitions.values import Model, Name
-from ubb.diagnostics import Findings, closest, suggest
+from ubb.diagnostics import Findings, suggest
+from ubb.spelling import closest
 from ubb.values import Invalid
 
 M = TypeVar("M", bound=Model)

@@ -1,12 +1,31 @@
-"""Suggests the name that a misspelt one stands for, in a time that hardly depends on how many there are."""
+"""Finds the name that a misspelt one stands for."""
 
+import difflib
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+
+_LONGEST_WORD = 100
+
+
+def closest(word: str, known: Collection[str], *, cutoff: float = 0.6, most: int = 200) -> str | None:
+    """Return the known name that is most like the word, whatever its case, or None if none is close.
+
+    The word is compared with every name. That would take quadratic time in a generated file, so nothing
+    is suggested among more than `most` names.
+    """
+    if len(known) > most or len(word) > _LONGEST_WORD:
+        return None
+    spellings = {name.upper(): name for name in known}
+    matches = difflib.get_close_matches(word.upper(), spellings, n=1, cutoff=cutoff)
+    return spellings[matches[0]] if matches else None
 
 
 class Speller:
-    """A typing mistake leaves a name's start or its end alone. So only the neighbours of the wrong name
-    are compared with it: in alphabetical order, and in the order of the names written backwards."""
+    """An index of names for the request path, where `closest` would be too slow.
+
+    A typing mistake leaves a name's start or its end alone. So only the neighbours of the wrong name
+    are compared with it: in alphabetical order, and in the order of the names written backwards.
+    """
 
     def __init__(self, names: Iterable[str]) -> None:
         self._names = {_folded(name): name for name in sorted(names)}
@@ -14,7 +33,7 @@ class Speller:
         self._backwards = sorted(name[::-1] for name in self._names)
 
     def hint(self, wrong: str) -> str:
-        """The end of an error message. It is empty unless a name is at least half the same."""
+        """Return the end of an error message. It is empty unless a name is at least half the same."""
         word = _folded(wrong)
         near = _neighbours(self._forwards, word)
         near += [name[::-1] for name in _neighbours(self._backwards, word[::-1])]
@@ -32,7 +51,7 @@ def _neighbours(names: list[bytes], word: bytes) -> list[bytes]:
 
 
 def _likeness(one: bytes, other: bytes) -> float:
-    """The share of the longer name that is a common start or a common end."""
+    """Return the share of the longer name that is a common start or a common end."""
     size = min(len(one), len(other))
     # Equal leading bytes cancel out, so the length of what is left says where the first difference is.
     start = int.from_bytes(one[:size]) ^ int.from_bytes(other[:size])
