@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from poolmgr.backoff import backoff
 from ubb.durations import format_duration, to_seconds
 from ubb.spelling import Speller, closest
 
@@ -38,3 +39,14 @@ def test_the_closest_name_is_found():
     assert closest("ecoh", names[:2], cutoff=0.9) is None
     assert (closest("ecoh", names), closest("ecoh", names, most=202)) == (None, "ECHO")
     assert Speller(names).hint("ecoh") == "; did you mean ECHO?"
+
+
+def test_a_delay_doubles_up_to_its_limit():
+    assert [backoff(failures, 0.25, 1.5) for failures in (0, 1, 2, 3, 4, 10**6)] == [
+        0,
+        0.25,
+        0.5,
+        1,
+        1.5,
+        1.5,
+    ]

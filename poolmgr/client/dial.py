@@ -43,7 +43,7 @@ class Target:
             return self._connect(until)
 
     def _connect(self, until: float) -> ClientLink:
-        patience = _FIRST_TRY
+        tries, patience = 1, _FIRST_TRY
         while True:  # a handshake that a supervisor died in is never resumed
             _require_descriptors(_NATIVE_FDS)
             try:
@@ -64,7 +64,10 @@ class Target:
             if time.monotonic() >= until:
                 raise _unreachable(Code.TPESYSTEM, f"the domain at {address} does not answer")
             time.sleep(_PAUSE)
-            patience = min(2 * patience, CONNECT_LIMIT)
+            from poolmgr.backoff import backoff  # A client that connects at once never loads it.
+
+            tries += 1
+            patience = backoff(tries, _FIRST_TRY, CONNECT_LIMIT)
 
     def _resolve(self) -> str:
         if self._address:

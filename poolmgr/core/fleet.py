@@ -5,7 +5,7 @@ import itertools
 from poolmgr.core.pool import Pool
 from poolmgr.core.queue import Queue
 from poolmgr.core.request import Request
-from poolmgr.core.restarts import backoff
+from poolmgr.core.restarts import restart_delay
 from poolmgr.core.roster import Roster
 from poolmgr.core.server import LEAVING, NO_PROCESS, Build, Exit, Phase, Role, Server
 from poolmgr.core.shell import Level, Shell
@@ -60,7 +60,7 @@ class Fleet:
         elif phase is not server.phase:
             self.enter(server, phase, now)
         if phase is Phase.BACKOFF:
-            self._timers.set(server, now + backoff(server.streak), self._restart)
+            self._timers.set(server, now + restart_delay(server.streak), self._restart)
 
     def enter(self, server: Server, phase: Phase, now: float, *, planned: bool = False) -> None:
         """A `planned` step of a boot or a shutdown spares a large pool a review of all its servers."""
@@ -161,7 +161,7 @@ class Fleet:
         if server.role is Role.SUCCESSOR:
             pool = server.pool
             pool.setback, pool.setbacks = server, pool.setbacks + 1
-            pool.renew_at = now + backoff(pool.setbacks + 2)
+            pool.renew_at = now + restart_delay(pool.setbacks + 2)
         self.enter(server, Phase.GONE, now)
 
     def log(
@@ -201,7 +201,7 @@ class Fleet:
         elif not repeat and not server.lives.spend(rule, now):
             verdict = f"it has used its MAXGEN={rule.maxgen} lives within GRACE={rule.grace:g} s"
         else:
-            delay = backoff(server.streak)
+            delay = restart_delay(server.streak)
             when = f"in {delay:g} s" if delay else "now"
             self.log(
                 "error", "crash", server, f"{server.fault}; restarting {when}", now, detail=server.detail

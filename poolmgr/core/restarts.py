@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass
 
+from poolmgr.backoff import backoff
 from poolmgr.config.settings import Restart
 
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 5.0
 
 
-def backoff(streak: int) -> float:
+def restart_delay(streak: int) -> float:
     """The delay after `streak` failures in a row. The first costs nothing."""
-    if streak <= 1:
-        return 0.0
-    return min(_LONGEST_DELAY, _FIRST_DELAY * float(1 << min(streak - 2, 16)))
+    return backoff(streak - 1, _FIRST_DELAY, _LONGEST_DELAY)
 
 
 @dataclass

@@ -8,6 +8,7 @@ import socket
 import time
 
 from poolmgr import linux
+from poolmgr.backoff import backoff
 from poolmgr.client import admin
 from poolmgr.descendants import end_descendants
 from poolmgr.server.board import Board
@@ -52,7 +53,7 @@ class Watchdog:
                 cause, detail = self._mourn(hung)
                 streak = streak + 1 if time.monotonic() - born < _SETTLED else 1
                 stillborn = stillborn + 1 if board.beat.read() == beat and (self._status or 0) > 0 else 0
-                time.sleep(min(_LONGEST_DELAY, 0.05 * (streak - 1)))
+                time.sleep(backoff(streak - 1, 0.05, _LONGEST_DELAY))
                 if stillborn >= _HOPELESS:
                     self._stand_in(f"the supervisor cannot be started again: it {cause}", detail)
                 self._trim_errors()

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 
 import poolmgr
+from poolmgr.backoff import backoff
 from poolmgr.batch.definitions.agents import Agent
 from poolmgr.batch.starting import service_of
 from poolmgr.batch.store.records import Record
@@ -24,7 +25,7 @@ class Calls:
         self._open: dict[Key, asyncio.Task[None]] = {}
         self._faults: dict[Key, str] = {}
         self._probe: asyncio.Task[None] | None = None
-        self._pause = 0.0
+        self._failures = 0
         self._few, self._halved = 0, asyncio.Event()
 
     def start(self, record: Record, agent: Agent) -> None:
@@ -82,12 +83,12 @@ class Calls:
             self._faults[key] = fault
             self._wake()
         else:
-            self._pause = 0.0
+            self._failures = 0
 
     async def _await_runner(self) -> None:
         while self.trouble:
-            self._pause = min(2 * self._pause or _SHORTEST_PAUSE, _LONGEST_PAUSE)
-            await asyncio.sleep(self._pause)
+            self._failures += 1
+            await asyncio.sleep(backoff(self._failures, _SHORTEST_PAUSE, _LONGEST_PAUSE))
             with contextlib.suppress(poolmgr.CallError):
                 await self._client.call(self._service, timeout=math.inf)
                 self.trouble = None

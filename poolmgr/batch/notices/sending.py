@@ -9,6 +9,7 @@ from email.message import EmailMessage
 
 import httpx
 
+from poolmgr.backoff import backoff
 from poolmgr.batch.courier import Carrier
 from poolmgr.batch.definitions.model import Definitions
 from poolmgr.batch.definitions.notices import User
@@ -118,9 +119,7 @@ def _user(errand: Errand, definitions: Definitions) -> User:
 
 
 def _pause(errand: Errand, _: Definitions, now: float) -> float | None:
-    return (
-        None if now - errand.created > _PATIENCE else min(2.0 ** min(errand.attempts - 1, 20), _LONGEST_PAUSE)
-    )
+    return None if now - errand.created > _PATIENCE else backoff(errand.attempts, 1.0, _LONGEST_PAUSE)
 
 
 CARRIERS = {

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, Executable, Result, Row, column, inspect, select, table
 from sqlalchemy.exc import DBAPIError
 
+from poolmgr.backoff import backoff
 from poolmgr.batch.rules.terms import Terms
 from poolmgr.batch.store import schema
 from poolmgr.batch.store.backend import Backend, Bell, Refused, Unavailable
@@ -138,7 +139,7 @@ class Database:
 
 def patiently(action: Callable[[], T]) -> T:
     """Wait out an outage, so that no run fails or loses its result to it. A lasting refusal is raised."""
-    pause, deadline = 0.0, math.inf
+    failures, deadline = 0, math.inf
     while True:
         try:
             return action()
@@ -149,10 +150,10 @@ def patiently(action: Callable[[], T]) -> T:
                 raise
         except Unavailable as error:
             deadline = math.inf
-            if not pause:
+            if not failures:
                 print(f"{error}; trying again until it answers", flush=True)
-        pause = min(2 * pause or 0.02, _LONGEST_PAUSE)
-        time.sleep(pause)
+        failures += 1
+        time.sleep(backoff(failures, 0.02, _LONGEST_PAUSE))
 
 
 @contextlib.contextmanager
