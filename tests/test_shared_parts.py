@@ -5,6 +5,7 @@ import math
 import pytest
 
 from poolmgr.backoff import backoff
+from poolmgr.histogram import Histogram, fine_bounds
 from ubb.durations import format_duration, to_seconds
 from ubb.spelling import Speller, closest
 
@@ -50,3 +51,23 @@ def test_a_delay_doubles_up_to_its_limit():
         1.5,
         1.5,
     ]
+
+
+def test_a_histogram_is_read_back_from_its_json():
+    histogram = Histogram()
+    histogram.add(0.1)
+    before = histogram.to_json()
+    histogram.add(0.11)
+    histogram.add(9000)
+    after = histogram.to_json()
+    assert after == {"sum": 9000.21, "buckets": [[0.1, 1], [0.125, 1], [None, 1]]}
+    assert [Histogram.from_json(after).count_up_to(limit) for limit in (0.05, 0.1, math.inf)] == [0, 1, 3]
+    assert Histogram.from_json(after, since=before).percentile(1) == 0.125
+    assert Histogram.from_json(after, since=after).percentile(50) is None
+
+
+def test_a_fine_histogram_has_an_exact_zero_and_maximum():
+    histogram = Histogram(fine_bounds())
+    histogram.add(1e-9)
+    histogram.add(0.3)
+    assert (histogram.percentile(50), histogram.percentile(100)) == (0, 0.3)

@@ -20,8 +20,8 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from poolmgr.core.durations import by_bound
 from poolmgr.core.server import STATES
+from poolmgr.histogram import Histogram
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -120,9 +120,9 @@ def _histograms(queues: list[dict[str, Any]]) -> Iterator[Metric]:
     for name, field, text in _HISTOGRAMS:
         family = HistogramMetricFamily(f"poolmgr_queue_{name}", text, labels=["queue"])
         for queue in queues:
-            counts = by_bound(queue[field]).items()
+            histogram = Histogram.from_json(queue[field])
             buckets = [
-                (floatToGoString(limit), sum(count for bound, count in counts if bound <= limit))  # type: ignore[no-untyped-call]
+                (floatToGoString(limit), histogram.count_up_to(limit))  # type: ignore[no-untyped-call]
                 for limit in _BOUNDS
             ]
             family.add_metric([queue["name"]], buckets, queue[field]["sum"])

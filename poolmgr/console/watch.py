@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from poolmgr.client import admin
 from poolmgr.client.home import Home, find
-from poolmgr.core.durations import BOUNDS, percentile_between
 from poolmgr.errors import Error
+from poolmgr.histogram import BOUNDS, Histogram
 from poolmgr.logfile import events_path
 from poolmgr.logtail import Tail
 
@@ -77,7 +77,7 @@ class Watch:
         for queue in status["queues"]:
             key = status["pid"], queue["name"]  # the counts start again with each supervisor
             waits = self._waits[key] = queue["wait"]
-            p99 = percentile_between(earlier.get(key, waits), waits, 0.99)
+            p99 = Histogram.from_json(waits, since=earlier.get(key, waits)).percentile(99)
             wait = max(BOUNDS[-1] if p99 == math.inf else p99 or 0, queue["oldest_wait"])
             depth = queue["load" if queue["spawn"] and queue["spawn"]["load"] else "depth"]
             self._samples[queue["name"]].append(Sample(now, depth, queue["servers"], wait))

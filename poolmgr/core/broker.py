@@ -12,7 +12,6 @@ from collections.abc import Callable
 from poolmgr.core.criteria import Unrouted, Value
 from poolmgr.core.deadlock import deadlocked
 from poolmgr.core.draining import Drains
-from poolmgr.core.durations import BOUNDS
 from poolmgr.core.fleet import Fleet
 from poolmgr.core.queue import Queue
 from poolmgr.core.request import BY_BLOCKTIME, PLAIN, Failure, Request
@@ -22,6 +21,7 @@ from poolmgr.core.server import Exit, Phase, Server
 from poolmgr.core.shell import Shell
 from poolmgr.core.timers import Timers
 from poolmgr.errors import Code, Outcome
+from poolmgr.histogram import BOUNDS
 
 MAX_HOPS = 1000
 HELD = 0  # the attempt that stands for work which is no request of this supervisor's
@@ -303,10 +303,10 @@ class Broker:
         if attempt != HELD:
             queue.done += 1
             ran, waited = now - request.started_at, request.started_at - request.queued_at
-            queue.work += ran
-            queue.waited += waited
-            queue.runs[bisect_left(BOUNDS, ran)] += 1
-            queue.waits[bisect_left(BOUNDS, waited)] += 1
+            queue.runs.total += ran
+            queue.waits.total += waited
+            queue.runs.counts[bisect_left(BOUNDS, ran)] += 1
+            queue.waits.counts[bisect_left(BOUNDS, waited)] += 1
             server.done += 1
             server.load_done += request.route.load
             server.tally[request.service] += 1

@@ -26,7 +26,7 @@ def servers_for(load: float, service_time: float, wait: float, share: float) -> 
 
 def busy_seconds(queue: Queue, now: float) -> float:
     running = (request for server in queue.servers for request in server.running.values())
-    return queue.work + sum(now - request.started_at for request in running if request.attempt)
+    return queue.runs.total + sum(now - request.started_at for request in running if request.attempt)
 
 
 def _unserved(queue: Queue) -> int:

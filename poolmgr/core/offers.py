@@ -94,7 +94,7 @@ def board(domain: Domain, pid_of: Callable[[Server], int | None], now: float) ->
                 "servers": it.size,
                 "load": it.waiting.load,
                 "depth": it.waiting.depth,
-                "mean_depth": it.waited / max(now - domain.began, 1e-9),
+                "mean_depth": it.waits.total / max(now - domain.began, 1e-9),
                 "services": {name: _terms(domain, it, name) for name in sorted(it.services)},
             }
             for it in queues

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from poolmgr.core.backlog import Backlog
 from poolmgr.core.pool import Pool
 from poolmgr.core.server import NO_PROCESS, Phase, Server
+from poolmgr.histogram import Histogram
 
 if TYPE_CHECKING:
     from poolmgr.core.policy import Policy
@@ -52,10 +53,8 @@ class Queue:
         self.running_load = 0
         self.decay_waits = False  # a decay is due as soon as a server is idle
         self.done = 0
-        self.work = 0.0  # seconds that servers spent on those
-        self.waited = 0.0  # by those
-        self.waits: defaultdict[int, int] = defaultdict(int)  # of those, by bucket of `durations.BOUNDS`
-        self.runs: defaultdict[int, int] = defaultdict(int)
+        self.waits = Histogram()  # how long those requests waited
+        self.runs = Histogram()  # how long servers spent on them
         self.start_time = 0.0  # what its servers have taken lately
         self.resizes = Resizes()
         self._lived = 0.0  # by processes that have ended, less the start times of the others

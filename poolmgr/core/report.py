@@ -6,7 +6,6 @@ from dataclasses import asdict
 from typing import Any
 
 from poolmgr.core.domain import Domain
-from poolmgr.core.durations import described
 from poolmgr.core.pool import Pool, tunables
 from poolmgr.core.queue import Queue
 from poolmgr.core.selection import Selection
@@ -98,8 +97,8 @@ def _queue(domain: Domain, queue: Queue, now: float) -> dict[str, Any]:
         "crashes": queue.crashes,
         "max_queue": queue.max_depth,
         "oldest_wait": round(now - oldest.queued_at, 6) if oldest else 0.0,
-        "wait": described(queue.waits, queue.waited),
-        "service_time": described(queue.runs, queue.work),
+        "wait": queue.waits.to_json(),
+        "service_time": queue.runs.to_json(),
         "next": _next(domain, queue, now),
         "services": sorted(queue.services),
         "meant_to_grow": any(

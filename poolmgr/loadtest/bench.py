@@ -12,8 +12,8 @@ from poolmgr.client import admin
 from poolmgr.client.dial import Target
 from poolmgr.client.home import Home, NotFound, find, homes, user_folder
 from poolmgr.errors import Error
+from poolmgr.histogram import Histogram, fine_bounds
 from poolmgr.loadtest.crew import Crew
-from poolmgr.loadtest.histogram import Histogram
 from poolmgr.loadtest.meter import Gauge, Meter, Reading
 from poolmgr.loadtest.report import Generator, Report, Run, Spread, summarise
 from poolmgr.loadtest.scenario import Scenario
@@ -144,7 +144,7 @@ def _home_at(address: str) -> Home | None:
 
 
 def _generator(shares: list[Share]) -> Generator:
-    lag = Histogram()
+    lag = Histogram(fine_bounds())
     for share in shares:
         lag.merge(share.lag)
     cpu, unsent = max(share.cpu for share in shares), round(sum(share.unsent for share in shares))

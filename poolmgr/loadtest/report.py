@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from poolmgr.loadtest.histogram import Histogram
+from poolmgr.histogram import Histogram
 from poolmgr.loadtest.load import Load
 from poolmgr.loadtest.meter import Meter, Usage
 from poolmgr.loadtest.tally import Score, Tally

@@ -13,7 +13,7 @@ from poolmgr.client.calls import Call
 from poolmgr.client.connection import Line
 from poolmgr.client.dial import CONNECT_LIMIT, Target
 from poolmgr.errors import CallError, Code, Error, Outcome
-from poolmgr.loadtest.histogram import Histogram
+from poolmgr.histogram import Histogram, fine_bounds
 from poolmgr.loadtest.load import Arrival
 from poolmgr.loadtest.payloads import Maker
 from poolmgr.loadtest.scenario import Scenario
@@ -60,7 +60,7 @@ class Sender:
         self._numbers = {name: itertools.count(part, parts) for name in makers}
         self._random = Random(f"payloads {scenario.seed} {part}")
         self._tally = Tally(scenario)
-        self._lag = Histogram()
+        self._lag = Histogram(fine_bounds())
         self._origin = 0.0
         self._out: dict[int, Call] = {}
         self._bytes = 0

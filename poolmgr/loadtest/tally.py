@@ -9,7 +9,7 @@ import math
 from collections import Counter
 
 from poolmgr.errors import Code, Outcome
-from poolmgr.loadtest.histogram import Histogram
+from poolmgr.histogram import Histogram, fine_bounds
 from poolmgr.loadtest.load import Arrival, Load
 
 # A closed loop's caller pauses after a request that never ran, or it would spin on a full queue.
@@ -33,9 +33,9 @@ class Score:
         self.replies = 0  # good ones that arrived within the time that it covers
         self.untimed = 0  # may have run, for a time that nobody reported
         self.errors: Counter[str] = Counter()
-        self.latency = Histogram(grain)
-        self.wait = Histogram(grain)
-        self.time = Histogram(grain)
+        self.latency = Histogram(fine_bounds(grain))
+        self.wait = Histogram(fine_bounds(grain))
+        self.time = Histogram(fine_bounds(grain))
 
     def merge(self, other: "Score") -> None:
         self.requests += other.requests

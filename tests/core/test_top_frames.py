@@ -1,7 +1,6 @@
 """What `top` draws, from the status of a core on a pretend clock."""
 
 import math
-from bisect import bisect_left
 
 import pytest
 from support.desk import Desk
@@ -10,7 +9,7 @@ from poolmgr.cli.live.cells import columns, duration, gauge, sparkline
 from poolmgr.cli.live.frame import render
 from poolmgr.cli.live.samples import Sample, Usage
 from poolmgr.core import report
-from poolmgr.core.durations import BOUNDS, by_bound, described, percentile
+from poolmgr.histogram import Histogram
 
 PAPER = 'shop RQADDR=Q MIN=2 MAX=10 CLOPT="-A -p 2,60:5,10"'
 
@@ -102,10 +101,12 @@ def test_users_text_stays_text_and_in_its_columns(text):
 
 
 def test_a_percentile_is_its_buckets_bound():
-    counts = {bisect_left(BOUNDS, seconds): count for seconds, count in ((0.09, 98), (0.25, 1), (1e6, 1))}
-    histogram = by_bound(described(counts, 0))
-    assert [percentile(histogram, share) for share in (0.5, 0.99, 1)] == [0.1, 0.25, math.inf]
-    assert percentile({}, 0.5) is None
+    counted = Histogram()
+    for seconds in [0.09] * 98 + [0.25, 1e6]:
+        counted.add(seconds)
+    histogram = Histogram.from_json(counted.to_json())
+    assert [histogram.percentile(percent) for percent in (50, 99, 100)] == [0.1, 0.25, math.inf]
+    assert Histogram().percentile(50) is None
 
 
 def test_cells():

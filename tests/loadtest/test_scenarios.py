@@ -9,7 +9,7 @@ import pytest
 from support.site import REPOSITORY
 
 from poolmgr.errors import Error
-from poolmgr.loadtest.histogram import Histogram
+from poolmgr.histogram import Histogram, fine_bounds
 from poolmgr.loadtest.payloads import Function, Lines
 from poolmgr.loadtest.scenario import bursts
 from poolmgr.loadtest.scenario_file import read_scenario
@@ -147,7 +147,7 @@ def test_a_payload_function_is_named_exactly():
 
 
 def test_a_percentile_is_never_low_and_at_most_half_a_percent_high():
-    random, halves = Random(1), (Histogram(), Histogram())
+    random, halves = Random(1), (Histogram(fine_bounds()), Histogram(fine_bounds()))
     values = sorted(random.lognormvariate(-4, 2) for _ in range(10_000))
     for index, value in enumerate(values):
         halves[index % 2].add(value)

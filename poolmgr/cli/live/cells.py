@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from poolmgr.cli.terminal import one_line
-from poolmgr.core.durations import BOUNDS
+from poolmgr.histogram import BOUNDS
 from ubb.durations import format_duration
 
 TREND = 12  # columns of a sparkline

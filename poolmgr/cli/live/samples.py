@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from poolmgr.core.durations import percentile_between
+from poolmgr.histogram import Histogram
 
 
 class Usage(NamedTuple):
@@ -45,7 +45,7 @@ class Span:
         if not self._covers(name):
             return None
         old, new = (end.queues[name][histogram] for end in (self.first, self.last))
-        return percentile_between(old, new, share)
+        return Histogram.from_json(new, since=old).percentile(100 * share)
 
     def cpu(self, pid: int) -> float | None:
         """In cores."""
