@@ -6,6 +6,7 @@ The environment, arguments and commands may hold secrets, so their values are ne
 from collections.abc import Iterator, Mapping
 
 from poolmgr.config.settings import Entry, Service, Settings, WaterMarks
+from ubb.durations import format_duration
 
 _UNSHOWN = frozenset({"the environment", "the arguments", "RCMD", "-s", "*ROUTING"})
 
@@ -42,7 +43,7 @@ def _shown(value: object) -> str:
     if isinstance(value, bool):
         return "Y" if value else "N"
     if isinstance(value, float):
-        return f"{value:g}s"
+        return format_duration(value, exact=True)
     if isinstance(value, WaterMarks):
         return f"{'L' * value.load}{value.low},{value.terminate:g}:{value.high},{value.create:g}"
     return "unset" if value in (None, "") else str(value)

@@ -42,6 +42,4 @@ class Selection:
 def _unknown(kind: str, name: str, known: list[str]) -> Refused:
     if meant := closest(name, known, most=len(known)):
         return Refused(f"there is no {kind} named {name!r}; did you mean {meant}?")
-    return Refused(
-        f"there is no {kind} named {name!r}; there are {', '.join(list(dict.fromkeys(known))[:20])}"
-    )
+    return Refused(f"there is no {kind} named {name!r}; there are {', '.join([*dict.fromkeys(known)][:20])}")

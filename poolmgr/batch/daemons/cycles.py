@@ -116,10 +116,8 @@ class Cycles:
 
     def _give_up(self, program: Program) -> None:
         with contextlib.suppress(Unavailable):
-            self._note(
-                program.name,
-                f"it ran longer than its timeout of {format_duration(program.timeout, exact=True)}",
-            )
+            limit = format_duration(program.timeout, exact=True)
+            self._note(program.name, f"it ran longer than its timeout of {limit}")
         self._worker.abort()
 
     def _note(self, program: str | None, message: str, **state: str | None) -> None:
