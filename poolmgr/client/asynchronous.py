@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from poolmgr.client import exiting
 from poolmgr.client.calls import Call, Route, Uncollected, serving
-from poolmgr.client.connection import CLOSE_LIMIT, Line
+from poolmgr.client.connection import CLOSE_LIMIT, Line, confirmation
 from poolmgr.client.dial import CONNECT_LIMIT, Path, Target, local_failures
 from poolmgr.errors import CallError, Code, Outcome
 
@@ -61,8 +61,8 @@ class _Session:
             await asyncio.wait([done], timeout=_seconds_until(call.give_up))
         if call.reply is None:
             _submitting.add(self)
-            if exiting.has_begun():
-                await self.start(ping := Call.of("ping"), blocking=True)
+            if exiting.may_end_abruptly():
+                await self.start(ping := confirmation(), blocking=True)
                 await self.wait(ping)
 
     def poll(self, call: Call) -> bool:

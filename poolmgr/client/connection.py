@@ -23,6 +23,11 @@ _LOST = "the connection to the supervisor was lost with the call in flight"
 _UNCONFIRMED = "its client was closed before the supervisor confirmed that it had arrived"
 
 
+def confirmation() -> Call:
+    """A ping whose answer shows that the supervisor has the requests that were sent before it."""
+    return Call.of("ping", timeout=CLOSE_LIMIT)
+
+
 class Line:
     def __init__(self, link: ClientLink, closing: Callable[[], None] = lambda: None) -> None:
         self.link = link

@@ -24,14 +24,20 @@ def close_at_exit(session: Closable) -> None:
     _sessions.add(session)
     if not _registered:
         _registered = True
-        atexit.register(_close_all)
+        atexit.register(close_all)
         if util := sys.modules.get("multiprocessing.util"):  # its children do not run atexit's functions
-            util.Finalize(None, _close_all, exitpriority=0)
+            util.Finalize(None, close_all, exitpriority=0)
 
 
 def has_begun() -> bool:
     """Whether the clients have been closed for the exit. A later request gets no such help."""
     return _exiting
+
+
+def may_end_abruptly() -> bool:
+    """Whether no exit handler will help, as in a worker of `multiprocessing.Pool`, which is terminated."""
+    module = sys.modules.get("multiprocessing.process")
+    return _exiting or (module is not None and module.current_process().daemon)
 
 
 def finish_before_exit(work: Callable[[], None]) -> None:
@@ -45,7 +51,8 @@ def finish_before_exit(work: Callable[[], None]) -> None:
         _threads.add(thread)
 
 
-def _close_all() -> None:
+def close_all() -> None:
+    """Close the clients that this process has used. Those of a parent process are left alone."""
     global _exiting
     _exiting = True
     for session in list(_sessions):

@@ -18,7 +18,7 @@ from typing import Any
 from poolmgr import linux
 from poolmgr.client import exiting
 from poolmgr.client.calls import Call, Uncollected
-from poolmgr.client.connection import Line
+from poolmgr.client.connection import Line, confirmation
 from poolmgr.client.dial import CONNECT_LIMIT, Target, local_failures
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire.waiting import Waiter
@@ -60,8 +60,9 @@ class Session:
             self._send(call, False, began)
             if self._minder is None:
                 self._start_minder()
-        if exiting.has_begun() and call.reply is None:
-            self.exchange(Call.of("ping"))
+            if call.reply is None and exiting.may_end_abruptly():
+                self._send(ping := confirmation(), False, began)
+                self._wait(ping, math.inf)
 
     def start_checked(self, call: Call) -> None:
         """As `start`, but if the domain refuses it, it has ended on return."""

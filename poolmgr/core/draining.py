@@ -22,6 +22,7 @@ from poolmgr.core.timers import Timers
 GRACE = 10.0  # seconds; without a limit, one long request would hold up the stopping of any other server
 
 _MAX_DEPTH = 1000  # of calls and sends within each other, so that a service that sends to itself is stopped
+_LATE = 100  # the depth that a call or send adds once GRACE is over, so that such a loop ends soon
 _GUESSED = 50  # the depth that a call adds if it may have come from another of its server's threads
 _TRIES = 3  # crashes in a row, after which a server is no longer waited for
 
@@ -36,6 +37,8 @@ class Drain:
         self.owed: dict[Request, int] = {}  # each with its depth
         self.lost: set[str] = set()  # services that no other queue will offer
         self.needed: set[str] = set()  # those, and the services that are known to lead to them
+        self.is_total = False  # it waits for every request that it owes, as a shutdown does
+        self.grace_over = False
         self._deepest: dict[int, int] = {}  # by the id of the request from outside
 
     def owe(self, request: Request, depth: int) -> None:
@@ -47,13 +50,14 @@ class Drain:
         if origin is None:
             return self.owed.get(request)
         root = (request.extras or {}).get("root")
+        step = _LATE if self.grace_over else 1
         running = [it for it in origin.running.values() if it in self.owed]
         if parents := [it for it in running if it.root == root]:
-            depth = min(self.owed[it] for it in parents) + 1
+            depth = min(self.owed[it] for it in parents) + step
         elif root in self._deepest:  # the reply of the request that made it has overtaken it
             depth = self._deepest[root] + 1
         elif parents := [it for it in running if root is None or not it.id]:
-            depth = min(self.owed[it] for it in parents) + (1 if origin.slots == 1 else _GUESSED)
+            depth = min(self.owed[it] for it in parents) + max(step, _GUESSED * (origin.slots > 1))
         else:
             return None
         return depth if depth <= _MAX_DEPTH else None
@@ -100,15 +104,14 @@ class Drains:
 
     def finish(self, drain: Drain, clock: Callable[[], float]) -> Iterator[None]:
         """Wait until no owed request can need what the drain has closed."""
-        until = clock() + GRACE
-        self._timers.set(drain, until, lambda *_: None)
+        self._timers.set(drain, clock() + GRACE, self._end_grace)
 
         def matters(request: Request) -> bool:
-            if request not in drain.owed or not drain.closing or _is_stranded(request):
+            if request not in drain.owed or not (drain.closing or drain.is_total) or _is_stranded(request):
                 return False
             if drain.closes(request.route.queue, request.service) or request.service in drain.needed:
                 return True
-            return bool(drain.lost) and clock() < until
+            return drain.is_total or (bool(drain.lost) and not drain.grace_over)
 
         # One request is watched at a time, so that a step costs the same however many are owed.
         while awaited := list(filter(matters, drain.owed)):
@@ -171,6 +174,9 @@ class Drains:
                 if pool in drain.pools and srvid in (None, drain.srvid):
                     del drain.pools[pool]
                     self._reopen(drain, self._roster.queues_of(pool))
+
+    def _end_grace(self, drain: Drain, _: float) -> None:
+        drain.grace_over = True
 
     def _reopen(self, drain: Drain, queues: Iterable[Queue]) -> None:
         for queue in queues:

@@ -21,6 +21,7 @@ STALLED = 0.5  # seconds without reading, after which a client counts as stopped
 SLOW_FACTOR = 4
 OVERHEAD = 512  # bytes that a waiting reply takes beside its payload
 MIN_DISCONNECT = 2**20  # nobody is disconnected while the transport holds less than this in all
+MIN_IN_TRANSIT = 2**28  # large replies pass while less than this is on its way, however low the limit
 
 _SOON, _LATER = 0.002, 0.1  # seconds between checks of a client that reads, and of one that has stopped
 _MIN_WINDOW, _MAX_WINDOW = 2**17, 2**23
@@ -103,7 +104,9 @@ class ReplyBuffer:
             self._measure(client)
             self._enforce(client.group)
             client = self.note_unsent(name, now)  # it may have been disconnected
-            if reply.size > _MIN_WINDOW and self._is_over(client.group):
+            if reply.size > _MIN_WINDOW and client.group.bytes > max(
+                SLOW_FACTOR * self.limit, MIN_IN_TRANSIT
+            ):
                 reply = self._transport.shed_error(reply)
                 self._record_shedding(1)
         self._hold(client, reply)

@@ -25,8 +25,8 @@ def shutdown(domain: Domain, replies: ReplyBuffer | None = None) -> Operation:
     # The broker refuses clients from now on. No queue is closed, since a stopping server may still call.
     with domain.drains.begin({}, pools) as drain:
         domain.drains.owe_all(drain)
-        while drain.owed:
-            yield
+        drain.is_total = True
+        yield from domain.drains.finish(drain, lambda: domain.now)
         yield from stop_pools(domain, drain, pools)
     if replies is not None:
         yield from replies.finish(lambda: domain.now, lambda: domain.shutdown_deadline)

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Iterable, Iterator
 from typing import Any, NoReturn
 
 from poolmgr import linux
+from poolmgr.client import exiting as clients
 from poolmgr.server.notes import Notes, own_traceback
 
 _THREAD_WAIT = 2.0  # seconds that the application's threads get to finish, after an orderly stop
@@ -81,6 +82,11 @@ def flush(files: Iterable[Any] = ()) -> None:
     linux.flush_c_streams()
 
 
+def watch_forks() -> None:
+    """Hide inherited objects from `gc.get_objects` in forked children, so that they find their own files."""
+    os.register_at_fork(after_in_child=gc.freeze)
+
+
 @contextlib.contextmanager
 def ending_forks() -> Iterator[None]:
     """A child that is forked inside the block exits at its end, and so never goes on as the server."""
@@ -103,13 +109,14 @@ async def awaited(awaitable: Awaitable[Any]) -> Any:
 
 
 def end_fork(error: BaseException | None) -> NoReturn:
-    """Exit a forked child. It runs no exit handlers, since those are its parent's."""
+    """Exit a forked child. It leaves its parent's exit handlers and files alone, but finishes its own."""
     status = 0 if error is None else 1
     try:
         if isinstance(error, SystemExit):
             status = status_of(error)
         elif error is not None:
             say(own_traceback(error))
-        flush()
+        clients.close_all()
+        flush(open_files(gc.get_objects()))
     finally:
         os._exit(status)

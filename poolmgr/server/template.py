@@ -88,6 +88,7 @@ class Template:
 
 def main() -> NoReturn:
     """Takes its title, the supervisor's pid and its ties as arguments."""
+    exiting.watch_forks()
     title, supervisor, ties = sys.argv[1], int(sys.argv[2]), Ties(**json.loads(sys.argv[3]))
     linux.die_with_parent(supervisor)
     for fd in astuple(ties):

@@ -132,6 +132,16 @@ def test_a_conversation_that_is_waiting_gets_its_server():
     assert verdicts(calls) == {"ok"} and len(family(calls)) == 6
 
 
+@pytest.mark.parametrize("change", ["shutdown", "remove the source"])
+def test_a_slow_loop_of_sends_is_stopped_soon_after_the_grace(change):
+    desk = Desk(file(FRONT, BACK))
+    tick = {"service": "A", "takes": 0.5}
+    tick["sends"] = tick
+    desk.call(**tick)
+    desk.finish(CHANGES[change](desk.domain))
+    assert GRACE < desk.now < GRACE + 6
+
+
 @pytest.mark.parametrize("traces", [True, False])
 @pytest.mark.parametrize("threads", ["", THREADED])
 def test_a_service_that_sends_to_itself_for_ever_is_stopped(traces, threads):

@@ -44,12 +44,15 @@ def test_stopped_clients_are_disconnected_largest_first_when_the_transport_holds
     assert set(readers.disconnected) == {b"b", b"d"} and readers.buffer.held_bytes == 7 * MIB
 
 
-def test_clients_that_read_are_never_disconnected_and_small_replies_pass_them(desk, readers):
-    send(desk, readers, b"a", 60 * MIB)
+@pytest.mark.parametrize(("others", "large"), [(1, "ok"), (5, "shed")])
+def test_clients_that_read_are_never_disconnected_and_small_replies_pass_them(desk, readers, others, large):
+    for number in range(others):
+        send(desk, readers, bytes([number]), 60 * MIB)
     send(desk, readers, b"b", 100, MIB, 100)
     desk.after_step = lambda: readers.check(desk.now)
     desk.wait(1)
-    assert readers.received == {b"a": ["ok"], b"b": ["ok", "shed", "ok"]} and not readers.disconnected
+    assert readers.received.pop(b"b") == ["ok", large, "ok"] and not readers.disconnected
+    assert list(readers.received.values()) == [["ok"]] * others
 
 
 def test_a_shutdown_waits_for_a_client_that_reads_and_gives_up_on_one_that_does_not(desk, readers):

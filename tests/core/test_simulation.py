@@ -59,7 +59,7 @@ def test_the_promises_hold_for_a_million_steps():
             "> 2**40",
             "stopped clients hold too much|too much memory",
         ),
-        (ReplyBuffer._shed_from, "self._hold(client, notice)", "pass", "lost in silence"),
+        (ReplyBuffer._pass_on, "deliver(reply):", "deliver(reply) and False:", "lost in silence"),
     ],
     ids=lambda value: getattr(value, "__qualname__", ""),
 )

@@ -25,6 +25,8 @@ SCRIPTS = {
     "client = poolmgr.Client()\nclient.call('ECHO')",
     "child": f"def work():\n  {SUBMIT}\nclient = poolmgr.Client()\n"
     "multiprocessing.get_context('fork').Process(target=work).start()",
+    "pool": f"def work(_):\n  {SUBMIT}\nclient = poolmgr.Client()\n"
+    "with multiprocessing.get_context('fork').Pool(1) as pool: pool.map(work, [1])",
     "async-closed": f"async def main():\n async with poolmgr.AsyncClient() as client:\n  {SUBMIT}\n"
     "asyncio.run(main())\nos._exit(0)",
     "async-open": f"async def main():\n  client = poolmgr.AsyncClient()\n  {SUBMIT}\nasyncio.run(main())",
@@ -56,6 +58,29 @@ def test_submitted_requests_run_whole_however_the_script_ends(shared, client):
     assert [(script.communicate(), script.returncode) for script in scripts] == [(("", ""), 0)] * len(SCRIPTS)
     wait_for(lambda: {server["state"] for server in shared.servers()} == {"idle"})
     assert Counter(shared.journal("seen")) == dict.fromkeys(SCRIPTS, 600)
+
+
+def test_a_child_that_a_service_forks_delivers_its_requests_and_writes_its_own_files(site):
+    site.write(
+        "forks.py",
+        """
+        from lab import *
+        @poolmgr.service
+        def FORK():
+            inherited = open("parent", "w")
+            inherited.write("once")
+            if os.fork():
+                return os.wait()[1]
+            own = open("child", "w")
+            own.write("written")
+            for _ in range(500):
+                client.submit("MARK", "forked")
+            sys.exit()
+        """,
+    )
+    assert site.boot("forks").call("FORK") == 0
+    assert [(site.folder / name).read_text() for name in ("parent", "child")] == ["once", "written"]
+    wait_for(lambda: site.journal().count("forked") == 500)
 
 
 def test_close_returns_while_the_supervisor_is_paused_and_the_requests_still_run(shared, client):

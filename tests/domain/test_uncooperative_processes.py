@@ -211,5 +211,5 @@ def test_a_value_that_no_header_can_carry_is_an_error_and_no_crash(site):
     client = site.boot("app")
     errors = {case: failure(client.call, "TRY", case) for case in client.call("TRY")}
     assert {(error.code, error.outcome) for error in errors.values()} == {("TPESVCERR", "failed")}
-    assert "beyond 64 bits" in errors["large route"].message
+    assert "must be a 64-bit number" in errors["large route"].message
     assert site.events("crash", "kill") == []

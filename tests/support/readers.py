@@ -19,11 +19,11 @@ class Readers:
         self.disconnected = []
         self.events = []
         self.largest = self.count = 0
-        self.last_reply_at = 0.0
+        self.last_reply_at = defaultdict(float)
 
     def reply(self, name, size, now):
         self.count += 1
-        self.largest, self.last_reply_at = max(self.largest, size), now
+        self.largest, self.last_reply_at[name] = max(self.largest, size), now
         self.expected[name].append(self.count)
         self.buffer.send(name, Reply((name, self.count, "ok"), size), now)
 
@@ -42,11 +42,13 @@ class Readers:
             self.read(name)
         limit, held = self.buffer.limit, {name: self._held(name) for name in list(self.expected)}
         assert self.buffer.held_bytes >= sum(held.values()), "held bytes are not counted"
-        most = (SLOW_FACTOR + 2) * limit + MIN_DISCONNECT + 2 * self.largest + 2**18 * len(held)
+        most = (SLOW_FACTOR + 2) * limit + (2 * self.largest + 2**18) * len(held)
         assert sum(held.values()) <= most, "replies take too much memory"
-        if now > max([self.last_reply_at, *self.stopped_at.values()]) + 2 * STALLED:
-            stopped = sum(held.get(name, 0) for name in self.stopped_at)
-            assert stopped <= max(limit, MIN_DISCONNECT + 2**12), "stopped clients hold too much memory"
+        settled = [
+            it for it, at in self.stopped_at.items() if now > max(at, self.last_reply_at[it]) + 2 * STALLED
+        ]
+        stopped = sum(held.get(name, 0) for name in settled)
+        assert stopped <= max(limit, MIN_DISCONNECT + 2**12), "stopped clients hold too much memory"
 
     def _held(self, name):
         client = self.buffer.clients.get(name)
