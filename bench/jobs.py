@@ -19,8 +19,8 @@ from bench.peers import schedulers
 from bench.peers.schedulers import Jobs
 from bench.postgresql import Postgresql
 from poolmgr.batch import Scheduler
-from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.schema import requests
+from poolmgr.store.database import Database
 
 BACKLOG, BLOCKED, FINISHED, JOURNALS = 2000, 100_000, 1_000_000, 3000
 DEFINITIONS = """
@@ -185,7 +185,7 @@ def _fill(scheduler: Scheduler, url: str, gate: Path) -> None:
             count = 1
             while count < copies:
                 more = min(count, copies - count, 50_000)
-                with database.deciding() as transaction:
+                with database.locked_transaction() as transaction:
                     transaction.execute(insert(requests).from_select(copied, same.limit(more)))
                 count += more
     assert scheduler.get(blocked + FINISHED + BLOCKED - 2).status == "Blocked"

@@ -6,7 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from poolmgr.client.asynchronous import AsyncClient, AsyncPending
     from poolmgr.client.blocking import Client, Pending
-    from poolmgr.client.calls import trace
+    from poolmgr.client.call import trace
     from poolmgr.client.conversation import Conversation
     from poolmgr.errors import CallError, Error, ServiceFailure
     from poolmgr.server.api import (
@@ -43,7 +43,7 @@ __all__ = [
 _MODULES = {
     "client.asynchronous": ("AsyncClient", "AsyncPending"),
     "client.blocking": ("Client", "Pending"),
-    "client.calls": ("trace",),
+    "client.call": ("trace",),
     "client.conversation": ("Conversation",),
     "errors": ("CallError", "Error", "ServiceFailure"),
     "server.api": (

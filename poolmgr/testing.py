@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from poolmgr.batch.definitions.domain import load
+from poolmgr.batch.definitions.loading.from_ubb import load
 from poolmgr.client import admin
 from poolmgr.client.blocking import Client
 from poolmgr.config.settings import Inputs
 from poolmgr.errors import Error
-from poolmgr.logfile import events_path, output_dir
-from poolmgr.supervisor.launch import Launch
+from poolmgr.runtime.logs import events_path, output_dir
+from poolmgr.supervisor.bootstrap import BootHandle
 
 __all__ = ["Domain"]
 
@@ -47,7 +47,7 @@ class Domain:
             folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="poolmgr-test-", dir="/tmp")))
             folder.chmod(0o711)
             settings = replace(report.settings, state_dir=str(folder / "state"), listen=(), curve=None)
-            launch = self._launch = Launch(settings, root=folder / "run")
+            launch = self._launch = BootHandle(settings, root=folder / "run")
             undo.callback(launch.close)
             undo.callback(launch.ended, None)
             undo.callback(launch.stop, _STOP_WAIT)
@@ -67,7 +67,7 @@ class Domain:
 
     def status(self) -> dict[str, Any]:
         """As `poolmgr status --json`."""
-        return dict(admin.ask(self._launch.home, "status"))
+        return dict(admin.request(self._launch.home, "status"))
 
     def events(self) -> list[dict[str, Any]]:
         """The event log, as `poolmgr logs --json`."""

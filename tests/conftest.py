@@ -6,7 +6,7 @@ from bench.programs import FETCHED, MissingProgram
 
 pytest.register_assert_rewrite("support")
 
-from support.site import Site  # noqa: E402
+from support.domains import DomainFolder  # noqa: E402
 
 LACKS = "lacks the program "
 
@@ -45,7 +45,7 @@ def transport(request):
 
 @pytest.fixture
 def site(transport):
-    site = Site(transport)
+    site = DomainFolder(transport)
     yield site
     site.close()
 
@@ -53,6 +53,6 @@ def site(transport):
 @pytest.fixture(scope="module")
 def shared(transport):
     """For a module whose tests all use one domain."""
-    site = Site(transport)
+    site = DomainFolder(transport)
     yield site
     site.close()

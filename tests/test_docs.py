@@ -6,7 +6,7 @@ import shlex
 import sqlite3
 
 import pytest
-from support.site import REPOSITORY
+from support.domains import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)

@@ -5,8 +5,8 @@ import sys
 
 import httpx
 import pytest
-from support.plant import Plant, entries
-from support.site import free_port, wait_for
+from support.batch_domain import BatchDomain, entries
+from support.domains import free_port, wait_for
 
 from bench.postgresql import Postgresql
 
@@ -39,7 +39,7 @@ def databases(request):
 
 def test_a_domain_serves_calls_runs_a_job_and_shows_both(databases, site):
     definitions = DEFINITIONS.format(application=databases[1], port=free_port())
-    plant, port = Plant(site, definitions, databases[0]), free_port()
+    plant, port = BatchDomain(site, definitions, databases[0]), free_port()
     site.write("sums.py", "def add(run):\n    print(run.db.execute('SELECT 40 + :two', two=2).scalar())")
     site.env["POOLMGR_CONSOLE_TOKEN"] = TOKEN
     poolmgr = f"{sys.executable} -P -m poolmgr"

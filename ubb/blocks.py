@@ -47,7 +47,7 @@ def _after_defines(template: Source, macros: Macros, findings: Findings) -> list
         elif not line[0].lstrip().startswith("#"):
             if define := _DEFINE.match(line[0]):
                 flag = define[1]
-                macros.mention(flag)
+                macros.send_control(flag)
             # A long question has its default on a later line.
             if flag and (default := _DEFAULT.search(line[0])):
                 macros.define(flag, bool(default[1]))

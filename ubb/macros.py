@@ -51,7 +51,7 @@ class Macros:
         self._mentioned: dict[str, str] = {}
         self._told_of_absence = False
 
-    def mention(self, name: str) -> None:
+    def send_control(self, name: str) -> None:
         """The template has this name, if only in a block that is left out."""
         self._mentioned[folded(name)] = name
 
@@ -105,7 +105,7 @@ class Macros:
         return Value("")
 
     def _find(self, name: str) -> Value | None:
-        self.mention(name)
+        self.send_control(name)
         if given := self._given.get(folded(name)):
             text, definition = given[1], None
         elif setting := self._cfg.get(folded(name)):

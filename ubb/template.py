@@ -34,7 +34,7 @@ def expand(template: Source, macros: Macros, findings: Findings) -> Source | Non
     errors = findings.errors
     deque(tokenize(template, Findings("")), maxlen=0)  # for the secrets that the lexer hides
     for match in _ANY_MACRO.finditer(template.text):
-        macros.mention(match["setting"] or match["variable"] or match["blank"] or "")
+        macros.send_control(match["setting"] or match["variable"] or match["blank"] or "")
     lines = blocks.select(template, macros, findings)
     variables = list(_variables(lines.environment, findings))
     expander = _Expander(macros, findings)

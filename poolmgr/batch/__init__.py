@@ -4,21 +4,21 @@ import importlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from poolmgr.batch.api.request import Request
+    from poolmgr.batch.api.run import Run
+    from poolmgr.batch.api.scheduler import Scheduler
     from poolmgr.batch.daemons.program import Daemon
     from poolmgr.batch.parallel.session import Session
-    from poolmgr.batch.request import Request
     from poolmgr.batch.rules.status import Status
-    from poolmgr.batch.run import Run
-    from poolmgr.batch.scheduler import Scheduler
 
 __all__ = ["Daemon", "Request", "Run", "Scheduler", "Session", "Status"]
 
 _MODULES = {
     "Daemon": "daemons.program",
     "Session": "parallel.session",
-    "Request": "request",
-    "Run": "run",
-    "Scheduler": "scheduler",
+    "Request": "api.request",
+    "Run": "api.run",
+    "Scheduler": "api.scheduler",
     "Status": "rules.status",
 }
 

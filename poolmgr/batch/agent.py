@@ -3,21 +3,21 @@
 import threading
 
 import poolmgr
-from poolmgr.batch.duties.loop import Loop
-from poolmgr.batch.starting import Briefing, Lasting, plainly
+from poolmgr.batch.scheduling.loop import AgentLoop
+from poolmgr.batch.server_base import ServerConfig, ServiceThread, as_startup_error
 
-_briefing: Briefing
-_loop: Loop
-_thread: Lasting
+_config: ServerConfig
+_loop: AgentLoop
+_thread: ServiceThread
 
 
 @poolmgr.on_start
 def start(args: list[str]) -> None:
-    global _briefing, _loop, _thread
-    _briefing = Briefing(args)
-    with plainly():
-        _loop = Loop(_briefing)
-    _thread = Lasting(_loop.run)
+    global _config, _loop, _thread
+    _config = ServerConfig(args)
+    with as_startup_error():
+        _loop = AgentLoop(_config)
+    _thread = ServiceThread(_loop.run)
 
 
 @poolmgr.background
@@ -28,7 +28,7 @@ def watch(stopping: threading.Event) -> None:
 
 @poolmgr.on_reload
 def reload() -> None:
-    _briefing.reload()
+    _config.reload()
     _loop.wake()
 
 

@@ -4,18 +4,18 @@ import threading
 
 import poolmgr
 from poolmgr.batch.daemons.cycles import Cycles
-from poolmgr.batch.starting import Briefing, plainly
+from poolmgr.batch.server_base import ServerConfig, as_startup_error
 
-_briefing: Briefing
+_config: ServerConfig
 _cycles: Cycles
 
 
 @poolmgr.on_start
 def start(args: list[str]) -> None:
-    global _briefing, _cycles
-    _briefing = Briefing(args)
-    with plainly():
-        _cycles = Cycles(_briefing)
+    global _config, _cycles
+    _config = ServerConfig(args)
+    with as_startup_error():
+        _cycles = Cycles(_config)
 
 
 @poolmgr.background
@@ -25,4 +25,4 @@ def cycle(stopping: threading.Event) -> None:
 
 @poolmgr.on_reload
 def reload() -> None:
-    _briefing.reload()
+    _config.reload()

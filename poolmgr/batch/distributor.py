@@ -3,23 +3,23 @@
 import threading
 
 import poolmgr
-from poolmgr.batch.courier import Courier
-from poolmgr.batch.notices import sending
-from poolmgr.batch.reports import posting
-from poolmgr.batch.starting import Briefing, Lasting, plainly
+from poolmgr.batch.delivery.dispatcher import OutboxDispatcher
+from poolmgr.batch.delivery.notices import sending
+from poolmgr.batch.delivery.reports import posting
+from poolmgr.batch.server_base import ServerConfig, ServiceThread, as_startup_error
 
-_briefing: Briefing
-_courier: Courier
-_thread: Lasting
+_config: ServerConfig
+_courier: OutboxDispatcher
+_thread: ServiceThread
 
 
 @poolmgr.on_start
 def start(args: list[str]) -> None:
-    global _briefing, _courier, _thread
-    _briefing = Briefing(args)
-    with plainly():
-        _courier = Courier(_briefing, posting.CARRIERS | sending.CARRIERS)
-    _thread = Lasting(_courier.run)
+    global _config, _courier, _thread
+    _config = ServerConfig(args)
+    with as_startup_error():
+        _courier = OutboxDispatcher(_config, posting.CARRIERS | sending.CARRIERS)
+    _thread = ServiceThread(_courier.run)
 
 
 @poolmgr.background
@@ -29,7 +29,7 @@ def watch(stopping: threading.Event) -> None:
 
 @poolmgr.on_reload
 def reload() -> None:
-    _briefing.reload()
+    _config.reload()
 
 
 @poolmgr.on_stop

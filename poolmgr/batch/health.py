@@ -2,7 +2,7 @@
 
 import platform
 
-from poolmgr.batch.run import Run
+from poolmgr.batch.api.run import Run
 
 
 def check(run: Run) -> None:

@@ -5,12 +5,12 @@ import sys
 from typing import Any
 
 import poolmgr
-from poolmgr import imports
-from poolmgr.batch.definitions import arguments, last_good
-from poolmgr.batch.running import Runner
-from poolmgr.batch.starting import plainly, service_of
+from poolmgr.batch.definitions.loading import arguments, last_good
+from poolmgr.batch.execution.runner import Runner
+from poolmgr.batch.server_base import as_startup_error, service_of
+from poolmgr.runtime import imports
 
-with plainly():
+with as_startup_error():
     _file, _name = arguments.parse(sys.argv[1:], os.getcwd())
     _places, _mistake = last_good.places(_file)
 if _mistake:
@@ -22,7 +22,7 @@ _runner: Runner
 @poolmgr.on_start
 def start() -> None:
     global _runner
-    with plainly():
+    with as_startup_error():
         _runner = Runner(_places)
 
 

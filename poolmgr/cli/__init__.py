@@ -1,5 +1,5 @@
 """The `poolmgr` command: one file for each subcommand."""
 
-from poolmgr import imports
+from poolmgr.runtime import imports
 
 imports.protect()  # before any library is imported

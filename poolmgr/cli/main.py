@@ -7,17 +7,40 @@ from typing import Any
 
 import click
 
-from poolmgr.cli.terminal import warn
+from poolmgr.cli.output import warn
 from poolmgr.errors import Error
 
-_COMMANDS = (
-    *("demo", "init", "check", "boot", "shutdown"),
-    *("status", "top", "why", "logs", "call"),
-    *("reload", "restart", "set", "unload", "keygen"),
-    *("job", "agent", "recurrence", "autopilot", "tables", "timings", "daemon", "notice", "receiver"),
-    *("admin", "shims", "console"),
-    *("bench", "simulate", "record"),
-)
+_MODULES = {
+    "demo.command": ("demo",),
+    "domain.{}": (
+        "init",
+        "check",
+        "boot",
+        "shutdown",
+        "reload",
+        "restart",
+        "set",
+        "unload",
+        "keygen",
+        "call",
+    ),
+    "observe.{}": ("status", "why", "logs", "console"),
+    "observe.top.command": ("top",),
+    "batch.{}": (
+        "job",
+        "agent",
+        "recurrence",
+        "autopilot",
+        "tables",
+        "timings",
+        "daemon",
+        "notice",
+        "receiver",
+    ),
+    "tm.{}": ("admin", "shims"),
+    "load.{}": ("bench", "simulate", "record"),
+}
+_COMMANDS = {name: module.format(name) for module, names in _MODULES.items() for name in names}
 _ALLOCATIONS = 50_000  # between collections: imports make many objects, and little garbage
 
 
@@ -28,7 +51,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"poolmgr.cli.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"poolmgr.cli.{_COMMANDS[cmd_name]}").command
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:

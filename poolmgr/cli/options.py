@@ -1,11 +1,35 @@
-"""Options that several commands share."""
+"""Names from the running domain, for shell completion.
 
-from collections.abc import Callable
+Options that several commands share.
+"""
+
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
 
-from poolmgr.cli import completion
+from poolmgr.errors import Error
+
+
+def _from_status(names: Callable[[dict[str, Any]], Iterable[str]]) -> Callable[..., list[str]]:
+    def complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+        from poolmgr.client import admin
+        from poolmgr.runtime.directory import find
+
+        try:
+            status = admin.request_promptly(find(context.params.get("config")), "status")
+        except Error:
+            return []
+        return sorted({name for name in names(status) if name.startswith(typed) and name.isprintable()})
+
+    return complete
+
+
+pools = _from_status(
+    lambda status: [it["name"] for kind in ("queues", "servers", "stopped") for it in status[kind]]
+)
+services = _from_status(lambda status: [name for queue in status["queues"] for name in queue["services"]])
+
 
 path = click.Path(readable=False)  # completes in a shell. The command says what is wrong with a path.
 
@@ -54,7 +78,7 @@ def part(command: Callable[..., Any]) -> Callable[..., Any]:
         "--server",
         "name",
         metavar="NAME",
-        shell_complete=completion.pools,
+        shell_complete=pools,
         help="Only this entry, or this queue's.",
     )(command)
     return click.option("-g", "--group", metavar="GROUP", help="Only this group.")(command)

@@ -4,9 +4,9 @@ import contextlib
 import socket
 from typing import Any
 
-from poolmgr.client.home import Home, NotFound
 from poolmgr.errors import Error
-from poolmgr.wire.channel import line, messages
+from poolmgr.runtime.directory import NotFound, RuntimeDir
+from poolmgr.wire.json_lines import line, messages
 
 _TRIES = 5
 _PATIENCE = 5.0
@@ -20,12 +20,12 @@ class Failed(Error):
         self.detail = detail
 
 
-def ask(home: Home, command: str, **arguments: Any) -> Any:
+def request(home: RuntimeDir, command: str, **arguments: Any) -> Any:
     """Waits for the result. Every command is safe to repeat, so one that a supervisor dies over is."""
     return _ask(home, {"command": command, **arguments}, None)
 
 
-def look(home: Home, command: str, **arguments: Any) -> Any:
+def request_promptly(home: RuntimeDir, command: str, **arguments: Any) -> Any:
     """For a watcher, which must report a stuck supervisor rather than wait for it."""
     try:
         return _ask(home, {"command": command, **arguments}, _PATIENCE)
@@ -33,7 +33,7 @@ def look(home: Home, command: str, **arguments: Any) -> Any:
         raise Failed(f"the supervisor of {home.name} has not answered for {_PATIENCE:g} s") from None
 
 
-def _ask(home: Home, message: dict[str, Any], patience: float | None) -> Any:
+def _ask(home: RuntimeDir, message: dict[str, Any], patience: float | None) -> Any:
     for _ in range(_TRIES):
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(patience)
@@ -54,7 +54,7 @@ def _ask(home: Home, message: dict[str, Any], patience: float | None) -> Any:
     raise Failed(f"the supervisor of {home.name} keeps dying; see `poolmgr logs`")
 
 
-def post(home: Home, message: dict[str, Any]) -> None:
+def send_nowait(home: RuntimeDir, message: dict[str, Any]) -> None:
     """Without waiting, not even for there to be a supervisor."""
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
         connection.setblocking(False)

@@ -11,18 +11,18 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from typing import Any, Self
 
 from poolmgr.client import exiting
-from poolmgr.client.calls import Call, Route, Uncollected, serving
-from poolmgr.client.connection import CLOSE_LIMIT, Line, confirmation
-from poolmgr.client.dial import CONNECT_LIMIT, Path, Target, local_failures
+from poolmgr.client.call import Call, Route, Uncollected, serving
+from poolmgr.client.connection import CLOSE_LIMIT, Connection, confirmation
+from poolmgr.client.connector import CONNECT_LIMIT, Connector, Path, local_failures
 from poolmgr.errors import CallError, Code, Outcome
 
 
 class _Session:
     """One event loop's connection."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Connector) -> None:
         self._target = target
-        self._line: Line | None = None
+        self._line: Connection | None = None
         self._dialing: asyncio.Lock | None = None  # it would keep the loop alive, so only while in use
         self._diallers = 0
         self._writers: list[asyncio.Future[None]] = []  # submits that wait for room in the socket
@@ -49,9 +49,9 @@ class _Session:
             if not self._diallers:
                 self._dialing = None
 
-    def mention(self, op: str, call: Call) -> None:
+    def send_control(self, op: str, call: Call) -> None:
         if self._line is not None:
-            self._line.mention(op, call)
+            self._line.send_control(op, call)
             self._after_send(self._line)
 
     async def written(self, call: Call) -> None:
@@ -71,16 +71,16 @@ class _Session:
             self._line.give_up(call)
         return call.reply is not None
 
-    def disown(self, call: Call) -> bool:
+    def mark_cancelled(self, call: Call) -> bool:
         if self._line is not None:
             self._line.forget(call)
-        return call.disown()
+        return call.mark_cancelled()
 
     async def wait(self, call: Call, until: float = math.inf) -> bool:
         """True once the call has ended; False if `until` comes first."""
         while not self.poll(call) and time.monotonic() < until:
             ended = asyncio.Event()
-            with call.heard_by(ended.set), contextlib.suppress(TimeoutError):
+            with call.on_done(ended.set), contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_seconds_until(min(until, call.give_up))):
                     await ended.wait()
         return call.reply is not None
@@ -125,12 +125,12 @@ class _Session:
             self._after_send(line)
         return True
 
-    def _after_send(self, line: Line) -> None:
+    def _after_send(self, line: Connection) -> None:
         line.pump()
         if line.unwritten and (loop := self._loop()) is not None and not loop.is_closed():
             loop.add_writer(line.link.fds[0], self._write, line)
 
-    def _write(self, line: Line) -> None:
+    def _write(self, line: Connection) -> None:
         line.write()
         if line.open and not line.unwritten:
             asyncio.get_running_loop().remove_writer(line.link.fds[0])
@@ -153,7 +153,7 @@ class _Session:
                     running.remove_reader(fd)
                 self._wake_writers()
 
-        self._line = Line(link, unwatch)
+        self._line = Connection(link, unwatch)
         exiting.close_at_exit(self)
         for fd in link.fds:
             asyncio.get_running_loop().add_reader(fd, self._line.pump)
@@ -173,7 +173,7 @@ class AsyncClient:
     def __init__(
         self, target: Path | None = None, *, key: Path | None = None, server_key: Path | None = None
     ) -> None:
-        self._target = Target(target, key, server_key)
+        self._target = Connector(target, key, server_key)
         self._sessions: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, _Session]]
         self._sessions = weakref.WeakKeyDictionary()
 
@@ -198,7 +198,7 @@ class AsyncClient:
     async def send(
         self, service: str, data: Any = None, *, priority: int | None = None, route: Route = None
     ) -> None:
-        await self._exchange(Call.unanswered(service, data, priority, route))
+        await self._exchange(Call.one_way(service, data, priority, route))
 
     async def submit(
         self,
@@ -238,7 +238,7 @@ class AsyncClient:
         finally:
             for pending in reversed(out):
                 pending._call.collect()
-                pending._session.mention("cancel", pending._call)
+                pending._session.send_control("cancel", pending._call)
 
     async def close(self) -> None:
         """As `Client.close`."""
@@ -254,7 +254,7 @@ class AsyncClient:
             await session.start(call, blocking=True)
             await session.wait(call)
         except asyncio.CancelledError:
-            session.mention("cancel", call)
+            session.send_control("cancel", call)
             raise
         return call.result()
 
@@ -269,7 +269,7 @@ class AsyncPending:
     async def result(self, timeout: float | None = None) -> Any:
         """As `Pending.result`. If the task is cancelled, the request goes on, and its reply is kept."""
         if timeout is None and serving.get() is not None:
-            self._session.mention("wait", self._call)
+            self._session.send_control("wait", self._call)
         if not await self._session.wait(
             self._call, math.inf if timeout is None else time.monotonic() + timeout
         ):
@@ -281,9 +281,9 @@ class AsyncPending:
 
     async def cancel(self) -> bool:
         """True if the request never started, and now never will."""
-        self._session.mention("cancel", self._call)
+        self._session.send_control("cancel", self._call)
         await self._session.wait(self._call, time.monotonic() + CONNECT_LIMIT)
-        return self._session.disown(self._call)
+        return self._session.mark_cancelled(self._call)
 
 
 async def _each(items: Iterable[Any]) -> AsyncIterator[Any]:

@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
-from poolmgr.client.calls import Call, Route, serving
+from poolmgr.client.call import Call, Route, serving
+from poolmgr.client.connector import CONNECT_LIMIT, Connector, Path
 from poolmgr.client.conversation import Conversation
-from poolmgr.client.dial import CONNECT_LIMIT, Path, Target
 from poolmgr.client.session import Session
 from poolmgr.errors import CallError, Code, Outcome
 
@@ -25,7 +25,7 @@ class Client:
     def __init__(
         self, target: Path | None = None, *, key: Path | None = None, server_key: Path | None = None
     ) -> None:
-        self._target = Target(target, key, server_key)
+        self._target = Connector(target, key, server_key)
         self._sessions: dict[int, Session] = {}
 
     def __enter__(self) -> Self:
@@ -51,7 +51,7 @@ class Client:
         self, service: str, data: Any = None, *, priority: int | None = None, route: Route = None
     ) -> None:
         """A request with no reply and no deadline. Returns once it is queued, in memory."""
-        self._session().exchange(Call.unanswered(service, data, priority, route))
+        self._session().exchange(Call.one_way(service, data, priority, route))
 
     def submit(
         self,
@@ -129,7 +129,7 @@ class Pending:
         if self._call.reply is None:
             session = self._own_session()
             if timeout is None and serving.get() is not None:
-                session.mention("wait", self._call)
+                session.send_control("wait", self._call)
             if not session.wait(self._call, math.inf if timeout is None else time.monotonic() + timeout):
                 raise TimeoutError(f"no reply within {timeout} s")
         return self._call.result()
@@ -141,9 +141,9 @@ class Pending:
     def cancel(self) -> bool:
         """True if the request never started, and now never will. A running one finishes, unheard."""
         session = self._own_session()
-        session.mention("cancel", self._call)
+        session.send_control("cancel", self._call)
         session.wait(self._call, time.monotonic() + CONNECT_LIMIT)
-        return session.disown(self._call)
+        return session.mark_cancelled(self._call)
 
     def _own_session(self) -> Session:
         if self._pid != os.getpid():

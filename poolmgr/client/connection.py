@@ -8,11 +8,10 @@ from collections.abc import Callable, Generator
 from time import monotonic
 
 from poolmgr.client import exiting
-from poolmgr.client.calls import Call, Uncollected, serving
+from poolmgr.client.call import Call, Uncollected, serving
 from poolmgr.errors import Code, Outcome
-from poolmgr.wire.messages import NIL, VERSION, Header
-from poolmgr.wire.transport import ClientLink
-from poolmgr.wire.waiting import Waiter
+from poolmgr.wire.codec import NIL, VERSION, Header
+from poolmgr.wire.transport import ClientLink, Waiter
 
 # Seconds of the supervisor's silence after which closing goes on in the background, and then gives up.
 _CLOSE_WAIT, CLOSE_LIMIT = 1.0, 20.0
@@ -28,7 +27,7 @@ def confirmation() -> Call:
     return Call.of("ping", timeout=CLOSE_LIMIT)
 
 
-class Line:
+class Connection:
     def __init__(self, link: ClientLink, closing: Callable[[], None] = lambda: None) -> None:
         self.link = link
         self._closing = closing
@@ -50,7 +49,7 @@ class Line:
     def send(self, call: Call, blocking: bool) -> bool:
         """Never waits. False if the connection is lost; the call was then not sent."""
         link = self.link
-        if self.open and (self._calls or link.buffered) and link.stirred():
+        if self.open and (self._calls or link.buffered) and link.readable():
             self.pump(None, True)
         if not self.open:
             return False
@@ -76,20 +75,20 @@ class Line:
             except BaseException as error:
                 self._broken(error)
 
-    def mention(self, op: str, call: Call) -> None:
+    def send_control(self, op: str, call: Call) -> None:
         """Tell the supervisor something about a call in flight: "cancel" or "wait"."""
         if self._calls.get(call.id):
             self._send_header({"v": VERSION, "op": op, "id": call.id, "from": self._origin})
 
-    def pump(self, until: Call | None = None, stirred: object = False) -> None:
+    def pump(self, until: Call | None = None, readable: object = False) -> None:
         """Take in the replies that have arrived, stopping early at that of `until`."""
         self.armed = False
         try:
             while self.open:
-                if not (stirred or self.link.stirred()):
+                if not (readable or self.link.readable()):
                     self.armed = True
                     return
-                stirred = False
+                readable = False
                 if message := self.link.take():
                     header, payload = message
                     number = header["id"]
@@ -179,7 +178,7 @@ class Line:
         """Give the link to a thread, with copies of the calls, so that it can warn of those that fail."""
         self.open = False
         self._closing()
-        successor, uncollected = Line(self.link), Uncollected()
+        successor, uncollected = Connection(self.link), Uncollected()
         for call in self.in_flight():
             successor._calls[call.id] = twin = copy.copy(call)
             twin.listeners, twin.uncollected = (), call.uncollected and uncollected

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from poolmgr.client.calls import Call
+from poolmgr.client.call import Call
 from poolmgr.client.session import Session
 from poolmgr.errors import CallError, Code, Outcome
-from poolmgr.wire.messages import Header
+from poolmgr.wire.codec import Header
 
 
 class Conversation:
@@ -36,7 +36,7 @@ class Conversation:
 
     def close(self) -> None:
         """For the caller: end it, if it is not over."""
-        self._session.mention("cancel", self._own())
+        self._session.send_control("cancel", self._own())
 
     def __enter__(self) -> "Conversation":
         return self

@@ -15,23 +15,23 @@ import weakref
 from time import monotonic, sleep
 from typing import Any
 
-from poolmgr import linux
 from poolmgr.client import exiting
-from poolmgr.client.calls import Call, Uncollected
-from poolmgr.client.connection import Line, confirmation
-from poolmgr.client.dial import CONNECT_LIMIT, Target, local_failures
+from poolmgr.client.call import Call, Uncollected
+from poolmgr.client.connection import Connection, confirmation
+from poolmgr.client.connector import CONNECT_LIMIT, Connector, local_failures
 from poolmgr.errors import CallError, Code, Outcome
-from poolmgr.wire.waiting import Waiter
+from poolmgr.runtime import linux
+from poolmgr.wire.transport import Waiter
 
 _NEGLECT = 0.1  # seconds that replies may lie unread
 _RING = (1).to_bytes(8, sys.byteorder)
 
 
 class Session:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Connector) -> None:
         self._target = target
         self._lock = threading.Lock()
-        self._line: Line | None = None
+        self._line: Connection | None = None
         self._bell = -1  # made with the first connection
         self._rung = False
         self._waiter = Waiter()
@@ -49,7 +49,7 @@ class Session:
                 self._send(call, True, began)
                 self._wait(call, math.inf)
         except BaseException:  # Ctrl-C, or a gevent timeout: nobody is left to hear the reply
-            self.mention("cancel", call)
+            self.send_control("cancel", call)
             raise
         return call.result()
 
@@ -70,10 +70,10 @@ class Session:
         if call.reply is None:
             self.exchange(Call.of("ping"))  # replies that need no server come in order
 
-    def mention(self, op: str, call: Call) -> None:
+    def send_control(self, op: str, call: Call) -> None:
         with self._lock:
             if self._line is not None:
-                self._line.mention(op, call)
+                self._line.send_control(op, call)
                 self._stand_in()
 
     def abandon(self, calls: list[Call]) -> None:
@@ -82,18 +82,18 @@ class Session:
         def cancel() -> None:
             for call in calls:
                 call.collect()
-                self.mention("cancel", call)
+                self.send_control("cancel", call)
 
         if self._lock.locked():
             threading.Thread(target=cancel, daemon=True).start()
         else:
             cancel()
 
-    def disown(self, call: Call) -> bool:
+    def mark_cancelled(self, call: Call) -> bool:
         with self._lock:
             if self._line is not None:
                 self._line.forget(call)
-            unstarted = call.disown()
+            unstarted = call.mark_cancelled()
             self._stand_in()
             return unstarted
 
@@ -128,7 +128,7 @@ class Session:
         if (line := self._line) is not None and line.link.unwritten and line.open:
             self._write(line, call.give_up)
 
-    def _write(self, line: Line, until: float) -> None:
+    def _write(self, line: Connection, until: float) -> None:
         """Wait for room in the socket, with the lock released. What is left by then is written later."""
         if self._minder is None:
             self._start_minder()
@@ -150,7 +150,7 @@ class Session:
                     self._bell = linux.doorbell()
                 weakref.finalize(self, os.close, self._bell).atexit = False
                 exiting.close_at_exit(self)
-            line = self._line = Line(self._target.connect(until))
+            line = self._line = Connection(self._target.connect(until))
         except CallError as error:
             call.fail(error.code, error.outcome, error.message)
             return
@@ -175,15 +175,15 @@ class Session:
                     self._reading, waiter = call, self._waiter
                     self._lock.release()
                     try:
-                        stirred = waiter.wait(left)
+                        readable = waiter.wait(left)
                     finally:
                         self._lock.acquire()
                         self._reading = None
                         line.armed = False
                         if self._rung:
-                            self._rung = stirred = False
+                            self._rung = readable = False
                             os.read(self._bell, 8)
-                    line.pump(call, stirred)
+                    line.pump(call, readable)
                 else:
                     self._follow(call, left)
         finally:
@@ -227,7 +227,7 @@ class Session:
         turn = threading.Condition(self._lock)
         self._followers[turn] = call
         try:
-            with call.heard_by(turn.notify):
+            with call.on_done(turn.notify):
                 turn.wait(min(seconds, threading.TIMEOUT_MAX))
         finally:
             del self._followers[turn]

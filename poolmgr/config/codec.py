@@ -12,7 +12,7 @@ T = TypeVar("T")
 _hints = functools.cache(typing.get_type_hints)
 
 
-def revive(kind: type[T], data: Any) -> T:
+def from_json(kind: type[T], data: Any) -> T:
     return typing.cast(T, _revive(kind, data))
 
 

@@ -5,7 +5,7 @@ The environment, arguments and commands may hold secrets, so their values are ne
 
 from collections.abc import Iterator, Mapping
 
-from poolmgr.config.settings import Entry, Service, Settings, WaterMarks
+from poolmgr.config.settings import Entry, ServiceSettings, Settings, WaterMarks
 from ubb.durations import format_duration
 
 _UNSHOWN = frozenset({"the environment", "the arguments", "RCMD", "-s", "*ROUTING"})
@@ -112,7 +112,7 @@ def _launch(entry: Entry) -> dict[str, object]:
     }
 
 
-def _service(service: Service) -> dict[str, object]:
+def _service(service: ServiceSettings) -> dict[str, object]:
     return {
         "LOAD": service.load,
         "PRIO": service.priority,

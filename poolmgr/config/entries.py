@@ -5,7 +5,7 @@ from collections import Counter
 from poolmgr.config.environment import Lines, literal
 from poolmgr.config.host import Host
 from poolmgr.config.programs import Program
-from poolmgr.config.settings import Criterion, Entry, Kind, Launch, Restart, Service, WaterMarks
+from poolmgr.config.settings import Criterion, Entry, Kind, ProcessSpec, Restart, ServiceSettings, WaterMarks
 from ubb import keywords as kw
 from ubb.document import Document, Record
 from ubb.servers import Server
@@ -26,8 +26,8 @@ def entries(document: Document, machine: Record, servers: list[Server], host: Ho
     )
 
 
-def service(record: Record) -> Service:
-    return Service(
+def service(record: Record) -> ServiceSettings:
+    return ServiceSettings(
         name=record.name,
         group=record.get(kw.SERVICE_SRVGRP),
         load=record[kw.LOAD],
@@ -93,7 +93,7 @@ def _entry(server: Server, key: str, inherited: Lines, host: Host) -> Entry:
     )
 
 
-def _launch(server: Server, lines: Lines, host: Host) -> Launch:
+def _launch(server: Server, lines: Lines, host: Host) -> ProcessSpec:
     record = server.record
     options = record[kw.CLOPT]
     if server.is_command:
@@ -104,7 +104,7 @@ def _launch(server: Server, lines: Lines, host: Host) -> Launch:
         program, args = host.program(record), options.args
         offers = options.offers + [offer for file in options.offer_files for offer in host.offers(file)]
         offer_all = options.all_services or not (options.offers or options.offer_files)
-    return Launch(
+    return ProcessSpec(
         kind=program.kind,
         program=program.program,
         args=args,

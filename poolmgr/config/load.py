@@ -30,7 +30,7 @@ Inspector = Callable[[list[tuple[Entry, Record]]], Iterable[Diagnostic]]
 
 
 @dataclass(frozen=True)
-class Report:
+class LoadResult:
     settings: Settings | None  # None exactly when a diagnostic is an error
     diagnostics: tuple[Diagnostic, ...]
     document: Document | None = dataclasses.field(default=None, repr=False, compare=False)
@@ -55,7 +55,7 @@ class Report:
 
 def load(
     path: str, *, programs: bool = True, inputs: Inputs = NO_INPUTS, inspect: Inspector = lambda _: ()
-) -> Report:
+) -> LoadResult:
     """Bad input never raises. With `programs` off, nothing but this file and its .cfg is looked at."""
     findings = Findings(path)
     settings = document = None
@@ -78,14 +78,14 @@ def load(
     diagnostics = sorted([*findings.in_order(), *further], key=lambda d: d.severity is Severity.NOTE)
     failed = any(diagnostic.severity is Severity.ERROR for diagnostic in diagnostics)
     if failed or settings is None or document is None:
-        return Report(None, tuple(diagnostics))
+        return LoadResult(None, tuple(diagnostics))
     settings = dataclasses.replace(
         settings,
         inputs=dataclasses.replace(inputs, cfg=inputs.cfg and os.path.abspath(inputs.cfg)),
         text=write(outline(document, Secrets.NEEDED)),
         masked_text=write(outline(document, Secrets.MASKED)),
     )
-    return Report(settings, tuple(diagnostics), document)
+    return LoadResult(settings, tuple(diagnostics), document)
 
 
 def _settings(

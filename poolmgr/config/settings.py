@@ -16,7 +16,7 @@ class WaterMarks:
 
 
 class Kind(StrEnum):
-    """How a program is run, and so what `Launch.program` holds."""
+    """How a program is run, and so what `ProcessSpec.program` holds."""
 
     FILE = "file"  # the path of a .py file, imported under its stem
     SCRIPT = "script"  # the path of a .py file, run as __main__
@@ -26,7 +26,7 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Launch:
+class ProcessSpec:
     """All that a server process is made from: a change to any of it needs new processes."""
 
     kind: Kind
@@ -81,7 +81,7 @@ class Entry:
     max_rss: int | None
     start_wait: float
     stop_wait: float
-    launch: Launch
+    launch: ProcessSpec
 
     @property
     def has_policy(self) -> bool:
@@ -89,7 +89,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Service:
+class ServiceSettings:
     """One entry of *SERVICES."""
 
     name: str
@@ -148,8 +148,8 @@ class Settings:
     min_free_memory: int
     log_size: int
     entries: tuple[Entry, ...]  # in file order, without Oracle's own servers
-    services: tuple[Service, ...]
-    unlisted: Service  # the terms of a service that *SERVICES does not list
+    services: tuple[ServiceSettings, ...]
+    unlisted: ServiceSettings  # the terms of a service that *SERVICES does not list
     criteria: tuple[Criterion, ...] = ()
     ulog: str | None = None  # the prefix of its files
     machine: str = ""  # LMID

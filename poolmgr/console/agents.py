@@ -4,27 +4,27 @@ from flask import Blueprint, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import NotFound
 
-from poolmgr.batch.accounts import account
-from poolmgr.batch.autopilot import panel
 from poolmgr.batch.daemons import log
-from poolmgr.console.changes import Changes, Done
-from poolmgr.console.desk import Desk
+from poolmgr.batch.views import autopilot_status
+from poolmgr.batch.views.agent_status import account
+from poolmgr.console.actions import ActionRunner, Done
+from poolmgr.console.scheduler import LazyScheduler
 
 _MESSAGES = 200
 
 
-def pages(desk: Desk, changes: Changes) -> Blueprint:
+def pages(desk: LazyScheduler, changes: ActionRunner) -> Blueprint:
     agents = Blueprint("agents", __name__, url_prefix="/batch")
 
     @agents.get("/agents")
     def listing() -> str:
-        with desk.office.monitor() as monitor:
+        with desk.batch.monitor() as monitor:
             found = [account(monitor, name) for name in monitor.listings]
         return render_template("agents.html", found=found)
 
     @agents.get("/agents/<path:name>")
     def detail(name: str) -> str:
-        with desk.office.monitor() as monitor:
+        with desk.batch.monitor() as monitor:
             if name not in monitor.listings:
                 raise NotFound(f"there is no agent {name}")
             agent, messages = account(monitor, name), log.latest(monitor.records.transaction, name, _MESSAGES)
@@ -32,14 +32,14 @@ def pages(desk: Desk, changes: Changes) -> Blueprint:
 
     @agents.get("/autopilot")
     def autopilot() -> str:
-        return render_template("autopilot.html", rows=panel.survey(desk.office))
+        return render_template("autopilot.html", rows=autopilot_status.survey(desk.batch))
 
     @agents.post("/autopilot/<any(on, off):word>")
     def switch(word: str) -> ResponseReturnValue:
         name, row, page = request.form["autopilot"], request.form["row"], url_for(".autopilot")
 
         def change() -> Done:
-            panel.switch(desk.office, name, row, word == "on")
+            autopilot_status.switch(desk.batch, name, row, word == "on")
             return Done(f"{row} is {word}", page)
 
         return changes.make(f"switch {word} row {row} of {name}", change, page)

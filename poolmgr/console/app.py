@@ -9,13 +9,13 @@ from flask import Flask, Response, render_template, request
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
-from poolmgr.batch.accounts import use
-from poolmgr.batch.request import moment, remark, shown
+from poolmgr.batch.api.request import moment, remark, shown
+from poolmgr.batch.views.agent_status import use
 from poolmgr.console import access, agents, pools, requests
-from poolmgr.console.changes import Changes
-from poolmgr.console.desk import Desk
+from poolmgr.console.actions import ActionRunner
 from poolmgr.console.metrics import CONTENT_TYPE, exposition
-from poolmgr.console.watch import Watch
+from poolmgr.console.sampler import DomainSampler
+from poolmgr.console.scheduler import LazyScheduler
 from poolmgr.errors import Error
 from ubb.durations import format_duration
 
@@ -23,7 +23,7 @@ _LARGEST_FORM = 2**18
 
 
 def application(
-    watch: Watch, desk: Desk, token: str, tell: Callable[[str], None], *, read_only: bool
+    watch: DomainSampler, desk: LazyScheduler, token: str, tell: Callable[[str], None], *, read_only: bool
 ) -> Flask:
     """It starts the sampling. `tell` is given a line for each change."""
     app = Flask(__name__)
@@ -32,7 +32,7 @@ def application(
     app.jinja_env.filters.update(shown=_shown, remark=remark, use=use, duration=format_duration)
     app.jinja_env.globals["running_domain"] = lambda: _running(watch)
     app.jinja_env.globals["batch_warning"] = desk.warning
-    changes = Changes(watch, tell)
+    changes = ActionRunner(watch, tell)
     access.guard(app, token, changes.forbidden, read_only=read_only)
     for pages in (pools.pages(watch, changes), requests.pages(desk, changes), agents.pages(desk, changes)):
         app.register_blueprint(pages)
@@ -65,7 +65,7 @@ def application(
     return app
 
 
-def _running(watch: Watch) -> tuple[str | None, str | None]:
+def _running(watch: DomainSampler) -> tuple[str | None, str | None]:
     """The domain's name, or else why there is none."""
     try:
         return watch.home().name, None

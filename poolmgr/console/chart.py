@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from poolmgr.console.watch import Decision, Sample
+from poolmgr.console.sampler import Decision, Sample
 from ubb.durations import format_duration
 
 _COLUMNS = 300

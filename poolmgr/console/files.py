@@ -9,9 +9,9 @@ from typing import NamedTuple
 from flask import Response, send_file
 from werkzeug.exceptions import NotFound
 
-from poolmgr.batch.output import folder_of
-from poolmgr.batch.request import Request
-from poolmgr.console.desk import Desk
+from poolmgr.batch.api.request import Request
+from poolmgr.batch.execution.output import folder_of
+from poolmgr.console.scheduler import LazyScheduler
 
 _SHOWN = 2**16  # bytes of output
 _LISTED = 200
@@ -23,7 +23,7 @@ class Ending(NamedTuple):
     is_cut: bool
 
 
-def end_of_output(desk: Desk, it: Request) -> Ending | None:
+def end_of_output(desk: LazyScheduler, it: Request) -> Ending | None:
     if _has_run(it):
         with contextlib.suppress(OSError), desk.scheduler.output(it.instance).open("rb") as file:
             size = file.seek(0, os.SEEK_END)
@@ -32,7 +32,7 @@ def end_of_output(desk: Desk, it: Request) -> Ending | None:
     return None
 
 
-def reports(desk: Desk, it: Request) -> list[tuple[str, int]]:
+def reports(desk: LazyScheduler, it: Request) -> list[tuple[str, int]]:
     """Names and sizes."""
     folder, found = _folder(desk, it), []
     for path in itertools.islice(folder.rglob("*"), _LISTED if _has_run(it) else 0):
@@ -42,14 +42,14 @@ def reports(desk: Desk, it: Request) -> list[tuple[str, int]]:
     return sorted(found)
 
 
-def send_output(desk: Desk, it: Request) -> Response:
+def send_output(desk: LazyScheduler, it: Request) -> Response:
     path = desk.scheduler.output(it.instance)
     if not (_has_run(it) and path.is_file()):
         raise NotFound(f"request {it.instance} has no output on this host")
     return _download(path)
 
 
-def send_report(desk: Desk, it: Request, name: str) -> Response:
+def send_report(desk: LazyScheduler, it: Request, name: str) -> Response:
     folder = _folder(desk, it)
     with contextlib.suppress(OSError):
         if _has_run(it) and name.isprintable() and _is_within(folder / name, folder):
@@ -62,8 +62,8 @@ def _has_run(it: Request) -> bool:
     return bool(it.started) or it.attempt > 1
 
 
-def _folder(desk: Desk, it: Request) -> Path:
-    return Path(folder_of(desk.office.places.output, it.instance)).absolute()
+def _folder(desk: LazyScheduler, it: Request) -> Path:
+    return Path(folder_of(desk.batch.places.output, it.instance)).absolute()
 
 
 def _is_within(path: Path, folder: Path) -> bool:

@@ -9,15 +9,15 @@ from flask.typing import ResponseReturnValue
 
 from poolmgr.config.tuning import parse_tuning
 from poolmgr.console import chart
-from poolmgr.console.changes import Changes, Done
-from poolmgr.console.watch import KEPT, Watch
+from poolmgr.console.actions import ActionRunner, Done
+from poolmgr.console.sampler import KEPT, DomainSampler
 from poolmgr.errors import Error
 
 _SPANS = 60, 300, KEPT
 _KEYS = "MIN", "MAX", "LOW", "TERMINATE", "HIGH", "CREATE", "TARGETWAIT", "MAXQUEUE"
 
 
-def pages(watch: Watch, changes: Changes) -> Blueprint:
+def pages(watch: DomainSampler, changes: ActionRunner) -> Blueprint:
     pools = Blueprint("pools", __name__)
 
     @pools.get("/")
@@ -72,13 +72,13 @@ def pages(watch: Watch, changes: Changes) -> Blueprint:
     return pools
 
 
-def _own_names(watch: Watch) -> set[str]:
+def _own_names(watch: DomainSampler) -> set[str]:
     pids = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
     servers = watch.ask("status")["servers"]
     return {it[key] for it in servers if it["pid"] in pids for key in ("name", "queue")}
 
 
-def _reasons(watch: Watch, queue: str) -> list[str]:
+def _reasons(watch: DomainSampler, queue: str) -> list[str]:
     try:
         return [reason for found in watch.ask("why", name=queue) for reason in found["reasons"]]
     except Error as error:

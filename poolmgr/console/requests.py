@@ -8,15 +8,15 @@ from flask import Blueprint, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import BadRequest, NotFound
 
-from poolmgr.batch.definitions.clock import parse_time
-from poolmgr.batch.request import Request, descendants, moment
+from poolmgr.batch.api.request import Request, descendants, moment
+from poolmgr.batch.definitions.calendars.times import parse_time
 from poolmgr.batch.rules.status import ACTIONS, Status
-from poolmgr.batch.store.backend import Unavailable
 from poolmgr.batch.timings import report
 from poolmgr.console import files
-from poolmgr.console.changes import Changes, Done
-from poolmgr.console.desk import Desk
+from poolmgr.console.actions import ActionRunner, Done
+from poolmgr.console.scheduler import LazyScheduler
 from poolmgr.errors import Error
+from poolmgr.store.backend import Unavailable
 
 _PAGE = 50
 _ACTIONS = "hold", "release", "cancel", "restart", "resend"
@@ -24,7 +24,7 @@ _FILTERS = "status", "name", "user", "server"
 _LAST_INSTANCE = 2**63 - 1
 
 
-def pages(desk: Desk, changes: Changes) -> Blueprint:
+def pages(desk: LazyScheduler, changes: ActionRunner) -> Blueprint:
     requests = Blueprint("requests", __name__, url_prefix="/batch")
     requests.add_app_template_global(_actions, "actions")
 
@@ -67,8 +67,8 @@ def pages(desk: Desk, changes: Changes) -> Blueprint:
     @requests.get("/<int:instance>")
     def detail(instance: int) -> str:
         it = existing(instance)
-        timings: list[report.Line] = []
-        with desk.office.monitor() as monitor:
+        timings: list[report.TimingLine] = []
+        with desk.batch.monitor() as monitor:
             items = list(descendants(it, lambda item: monitor.request(monitor.records.get(item))))
             with contextlib.suppress(Error):
                 timings = report.detail(monitor.records, instance)
@@ -102,7 +102,7 @@ def pages(desk: Desk, changes: Changes) -> Blueprint:
 
     @requests.get("/submit")
     def form() -> str:
-        return render_template("submit.html", definitions=desk.office.definitions)
+        return render_template("submit.html", definitions=desk.batch.definitions)
 
     @requests.post("/submit")
     def submit() -> ResponseReturnValue:

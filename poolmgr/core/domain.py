@@ -7,16 +7,16 @@ from enum import StrEnum
 from typing import Any
 
 from poolmgr.config.settings import Settings
-from poolmgr.core.broker import HELD, Broker
-from poolmgr.core.draining import Drains
-from poolmgr.core.fleet import Fleet
-from poolmgr.core.pool import Pool
-from poolmgr.core.queue import Queue
-from poolmgr.core.reconcile import Reconciler
-from poolmgr.core.roster import Roster
-from poolmgr.core.routing import Routes
-from poolmgr.core.scaler import Scaler
-from poolmgr.core.server import Exit, Phase, Role, Server
+from poolmgr.core.dispatch.broker import HELD, Broker
+from poolmgr.core.dispatch.draining import Drains
+from poolmgr.core.dispatch.routing import Routes
+from poolmgr.core.lifecycle.manager import ServerManager
+from poolmgr.core.lifecycle.reconciler import Reconciler
+from poolmgr.core.model.pool import Pool
+from poolmgr.core.model.queue import Queue
+from poolmgr.core.model.registry import Registry
+from poolmgr.core.model.server import Exit, Phase, Role, Server
+from poolmgr.core.scaling.scaler import Scaler
 from poolmgr.core.shell import Shell
 from poolmgr.core.timers import Timers
 from poolmgr.errors import Error
@@ -53,13 +53,15 @@ class Domain:
         self.unsaved = True  # something that `snapshot.save` covers has changed
         self.shell = shell
         self.timers = Timers()
-        self.roster = Roster(settings)
+        self.registry = Registry(settings)
         self.routes = Routes(settings)
-        self.fleet = Fleet(self.roster, self.timers, shell)
-        self.drains = Drains(self.roster, self.routes, self.timers)
-        self.scaler = Scaler(self.roster, self.fleet, self.drains, self.timers, shell)
-        self.reconciler = Reconciler(self.fleet, self.timers)
-        self.broker = Broker(self.routes, self.fleet, self.scaler, self.drains, self.timers, shell, first_id)
+        self.manager = ServerManager(self.registry, self.timers, shell)
+        self.drains = Drains(self.registry, self.routes, self.timers)
+        self.scaler = Scaler(self.registry, self.manager, self.drains, self.timers, shell)
+        self.reconciler = Reconciler(self.manager, self.timers)
+        self.broker = Broker(
+            self.routes, self.manager, self.scaler, self.drains, self.timers, shell, first_id
+        )
         self._operations: dict[Operation, Callable[[Any], None]] = {}
         self._touched: dict[Pool, None] = {}
         self._save_is_due = False
@@ -72,7 +74,7 @@ class Domain:
         if server.phase is Phase.STARTING:
             server.services, server.slots = services, slots
             known, start_time = pool.services, server.queue.start_time
-            self.fleet.ready(server, now)
+            self.manager.ready(server, now)
             if pool.services is not known:
                 self.touch(pool)
             if not start_time / 2 <= server.queue.start_time <= start_time * 2:
@@ -81,7 +83,7 @@ class Domain:
         elif HELD in server.running:
             server.services, server.slots = services, slots
             self.broker.finish(server, HELD, now)
-            self.fleet.note_change(server)
+            self.manager.note_change(server)
 
     def exited(self, server: Server, ending: Exit, now: float) -> None:
         self.broker.bury(server, ending, now)
@@ -89,7 +91,7 @@ class Domain:
 
     def touch(self, pool: Pool) -> None:
         """What is wanted of a pool has changed. An operation may still hold one that a reload has removed."""
-        if self.roster.pools.get(pool.entry.key) is pool:
+        if self.registry.pools.get(pool.entry.key) is pool:
             self._touched[pool] = None
             self._save_soon()
 
@@ -113,7 +115,7 @@ class Domain:
         while True:
             if self._operations:
                 self._step()
-            if self.fleet.changed or self._touched:
+            if self.manager.changed or self._touched:
                 self._settle(now)
                 continue
             when = self.timers.next_at()
@@ -137,7 +139,7 @@ class Domain:
 
     def _save_soon(self) -> None:
         """A save costs as much as the domain is large, so a large one saves many steps together."""
-        size = len(self.roster.pools) + len(self.roster.queues)
+        size = len(self.registry.pools) + len(self.registry.queues)
         if size <= _SMALL:
             self.unsaved = True
         elif not self._save_is_due:
@@ -148,20 +150,22 @@ class Domain:
         self.unsaved, self._save_is_due = True, False
 
     def _settle(self, now: float) -> None:
-        fleet = self.fleet
+        manager = self.manager
         touched, self._touched = self._touched, {}
-        pools = touched | fleet.unbalanced
+        pools = touched | manager.unbalanced
         for pool in pools:
             self.reconciler.reconcile(pool, now)
-        queues = fleet.changed | {queue: None for pool in touched for queue in self.roster.queues_of(pool)}
-        fleet.changed, fleet.unbalanced = {}, {}
+        queues = manager.changed | {
+            queue: None for pool in touched for queue in self.registry.queues_of(pool)
+        }
+        manager.changed, manager.unbalanced = {}, {}
         for queue in queues:
             queue.closed = _closure(queue)
             self.routes.publish(queue, _services(queue))
         for queue in queues:
             self._tend(queue, now)
         for pool in pools | {pool: None for queue in queues for pool in queue.pools}:
-            if self.roster.has_dropped(pool) and not pool.active and not pool.servers:
+            if self.registry.has_dropped(pool) and not pool.active and not pool.servers:
                 self._dissolve(pool, now)
         self.broker.unlock_all(now)
 
@@ -171,28 +175,28 @@ class Domain:
         elif not queue.census[Phase.DRAINING]:
             if all(pool.halted for pool in queue.pools):
                 self.routes.forget(queue)
-            final = self.fleet.closing or all(map(self.roster.has_dropped, queue.pools))
+            final = self.manager.closing or all(map(self.registry.has_dropped, queue.pools))
             self.broker.evacuate(queue, now, keep_sends=not final)
             spent = queue.srvid is not None and queue.pools[0].active and not queue.waiting.depth
             if spent and not queue.servers:
                 self._delete(queue)
 
     def _dissolve(self, pool: Pool, now: float) -> None:
-        for queue in self.roster.queues_of(pool):
+        for queue in self.registry.queues_of(pool):
             if queue.pools == [pool]:
                 self._delete(queue)
             else:
                 queue.pools.remove(pool)
-                self.roster.configure(queue, now)
+                self.registry.configure(queue, now)
         self.timers.clear(pool)
         self._save_soon()
-        del self.roster.pools[pool.entry.key]
+        del self.registry.pools[pool.entry.key]
 
     def _delete(self, queue: Queue) -> None:
         self.routes.forget(queue)
         self.routes.publish(queue, frozenset())
         self.scaler.forget(queue)
-        self.roster.delete(queue)
+        self.registry.delete(queue)
 
 
 def _closure(queue: Queue) -> str | None:

@@ -2,8 +2,8 @@
 
 from typing import Literal, Protocol
 
-from poolmgr.core.request import Failure, Request
-from poolmgr.core.server import Server
+from poolmgr.core.model.request import Failure, Request
+from poolmgr.core.model.server import Server
 
 Level = Literal["info", "warning", "error"]
 

@@ -5,20 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
-from poolmgr.client.calls import Route, serving
-from poolmgr.wire import requests
-from poolmgr.wire.messages import Malformed, encode
+from poolmgr.client.call import Route, serving
+from poolmgr.wire import headers
+from poolmgr.wire.codec import Malformed, encode
 
 if TYPE_CHECKING:
     from poolmgr.client.blocking import Client
     from poolmgr.client.conversation import Conversation
-    from poolmgr.server.order import Order
+    from poolmgr.runtime.spawn_request import SpawnRequest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass
-class Marks:
+class ServiceRegistry:
     services: list[tuple[str, Callable[..., Any]]] = field(default_factory=list)
     on_start: list[Callable[..., Any]] = field(default_factory=list)
     on_stop: list[Callable[..., Any]] = field(default_factory=list)
@@ -30,14 +30,14 @@ class Marks:
     on_thread_stop: list[Callable[[], Any]] = field(default_factory=list)
     routines: dict[str, Callable[..., Any]] = field(default_factory=dict)  # offered only if they are named
     advertised: dict[str, str] = field(default_factory=dict)  # services and their routines, while it starts
-    order: "Order | None" = None
+    order: "SpawnRequest | None" = None
     serve: Callable[[], None] | None = None  # lives the server's whole life, from within its program
     loading: bool = False  # this process is a server, or a template
     ready: bool = False
 
 
 # A server process runs one program, so what is marked in it is what it serves.
-marks = Marks()
+registry = ServiceRegistry()
 
 
 @overload
@@ -48,9 +48,9 @@ def service(name: Any = None) -> Any:
     """Offer a function as a service, under its own name or the one given."""
 
     def mark(function: Function) -> Function:
-        offered = requests.service(function.__name__ if own_name else name)
+        offered = headers.service(function.__name__ if own_name else name)
         _check_sendable("service", offered)
-        marks.services.append((offered, function))
+        registry.services.append((offered, function))
         return function
 
     own_name = name is None or callable(name)
@@ -59,19 +59,19 @@ def service(name: Any = None) -> Any:
 
 def on_start(function: Function) -> Function:
     """Run in each server before it is ready, with the words after `--` in CLOPT."""
-    marks.on_start.append(function)
+    registry.on_start.append(function)
     return function
 
 
 def on_stop(function: Function) -> Function:
     """Run in each server that is stopped in good order, after its last request."""
-    marks.on_stop.append(function)
+    registry.on_stop.append(function)
     return function
 
 
 def on_reload(function: Function) -> Function:
     """Run in each server, between requests, after `poolmgr reload`."""
-    marks.on_reload.append(function)
+    registry.on_reload.append(function)
     return function
 
 
@@ -80,7 +80,7 @@ def background(function: Function) -> Function:
 
     An exception in it is a crash of the server.
     """
-    marks.background.append(function)
+    registry.background.append(function)
     return function
 
 
@@ -93,8 +93,8 @@ class Forward:
     route: Route = None
 
     def __post_init__(self) -> None:
-        _check_sendable("service", requests.service(self.service))
-        _check_sendable("route", requests.route(self.route))
+        _check_sendable("service", headers.service(self.service))
+        _check_sendable("route", headers.route(self.route))
 
 
 def _check_sendable(name: str, value: object) -> None:
@@ -105,7 +105,7 @@ def _check_sendable(name: str, value: object) -> None:
         raise Malformed(f"{name!r} is not valid: {error}") from None
 
 
-class Ending(NamedTuple):
+class AtmiReturn(NamedTuple):
     """Returned by an ATMI service, whose success has a code too, and which may end its server."""
 
     data: Any

@@ -7,13 +7,13 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from poolmgr import linux
+from poolmgr.runtime import linux
+from poolmgr.runtime.status_page import StatusPage, own_traceback
 from poolmgr.server import exiting
-from poolmgr.server.notes import Notes, own_traceback
 
 
 class Background:
-    def __init__(self, functions: Iterable[Callable[[Any], Any]], notes: Notes) -> None:
+    def __init__(self, functions: Iterable[Callable[[Any], Any]], notes: StatusPage) -> None:
         self._notes = notes
         self._stopping = threading.Event()
         self._threads = [threading.Thread(target=self._run, args=(each,), daemon=True) for each in functions]

@@ -12,9 +12,9 @@ import threading
 from collections.abc import Awaitable, Iterable, Iterator
 from typing import Any, NoReturn
 
-from poolmgr import linux
 from poolmgr.client import exiting as clients
-from poolmgr.server.notes import Notes, own_traceback
+from poolmgr.runtime import linux
+from poolmgr.runtime.status_page import StatusPage, own_traceback
 
 _THREAD_WAIT = 2.0  # seconds that the application's threads get to finish, after an orderly stop
 _CRASH_THREAD_WAIT = 0.2
@@ -26,7 +26,7 @@ def leave(status: int) -> NoReturn:
     _exit(status, _THREAD_WAIT)
 
 
-def crash(status: int, notes: Notes) -> NoReturn:
+def crash(status: int, notes: StatusPage) -> NoReturn:
     """Exit soon, even if an exit handler hangs. The supervisor sets no timer for an exit of this kind."""
     with contextlib.suppress(RuntimeError):  # no thread can be started
         faulthandler.dump_traceback_later(_CRASH_LIMIT, exit=True, file=notes.fd)

@@ -7,15 +7,14 @@ import signal
 import socket
 import time
 
-from poolmgr import linux
 from poolmgr.backoff import backoff
 from poolmgr.client import admin
-from poolmgr.descendants import end_descendants
-from poolmgr.server.board import Board
-from poolmgr.signals import describe, signal_pipe
-from poolmgr.supervisor.holdings import Holdings
-from poolmgr.title import set_title
-from poolmgr.wire.channel import is_admin, line, messages
+from poolmgr.runtime import linux
+from poolmgr.runtime.board import Board
+from poolmgr.runtime.descendants import end_descendants
+from poolmgr.runtime.process import describe, set_title, signal_pipe
+from poolmgr.supervisor.handles import DomainHandles
+from poolmgr.wire.json_lines import is_admin, line, messages
 
 HUNG_AFTER = 10  # looks, a second apart. Counting looks forgives a pause that stopped the watchdog too.
 _SETTLED = 5.0  # seconds of life after which a death starts a new streak
@@ -31,9 +30,9 @@ def _log_failure(reason: str) -> None:
 
 
 class Watchdog:
-    def __init__(self, holdings: Holdings) -> None:
-        self._holdings = holdings
-        self._board = Board(holdings.fds.board, _log_failure)
+    def __init__(self, handles: DomainHandles) -> None:
+        self._handles = handles
+        self._board = Board(handles.fds.board, _log_failure)
         self._signals = signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         self._pid = 0
         self._written = 0  # to the error log, before this supervisor
@@ -57,13 +56,13 @@ class Watchdog:
                 if stillborn >= _HOPELESS:
                     self._stand_in(f"the supervisor cannot be started again: it {cause}", detail)
                 self._trim_errors()
-        self._holdings.release()
+        self._handles.release()
         end_descendants()
 
     def _start(self) -> int:
         while True:
             try:
-                self._child = self._holdings.pass_to("life")
+                self._child = self._handles.spawn("main")
             except OSError:  # out of memory or of processes, for now
                 time.sleep(1)
                 continue
@@ -80,7 +79,7 @@ class Watchdog:
         while True:
             events = dict(poller.poll(max(0, look_at - time.monotonic()) * 1000))
             if self._signals in events and {signal.SIGTERM, signal.SIGINT} & set(os.read(self._signals, 256)):
-                admin.post(self._holdings.home, {"command": "shutdown"})
+                admin.send_nowait(self._handles.home, {"command": "shutdown"})
             self._reap()
             if pidfd in events:
                 os.close(pidfd)
@@ -115,8 +114,8 @@ class Watchdog:
             cause = (
                 "ran out of file descriptors (each connection takes one: raise `ulimit -Hn` or LimitNOFILE)"
             )
-        if not self._board.obituary.write({"cause": cause, "detail": detail}):
-            self._board.obituary.write({"cause": cause, "detail": ""})
+        if not self._board.last_exit.write({"cause": cause, "detail": detail}):
+            self._board.last_exit.write({"cause": cause, "detail": ""})
         if (self._status or 0) > 0 and not self._board.booted.read():
             self._board.failure.write({"message": f"the supervisor {cause}", "detail": detail})
             self._board.over.write(True)
@@ -124,7 +123,7 @@ class Watchdog:
 
     def _stand_in(self, message: str, detail: str) -> None:
         """Answer the commands that wait. Of them, `shutdown` alone can be done."""
-        with socket.socket(fileno=os.dup(self._holdings.fds.control)) as listener:
+        with socket.socket(fileno=os.dup(self._handles.fds.control)) as listener:
             while linux.readable(listener.fileno(), 0):
                 connection, _ = listener.accept()
                 with connection, contextlib.suppress(OSError, ValueError, AttributeError):
@@ -144,8 +143,8 @@ class Watchdog:
 
 
 def main() -> None:
-    holdings = Holdings.inherited()
+    handles = DomainHandles.inherited()
     linux.adopt_orphans()
-    watchdog = Watchdog(holdings)
-    set_title(f"{holdings.home.name} watchdog")
+    watchdog = Watchdog(handles)
+    set_title(f"{handles.home.name} watchdog")
     watchdog.run()

@@ -1,10 +1,14 @@
-"""What a transport is: a hub in the supervisor, and a link to it in each client and server."""
+"""What a transport is: a hub in the supervisor, and a link to it in each client and server.
 
+Waiting on a link's descriptor in a way that gevent can take over.
+"""
+
+import select
 import socket
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from poolmgr.wire.messages import Header, Malformed, Payload
+from poolmgr.wire.codec import Header, Malformed, Payload
 
 # A peer's name, and after it any envelope that a REQ socket or a proxy has added.
 Peer = bytes | tuple[bytes, ...]
@@ -14,7 +18,7 @@ BUFFERED = 256  # messages that a hub holds for one peer
 # Once a message has come, a hub keeps to messages for SPURT seconds, or until none comes for LULL.
 # So the rest of the loop costs a busy domain next to nothing, and waits for their sum at most.
 # A LULL shorter than the kernel's tick would have every wait reprogram a hardware timer.
-SPURT, LULL = 0.005, 0.005
+MAX_READ_TIME, IDLE_TIMEOUT = 0.005, 0.005
 LINGER = 2.0  # seconds for the last messages to leave a socket that is being closed
 KEEPALIVE_LIMIT = 20  # seconds of silence after which a TCP peer counts as gone
 
@@ -73,7 +77,7 @@ class Hub(Protocol):
     def disconnect(self, name: bytes) -> None:
         """Close a peer's connection, and free what is held for it."""
 
-    def tidy(self) -> None:
+    def housekeep(self) -> None:
         """To be called once a second, and before a shutdown waits for replies to leave."""
 
     def close(self) -> None:
@@ -101,7 +105,7 @@ class ClientLink(Protocol):
 
     local: bool  # both ends read one monotonic clock
     buffered: bool  # a thread does its I/O, so `send` does not notice that the link is lost
-    fds: tuple[int, ...]  # they signal news once `stirred` has been false, until a `send` overlaps a reply
+    fds: tuple[int, ...]  # they signal news once `readable` has been false, until a `send` overlaps a reply
 
     @property
     def close(self) -> Callable[[], object]: ...
@@ -110,7 +114,7 @@ class ClientLink(Protocol):
         """Waits for the handshake, and closes the link if it fails. Raises Rejected if keys are to blame."""
 
     @property
-    def stirred(self) -> Callable[[], object]:
+    def readable(self) -> Callable[[], object]:
         """Says whether there may be a message to take, or the link may be lost."""
 
     def take(self) -> Message | None:
@@ -125,3 +129,16 @@ class ClientLink(Protocol):
 
     def write(self) -> None:
         """Write as much of what is unwritten as the socket has room for."""
+
+
+_LONGEST = 3600.0  # poll's timeout is a 32-bit count of milliseconds
+
+
+class Waiter:
+    def __init__(self, *fds: int, events: int = select.POLLIN) -> None:
+        self._poller = select.poll()
+        for fd in fds:
+            self._poller.register(fd, events)
+
+    def wait(self, seconds: float) -> object:
+        return self._poller.poll(1000 * (_LONGEST if seconds > _LONGEST else seconds if seconds > 0 else 0))

@@ -1,7 +1,7 @@
 import pytest
 import trustme
+from support.batch_store import BatchStore
 from support.books import Books
-from support.depot import Depot
 
 from bench.postgresql import Postgresql
 
@@ -27,7 +27,7 @@ def _depot(tmp_path_factory, new_database):
 
 @pytest.fixture
 def depot(_depot):
-    depot = Depot(*_depot)
+    depot = BatchStore(*_depot)
     yield depot
     depot.close()
 

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import pytest
 
-from poolmgr.batch.definitions.agents import Agent
-from poolmgr.batch.definitions.assignments import QUARANTINE, Assignment
-from poolmgr.batch.definitions.tasks import HEALTH_CHECK, Task
+from poolmgr.batch.definitions.model.agents import QUARANTINE, Agent, WorkAssignment
+from poolmgr.batch.definitions.model.tasks import HEALTH_CHECK, Task
 from poolmgr.batch.rules.admission import Admission
+from poolmgr.batch.rules.admission_key import AdmissionKey, Lane, Rank, Slot
+from poolmgr.batch.rules.agents import AgentConfig, AgentState, Binding, DesiredState, check_binding
 from poolmgr.batch.rules.choosing import choose
-from poolmgr.batch.rules.overload import Gauge
-from poolmgr.batch.rules.servers import Binding, Order, Server, Setup, check_binding
-from poolmgr.batch.rules.terms import Lane, Rank, Slot, Terms
+from poolmgr.batch.rules.overload import OverloadDetector
 from poolmgr.batch.rules.threads import allot
 from poolmgr.errors import Error
 
@@ -30,13 +29,15 @@ class Waiting(NamedTuple):
 
 def server(name="PSUNX", bound=(), state=None, system="linux", **agent):
     bindings = {binding.assignment.name: binding for binding in bound}
-    return Server(
-        name, Setup(agent=Agent(**agent), bindings=bindings, os=system), **{"alive": True} | (state or {})
+    return AgentState(
+        name,
+        AgentConfig(agent=Agent(**agent), bindings=bindings, os=system),
+        **{"alive": True} | (state or {}),
     )
 
 
 def ask(name="P", user="pat", on=None, within=(), **task):
-    return Terms(task=Task(name=name, **task), user=user, server=on, within=within)
+    return AdmissionKey(task=Task(name=name, **task), user=user, server=on, within=within)
 
 
 def admission(servers, active=(), now=NOON):
@@ -164,8 +165,8 @@ def test_without_load_balancing_a_server_takes_only_what_names_it():
         ("any_os", "windows", {"alive": False}, True),
         ("same_os", "windows", {"alive": False}, False),
         ("same_os", "linux", {"alive": False}, True),
-        ("any_os", "linux", {"order": Order.STOP}, True),
-        ("any_os", "linux", {"order": Order.SUSPEND}, False),
+        ("any_os", "linux", {"order": DesiredState.STOP}, True),
+        ("any_os", "linux", {"order": DesiredState.SUSPEND}, False),
         ("any_os", "linux", {"overload": "it is busy"}, False),
     ],
 )
@@ -186,7 +187,7 @@ def test_nothing_starts_outside_operation_times():
 
 @pytest.mark.parametrize("kind", ["cpu", "memory"])
 def test_overload_begins_above_the_threshold_and_ends_five_points_below(kind):
-    gauge, agent, seen = Gauge(), Agent(**{f"{kind}_threshold": 80}), []
+    gauge, agent, seen = OverloadDetector(), Agent(**{f"{kind}_threshold": 80}), []
     for step, use in enumerate([80, 81, 76, 75, 80]):
         gauge.add(step * 10, *((use, 100) if kind == "cpu" else (100, use)))
         seen.append(bool(gauge.overload(agent)))
@@ -203,8 +204,8 @@ NIGHTS = {
     "schedule": {"calendar": {"at": "22:00"}, "zone": "UTC"},
     "duration": "8h",
 }
-LONG_WA = Assignment(name="LongWA", match={"process": "LONG"}, workshifts=[ALWAYS])
-SAM_WA = Assignment(name="SamWA", match={"process": "LONG", "user": "sam"}, workshifts=[ALWAYS])
+LONG_WA = WorkAssignment(name="LongWA", match={"process": "LONG"}, workshifts=[ALWAYS])
+SAM_WA = WorkAssignment(name="SamWA", match={"process": "LONG", "user": "sam"}, workshifts=[ALWAYS])
 SAMS, PATS = ask("LONG", "sam"), ask("LONG", "pat")
 
 
@@ -283,13 +284,13 @@ def test_threads_are_shared_in_proportion():
     ],
 )
 def test_a_new_server_is_quarantined_if_no_running_one_takes_everything(peers, quarantined):
-    assert (QUARANTINE.name in Setup().starting("linux", peers).bindings) is quarantined
-    assert not Setup(os="linux").starting("linux", peers).bindings
+    assert (QUARANTINE.name in AgentConfig().starting("linux", peers).bindings) is quarantined
+    assert not AgentConfig(os="linux").starting("linux", peers).bindings
 
 
 def test_a_quarantined_server_runs_only_the_health_check():
     new = server(bound=[standard(QUARANTINE)])
-    assert starts([ask(), Terms(task=HEALTH_CHECK, user="pat")], new) == {1: "ESSInternalWA"}
+    assert starts([ask(), AdmissionKey(task=HEALTH_CHECK, user="pat")], new) == {1: "ESSInternalWA"}
     assert "`poolmgr agent unbind PSUNX ESSInternalWA`" in why(ask(), new)
 
 

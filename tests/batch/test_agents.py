@@ -4,16 +4,16 @@ import time
 
 import pytest
 from sqlalchemy import delete, insert, select
-from support.depot import GONE, HERE, elsewhere
+from support.batch_store import GONE, HERE, elsewhere
 
 from poolmgr import Error
 from poolmgr.batch import Status
-from poolmgr.batch.monitor import Monitor
-from poolmgr.batch.rules.recurring import SeriesState
-from poolmgr.batch.rules.servers import Order
-from poolmgr.batch.store import agents, schema, series
-from poolmgr.batch.store.backend import Unavailable
-from poolmgr.batch.store.orders import set_series
+from poolmgr.batch.rules.agents import DesiredState
+from poolmgr.batch.rules.recurring import RecurrenceState
+from poolmgr.batch.store import agents, recurrences, schema
+from poolmgr.batch.store.agent_commands import set_series
+from poolmgr.batch.views.monitor import Monitor
+from poolmgr.store.backend import Unavailable
 
 TWO = """
     processes: {P: {}, AGAIN: {retries: 1}}
@@ -58,8 +58,8 @@ def test_suspend_stop_resume_and_the_dispatchers_switch(depot):
     assert status_of(depot, "A") == "Down"
     depot.start("A")
     for verb, off, on, status, reason in [
-        ("give", Order.SUSPEND, Order.RUN, "Suspended", "A is suspended"),
-        ("give", Order.STOP, Order.RUN, "Down", "A is stopped"),
+        ("give", DesiredState.SUSPEND, DesiredState.RUN, "Suspended", "A is suspended"),
+        ("give", DesiredState.STOP, DesiredState.RUN, "Down", "A is stopped"),
         ("switch_dispatcher", False, True, "Running", "the dispatcher of A is off"),
     ]:
         one = scheduler.submit("P", server="A")
@@ -70,7 +70,9 @@ def test_suspend_stop_resume_and_the_dispatchers_switch(depot):
         assert (depot.started(), status_of(depot, "A")) == ([one], "Running")
 
 
-@pytest.mark.parametrize(("order", "status"), [(Order.SUSPEND, "Suspended"), (Order.STOP, "Running")])
+@pytest.mark.parametrize(
+    ("order", "status"), [(DesiredState.SUSPEND, "Suspended"), (DesiredState.STOP, "Running")]
+)
 def test_a_boot_ends_a_stop_but_not_a_suspension(depot, order, status):
     depot.define(TWO, "A")
     depot.stop("A")
@@ -193,7 +195,7 @@ def history(depot, first):
     """The numbers of the instants that have run, and of those that were skipped."""
     runs = [round((it.scheduled.timestamp() - first) / QUARTER) for it in depot.scheduler.requests()]
     with depot.database.reading() as transaction:
-        skips = series.skipped(transaction, "R", 100)
+        skips = recurrences.skipped(transaction, "R", 100)
     spans = [
         range(round((it.earliest - first) / QUARTER), round((it.latest - first) / QUARTER) + 1)
         for it in skips
@@ -224,7 +226,7 @@ def test_an_instant_runs_once_despite_two_agents_a_clock_step_and_a_failed_commi
     first = recur(depot, "after: initiated", "A", "B")
     depot.go_to(first + 1)
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
-        patch.setattr("poolmgr.batch.duties.rounds.launch", lambda _: open("/nonexistent/disk"))  # noqa: SIM115
+        patch.setattr("poolmgr.batch.scheduling.run_cycle.launch", lambda _: open("/nonexistent/disk"))  # noqa: SIM115
         depot.cycle()
     assert history(depot, first) == ([], [])
     for instant in (first + 2, first - 3600, first + 3, first + QUARTER + 1, first + 4):
@@ -250,12 +252,20 @@ def test_a_series_can_stop_on_error_be_held_and_resume(depot):
     def at(number, state=None):
         depot.go_to(first + number * QUARTER + 1)
         if state:
-            with depot.database.deciding() as transaction:
+            with depot.database.locked_transaction() as transaction:
                 set_series(transaction, depot.definitions.recurrences["R"], state)
         run_all(depot, Status.SUCCESS if number else Status.ERROR)
 
     first = recur(depot, "on_error: stop")
-    at(0), at(1), at(2, SeriesState.ACTIVE), at(3), at(4, SeriesState.HELD), at(5), at(6, SeriesState.ACTIVE)
+    (
+        at(0),
+        at(1),
+        at(2, RecurrenceState.ACTIVE),
+        at(3),
+        at(4, RecurrenceState.HELD),
+        at(5),
+        at(6, RecurrenceState.ACTIVE),
+    )
     assert history(depot, first) == ([0, 3, 6], [1, 2, 4, 5])
 
 
@@ -296,20 +306,20 @@ def test_an_agent_redoes_what_a_crash_of_the_database_has_undone(depot, monkeypa
     depot.define(depot.file.read_text() + "agents: {A: {max_concurrent: 1}}")
     depot.go_to(first + 1)
     assert len(depot.started()) == 1
-    with depot.database.deciding() as transaction:
+    with depot.database.locked_transaction() as transaction:
         for table in (schema.requests, *before):
             transaction.execute(delete(table))
         for table, rows in before.items():
             transaction.execute(insert(table), [row._asdict() for row in rows])
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
-        patch.setattr("poolmgr.batch.duties.rounds.launch", lambda _: open("/nonexistent/disk"))  # noqa: SIM115
+        patch.setattr("poolmgr.batch.scheduling.run_cycle.launch", lambda _: open("/nonexistent/disk"))  # noqa: SIM115
         depot.cycle()
     assert len(depot.started()) == 1 and depot.cycle().server.setup.agent.max_concurrent == 1
 
 
 def test_what_a_later_version_adds_to_a_row_is_passed_over(depot):
     depot.define(TWO, "A", "B")
-    with depot.database.deciding() as transaction:
+    with depot.database.locked_transaction() as transaction:
         agents.write(transaction, "B", setup='{"os": "linux", "agent": {"novel": 1}, "novel": 2}')
     one = depot.scheduler.submit("P")
     assert depot.started() == [one]

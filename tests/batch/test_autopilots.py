@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from poolmgr import Error
 from poolmgr.batch import Status
-from poolmgr.batch.autopilot.flight import fly
+from poolmgr.batch.autopilot.process import fly
 from poolmgr.batch.autopilot.rules import decide
-from poolmgr.batch.definitions.tasks import Row, Task
+from poolmgr.batch.definitions.model.tasks import AutopilotRow, Task
 
 DEFINITIONS = """
 processes:
@@ -32,7 +32,7 @@ agents: {A: {max_concurrent: 20}}
 
 
 def row(**terms):
-    return Row(name="r", task=Task(name="P"), run_control="rc", **terms)
+    return AutopilotRow(name="r", task=Task(name="P"), run_control="rc", **terms)
 
 
 @pytest.mark.parametrize(

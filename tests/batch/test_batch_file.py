@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from support.site import REPOSITORY
+from support.domains import REPOSITORY
 
-from poolmgr.batch.definitions import arguments, domain, file
-from poolmgr.batch.definitions.agents import Agent, Limit
-from poolmgr.batch.definitions.assignments import Assignment
-from poolmgr.batch.definitions.places import read_places
-from poolmgr.batch.definitions.schedules import Schedule
-from poolmgr.batch.definitions.tasks import Task
-from poolmgr.cli import check
+from poolmgr.batch.definitions.calendars.schedule import Schedule
+from poolmgr.batch.definitions.loading import arguments, from_ubb
+from poolmgr.batch.definitions.loading import load as file
+from poolmgr.batch.definitions.model.agents import Agent, Limit, WorkAssignment
+from poolmgr.batch.definitions.model.storage import read_places
+from poolmgr.batch.definitions.model.tasks import Task
+from poolmgr.cli.domain import check
 from poolmgr.errors import Error
 
 MANUAL = (REPOSITORY / "docs/batch-file.md").read_text()
@@ -131,7 +131,7 @@ def test_definitions_come_back_from_json(example):
     [
         Task(name="J", mode="parallel", items=[Task(name="A", params={"a": ["08"]})], recovery={"name": "B"}),
         Agent(hours=["sat,sun 22:00-06:00"], os="UNIX", zone="UTC", types={"T": {}}, cpu_threshold="0.5%"),
-        Assignment(name="W", match={"any": [{"not": {"user": "sam"}}, {"all": [{"type": "T"}]}]}),
+        WorkAssignment(name="W", match={"any": [{"not": {"user": "sam"}}, {"all": [{"type": "T"}]}]}),
         Schedule(every="250ms", start="2030-1-1 5pm +02", end="2031-01-01", exceptions={"2030-2-1": "skip"}),
         Schedule(calendar={"dates": "2030-01-01", "days": "fri-mon", "months": "oct-mar"}),
     ],
@@ -745,7 +745,7 @@ TEAM = entry("agent") + entry("runner")
 
 def findings(servers, *, programs=False):
     Path("app.ubb").write_text(f"*SERVERS\n{servers}")
-    diagnostics = domain.load("app.ubb", programs=programs).diagnostics
+    diagnostics = from_ubb.load("app.ubb", programs=programs).diagnostics
     return [found.render() for found in diagnostics if found.severity != "note"]
 
 
@@ -850,7 +850,7 @@ def test_a_domain_without_batch_entries_imports_nothing_heavy(site):
     site.configure("lab")
     said = site.run("check", "app.ubb", env=site.env | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     imported = set(re.findall(r"\| +([\w.]+)$", said, re.MULTILINE))
-    assert "poolmgr.batch.definitions.domain" in imported
+    assert "poolmgr.batch.definitions.loading.from_ubb" in imported
     assert imported.isdisjoint({"pydantic", "yaml", "cronsim", "sqlalchemy"})
 
 

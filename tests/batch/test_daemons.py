@@ -6,11 +6,11 @@ import shutil
 import time
 
 import pytest
-from support.plant import Plant
-from support.site import wait_for
+from support.batch_domain import BatchDomain
+from support.domains import wait_for
 
 from poolmgr import Error
-from poolmgr.batch.daemons import arrivals
+from poolmgr.batch.daemons import file_watcher
 
 DEFINITIONS = """
 processes:
@@ -35,7 +35,7 @@ def messages(plant):
 
 
 def test_the_life_of_a_daemon(site):
-    plant = Plant(site, DEFINITIONS)
+    plant = BatchDomain(site, DEFINITIONS)
     site.write("inbox/one.csv", "1")
     plant.boot(also=["daemon"], pool="MIN=1 MAX=1")
     wait_for(lambda: len(site.journal("LAST")) >= 7)
@@ -79,7 +79,7 @@ def inbox(depot):
 def look(depot, server="A"):
     """The names of the files that it submits."""
     program, before = depot.definitions.daemon_groups["Everything"][-1], len(depot.scheduler.requests())
-    arrivals.look(program, program.watch, server, depot.definitions, depot.database)
+    file_watcher.look(program, program.watch, server, depot.definitions, depot.database)
     return [os.path.basename(it.params["file"]) for it in depot.scheduler.requests()[::-1][before:]]
 
 

@@ -9,15 +9,15 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import event, insert, select, text
-from support.depot import Depot
+from support.batch_store import BatchStore
 
 from bench.postgresql import PASSWORD
 from poolmgr import Error
 from poolmgr.batch import Scheduler
 from poolmgr.batch.store import schema
-from poolmgr.batch.store.ear import Ear
-from poolmgr.batch.store.records import Record
-from poolmgr.linux import readable
+from poolmgr.batch.store.records import RequestRecord
+from poolmgr.runtime.linux import readable
+from poolmgr.store.changes import ChangeListener
 
 
 def test_the_migrations_build_the_schema(depot):
@@ -29,9 +29,9 @@ def test_the_migrations_build_the_schema(depot):
 
 
 def test_a_newer_database_is_refused(tmp_path, new_database):
-    depot = Depot(tmp_path, new_database())
+    depot = BatchStore(tmp_path, new_database())
     depot.define("", "A")
-    with depot.database.deciding() as transaction:
+    with depot.database.locked_transaction() as transaction:
         transaction.execute(text(f"UPDATE {schema.VERSION_TABLE} SET version_num = '{schema.VERSION + 1}'"))
     with pytest.raises(Error, match="upgrade poolmgr"):
         depot.scheduler.submit("HEALTHCHECK")
@@ -40,7 +40,7 @@ def test_a_newer_database_is_refused(tmp_path, new_database):
 
 def test_a_submit_wakes_a_listener(depot):
     scheduler = depot.define("")
-    ear = Ear(depot.database)
+    ear = ChangeListener(depot.database)
     ear.listen()
     assert not readable(*ear.fds, 0)
     scheduler.submit("HEALTHCHECK")
@@ -55,9 +55,9 @@ def test_ten_thousand_blocked_requests_cost_a_runnable_one_nothing(depot, monkey
     first = scheduler.submit("P")
     depot.cycle()
     depot.end(first)
-    statements, rows, read = [], [], Record.of
+    statements, rows, read = [], [], RequestRecord.of
     event.listen(depot.database.backend.engine, "before_execute", lambda *args: statements.append(args))
-    monkeypatch.setattr(Record, "of", lambda row: rows.append(row) or read(row))
+    monkeypatch.setattr(RequestRecord, "of", lambda row: rows.append(row) or read(row))
 
     def cost():
         one = scheduler.submit("P")
@@ -68,7 +68,7 @@ def test_ten_thousand_blocked_requests_cost_a_runnable_one_nothing(depot, monkey
         return len(statements), len(rows)
 
     before = cost()
-    with depot.database.deciding() as transaction:
+    with depot.database.locked_transaction() as transaction:
         row = transaction.execute(select(schema.requests).filter_by(instance=blocked)).one()._asdict()
         row = {key: value for key, value in row.items() if value is not None and key != "instance"}
         transaction.execute(insert(schema.requests), [row] * 10_000)

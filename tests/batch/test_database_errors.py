@@ -8,16 +8,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import delete, insert, select, text
+from support.batch_domain import BatchDomain
+from support.batch_store import BatchStore
 from support.books import Books
-from support.depot import Depot
-from support.plant import Plant
 
 from poolmgr import Error
 from poolmgr.batch import Scheduler
-from poolmgr.batch.store import database as store
 from poolmgr.batch.store import schema
-from poolmgr.batch.store.backend import Refused, Unavailable
-from poolmgr.batch.store.database import Database, patiently
+from poolmgr.store import database as store
+from poolmgr.store.backend import DatabaseRefused, Unavailable
+from poolmgr.store.database import Database, retry_while_unavailable
 
 ODD = "é€Ж日😀"
 
@@ -38,7 +38,7 @@ def test_any_text_comes_back_as_it_was_stored(request, tmp_path, encoding):
     @settings(derandomize=True, deadline=None, max_examples=40, database=None)
     @given(st.lists(pieces).map("".join))
     def check(value):
-        with database.deciding() as transaction:
+        with database.locked_transaction() as transaction:
             transaction.execute(delete(schema.identity))
             transaction.execute(insert(schema.identity), {"id": value})
             assert transaction.execute(select(schema.identity).filter_by(id=value)).scalar_one() == value
@@ -51,7 +51,7 @@ def test_any_text_comes_back_as_it_was_stored(request, tmp_path, encoding):
 def test_a_run_works_in_databases_that_are_not_utf8(postgresql, tmp_path, encoding):
     url, books = postgresql.create(encoding), Books(postgresql.create(encoding) + "?client_encoding=utf8")
     books.fill(3)
-    with contextlib.closing(Depot(tmp_path, url)) as depot, contextlib.closing(books):
+    with contextlib.closing(BatchStore(tmp_path, url)) as depot, contextlib.closing(books):
         scheduler = depot.define(
             f"application_database: {books.url.partition('?')[0]}\ntable_prefix: PS_\n"
             f"processes: {{P: {{temp_tables: SAL_TAO, description: {ODD}}}}}",
@@ -75,15 +75,15 @@ def test_a_run_works_in_databases_that_are_not_utf8(postgresql, tmp_path, encodi
 @pytest.mark.parametrize(
     ("statement", "kind"),
     [
-        ("SELECT 1 / 0", Refused),
-        ("SELECT * FROM absent", Refused),
-        ("INSERT INTO poolmgr_identity VALUES (NULL)", Refused),
+        ("SELECT 1 / 0", DatabaseRefused),
+        ("SELECT * FROM absent", DatabaseRefused),
+        ("INSERT INTO poolmgr_identity VALUES (NULL)", DatabaseRefused),
         (
             "INSERT INTO poolmgr_identity SELECT string_agg(md5(n::text), '') FROM generate_series(1, 999) n",
-            Refused,
+            DatabaseRefused,
         ),
-        ("SET LOCAL ROLE pg_monitor; SELECT * FROM poolmgr_requests", Refused),
-        ("SET TRANSACTION READ ONLY; DELETE FROM poolmgr_requests", Refused),
+        ("SET LOCAL ROLE pg_monitor; SELECT * FROM poolmgr_requests", DatabaseRefused),
+        ("SET TRANSACTION READ ONLY; DELETE FROM poolmgr_requests", DatabaseRefused),
         ("SET LOCAL statement_timeout = 1; SELECT pg_sleep(30)", Unavailable),
         ("SELECT pg_terminate_backend(pg_backend_pid())", Unavailable),
         ("DO $$ BEGIN RAISE disk_full; END $$", Unavailable),
@@ -92,7 +92,7 @@ def test_a_run_works_in_databases_that_are_not_utf8(postgresql, tmp_path, encodi
 )
 def test_which_of_postgresql_s_errors_are_permanent(postgresql, statement, kind):
     with contextlib.closing(Database(postgresql.url("postgres"))) as database:
-        with pytest.raises(Unavailable) as caught, database.deciding() as transaction:
+        with pytest.raises(Unavailable) as caught, database.locked_transaction() as transaction:
             transaction.execute(text(statement.replace("::", r"\:\:")))
         assert type(caught.value) is kind
 
@@ -100,11 +100,11 @@ def test_which_of_postgresql_s_errors_are_permanent(postgresql, statement, kind)
 def test_which_failures_to_connect_are_permanent(postgresql, tmp_path):
     (tmp_path / "notes.txt").write_text("not a database " * 99)
     for url, kind in [
-        (postgresql.url("absent"), Refused),
-        (postgresql.url("postgres").replace("@", "2@"), Refused),
+        (postgresql.url("absent"), DatabaseRefused),
+        (postgresql.url("postgres").replace("@", "2@"), DatabaseRefused),
         (f"postgresql:///db?host={tmp_path}", Unavailable),
-        (f"sqlite:///{tmp_path}/notes.txt", Refused),
-        (f"sqlite:///{tmp_path}/no/folder.db", Refused),
+        (f"sqlite:///{tmp_path}/notes.txt", DatabaseRefused),
+        (f"sqlite:///{tmp_path}/no/folder.db", DatabaseRefused),
     ]:
         with pytest.raises(Unavailable) as caught, Database(url).reading():
             pass
@@ -122,11 +122,11 @@ def test_only_a_lasting_refusal_ends_the_waiting(monkeypatch):
 
         return action
 
-    assert patiently(failing(Refused("for a moment"))) == "done"
+    assert retry_while_unavailable(failing(DatabaseRefused("for a moment"))) == "done"
     monkeypatch.setattr(store, "_REFUSAL_PATIENCE", 0)
-    assert patiently(failing(Unavailable("down"), Unavailable("down"))) == "done"
-    with pytest.raises(Refused):
-        patiently(failing(Unavailable("down"), Refused("for good")))
+    assert retry_while_unavailable(failing(Unavailable("down"), Unavailable("down"))) == "done"
+    with pytest.raises(DatabaseRefused):
+        retry_while_unavailable(failing(Unavailable("down"), DatabaseRefused("for good")))
 
 
 def test_neither_a_euro_sign_nor_a_lost_privilege_hangs_a_shutdown(postgresql, site):
@@ -134,7 +134,7 @@ def test_neither_a_euro_sign_nor_a_lost_privilege_hangs_a_shutdown(postgresql, s
     administer(url, "CREATE ROLE clerk LOGIN PASSWORD 'pen'", "GRANT ALL ON SCHEMA public TO clerk")
     site.write("money.py", "def fail(run):\n    run.progress('€')\n    raise ValueError('5 € \\0 \\udc80')")
     definitions = "processes: {EURO: {run: 'money:fail'}, GATED: {run: 'works:gated'}}\nagents: {A: {}}"
-    plant = Plant(site, definitions, f"postgresql://clerk:pen@{url.partition('@')[2]}")
+    plant = BatchDomain(site, definitions, f"postgresql://clerk:pen@{url.partition('@')[2]}")
     with plant.boot(pool="MIN=1 MAX=1").scheduler:
         assert plant.run("EURO").message == r"ValueError: 5 € \x00 \udc80"
         instance = plant.start()

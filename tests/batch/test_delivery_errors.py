@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 import support
 from aiosmtpd.controller import Controller
-from support.site import free_port, wait_for
+from support.domains import free_port, wait_for
 
-from poolmgr.batch import delivery
-from poolmgr.batch.notices import sending
-from poolmgr.batch.store import errands
+from poolmgr.batch.delivery import errors
+from poolmgr.batch.delivery.notices import sending
+from poolmgr.batch.store import outbox
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def first_attempt(depot):
 
     def tried():
         with depot.database.reading() as transaction:
-            return errands.where(transaction, errands.c.message.is_not(None))
+            return outbox.where(transaction, outbox.c.message.is_not(None))
 
     with depot.distributing():
         (errand,) = wait_for(tried)
@@ -138,7 +138,7 @@ def test_retry_after_puts_off_the_next_attempt(depot, kind, form):
     ids=lambda value: str(value)[:30],
 )
 def test_the_forms_of_retry_after(header, seconds):
-    assert delivery.retry_after(header, now=60) == seconds
+    assert errors.retry_after(header, now=60) == seconds
 
 
 def test_an_ftp_server_that_lacks_the_folder_is_not_tried_again(depot, site, monkeypatch):
@@ -158,9 +158,9 @@ def test_whose_certificates_are_trusted(depot, pki, monkeypatch, kind, source):
     if source == "variable":
         monkeypatch.setenv("SSL_CERT_FILE", pki[0])
     elif source == "system":
-        monkeypatch.setattr(delivery, "_SYSTEM_BUNDLES", ["/absent", pki[0]])
+        monkeypatch.setattr(errors, "_SYSTEM_BUNDLES", ["/absent", pki[0]])
     elif source == "certifi":
-        monkeypatch.setattr(delivery.certifi, "where", lambda: pki[0])
+        monkeypatch.setattr(errors.certifi, "where", lambda: pki[0])
     own = f"ca_file: {pki[0]}" * (source == "ca_file")
     with answering(418, certificate=pki[1]) as port:
         if kind == "webhook":

@@ -5,12 +5,12 @@ import os
 import stat
 
 import pytest
-from support.plant import Plant
-from support.site import kill, wait_for
+from support.batch_domain import BatchDomain
+from support.domains import kill, wait_for
 
 from poolmgr.batch import Scheduler, Status
-from poolmgr.batch.definitions import last_good
-from poolmgr.batch.starting import Briefing
+from poolmgr.batch.definitions.loading import last_good
+from poolmgr.batch.server_base import ServerConfig
 from poolmgr.errors import Error
 
 DEFINITIONS = """
@@ -40,7 +40,7 @@ WARNING = "using the last good version"
 
 
 def test_every_kind_of_submit_follows_an_edit_and_outlasts_a_mistake(site):
-    plant = Plant(site, DEFINITIONS, "sqlite:///own.db").boot(
+    plant = BatchDomain(site, DEFINITIONS, "sqlite:///own.db").boot(
         also=["daemon", "distributor"], pool="MIN=2 MAX=2"
     )
     wait_for(lambda: site.journal("recurrence") and site.journal("job"))
@@ -76,19 +76,19 @@ def test_a_server_follows_the_edits_that_need_no_reload(tmp_path, capsys):
         agents: {A: {max_concurrent: 1}}
     """
     file.write_text(text)
-    briefing = Briefing(["-C", str(file), "-S", "A"])
+    config = ServerConfig(["-C", str(file), "-S", "A"])
     file.write_text(text.replace("[echo]", "[date]").replace("old@", "newer@").replace("rent: 1", "rent: 2"))
-    edited = briefing.definitions
+    edited = config.definitions
     assert edited.recurrences["GL"].task.rows[0].task.command == ("date",)
     assert edited.address_book.users["sam"].email == "newer@example.com"
     assert edited.agent("A").max_concurrent == 1
-    briefing.reload()
-    assert briefing.definitions.agent("A").max_concurrent == 2
+    config.reload()
+    assert config.definitions.agent("A").max_concurrent == 2
 
     file.write_text(text.replace("{A:", "{B:"))
     Scheduler(file).requests()  # a command finds nothing wrong with it
-    assert briefing.definitions.tasks["P"].command == ("date",)
-    assert Briefing(["-C", str(file), "-S", "A"]).definitions.agent("A").max_concurrent == 2
+    assert config.definitions.tasks["P"].command == ("date",)
+    assert ServerConfig(["-C", str(file), "-S", "A"]).definitions.agent("A").max_concurrent == 2
     assert capsys.readouterr().out.count("defines no agent A") == 2
 
 

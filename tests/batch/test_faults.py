@@ -11,9 +11,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import plant as support
-from support.plant import Plant
-from support.site import Site, alive, kill, wait_for
+from support import batch_domain as support
+from support.batch_domain import BatchDomain
+from support.domains import DomainFolder, alive, kill, wait_for
 
 from bench.postgresql import Postgresql
 from poolmgr.batch.rules.status import FINISHED, Status
@@ -38,8 +38,8 @@ def plant(request):
         server = None
         if request.param == "postgresql":
             server = stack.enter_context(contextlib.closing(Postgresql(fsync=False)))
-        site = stack.enter_context(contextlib.closing(Site()))
-        plant = Plant(site, DEFINITIONS, *[server.create()] if server else [])
+        site = stack.enter_context(contextlib.closing(DomainFolder()))
+        plant = BatchDomain(site, DEFINITIONS, *[server.create()] if server else [])
         stack.callback(plant.scheduler.close)
         plant.postgresql = server
         shutil.copy(Path(support.__file__).with_name("traps.py"), site.folder)
@@ -163,14 +163,14 @@ agents:
 """
 AS_ANOTHER_HOST = """
 import os
-import poolmgr.linux
-poolmgr.linux.machine = lambda: os.environ["HOST"]
+import poolmgr.runtime.linux
+poolmgr.runtime.linux.machine = lambda: os.environ["HOST"]
 from poolmgr.batch.{} import *
 """
 
 
 def test_a_host_that_was_paused_past_its_lease_cannot_write_a_result(site, postgresql):
-    plant = Plant(site, HOSTS, postgresql.create())
+    plant = BatchDomain(site, HOSTS, postgresql.create())
     for name in ("agent", "runner"):
         site.write(f"hosted_{name}.py", AS_ANOTHER_HOST.format(name))
     processes_of = boot_all(site, "AB", pool="MIN=1 MAX=1", package="hosted_")
@@ -202,7 +202,7 @@ agents:
 
 @pytest.mark.timeout(300)
 def test_three_domains_keep_every_limit_while_one_is_killed(site, postgresql):
-    plant = Plant(site, CLUSTER, postgresql.create())
+    plant = BatchDomain(site, CLUSTER, postgresql.create())
     chance = random.Random(5)
     names = chance.choices(["PLAIN", "RARE", "EDIT", "POST"], [12, 6, 1, 1], k=2000)
     asked = {plant.scheduler.submit(name, server=chance.choice([None, None, "C"])): name for name in names}

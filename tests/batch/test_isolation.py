@@ -6,9 +6,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import plant as support
-from support.plant import Plant
-from support.site import alive, kill
+from support import batch_domain as support
+from support.batch_domain import BatchDomain
+from support.domains import alive, kill
 
 DEFINITIONS = """
 processes:
@@ -80,7 +80,7 @@ EITHER = {
 @pytest.fixture(scope="module")
 def plant(shared):
     shutil.copy(Path(support.__file__).with_name("vandals.py"), shared.folder)
-    plant = Plant(shared, DEFINITIONS).boot(pool="MIN=1 MAX=1")
+    plant = BatchDomain(shared, DEFINITIONS).boot(pool="MIN=1 MAX=1")
     yield plant
     plant.scheduler.close()
     assert not shared.events("crash")

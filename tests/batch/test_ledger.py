@@ -6,10 +6,10 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from support.site import kill, wait_for
+from support.domains import kill, wait_for
 
 from poolmgr.batch import Scheduler
-from poolmgr.cli.demos.ledger import lay_out
+from poolmgr.cli.demo.ledger import lay_out
 
 PAUSE = """    if not __import__("os").path.exists("paused"):
         open("paused", "w").write(str(run.instance))

@@ -3,9 +3,10 @@
 import re
 
 import pytest
-from support.site import REPOSITORY
+from support.domains import REPOSITORY
 
-from poolmgr.batch.definitions import domain, file
+from poolmgr.batch.definitions.loading import from_ubb
+from poolmgr.batch.definitions.loading import load as file
 
 APP = "application_database: sqlite:///app.db\n"
 COUNTED = 'processes: {P: {command: ls, count: "a:b"}}\n'
@@ -133,7 +134,7 @@ def test_an_agent_that_lacks_its_distributor_or_its_daemon_gets_a_warning(load, 
     load(NODE + GROUP + "agents: {A: {distribution: N, daemon: G}}")
     servers = "".join(f'"poolmgr.batch.{name}" CLOPT="-A -- -S A"\n' for name in ("agent", "runner"))
     (tmp_path / "app.ubb").write_text(f"*SERVERS\n{servers}")
-    fixes = [found.fix for found in domain.load(str(tmp_path / "app.ubb")).diagnostics]
+    fixes = [found.fix for found in from_ubb.load(str(tmp_path / "app.ubb")).diagnostics]
     assert sorted(fixes) == [
         f'add "poolmgr.batch.{name}" with the same -C and -S' for name in ("daemon", "distributor")
     ]

@@ -11,13 +11,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
-from support.depot import GONE, elsewhere
-from support.plant import Plant
-from support.site import free_port, kill, wait_for
+from support.batch_domain import BatchDomain
+from support.batch_store import GONE, elsewhere
+from support.domains import free_port, kill, wait_for
 
 from poolmgr.batch import Status
-from poolmgr.batch.rules.servers import Order
-from poolmgr.batch.store import errands
+from poolmgr.batch.rules.agents import DesiredState
+from poolmgr.batch.store import outbox as errands
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(login_data|AUTH while not requiring)")
 
@@ -88,7 +88,7 @@ def mailbox(pki, monkeypatch):
 
 
 @pytest.fixture
-def office(depot, mailbox):
+def batch(depot, mailbox):
     depot.define(mailbox.settings + PEOPLE + WORK, "A")
     depot.cycle()
     assert posted(depot) == [("started", "A", ["ops"])]
@@ -97,7 +97,7 @@ def office(depot, mailbox):
 
 def posted(depot):
     """What has gone into the outbox since the last look."""
-    with depot.database.deciding() as transaction:
+    with depot.database.locked_transaction() as transaction:
         found = [it.body for it in errands.where(transaction)]
         errands.remove(transaction)
     return [
@@ -111,57 +111,57 @@ def outbox(depot):
         return errands.where(transaction)
 
 
-def test_a_server_tells_of_errors_after_the_last_retry_and_of_nothing_better(office):
-    office.scheduler.submit("J")
-    office.end(*office.started(), Status.ERROR)
-    assert posted(office) == []
-    office.end(*office.started(), Status.ERROR)
-    assert posted(office) == [("error", "XRFWIN", ["ops"]), ("error", "J", ["ops"])]
+def test_a_server_tells_of_errors_after_the_last_retry_and_of_nothing_better(batch):
+    batch.scheduler.submit("J")
+    batch.end(*batch.started(), Status.ERROR)
+    assert posted(batch) == []
+    batch.end(*batch.started(), Status.ERROR)
+    assert posted(batch) == [("error", "XRFWIN", ["ops"]), ("error", "J", ["ops"])]
     for status in (Status.SUCCESS, Status.SUCCESS_WITH_WARNING):
-        office.finish(office.launch("XRFWIN"), status)
-    assert posted(office) == []
+        batch.finish(batch.launch("XRFWIN"), status)
+    assert posted(batch) == []
 
 
-def test_a_process_tells_of_its_own_endings(office):
+def test_a_process_tells_of_its_own_endings(batch):
     for status in (Status.SUCCESS, Status.SUCCESS_WITH_WARNING):
-        office.finish(office.launch("LOUD"), status)
-    office.scheduler.submit("LOUD")
-    office.cycle(worker=GONE)
-    office.cycle()
-    assert posted(office) == [
+        batch.finish(batch.launch("LOUD"), status)
+    batch.scheduler.submit("LOUD")
+    batch.cycle(worker=GONE)
+    batch.cycle()
+    assert posted(batch) == [
         ("success", "LOUD", ["sam"]),
         ("warning", "LOUD", ["kim"]),
         ("error", "LOUD", ["sam", "ops"]),
     ]
 
 
-def test_a_suspension_and_a_stop_are_each_told_once(office):
-    for order in (Order.SUSPEND, Order.RUN, Order.STOP, Order.RUN):
-        office.order("A", "give", order)
-        office.cycle()
-        office.cycle()
-    assert posted(office) == [(event, "A", ["ops"]) for event in ("suspended", "down", "started")]
+def test_a_suspension_and_a_stop_are_each_told_once(batch):
+    for order in (DesiredState.SUSPEND, DesiredState.RUN, DesiredState.STOP, DesiredState.RUN):
+        batch.order("A", "give", order)
+        batch.cycle()
+        batch.cycle()
+    assert posted(batch) == [(event, "A", ["ops"]) for event in ("suspended", "down", "started")]
 
 
-def test_a_peer_tells_once_of_an_agent_that_has_crashed(office):
-    office.start("B", elsewhere("west"))
-    for office.ahead in range(0, 60, 5):
-        office.cycle()
-    assert posted(office) == [("started", "B", ["ops"]), ("down", "B", ["ops"])]
+def test_a_peer_tells_once_of_an_agent_that_has_crashed(batch):
+    batch.start("B", elsewhere("west"))
+    for batch.ahead in range(0, 60, 5):
+        batch.cycle()
+    assert posted(batch) == [("started", "B", ["ops"]), ("down", "B", ["ops"])]
 
 
 @pytest.mark.parametrize(
     ("limit", "notices"), [("", 2), ("overload_limit: 5m", 4), ("overload_limit: null", 64)]
 )
-def test_an_overload_is_told_at_once_and_then_by_its_limit(office, limit, notices):
-    office.file.write_text(
-        office.file.read_text().replace("    cpu_threshold", f"    {limit}\n    cpu_threshold")
+def test_an_overload_is_told_at_once_and_then_by_its_limit(batch, limit, notices):
+    batch.file.write_text(
+        batch.file.read_text().replace("    cpu_threshold", f"    {limit}\n    cpu_threshold")
     )
-    office.reread()
-    office.use = 99, 0
-    for office.ahead in range(10, 970, 15):
-        office.started()
-    assert posted(office) == [("suspended", "A", ["ops"])] * notices
+    batch.reread()
+    batch.use = 99, 0
+    for batch.ahead in range(10, 970, 15):
+        batch.started()
+    assert posted(batch) == [("suspended", "A", ["ops"])] * notices
 
 
 @pytest.mark.parametrize("tls", ["starttls", "implicit"])
@@ -182,18 +182,18 @@ def test_mail_goes_once_to_each_address_and_names_the_request(depot, pki, monkey
 @pytest.mark.parametrize(
     ("fault", "cause"), [("down", "refused"), ("password", "535"), ("stranger", "CERTIFICATE_VERIFY")]
 )
-def test_a_notice_waits_out_a_fault_and_says_what_it_is(office, mailbox, monkeypatch, fault, cause):
-    good = office.file.read_text()
-    office.say("notice", "test", "kim")
+def test_a_notice_waits_out_a_fault_and_says_what_it_is(batch, mailbox, monkeypatch, fault, cause):
+    good = batch.file.read_text()
+    batch.say("notice", "test", "kim")
     monkeypatch.setenv("MAIL_PASSWORD", "wrong-sesame" if fault == "password" else "open-sesame")
-    office.file.write_text(good.replace("ca_file", "description") if fault == "stranger" else good)
-    with contextlib.nullcontext() if fault == "down" else mailbox.open(), office.distributing():
-        wait_for(lambda: outbox(office)[0].message)
-    assert cause in office.say("notice", "list")
-    assert "sesame" not in office.say("notice", "list") and not mailbox.messages
-    office.file.write_text(good)
+    batch.file.write_text(good.replace("ca_file", "description") if fault == "stranger" else good)
+    with contextlib.nullcontext() if fault == "down" else mailbox.open(), batch.distributing():
+        wait_for(lambda: outbox(batch)[0].message)
+    assert cause in batch.say("notice", "list")
+    assert "sesame" not in batch.say("notice", "list") and not mailbox.messages
+    batch.file.write_text(good)
     monkeypatch.setenv("MAIL_PASSWORD", "open-sesame")
-    with mailbox.open(), office.distributing():
+    with mailbox.open(), batch.distributing():
         assert mailbox.read(1) == [("kim@example.com", "This is a test of poolmgr's notices")]
 
 
@@ -230,7 +230,7 @@ def test_a_webhook_is_tried_again_under_the_same_id_and_its_address_is_never_sho
 
 def test_a_domain_tells_of_its_start_and_its_shutdown_through_a_crash_of_its_distributor(site, mailbox):
     site.env["MAIL_PASSWORD"] = "open-sesame"
-    plant = Plant(
+    plant = BatchDomain(
         site, mailbox.settings + PEOPLE + WORK.replace("role: ops", "user: kim").replace("80", "100")
     )
     plant.boot(also=["distributor"])

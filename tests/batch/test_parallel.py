@@ -2,13 +2,13 @@
 
 import pytest
 from sqlalchemy.exc import IntegrityError
+from support.batch_domain import BatchDomain
+from support.batch_store import GONE
 from support.books import Books
-from support.depot import GONE
-from support.plant import Plant
 
 from poolmgr import Error
 from poolmgr.batch import Scheduler, Status
-from poolmgr.batch.context import DoneAlready
+from poolmgr.batch.execution.run_state import DoneAlready
 from poolmgr.batch.parallel import metasql
 from poolmgr.batch.store import lifecycle
 from poolmgr.batch.store.attempts import Result
@@ -202,7 +202,7 @@ def test_a_failed_partition_of_a_cancelled_job_keeps_nothing(shop, books):
     run.db.once("claim", run.db.claim, "staff")
     shop.finish(run, Status.ERROR)
     shop.scheduler.cancel(job)
-    with shop.database.deciding() as transaction:
+    with shop.database.locked_transaction() as transaction:
         records = Records(transaction)
         lifecycle.end(records, records.get(run.instance + 1), Status.CANCELLED, None)
     assert shop.statuses(job) == ["Cancelled"] and shop.launch("PLAIN").db.claim("staff") == 20
@@ -342,7 +342,7 @@ def test_meta_sql_is_left_alone_in_quotes_and_comments():
 def test_eight_parallel_runs_handle_each_of_100_000_rows_exactly_once(site, postgresql):
     books = Books(postgresql.create())
     books.fill(100_000)
-    plant = Plant(
+    plant = BatchDomain(
         site,
         f"application_database: {books.url}\ntable_prefix: PS_\nagents: {{A: {{max_concurrent: 8}}}}\n"
         'processes: {RAISE: {run: "works:raise_salaries", temp_tables: SAL_TAO,'

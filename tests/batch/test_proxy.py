@@ -6,8 +6,8 @@ import ssl
 
 import httpx
 import pytest
+from support.domains import free_port, wait_for
 from support.nginx import nginx
-from support.site import free_port, wait_for
 
 TOKEN = "a-token-for-the-proxy-test"
 FORWARDING = "proxy_set_header Host $host; proxy_set_header X-Forwarded-Proto $scheme;"

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import httpx
 import pytest
-from support import plant as support
-from support.plant import Plant
-from support.site import Site, free_port, kill, wait_for
+from support import batch_domain as support
+from support.batch_domain import BatchDomain
+from support.domains import DomainFolder, free_port, kill, wait_for
 
 from poolmgr.batch import Status
-from poolmgr.batch.reports import http
-from poolmgr.batch.reports.parcels import digest_of
+from poolmgr.batch.delivery.reports import http
+from poolmgr.batch.delivery.reports.report_file import digest_of
 
 KINDS = ["directory", "ftp", "ftps", "http", "https"]
 LOGIN = "host: 127.0.0.1, user: batch, password: {env: NODE_PASSWORD}"
@@ -73,7 +73,7 @@ class Nodes:
 
 @pytest.fixture(scope="module")
 def _nodes(pki):
-    with contextlib.closing(Site()) as site:
+    with contextlib.closing(DomainFolder()) as site:
         nodes = Nodes(site, pki)
         yield nodes
         for server in nodes.servers.values():
@@ -364,7 +364,7 @@ def peak_megabytes(pid):
 def test_a_large_report_streams_through_each_kind_of_node(site, nodes, megabytes):
     site.env["NODE_PASSWORD"] = "open-sesame"
     text = nodes.text.replace(", chunk_threshold: 2K, chunk_size: 1K", ", chunk_threshold: 1G")
-    plant = Plant(
+    plant = BatchDomain(
         site, text + 'processes: {P: {run: "works:report"}}\nagents: {A: {distribution: directory}}'
     )
     plant.boot(also=["distributor"], pool="MIN=1 MAX=1")
@@ -396,7 +396,7 @@ def test_a_transfer_outlives_its_distributor(site, nodes):
         listener.settimeout(30)
         text = nodes.text.replace(str(nodes.ports["http"]), str(listener.getsockname()[1]))
         text += "processes: {P: {command: [sh, -c, 'printf 1 > $POOLMGR_FOLDER/r']}}\n"
-        plant = Plant(site, text + "agents: {A: {distribution: {node: http, interval: 0}}}")
+        plant = BatchDomain(site, text + "agents: {A: {distribution: {node: http, interval: 0}}}")
         instance = plant.boot(also=["distributor"], pool="MIN=1 MAX=1").scheduler.submit("P")
         with listener.accept()[0]:
             kill(*site.pids(name="poolmgr.batch.distributor"))

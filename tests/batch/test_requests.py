@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from support.depot import GONE
+from support.batch_store import GONE
 
 from poolmgr import Error
 from poolmgr.batch import Scheduler, Status

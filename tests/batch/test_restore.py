@@ -5,8 +5,8 @@ import shutil
 import sqlite3
 import subprocess
 
-from support.plant import Plant
-from support.site import wait_for
+from support.batch_domain import BatchDomain
+from support.domains import wait_for
 
 from bench.postgresql import programs
 
@@ -61,7 +61,7 @@ def test_a_restore_loses_no_output_and_repeats_only_what_is_let_run(site, new_da
     url, folder = new_database(), site.folder
     (folder / "share").mkdir()
     site.write("era", "before")
-    plant = Plant(site, DEFINITIONS, url).boot(also=["distributor"])
+    plant = BatchDomain(site, DEFINITIONS, url).boot(also=["distributor"])
     scheduler, running = plant.scheduler, plant.start()
     plant.say("agent", "suspend", "A")
     cancelled, repeated = (scheduler.submit("BALANCE", {"month": month}) for month in ("SEP", "OCT"))

@@ -4,8 +4,8 @@ import fcntl
 import json
 
 import pytest
-from support.plant import Plant
-from support.site import POOLMGR, alive, wait_for
+from support.batch_domain import BatchDomain
+from support.domains import POOLMGR, alive, wait_for
 
 import poolmgr
 
@@ -45,7 +45,7 @@ REPORT = f"{' '.join(POOLMGR)} job report"
 
 @pytest.fixture(scope="module")
 def plant(shared):
-    plant = Plant(shared, DEFINITIONS).boot(pool="MIN=1 MAX=4 TARGETWAIT=50ms")
+    plant = BatchDomain(shared, DEFINITIONS).boot(pool="MIN=1 MAX=4 TARGETWAIT=50ms")
     yield plant
     plant.scheduler.close()
 
@@ -276,7 +276,7 @@ def test_a_second_agent_with_a_live_name_is_refused(plant):
 
 
 def test_a_shutdown_waits_for_running_requests_and_starts_no_others(site):
-    plant = Plant(site, DEFINITIONS).boot()
+    plant = BatchDomain(site, DEFINITIONS).boot()
     finishing, overdue = plant.start(), plant.start("PARENT")
     initiated = plant.reach(plant.scheduler.submit("QUICK"), "Initiated").instance
     shutdown = site.start("shutdown", "-w", "3")

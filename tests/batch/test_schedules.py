@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from poolmgr.batch.definitions.clock import parse_time
-from poolmgr.batch.definitions.hours import Hours
-from poolmgr.batch.definitions.schedules import Schedule
-from poolmgr.batch.definitions.values import parse_seconds
+from poolmgr.batch.definitions.calendars.schedule import Schedule
+from poolmgr.batch.definitions.calendars.times import parse_time
+from poolmgr.batch.definitions.model.agents import Hours
+from poolmgr.batch.definitions.model.values import parse_seconds
 from ubb.durations import format_duration
 
 # The days of 2025 on which the clocks go forward and back. Being past, no law can move them.

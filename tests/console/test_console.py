@@ -8,8 +8,8 @@ from pathlib import Path
 
 import httpx
 import pytest
-from support.plant import Plant, entries
-from support.site import wait_for
+from support.batch_domain import BatchDomain, entries
+from support.domains import wait_for
 
 from bench.programs import find
 from poolmgr.client import admin
@@ -64,7 +64,7 @@ def words(response):
 
 @pytest.fixture(scope="module")
 def plant(shared):
-    plant = Plant(shared, DEFINITIONS)
+    plant = BatchDomain(shared, DEFINITIONS)
     shared.configure(
         'lab RQADDR=ORDERS MIN=1 MAX=2 CLOPT="-A -p 1,0:1,0"\n'
         f'console COMMAND="{CONSOLE}"\n' + entries(pool="MIN=1 MAX=1", also=("daemon", "distributor"))
@@ -265,7 +265,7 @@ def test_a_read_only_console_outlives_its_domain(plant, shared):
         with closing(Console(url, token)) as console:
             assert 'action="/set"' not in console.get("/").text
             assert console.post("/restart", data={"name": "lab", "csrf": console.csrf}).status_code == 403
-            admin.post(shared.home, {"command": "shutdown", "wait": 0})
+            admin.send_nowait(shared.home, {"command": "shutdown", "wait": 0})
             wait_for(lambda: not shared.homes)
             assert "The domain is down" in console.read("/")
             assert re.search("The domain is down.* Instance Name Status", console.read("/batch/"))

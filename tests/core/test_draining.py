@@ -3,12 +3,14 @@
 import math
 
 import pytest
-from support.desk import Desk, refusal, settings
+from support.fake_shell import FakeShell, refusal, settings
 
-from poolmgr.core import booting, reloading, report, stopping
-from poolmgr.core.draining import GRACE
-from poolmgr.core.request import Aim
-from poolmgr.core.selection import Selection
+from poolmgr.core import status
+from poolmgr.core.dispatch.draining import GRACE
+from poolmgr.core.model.request import RouteKey
+from poolmgr.core.operations import boot, shutdown
+from poolmgr.core.operations import reload as reloading
+from poolmgr.core.operations.selection import Selection
 from poolmgr.errors import Code, Outcome
 
 FRONT = 'front SRVID=1 RQADDR=F CLOPT="-s A"'
@@ -26,7 +28,7 @@ def reload(*entries):
 
 
 def stop(**part):
-    return lambda domain: stopping.stop_part(domain, Selection(**part))
+    return lambda domain: shutdown.stop_part(domain, Selection(**part))
 
 
 def family(calls):
@@ -38,7 +40,7 @@ def verdicts(calls):
 
 
 CHANGES = {
-    "shutdown": stopping.shutdown,
+    "shutdown": shutdown.shutdown,
     "remove both": reload(),
     "remove the source": reload(BACK),
     "remove the target": reload(FRONT),
@@ -71,119 +73,121 @@ def test_accepted_work_finishes_and_outside_load_does_not_prolong_it(change):
             (FRONT + THREADED, BACK + THREADED),
             (FRONT, BACK.replace('C"', 'C -p 1,0:1,0" MIN=0 MAX=1')),
         ):
-            desk = Desk(file(front, back), start_takes=lambda: 0.05)
-            desk.call("B")
-            calls = desk.calls(40, service="A", takes=0.5, **act)
-            results = desk.begin(CHANGES[change](desk.domain))
+            shell = FakeShell(file(front, back), start_takes=lambda: 0.05)
+            shell.call("B")
+            calls = shell.calls(40, service="A", takes=0.5, **act)
+            results = shell.begin(CHANGES[change](shell.domain))
             while not results:
-                assert desk.now < 300, "the drain never ends"
-                desk.call("A", 0.01, **act)
-                desk.wait(0.4)
-            desk.wait(1000)
+                assert shell.now < 300, "the drain never ends"
+                shell.call("A", 0.01, **act)
+                shell.wait(0.4)
+            shell.wait(1000)
             assert not isinstance(results[0], Exception)
             assert verdicts(calls) == {"ok"}, (act, front, back)
-            assert not desk.domain.drains.active
+            assert not shell.domain.drains.active
 
 
 def test_a_new_request_is_refused_and_status_says_why():
-    desk = Desk(file(FRONT, BACK))
-    desk.call("A", 5, forward="B")
-    desk.begin(stop(name="back")(desk.domain))
-    late = desk.call("B")
+    shell = FakeShell(file(FRONT, BACK))
+    shell.call("A", 5, forward="B")
+    shell.begin(stop(name="back")(shell.domain))
+    late = shell.call("B")
     assert late.verdict == (Code.TPENOENT, Outcome.NOT_RUN)
     assert "back is finishing its accepted work" in late.endings[0].message
-    servers = report.status(desk.domain, lambda _: 1, desk.now)["servers"]
+    servers = status.status(shell.domain, lambda _: 1, shell.now)["servers"]
     assert [server["state"] for server in servers] == ["busy", "draining", "idle"]
 
 
 def test_a_long_request_holds_up_only_the_services_that_it_is_known_to_use():
-    desk = Desk(file(FRONT, BACK))
-    desk.call("A", forward="B")
-    desk.wait(1)
-    desk.call("OTHER", math.inf)
-    user = desk.call("A", 100, forward="B")
-    desk.finish(stop(name="back")(desk.domain))
-    assert user.verdict == "ok" and desk.now == 201
-    desk.finish(stop(name="front")(desk.domain))
-    assert desk.now == 201 + GRACE
+    shell = FakeShell(file(FRONT, BACK))
+    shell.call("A", forward="B")
+    shell.wait(1)
+    shell.call("OTHER", math.inf)
+    user = shell.call("A", 100, forward="B")
+    shell.finish(stop(name="back")(shell.domain))
+    assert user.verdict == "ok" and shell.now == 201
+    shell.finish(stop(name="front")(shell.domain))
+    assert shell.now == 201 + GRACE
 
 
 def test_stopping_one_of_several_servers_waits_for_nothing_else():
-    desk = Desk(file(FRONT + " MIN=2"))
-    desk.call("OTHER", math.inf)
-    assert desk.finish(stop(srvid=2)(desk.domain)) == ["stopped front APP/2"] and desk.now == 0
+    shell = FakeShell(file(FRONT + " MIN=2"))
+    shell.call("OTHER", math.inf)
+    assert shell.finish(stop(srvid=2)(shell.domain)) == ["stopped front APP/2"] and shell.now == 0
 
 
 @pytest.mark.parametrize("change", ["shutdown", "remove both", "stop the group"])
 def test_a_crash_during_a_drain_is_retried_and_costs_no_waiting_request(change):
-    desk = Desk(file(FRONT, BACK), services="A RETRIES=1")
-    calls = desk.calls(5, service="A", takes=1, forward="B")
-    results = desk.begin(CHANGES[change](desk.domain))
-    desk.wait(0.5)
-    desk.crash(desk.servers[0])
-    desk.wait(60)
+    shell = FakeShell(file(FRONT, BACK), services="A RETRIES=1")
+    calls = shell.calls(5, service="A", takes=1, forward="B")
+    results = shell.begin(CHANGES[change](shell.domain))
+    shell.wait(0.5)
+    shell.crash(shell.servers[0])
+    shell.wait(60)
     assert results and verdicts(calls) == {"ok"} and calls[0].deaths == 1
 
 
 def test_a_conversation_that_is_waiting_gets_its_server():
-    desk = Desk(file(FRONT, BACK + " CONV=Y"))
-    calls = desk.calls(3, service="A", takes=1, nested={"service": "B", "aim": Aim(conversational=True)})
-    desk.finish(stop(name="back")(desk.domain))
+    shell = FakeShell(file(FRONT, BACK + " CONV=Y"))
+    calls = shell.calls(
+        3, service="A", takes=1, nested={"service": "B", "aim": RouteKey(conversational=True)}
+    )
+    shell.finish(stop(name="back")(shell.domain))
     assert verdicts(calls) == {"ok"} and len(family(calls)) == 6
 
 
 @pytest.mark.parametrize("change", ["shutdown", "remove the source"])
 def test_a_slow_loop_of_sends_is_stopped_soon_after_the_grace(change):
-    desk = Desk(file(FRONT, BACK))
+    shell = FakeShell(file(FRONT, BACK))
     tick = {"service": "A", "takes": 0.5}
     tick["sends"] = tick
-    desk.call(**tick)
-    desk.finish(CHANGES[change](desk.domain))
-    assert GRACE < desk.now < GRACE + 6
+    shell.call(**tick)
+    shell.finish(CHANGES[change](shell.domain))
+    assert GRACE < shell.now < GRACE + 6
 
 
 @pytest.mark.parametrize("traces", [True, False])
 @pytest.mark.parametrize("threads", ["", THREADED])
 def test_a_service_that_sends_to_itself_for_ever_is_stopped(traces, threads):
-    desk = Desk(file(FRONT + threads))
-    desk.traces = traces
+    shell = FakeShell(file(FRONT + threads))
+    shell.traces = traces
     tick = {"service": "A", "takes": 0.01}
     tick["sends"] = tick
-    desk.call(**tick)
-    desk.finish(stop(name="front")(desk.domain))
-    assert 0.1 < desk.now < 11
+    shell.call(**tick)
+    shell.finish(stop(name="front")(shell.domain))
+    assert 0.1 < shell.now < 11
 
 
 def test_a_program_that_cannot_start_does_not_hold_up_a_drain():
-    desk = Desk(file(FRONT + " GRACE=0"))
-    desk.start_fails = lambda _: True
-    desk.crash(desk.servers[0])
-    call = desk.call("A")
-    desk.finish(stop(name="front")(desk.domain))
+    shell = FakeShell(file(FRONT + " GRACE=0"))
+    shell.start_fails = lambda _: True
+    shell.crash(shell.servers[0])
+    call = shell.call("A")
+    shell.finish(stop(name="front")(shell.domain))
     assert call.verdict == (Code.TPENOENT, Outcome.NOT_RUN)
 
 
 @pytest.mark.parametrize("part", [Selection("back"), Selection(srvid=5)])
 def test_a_drain_ends_at_its_wait_or_at_a_boot(part):
-    desk = Desk(file(FRONT, BACK))
-    desk.call("A", math.inf)
-    results = desk.begin(stopping.stop_part(desk.domain, part))
-    desk.finish(booting.boot_part(desk.domain, part))
-    call = desk.call("B")
-    desk.wait(1)
+    shell = FakeShell(file(FRONT, BACK))
+    shell.call("A", math.inf)
+    results = shell.begin(shutdown.stop_part(shell.domain, part))
+    shell.finish(boot.boot_part(shell.domain, part))
+    call = shell.call("B")
+    shell.wait(1)
     assert results and call.verdict == "ok"
-    results = desk.begin(stopping.stop_part(desk.domain, part))
-    stopping.cut_off(desk.domain, part.pools(desk.domain.roster), part, desk.now)
-    desk.settle()
-    desk.wait(2)
-    assert results and [server.srvid for server in desk.servers] == [1, 9]
+    results = shell.begin(shutdown.stop_part(shell.domain, part))
+    shutdown.cut_off(shell.domain, part.pools(shell.domain.registry), part, shell.now)
+    shell.settle()
+    shell.wait(2)
+    assert results and [server.srvid for server in shell.servers] == [1, 9]
 
 
 def test_a_failed_reload_drains_the_entries_that_it_had_added():
-    desk = Desk(file(), start_takes=lambda: 1)
-    desk.start_fails = lambda server: server.pool.entry.name == "bad"
-    results = desk.begin(reload(FRONT, BACK, "bad SRVID=20")(desk.domain))
-    desk.wait(2.5)
-    calls = desk.calls(5, service="A", takes=1, forward="B")
-    desk.wait(60)
-    assert "bad" in refusal(results[0]) and verdicts(calls) == {"ok"} and len(desk.servers) == 1
+    shell = FakeShell(file(), start_takes=lambda: 1)
+    shell.start_fails = lambda server: server.pool.entry.name == "bad"
+    results = shell.begin(reload(FRONT, BACK, "bad SRVID=20")(shell.domain))
+    shell.wait(2.5)
+    calls = shell.calls(5, service="A", takes=1, forward="B")
+    shell.wait(60)
+    assert "bad" in refusal(results[0]) and verdicts(calls) == {"ok"} and len(shell.servers) == 1

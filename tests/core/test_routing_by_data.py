@@ -1,15 +1,16 @@
 """Ranges, conversations and amendments, on the core."""
 
 import pytest
-from support.desk import Desk, settings
+from support.fake_shell import FakeShell, settings
 
 from poolmgr.config.settings import Criterion
-from poolmgr.core import offers, reloading, snapshot, stopping
-from poolmgr.core.criteria import Ranges, Unrouted
+from poolmgr.core import snapshot
+from poolmgr.core.dispatch.conversations import ConversationMessage, Conversations
+from poolmgr.core.dispatch.criteria import Ranges, Unrouted
 from poolmgr.core.domain import Refused
-from poolmgr.core.request import Aim
-from poolmgr.core.selection import Selection
-from poolmgr.core.talks import Heard, Talks
+from poolmgr.core.model.request import RouteKey
+from poolmgr.core.operations import advertise, reload, shutdown
+from poolmgr.core.operations.selection import Selection
 from ubb.ranges import Ranges as Written
 
 BRANCHES = "north SRVGRP=N\nsouth SRVGRP=S MIN=2 SRVID=11"
@@ -43,110 +44,111 @@ def srvids(calls):
 
 
 def test_a_request_waits_for_its_own_group_and_any_of_its_queues():
-    desk = Desk(BRANCHES, services=ROUTED)
-    north, south = desk.calls(2, takes=1, value=5), desk.calls(2, takes=1, value=10)
-    desk.wait(9)
+    shell = FakeShell(BRANCHES, services=ROUTED)
+    north, south = shell.calls(2, takes=1, value=5), shell.calls(2, takes=1, value=10)
+    shell.wait(9)
     assert (srvids(north), srvids(south), north[1].starts[0][0]) == ([1, 1], [11, 12], 1)
-    assert sorted(srvids(desk.calls(3, takes=1, value=20))) == [1, 11, 12]
+    assert sorted(srvids(shell.calls(3, takes=1, value=20))) == [1, 11, 12]
 
 
 def test_a_request_that_cannot_be_routed_says_why():
-    desk = Desk(BRANCHES, services=ROUTED)
-    desk.finish(stopping.stop_part(desk.domain, Selection(group="S")))
+    shell = FakeShell(BRANCHES, services=ROUTED)
+    shell.finish(shutdown.stop_part(shell.domain, Selection(group="S")))
     for value, code, words in [
         (None, "TPEINVAL", "routed by ACCOUNT"),
         (99, "TPENOENT", "in no range of R"),
         (10, "TPENOENT", "south is stopped"),
     ]:
-        call = desk.call(value=value)
+        call = shell.call(value=value)
         assert call.verdict == (code, "not_run") and words in call.endings[0].message
 
 
 def test_a_reload_moves_a_range():
-    desk = Desk(BRANCHES, services=ROUTED)
-    desk.finish(
-        reloading.reload(
-            desk.domain, settings(BRANCHES, "", ROUTED.replace("1-9:N", "1-9:S")), lambda _: None
-        )
+    shell = FakeShell(BRANCHES, services=ROUTED)
+    shell.finish(
+        reload.reload(shell.domain, settings(BRANCHES, "", ROUTED.replace("1-9:N", "1-9:S")), lambda _: None)
     )
-    assert srvids([desk.call(value=5)]) == [11]
+    assert srvids([shell.call(value=5)]) == [11]
 
 
-def amend(desk, service, **change):
-    queues = offers.queues_of(desk.domain, Selection("north"))
-    return offers.amend(desk.domain, queues, service, change, lambda _: ["SPARE"])
+def amend(shell, service, **change):
+    queues = advertise.queues_of(shell.domain, Selection("north"))
+    return advertise.amend(shell.domain, queues, service, change, lambda _: ["SPARE"])
 
 
 def test_a_suspended_service_finishes_what_waits_and_takes_no_more():
-    desk = Desk("north")
-    accepted = desk.calls(2, takes=1)
-    amend(desk, None, suspended=True)
-    assert "suspended" in desk.call().endings[0].message
-    amend(desk, "WORK", suspended=False)
-    accepted.append(desk.call())
-    desk.wait(9)
+    shell = FakeShell("north")
+    accepted = shell.calls(2, takes=1)
+    amend(shell, None, suspended=True)
+    assert "suspended" in shell.call().endings[0].message
+    amend(shell, "WORK", suspended=False)
+    accepted.append(shell.call())
+    shell.wait(9)
     assert [call.verdict for call in accepted] == ["ok"] * 3
 
 
 def test_amendments_outlast_a_supervisor_but_not_a_stop():
-    desk = Desk("north")
-    amend(desk, "EXTRA", routine="SPARE")
-    amend(desk, "EXTRA", priority=90)
-    amend(desk, "WORK", withdrawn=True)
+    shell = FakeShell("north")
+    amend(shell, "EXTRA", routine="SPARE")
+    amend(shell, "EXTRA", priority=90)
+    amend(shell, "WORK", withdrawn=True)
     with pytest.raises(Refused, match="have no function NONE; they have SPARE"):
-        amend(desk, "NONE", routine="NONE")
-    assert (desk.call().verdict, desk.call("EXTRA").request.priority) == (("TPENOENT", "not_run"), 90)
+        amend(shell, "NONE", routine="NONE")
+    assert (shell.call().verdict, shell.call("EXTRA").request.priority) == (("TPENOENT", "not_run"), 90)
     assert (
-        snapshot.restore(snapshot.save(desk.domain), desk, 0, 1).routes.amendments
-        == desk.domain.routes.amendments
+        snapshot.restore(snapshot.save(shell.domain), shell, 0, 1).routes.amendments
+        == shell.domain.routes.amendments
         != {}
     )
-    desk.finish(stopping.stop_part(desk.domain, Selection("north")))
-    assert desk.domain.routes.amendments == {}
+    shell.finish(shutdown.stop_part(shell.domain, Selection("north")))
+    assert shell.domain.routes.amendments == {}
 
 
 def test_calls_and_conversations_do_not_meet():
     for entry, aim, words in [
-        ("a CONV=Y", Aim(), "only conversations"),
-        ("a", Aim(conversational=True), "only calls"),
+        ("a CONV=Y", RouteKey(), "only conversations"),
+        ("a", RouteKey(conversational=True), "only calls"),
     ]:
-        assert words in Desk(entry).call(aim=aim).endings[0].message
+        assert words in FakeShell(entry).call(aim=aim).endings[0].message
 
 
 def test_servers_in_conversations_spawn_and_never_decay():
-    desk = Desk('a CONV=Y RQADDR=Q MAX=3 CLOPT="-A -p 1,1:0,1"')
-    talks = [desk.call(takes=takes, aim=Aim(conversational=True)) for takes in (100, 100, 10)]
-    desk.wait(60)
-    assert len(desk.processes) == 2 and [bool(talk.endings) for talk in talks] == [False, False, True]
-    desk.wait(60)
-    assert len(desk.processes) == 1 and {talk.verdict for talk in talks} == {"ok"}
+    shell = FakeShell('a CONV=Y RQADDR=Q MAX=3 CLOPT="-A -p 1,1:0,1"')
+    talks = [shell.call(takes=takes, aim=RouteKey(conversational=True)) for takes in (100, 100, 10)]
+    shell.wait(60)
+    assert len(shell.processes) == 2 and [bool(talk.endings) for talk in talks] == [False, False, True]
+    shell.wait(60)
+    assert len(shell.processes) == 1 and {talk.verdict for talk in talks} == {"ok"}
 
 
 def test_the_sides_of_a_conversation_take_turns_and_nothing_is_left_waiting():
-    desk, answers = Desk("a CONV=Y", "BLOCKTIME 5s"), []
-    request = desk.call(takes=99, aim=Aim(conversational=True)).request
-    talks = Talks(
-        desk.domain.timers, lambda caller, news: answers.append((caller, getattr(news, "code", news)))
+    shell, answers = FakeShell("a CONV=Y", "BLOCKTIME 5s"), []
+    request = shell.call(takes=99, aim=RouteKey(conversational=True)).request
+    talks = Conversations(
+        shell.domain.timers, lambda caller, news: answers.append((caller, getattr(news, "code", news)))
     )
     talks.begin(request, servers_turn=False)
 
     def step(by_server, name, word=None):
         answers.clear()
-        talks.take_part(request.id, by_server, name, word, None, desk.now)
-        desk.settle()
+        talks.take_part(request.id, by_server, name, word, None, shell.now)
+        shell.settle()
         return dict(answers)
 
-    assert step(True, "early", Heard("x")) == {"early": "TPEPROTO"} and step(False, "deaf") == {
+    assert step(True, "early", ConversationMessage("x")) == {"early": "TPEPROTO"} and step(False, "deaf") == {
         "deaf": "TPEPROTO"
     }
-    assert step(False, "say", Heard("hello", turn=True)) == {} and step(False, "twice", Heard("x")) == {
-        "twice": "TPEPROTO"
+    assert step(False, "say", ConversationMessage("hello", turn=True)) == {} and step(
+        False, "twice", ConversationMessage("x")
+    ) == {"twice": "TPEPROTO"}
+    assert step(True, "hear") == {
+        "say": ConversationMessage(),
+        "hear": ConversationMessage("hello", turn=True),
     }
-    assert step(True, "hear") == {"say": Heard(), "hear": Heard("hello", turn=True)}
-    assert step(True, "unheard", Heard("x")) == {}
-    desk.wait(5)
+    assert step(True, "unheard", ConversationMessage("x")) == {}
+    shell.wait(5)
     assert answers == [("unheard", "TPETIME")] and step(False, "last") == {}
     talks.end(request)
-    assert answers == [("last", Heard(over=True))] and step(True, "late", Heard("x")) == {
-        "late": Heard(over=True)
-    }
+    assert answers == [("last", ConversationMessage(over=True))] and step(
+        True, "late", ConversationMessage("x")
+    ) == {"late": ConversationMessage(over=True)}

@@ -4,10 +4,10 @@ import math
 import sys
 
 import pytest
-from support.desk import Desk, settings
+from support.fake_shell import FakeShell, settings
 
-from poolmgr.core import offers, reloading, stopping
-from poolmgr.core.selection import Selection
+from poolmgr.core.operations import advertise, reload, shutdown
+from poolmgr.core.operations.selection import Selection
 from ubb.spelling import Speller
 
 
@@ -47,9 +47,9 @@ def test_boot_reload_and_shutdown_are_linear(shape):
         first, second, desks = SHAPES[shape](count, "A"), settings(SHAPES[shape](count, "B")), []
         settings(first, "", "")
         return [
-            lines_run(lambda: desks.append(Desk(first))),
-            lines_run(lambda: desks[0].finish(reloading.reload(desks[0].domain, second, lambda _: None))),
-            lines_run(lambda: desks[0].finish(stopping.shutdown(desks[0].domain))),
+            lines_run(lambda: desks.append(FakeShell(first))),
+            lines_run(lambda: desks[0].finish(reload.reload(desks[0].domain, second, lambda _: None))),
+            lines_run(lambda: desks[0].finish(shutdown.shutdown(desks[0].domain))),
         ]
 
     for small, large in zip(work(25), work(150), strict=True):
@@ -57,28 +57,30 @@ def test_boot_reload_and_shutdown_are_linear(shape):
 
 
 def test_a_large_domain_is_saved_a_few_times_during_a_reload_and_at_its_end():
-    desk = Desk(entries(200, "RQADDR=A{0}"), start_takes=lambda: 0.01)
+    shell = FakeShell(entries(200, "RQADDR=A{0}"), start_takes=lambda: 0.01)
     saves = []
 
     def save():
-        saves.extend([len(desk.domain.roster.pools)] * desk.domain.unsaved)
-        desk.domain.unsaved = False
+        saves.extend([len(shell.domain.registry.pools)] * shell.domain.unsaved)
+        shell.domain.unsaved = False
 
-    desk.after_step = save
-    desk.finish(reloading.reload(desk.domain, settings(entries(200, "RQADDR=B{0}")), lambda _: None))
+    shell.after_step = save
+    shell.finish(reload.reload(shell.domain, settings(entries(200, "RQADDR=B{0}")), lambda _: None))
     assert len(saves) < 10 and (saves[0], saves[-1]) == (400, 200)
 
 
 def test_no_refusal_costs_much_more_than_a_served_call():
     names = [f"{'ORDER_' * 20}{number:04}" for number in range(0, 1000, 2)]
-    desk = Desk(f'app RQADDR=Q CLOPT="-s {",".join(names)}"\nmany MIN=100 MAXQUEUE=1 CLOPT="-s FULL,PAUSED"')
-    queues = offers.queues_of(desk.domain, Selection("many"))
-    offers.amend(desk.domain, queues, "PAUSED", {"suspended": True}, lambda _: ())
-    desk.calls(200, service="FULL", takes=math.inf)
+    shell = FakeShell(
+        f'app RQADDR=Q CLOPT="-s {",".join(names)}"\nmany MIN=100 MAXQUEUE=1 CLOPT="-s FULL,PAUSED"'
+    )
+    queues = advertise.queues_of(shell.domain, Selection("many"))
+    advertise.amend(shell.domain, queues, "PAUSED", {"suspended": True}, lambda _: ())
+    shell.calls(200, service="FULL", takes=math.inf)
 
     def cost(services):
-        calls = [desk.call(services[0])]
-        lines = lines_run(lambda: [(calls.append(desk.call(name)), desk.wait(0)) for name in services])
+        calls = [shell.call(services[0])]
+        lines = lines_run(lambda: [(calls.append(shell.call(name)), shell.wait(0)) for name in services])
         return lines, {call.verdict if call.verdict == "ok" else call.verdict[0] for call in calls}
 
     served, verdicts = cost([names[0]] * 50)
@@ -96,10 +98,10 @@ def test_no_refusal_costs_much_more_than_a_served_call():
 @pytest.mark.parametrize("ending", ["cancel", "expire"])
 def test_ending_many_waiting_requests_is_linear(ending):
     def work(count):
-        desk = Desk('app RQADDR=Q MAX=2 MAXQUEUE=100000 CLOPT="-p 1,60:5,600"')
-        desk.call(takes=math.inf)
-        calls = desk.calls(count, timeout=5)
-        lines = lines_run(lambda: desk.cancel(*calls) if ending == "cancel" else desk.wait(6))
+        shell = FakeShell('app RQADDR=Q MAX=2 MAXQUEUE=100000 CLOPT="-p 1,60:5,600"')
+        shell.call(takes=math.inf)
+        calls = shell.calls(count, timeout=5)
+        lines = lines_run(lambda: shell.cancel(*calls) if ending == "cancel" else shell.wait(6))
         assert {call.verdict[1] for call in calls} == {"not_run"}
         return lines
 

@@ -3,23 +3,23 @@ import sys
 import textwrap
 
 import pytest
-from support.storm import weather
+from support.fuzzer import run_seed
 
-from poolmgr.core.broker import Broker
-from poolmgr.core.draining import Drain, Drains
-from poolmgr.core.fleet import Fleet
-from poolmgr.core.replies import ReplyBuffer
+from poolmgr.core.dispatch.broker import Broker
+from poolmgr.core.dispatch.draining import Drain, Drains
+from poolmgr.core.dispatch.replies import ReplyBuffer
+from poolmgr.core.lifecycle.manager import ServerManager
 
 SEEDS = range(30)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_promises_hold(seed):
-    assert weather(seed) > 1000
+    assert run_seed(seed) > 1000
 
 
 def test_a_seed_replays():
-    assert weather(1) == weather(1)
+    assert run_seed(1) == run_seed(1)
 
 
 @pytest.mark.soak
@@ -27,7 +27,7 @@ def test_a_seed_replays():
 def test_the_promises_hold_for_a_million_steps():
     steps, seed = 0, 1000
     while steps < 1_000_000:
-        steps, seed = steps + weather(seed), seed + 1
+        steps, seed = steps + run_seed(seed), seed + 1
     print(f"\nsimulation: {steps} steps over {seed - 1000} seeds")
     assert steps >= 1_000_000
 
@@ -40,7 +40,7 @@ def test_the_promises_hold_for_a_million_steps():
         (Broker._end, "request.unstarted", "Outcome.NOT_RUN", "not_run, but it ran"),
         (Broker.feed, "if waiting.depth:", "if waiting.depth > 1:", "waits while a server is idle"),
         (Broker._enqueue, "request.deadline != _NEVER", "front", "outlived its deadline"),
-        (Fleet.release, " and not server.running", "", "stopped while it worked"),
+        (ServerManager.release, " and not server.running", "", "stopped while it worked"),
         (Broker._admit, "len(server.running) < server.slots", "False", "a free slot is not on offer"),
         (
             Broker.feed,
@@ -70,4 +70,4 @@ def test_a_core_broken_on_purpose_is_caught(monkeypatch, method, right, wrong, s
     monkeypatch.setattr(f"{module.__name__}.{method.__qualname__}", names[method.__name__])
     with pytest.raises(AssertionError, match=symptom):
         for seed in SEEDS:
-            weather(seed)
+            run_seed(seed)

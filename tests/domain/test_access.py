@@ -6,7 +6,7 @@ import pwd
 import shutil
 
 import pytest
-from support.site import failure, free_port, kill
+from support.domains import failure, free_port, kill
 
 pytestmark = pytest.mark.transports
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.site import POOLMGR, REPOSITORY, alive, free_port, verdict, wait_for
+from support.domains import POOLMGR, REPOSITORY, alive, free_port, verdict, wait_for
 
 import poolmgr
 

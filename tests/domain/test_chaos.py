@@ -10,7 +10,7 @@ import msgpack
 import psutil
 import pytest
 import zmq
-from support.site import kill, wait_for
+from support.domains import kill, wait_for
 
 from poolmgr import CallError
 

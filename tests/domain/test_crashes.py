@@ -5,7 +5,7 @@ import signal
 
 import psutil
 import pytest
-from support.site import alive, failure, kill, verdict, wait_for
+from support.domains import alive, failure, kill, verdict, wait_for
 
 
 @pytest.mark.transports

@@ -7,10 +7,10 @@ import msgpack
 import psutil
 import pytest
 import zmq
-from support.site import POOLMGR, failure, wait_for
+from support.domains import POOLMGR, failure, wait_for
 
 from poolmgr import CallError
-from poolmgr.supervisor.batches import BACKLOG
+from poolmgr.supervisor.requests.replies import BACKLOG
 
 pytestmark = pytest.mark.transports
 

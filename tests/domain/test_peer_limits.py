@@ -11,7 +11,7 @@ import msgpack
 import psutil
 import pytest
 import zmq
-from support.site import free_port, verdict, wait_for
+from support.domains import free_port, verdict, wait_for
 
 MIB = 2**20
 

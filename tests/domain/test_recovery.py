@@ -10,9 +10,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.site import POOLMGR, REPOSITORY, alive, failure, free_port, kill, verdict, wait_for
+from support.domains import POOLMGR, REPOSITORY, alive, failure, free_port, kill, verdict, wait_for
 
-from poolmgr import CallError, linux
+from poolmgr import CallError
+from poolmgr.runtime import linux
 
 pytestmark = pytest.mark.transports
 

@@ -4,7 +4,7 @@ import itertools
 from datetime import datetime
 
 import pytest
-from support.site import wait_for
+from support.domains import wait_for
 
 pytestmark = pytest.mark.transports
 

@@ -1,6 +1,6 @@
 """Real servers finish their accepted work when a command takes away what it needs."""
 
-from support.site import verdict, wait_for
+from support.domains import verdict, wait_for
 
 SOURCE = 'lab SRVID=1 RQADDR=A MAXDISPATCHTHREADS=2 CLOPT="-s NEST,FORWARD"'
 TARGET = 'lab SRVID=5 RQADDR=B CLOPT="-s ECHO"'

@@ -6,12 +6,12 @@ import shutil
 import statistics
 
 import pytest
-from support.site import REPOSITORY
+from support.domains import REPOSITORY
 
-from poolmgr.loadtest.model import read_model
-from poolmgr.loadtest.scenario import Phase, Scenario, Service
-from poolmgr.loadtest.simulator import simulate, tuned
-from poolmgr.loadtest.times import parse_time
+from poolmgr.loadtest.loads.scenario import LoadPhase, Scenario, Service
+from poolmgr.loadtest.loads.service_times import parse_time
+from poolmgr.loadtest.simulation.model import read_model
+from poolmgr.loadtest.simulation.simulator import simulate, tuned
 
 BURST = """
     services:
@@ -40,7 +40,7 @@ def erlang_c(servers, load):
 def test_a_fixed_pool_agrees_with_erlang_c(tmp_path, servers, rate, requests, tolerance):
     (tmp_path / "app.ubb").write_text("*SERVERS\nwork RQADDR=Q MIN=1 MAX=1\n")
     work = Service("WORK", time=parse_time("exponential 200ms"))
-    scenario = Scenario("steady", (work,), (Phase(requests / rate, rate, rate),))
+    scenario = Scenario("steady", (work,), (LoadPhase(requests / rate, rate, rate),))
     model = tuned(read_model(str(tmp_path / "app.ubb"), scenario), {"MIN": servers, "MAX": servers})
     report = simulate(model, scenario)
     waiting, drain = erlang_c(servers, rate * 0.2), servers / 0.2 - rate

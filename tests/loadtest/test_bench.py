@@ -8,7 +8,7 @@ from collections import Counter
 
 import psutil
 import pytest
-from support.site import REPOSITORY, alive, free_port, kill, wait_for
+from support.domains import REPOSITORY, alive, free_port, kill, wait_for
 
 
 @pytest.fixture(scope="module")

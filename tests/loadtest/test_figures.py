@@ -1,11 +1,11 @@
 """What TARGETWAIT=250ms is held to, in the simulator."""
 
 import pytest
-from support.site import REPOSITORY
+from support.domains import REPOSITORY
 
-from poolmgr.loadtest.model import read_model
-from poolmgr.loadtest.scenario_file import read_scenario
-from poolmgr.loadtest.simulator import simulate, tuned
+from poolmgr.loadtest.loads.scenario_file import read_scenario
+from poolmgr.loadtest.simulation.model import read_model
+from poolmgr.loadtest.simulation.simulator import simulate, tuned
 
 FOLDER = REPOSITORY / "configs/scenarios"
 

@@ -6,14 +6,14 @@ from collections import Counter
 from random import Random
 
 import pytest
-from support.site import REPOSITORY
+from support.domains import REPOSITORY
 
 from poolmgr.errors import Error
 from poolmgr.histogram import Histogram, fine_bounds
-from poolmgr.loadtest.payloads import Function, Lines
-from poolmgr.loadtest.scenario import bursts
-from poolmgr.loadtest.scenario_file import read_scenario
-from poolmgr.loadtest.times import parse_time
+from poolmgr.loadtest.generator.payloads import Function, Lines
+from poolmgr.loadtest.loads.scenario import bursts
+from poolmgr.loadtest.loads.scenario_file import read_scenario
+from poolmgr.loadtest.loads.service_times import parse_time
 
 SERVICES = "services: {A: {time: exponential 1s}}\n"
 PHASES = "phases: [{duration: 1s, rate: 1}]\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from support.site import REPOSITORY
+from support.domains import REPOSITORY
 
 from poolmgr.cli.main import main
 from poolmgr.config.load import load

@@ -6,7 +6,7 @@ import socket
 import subprocess
 
 from bench.programs import find
-from support.site import free_port, wait_for
+from support.domains import free_port, wait_for
 
 _BUFFERS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 

@@ -10,7 +10,7 @@ import time
 
 from works import note
 
-from poolmgr.batch.duties.calls import Calls
+from poolmgr.batch.scheduling.runner_calls import RunnerCalls
 from poolmgr.batch.store import attempts
 from poolmgr.batch.store.records import Records
 
@@ -37,6 +37,6 @@ def surround(owner, name, before, after):
 
 
 surround(Records, "initiate", None, "initiating")  # written, but not committed
-surround(Calls, "start", "initiated", None)
+surround(RunnerCalls, "start", "initiated", None)
 surround(attempts, "claim", "claiming", "claimed")
 surround(attempts, "finish", "finishing", "finished")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from poolmgr.cli.check import command
+from poolmgr.cli.domain.check import command
 from poolmgr.config.environment import expand
 from poolmgr.config.load import load
 from poolmgr.config.settings import Kind

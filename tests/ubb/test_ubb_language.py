@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from poolmgr.config.load import load
-from poolmgr.config.settings import Curve, Restart, Service, WaterMarks
+from poolmgr.config.settings import Curve, Restart, ServiceSettings, WaterMarks
 from ubb.reference import refreshed
 
 PAGE = Path(__file__).parents[2] / "docs" / "keywords.md"
@@ -72,7 +72,7 @@ def test_a_short_file_takes_every_default(read, tmp_path):
     assert (settings.name, settings.state_dir) == ("app", str(tmp_path / ".poolmgr" / "app"))
     assert (settings.perm, settings.blocktime, settings.max_servers) == (0o600, 60, None)
     assert (settings.balance, settings.reach) == (True, False)
-    assert settings.unlisted == Service("", None, 50, 50, None, None, 0)
+    assert settings.unlisted == ServiceSettings("", None, 50, 50, None, None, 0)
     assert (entry.group, entry.grpno, entry.srvid, entry.min, entry.max) == ("APP", 1, 1, 1, 1)
     assert (entry.max_queue, entry.max_queue_bytes) == (100_000, 512 << 20)
     assert (entry.start_wait, entry.stop_wait) == (120, 30)
@@ -91,7 +91,7 @@ def test_a_complete_ubbconfig(read):
     assert teller.launch.environment == (("APPDIR", "/srv/bank"), ("TUXDIR", "/opt/tuxedo"))
     assert (audit.group, audit.grpno) == ("BACK", 1)
     assert audit.restart == Restart(True, 5, 600, ("/srv/bank/notify.sh", "ops"))
-    assert settings.services == (Service("DEPOSIT", "BANK", 20, 70, 30, 4, 0),)
+    assert settings.services == (ServiceSettings("DEPOSIT", "BANK", 20, 70, 30, 4, 0),)
     assert "tiger" not in str(dataclasses.asdict(settings))
 
 

@@ -8,14 +8,14 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
-from support.site import REPOSITORY
+from support.domains import REPOSITORY
 
 from poolmgr.cli.main import main
 from poolmgr.config.environment import expand
 from poolmgr.config.load import load
 from poolmgr.config.settings import Inputs, WaterMarks
 from poolmgr.config.unload import unload_file
-from poolmgr.loadtest.entry_line import entry_line
+from poolmgr.loadtest.simulation.recommend import entry_line
 
 PASSWORD = "ti'g er\"#\\${x}"
 CFG = f"""; settings

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support.site import REPOSITORY
+from support.domains import REPOSITORY
 
 from poolmgr import Error
 from poolmgr.config.load import load
 from poolmgr.config.unload import unload_file, unload_settings
-from poolmgr.core.pool import tuned
+from poolmgr.core.model.pool import tuned
 from ubb.keywords import SECTIONS
 from ubb.values import Invalid
 

@@ -2,29 +2,29 @@
 
 from sqlalchemy import delete, insert, select
 
-from poolmgr.batch.autopilot.rules import State
-from poolmgr.batch.definitions.tasks import Row
+from poolmgr.batch.autopilot.rules import RowState
+from poolmgr.batch.definitions.model.tasks import AutopilotRow
 from poolmgr.batch.rules.status import FINISHED, Status
-from poolmgr.batch.store.database import Transaction
 from poolmgr.batch.store.records import ALL, Records, c
 from poolmgr.batch.store.schema import autopilot_rows, terms
+from poolmgr.store.database import Transaction
 
 _UNFINISHED = [status.value for status in set(Status) - FINISHED]
 
 
-def read(transaction: Transaction, autopilot: str, row: Row) -> State:
-    query = select(*autopilot_rows.c[State._fields]).filter_by(autopilot=autopilot, name=row.name)
-    state = State(*transaction.execute(query).first() or ())
+def read(transaction: Transaction, autopilot: str, row: AutopilotRow) -> RowState:
+    query = select(*autopilot_rows.c[RowState._fields]).filter_by(autopilot=autopilot, name=row.name)
+    state = RowState(*transaction.execute(query).first() or ())
     return state._replace(switch=None) if state.switch == row.active else state
 
 
-def write(transaction: Transaction, autopilot: str, row: Row, state: State) -> None:
+def write(transaction: Transaction, autopilot: str, row: AutopilotRow, state: RowState) -> None:
     key = {"autopilot": autopilot, "name": row.name}
     transaction.execute(delete(autopilot_rows).filter_by(**key))
     transaction.execute(insert(autopilot_rows), key | state._asdict())
 
 
-def switch(transaction: Transaction, autopilot: str, row: Row, on: bool) -> None:
+def switch(transaction: Transaction, autopilot: str, row: AutopilotRow, on: bool) -> None:
     """It lasts until the file says the same."""
     state = read(transaction, autopilot, row)
     if state.is_active(row) != on:
@@ -34,7 +34,7 @@ def switch(transaction: Transaction, autopilot: str, row: Row, on: bool) -> None
         write(transaction, autopilot, row, changed)
 
 
-def in_flight(records: Records, row: Row) -> int | None:
+def in_flight(records: Records, row: AutopilotRow) -> int | None:
     """Whoever submitted it. An item of a job that has stopped does not count."""
     alike = select(terms.c.id).filter_by(name=row.task.name, owner=row.user)
     query = ALL.where(c.status.in_(_UNFINISHED), c.run_control == row.run_control, c.terms.in_(alike))

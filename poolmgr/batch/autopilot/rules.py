@@ -3,13 +3,13 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from poolmgr.batch.definitions.tasks import Row
+from poolmgr.batch.definitions.model.tasks import AutopilotRow
 from ubb.durations import format_duration
 
 _SLACK = 0.001  # times are floats, and a wait must not fall short by their rounding
 
 
-class Decision(StrEnum):
+class RowDecision(StrEnum):
     OFF = "off"
     WAIT = "wait"
     SUBMIT = "submit"
@@ -17,7 +17,7 @@ class Decision(StrEnum):
     FAULT = "fault"
 
 
-class State(NamedTuple):
+class RowState(NamedTuple):
     switch: bool | None = None  # an operator's, while it differs from the file's
     since: float | None = None  # its last submission, or its activation
     tick: float | None = None  # of its last decision
@@ -26,23 +26,26 @@ class State(NamedTuple):
     reason: str | None = None
     latest: int | None = None  # the last request that it has submitted
 
-    def is_active(self, row: Row) -> bool:
+    def is_active(self, row: AutopilotRow) -> bool:
         return row.active if self.switch is None else self.switch
 
 
-def decide(row: Row, wait: float, count: int, in_flight: int | None) -> tuple[Decision, str]:
+def decide(row: AutopilotRow, wait: float, count: int, in_flight: int | None) -> tuple[RowDecision, str]:
     """For an active row. `in_flight` is an unfinished request of the same process and run control."""
     if row.max_count and count > row.max_count:
         remedy = "run it by hand, or raise max_count"
-        return Decision.CEILING, f"the count of {count} is above the max_count of {row.max_count}; {remedy}"
+        return (
+            RowDecision.CEILING,
+            f"the count of {count} is above the max_count of {row.max_count}; {remedy}",
+        )
     if in_flight:
-        return Decision.WAIT, f"request {in_flight} has not finished"
+        return RowDecision.WAIT, f"request {in_flight} has not finished"
     if wait + _SLACK < row.min_wait:
-        return Decision.WAIT, f"the min_wait of {format_duration(row.min_wait, exact=True)} has not passed"
+        return RowDecision.WAIT, f"the min_wait of {format_duration(row.min_wait, exact=True)} has not passed"
     if row.skip_if_empty and not count:
-        return Decision.WAIT, "there is nothing to do"
+        return RowDecision.WAIT, "there is nothing to do"
     if count >= row.min_count:
-        return Decision.SUBMIT, f"the count of {count} has reached the min_count of {row.min_count}"
+        return RowDecision.SUBMIT, f"the count of {count} has reached the min_count of {row.min_count}"
     if row.max_wait and wait + _SLACK >= row.max_wait:
-        return Decision.SUBMIT, f"the max_wait of {format_duration(row.max_wait, exact=True)} has passed"
-    return Decision.WAIT, f"the count of {count} is below the min_count of {row.min_count}"
+        return RowDecision.SUBMIT, f"the max_wait of {format_duration(row.max_wait, exact=True)} has passed"
+    return RowDecision.WAIT, f"the count of {count} is below the min_count of {row.min_count}"

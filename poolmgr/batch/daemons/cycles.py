@@ -6,30 +6,30 @@ import threading
 import traceback
 from functools import partial
 
-from poolmgr import imports
-from poolmgr.batch.daemons import arrivals, log
+from poolmgr.batch.api.scheduler import Scheduler
+from poolmgr.batch.daemons import file_watcher, log
 from poolmgr.batch.daemons.program import Daemon
-from poolmgr.batch.definitions.daemons import Program
-from poolmgr.batch.programs import invoke
-from poolmgr.batch.scheduler import Scheduler
-from poolmgr.batch.starting import Briefing
+from poolmgr.batch.definitions.model.daemons import DaemonProgram
+from poolmgr.batch.execution.identity import ProcessIdentity
+from poolmgr.batch.execution.programs import invoke
+from poolmgr.batch.server_base import ServerConfig
 from poolmgr.batch.store import agents
-from poolmgr.batch.store.backend import Unavailable
-from poolmgr.batch.store.database import Database
-from poolmgr.batch.workers import Worker
 from poolmgr.errors import Error
+from poolmgr.runtime import imports
+from poolmgr.store.backend import Unavailable
+from poolmgr.store.database import Database
 from ubb.durations import format_duration
 
 _LOOK = 1.0  # seconds between looks at whether it is paused, or has new settings
 
 
 class Cycles:
-    def __init__(self, briefing: Briefing) -> None:
-        self._briefing, self._name = briefing, briefing.name
-        places = briefing.definitions.places
+    def __init__(self, config: ServerConfig) -> None:
+        self._config, self._name = config, config.name
+        places = config.definitions.places
         self._database, self._scheduler = Database(places.database), Scheduler(places.file)
-        self._scheduler._office.has_been_good = True  # its programs submit under the last good file too
-        self._worker = Worker.this()
+        self._scheduler._batch.has_been_good = True  # its programs submit under the last good file too
+        self._worker = ProcessIdentity.this()
         self._done = 0
         self._plight: str | None = None
         os.chdir(os.path.dirname(places.file))
@@ -42,14 +42,14 @@ class Cycles:
                 pause = self._turn(stopping)
             except Unavailable:
                 pause = _LOOK
-        with contextlib.suppress(Unavailable), self._database.deciding() as transaction:
+        with contextlib.suppress(Unavailable), self._database.locked_transaction() as transaction:
             if log.state(transaction, self._name).life == self._worker.encode():
                 log.write(transaction, self._name, life=None)
                 log.add(transaction, self._name, None, "stopped")
 
     def _turn(self, stopping: threading.Event) -> float:
         """Returns how long it may sleep."""
-        definitions = self._briefing.definitions
+        definitions = self._config.definitions
         if (settings := definitions.agent(self._name).daemon) is None:
             return _LOOK
         with self._database.reading() as transaction:
@@ -83,19 +83,21 @@ class Cycles:
         for program in programs:
             if not stopping.is_set():
                 self._perform(program)
-        with self._database.deciding() as transaction:
+        with self._database.locked_transaction() as transaction:
             log.write(transaction, self._name, program=None, cycles=state.cycles + 1, ended=transaction.now)
         self._done += 1
         return settings.sleep
 
-    def _perform(self, program: Program) -> None:
-        with self._database.deciding() as transaction:
+    def _perform(self, program: DaemonProgram) -> None:
+        with self._database.locked_transaction() as transaction:
             log.write(transaction, self._name, program=program.name)
         alarm = threading.Timer(program.timeout, self._give_up, [program])
         alarm.start()
         try:
             if program.watch:
-                arrivals.look(program, program.watch, self._name, self._briefing.definitions, self._database)
+                file_watcher.look(
+                    program, program.watch, self._name, self._config.definitions, self._database
+                )
             else:
                 note = partial(self._note, program.name)
                 given = Daemon(
@@ -114,14 +116,14 @@ class Cycles:
         finally:
             alarm.cancel()
 
-    def _give_up(self, program: Program) -> None:
+    def _give_up(self, program: DaemonProgram) -> None:
         with contextlib.suppress(Unavailable):
             limit = format_duration(program.timeout, exact=True)
             self._note(program.name, f"it ran longer than its timeout of {limit}")
         self._worker.abort()
 
     def _note(self, program: str | None, message: str, **state: str | None) -> None:
-        with self._database.deciding() as transaction:
+        with self._database.locked_transaction() as transaction:
             log.add(transaction, self._name, program, message)
             if state:
                 log.write(transaction, self._name, **state)

@@ -4,29 +4,29 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import delete, func, insert, select, update
 
-from poolmgr.batch.rules.servers import Server
-from poolmgr.batch.store.database import Transaction
+from poolmgr.batch.execution.identity import ProcessIdentity
+from poolmgr.batch.rules.agents import AgentState
 from poolmgr.batch.store.records import storable
 from poolmgr.batch.store.schema import daemon_log, daemons
-from poolmgr.batch.workers import Worker
 from poolmgr.errors import Error
+from poolmgr.store.database import Transaction
 
 _KEPT = 10_000  # messages of each server
 
 c = daemon_log.c
 
 
-class State(NamedTuple):
+class DaemonState(NamedTuple):
     cycles: int = 0
     life: str | None = None
     ended: float | None = None
     program: str | None = None
 
-    def worker(self, server: Server) -> Worker | None:
+    def worker(self, server: AgentState) -> ProcessIdentity | None:
         """If it is running. One on another host is taken to be for as long as its agent is."""
         if self.life is None:
             return None
-        worker = Worker.decode(self.life)
+        worker = ProcessIdentity.decode(self.life)
         return worker if (not worker.process.wait(0) if worker.is_local else server.alive) else None
 
 
@@ -36,9 +36,9 @@ class Message(NamedTuple):
     message: str
 
 
-def state(transaction: Transaction, server: str) -> State:
-    return State(
-        *transaction.execute(select(*daemons.c[State._fields]).filter_by(server=server)).first() or ()
+def state(transaction: Transaction, server: str) -> DaemonState:
+    return DaemonState(
+        *transaction.execute(select(*daemons.c[DaemonState._fields]).filter_by(server=server)).first() or ()
     )
 
 
@@ -65,7 +65,7 @@ def latest(transaction: Transaction, server: str, most: int) -> list[Message]:
     return [Message(*row) for row in transaction.execute(query)][::-1]
 
 
-def clear(transaction: Transaction, server: Server) -> int:
+def clear(transaction: Transaction, server: AgentState) -> int:
     if state(transaction, server.name).worker(server):
         raise Error(f"the daemon of {server.name} is running; use `poolmgr shutdown -s poolmgr.batch.daemon`")
     return transaction.execute(delete(daemon_log).where(c.server == server.name)).rowcount

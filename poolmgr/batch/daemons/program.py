@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from poolmgr.batch.scheduler import Scheduler
+    from poolmgr.batch.api.scheduler import Scheduler
 
 
 @dataclass(frozen=True, kw_only=True)

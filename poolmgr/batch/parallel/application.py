@@ -10,9 +10,9 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, inspect, select
 from sqlalchemy.exc import DBAPIError
 
-from poolmgr.batch.definitions.places import Places
-from poolmgr.batch.store.sqlite import check_sqlite_version
+from poolmgr.batch.definitions.model.storage import StorageConfig
 from poolmgr.errors import Error
+from poolmgr.store.sqlite import check_sqlite_version
 from ubb.diagnostics import brief, suggest
 
 INSTANCE_COLUMN = "process_instance"
@@ -28,7 +28,7 @@ _READS = re.compile(
 _KEEPALIVE = "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3"
 
 
-def connect(places: Places) -> Connection:
+def connect(places: StorageConfig) -> Connection:
     if not places.application:
         raise Error(f"{places.file} has no `application_database`")
     engine = _engine(places.application, os.getpid())
@@ -74,7 +74,7 @@ def _engine(url: str, _: int) -> Engine:
     """One for each process, since no connection may cross a fork."""
     if not url.startswith(_SQLITE):
         try:
-            from poolmgr.batch.store.postgresql import new_engine
+            from poolmgr.store.postgresql import new_engine
         except ImportError:
             raise Error(
                 'PostgreSQL needs its driver: install poolmgr with `pip install ".[postgres]"`'

@@ -8,10 +8,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Result, event, insert, inspect, select, text
 
-from poolmgr.batch.definitions.tasks import Task
-from poolmgr.batch.parallel import application, holdings, metasql
+from poolmgr.batch.definitions.model.tasks import Task
+from poolmgr.batch.parallel import allocations, application, metasql
+from poolmgr.batch.parallel.allocations import Owner
 from poolmgr.batch.parallel.application import INSTANCE_COLUMN, quoted
-from poolmgr.batch.parallel.holdings import Holder
 from poolmgr.batch.timings.stopwatch import Stopwatch
 from poolmgr.errors import Error
 from ubb.diagnostics import brief, suggest
@@ -29,7 +29,7 @@ class Session:
         self,
         connection: Connection,
         task: Task,
-        holder: Holder,
+        holder: Owner,
         copies: Mapping[str, str],
         stopwatch: Stopwatch | None,
     ) -> None:
@@ -100,8 +100,8 @@ class Session:
             # A locked row may be passed over only if some other claim will come to it.
             ending += " FOR NO KEY UPDATE" + " SKIP LOCKED" * (limit is not None and partition_by is None)
         claim = {"instance": instance, "name": table, "column_name": column}
-        if not connection.execute(select(holdings.claims).filter_by(**claim)).first():
-            connection.execute(insert(holdings.claims), claim)
+        if not connection.execute(select(allocations.claims).filter_by(**claim)).first():
+            connection.execute(insert(allocations.claims), claim)
         # Materialized, or PostgreSQL might look for the rows more than once, and so pass the limit.
         found = f"SELECT {keys} FROM {quoted(table)} WHERE {wanted}{ending}"
         chosen = f"WITH chosen AS MATERIALIZED ({found}) SELECT * FROM chosen"
@@ -114,7 +114,7 @@ class Session:
 
     def release(self, table: str) -> int:
         """Set this run's claimed rows back to 0, and return how many."""
-        return holdings.release(
+        return allocations.release(
             self.connection, self._holder.instance, [application.table_named(self.connection, table)]
         )
 
@@ -128,13 +128,13 @@ class Session:
             )
         key = {"instance": self._holder.instance, "name": name}
         if (
-            result := self.connection.execute(select(holdings.steps.c.result).filter_by(**key)).scalar()
+            result := self.connection.execute(select(allocations.steps.c.result).filter_by(**key)).scalar()
         ) is None:
             self._step = name
             try:
                 with self._timed(name):
                     result = json.dumps(function(*args), default=_beyond_json)
-                    self.connection.execute(insert(holdings.steps), key | {"result": result})
+                    self.connection.execute(insert(allocations.steps), key | {"result": result})
                     self._commit()
             except BaseException:
                 self.connection.rollback()
@@ -161,7 +161,7 @@ class Session:
             raise Error(f"the step {brief(self._step)} is one transaction, so it cannot {action} by itself")
 
     def _commit(self) -> None:
-        holdings.vouch(self.connection, self._holder)
+        allocations.vouch(self.connection, self._holder)
         self.connection.commit()
 
     def _timed(self, name: str) -> AbstractContextManager[None]:

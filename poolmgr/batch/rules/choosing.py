@@ -4,10 +4,10 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
-from poolmgr.batch.definitions.values import Priority
+from poolmgr.batch.definitions.model.values import Priority
 from poolmgr.batch.rules.admission import Admission, Start, limit_of
-from poolmgr.batch.rules.servers import Server
-from poolmgr.batch.rules.terms import Lane, Slot
+from poolmgr.batch.rules.admission_key import Lane, Slot
+from poolmgr.batch.rules.agents import AgentState
 
 _PLACE = {Priority.HIGH: 0, Priority.MEDIUM: 1, Priority.LOW: 2}
 
@@ -24,7 +24,7 @@ Request = TypeVar("Request", bound=Waiting)
 
 def choose(
     admission: Admission,
-    server: Server,
+    server: AgentState,
     lanes: Iterable[Lane],
     head: Callable[[Lane, int], Sequence[Request]],
 ) -> Iterator[tuple[Request, Slot]]:
@@ -53,7 +53,7 @@ def choose(
             heapq.heappush(heap, (standing, rest[-1].due, rest[-1].instance, place))
 
 
-def _standing(server: Server, lane: Lane) -> tuple[int, ...]:
+def _standing(server: AgentState, lane: Lane) -> tuple[int, ...]:
     agent, task = server.setup.agent, lane.terms.task
     category = limit_of(agent.categories, task.category)
     kind = limit_of(None if lane.terms.is_job else agent.types, task.type)

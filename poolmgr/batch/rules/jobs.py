@@ -7,7 +7,7 @@ after a warning or an error. Otherwise it stops, and the later items stay Pendin
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from poolmgr.batch.definitions.tasks import Task
+from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.batch.rules.status import FAILED, FINISHED, Status
 
 

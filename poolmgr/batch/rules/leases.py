@@ -5,7 +5,7 @@ to hear.
 """
 
 
-class Contact:
+class FailureDetector:
     """One agent's unbroken run of cycles, by the database's clock."""
 
     def __init__(self) -> None:

@@ -3,13 +3,13 @@
 from collections import deque
 from statistics import fmean
 
-from poolmgr.batch.definitions.agents import Agent
+from poolmgr.batch.definitions.model.agents import Agent
 
 WINDOW = 5.0  # seconds over which use is averaged
 _RELIEF = 5.0  # points below a threshold, at which an overload ends
 
 
-class Gauge:
+class OverloadDetector:
     def __init__(self) -> None:
         self._samples: deque[tuple[float, float, float]] = deque()
         self._over: dict[str, float] = {}  # the use at which each overload began

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from poolmgr.batch.definitions.model import Recurrence
+from poolmgr.batch.definitions.model.definitions import Recurrence
 from poolmgr.batch.rules.status import ACTIVE, FINISHED, Status
 
 _AT_ONCE = 2000  # instants; a longer outage is worked off over several cycles
 
 
-class SeriesState(StrEnum):
+class RecurrenceState(StrEnum):
     ACTIVE = "active"
     HELD = "held"  # its instants count as missed
     STOPPED = "stopped"  # its instants are skipped
@@ -28,12 +28,16 @@ def is_waiting_for(recurrence: Recurrence, last: Status | None) -> bool:
     return not (last is None or last in FINISHED or (last in ACTIVE and recurrence.after == "initiated"))
 
 
-def turn(recurrence: Recurrence, state: SeriesState, cursor: float, last: Status | None, now: float) -> Turn:
+def turn(
+    recurrence: Recurrence, state: RecurrenceState, cursor: float, last: Status | None, now: float
+) -> Turn:
     """`cursor` is the latest instant that has been dealt with. It only advances, whatever the clock does."""
-    if state is SeriesState.HELD or (state is SeriesState.ACTIVE and is_waiting_for(recurrence, last)):
+    if state is RecurrenceState.HELD or (
+        state is RecurrenceState.ACTIVE and is_waiting_for(recurrence, last)
+    ):
         return Turn()
     instants = itertools.takewhile(lambda instant: instant <= now, recurrence.schedule.instants(cursor))
-    if state is SeriesState.STOPPED:
+    if state is RecurrenceState.STOPPED:
         return Turn(list(itertools.islice(instants, _AT_ONCE)), "the recurrence was stopped")
     if recurrence.missed == "all":
         return Turn(run=next(instants, None))

@@ -2,7 +2,7 @@
 
 from poolmgr.batch.rules.status import ACTIONS, FAILED, FINISHED, Status
 from poolmgr.batch.store import lifecycle
-from poolmgr.batch.store.records import Record, Records
+from poolmgr.batch.store.records import Records, RequestRecord
 from poolmgr.errors import Error
 
 _CANCELLED = "an operator cancelled it"
@@ -22,17 +22,17 @@ def perform(records: Records, action: str, instance: int) -> None:
     _ACTIONS[action](records, record)
 
 
-def _hold(records: Records, record: Record) -> None:
+def _hold(records: Records, record: RequestRecord) -> None:
     records.move(
         record, Status.HOLD, verdict=record.status.value if record.status is Status.PENDING else None
     )
 
 
-def _release(records: Records, record: Record) -> None:
+def _release(records: Records, record: RequestRecord) -> None:
     records.move(record, Status(record.verdict or Status.QUEUED), verdict=None)
 
 
-def _cancel(records: Records, record: Record) -> None:
+def _cancel(records: Records, record: RequestRecord) -> None:
     running = record.status in (Status.PROCESSING, Status.CANCEL)
     if running:
         records.move(record, Status.CANCEL, verdict=Status.CANCELLED.value, message=_CANCELLED)
@@ -44,7 +44,7 @@ def _cancel(records: Records, record: Record) -> None:
         lifecycle.end(records, record, Status.CANCELLED, _CANCELLED)
 
 
-def _restart(records: Records, record: Record) -> None:
+def _restart(records: Records, record: RequestRecord) -> None:
     """An item runs only as part of its job, so that is what restarts."""
     record = records.root(record)
     if record.status not in ACTIONS["restart"]:
@@ -59,7 +59,7 @@ def _restart(records: Records, record: Record) -> None:
             records.move(member, status, **lifecycle.UNRUN, **again)
 
 
-def _delete(records: Records, record: Record) -> None:
+def _delete(records: Records, record: RequestRecord) -> None:
     if record.parent:
         raise Error(f"cannot delete request {record.instance} alone: it is an item of job {record.parent}")
     for member in records.family(record):

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam
 
+from poolmgr.batch.rules.admission_key import AdmissionKey
 from poolmgr.batch.rules.status import ACTIVE, SUCCEEDED, Status
-from poolmgr.batch.rules.terms import Terms
 from poolmgr.batch.store import lifecycle
-from poolmgr.batch.store.backend import Clock
-from poolmgr.batch.store.database import Database
-from poolmgr.batch.store.records import ALL, COLUMNS, SEEN, Record, Records, c, seen, storable
+from poolmgr.batch.store.records import ALL, COLUMNS, SEEN, Records, RequestRecord, c, seen, storable
+from poolmgr.store.backend import Clock
+from poolmgr.store.database import Database
 
 _CLAIM = SEEN.values(started=Clock(), beat=Clock()).returning(*COLUMNS)
 _BEAT = SEEN.values(beat=Clock()).returning(c.instance)
@@ -23,32 +23,34 @@ class Result(NamedTuple):
     exit_code: int | None = None
 
 
-def claim(database: Database, instance: int, ticket: int, worker: str) -> Record | None:
+def claim(database: Database, instance: int, ticket: int, worker: str) -> RequestRecord | None:
     """None if it is not this runner's to run. It is safe to repeat."""
     values = {"status": Status.PROCESSING.value, "worker": worker, "message": None}
     if row := database.change(
         _CLAIM, values | {"number": instance, "held": ticket, "was": Status.INITIATED.value}
     ):
-        return Record.of(row)
+        return RequestRecord.of(row)
     with database.reading() as transaction:
         found = Records(transaction).where(_UNDER, number=instance, held=ticket)
     return next((record for record in found if record.worker == worker and record.status in ACTIVE), None)
 
 
-def terms_of(database: Database, record: Record) -> Terms:
+def terms_of(database: Database, record: RequestRecord) -> AdmissionKey:
     if terms := database.terms.get(record.terms):
         return terms
     with database.reading() as transaction:
         return Records(transaction).terms(record.terms)
 
 
-def report(database: Database, record: Record, progress: str | None) -> bool:
+def report(database: Database, record: RequestRecord, progress: str | None) -> bool:
     """Show that the run is alive. False if it is fenced off."""
     values = {} if progress is None else {"progress": storable(progress)}
     return bool(database.change(_BEAT, values | seen(record)))
 
 
-def finish(database: Database, record: Record, result: Result, progress: str | None, *, plain: bool) -> bool:
+def finish(
+    database: Database, record: RequestRecord, result: Result, progress: str | None, *, plain: bool
+) -> bool:
     """`plain`: a success has no report to post and nobody to tell."""
     values: dict[str, Any] = {"exit_code": result.exit_code}
     if progress is not None:
@@ -58,5 +60,5 @@ def finish(database: Database, record: Record, result: Result, progress: str | N
     ):  # nothing follows from it, so it needs no decision
         values |= {"status": result.status.value, "message": result.message and storable(result.message)}
         return bool(database.change(_SUCCEED, values | seen(record), news=True))
-    with database.deciding() as transaction:
+    with database.locked_transaction() as transaction:
         return lifecycle.end(Records(transaction), record, result.status, result.message, **values)

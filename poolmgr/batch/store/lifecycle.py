@@ -5,12 +5,12 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from poolmgr.batch.definitions.tasks import Task
+from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.batch.rules import jobs
+from poolmgr.batch.rules.admission_key import AdmissionKey
 from poolmgr.batch.rules.status import FAILED, FINISHED, Status
-from poolmgr.batch.rules.terms import Terms
-from poolmgr.batch.store import aftermath, series
-from poolmgr.batch.store.records import Record, Records, storable
+from poolmgr.batch.store import deliveries, recurrences
+from poolmgr.batch.store.records import Records, RequestRecord, storable
 from poolmgr.errors import Error
 
 # A command gets them in one environment variable, which Linux limits to 128 KiB.
@@ -47,24 +47,24 @@ def submit(
     **values: Any,
 ) -> int:
     """If it raises TooLarge, it has written nothing."""
-    terms = Terms(task=task, user=user, server=server or task.server)
+    terms = AdmissionKey(task=task, user=user, server=server or task.server)
     plan = _plan(terms, {**task.params, **params})
     shared = {"due": due, "run_control": run_control, "instant": instant}
     return _add(records, plan, Status.QUEUED, shared, **values)
 
 
 class _Plan(NamedTuple):
-    terms: Terms
+    terms: AdmissionKey
     params: str
     items: list["_Plan"]
 
 
-def _plan(terms: Terms, params: Mapping[str, Any]) -> _Plan:
+def _plan(terms: AdmissionKey, params: Mapping[str, Any]) -> _Plan:
     """A job's items inherit its parameters, over their defaults, and its server, unless they have one."""
     task, within = terms.task.fanned_out(), (*terms.within, terms.task.name)
     items = [
         _plan(
-            Terms(task=item, user=terms.user, server=item.server or terms.server, within=within),
+            AdmissionKey(task=item, user=terms.user, server=item.server or terms.server, within=within),
             {**item.params, **params, **item.item_params},
         )
         for item in task.items
@@ -80,18 +80,18 @@ def _add(records: Records, plan: _Plan, status: Status, shared: dict[str, Any], 
     return instance
 
 
-def begin_job(records: Records, job: Record, server: str) -> None:
+def begin_job(records: Records, job: RequestRecord, server: str) -> None:
     started = records.move(job, Status.PROCESSING, server=server, started=records.now, message=None)
     assert started
     advance(records, started, beginning=True)
 
 
-def withdraw(records: Records, record: Record) -> bool:
+def withdraw(records: Records, record: RequestRecord) -> bool:
     """Put back a request that no runner has claimed."""
     return bool(records.move(record, Status.RESTART if record.retried else Status.QUEUED))
 
 
-def end(records: Records, record: Record, status: Status, message: str | None, **values: Any) -> bool:
+def end(records: Records, record: RequestRecord, status: Status, message: str | None, **values: Any) -> bool:
     """With the retry, the recovery and the job's next step. False if its runner ended it first."""
     terms = records.terms(record.terms)
     task, message = terms.task, message and storable(message)
@@ -104,11 +104,11 @@ def end(records: Records, record: Record, status: Status, message: str | None, *
         return bool(records.move(record, Status.RESTART, message=message, **UNRUN, **again))
     if not (ended := records.move(record, status, message=message, ended=records.now, **values)):
         return False
-    aftermath.follow(records, ended)
+    deliveries.enqueue_deliveries(records, ended)
     if status in FAILED and task.recovery:
         _recover(records, record, task.recovery, terms)
     if status in FAILED and record.series:
-        series.note_failure(
+        recurrences.note_failure(
             records.transaction, record.series, f"request {record.instance} ended as {status}"
         )
     if record.parent:
@@ -116,7 +116,7 @@ def end(records: Records, record: Record, status: Status, message: str | None, *
     return True
 
 
-def _recover(records: Records, record: Record, recovery: Task, terms: Terms) -> None:
+def _recover(records: Records, record: RequestRecord, recovery: Task, terms: AdmissionKey) -> None:
     """With its own parameters alone, if there is no room for those of the failed request too."""
     for params in (json.loads(record.params), dict[str, Any]()):
         with contextlib.suppress(TooLarge):
@@ -130,7 +130,7 @@ def _recover(records: Records, record: Record, recovery: Task, terms: Terms) -> 
             return
 
 
-def advance(records: Records, job: Record, *, beginning: bool = False) -> None:
+def advance(records: Records, job: RequestRecord, *, beginning: bool = False) -> None:
     if job.status not in (Status.PROCESSING, Status.CANCEL):
         return
     members = {item.instance: item for item in records.items(job)}

@@ -2,8 +2,8 @@
 
 from sqlalchemy import func, select, text
 
-from poolmgr.batch.store.database import Transaction
 from poolmgr.batch.store.schema import requests
+from poolmgr.store.database import Transaction
 
 _POSTGRESQL = (
     "SELECT setval(counter, :used) "

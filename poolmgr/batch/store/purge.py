@@ -3,9 +3,9 @@
 from sqlalchemy import and_, delete, select
 
 from poolmgr.batch.rules.status import Status
-from poolmgr.batch.store.database import Transaction
 from poolmgr.batch.store.records import c
 from poolmgr.batch.store.schema import errands, requests, skips, terms, timings
+from poolmgr.store.database import Transaction
 
 _ROOTS = select(c.instance).where(c.parent.is_(None))
 _UNPOSTED = select(errands.c.family).where(

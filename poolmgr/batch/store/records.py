@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Select, bindparam, func, insert, literal_column, select, update
 
+from poolmgr.batch.rules.admission_key import AdmissionKey, Lane, Rank, Slot
 from poolmgr.batch.rules.status import ACTIVE, IN_LINE, MOVES, Status
-from poolmgr.batch.rules.terms import Lane, Rank, Slot, Terms
 from poolmgr.batch.store import schema
-from poolmgr.batch.store.database import Transaction
 from poolmgr.errors import Error
+from poolmgr.store.database import Transaction
 
 _RANKS = 4
 _KNOWN_TERMS = 100_000
@@ -19,7 +19,7 @@ _LARGEST_INSTANCE = 2**63 - 1
 _STATUSES = {status.value: status for status in Status}
 
 
-class Record(NamedTuple):
+class RequestRecord(NamedTuple):
     instance: int
     status: Status
     terms: int
@@ -47,7 +47,7 @@ class Record(NamedTuple):
     ended: float | None
 
     @classmethod
-    def of(cls, row: Sequence[Any]) -> "Record":
+    def of(cls, row: Sequence[Any]) -> "RequestRecord":
         return cls(row[0], _STATUSES[row[1]], *row[2:])
 
     @property
@@ -62,7 +62,7 @@ class Record(NamedTuple):
 
 
 c = schema.requests.c
-COLUMNS = [c[name] for name in Record._fields]
+COLUMNS = [c[name] for name in RequestRecord._fields]
 ALL = select(*COLUMNS)
 SEEN = update(schema.requests).where(
     c.instance == bindparam("number"), c.status == bindparam("was"), c.ticket == bindparam("held")
@@ -104,7 +104,7 @@ class Records:
         self.now = transaction.now
         self._execute = transaction.execute
 
-    def get(self, instance: int, *, lock: bool = False) -> Record:
+    def get(self, instance: int, *, lock: bool = False) -> RequestRecord:
         """With `lock`, its runner cannot change it before the transaction ends."""
         if type(instance) is not int:
             raise TypeError(f"an instance is a whole number, not {instance!r}")
@@ -117,44 +117,44 @@ class Records:
             raise Error(f"there is no request {instance}; it may have been purged")
         return found[0]
 
-    def where(self, statement: Select[*tuple[Any, ...]], **values: Any) -> list[Record]:
-        return [Record.of(row) for row in self._execute(statement, values).all()]
+    def where(self, statement: Select[*tuple[Any, ...]], **values: Any) -> list[RequestRecord]:
+        return [RequestRecord.of(row) for row in self._execute(statement, values).all()]
 
-    def items(self, job: Record) -> list[Record]:
+    def items(self, job: RequestRecord) -> list[RequestRecord]:
         return self.where(_ITEMS, job=job.instance) if self.terms(job.terms).is_job else []
 
-    def family(self, record: Record) -> list[Record]:
+    def family(self, record: RequestRecord) -> list[RequestRecord]:
         """It, and then its items with theirs."""
         return [record, *(member for item in self.items(record) for member in self.family(item))]
 
-    def root(self, record: Record) -> Record:
+    def root(self, record: RequestRecord) -> RequestRecord:
         """Its outermost job, or itself."""
         return self.root(self.get(record.parent)) if record.parent else record
 
-    def active(self) -> list[Record]:
+    def active(self) -> list[RequestRecord]:
         return self.where(_ACTIVE)
 
-    def slot(self, record: Record) -> Slot:
+    def slot(self, record: RequestRecord) -> Slot:
         return Slot(self.terms(record.terms), record.server or "", record.assignment)
 
     def lanes(self) -> list[Lane]:
         rows = self._execute(_LANES).all()
         return [Lane(key, self.terms(terms_of(key)), Rank(key % _RANKS), due) for key, due in rows]
 
-    def head(self, lane: Lane, most: int) -> list[Record]:
+    def head(self, lane: Lane, most: int) -> list[RequestRecord]:
         return self.where(_HEAD, key=lane.key, most=most)
 
-    def terms(self, number: int) -> Terms:
+    def terms(self, number: int) -> AdmissionKey:
         known = self.transaction.database.terms
         if (terms := known.get(number)) is None:
             if len(known) >= _KNOWN_TERMS:
                 known.clear()
-            terms = known[number] = Terms.model_validate_json(
+            terms = known[number] = AdmissionKey.model_validate_json(
                 self._execute(_TERMS, {"id": number}).scalar_one()
             )
         return terms
 
-    def add(self, terms: Terms, status: Status, **values: Any) -> int:
+    def add(self, terms: AdmissionKey, status: Status, **values: Any) -> int:
         body = terms.model_dump_json(exclude_defaults=True)
         number = int.from_bytes(hashlib.sha256(body.encode()).digest()[:8]) >> 4  # leaves room for the rank
         row = {"id": number, "name": terms.task.name, "owner": terms.user, "body": body}
@@ -167,18 +167,18 @@ class Records:
             "attempt": 1,
             "retried": 0,
         }
-        record = Record(**dict.fromkeys(Record._fields) | fresh | values)  # type: ignore[arg-type]
+        record = RequestRecord(**dict.fromkeys(RequestRecord._fields) | fresh | values)  # type: ignore[arg-type]
         self.transaction.news = True
         row = fresh | values | {"status": status.value, "lane": record.lane}
         return int(self._execute(_INSERT, row).scalar_one())
 
-    def move(self, record: Record, status: Status, **values: Any) -> Record | None:
+    def move(self, record: RequestRecord, status: Status, **values: Any) -> RequestRecord | None:
         """None if its runner has moved it since it was read."""
         moved, row = _moved(record, status, values)
         self.transaction.news = True
         return moved if self._execute(SEEN, row).rowcount else None
 
-    def initiate(self, starts: Iterable[tuple[Record, str, str | None]]) -> list[Record]:
+    def initiate(self, starts: Iterable[tuple[RequestRecord, str, str | None]]) -> list[RequestRecord]:
         """Each on a server, under an assignment. No runner can have them yet, and it is news to nobody."""
         moves = [
             _moved(
@@ -193,7 +193,9 @@ class Records:
         return [moved for moved, _ in moves]
 
 
-def _moved(record: Record, status: Status, values: dict[str, Any]) -> tuple[Record, dict[str, Any]]:
+def _moved(
+    record: RequestRecord, status: Status, values: dict[str, Any]
+) -> tuple[RequestRecord, dict[str, Any]]:
     assert status is record.status or status in MOVES[record.status], (
         f"{record.status} cannot become {status}"
     )
@@ -201,6 +203,6 @@ def _moved(record: Record, status: Status, values: dict[str, Any]) -> tuple[Reco
     return moved, values | seen(record) | {"status": status.value, "lane": moved.lane}
 
 
-def seen(record: Record) -> dict[str, Any]:
+def seen(record: RequestRecord) -> dict[str, Any]:
     """The values for SEEN."""
     return {"number": record.instance, "was": record.status.value, "held": record.ticket}

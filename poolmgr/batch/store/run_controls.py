@@ -7,11 +7,11 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import delete, insert, select
 
-from poolmgr.batch.definitions.tasks import Task
-from poolmgr.batch.store.database import Transaction
+from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.batch.store.lifecycle import encode_params
 from poolmgr.batch.store.schema import run_controls
 from poolmgr.errors import Error
+from poolmgr.store.database import Transaction
 from ubb.diagnostics import brief, suggest
 
 Frequency = Literal["always", "once", "never"]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from poolmgr.batch.definitions.tasks import Task
+from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.batch.store import lifecycle, run_controls
 from poolmgr.batch.store.records import Records
 from ubb.diagnostics import brief

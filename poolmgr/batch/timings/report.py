@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, func, select
 
-from poolmgr.batch.run import Run
+from poolmgr.batch.api.run import Run
 from poolmgr.batch.store.records import Records
 from poolmgr.batch.store.schema import requests, terms, timings
 from poolmgr.errors import Error
@@ -16,7 +16,7 @@ from ubb.diagnostics import brief
 _ADVICE = "a process records them when a run ends, if it has `timings: true`"
 
 
-class Line(NamedTuple):
+class TimingLine(NamedTuple):
     process: str
     kind: str  # run, step or sql
     step: str
@@ -28,7 +28,7 @@ class Line(NamedTuple):
     share: float  # of the time of that process's runs
 
 
-def detail(records: Records, instance: int) -> list[Line]:
+def detail(records: Records, instance: int) -> list[TimingLine]:
     """Of a job, those of its items."""
     family = [member.instance for member in records.family(records.get(instance))]
     if lines := _lines(records, timings.c.instance.in_(family)):
@@ -36,13 +36,13 @@ def detail(records: Records, instance: int) -> list[Line]:
     raise Error(f"request {instance} has no timings; {_ADVICE}")
 
 
-def summary(records: Records, run_control: str, user: str) -> list[Line]:
+def summary(records: Records, run_control: str, user: str) -> list[TimingLine]:
     if lines := _lines(records, requests.c.run_control == run_control, terms.c.owner == user):
         return lines
     raise Error(f"there are no timings under the run control {brief(run_control)} of {user}; {_ADVICE}")
 
 
-def as_csv(lines: Sequence[Line]) -> str:
+def as_csv(lines: Sequence[TimingLine]) -> str:
     """A spreadsheet would take some texts for formulas."""
     text = io.StringIO()
     rows = (
@@ -52,7 +52,7 @@ def as_csv(lines: Sequence[Line]) -> str:
         ]
         for line in lines
     )
-    csv.writer(text, lineterminator="\n").writerows([Line._fields, *rows])
+    csv.writer(text, lineterminator="\n").writerows([TimingLine._fields, *rows])
     return text.getvalue()
 
 
@@ -78,7 +78,7 @@ def write(run: Run) -> None:
     return print(f"wrote {run.folder / 'timings.csv'}")
 
 
-def _lines(records: Records, *conditions: ColumnElement[bool]) -> list[Line]:
+def _lines(records: Records, *conditions: ColumnElement[bool]) -> list[TimingLine]:
     """For each process, the longest steps first, each followed by its SQL."""
     keys = (terms.c.name, *timings.c["kind", "step", "statement"])
     query = (
@@ -91,7 +91,7 @@ def _lines(records: Records, *conditions: ColumnElement[bool]) -> list[Line]:
     rows: Sequence[Any] = records.transaction.execute(query).all()
     totals = {(name, step): total for name, kind, step, _, _, total, _ in rows if kind != "sql"}
     lines = [
-        Line(
+        TimingLine(
             name,
             kind,
             step,

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from sqlalchemy import insert
 
 from poolmgr.batch.store import schema
-from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.records import storable
+from poolmgr.store.database import Database
 
 _MOST_LINES = 1000
 _LONGEST = 300
@@ -45,7 +45,7 @@ class Stopwatch:
             dict(zip(names, (instance, *map(storable, key), *sums), strict=True))
             for key, sums in lines.items()
         ]
-        with database.deciding() as transaction:
+        with database.locked_transaction() as transaction:
             transaction.execute(insert(schema.timings), rows)
 
     def _add(self, kind: str, statement: str, seconds: float) -> None:

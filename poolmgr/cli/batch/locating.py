@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.terminal import warn
-from poolmgr.client.home import NotFound, find
+from poolmgr.cli.output import warn
 from poolmgr.errors import Error
+from poolmgr.runtime.directory import NotFound, find
 
 if TYPE_CHECKING:
-    from poolmgr.batch.definitions.model import Definitions
-    from poolmgr.batch.office import Office
-    from poolmgr.batch.scheduler import Scheduler
+    from poolmgr.batch.api.context import BatchContext
+    from poolmgr.batch.api.scheduler import Scheduler
+    from poolmgr.batch.definitions.model.definitions import Definitions
 
 _USUAL = "batch.yaml"
 
@@ -40,23 +40,23 @@ def batch_file(command: Callable[..., Any]) -> Callable[..., Any]:
     return located
 
 
-def opened(file: str) -> "contextlib.closing[Office]":
-    from poolmgr.batch.office import Office
+def opened(file: str) -> "contextlib.closing[BatchContext]":
+    from poolmgr.batch.api.context import BatchContext
 
-    return contextlib.closing(_announced(Office(file)))
+    return contextlib.closing(_announced(BatchContext(file)))
 
 
 def scheduler_of(file: str) -> "Scheduler":
-    from poolmgr.batch.scheduler import Scheduler
+    from poolmgr.batch.api.scheduler import Scheduler
 
     scheduler = Scheduler(file)
-    _announced(scheduler._office)
+    _announced(scheduler._batch)
     return scheduler
 
 
 def definitions_of(file: str) -> "Definitions":
     """For a command that needs no database."""
-    from poolmgr.batch.definitions import last_good
+    from poolmgr.batch.definitions.loading import last_good
 
     try:
         return last_good.read(file)
@@ -67,10 +67,10 @@ def definitions_of(file: str) -> "Definitions":
         return kept
 
 
-def _announced(office: "Office") -> "Office":
-    if warning := office.warning():
+def _announced(batch: "BatchContext") -> "BatchContext":
+    if warning := batch.warning():
         warn(warning)
-    return office
+    return batch
 
 
 def locate(config: str | None) -> str:
@@ -88,8 +88,8 @@ def locate(config: str | None) -> str:
 
 
 def _of_domain(config: str) -> str:
-    from poolmgr.batch.definitions import domain
-    from poolmgr.cli.checking import booted_with
+    from poolmgr.batch.definitions.loading import from_ubb
+    from poolmgr.cli.config_file import booted_with
     from poolmgr.config.environment import expand
     from poolmgr.config.load import load
     from poolmgr.config.settings import NO_INPUTS
@@ -100,7 +100,7 @@ def _of_domain(config: str) -> str:
         inputs = NO_INPUTS
     if (settings := load(config, inputs=inputs).settings) is None:
         raise Error(f"{config} has errors, which `poolmgr check` shows; name the batch file with --batch")
-    files = {file: launch for file, _, launch in domain.agents_of(settings)}
+    files = {file: launch for file, _, launch in from_ubb.agents_of(settings)}
     if len(files) != 1:
         found = f"several batch files ({', '.join(files)})" if files else "no agent"
         raise Error(f"{config} has {found}; name a batch file with --batch")

@@ -9,10 +9,10 @@ from pathlib import Path
 import click
 
 from poolmgr import batch
-from poolmgr.batch import reporting
+from poolmgr.batch.execution import status_reports
 from poolmgr.batch.rules.status import FAILED, FINISHED, Status
 from poolmgr.cli.batch.locating import batch_file, scheduler_of
-from poolmgr.cli.terminal import safe, warn
+from poolmgr.cli.output import safe, warn
 from poolmgr.errors import Error
 
 _LOOK = 0.1
@@ -96,4 +96,4 @@ def report(progress: str | None, status: str | None, message: str | None) -> Non
     if message and not status:
         raise click.UsageError("--message goes with --status")
     said = {"progress": progress, "status": status and _VERDICTS[status].value, "message": message}
-    reporting.send({key: text for key, text in said.items() if text is not None})
+    status_reports.send({key: text for key, text in said.items() if text is not None})

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from poolmgr.batch.accounts import Account, use
-from poolmgr.batch.request import shown
+from poolmgr.batch.api.request import shown
+from poolmgr.batch.views.agent_status import Account, use
 from poolmgr.cli.batch.showing import details
-from poolmgr.cli.terminal import table
+from poolmgr.cli.output import table
 
 
 def _running(server: Account) -> str:

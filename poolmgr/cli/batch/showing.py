@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from poolmgr.batch.request import Request, remark, shown
-from poolmgr.cli.terminal import one_line, table
+from poolmgr.batch.api.request import Request, remark, shown
+from poolmgr.cli.output import one_line, table
 
 
 def plain(value: Any) -> Any:

@@ -10,7 +10,7 @@ import click
 from poolmgr import batch
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, opened, scheduler_of
-from poolmgr.cli.terminal import one_line, say, say_json, table, warn
+from poolmgr.cli.output import echo, echo_json, one_line, table, warn
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -21,8 +21,8 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
 
 
 def _time(text: str) -> Any:
-    from poolmgr.batch.definitions.clock import parse_time
-    from poolmgr.batch.request import moment
+    from poolmgr.batch.api.request import moment
+    from poolmgr.batch.definitions.calendars.times import parse_time
 
     return moment(parse_time(text, None, time.time()))
 
@@ -67,7 +67,7 @@ def submit(file: str, name: str, wait: bool, as_json: bool, **terms: Any) -> Non
     with batch.Scheduler(file) as scheduler:
         instance = scheduler.submit(name, **terms)
         if not as_json:
-            say(str(instance))
+            echo(str(instance))
         if wait:
             try:
                 scheduler.wait(instance, timeout=2)
@@ -75,7 +75,7 @@ def submit(file: str, name: str, wait: bool, as_json: bool, **terms: Any) -> Non
                 warn(one_line(str(delay)))
         request = scheduler.wait(instance) if wait else scheduler.get(instance)
     if as_json:
-        say_json(plain(request))
+        echo_json(plain(request))
     elif wait:
         warn(summary(request))
     if wait and request.status not in SUCCEEDED:
@@ -119,7 +119,7 @@ def save(file: str, name: str, params: dict[str, str], **terms: Any) -> None:
         scheduler.save_run_control(name, params, **terms)
     for doubt in doubts or ():
         warn(f"warning: {doubt.message}")
-    say(f"saved {name}")
+    echo(f"saved {name}")
 
 
 @control.command("list")
@@ -133,19 +133,19 @@ def list_controls(file: str, user: str | None, as_json: bool) -> None:
     Example:
       poolmgr job control list --user sam
     """
-    from poolmgr.batch.scheduler import user_named
+    from poolmgr.batch.api.scheduler import user_named
     from poolmgr.batch.store import run_controls
 
-    with opened(file) as office, office.database.reading() as transaction:
+    with opened(file) as batch, batch.database.reading() as transaction:
         found = run_controls.of_user(transaction, user_named(user))
     if as_json:
-        say_json({name: it._asdict() for name, it in found.items()})
+        echo_json({name: it._asdict() for name, it in found.items()})
     else:
         rows = [
             (name, it.frequency, "yes" * it.autopilot or "no", json.dumps(it.params, ensure_ascii=False))
             for name, it in found.items()
         ]
-        say(table(("NAME", "FREQUENCY", "AUTOPILOT", "PARAMETERS"), rows) if rows else "no run controls")
+        echo(table(("NAME", "FREQUENCY", "AUTOPILOT", "PARAMETERS"), rows) if rows else "no run controls")
 
 
 @control.command("delete")
@@ -161,4 +161,4 @@ def delete(file: str, name: str, user: str | None) -> None:
     """
     with scheduler_of(file) as scheduler:
         scheduler.delete_run_control(name, user=user)
-    say(f"deleted {name}")
+    echo(f"deleted {name}")

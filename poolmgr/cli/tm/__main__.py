@@ -5,18 +5,18 @@ from importlib.metadata import version
 
 import click
 
-from poolmgr.cli.terminal import say, warn
+from poolmgr.cli.output import echo, warn
 from poolmgr.cli.tm import flags
 from poolmgr.errors import Error
 
 
 def _perform(command: str, words: list[str]) -> None:
     if command == "tmadmin":
-        from poolmgr.cli.admin import sit
+        from poolmgr.cli.tm.admin import sit
 
         given, _ = flags.read(command, words, "rv")
         if "v" in given:
-            say(f"poolmgr {version('poolmgr')}, standing in for tmadmin")
+            echo(f"poolmgr {version('poolmgr')}, standing in for tmadmin")
         else:
             sit(flags.tuxconfig(), read_only="r" in given)
     elif command in ("tmboot", "tmshutdown"):

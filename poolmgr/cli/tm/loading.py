@@ -8,12 +8,12 @@ from pathlib import Path
 
 import click
 
-from poolmgr.cli.checking import checked
+from poolmgr.cli.config_file import checked
+from poolmgr.cli.domain.unload import unload_domain
 from poolmgr.cli.tm import flags as flagging
-from poolmgr.cli.unload import unload_domain
-from poolmgr.client.home import NotFound, find
 from poolmgr.config.unload import unload_file
 from poolmgr.errors import Error
+from poolmgr.runtime.directory import NotFound, find
 from ubb.secrets import MASK
 
 _MARK = "# Written by poolmgr's tmloadcf. Edit the file that it came from.\n"

@@ -5,15 +5,15 @@ import io
 import os
 from typing import Any
 
-from poolmgr.cli import boot, shutdown
-from poolmgr.cli.checking import checked
-from poolmgr.cli.terminal import say, say_changes
+from poolmgr.cli.config_file import checked
+from poolmgr.cli.domain import boot, shutdown
+from poolmgr.cli.output import echo, echo_changes
 from poolmgr.cli.tm import flags as flagging
 from poolmgr.client import admin
-from poolmgr.client.home import Home, NotFound, find
-from poolmgr.core.selection import Selection
+from poolmgr.core.operations.selection import Selection
 from poolmgr.errors import Error
-from poolmgr.supervisor.launch import Launch
+from poolmgr.runtime.directory import NotFound, RuntimeDir, find
+from poolmgr.supervisor.bootstrap import BootHandle
 
 _SELECTORS = "gsi"
 
@@ -45,7 +45,7 @@ def operate(command: str, words: list[str], config: str) -> None:
             )
 
 
-def _running(config: str) -> Home | None:
+def _running(config: str) -> RuntimeDir | None:
     with contextlib.suppress(NotFound):
         return find(config)
     return None
@@ -56,23 +56,25 @@ def _boot(config: str, part: list[str], *, only_supervisor: bool) -> None:
     if part or not (home or only_supervisor):
         boot.command.main([config, *part], standalone_mode=False)
     elif home:
-        say_changes(
-            [] if only_supervisor else admin.ask(home, "boot", part={}), False, "it is already running"
+        echo_changes(
+            [] if only_supervisor else admin.request(home, "boot", part={}), False, "it is already running"
         )
     else:
-        launch = Launch(checked(config, "not booted"), Selection(nothing=True))
+        launch = BootHandle(checked(config, "not booted"), Selection(nothing=True))
         while not launch.booted:
             if launch.ended(0.01):
                 raise launch.failure() or Error("the domain was shut down before it was ready")
-        say(f"{launch.home.name} is ready, with no servers")
+        echo(f"{launch.home.name} is ready, with no servers")
 
 
 def _shut_down(config: str, part: list[str], wait: str | None, *, servers: bool, supervisor: bool) -> None:
     home = _running(config)
     if home and not part and not supervisor:
-        result: dict[str, Any] = admin.ask(home, "stop", part={}, wait=None if wait is None else float(wait))
-        say_changes(result["changes"], False, "they are already stopped")
-    elif home and not part and not servers and admin.ask(home, "board")["servers"]:
+        result: dict[str, Any] = admin.request(
+            home, "stop", part={}, wait=None if wait is None else float(wait)
+        )
+        echo_changes(result["changes"], False, "they are already stopped")
+    elif home and not part and not servers and admin.request(home, "board")["servers"]:
         raise Error("servers are still running; stop them first, with -S")
     else:
         shutdown.command.main(["-c", config, *part, *(["-w", wait] if wait else [])], standalone_mode=False)

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from poolmgr import ulog
 from poolmgr.client.blocking import Pending
-from poolmgr.client.calls import Call
+from poolmgr.client.call import Call
 from poolmgr.compat.atmi import buffers, context
 from poolmgr.compat.atmi import names as n
 from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.runtime import logs
 
 _LOOK = 0.002  # seconds between looks for any reply
 
@@ -142,7 +142,7 @@ def tpgblktime(flags: int) -> int:
 
 
 def userlog(message: str) -> None:
-    ulog.write(ulog_prefix(), os.path.basename(sys.argv[0]) or "python", str(message))
+    logs.write(ulog_prefix(), os.path.basename(sys.argv[0]) or "python", str(message))
 
 
 def ulog_prefix() -> str:

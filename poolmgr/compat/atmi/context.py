@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from poolmgr.client.blocking import Client, Pending
-from poolmgr.client.calls import Call, Route
+from poolmgr.client.call import Call, Route
 from poolmgr.client.conversation import Conversation
 from poolmgr.compat.atmi import buffers
 from poolmgr.compat.atmi import names as n

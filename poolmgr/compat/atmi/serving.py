@@ -9,13 +9,13 @@ from functools import partial
 from typing import Any
 
 from poolmgr.client import admin
-from poolmgr.client.calls import serving
-from poolmgr.client.home import home_of_server
+from poolmgr.client.call import serving
 from poolmgr.compat.atmi import buffers, calling, context
 from poolmgr.compat.atmi import names as n
 from poolmgr.errors import Error
-from poolmgr.server.api import Ending, Forward, conversation, marks
-from poolmgr.server.program import Unservable
+from poolmgr.runtime.directory import directory_of_server
+from poolmgr.server.api import AtmiReturn, Forward, conversation, registry
+from poolmgr.server.loader import StartupError
 
 ROUTINE = "PY"  # calls the method that has the service's name
 
@@ -26,28 +26,28 @@ def run(server: object, args: Sequence[str], rmname: str = "NONE") -> None:
     """Returns when the server has stopped; under PRELOAD, at once."""
     global _server
     if rmname != "NONE":
-        raise Unservable(f"poolmgr does not support transactions, so there is no resource manager {rmname}")
-    if not marks.loading:
+        raise StartupError(f"poolmgr does not support transactions, so there is no resource manager {rmname}")
+    if not registry.loading:
         raise SystemExit(f"{sys.argv[0]} is a server: boot it from *SERVERS, by a name that ends in .py")
     _server = server
     methods = [
         name for name, _ in inspect.getmembers_static(server, callable) if not name.startswith(("_", "tpsvr"))
     ]
-    marks.routines |= {name: partial(_dispatch, name) for name in methods} | {
+    registry.routines |= {name: partial(_dispatch, name) for name in methods} | {
         ROUTINE: partial(_dispatch, None)
     }
-    marks.on_start.append(partial(_initialise, "tpsvrinit"))
-    marks.on_thread_start.append(partial(_initialise, "tpsvrthrinit", None))
-    for hooks, name in ((marks.on_stop, "tpsvrdone"), (marks.on_thread_stop, "tpsvrthrdone")):
+    registry.on_start.append(partial(_initialise, "tpsvrinit"))
+    registry.on_thread_start.append(partial(_initialise, "tpsvrthrinit", None))
+    for hooks, name in ((registry.on_stop, "tpsvrdone"), (registry.on_thread_stop, "tpsvrthrdone")):
         if hasattr(server, name):
             hooks.append(getattr(server, name))
-    if marks.serve:
-        marks.serve()
+    if registry.serve:
+        registry.serve()
 
 
 def tpreturn(rval: int, rcode: int, data: Any, flags: int = 0) -> None:
     """It takes effect when the method returns."""
-    _end(Ending(buffers.sent(data), int(rcode), failed=rval != n.TPSUCCESS, exits=rval == n.TPEXIT))
+    _end(AtmiReturn(buffers.sent(data), int(rcode), failed=rval != n.TPSUCCESS, exits=rval == n.TPEXIT))
 
 
 def tpforward(svc: str, data: Any, flags: int = 0) -> None:
@@ -60,10 +60,10 @@ def tpadvertise(svcname: str) -> None:
         raise n.refusal("TPEPROTO", "only a server can advertise")
     if not (isinstance(svcname, str) and 0 < len(svcname) < 256):
         raise n.refusal("TPEINVAL", "a service's name has 1 to 255 characters")
-    if marks.ready:
+    if registry.ready:
         _amend(svcname, {"routine": ROUTINE}, "TPEMATCH")
     else:
-        marks.advertised[svcname] = ROUTINE
+        registry.advertised[svcname] = ROUTINE
 
 
 def tpadvertisex(svcname: str, flags: int = 0) -> None:
@@ -73,18 +73,18 @@ def tpadvertisex(svcname: str, flags: int = 0) -> None:
 
 
 def tpunadvertise(svcname: str) -> None:
-    if marks.ready:
+    if registry.ready:
         _amend(svcname, {"withdrawn": True}, "TPENOENT")
-    elif marks.advertised.pop(svcname, None) is None:
+    elif registry.advertised.pop(svcname, None) is None:
         raise n.refusal("TPENOENT", f"{svcname} has not been advertised")
 
 
 def _amend(service: str, change: dict[str, Any], code: str) -> None:
-    assert marks.order
-    part = {"name": marks.order.name, "group": marks.order.group, "srvid": marks.order.srvid}
+    assert registry.order
+    part = {"name": registry.order.name, "group": registry.order.group, "srvid": registry.order.srvid}
     try:
-        admin.ask(
-            home_of_server(marks.order.address, marks.order.domain),
+        admin.request(
+            directory_of_server(registry.order.address, registry.order.domain),
             "amend",
             part=part,
             service=service,
@@ -95,7 +95,7 @@ def _amend(service: str, change: dict[str, Any], code: str) -> None:
 
 
 def _initialise(hook: str, _: object) -> None:
-    order = marks.order
+    order = registry.order
     assert order
     system = {"-g": order.grpno, "-i": order.srvid, "-u": os.uname().nodename, "-U": calling.ulog_prefix()}
     argv = [
@@ -104,10 +104,10 @@ def _initialise(hook: str, _: object) -> None:
         *["-A"] * order.launch.offer_all,
     ]
     if hasattr(_server, hook) and (getattr(_server, hook)([*argv, "--", *order.launch.args]) or 0) < 0:
-        raise Unservable(f"{hook} has failed")
+        raise StartupError(f"{hook} has failed")
 
 
-def _end(ending: Ending | Forward) -> None:
+def _end(ending: AtmiReturn | Forward) -> None:
     if serving.get() is None:
         raise n.refusal("TPEPROTO", "only a service can return or forward")
     if context.current().ending is not None:
@@ -115,7 +115,7 @@ def _end(ending: Ending | Forward) -> None:
     context.current().ending = ending
 
 
-def _dispatch(routine: str | None, data: Any) -> Ending | Forward:
+def _dispatch(routine: str | None, data: Any) -> AtmiReturn | Forward:
     """A method that raises, or that never returns or forwards, ends as with TPEXIT."""
     own, header = context.current(), serving.get() or {}
     own.ending = None
@@ -132,15 +132,15 @@ def _dispatch(routine: str | None, data: Any) -> Ending | Forward:
     except Exception:
         calling.userlog(f"ERROR: {header['service']} has failed\n{traceback.format_exc()}")
         traceback.print_exc()
-        own.ending = Ending({}, 0, failed=True, exits=True)
+        own.ending = AtmiReturn({}, 0, failed=True, exits=True)
     own = context.current()
     left = [own.calls.pop(number) for number in own.calls.keys() - calls]
     for talk in [own.talks.pop(number) for number in own.talks.keys() - talks]:
         if talk._opening:
             talk.close()
-    if left and not (isinstance(own.ending, Ending) and own.ending.failed):
+    if left and not (isinstance(own.ending, AtmiReturn) and own.ending.failed):
         raise Error(f"{header['service']} ended with replies outstanding")
-    ending: Ending | Forward = own.ending
+    ending: AtmiReturn | Forward = own.ending
     return ending
 
 

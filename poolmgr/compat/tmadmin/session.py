@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from poolmgr.client import admin
-from poolmgr.client.home import Home
 from poolmgr.compat.tmadmin import tables
 from poolmgr.errors import Error
+from poolmgr.runtime.directory import RuntimeDir
 from ubb.diagnostics import brief, suggest
 
 Options = dict[str, str]
@@ -47,11 +47,11 @@ VERBS = {
 _LONG = {verb.short: name for name, verb in VERBS.items()}
 
 
-class Session:
+class AdminSession:
     """`operate` runs tmboot or tmshutdown with some arguments."""
 
     def __init__(
-        self, find: Callable[[], Home], operate: Callable[[str, list[str]], None], *, read_only: bool
+        self, find: Callable[[], RuntimeDir], operate: Callable[[str, list[str]], None], *, read_only: bool
     ) -> None:
         self._find, self._operate, self._read_only = find, operate, read_only
         self._defaults: Options = {}
@@ -138,11 +138,11 @@ class Session:
             "group": options.get("g"),
             "srvid": int(options["i"]) if "i" in options else None,
         }
-        found = admin.ask(self._find(), "amend", part=part, service=service, change=change)
+        found = admin.request(self._find(), "amend", part=part, service=service, change=change)
         return [f"Service {name} {done} on queue {queue}." for queue, name in found]
 
     def _print(self, name: str, options: Options) -> Iterable[str]:
-        board = admin.ask(self._find(), "board")
+        board = admin.request(self._find(), "board")
         if options.get("m", "all") not in ("all", tables.machine(board)):
             raise Error(f"there is no machine {brief(options['m'])}; the only one is {tables.machine(board)}")
         if name.startswith("bb"):

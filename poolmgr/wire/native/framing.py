@@ -8,7 +8,7 @@ import struct
 from collections import deque
 from itertools import islice
 
-from poolmgr.wire.messages import MAX_HEADER, MAX_INLINE, MAX_PAYLOAD, Malformed, Payload, decode_header
+from poolmgr.wire.codec import MAX_HEADER, MAX_INLINE, MAX_PAYLOAD, Malformed, Payload, decode_header
 from poolmgr.wire.transport import Message
 
 _PREFIX = struct.Struct("<II")
@@ -19,19 +19,19 @@ _SEND_BUFFER = 4 * 2**20  # the kernel caps it at net.core.wmem_max
 _lengths = _PREFIX.unpack_from
 
 prefix = _PREFIX.pack
-QUIETLY = int(socket.MSG_NOSIGNAL)
+MSG_NOSIGNAL = int(socket.MSG_NOSIGNAL)
 
 
-def twin(path: str) -> str:
+def native_path(path: str) -> str:
     return f"{path.removesuffix('.sock')}.unix"
 
 
-def twin_of(address: str) -> str | None:
+def find_native_path(address: str) -> str | None:
     """The native socket beside a ZeroMQ one, if their owner has made one."""
     path = address.removeprefix("ipc://")
     with contextlib.suppress(OSError):
-        if path != address and os.lstat(twin(path)).st_uid == os.lstat(path).st_uid:
-            return twin(path)
+        if path != address and os.lstat(native_path(path)).st_uid == os.lstat(path).st_uid:
+            return native_path(path)
     return None
 
 
@@ -40,7 +40,7 @@ def _room(size: int) -> memoryview:
     return memoryview(bytearray(size) if size <= _ON_TRUST else mmap.mmap(-1, size, mmap.MAP_PRIVATE))
 
 
-class Inlet:
+class FrameReader:
     """The receiving side of a connection. A large payload is read straight into a buffer of its own."""
 
     __slots__ = ("_filled", "_large", "_rest", "_socket", "max_header")
@@ -118,7 +118,7 @@ class FrameWriter:
         data += payload
         if not self.parts:
             try:
-                count = self._socket.send(data, QUIETLY)
+                count = self._socket.send(data, MSG_NOSIGNAL)
             except BlockingIOError:
                 count = 0
             if count == len(data):
@@ -137,7 +137,7 @@ class FrameWriter:
         parts = self.parts
         try:
             first = memoryview(parts[0])[self._offset :]
-            count = self._socket.sendmsg([first, *islice(parts, 1, _PARTS_PER_WRITE)], (), QUIETLY)
+            count = self._socket.sendmsg([first, *islice(parts, 1, _PARTS_PER_WRITE)], (), MSG_NOSIGNAL)
         except BlockingIOError:
             return
         except OSError:

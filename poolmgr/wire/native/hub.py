@@ -7,11 +7,11 @@ import socket
 from collections.abc import Callable, Container
 from time import monotonic
 
-from poolmgr import linux
+from poolmgr.runtime import linux
 from poolmgr.wire.addresses import bind_unix, crowded
-from poolmgr.wire.messages import MAX_SERVER_HEADER, NIL, VERSION, Header, Malformed, Payload, header_packer
-from poolmgr.wire.native.framing import CHUNK, FrameWriter, Inlet, prefix, twin
-from poolmgr.wire.transport import BUFFERED, LULL, SPURT, Message, Peer, Unsent
+from poolmgr.wire.codec import MAX_SERVER_HEADER, NIL, VERSION, Header, Malformed, Payload, header_packer
+from poolmgr.wire.native.framing import CHUNK, FrameReader, FrameWriter, native_path, prefix
+from poolmgr.wire.transport import BUFFERED, IDLE_TIMEOUT, MAX_READ_TIME, Message, Peer, Unsent
 from poolmgr.wire.zeromq.hub import ZmqHub
 
 _IN, _OUT = select.POLLIN, select.POLLOUT
@@ -26,7 +26,7 @@ class _Connection:
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
         self.socket = connection
-        self.inlet = Inlet(connection)
+        self.inlet = FrameReader(connection)
         self.name = b""  # until it has greeted us
         self.writer = FrameWriter(connection)
         self.waiting_to_write = False
@@ -53,14 +53,14 @@ class NativeHub:
 
     def listen_locally(self, path: str, listener: socket.socket) -> list[str]:
         for fd, old in list(self._listeners.items()):
-            if old.getsockname() == twin(path):
+            if old.getsockname() == native_path(path):
                 self._poller.unregister(fd)
                 self._listeners.pop(fd).close()
-        native = bind_unix(twin(path))
+        native = bind_unix(native_path(path))
         native.setblocking(False)
         self._listeners[native.fileno()] = native
         self._poller.register(native, _IN)
-        return [*self._router.listen_locally(path, listener), twin(path)]
+        return [*self._router.listen_locally(path, listener), native_path(path)]
 
     def pump(self, seconds: float) -> bool:
         poll, by_fd, handle = self._poller.poll, self._by_fd, self.handle
@@ -93,7 +93,7 @@ class NativeHub:
                 for header, payload in messages:
                     handle(connection.name, header, payload, now)
             if until is None:
-                wait, until = LULL, now + min(SPURT, seconds - LULL)
+                wait, until = IDLE_TIMEOUT, now + min(MAX_READ_TIME, seconds - IDLE_TIMEOUT)
             if others or now >= until or not events:
                 if self._router_used:
                     self._drain_router()
@@ -161,8 +161,8 @@ class NativeHub:
         with contextlib.suppress(OSError):
             connection.socket.shutdown(socket.SHUT_RDWR)
 
-    def tidy(self) -> None:
-        self._router.tidy()
+    def housekeep(self) -> None:
+        self._router.housekeep()
         for fd in self._listeners:
             self._poller.modify(fd, _IN)
 
@@ -181,7 +181,7 @@ class NativeHub:
         if fd == self._router.fd:
             self._router_used = True
         elif fd in self._listeners:
-            if crowded(fd):  # newcomers wait in the backlog until `tidy`
+            if crowded(fd):  # newcomers wait in the backlog until `housekeep`
                 self._poller.modify(fd, 0)
                 return False
             with contextlib.suppress(OSError):

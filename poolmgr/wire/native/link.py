@@ -8,10 +8,9 @@ import time
 import weakref
 from collections import deque
 
-from poolmgr.wire.messages import NIL, VERSION, Header, Payload, header_packer
-from poolmgr.wire.native.framing import FrameWriter, Inlet
-from poolmgr.wire.transport import Message
-from poolmgr.wire.waiting import Waiter
+from poolmgr.wire.codec import NIL, VERSION, Header, Payload, header_packer
+from poolmgr.wire.native.framing import FrameReader, FrameWriter
+from poolmgr.wire.transport import Message, Waiter
 
 _RECONNECT = 0.05
 
@@ -24,7 +23,7 @@ class _Link:
     def _open(self, *, blocking: bool) -> None:
         connection = self._socket = socket.socket(socket.AF_UNIX)
         connection.setblocking(blocking)
-        self._inlet = Inlet(connection)
+        self._inlet = FrameReader(connection)
         self._writer = FrameWriter(connection)
         self.unwritten = self._writer.parts
         self.fd = connection.fileno()
@@ -98,7 +97,7 @@ class NativeClientLink(_Link):
         if self.unwritten:
             self._writer.write()
 
-    def stirred(self) -> object:
+    def readable(self) -> object:
         return self._messages or self._poller.poll(0)
 
     def take(self) -> Message | None:

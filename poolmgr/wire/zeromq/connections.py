@@ -24,7 +24,7 @@ TRACK_EVERY = 2**16
 _TCP_INFO = struct.Struct("2xBB52xI60xQ")
 
 
-class Connection:
+class PeerSocket:
     __slots__ = ("_fd", "_inode", "_left", "_tracked", "_tracked_bytes", "untracked")
 
     def __init__(self, fd: int) -> None:

@@ -7,8 +7,7 @@ from time import monotonic
 
 import zmq
 
-from poolmgr.wire.keys import Keys
-from poolmgr.wire.messages import (
+from poolmgr.wire.codec import (
     MAX_HEADER,
     MAX_INLINE,
     MAX_PAYLOAD,
@@ -21,18 +20,19 @@ from poolmgr.wire.messages import (
     decode_header,
     header_packer,
 )
+from poolmgr.wire.keys import Keys
 from poolmgr.wire.transport import (
     BUFFERED,
+    IDLE_TIMEOUT,
     LINGER,
-    LULL,
+    MAX_READ_TIME,
     NOTHING_UNSENT,
-    SPURT,
     Message,
     Peer,
     Unsent,
     identity,
 )
-from poolmgr.wire.zeromq.connections import TRACK_EVERY, Connection
+from poolmgr.wire.zeromq.connections import TRACK_EVERY, PeerSocket
 from poolmgr.wire.zeromq.frames import MORE, NOBLOCK, RCVMORE, READABLE, keep_alive, option, poll, recv, send
 
 _BATCH = 256  # messages in one go, before timers and commands have their turn
@@ -56,10 +56,10 @@ class ZmqHub:
         router.maxmsgsize = _MAX_FRAME
         router.sndhwm = router.rcvhwm = BUFFERED
         router.linger = int(LINGER * 1000)
-        router.rcvtimeo = int(LULL * 1000)
+        router.rcvtimeo = int(IDLE_TIMEOUT * 1000)
         keep_alive(router)
         self._pack = header_packer()
-        self._connections: dict[Peer, Connection] = {}
+        self._connections: dict[Peer, PeerSocket] = {}
         self._discarding = False  # the rest of a message that has too many frames
         self._endpoints: dict[str, str] = {}
         self.accepting: dict[str, int] = {}  # libzmq's descriptor for each address
@@ -89,7 +89,7 @@ class ZmqHub:
 
     def pump(self, seconds: float) -> bool:
         if seconds > 0 and poll(self._anything, int(seconds * 1000) + 1) == self._message:
-            self._take(monotonic() + min(SPURT, seconds - LULL))
+            self._take(monotonic() + min(MAX_READ_TIME, seconds - IDLE_TIMEOUT))
             return False
         self.drain()
         return True
@@ -112,7 +112,7 @@ class ZmqHub:
     def reply(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> bool:
         connection = self._connections.get(peer if type(peer) is bytes else identity(peer))
         if connection is None:  # it has gone, or has come back under its own name and sent nothing yet
-            connection = self._connections[identity(peer)] = Connection(-1)
+            connection = self._connections[identity(peer)] = PeerSocket(-1)
         untracked = connection.untracked + len(payload) + _HEADER_SIZE
         try:
             tracker = self._send(peer, header, payload, inline, untracked >= TRACK_EVERY)
@@ -143,7 +143,7 @@ class ZmqHub:
         if connection := self._connections.pop(name, None):
             connection.disconnect()
 
-    def tidy(self) -> None:
+    def housekeep(self) -> None:
         for name, connection in list(self._connections.items()):
             if not (connection.may_hold_bytes and connection.unsent().bytes):
                 if not connection.is_open():
@@ -212,7 +212,7 @@ class ZmqHub:
 
     def _recv_from_new(self, peer: Peer) -> Payload:
         frame = recv(self._socket, NOBLOCK, False)
-        self._connections[peer] = Connection(frame.get(zmq.SRCFD))
+        self._connections[peer] = PeerSocket(frame.get(zmq.SRCFD))
         return _payload(frame)
 
     def _unwrap(self, peer: Peer, first: Payload) -> tuple[Peer, list[Payload]]:

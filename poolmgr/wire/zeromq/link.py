@@ -10,10 +10,9 @@ from collections.abc import Callable
 import zmq
 from msgpack import unpackb
 
+from poolmgr.wire.codec import MAX_INLINE, Header, Payload, header_packer
 from poolmgr.wire.keys import Keys
-from poolmgr.wire.messages import MAX_INLINE, Header, Payload, header_packer
-from poolmgr.wire.transport import KEEPALIVE_LIMIT, LINGER, Message, Rejected
-from poolmgr.wire.waiting import Waiter
+from poolmgr.wire.transport import KEEPALIVE_LIMIT, LINGER, Message, Rejected, Waiter
 from poolmgr.wire.zeromq.frames import MORE, NOBLOCK, READABLE, keep_alive, poll, recv, send
 
 # With reconnection switched off, or with IMMEDIATE, libzmq discards unread replies when the peer goes.
@@ -97,7 +96,7 @@ class ZmqClientLink(_Link):
         self.close = weakref.finalize(self, _close, os.getpid(), socket, self._monitor)
         self.fds: tuple[int, ...] = self.fd, self._monitor.fileno()
         self._news: list[tuple[object, int]] = [(socket, READABLE), (self.fds[1], READABLE)]
-        self.stirred: Callable[[], object] = functools.partial(poll, self._news, 0)
+        self.readable: Callable[[], object] = functools.partial(poll, self._news, 0)
         socket.connect(address)
 
     def connected(self, until: float) -> bool:

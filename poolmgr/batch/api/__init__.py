@@ -1,0 +1,1 @@
+"""The classes that programs use: Scheduler, Request and Run."""

@@ -1,0 +1,274 @@
+"""Submitting requests and following them. It all goes through the database, so no agent need be up."""
+
+import contextlib
+import getpass
+import math
+import os
+import time
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from poolmgr.batch.api.context import BatchContext
+from poolmgr.batch.api.request import Request
+from poolmgr.batch.api.run import Run
+from poolmgr.batch.definitions.model.tasks import MOST_COPIES, Task
+from poolmgr.batch.execution import output
+from poolmgr.batch.execution.identity import ProcessIdentity
+from poolmgr.batch.execution.run_state import RunState
+from poolmgr.batch.parallel.allocations import Owner
+from poolmgr.batch.rules.status import FINISHED, Status
+from poolmgr.batch.store import actions, numbering, run_controls, submitting
+from poolmgr.batch.store.attempts import Result
+from poolmgr.batch.store.records import ALL, Records, c
+from poolmgr.batch.store.run_controls import Frequency
+from poolmgr.batch.views import distribution_status
+from poolmgr.errors import Error
+from poolmgr.store.backend import DatabaseRefused, Unavailable
+from poolmgr.store.changes import ChangeListener
+from ubb.diagnostics import brief, suggest
+
+_LONGEST_LABEL = 255
+_POLL, _CALM = 0.5, 0.1
+
+
+class Scheduler:
+    """The scheduler of a batch file, which it reads again whenever it changes.
+
+    Threads may share it, and it survives a fork. What it refuses or cannot do raises `poolmgr.Error`.
+    """
+
+    def __init__(self, file: str | os.PathLike[str] = "batch.yaml") -> None:
+        self._batch = BatchContext(os.fspath(file))
+        self._has_submitted = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def submit(
+        self,
+        name: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        at: datetime | None = None,
+        user: str | None = None,
+        run_control: str | None = None,
+        server: str | None = None,
+        key: str | None = None,
+        partitions: int | None = None,
+    ) -> int:
+        """Queue a process or a job, and return its instance once that is on disk.
+
+        If a request has this `key` already, nothing is queued and its instance is returned.
+        """
+        task, user = self._task(name), user_named(user)
+        if partitions is not None:
+            if task.mode or task.rows or type(partitions) is not int or not 0 < partitions <= MOST_COPIES:
+                raise Error(f"partitions are from 1 to {MOST_COPIES}, and are only for a process")
+            task = task.model_copy(update={"partitions": partitions})
+        if at is not None and not isinstance(at, datetime):
+            raise TypeError(f"`at` must be a datetime, not {at!r}")
+        if at is not None and not 1970 < at.year < 9999:
+            raise Error(f"a time is in a year from 1971 to 9998, not {at.year}")
+        if _label("a server", server) is not None:
+            self._batch.definitions.agent(server or "")
+        _label("a key", key)
+        _label("a run control", run_control)
+        used = 0 if self._has_submitted else output.highest_instance(self._batch.places.output)
+        with self._batch.database.locked_transaction() as transaction:
+            numbering.continue_after(transaction, used)
+            records = Records(transaction)
+            for earlier in records.where(ALL.where(c.request_key == key)) if key else ():
+                if (other := records.terms(earlier.terms).task.name) != name:
+                    raise Error(f"the key {brief(key or '')} is that of {other} ({earlier.instance})")
+                return earlier.instance
+            due = None if at is None else at.timestamp()
+            instance = submitting.submit(
+                records,
+                task,
+                params or {},
+                user,
+                run_control=run_control,
+                server=server,
+                due=due,
+                request_key=key,
+            )
+        self._has_submitted = True
+        return instance
+
+    @contextlib.contextmanager
+    def online(
+        self, name: str, params: Mapping[str, Any] | None = None, *, user: str | None = None
+    ) -> Iterator[Run]:
+        """A run of a process in the caller itself, on the online copies of its temporary tables.
+
+        It is no request, and its instance is negative. Leaving the block commits, unless by an exception.
+        """
+        task, batch = self._task(name).model_copy(update={"partitions": 1}), self._batch
+        holder = Owner(0, 0, 0, name, ProcessIdentity.this().encode())
+        context = RunState(batch.places, batch.database, task, holder, lambda _: None)
+        tenancy, status = context.tenancy(), Status.ERROR
+        try:
+            own = {**task.params, **(params or {})}
+            yield (
+                run := Run(
+                    instance=tenancy.holder.instance,
+                    name=name,
+                    params=own,
+                    user=user_named(user),
+                    _context=context,
+                )
+            )
+            status = run._verdict[0]
+        finally:
+            tenancy.end(Result(status))
+
+    def get(self, instance: int) -> Request:
+        with self._batch.monitor() as monitor:
+            return monitor.request(monitor.records.get(instance))
+
+    def requests(
+        self,
+        *,
+        status: str | Collection[str] = (),
+        name: str | None = None,
+        user: str | None = None,
+        server: str | None = None,
+        limit: int = 100,
+        before: int | None = None,
+    ) -> list[Request]:
+        """The latest first. Deleted ones are left out unless `status` asks for them.
+
+        For the next page, give the last instance of this one as `before`.
+        """
+        statuses = [Status(each) for each in ([status] if isinstance(status, str) else status)]
+        labels = _label("a name", name), _label("a user", user), _label("a server", server)
+        with self._batch.monitor() as monitor:
+            return monitor.find(statuses, *labels, max(0, min(limit, 2**31 - 1)), before)
+
+    def wait(self, instance: int, timeout: float | None = None) -> Request:
+        """The request once it has finished, or TimeoutError. This rides out a restart of the database."""
+        start = time.monotonic()
+        until = start + (math.inf if timeout is None else timeout)
+        try:
+            if (request := self.get(instance)).status in FINISHED:  # which spares a connection to listen on
+                return request
+        except Unavailable as error:
+            if isinstance(error, DatabaseRefused) or not self._batch.database.has_answered:
+                raise
+        with contextlib.closing(ChangeListener(self._batch.database)) as ear:
+            while True:
+                ear.listen()
+                began = time.monotonic()
+                try:
+                    if (request := self.get(instance)).status in FINISHED:
+                        return request
+                    state = f"is still {request.status}" + f": {request.reason}" * bool(request.reason)
+                except DatabaseRefused:
+                    raise
+                except Unavailable as error:
+                    state = f"is out of reach: {error}"
+                if (left := until - time.monotonic()) <= 0:
+                    raise TimeoutError(f"after {timeout:g} s, request {instance} {state}")
+                ear.wait(min(left, _POLL))
+                # All news wakes it. The longer it has waited, the less a delay matters.
+                time.sleep(max(0.0, min((began - start) / 20, _CALM, until - time.monotonic())))
+
+    def hold(self, instance: int) -> Request:
+        return self._perform("hold", instance)
+
+    def release(self, instance: int) -> Request:
+        return self._perform("release", instance)
+
+    def cancel(self, instance: int) -> Request:
+        """A running request is Cancel until its processes have gone, and then Cancelled."""
+        return self._perform("cancel", instance)
+
+    def restart(self, instance: int) -> Request:
+        """Run a failed request again, as the same instance. A job goes on from where it stopped."""
+        return self._perform("restart", instance)
+
+    def delete(self, instance: int) -> Request:
+        return self._perform("delete", instance)
+
+    def resend(self, instance: int) -> Request:
+        """Post again what is Not Posted, without running anything."""
+        with self._batch.monitor(locked_transaction=True) as monitor:
+            distribution_status.resend(monitor.records, instance)
+            return monitor.request(monitor.records.get(instance))
+
+    def output(self, instance: int) -> Path:
+        """The file that has what it prints, on the host that runs it. It exists once the run has started."""
+        return Path(output.path_of(self._batch.places.output, instance))
+
+    def run_controls(self, *, user: str | None = None) -> dict[str, dict[str, Any]]:
+        with self._batch.database.reading() as transaction:
+            return {
+                name: it.params for name, it in run_controls.of_user(transaction, user_named(user)).items()
+            }
+
+    def save_run_control(
+        self,
+        name: str,
+        params: Mapping[str, Any],
+        *,
+        user: str | None = None,
+        autopilot: bool = False,
+        frequency: Frequency = "always",
+    ) -> None:
+        """Requests that have been submitted keep the parameters that they had."""
+        _label("a run control", name)
+        if frequency not in get_args(Frequency):
+            raise ValueError(f"a frequency is always, once or never, not {frequency!r}")
+        control = run_controls.RunControl(dict(params), bool(autopilot), frequency)
+        if autopilot:
+            control.check_for_autopilot(self._batch.definitions.tasks.values())
+        with self._batch.database.locked_transaction() as transaction:
+            run_controls.write(transaction, user_named(user), name, control)
+        if autopilot and frequency != "always":
+            warnings.warn(
+                f"{name} is for an autopilot, but its frequency is {frequency} and not always", stacklevel=2
+            )
+
+    def delete_run_control(self, name: str, *, user: str | None = None) -> None:
+        _label("a run control", name)
+        with self._batch.database.locked_transaction() as transaction:
+            run_controls.read(transaction, user_named(user), name)
+            run_controls.write(transaction, user_named(user), name, None)
+
+    def close(self) -> None:
+        """It connects again if it is used again."""
+        self._batch.close()
+
+    def _task(self, name: str) -> Task:
+        definitions = self._batch.definitions_to_submit()
+        if name not in definitions.tasks:
+            remedy = suggest(name, definitions.tasks, f"define it in {definitions.places.file}")
+            raise Error(f"there is no process or job {brief(name)}; {remedy}")
+        return definitions.tasks[name]
+
+    def _perform(self, action: str, instance: int) -> Request:
+        """Returns the request as the action has left it."""
+        with self._batch.monitor(locked_transaction=True) as monitor:
+            actions.perform(monitor.records, action, instance)
+            return monitor.request(monitor.records.get(instance))
+
+
+def user_named(user: str | None) -> str:
+    try:
+        return _label("a user", user) or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return str(os.getuid())
+
+
+def _label(kind: str, text: str | None) -> str | None:
+    if text is not None and not (
+        isinstance(text, str) and 0 < len(text) <= _LONGEST_LABEL and text.isprintable()
+    ):
+        raise Error(f"{kind} is from 1 to {_LONGEST_LABEL} printable characters, not {brief(repr(text))}")
+    return text

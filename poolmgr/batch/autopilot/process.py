@@ -1,0 +1,94 @@
+"""The process that an autopilot is. It counts outside any transaction, and decides and submits in one."""
+
+import dataclasses
+import traceback
+
+from poolmgr.batch.api.run import Run
+from poolmgr.batch.autopilot import rows
+from poolmgr.batch.autopilot.rules import RowDecision, RowState, decide
+from poolmgr.batch.definitions.model.tasks import AutopilotRow
+from poolmgr.batch.execution.programs import invoke
+from poolmgr.batch.store import run_controls, submitting
+from poolmgr.batch.store.records import Records, storable
+from poolmgr.errors import Error
+from ubb.diagnostics import brief
+
+
+def fly(run: Run) -> None:
+    warnings, submitted = [], []
+    for row in run._context.task.rows:
+        run.progress(f"counting for {row.name}")
+        before, after = _consider(run, row)
+        print(f"{row.name}: {after.decision}: {after.reason}")
+        if after.decision == RowDecision.SUBMIT:
+            submitted.append(f"{row.name} ({after.latest})")
+        if after.decision == RowDecision.FAULT or after.decision == RowDecision.CEILING != before.decision:
+            warnings.append(f"{row.name}: {after.reason}")
+    run.progress(f"submitted {', '.join(submitted) or 'nothing'}")
+    if warnings:
+        run.warn("; ".join(warnings))
+
+
+def _consider(run: Run, row: AutopilotRow) -> tuple[RowState, RowState]:
+    database = run._context.database
+    with database.reading() as transaction:
+        tick = run.scheduled.timestamp() if run.scheduled else transaction.now
+        active = rows.read(transaction, run.name, row).is_active(row)
+        running = rows.in_flight(Records(transaction), row)  # if it ends meanwhile, the count is stale
+    count, fault = _count(run, row) if active else (None, "")
+    with database.locked_transaction() as transaction:
+        records, before = Records(transaction), rows.read(transaction, run.name, row)
+        if before.tick is not None and tick <= before.tick <= transaction.now:
+            return before, before._replace(
+                decision=RowDecision.WAIT, reason="another run has decided already"
+            )
+        state = before._replace(
+            tick=tick, backlog=count, since=tick if before.since is None else before.since
+        )
+        if not (active and before.is_active(row)):
+            decision, reason, state = RowDecision.OFF, "it is switched off", state._replace(since=None)
+        elif count is None:
+            decision, reason = RowDecision.FAULT, fault
+        else:
+            decision, reason = decide(
+                row, tick - (state.since or tick), count, running or rows.in_flight(records, row)
+            )
+        if decision is RowDecision.SUBMIT:
+            try:
+                latest = submitting.submit(records, row.task, {}, row.user, run_control=row.run_control)
+                state = state._replace(since=tick, latest=latest)
+            except submitting.Refusal as error:
+                decision, reason = RowDecision.FAULT, str(error)
+        state = state._replace(decision=decision.value, reason=storable(reason))
+        rows.write(transaction, run.name, row, state)
+    return before, state
+
+
+def _count(run: Run, row: AutopilotRow) -> tuple[int | None, str]:
+    """Or else, why there is none."""
+    counting = row.task.count
+    assert counting
+    try:
+        with run._context.database.reading() as transaction:
+            control = run_controls.read(transaction, row.user, row.run_control, autopilot=True)
+        control.check_for_autopilot([row.task])
+        params = row.task.params | control.params
+        if counting.sql:
+            return _bounded(int(run.db.execute(counting.sql, **params).scalar_one() or 0)), ""
+        own = dataclasses.replace(
+            run, name=row.task.name, params=params, user=row.user, run_control=row.run_control
+        )
+        return _bounded(invoke(counting.run or "", own)), ""
+    except Error as error:
+        return None, str(error)
+    except Exception as error:
+        traceback.print_exc()
+        return None, "its count failed: " + traceback.format_exception_only(error)[0].partition("\n")[0]
+    finally:
+        run._context.roll_back()
+
+
+def _bounded(count: object) -> int:
+    if not (isinstance(count, int) and 0 <= count < 2**63):
+        raise Error(f"its count must be a whole number from 0, and is {brief(repr(count))}")
+    return count

@@ -1,0 +1,171 @@
+"""What becomes of the runs of an exception date.
+
+When things happen. Instants are seconds since the epoch.
+"""
+
+import heapq
+import re
+from bisect import bisect_left
+from collections.abc import Container, Iterator, Sequence
+from datetime import date
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
+
+from poolmgr.batch.definitions.calendars.patterns import (
+    LAST_TICK,
+    TICKS,
+    Calendar,
+    Interval,
+    Pattern,
+    parse_cron,
+)
+from poolmgr.batch.definitions.calendars.times import (
+    DAY,
+    ONE_DAY,
+    Day,
+    instant_of,
+    local,
+    parse_date,
+    parse_moment,
+)
+from poolmgr.batch.definitions.model.values import Model, Span, Zone, typed
+from ubb.diagnostics import suggest
+from ubb.durations import format_duration
+from ubb.values import Invalid
+
+SKIP = "skip"
+
+_BUSINESS = {"next business day": 1, "previous business day": -1}
+_DAYS = re.compile(r"([1-9][0-9]{0,2}) ?(?:days?|d) (before|after)")
+
+
+def parse_move(text: str) -> str:
+    words = " ".join(text.lower().replace("_", " ").split())
+    if words == SKIP or words in _BUSINESS or _DAYS.fullmatch(words):
+        return words
+    if re.match(r"\d+[-/.]", words):
+        return parse_date(words).isoformat()
+    forms = "write skip, a date, next business day, previous business day, 2 days before or 1 day after"
+    raise Invalid("does not say where the run goes", suggest(words, [SKIP, *_BUSINESS], forms))
+
+
+def destination(due: date, move: str, excepted: Container[date]) -> date | None:
+    """A move that is counted in days goes on in its direction until it is clear of exception dates."""
+    if move == SKIP:
+        return None
+    if counted := _DAYS.fullmatch(move):
+        step, count = 1 if counted[2] == "after" else -1, int(counted[1])
+    elif move in _BUSINESS:
+        step, count = _BUSINESS[move], 1
+    else:
+        return date.fromisoformat(move)
+    day = due + step * count * ONE_DAY
+    while day in excepted or (move in _BUSINESS and day.weekday() > 4):
+        day += step * ONE_DAY
+    return day
+
+
+def _cron(text: str) -> str:
+    parse_cron(text)
+    return " ".join(text.split())
+
+
+Date = Annotated[date, typed(parse_date)]
+Move = Annotated[str, AfterValidator(parse_move)]
+Moment = Annotated[str, AfterValidator(parse_moment)]
+
+
+class Schedule(Model):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    every: Annotated[Span, Field(ge=0.1)] | None = None
+    cron: Annotated[str, AfterValidator(_cron)] | None = None
+    calendar: Calendar | None = None
+    zone: Zone | None = None  # None for the host's
+    start: Moment | None = None
+    end: Moment | None = None  # included, and all of it if it is a date
+    exceptions: dict[Date, Move] = Field(default={}, alias="except")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if [self.every, self.cron, self.calendar].count(None) != 2:
+            raise Invalid("needs exactly one of `every`, `cron` and `calendar`", "write such as every: 1h")
+        if not self._bounds():
+            raise Invalid("ends before it starts", "correct `start` or `end`")
+        for due, move in self.exceptions.items():
+            if destination(due, move, ()) in self.exceptions and move[:4].isdigit():
+                raise Invalid(f"moves {due} to {move}, which is an exception too", "name another date")
+        return self
+
+    def instants(self, after: float) -> Iterator[float]:
+        """Strictly increasing, and all later than `after`. It ends if the schedule does."""
+        bounds = self._bounds()
+        # Early by more than a float's error. The comparison below is the exact one.
+        since = max(bounds.start, int(min(max(after, -1) * TICKS, LAST_TICK)) - 1000)
+        for tick in self._ticks(bounds, since):
+            if (instant := tick / TICKS) > after:
+                yield (after := instant)
+
+    def describe(self) -> str:
+        """Short words, for a table."""
+        if self.calendar:
+            words = self.calendar.describe()
+        else:
+            words = f"every {format_duration(self.every, exact=True)}" if self.every else f"cron {self.cron}"
+        words += f" {self.zone}" if self.zone else ""
+        for word, moment in (("from", self.start), ("until", self.end)):
+            words += f" {word} {moment.replace('T', ' ')}" if moment else ""
+        count = len(self.exceptions)
+        return words + (f" except {count} date{'s' * (count > 1)}" if count else "")
+
+    def _bounds(self) -> range:
+        start = round(instant_of(self.start, self.zone) * TICKS) if self.start else 0
+        if self.end is None:
+            return range(start, LAST_TICK)
+        if "T" in self.end:
+            return range(start, round(instant_of(self.end, self.zone) * TICKS) + 1)
+        return range(start, Day.of(date.fromisoformat(self.end), self.zone).once(DAY) * TICKS)
+
+    def _ticks(self, bounds: range, since: int) -> Iterator[int]:
+        """In order, but perhaps with repeats."""
+        pattern: Pattern
+        if self.every:
+            pattern = Interval(bounds[:: round(self.every * TICKS)])
+            if not self.exceptions:
+                yield from pattern.since(since)
+                return
+        else:
+            pattern = self.calendar or parse_cron(self.cron or "")
+        # A series may outlast its day, so it stays open until the next day's have joined it.
+        series: list[Sequence[int]] = []
+        for day, due in self._dates(pattern, bounds, self._date(since) - 2 * ONE_DAY):
+            fresh = [ticks for ticks in pattern.ticks(due, day, self.zone) if ticks]
+            until = min(Day.of(day, self.zone).once(0) * TICKS, bounds.stop)
+            yield from _between(series, since, until)
+            since = max(since, until)
+            if since >= bounds.stop:
+                return
+            series = [ticks for ticks in series if ticks[-1] >= since] + fresh
+        yield from _between(series, since, bounds.stop)
+
+    def _dates(self, pattern: Pattern, bounds: range, first: date) -> Iterator[tuple[date, date]]:
+        """Each date with runs, and the date on which they were due."""
+
+        def own(day: date) -> bool:
+            within = self._date(bounds.start) <= day <= self._date(bounds.stop - 1)
+            return within and next(pattern.own_dates(day, self.zone), None) == day
+
+        moves = ((destination(due, move, self.exceptions), due) for due, move in self.exceptions.items())
+        ahead = sorted((day, due) for day, due in moves if day and day >= first)
+        moved = ((day, due) for day, due in ahead if own(due) and not own(day))
+        kept = ((day, day) for day in pattern.own_dates(first, self.zone) if day not in self.exceptions)
+        return heapq.merge(kept, moved) if ahead else kept
+
+    def _date(self, tick: int) -> date:
+        return local(tick // TICKS, self.zone).date()
+
+
+def _between(series: list[Sequence[int]], start: int, stop: int) -> Iterator[int]:
+    parts = [ticks[bisect_left(ticks, start) : bisect_left(ticks, stop)] for ticks in series]
+    return iter(parts[0]) if len(parts) == 1 else heapq.merge(*parts)

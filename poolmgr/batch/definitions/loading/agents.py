@@ -1,0 +1,156 @@
+"""The `agents` and `assignments` sections, and the bindings between them."""
+
+import itertools
+from typing import Any
+
+from poolmgr.batch.definitions.loading.arguments import AGENT_NAME, AGENT_NAME_RULE
+from poolmgr.batch.definitions.loading.notices import recipients
+from poolmgr.batch.definitions.loading.reader import Reader, kinds
+from poolmgr.batch.definitions.loading.tasks import TASK
+from poolmgr.batch.definitions.loading.tree import Node
+from poolmgr.batch.definitions.model.agents import (
+    Agent,
+    DaemonSettings,
+    Distribution,
+    Limit,
+    Match,
+    Mode,
+    WorkAssignment,
+    Workshift,
+)
+from poolmgr.batch.definitions.model.daemons import GROUP
+from poolmgr.batch.definitions.model.notices import AgentEvent
+from poolmgr.batch.definitions.model.tasks import JOB_TYPE, Task
+
+_AGENT = kinds(
+    Agent,
+    *("sleep", "heartbeat", "max_concurrent", "os", "cpu_threshold", "memory_threshold", "load_balancing"),
+    *("redistribute", "hours", "zone", "threads", "dispatcher", "overload_limit"),
+)
+_LIMIT = kinds(Limit, "priority", "max_concurrent")
+_DISTRIBUTION = kinds(Distribution, "max_attempts", "interval", "system_files")
+_DAEMON = kinds(DaemonSettings, "sleep", "recycle")
+_NOUNS = {"process": TASK, "user": "user", "category": "category", "type": "type"}
+
+
+def assignment(
+    reader: Reader, name: str, node: Node, workshifts: dict[str, Workshift | None]
+) -> WorkAssignment | None:
+    errors = reader.findings.errors
+    fields = reader.fields(node, ["enabled", "match", "workshifts"])
+    values = reader.values(fields, kinds(WorkAssignment, "enabled"))
+    if match := fields.given.get("match"):
+        values["match"] = _match(reader, match)
+    shifts = [workshifts[shift] for shift in reader.references(fields.given.get("workshifts"), "workshift")]
+    if reader.findings.errors > errors or None in shifts:
+        return None
+    return WorkAssignment(name=name, workshifts=tuple(filter(None, shifts)), **values)
+
+
+def _match(reader: Reader, node: Node) -> Match:
+    given = reader.fields(node, [*_NOUNS, "all", "any", "not"]).given
+    reader.refuse_empty_lists(*given.values())
+    values: dict[str, Any] = {key: reader.references(given.get(key), noun) for key, noun in _NOUNS.items()}
+    values |= {key: [_match(reader, item) for item in reader.items(given.get(key))] for key in ("all", "any")}
+    if "not" in given:
+        values["not"] = _match(reader, given["not"])
+    return Match(**values)
+
+
+class Agents:
+    """Reads one agent after another, since a binding must agree with those before it."""
+
+    def __init__(
+        self, reader: Reader, assignments: dict[str, WorkAssignment], tasks: dict[str, Task], now: float
+    ) -> None:
+        self._reader = reader
+        self._findings = reader.findings
+        self._assignments = assignments
+        self._tasks = tasks
+        self._now = now
+        self._bound: dict[str, tuple[Mode, str]] = {}
+
+    def read(self, name: str, node: Node) -> Agent:
+        reader = self._reader
+        if not AGENT_NAME.fullmatch(name):
+            self._findings.error(node.head, f"{name} cannot be part of a service's name", AGENT_NAME_RULE)
+        fields = reader.fields(
+            node, [*_AGENT, "categories", "types", "assignments", "distribution", "daemon", "notify"]
+        )
+        values, given = reader.values(fields, _AGENT), fields.given
+        values["notify"] = recipients(reader, given.get("notify"), AgentEvent)
+        values["distribution"] = self._naming(given.get("distribution"), "node", "report node", _DISTRIBUTION)
+        values["daemon"] = self._naming(given.get("daemon"), "group", GROUP, _DAEMON)
+        reader.doubt_bare_seconds(given.get("overload_limit"), "minutes")
+        if isinstance(node.value, dict) and "overload_limit" in node.value.keys() - given.keys():
+            values["overload_limit"] = 0  # as PeopleSoft reads a blank
+        for key, noun in (("categories", "category"), ("types", "type")):
+            if key in fields.given:
+                values[key] = self._limits(fields.given[key], noun)
+        reader.refuse_empty_lists(fields.given.get("hours"))
+        self._check_commas(fields.given.get("hours"))
+        return Agent(**values, assignments=self._bindings(name, fields.given.get("assignments")))
+
+    def _naming(
+        self, node: Node | None, key: str, noun: str, others: dict[str, Any]
+    ) -> dict[str, Any] | None:
+        """A name alone, or under `key` among other settings."""
+        reader, values = self._reader, {}
+        if node and isinstance(node.value, dict):
+            fields = reader.fields(node, [key, *others])
+            reader.one_of(fields, key)
+            reader.doubt_bare_seconds(fields.given.get("sleep"), "minutes")
+            node, values = fields.given.get(key), reader.values(fields, others)
+        name = reader.reference(node, noun)
+        return {key: name, **values} if name else None
+
+    def _limits(self, node: Node, noun: str) -> dict[str, Limit]:
+        limits = {}
+        for key, value in self._reader.named(node):
+            limit = Limit(**self._reader.values(self._reader.fields(value, _LIMIT), _LIMIT))
+            if name := self._reader.reference(key, noun):
+                limits[name] = limit
+            if (noun, name) == ("type", JOB_TYPE) and limit != Limit():
+                fix = "set `max_concurrent` and `priority` on the job"
+                self._findings.warning(key.span, "a type's limit and priority do not apply to jobs", fix)
+        return limits
+
+    def _check_commas(self, hours: Node | None) -> None:
+        """In brackets, `sat,sun 22:00-06:00` is two items, of which the first is all of Saturday."""
+        for one, other in itertools.pairwise(self._reader.items(hours)):
+            source, _, end = one.span
+            if source.text[end - 1 : end].isalpha() and other.span.start == end + 1 and ":" in other.text:
+                message = f"this comma ends an item of the list, so {one.shown} would be the whole day"
+                self._findings.error(one.span.through(other.span), message, "put each item in quotes")
+
+    def _bindings(self, agent: str, node: Node | None) -> dict[str, Mode]:
+        bindings = {}
+        for key, value in self._reader.named(node):
+            name = self._reader.reference(key, "assignment")
+            mode: Mode | None = "standard" if value.empty else self._reader.value(value, Mode)
+            if name and mode and name in self._assignments:
+                bindings[name] = mode
+                self._check_binding(agent, self._assignments[name], mode, key)
+        return bindings
+
+    def _check_binding(self, agent: str, assignment: WorkAssignment, mode: Mode, key: Node) -> None:
+        name = assignment.name
+        if flaw := assignment.flaw():
+            self._findings.error(key.span, f"{name} cannot be bound: {flaw}", "correct that, or unbind it")
+        elif reason := assignment.unbindable(self._now):
+            # Time alone must not stop a domain from booting.
+            self._findings.warning(key.span, f"{name} is bound, but {reason}", "renew it, or unbind it")
+        if name in self._bound:
+            first_mode, first = self._bound[name]
+            if first_mode != mode:
+                message = f"{name} is {mode} on {agent}, but {first_mode} on {first}"
+                self._findings.error(key.span, message, "bind it in one mode everywhere")
+            return
+        rivals = [other for other, (how, _) in self._bound.items() if how == mode == "exclusive"]
+        for other in rivals:
+            if assignment.match.overlaps(self._assignments[other].match, self._tasks.values()):
+                message = (
+                    f"{name} and {other} are both exclusive, so a request that matches both runs nowhere"
+                )
+                self._findings.warning(key.span, message, "bind one as standard, or narrow it with `not`")
+        self._bound[name] = mode, agent

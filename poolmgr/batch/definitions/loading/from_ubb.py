@@ -1,0 +1,123 @@
+"""A .ubb file together with the batch files that its entries name."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from poolmgr.batch.definitions.loading import arguments
+from poolmgr.config import load as ubb_file
+from poolmgr.config.environment import expand
+from poolmgr.config.settings import NO_INPUTS, Entry, Inputs, ProcessSpec, Settings
+from ubb import keywords as kw
+from ubb.diagnostics import Diagnostic, Findings, brief, suggest
+from ubb.document import Record
+
+AGENT = "poolmgr.batch.agent"
+RUNNER = "poolmgr.batch.runner"
+DISTRIBUTOR = "poolmgr.batch.distributor"
+DAEMON = "poolmgr.batch.daemon"
+
+
+class _Member(NamedTuple):
+    entry: Entry
+    record: Record
+    file: str
+    agent: str
+
+
+def load(path: str, *, programs: bool = True, inputs: Inputs = NO_INPUTS) -> ubb_file.LoadResult:
+    """With `programs` off, a batch file that is not on this host is passed over."""
+    return ubb_file.load(
+        path, programs=programs, inputs=inputs, inspect=lambda entries: _inspect(path, entries, programs)
+    )
+
+
+def agents_of(settings: Settings) -> Iterator[tuple[str, str, ProcessSpec]]:
+    """The file and the name of each."""
+    for entry in settings.entries:
+        if entry.launch.program == AGENT:
+            yield *arguments.parse(entry.launch.args, entry.launch.directory), entry.launch
+
+
+def _inspect(path: str, entries: list[tuple[Entry, Record]], programs: bool) -> list[Diagnostic]:
+    findings = Findings(path)
+    members = []
+    for entry, record in entries:
+        if entry.launch.program in (AGENT, RUNNER, DISTRIBUTOR, DAEMON) and record.sure(
+            kw.CLOPT, kw.DIRECTORY
+        ):
+            try:
+                members.append(
+                    _Member(entry, record, *arguments.parse(entry.launch.args, entry.launch.directory))
+                )
+            except arguments.BadArguments as error:
+                findings.error(record.at(kw.CLOPT), f"{entry.name}: {error.problem}", error.fix)
+    _check_teams(members, findings)
+    in_files = _check_files(members, findings, programs) if members else []
+    return [*findings.in_order(), *in_files]
+
+
+def _check_teams(members: list[_Member], findings: Findings) -> None:
+    teams = defaultdict(list)
+    for member in members:
+        teams[os.path.realpath(member.file), member.agent].append(member)
+    for (_, name), team in teams.items():
+        for program, noun in ((AGENT, "agent"), (DAEMON, "the daemon of")):
+            alike = [member for member in team if member.entry.launch.program == program]
+            for entry, record, *_ in alike:
+                if entry.max > 1:
+                    message = f"{noun} {name} may have {entry.max} servers, but only one can hold its name"
+                    findings.error(
+                        record.at(kw.MAX, kw.MIN), message, "set MIN=1 MAX=1; it is runners that scale"
+                    )
+                if record is not alike[0].record:
+                    message = f"{noun} {name} already has an entry, on line {alike[0].record.span.line}"
+                    findings.error(record.span, message, "remove one, or give it another name with -S")
+        present = {member.entry.launch.program for member in team}
+        if AGENT not in present and RUNNER in present:
+            message = f"these runners get no work: no entry runs agent {name} with the same file"
+            findings.warning(team[0].record.span, message, f'add "{AGENT}" with the same -C and -S')
+        elif AGENT in present and RUNNER not in present:
+            message = f"agent {name} can run nothing: it has no runners with the same file and name"
+            findings.warning(team[0].record.span, message, f'add "{RUNNER}" with the same -C and -S')
+
+
+def _check_files(members: list[_Member], findings: Findings, programs: bool) -> list[Diagnostic]:
+    # Imported here, so that a domain without batch entries does not pay for pydantic and YAML.
+    from poolmgr.batch.definitions.loading import load as batch_file
+
+    loaded = {}
+    for entry, record, file, name in members:
+        if not os.path.exists(file):
+            if programs:
+                message = f"the batch file {file} does not exist"
+                findings.error(record.at(kw.CLOPT), message, "create it, or correct -C")
+            continue
+        # An ENVFILE may be what sets the variables in `database`.
+        key = file, entry.launch.environment
+        if key not in loaded:
+            environ = expand(os.environ, entry.launch.environment)
+            loaded[key] = batch_file.load(file, programs=programs, environ=environ)
+        definitions, _ = loaded[key]
+        if definitions and definitions.agents and name not in definitions.agents:
+            fix = suggest(name, definitions.agents, f"its agents are {brief(', '.join(definitions.agents))}")
+            findings.error(record.at(kw.CLOPT), f"{file} defines no agent {name}", fix)
+        elif definitions and entry.launch.program == AGENT:
+            agent = definitions.agent(name)
+            team = {it.entry.launch.program for it in members if (it.file, it.agent) == (file, name)}
+            for program, needed, lack in (
+                (
+                    DISTRIBUTOR,
+                    agent.distribution or definitions.address_book.users,
+                    "post no report and send no notice",
+                ),
+                (DAEMON, agent.daemon, "run no daemon program"),
+            ):
+                if needed and program not in team:
+                    findings.warning(
+                        record.span, f"{name} will {lack}", f'add "{program}" with the same -C and -S'
+                    )
+    return list(
+        {found.render(): found for _, diagnostics in loaded.values() for found in diagnostics}.values()
+    )

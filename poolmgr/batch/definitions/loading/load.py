@@ -1,0 +1,186 @@
+"""A batch file to definitions, with everything that is wrong with it."""
+
+import itertools
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from poolmgr.batch.definitions.loading import agents as read_agents
+from poolmgr.batch.definitions.loading import autopilots, lint, notices, resolve, schedules, tree
+from poolmgr.batch.definitions.loading import tasks as read_tasks
+from poolmgr.batch.definitions.loading.reader import Reader
+from poolmgr.batch.definitions.loading.tasks import Draft
+from poolmgr.batch.definitions.loading.tree import Node
+from poolmgr.batch.definitions.model import daemons, report_nodes, storage
+from poolmgr.batch.definitions.model.agents import QUARANTINE
+from poolmgr.batch.definitions.model.definitions import Definitions, Recurrence
+from poolmgr.batch.definitions.model.tasks import BUILT_IN, HEALTH_CHECK, JOB_TYPE, Task
+from poolmgr.batch.definitions.model.values import Span
+from poolmgr.config.yaml import Malformed, compose
+from ubb.diagnostics import Diagnostic, Findings
+
+_SECTIONS = (
+    *("processes", "jobs", "agents", "recurrences", "workshifts", "assignments"),
+    *("autopilots", "report_nodes", "users", "roles", "daemon_programs", "daemon_groups"),
+)
+_KEYS = (*storage.KEYS, *resolve.KEYS, "keep", "types", "categories", "timings", "mail", *_SECTIONS)
+_NOUNS = {
+    "workshift": "workshifts",
+    "report node": "report_nodes",
+    "recipient": "users",
+    "role": "roles",
+    daemons.PROGRAM: "daemon_programs",
+    daemons.GROUP: "daemon_groups",
+}
+
+Sections = dict[str, dict[str, Node]]
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    programs: bool = True,
+    environ: Mapping[str, str] = os.environ,
+    now: float | None = None,
+    text: str | None = None,
+) -> tuple[Definitions | None, tuple[Diagnostic, ...]]:
+    """None exactly when there is an error; bad input never raises. `programs` looks for them on this host."""
+    path = os.fspath(path)
+    findings = Findings(path)
+    source = None
+    try:
+        source = tree.open_source(path, text)
+        root = tree.grow(compose(source.text), source, findings)
+    except Malformed as error:
+        tree.report(error, source, findings)
+        return None, findings.in_order()
+    reader = Reader(findings, os.path.dirname(os.path.abspath(path)))
+    found = _definitions(path, root, reader, programs, environ, time.time() if now is None else now)
+    return None if findings.errors else found, findings.in_order()
+
+
+def read(
+    path: str | os.PathLike[str], environ: Mapping[str, str] = os.environ, *, text: str | None = None
+) -> Definitions:
+    """Raises Error, with every error in the file."""
+    definitions, diagnostics = load(path, environ=environ, text=text)
+    if definitions is None:
+        raise tree.refusal(diagnostics)
+    return definitions
+
+
+def _definitions(
+    path: str, root: Node, reader: Reader, programs: bool, environ: Mapping[str, str], now: float
+) -> Definitions:
+    findings = reader.findings
+    if isinstance(root.value, dict):
+        # A key that starts with x- is a place for anchors.
+        root = replace(
+            root, value={key: node for key, node in root.value.items() if not key.startswith("x-")}
+        )
+    top = reader.fields(root, _KEYS).given
+    where = storage.places(path, top, environ, findings, here=programs)
+    sections = {section: reader.entries(top.get(section)) for section in _SECTIONS}
+    _declare(reader, top, sections)
+
+    drafts = _drafts(reader, sections, timings=bool(reader.value(top.get("timings"), bool)))
+    resolve.share_out(reader, drafts.values(), top)
+    tasks = resolve.resolve(drafts, findings)
+    recurrences = _recurrences(reader, sections, tasks, now)
+    shifts = {
+        name: schedules.workshift(reader, name, node, now) for name, node in sections["workshifts"].items()
+    }
+    assignments = {
+        name: assignment
+        for name, node in sections["assignments"].items()
+        if (assignment := read_agents.assignment(reader, name, node, shifts))
+    } | {QUARANTINE.name: QUARANTINE}
+    agent_reader = read_agents.Agents(reader, assignments, tasks, now)
+    agents = {name: agent_reader.read(name, node) for name, node in sections["agents"].items()}
+
+    if agents:
+        defined = [(tasks[name], None, draft.fields.node) for name, draft in drafts.items() if name in tasks]
+        recurring = [(r.task, r.server, _entry(sections, name)) for name, r in recurrences.items()]
+        lint.check_agents([*defined, *recurring], agents, findings)
+    if programs:
+        for draft in drafts.values():
+            lint.check_program(draft, os.path.dirname(where.file), environ, findings)
+    keep = reader.value(top.get("keep"), Span) or Definitions.keep
+    reader.doubt_bare_seconds(top.get("keep"), "days")
+    daemon_programs = {
+        name: daemons.program(reader, name, node) for name, node in sections["daemon_programs"].items()
+    }
+    return Definitions(
+        *(where, keep, tasks, agents, recurrences, assignments),
+        {
+            name: report_nodes.report_node(reader, name, node)
+            for name, node in sections["report_nodes"].items()
+        },
+        notices.address_book(reader, sections["users"], sections["roles"], top.get("mail")),
+        {
+            name: daemons.group(reader, node, daemon_programs)
+            for name, node in sections["daemon_groups"].items()
+        },
+    )
+
+
+def _recurrences(
+    reader: Reader, sections: Sections, tasks: dict[str, Task], now: float
+) -> dict[str, Recurrence]:
+    """The autopilots join the tasks here: a recurrence may run one, but a job or a row may not."""
+    flown = {
+        name: autopilots.autopilot(reader, name, node, tasks) for name, node in sections["autopilots"].items()
+    }
+    for name, (task, recurrence) in flown.items():
+        if name in reader.known[read_tasks.TASK] or (recurrence and name in sections["recurrences"]):
+            message = f"{name} is also the name of a process, a job or a recurrence"
+            reader.findings.error(sections["autopilots"][name].head, message, "rename one")
+        tasks.setdefault(name, task)
+    reader.known[read_tasks.TASK] = {*reader.known[read_tasks.TASK], *flown}
+    found = {name: recurrence for name, (_, recurrence) in flown.items() if recurrence}
+    for name, node in sections["recurrences"].items():
+        if recurrence := schedules.recurrence(reader, name, node, tasks, now):
+            found[name] = recurrence
+    for name, recurrence in found.items():
+        autopilots.check_interval(reader, recurrence, _entry(sections, name), now)
+    return found
+
+
+def _entry(sections: Sections, recurrence: str) -> Node:
+    return sections["recurrences"].get(recurrence) or sections["autopilots"][recurrence]
+
+
+def _declare(reader: Reader, top: dict[str, Node], sections: Sections) -> None:
+    """Names come first, so that a mistake in an entry does not also fault every mention of it."""
+    for section, name in (
+        *itertools.product(("processes", "jobs"), BUILT_IN),
+        ("assignments", QUARANTINE.name),
+    ):
+        if node := sections[section].pop(name, None):
+            reader.findings.error(node.head, f"the name {name} is reserved", "choose another")
+    reader.known[read_tasks.TASK] = {*sections["processes"], *sections["jobs"], *BUILT_IN}
+    for noun, section in _NOUNS.items():
+        reader.known[noun] = sections[section]
+    reader.known["assignment"] = {*sections["assignments"], QUARANTINE.name}
+    if sections["agents"]:
+        reader.known["agent"] = sections["agents"]
+    for key, noun, built_in in (
+        ("types", "type", {HEALTH_CHECK.type, read_tasks.COMMAND_TYPE, JOB_TYPE}),
+        ("categories", "category", {HEALTH_CHECK.category}),
+    ):
+        if key in top:
+            reader.known[noun] = built_in | set(reader.references(top[key], noun))
+
+
+def _drafts(reader: Reader, sections: Sections, *, timings: bool) -> dict[str, Draft]:
+    drafts = {
+        name: read_tasks.process(reader, name, node, timings=timings)
+        for name, node in sections["processes"].items()
+    }
+    for name, node in sections["jobs"].items():
+        draft = read_tasks.job(reader, name, node)
+        if drafts.setdefault(name, draft) is not draft:
+            message = f"{name} is a process too, on line {drafts[name].fields.node.head.line}"
+            reader.findings.error(node.head, message, "rename one: processes and jobs share their names")
+    return drafts

@@ -1,0 +1,68 @@
+"""A whole file, checked and resolved."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from poolmgr.batch.definitions.calendars.schedule import Schedule
+from poolmgr.batch.definitions.model.agents import Agent, WorkAssignment
+from poolmgr.batch.definitions.model.daemons import DaemonProgram
+from poolmgr.batch.definitions.model.notices import AddressBook
+from poolmgr.batch.definitions.model.report_nodes import ReportNode
+from poolmgr.batch.definitions.model.storage import StorageConfig
+from poolmgr.batch.definitions.model.tasks import Task
+from poolmgr.errors import Error
+from ubb.diagnostics import brief, suggest
+
+__all__ = ["Definitions", "Recurrence", "StorageConfig"]
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    name: str
+    task: Task
+    schedule: Schedule
+    params: dict[str, Any] = field(default_factory=dict)
+    user: str = "scheduler"
+    run_control: str | None = None
+    server: str | None = None
+    missed: Literal["skip", "once", "all"] = "once"
+    grace: float = 60  # seconds late, after which an instant counts as missed
+    # What the last run must be, for there to be another.
+    after: Literal["initiated", "completed"] = "completed"
+    on_error: Literal["continue", "stop"] = "continue"
+
+
+@dataclass(frozen=True)
+class Definitions:
+    places: StorageConfig
+    keep: float = 30 * 86400.0  # seconds for which finished requests are kept
+    tasks: dict[str, Task] = field(default_factory=dict)  # with the built-in ones and the autopilots
+    agents: dict[str, Agent] = field(default_factory=dict)
+    recurrences: dict[str, Recurrence] = field(default_factory=dict)
+    assignments: dict[str, WorkAssignment] = field(default_factory=dict)  # with the quarantine's
+    report_nodes: dict[str, ReportNode] = field(default_factory=dict)
+    address_book: AddressBook = field(default_factory=AddressBook)
+    daemon_groups: dict[str, tuple[DaemonProgram, ...]] = field(default_factory=dict)
+
+    def agent(self, name: str) -> Agent:
+        """In a file that defines no agents, any name has the default settings."""
+        if self.agents and name not in self.agents:
+            fix = suggest(name, self.agents, f"its agents are {brief(', '.join(self.agents))}")
+            raise Error(f"{self.places.file} defines no agent {brief(name)}; {fix}")
+        return self.agents.get(name, Agent())
+
+    def following(self, edited: "Definitions") -> "Definitions":
+        """With the parts of an edited file that need no reload: what is submitted, and where results go.
+
+        A name that the edit has removed stays, since the parts that await a reload may still use it.
+        """
+        tasks, old, new = self.tasks | edited.tasks, self.address_book, edited.address_book
+        return replace(
+            self,
+            tasks=tasks,
+            recurrences={
+                name: replace(it, task=tasks[it.task.name]) for name, it in self.recurrences.items()
+            },
+            report_nodes=self.report_nodes | edited.report_nodes,
+            address_book=replace(new, users=old.users | new.users, roles=old.roles | new.roles),
+        )

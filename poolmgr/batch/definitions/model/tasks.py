@@ -1,0 +1,129 @@
+"""Processes and jobs, with every reference filled in. A request keeps one of these for life."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from poolmgr.batch.definitions.model.notices import Recipient
+from poolmgr.batch.definitions.model.values import (
+    Ceiling,
+    Count,
+    Function,
+    Model,
+    Name,
+    Names,
+    Priority,
+    Seconds,
+    Span,
+)
+
+JOB_TYPE = "PSJob"
+MOST_COPIES = 99
+Copies = Annotated[Count, Field(le=MOST_COPIES)]
+
+
+class Tables(Model):
+    """A process's temporary tables."""
+
+    first: dict[str, int]  # the number of its first copy of each
+    instances: Copies = 1
+    when_busy: Literal["shared", "abort"] = "shared"
+    online: int = 0
+    prefix: str = ""
+
+    def copies(self, name: str, *, online: bool) -> range:
+        return (
+            range(1, self.online + 1)
+            if online
+            else range(self.first[name], self.first[name] + self.instances)
+        )
+
+
+class Counting(Model):
+    """How an autopilot finds out how much work there is."""
+
+    run: Function | None = None
+    sql: str | None = None
+
+
+class AutopilotRow(Model):
+    """Of an autopilot."""
+
+    name: Name
+    task: "Task"
+    run_control: Name
+    user: Name = "scheduler"
+    active: bool = True
+    min_wait: Seconds = 0
+    max_wait: Span | None = None
+    min_count: Annotated[int, Field(ge=0)] = 1
+    max_count: Annotated[int, Field(ge=0)] = 0  # for no ceiling
+    skip_if_empty: bool = False
+
+
+class Task(Model):
+    name: Name
+    type: Name = "Python"
+    category: Name = "Default"
+    priority: Priority = Priority.MEDIUM
+    server: Name | None = None
+    params: dict[str, Any] = Field(default_factory=dict)
+    max_concurrent: Ceiling = None  # across all servers
+    excludes: Names = ()
+    restartable: bool = True
+    retries: Count = 0
+    retry_delay: Seconds = 0
+    timeout: Span | None = None
+    recovery: "Task | None" = None
+    notify: tuple[Recipient, ...] = ()
+    timings: bool = False
+    output_type: Literal["web", "file"] = "web"
+    tables: Tables | None = None
+    count: Counting | None = None
+    manual_params: tuple[str, ...] = ()  # that an autopilot's run control may not have
+    rows: tuple[AutopilotRow, ...] = ()  # of an autopilot
+
+    # A process with partitions is submitted as a job of so many items, each with its number.
+    partitions: Annotated[Copies, Field(ge=1)] = 1
+    partition: int | None = None
+
+    # A process has one of these two.
+    run: Function | None = None
+    command: tuple[str, ...] = ()
+    api_aware: bool = False  # a command that must report its own status
+
+    # A job has both of these.
+    mode: Literal["serial", "parallel"] | None = None
+    items: tuple["Task", ...] = ()
+
+    item_params: dict[str, Any] = Field(default_factory=dict)  # of an item; they outrank its job's
+
+    # Of an item of a serial job: whether it runs after the one before it has ended that way.
+    run_always_on_warning: bool = False
+    run_always_on_error: bool = False
+
+    def processes(self, within: tuple["Task", ...] = ()) -> Iterator[tuple["Task", ...]]:
+        """The way down to each process that it is made of: the jobs, outermost first, then the process."""
+        if self.mode is None:
+            yield (*within, self)
+        for item in self.items:
+            yield from item.processes((*within, self))
+
+    def fanned_out(self) -> "Task":
+        """The job stands for the whole: it notifies and recovers. Limits apply to the items."""
+        if self.partitions == 1 or self.partition or self.mode:
+            return self
+        items = tuple(
+            self.model_copy(update={"partition": number + 1, "notify": (), "recovery": None})
+            for number in range(self.partitions)
+        )
+        whole = {"mode": "parallel", "items": items, "type": JOB_TYPE, "run": None, "command": ()}
+        return self.model_copy(update=whole | {"max_concurrent": None, "excludes": (), "timeout": None})
+
+
+HEALTH_CHECK = Task(name="HEALTHCHECK", run="poolmgr.batch.health:check")
+BUILT_IN = {
+    task.name: task
+    for task in (HEALTH_CHECK, Task(name="BATCHTIMINGS", run="poolmgr.batch.timings.report:write"))
+}

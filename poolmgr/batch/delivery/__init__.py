@@ -1,0 +1,1 @@
+"""The distributor's work: delivering reports and notices."""

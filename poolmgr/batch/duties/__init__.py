@@ -1,1 +1,0 @@
-"""What an agent does. `loop` decides when to make a cycle, and `rounds` goes through the duties."""

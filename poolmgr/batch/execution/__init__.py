@@ -1,0 +1,1 @@
+"""The runner's work: claiming a request, running it and recording its result."""

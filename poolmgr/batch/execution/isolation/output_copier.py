@@ -1,0 +1,155 @@
+"""A process beside each runner, which copies what runs print into their files.
+
+A run writes to a pipe, because opening /dev/stdout would truncate a file. A thread could not empty that pipe
+while a run held the GIL, or after the runner had crashed. No run can change this process, so it also writes
+the result of a run that has left its runner unable to.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import select
+import signal
+import socket
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from poolmgr.runtime import linux
+from poolmgr.runtime.process import set_title
+
+_LONGEST_MESSAGE = 2**16
+_BEGIN, _END = b"begin", b"end"
+_SPARE = 100  # descriptors are put from here up, away from the low numbers that a script may take for itself
+
+
+class OutputCopier:
+    """It is forked, so make it before any thread or connection. It calls `finish` for `delegate`."""
+
+    def __init__(self, finish: Callable[..., object]) -> None:
+        self.fault: str | None = None  # why some of the last run's output was not written
+        source, sink = os.pipe()
+        os.fchmod(sink, 0o622)  # a process that has changed its user can still open /dev/stdout
+        near, far = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        # It is forked twice, so that a run which waits for all its children does not wait for this one.
+        if (child := os.fork()) == 0:
+            if os.fork() == 0:
+                os.close(sink)
+                near.close()
+                _Copier(source, far, finish).run()
+            os._exit(0)
+        os.waitpid(child, 0)
+        os.close(source)
+        far.close()
+        self._sink = _moved(sink)
+        self._socket = socket.socket(fileno=_moved(near.detach()))
+        self._standard = [_moved(os.dup(fd)) for fd in range(3)]
+
+    @property
+    def is_alive(self) -> bool:
+        return not linux.readable(self._socket.fileno(), 0)
+
+    @contextlib.contextmanager
+    def capturing(self, log: int) -> Iterator[None]:
+        """Meanwhile, standard output and standard error go to this descriptor. This closes it."""
+        try:
+            socket.send_fds(self._socket, [_BEGIN], [log])
+        finally:
+            os.close(log)
+        os.set_blocking(self._sink, True)  # a program such as Node may have turned that off
+        for fd in (1, 2):
+            os.dup2(self._sink, fd)
+        try:
+            yield
+        finally:
+            self.fault = None
+            with contextlib.suppress(OSError):  # the run may have closed these descriptors
+                self.fault = self._ask(_END)
+            for fd, original in enumerate(self._standard):
+                try:
+                    os.dup2(original, fd)
+                except OSError:
+                    with contextlib.suppress(OSError):
+                        os.dup2(os.open(os.devnull, os.O_RDWR), fd)
+
+    def delegate(self, *arguments: Any) -> bool:
+        """Have it call `finish` with these arguments, and wait for that. False if it cannot be reached."""
+        try:
+            self._ask(json.dumps(arguments).encode())
+        except OSError:
+            return False
+        return True
+
+    def _ask(self, message: bytes) -> str | None:
+        self._socket.send(message)
+        if not (answer := self._socket.recv(_LONGEST_MESSAGE)):
+            raise BrokenPipeError
+        fault: str | None = json.loads(answer)
+        return fault
+
+
+def _moved(fd: int) -> int:
+    spare: int = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, min(_SPARE, os.sysconf("SC_OPEN_MAX") // 2))
+    os.close(fd)
+    return spare
+
+
+class _Copier:
+    def __init__(self, source: int, runner: socket.socket, finish: Callable[..., object]) -> None:
+        self._source, self._runner, self._finish = source, runner, finish
+        self._log: int | None = None
+        self._fault: str | None = None
+
+    def run(self) -> NoReturn:
+        try:
+            os.setpgid(0, 0)  # a run may signal its own group
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it ends with its runner
+            set_title(f"output of runner {os.environ.get('POOLMGR_SRVID', '')}")
+            os.set_blocking(self._source, False)
+            self._serve()
+        except BaseException:
+            traceback.print_exc()
+        os._exit(0)
+
+    def _serve(self) -> None:
+        poller = select.poll()
+        for fd in (self._source, self._runner.fileno()):
+            poller.register(fd, select.POLLIN)
+        while True:
+            poller.poll()
+            # The pipe is read first, so that any `begin` which was sent before this data is seen now.
+            data, message = self._read(), None
+            if linux.readable(self._runner.fileno(), 0):
+                message, logs, _, _ = socket.recv_fds(self._runner, _LONGEST_MESSAGE, 1)
+                if message == _BEGIN:
+                    self._log, self._fault = logs[0], None
+            self._write(data)
+            if message not in (None, _BEGIN):
+                self._end_log()
+                if not message:
+                    return
+                if message != _END:
+                    self._finish(*json.loads(message))
+                self._runner.send(json.dumps(self._fault).encode())
+
+    def _end_log(self) -> None:
+        self._write(self._read())
+        if self._log is not None:
+            os.close(self._log)
+            self._log = None
+
+    def _read(self) -> bytes:
+        """All that the pipe holds."""
+        try:
+            return os.read(self._source, fcntl.fcntl(self._source, fcntl.F_GETPIPE_SZ))
+        except BlockingIOError:
+            return b""
+
+    def _write(self, data: bytes) -> None:
+        """Between runs, what an import's helper process prints goes to the runner's own log."""
+        try:
+            while data:
+                data = data[os.write(2 if self._log is None else self._log, data) :]
+        except OSError as error:
+            self._fault = error.strerror

@@ -1,1 +1,0 @@
-"""Posting the files of a run to a report node, and the receiver at the far end."""

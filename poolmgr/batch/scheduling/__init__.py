@@ -1,0 +1,1 @@
+"""The agent's work: each cycle submits, starts, checks and purges requests."""

@@ -1,0 +1,41 @@
+"""The rows as an operator sees and switches them."""
+
+from typing import Any
+
+from poolmgr.batch.api.context import BatchContext
+from poolmgr.batch.api.request import moment
+from poolmgr.batch.autopilot import rows
+from poolmgr.batch.store.agent_commands import named
+
+
+def survey(batch: BatchContext) -> list[dict[str, Any]]:
+    """As in --json."""
+    found = []
+    with batch.database.reading() as transaction:
+        for task in batch.definitions.tasks.values():
+            for row in task.rows:
+                state = rows.read(transaction, task.name, row)
+                found.append(
+                    {
+                        "autopilot": task.name,
+                        "row": row.name,
+                        "process": row.task.name,
+                        "run_control": row.run_control,
+                        "active": state.is_active(row),
+                        "count": state.backlog,
+                        "wait": None if state.since is None else round(transaction.now - state.since, 3),
+                        "latest": state.latest,
+                        "decided": moment(state.tick),
+                        "decision": state.decision,
+                        "reason": state.reason or f"{task.name} has not run yet",
+                    }
+                )
+    return found
+
+
+def switch(batch: BatchContext, autopilot: str, row: str, on: bool) -> None:
+    task = named(
+        "autopilot", autopilot, {name: it for name, it in batch.definitions.tasks.items() if it.rows}
+    )
+    with batch.database.locked_transaction() as transaction:
+        rows.switch(transaction, autopilot, named("row", row, {it.name: it for it in task.rows}), on)

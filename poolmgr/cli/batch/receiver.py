@@ -1,0 +1,30 @@
+"""`poolmgr receiver`."""
+
+import click
+
+from poolmgr.cli.batch.locating import batch_file, definitions_of
+from poolmgr.cli.output import warn
+from poolmgr.cli.web import LOOPBACK, address, serve
+
+
+@click.command("receiver")
+@click.argument("node")
+@click.option("--listen", type=address, metavar="HOST:PORT", help="Default: the node's own host and port.")
+@batch_file
+def command(file: str, node: str, listen: tuple[str, int] | None) -> None:
+    """Be the web server of a report node: take its uploads, and show them.
+
+    It stays in the foreground, so run it as a COMMAND of a domain. It needs no database.
+
+    \b
+    Example:
+      poolmgr receiver Web --batch batch.yaml --listen 0.0.0.0:8443
+    """
+    from poolmgr.batch.delivery.reports import receiver
+    from poolmgr.batch.store.agent_commands import named
+
+    chosen = named("report node", node, definitions_of(file).report_nodes)
+    host, port = listen or (chosen.host, chosen.port)
+    if host not in LOOPBACK and not chosen.password:
+        warn(f"warning: {node} has no password, so whoever can reach it can post and read reports")
+    serve(receiver.server(chosen, host, port), f"receiving into {chosen.path}, on {host}:{port}")

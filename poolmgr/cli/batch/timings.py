@@ -1,0 +1,90 @@
+"""`poolmgr timings`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli.batch.locating import batch_file, opened
+from poolmgr.cli.output import echo, echo_json, safe, table
+
+if TYPE_CHECKING:
+    from poolmgr.batch.timings.report import TimingLine
+
+_as_csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+
+
+@click.group("timings")
+def command() -> None:
+    """See how long the steps and the SQL of batch runs took.
+
+    \b
+    Example:
+      poolmgr timings detail 7
+    """
+
+
+@command.command("detail")
+@click.argument("instance", type=int)
+@options.as_json
+@_as_csv
+@batch_file
+def detail(file: str, instance: int, as_json: bool, as_csv: bool) -> None:
+    """Show the timings of one request.
+
+    \b
+    Example:
+      poolmgr timings detail 7 --csv
+    """
+    from poolmgr.batch.timings import report
+
+    with opened(file) as batch, batch.monitor() as monitor:
+        _print(report.detail(monitor.records, instance), as_json, as_csv)
+
+
+@command.command("summary")
+@click.argument("run_control")
+@click.option("-u", "--user", metavar="NAME", help="Whose run control it is. Default: your login name.")
+@options.as_json
+@_as_csv
+@batch_file
+def summary(file: str, run_control: str, user: str | None, as_json: bool, as_csv: bool) -> None:
+    """Show the timings of all runs under a run control, added up.
+
+    \b
+    Example:
+      poolmgr timings summary US01 --user scheduler
+    """
+    from poolmgr.batch.api.scheduler import user_named
+    from poolmgr.batch.timings import report
+
+    with opened(file) as batch, batch.monitor() as monitor:
+        _print(report.summary(monitor.records, safe(run_control), user_named(user)), as_json, as_csv)
+
+
+def _print(lines: Sequence["TimingLine"], as_json: bool, as_csv: bool) -> None:
+    from poolmgr.batch.timings import report
+
+    if as_json and as_csv:
+        raise click.UsageError("choose --json or --csv")
+    if as_json:
+        echo_json([line._asdict() for line in lines])
+    elif as_csv:
+        echo(report.as_csv(lines).removesuffix("\n"))
+    else:
+        rows = [
+            (
+                *(
+                    it.process,
+                    it.count,
+                    *(f"{seconds:8.3f}" for seconds in (it.total, it.mean, it.max)),
+                    f"{it.share:5.0%}",
+                ),
+                {"run": "the whole run", "step": it.step, "sql": f"  {it.statement[:70] or it.step}"}[
+                    it.kind
+                ],
+            )
+            for it in lines
+        ]
+        echo(table(("PROCESS", "COUNT", " TOTAL s", "  MEAN s", "   MAX s", "SHARE", "STEP"), rows))

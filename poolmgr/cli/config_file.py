@@ -1,0 +1,63 @@
+"""Reading a domain's file for a command, with what a template is given."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from poolmgr.batch.definitions.loading.from_ubb import load
+from poolmgr.cli import options
+from poolmgr.client import admin
+from poolmgr.config.codec import from_json
+from poolmgr.config.settings import NO_INPUTS, Inputs, Settings
+from poolmgr.config.templates import is_template
+from poolmgr.errors import Error
+from poolmgr.runtime.directory import RuntimeDir
+from ubb.diagnostics import Severity
+
+
+def template_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    command = click.option(
+        "--set",
+        "values",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="Give a template's macro or Section\\Key a value, or its flag y or n. May be repeated.",
+    )(command)
+    return click.option(
+        "--cfg", type=options.path, metavar="FILE", help="A template's .cfg. Default: the one beside it."
+    )(command)
+
+
+def template_inputs(file: str, cfg: str | None, values: Sequence[str]) -> Inputs:
+    if (cfg or values) and not is_template(file):
+        raise click.UsageError("--cfg and --set are for a template, whose name ends in .ubx.")
+    parts = [value.partition("=") for value in values]
+    if not all(name.strip() and equals for name, equals, _ in parts):
+        raise click.UsageError("--set takes NAME=VALUE; for a flag, NAME=y or NAME=n.")
+    return Inputs(cfg or None, tuple((name.strip(), value) for name, _, value in parts))
+
+
+def applied(home: RuntimeDir) -> tuple[Settings, dict[str, dict[str, float]]]:
+    """A running domain's settings, and the values of `poolmgr set` by entry's key."""
+    reply = admin.request(home, "settings")
+    return from_json(Settings, reply["settings"]), reply["overrides"]
+
+
+def booted_with(home: RuntimeDir) -> Inputs:
+    return applied(home)[0].inputs if is_template(home.config) else NO_INPUTS
+
+
+def checked(file: str, consequence: str, inputs: Inputs = NO_INPUTS) -> Settings:
+    """Prints the errors and warnings."""
+    report = load(file, inputs=inputs)
+    for diagnostic in report.diagnostics:
+        if diagnostic.severity is not Severity.NOTE:
+            click.echo(diagnostic.render(), err=True)
+    if report.settings is None:
+        faulty = next(found.file for found in report.diagnostics if found.severity is Severity.ERROR)
+        raise Error(f"{consequence}: {'the file' if faulty == file else faulty} has errors")
+    for diagnostic in report.diagnostics:
+        if diagnostic.blocks_boot:
+            raise Error(f"{consequence}: {diagnostic.message}")
+    return report.settings

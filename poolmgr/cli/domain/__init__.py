@@ -1,0 +1,1 @@
+"""The commands that create, start, change and stop a domain."""

@@ -1,0 +1,84 @@
+"""`poolmgr call`."""
+
+import json
+import sys
+from typing import Any
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli import options as completion
+from poolmgr.cli.output import echo
+from poolmgr.errors import CallError, Code, Error
+
+
+@click.command("call")
+@click.argument("service", shell_complete=completion.services)
+@click.argument("data", required=False)
+@options.target
+@click.option("-t", "--timeout", type=options.seconds, metavar="DURATION", help="Default: BLOCKTIME.")
+@click.option("--priority", type=click.IntRange(1, 100), help="Default: the service's PRIO.")
+@click.option(
+    "--route", metavar="VALUE", help="For a service that *ROUTING applies to: the value of its field."
+)
+@click.option("--traceparent", metavar="VALUE", help="A W3C trace context, which follows the request.")
+@click.option("--json", "as_json", is_flag=True, help="DATA and the reply are JSON.")
+def command(
+    service: str,
+    data: str | None,
+    config: str | None,
+    traceparent: str | None,
+    key: str | None,
+    server_key: str | None,
+    as_json: bool,
+    **terms: Any,
+) -> None:
+    """Call a service, and print its reply.
+
+    DATA is sent as text. A dash reads it from standard input. Without it, the service gets None.
+
+    \b
+    Examples:
+      poolmgr call TOUPPER hello
+      poolmgr call ORDER '{"item": "tea"}' --json
+    """
+    from poolmgr.client.blocking import Client
+    from poolmgr.client.call import trace
+    from poolmgr.wire import headers
+
+    if traceparent is not None and headers.traceparent(traceparent) is None:
+        raise click.UsageError("--traceparent is 00-TRACE-SPAN-FLAGS: 32, 16 and 2 lower-case hex digits.")
+    try:
+        text = sys.stdin.read() if data == "-" else data
+        with Client(config, key=key, server_key=server_key) as client, trace(traceparent):
+            reply = client.call(service, json.loads(text) if as_json and text is not None else text, **terms)
+    except json.JSONDecodeError as error:
+        raise click.UsageError(f"DATA is not JSON: {error}") from None
+    except (ValueError, TypeError, RecursionError) as error:
+        raise click.UsageError(str(error)) from None
+    except CallError as error:
+        refusal = f", with rcode {error.rcode} and data {_json(error.data)}" * (error.code == Code.TPESVCFAIL)
+        raise Error(f"{error}{refusal}") from None
+    if as_json or not isinstance(reply, str | bytes):
+        echo(_json(reply))
+    elif sys.stdout.isatty():
+        echo(_plain(reply))
+    else:
+        sys.stdout.buffer.write(reply if isinstance(reply, bytes) else reply.encode() + b"\n")
+
+
+def _json(value: Any) -> str:
+    return json.dumps(_plain(value), default=str)
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no bytes, and its keys are text."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {
+            str(key) if isinstance(key, tuple) else _plain(key): _plain(item) for key, item in value.items()
+        }
+    return value

@@ -1,0 +1,39 @@
+"""`poolmgr init`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from poolmgr.cli.output import echo
+from poolmgr.errors import Error
+
+_STARTERS = Path(__file__).with_name("starters")
+
+
+@click.command("init")
+@click.argument("folder", default=".", metavar="[DIR]", type=click.Path(path_type=Path))
+@click.option("--batch", is_flag=True, help="Write a batch scheduler instead, with its batch.yaml.")
+def command(folder: Path, batch: bool) -> None:
+    """Write a working app.ubb and its server.
+
+    \b
+    Examples:
+      poolmgr init myapp
+      poolmgr init --batch nightly
+    """
+    starter, trial = ("batch", "job submit EDIT --wait") if batch else ("shop", "call TOUPPER hello")
+    files = {folder / model.stem: model.read_text() for model in sorted((_STARTERS / starter).glob("*.in"))}
+    for path in files:
+        if path.exists():
+            raise Error(f"{path} exists already, and nothing was written; name another folder")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, text in files.items():
+            path.write_text(text)
+    except OSError as error:
+        raise Error(f"cannot write {error.filename}: {error.strerror}") from None
+    *others, last = map(str, files)
+    echo(f"wrote {', '.join(others)} and {last}. Next:")
+    echo(f"  poolmgr boot {shlex.quote(str(folder / 'app.ubb'))}")
+    echo(f"  poolmgr {trial}\n  poolmgr shutdown")

@@ -1,0 +1,27 @@
+"""`poolmgr restart`."""
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli import options as completion
+from poolmgr.cli.output import echo_changes
+from poolmgr.client import admin
+from poolmgr.runtime.directory import find
+
+
+@click.command("restart")
+@click.argument("name", shell_complete=completion.pools)
+@options.config
+@options.as_json
+def command(name: str, config: str | None, as_json: bool) -> None:
+    """Replace servers one by one with fresh code, and revive dead ones.
+
+    NAME is that of a server or a queue. Each replacement is ready before the old server stops; if one
+    cannot start, the old servers serve on.
+
+    \b
+    Example:
+      poolmgr restart shop
+    """
+    changes = admin.request(find(config), "restart", name=name)
+    echo_changes(changes, as_json, f"{name} has no server running; the next one gets the new code")

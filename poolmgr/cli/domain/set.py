@@ -1,0 +1,38 @@
+"""`poolmgr set`."""
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli import options as completion
+from poolmgr.cli.output import echo_changes, warn
+from poolmgr.client import admin
+from poolmgr.config.tuning import parse_tuning
+from poolmgr.runtime.directory import find
+
+
+@click.command("set")
+@click.argument("queue", shell_complete=completion.pools)
+@click.argument("words", nargs=-1, required=True, metavar="KEY=VALUE...")
+@options.config
+@options.as_json
+def command(queue: str, words: tuple[str, ...], config: str | None, as_json: bool) -> None:
+    """Tune a running pool, without editing its file.
+
+    The keys are MIN, MAX, MAXQUEUE, and either TARGETWAIT or the four fields of -p: LOW, TERMINATE, HIGH
+    and CREATE. A value lasts until `shutdown`, or until a `reload` of a file that changes that key.
+
+    \b
+    Example:
+      poolmgr set ORDERS MAX=20 HIGH=3 CREATE=500ms
+    """
+    try:
+        values = parse_tuning(words)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    home = find(config)
+    echo_changes(
+        admin.request(home, "set", name=queue, values=values), as_json, "it has those values already"
+    )
+    for tuned in admin.request(home, "why", name=queue)[:1]:
+        if tuned["meant_to_grow"] and tuned["cannot_grow"] and not tuned["depth"]:
+            warn(f"warning: {queue} cannot grow: {tuned['cannot_grow']}")

@@ -1,0 +1,49 @@
+"""`poolmgr unload`."""
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli.config_file import applied, template_inputs, template_options
+from poolmgr.cli.output import warn
+from poolmgr.config.unload import unload_file, unload_settings
+from poolmgr.core.model.pool import tuned
+from poolmgr.runtime.directory import RuntimeDir, find
+from ubb.secrets import MASK
+
+
+@click.command("unload")
+@click.argument("file", required=False, type=options.path)
+@options.config
+@template_options
+@click.option("--secrets", is_flag=True, help="Print passwords too.")
+def command(
+    file: str | None, config: str | None, cfg: str | None, values: tuple[str, ...], secrets: bool
+) -> None:
+    """Print the effective configuration as a .ubb file.
+
+    With FILE, that of a .ubb file or a .ubx template. Without, that of the running domain, with the changes
+    of `poolmgr set`. The text means the same under any name and in any folder.
+
+    \b
+    Examples:
+      poolmgr unload psappsrv.ubx
+      poolmgr unload -c app.ubb --secrets > tuned.ubb
+    """
+    if file and config:
+        raise click.UsageError("Give FILE for a file, or -c FILE for its running domain, not both.")
+    if file:
+        text = unload_file(file, template_inputs(file, cfg, values), secrets=secrets)
+    elif cfg or values:
+        raise click.UsageError("--cfg and --set go with FILE; a running domain has those it was booted with.")
+    else:
+        text = unload_domain(find(config), secrets=secrets)
+    click.echo(text.encode(errors="surrogateescape"), nl=False)  # a .ubb is UTF-8 in any locale
+    if MASK in text and not secrets:
+        warn(f"secrets are shown as {MASK}; --secrets prints them")
+
+
+def unload_domain(home: RuntimeDir, *, secrets: bool = False) -> str:
+    """What a running domain has applied, with its live changes. Its file is not read."""
+    settings, overrides = applied(home)
+    entries = [tuned(entry, overrides.get(entry.key, {})) for entry in settings.entries]
+    return unload_settings(settings, entries, secrets=secrets)

@@ -1,0 +1,162 @@
+"""The options that describe a load, for `bench` and `simulate`."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from poolmgr.cli.options import path, seconds
+from poolmgr.cli.output import safe
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+    from poolmgr.loadtest.generator.payloads import Source
+    from poolmgr.loadtest.loads.scenario import LoadPhase, Scenario
+
+Group = TypeVar("Group", bound="DataclassInstance")
+Command = Callable[..., Any]
+
+_DURATION = 10.0
+
+
+def read_by(module: str, function: str) -> Callable[[str], Any]:
+    """An option's type, imported only when the option is given."""
+
+    def parse(text: str) -> Any:
+        try:
+            return getattr(importlib.import_module(f"poolmgr.loadtest.{module}"), function)(text)
+        except ValueError as error:
+            raise click.BadParameter(safe(str(error))) from None
+
+    return parse
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def gathered(group: type[Group], values: dict[str, Any]) -> Group:
+    """The options that are the fields of a dataclass."""
+    return group(**{field.name: values[field.name] for field in fields(group)})
+
+
+@contextlib.contextmanager
+def usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise click.UsageError(safe(str(error))) from None
+
+
+span = read_by("loads.inputs", "span")
+
+options = together(
+    click.option("-s", "--scenario", type=path, metavar="FILE", help="A YAML file of phases and services."),
+    click.option(
+        "-r", "--rate", type=read_by("loads.inputs", "rate"), metavar="RATE", help="Open loop: requests/s."
+    ),
+    click.option(
+        "-n", "--callers", type=click.IntRange(0, 100_000), metavar="N", help="Closed loop: callers."
+    ),
+    click.option("--ramp", metavar="TO", help="Go in a straight line to this rate, or number of callers."),
+    click.option("--burst", metavar="RATE,LASTS,EVERY", help="Begin each period at this rate: 60,1m,5m."),
+    click.option("--think", type=seconds, metavar="DURATION", help="A caller's pause after each reply."),
+    click.option("-d", "--duration", type=span, metavar="DURATION", help="Default: 10s, or three bursts."),
+    click.option("--time", metavar="DURATION", help="Service time: 200ms, 'exponential 200ms', ..."),
+    click.option("--even", is_flag=True, help="Space requests evenly, not at random."),
+    click.option(
+        "-w", "--warmup", type=seconds, metavar="DURATION", help="Do not count the start of the run."
+    ),
+    click.option(
+        "-t", "--timeout", type=span, metavar="DURATION", help="Of each request. Default: BLOCKTIME."
+    ),
+    click.option("--seed", type=click.IntRange(0), metavar="N", help="Default: the scenario's, else 1."),
+)
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    scenario: str | None
+    rate: float | None
+    callers: int | None
+    ramp: str | None
+    burst: str | None
+    think: float | None
+    duration: float | None
+    time: str | None
+    even: bool
+    warmup: float | None
+    timeout: float | None
+    seed: int | None
+
+    def exclude(self, reason: str, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) is not None and getattr(self, name) is not False:
+                raise click.UsageError(f"--{name} does not go with {reason}")
+
+    def exclude_shape(self, reason: str) -> None:
+        self.exclude(reason, "rate", "callers", "ramp", "burst", "think", "duration")
+
+    def build(self, service: str | None, payloads: Source | None = None) -> Scenario:
+        """With a scenario file, --time and the payloads replace those of every service."""
+        from poolmgr.loadtest.loads.scenario import Scenario, Service
+        from poolmgr.loadtest.loads.scenario_file import read_scenario
+        from poolmgr.loadtest.loads.service_times import parse_time
+        from poolmgr.wire import headers
+
+        with usage_errors():
+            if self.scenario is not None:
+                self.exclude_shape("--scenario, which has its own phases")
+                if service is not None:
+                    raise ValueError("a scenario names its own services; give one or the other")
+                scenario = read_scenario(self.scenario)
+            elif service is None:
+                raise ValueError("name a service, or give --scenario")
+            else:
+                name, phases = self._shape()
+                scenario = Scenario(f"{service} {name}", (Service(headers.service(service)),), phases)
+            time = None if self.time is None else parse_time(self.time)
+            services = tuple(
+                replace(each, time=time or each.time, payloads=payloads or each.payloads)
+                for each in scenario.services
+            )
+            given: dict[str, Any] = {"warmup": self.warmup, "timeout": self.timeout, "seed": self.seed}
+            given = {key: value for key, value in given.items() if value is not None}
+            return replace(scenario, services=services, even=self.even or scenario.even, **given)
+
+    def _shape(self) -> tuple[str, tuple[LoadPhase, ...]]:
+        from poolmgr.loadtest.loads import inputs
+        from poolmgr.loadtest.loads.scenario import MOST_CALLERS, LoadPhase, bursts
+
+        duration = self.duration or _DURATION
+        if self.callers is not None:
+            self.exclude("--callers", "rate", "burst", "even")
+            most = self.callers if self.ramp is None else inputs.whole(self.ramp, most=MOST_CALLERS)
+            name = f"from {self.callers}{f' to {most}' * (most != self.callers)} caller{'s' * (most != 1)}"
+            return name, (LoadPhase(duration, self.callers, most, closed=True, think=self.think or 0.0),)
+        if self.rate is None:
+            raise ValueError("say how much load: --rate 30, or --callers 8")
+        self.exclude("--rate", "think")
+        if self.burst is None:
+            last = self.rate if self.ramp is None else inputs.rate(self.ramp)
+            return f"at {self.rate:g}{f' to {last:g}' * (last != self.rate)}/s", (
+                LoadPhase(duration, self.rate, last),
+            )
+        self.exclude("--burst", "ramp")
+        words = self.burst.split(",")
+        if len(words) != 3:
+            raise ValueError("--burst takes a rate, how long it lasts, and how often it comes: 60,1m,5m")
+        peak, lasts, every = inputs.rate(words[0]), inputs.span(words[1]), inputs.span(words[2])
+        name = f"at {self.rate:g}/s, and {peak:g}/s for {lasts:g} s in every {every:g} s"
+        return name, bursts(self.duration or 3 * every, self.rate, peak, lasts, every)

@@ -1,0 +1,131 @@
+"""`poolmgr simulate`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli.load import options as loads
+from poolmgr.cli.load import report as results
+from poolmgr.cli.output import Ticker
+
+if TYPE_CHECKING:
+    from poolmgr.loadtest.loads.load import Load
+    from poolmgr.loadtest.results.report import Report
+    from poolmgr.loadtest.simulation.model import DomainModel
+
+_SEEDS_TO_RECOMMEND = 3
+
+
+@click.command("simulate")
+@click.argument("file", type=options.path)
+@click.argument("words", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("--trace", type=options.path, metavar="FILE", help="Replay what `poolmgr record` wrote.")
+@click.option("--service", metavar="NAME", help="The service that --rate or --callers loads.")
+@loads.options
+@click.option(
+    "--seeds", type=click.IntRange(1, 1000), metavar="N", help="Average N runs. Default: 1; to recommend, 3."
+)
+@click.option("--queue", metavar="NAME", help="The queue to load and tune, if there are several.")
+@click.option(
+    "--start-time",
+    type=options.seconds,
+    metavar="DURATION",
+    help="Of a server. Default: 10ms, or as recorded.",
+)
+@click.option("--recommend", is_flag=True, help="Search for the cheapest MIN, MAX and -p that meet --wait.")
+@click.option("--wait", type=loads.span, metavar="DURATION", help="Default: the queue's TARGETWAIT.")
+@click.option("--percentile", type=click.FloatRange(50, 100), metavar="P", help="Of --wait. Default: 99.")
+@click.option(
+    "--max-servers", type=click.IntRange(1, 1000), metavar="N", help="The highest MAX to try. Default: 200."
+)
+@results.options
+def command(file: str, words: tuple[str, ...], queue: str | None, recommend: bool, **given: Any) -> None:
+    """Try a configuration against a load, without running it.
+
+    It runs poolmgr's own queues and policies on a pretend clock, and imports no program. KEY=VALUE words
+    stand in for the file's values, as in `poolmgr set`.
+
+    \b
+    Examples:
+      poolmgr simulate app.ubb --rate 30 --duration 1h --time 'exponential 200ms'
+      poolmgr simulate app.ubb --scenario burst.yaml --seeds 5 TARGETWAIT=250ms MAX=24
+      poolmgr simulate app.ubb --trace monday.trace --recommend --wait 250ms
+    """
+    from poolmgr.config.tuning import parse_tuning
+    from poolmgr.loadtest.simulation.model import read_model
+    from poolmgr.loadtest.simulation.simulator import simulate, tuned
+
+    for name in ("wait", "percentile", "max_servers"):
+        if given[name] is not None and not recommend:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --recommend")
+    chosen = loads.gathered(results.ResultOptions, given)
+    with loads.usage_errors():
+        values = parse_tuning(words)
+        if recommend and values.keys() - {"MAXQUEUE"}:
+            raise ValueError("--recommend chooses those values itself; to bound it, give --max-servers")
+        load, seeds, start_times = _load(given, _SEEDS_TO_RECOMMEND if recommend else 1)
+    outlet = results.Results(chosen, load, (file, given["scenario"], given["trace"]))
+    model = read_model(file, load, queue, start_times if given["start_time"] is None else given["start_time"])
+    model = tuned(model, values, queue) if values else model
+    with contextlib.closing(Ticker(chosen.quiet)) as ticker:
+        if recommend:
+            report = _recommend(model, load, seeds, queue, given, ticker)
+        else:
+            report = simulate(model, load, _counted(seeds, ticker))
+    outlet.deliver(replace(report, target=" ".join([report.target, *words])))
+
+
+def _load(given: dict[str, Any], runs: int) -> tuple[Load, range, Mapping[str, float]]:
+    from poolmgr.loadtest.loads.trace import Trace
+
+    load = loads.gathered(loads.LoadOptions, given)
+    if given["trace"] is None:
+        if load.scenario is None and load.rate is None and load.callers is None:
+            raise ValueError("give a load: --scenario, --trace, --rate or --callers")
+        scenario = load.build(given["service"] or (None if load.scenario else "WORK"))
+        return scenario, range(scenario.seed, scenario.seed + (given["seeds"] or runs)), {}
+    reason = "--trace, which gives every request"
+    load.exclude_shape(reason)
+    load.exclude(reason, "scenario", "time", "even", "seed")
+    if given["seeds"] or given["service"]:
+        raise ValueError(f"--seeds and --service do not go with {reason}")
+    trace = Trace(given["trace"], load.warmup or 0.0, load.timeout)
+    return trace, range(1, 2), trace.start_times
+
+
+def _counted(seeds: Sequence[int], ticker: Ticker) -> Iterator[int]:
+    for done, seed in enumerate(seeds):
+        ticker.show(f"run {done + 1} of {len(seeds)}")
+        yield seed
+
+
+def _recommend(
+    model: DomainModel, load: Load, seeds: range, queue: str | None, given: dict[str, Any], ticker: Ticker
+) -> Report:
+    from poolmgr.loadtest.simulation.recommend import MOST_SERVERS, Goal, recommend
+    from poolmgr.loadtest.simulation.simulator import simulate
+
+    goals = {}
+    for name, entries in model.loaded.items():
+        if queue in (None, name, *(entry.name for entry in entries)):
+            if not (wait := given["wait"] or entries[0].target_wait):
+                raise click.UsageError("--recommend needs the wait to meet, such as --wait 250ms")
+            goals[name] = Goal(wait, given["percentile"] or Goal.percent)
+    if not goals:
+        raise click.UsageError(f"the load does not reach that --queue, only {', '.join(model.loaded)}")
+    found = []
+    most = given["max_servers"] or MOST_SERVERS
+    for name, goal in goals.items():
+        model, recommendation = recommend(
+            model, load, seeds, goal, name, most, lambda runs: ticker.show(f"searching: {runs} runs so far")
+        )
+        found.append(recommendation)
+    report = simulate(model, load, seeds)
+    note = "the figures are for the settings recommended, which fit this load closely; leave a margin"
+    return replace(report, recommendations=found, notes=[*report.notes, note])

@@ -1,0 +1,111 @@
+"""`poolmgr console`."""
+
+import contextlib
+import os
+import urllib.parse
+from typing import TYPE_CHECKING
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli.batch.locating import batch_option, locate
+from poolmgr.cli.output import one_line, warn
+from poolmgr.cli.web import LOOPBACK, address, serve
+from poolmgr.errors import Error
+from poolmgr.runtime.directory import NotFound
+
+if TYPE_CHECKING:
+    from poolmgr.console.sampler import DomainSampler
+
+_VARIABLE = "POOLMGR_CONSOLE_TOKEN"
+_TIMEOUT = 10
+
+
+@click.command("console")
+@click.option(
+    "--listen",
+    type=address,
+    default="127.0.0.1:8070",
+    metavar="HOST:PORT",
+    help="Default: 127.0.0.1:8070. Port 0 takes a free one.",
+)
+@click.option("-r", "--read-only", is_flag=True, help="Refuse every change.")
+@click.option(
+    "--token-file",
+    type=options.path,
+    metavar="FILE",
+    help=f"Keep the token here; it is created if missing. Default: {_VARIABLE}, else a new one.",
+)
+@click.option(
+    "--certificate", type=options.path, metavar="FILE", help="Serve HTTPS with this PEM certificate."
+)
+@click.option(
+    "--key", type=options.path, metavar="FILE", help="Its private key, if that is in a file of its own."
+)
+@batch_option
+@options.config
+def command(
+    listen: tuple[str, int],
+    read_only: bool,
+    token_file: str | None,
+    certificate: str | None,
+    key: str | None,
+    batch: str | None,
+    config: str | None,
+) -> None:
+    """Serve the web console, with /metrics and /health.
+
+    It stays in the foreground, and prints the address to open. It can be a COMMAND of the domain.
+
+    \b
+    Examples:
+      poolmgr console
+      poolmgr console -c app.ubb --read-only --token-file console.token
+    """
+    from poolmgr.console.app import application
+    from poolmgr.console.sampler import DomainSampler
+    from poolmgr.console.scheduler import LazyScheduler
+    from poolmgr.webserver import listening
+
+    if key and not certificate:
+        raise click.UsageError("--key goes with --certificate")
+    (host, port), watch = listen, DomainSampler(config)
+    try:
+        watch.home()
+    except NotFound as error:
+        if config and not os.path.exists(config):
+            raise
+        warn(f"warning: {error}")
+    token, source = _token(token_file, watch, "console-read-only.token" if read_only else "console.token")
+    desk = LazyScheduler(
+        lambda: batch or locate(config or (None if "POOLMGR_BATCH" in os.environ else watch.config))
+    )
+    app = application(watch, desk, token, _tell, read_only=read_only)
+    try:
+        server = listening(app, host, port, _TIMEOUT, certificate, key or certificate)
+    except OSError as error:
+        raise Error(
+            f"cannot start the console on {host}:{port}: {error}. --listen names another address"
+        ) from None
+    server.max_request_body_size = app.config["MAX_CONTENT_LENGTH"]  # or it reads a refused body into memory
+    if host not in LOOPBACK and not certificate:
+        warn("warning: without --certificate, the token crosses the network in the clear")
+    url = f"http{'s' * bool(certificate)}://{f'[{host}]' if ':' in host else host}:{server.bind_addr[1]}/"
+    ending = f" and its token is in {source}" if source else "?" + urllib.parse.urlencode({"token": token})
+    serve(server, f"the console is at {url}{ending}")
+
+
+def _token(file: str | None, watch: "DomainSampler", usual: str) -> tuple[str, str | None]:
+    """And where it is kept. One that is kept is not printed, since a server's output is logged."""
+    from poolmgr.console import access
+
+    if not file and (given := os.environ.get(_VARIABLE)):
+        return access.checked_token(given, _VARIABLE), _VARIABLE
+    if not file and "POOLMGR_SRVID" in os.environ:
+        file = os.path.join(watch.home().state_dir, usual)
+    return (access.token_in(file), file) if file else (access.new_token(), None)
+
+
+def _tell(message: str) -> None:
+    with contextlib.suppress(OSError):  # the change has been made, whether or not anyone reads this
+        warn(one_line(message))

@@ -1,0 +1,84 @@
+"""`poolmgr logs`."""
+
+import json
+import os
+import time
+from collections import deque
+from collections.abc import Iterable
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli import options as completion
+from poolmgr.cli.observe.log_reader import LogReader, LogRecord
+from poolmgr.cli.output import echo
+from poolmgr.client import admin
+from poolmgr.errors import Error
+from poolmgr.runtime.directory import NotFound, find
+
+_LOOK = 0.1
+_BEFORE_FOLLOWING = 20
+
+
+@click.command("logs")
+@click.argument("name", required=False, shell_complete=completion.pools)
+@click.option("-f", "--follow", is_flag=True, help="Keep printing, until Ctrl-C.")
+@click.option(
+    "-n", "--lines", type=click.IntRange(0), metavar="N", help="Only the last N. With --follow, 20."
+)
+@options.config
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+def command(name: str | None, follow: bool, lines: int | None, config: str | None, as_json: bool) -> None:
+    """Show the event log, or the events and output of one server or queue.
+
+    With -c, this works for a domain that has stopped too.
+
+    \b
+    Examples:
+      poolmgr logs --follow
+      poolmgr logs shop -n 50
+    """
+    state_dir, members = _locate(config, wanted=name is not None)
+    names = None
+    if name is not None:
+        names = {each for member in members if name in member for each in member if each}
+        if not names:
+            known = sorted({each for member in members for each in member if each})
+            raise Error(f"there is no server or queue named {name!r}; there are {', '.join(known[:20])}")
+    journal = LogReader(state_dir, names, output=name is not None)
+    lines = _BEFORE_FOLLOWING if follow and lines is None else lines
+    try:
+        _show(journal.read() if lines is None else deque(journal.read(), lines), as_json)
+        while follow:
+            time.sleep(_LOOK)
+            _show(journal.read(), as_json)
+    except KeyboardInterrupt:
+        pass
+    except PermissionError as error:
+        raise Error(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def _locate(config: str | None, *, wanted: bool) -> tuple[str, list[tuple[str, str | None]]]:
+    """The logs' folder; and if `wanted`, each server's name with its queue's."""
+    try:
+        home = find(config)
+        return home.state_dir, admin.request(home, "members") if wanted else []
+    except NotFound:
+        config = config or os.environ.get("POOLMGR_CONFIG")
+        if not config:
+            raise Error(
+                "no domain is running; for the logs of a stopped one, give its file with -c"
+            ) from None
+    from poolmgr.config.load import load
+
+    report = load(config, programs=False)
+    if report.settings is None:
+        raise Error(f"cannot tell where its logs are; see `poolmgr check {config}`")
+    if not os.path.isdir(report.settings.state_dir):
+        raise Error(f"there are no logs in {report.settings.state_dir}; the domain has not been booted")
+    return report.settings.state_dir, [(entry.name, entry.rqaddr) for entry in report.settings.entries]
+
+
+def _show(records: Iterable[LogRecord], as_json: bool) -> None:
+    for record in records:
+        echo(json.dumps(record.fields) if as_json else record.text)

@@ -1,0 +1,103 @@
+"""`poolmgr status`."""
+
+from typing import Any
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli.output import counted, echo, echo_json, table
+from poolmgr.client import admin
+from poolmgr.runtime.directory import find
+from poolmgr.version import installed
+from ubb.durations import format_duration
+
+_QUEUE_TITLES = "QUEUE", "DEPTH", "SERVERS", "BUSY", "MIN", "MAX", "SPAWN", "DONE", "SERVICES"
+_SERVER_TITLES = "SERVER", "GROUP", "SRVID", "PID", "QUEUE", "STATE", "DONE", "RUNNING"
+_MOST_SERVICES = 6
+
+
+@click.command("status")
+@options.config
+@options.as_json
+def command(config: str | None, as_json: bool) -> None:
+    """Show the queues and servers of a running domain.
+
+    \b
+    Examples:
+      poolmgr status
+      poolmgr status -c app.ubb --json
+    """
+    status = admin.request(find(config), "status") | {"installed": installed()}
+    if as_json:
+        echo_json(status)
+        return
+    parts = [f"{status['domain']} is {status['state']} (pid {status['pid']}), from {status['config']}"]
+    parts[0] += f"\nat {', '.join([status['address'], *status['listen']])}"
+    if status["queues"]:
+        parts.append(table(_QUEUE_TITLES, map(_queue, status["queues"])))
+    if status["servers"]:
+        parts.append(table(_SERVER_TITLES, map(_server, status["servers"])))
+    if notes := _notes(status):
+        parts.append("\n".join(notes))
+    echo("\n\n".join(parts))
+
+
+def _queue(queue: dict[str, Any]) -> list[object]:
+    spawn = queue["spawn"] and "{}{low},{terminate:g}:{high},{create:g}".format(
+        "L" * queue["spawn"]["load"], **queue["spawn"]
+    )
+    services = queue["services"][:_MOST_SERVICES]
+    if more := len(queue["services"]) - len(services):
+        services.append(f"(+{more})")
+    return [
+        queue["name"] + "*" * bool(queue["overrides"]),
+        *(queue[key] for key in ("depth", "servers", "busy", "min", "max")),
+        spawn or (queue["target_wait"] and f"wait {format_duration(queue['target_wait'])}"),
+        queue["done"],
+        " ".join(services) or None,
+    ]
+
+
+def _server(server: dict[str, Any]) -> list[object]:
+    running = server["service"] and f"{server['service']} for {server['running_for']:.1f} s"
+    return [
+        *(server[key] for key in ("name", "group", "srvid", "pid", "queue", "state", "done")),
+        running or "",
+    ]
+
+
+def _notes(status: dict[str, Any]) -> list[str]:
+    notes = []
+    for queue in status["queues"] + status["commands"]:
+        for key, values in queue["overrides"].items():
+            written = "none" if values["file"] is None else f"{values['file']:.12g}"
+            notes.append(
+                f"* {queue['name']}: {key}={values['value']:.12g} by `poolmgr set`; the file has {written}"
+            )
+    for queue in status["queues"]:
+        # A pool that is plainly meant to have a fixed size needs no remark, until requests wait for it.
+        if queue["cannot_grow"] and (queue["depth"] or queue["meant_to_grow"]):
+            owner = queue["name"] if queue["shared"] else queue["entries"][0]
+            notes.append(f"{owner} cannot grow: {queue['cannot_grow']}")
+        if queue["refused"] or queue["expired"]:
+            notes.append(
+                f"{queue['name']}: {queue['refused']} refused as it was full, {queue['expired']} expired"
+            )
+    for server in status["servers"]:
+        if server["state"] in ("backoff", "dead"):
+            remedy = f"; `poolmgr restart {server['name']}` revives it" if server["state"] == "dead" else ""
+            notes.append(f"{server['name']} {server['group']}/{server['srvid']} {server['fault']}{remedy}")
+            if server["last_words"]:
+                notes.append(f"{server['name']}: {server['last_words']} (more in `poolmgr logs`)")
+    notes += status["warnings"]
+    for stopped in status["stopped"]:
+        one = "" if stopped["srvid"] is None else f" -i {stopped['srvid']}"
+        notes.append(f"stopped by an operator: `poolmgr boot -s {stopped['name']}{one}` starts it")
+    if dropped := status["replies"]["dropped"]:
+        notes.append(
+            f"{counted(dropped, 'answer')} dropped for clients that were not reading (MAXREPLYBYTES)"
+        )
+    if status["version"] != status["installed"]:
+        versions = f"poolmgr {status['version']}, but {status['installed']} is installed"
+        notes.append(f"the domain runs {versions}: shut it down and boot it to change over")
+    return list(dict.fromkeys(notes))

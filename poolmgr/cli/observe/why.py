@@ -1,0 +1,46 @@
+"""`poolmgr why`."""
+
+from typing import Any
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli import options as completion
+from poolmgr.cli.output import counted, echo, echo_json
+from poolmgr.client import admin
+from poolmgr.runtime.directory import find
+from ubb.durations import format_duration
+
+
+@click.command("why")
+@click.argument("queue", required=False, shell_complete=completion.pools)
+@options.config
+@options.as_json
+def command(queue: str | None, config: str | None, as_json: bool) -> None:
+    """Explain the size of a pool, and why it is not growing.
+
+    QUEUE is the name of a queue or of a server. Without it, every queue is explained.
+
+    \b
+    Example:
+      poolmgr why ORDERS
+    """
+    queues = admin.request(find(config), "why", name=queue)
+    if as_json:
+        echo_json({"queues": queues})
+    else:
+        echo("\n\n".join(map(_explanation, queues)))
+
+
+def _explanation(queue: dict[str, Any]) -> str:
+    name = queue["name"] if queue["shared"] else f"{queue['name']} ({queue['entries'][0]})"
+    size = f"{counted(queue['servers'], 'server')} (MIN={queue['min']}, MAX={queue['max']})"
+    lines = [f"{name} has {size}, {queue['busy']} busy, and {queue['depth']} waiting"]
+    if queue["command"]:
+        lines = [f"{queue['entries'][0]} has {counted(queue['servers'], 'server')} in this place"]
+    lines += [f"  {reason}" for reason in queue["reasons"]]
+    if queue["history"]:
+        lines.append("Lately:")
+        for event in queue["history"]:
+            lines.append(f"  {format_duration(event['ago'], narrow=True):>6} ago  {event['message']}")
+    return "\n".join(lines)

@@ -1,0 +1,71 @@
+"""`poolmgr admin`."""
+
+import contextlib
+import sys
+from pathlib import Path
+
+import click
+
+from poolmgr.cli import options
+from poolmgr.cli.output import echo, one_line, warn
+from poolmgr.compat.tmadmin.session import VERBS, AdminSession
+from poolmgr.errors import Error
+from poolmgr.runtime.directory import find
+
+
+@click.command("admin")
+@click.option("-r", "--read-only", is_flag=True, help="Refuse the commands that change anything.")
+@options.config
+def command(read_only: bool, config: str | None) -> None:
+    """Take the commands of Tuxedo's tmadmin, from a terminal or a pipe. `help` lists them.
+
+    \b
+    Example:
+      echo pq | poolmgr admin
+    """
+    sit(config, read_only=read_only)
+
+
+def sit(config: str | None, *, read_only: bool) -> None:
+    """From a pipe, it exits 1 at the end if any command has failed."""
+    from poolmgr.cli.tm.operating import operate
+
+    def own(name: str, words: list[str]) -> None:
+        operate(name, ["-y", *words], config or find().config)
+
+    session, failed = AdminSession(lambda: find(config), own, read_only=read_only), False
+    with contextlib.ExitStack() as stack:
+        if interactive := sys.stdin.isatty():
+            _edit_lines(stack)
+        while True:
+            try:
+                line = input("> ")
+                if session.switches["echo"]:
+                    echo(one_line(line))
+                for printed in session.perform(line):
+                    echo(one_line(printed))
+            except EOFError:
+                break
+            except KeyboardInterrupt:
+                if not interactive:
+                    raise
+            except (Error, UnicodeError) as error:
+                failed = True
+                warn(f"{error}\n{getattr(error, 'detail', '')}".rstrip())
+            echo("")
+    echo("")
+    raise SystemExit(int(failed and not interactive))
+
+
+def _edit_lines(stack: contextlib.ExitStack) -> None:
+    import readline
+
+    names = sorted([*VERBS, *(verb.short for verb in VERBS.values())])
+    readline.set_completer(lambda text, state: [*(it for it in names if it.startswith(text)), None][state])
+    readline.parse_and_bind("tab: complete")
+    readline.set_history_length(1000)
+    history = Path.home() / ".poolmgr_history"
+    with contextlib.suppress(OSError):
+        readline.read_history_file(history)
+    stack.enter_context(contextlib.suppress(OSError))
+    stack.callback(readline.write_history_file, history)

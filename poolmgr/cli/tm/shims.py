@@ -1,0 +1,44 @@
+"""`poolmgr shims`."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import click
+
+from poolmgr.cli.output import echo
+from poolmgr.errors import Error
+
+COMMANDS = ("tmloadcf", "tmunloadcf", "tmboot", "tmshutdown", "tmadmin")
+
+_MARK = "# Written by `poolmgr shims`."
+
+
+@click.command("shims")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+def command(folder: Path) -> None:
+    """Write tmloadcf, tmunloadcf, tmboot, tmshutdown, tmadmin and a `tuxedo` module into a folder.
+
+    It overwrites only what it has written itself.
+
+    \b
+    Example:
+      poolmgr shims ~/tm
+    """
+    home = shlex.quote(str(folder.absolute()))
+    path_line = f'export PYTHONPATH={home}"${{PYTHONPATH:+:$PYTHONPATH}}"'
+    start = f"{path_line}\nexec {shlex.quote(sys.executable)} -P -m poolmgr.cli.tm"
+    files = {folder / name: f'#!/bin/sh\n{_MARK}\n{start} {name} "$@"\n' for name in COMMANDS}
+    files[folder / "tuxedo.py"] = f"{_MARK}\nfrom poolmgr.atmi import *\n"
+    try:
+        for path in files:
+            if path.exists() and _MARK.encode() not in path.read_bytes()[:100]:
+                raise Error(f"{path} is not poolmgr's, and nothing was written; name another folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, text in files.items():
+            path.write_text(text)
+            path.chmod(0o644 if path.suffix else 0o755)
+    except OSError as error:
+        raise Error(f"cannot write {error.filename}: {error.strerror}") from None
+    echo(f"wrote {', '.join(COMMANDS)} and tuxedo.py. To use them:")
+    echo(f'  export PATH={home}:"$PATH" PYTHONPATH={home}')

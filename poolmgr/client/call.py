@@ -1,0 +1,187 @@
+"""One call: its request, and then its reply."""
+
+import contextlib
+import itertools
+import math
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.wire import headers
+from poolmgr.wire.codec import (
+    MAX_NAME,
+    MAX_PAYLOAD,
+    NIL,
+    VERSION,
+    Header,
+    Malformed,
+    Payload,
+    decode,
+    encode,
+    too_large,
+)
+
+Route = str | int | float | None  # the value that `*ROUTING` chooses a group by
+
+# The header of the request that the running service was called with.
+serving: ContextVar[Header | None] = ContextVar("serving", default=None)
+_traceparent: ContextVar[str | None] = ContextVar("traceparent", default=None)
+
+_VERDICT_WAIT = 0.1  # seconds after a deadline, by which the supervisor has usually said whether the call ran
+_NEVER = math.inf
+_ids = itertools.count(1)
+
+
+@contextlib.contextmanager
+def trace(traceparent: str | None) -> Iterator[None]:
+    """Requests made within carry this W3C `traceparent`. One that is None or not valid changes nothing."""
+    token = _traceparent.set(headers.traceparent(traceparent) or _traceparent.get())
+    try:
+        yield
+    finally:
+        _traceparent.reset(token)
+
+
+class Call:
+    """A request, and then its reply."""
+
+    __slots__ = ("give_up", "header", "id", "listeners", "payload", "reply", "uncollected")
+
+    def __init__(
+        self, service: str, data: Any, timeout: float | None, priority: int | None, route: Route = None
+    ) -> None:
+        self.reply: Header | None = None
+        self.give_up = _NEVER
+        self.listeners: tuple[Callable[[], object], ...] = ()  # called when it ends
+        self.uncollected: Uncollected | None = None  # set while a submitted call's result is not asked for
+        number = self.id = next(_ids)
+        self.header: Header = {"v": VERSION, "id": number, "service": service}
+        if (
+            priority is not None
+            or route is not None
+            or type(service) is not str
+            or not 0 < len(service) <= MAX_NAME
+        ):
+            try:
+                headers.service(service)
+                self.header["priority"] = headers.priority(priority)
+                self.header["route"] = headers.route(route)
+            except Malformed as error:
+                raise ValueError(str(error)) from None
+        if (cause := serving.get()) is not None:
+            self.header["root"] = cause.get("root", cause["request"])
+            if "traceparent" in cause:
+                self.header["traceparent"] = cause["traceparent"]
+        if (traceparent := _traceparent.get()) is not None:
+            self.header["traceparent"] = traceparent
+        if timeout is not None:
+            if not timeout >= 0:
+                raise ValueError(f"timeout must be a number of seconds, not {timeout!r}")
+            deadline = self.header["deadline"] = time.monotonic() + float(timeout)
+            self.give_up = deadline + _VERDICT_WAIT
+        payload = self.payload = encode(data)
+        if len(payload) > MAX_PAYLOAD:
+            self.fail(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", len(payload)))
+
+    @classmethod
+    def one_way(cls, service: str, data: Any, priority: int | None, route: Route) -> "Call":
+        """A `send`, which ends once it is queued."""
+        call = cls(service, data, None, priority, route)
+        call.header["op"] = "send"
+        return call
+
+    @classmethod
+    def of(cls, op: str, data: Any = None, timeout: float | None = None, **fields: Any) -> "Call":
+        """One that is for the supervisor, not for a service."""
+        call = cls(op, data, timeout, None)
+        del call.header["service"]
+        call.header |= fields | {"op": op}
+        return call
+
+    @contextlib.contextmanager
+    def on_done(self, listener: Callable[[], object]) -> Iterator[None]:
+        self.listeners += (listener,)
+        try:
+            yield
+        finally:
+            self.listeners = tuple(other for other in self.listeners if other is not listener)
+
+    def finish(self, reply: Header, payload: Payload) -> None:
+        self.reply = reply
+        self.payload = payload
+        if not reply["ok"] and self.uncollected is not None:
+            self.uncollected.add(self)
+        if self.listeners:
+            for listener in self.listeners:
+                listener()
+
+    def fail(self, code: str, outcome: str, message: str) -> None:
+        self.finish({"ok": False, "code": code, "outcome": outcome, "message": message}, NIL)
+
+    def submitted(self, uncollected: "Uncollected") -> None:
+        """Note that the caller may never ask for the result."""
+        self.uncollected = uncollected
+        if self.reply is not None:
+            uncollected.add(self)
+
+    def collect(self) -> None:
+        """Note that the caller has the call's error, or does not want it."""
+        if self.uncollected is not None:
+            self.uncollected.discard(self)
+            self.uncollected = None
+
+    def mark_cancelled(self) -> bool:
+        """Its caller has cancelled it, whatever came back. True if it never started."""
+        self.collect()
+        unstarted = self.reply is not None and self.reply.get("outcome") == Outcome.NOT_RUN
+        self.fail(Code.TPEBADDESC, Outcome.NOT_RUN if unstarted else Outcome.UNKNOWN, "it was cancelled")
+        return unstarted
+
+    def result(self) -> Any:
+        reply = self.reply
+        assert reply is not None
+        try:
+            data = decode(self.payload)
+        except Malformed as error:
+            raise CallError(Code.TPEOTYPE, Outcome.FAILED, str(error)) from None
+        if reply["ok"]:
+            return data
+        self.collect()
+        raise CallError(reply["code"], reply["outcome"], reply["message"], data, reply.get("rcode", 0))
+
+
+class Uncollected:
+    """Counts the submitted requests that may not have run, and whose errors nobody has asked for."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._last = ""
+        self._pid = os.getpid()
+
+    def add(self, call: Call) -> None:
+        reply = call.reply
+        assert reply is not None
+        if reply["outcome"] == Outcome.FAILED or reply["code"] == Code.TPEBADDESC:
+            call.uncollected = None
+        else:
+            self._count += 1
+            self._last = f"{call.header['service']}: {reply['code']} ({reply['outcome']}): {reply['message']}"
+
+    def discard(self, call: Call) -> None:
+        if call.reply is not None and not call.reply["ok"] and self._count:
+            self._count -= 1
+
+    def warn(self) -> None:
+        count, self._count = self._count, 0
+        if count and self._pid == os.getpid():
+            message = (
+                f"poolmgr: {count} submitted request(s) did not run, or may not have, "
+                f"and their results were never collected. The last error was {self._last}"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    __del__ = warn

@@ -1,0 +1,126 @@
+"""From a client's target to a connected link."""
+
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Iterator
+
+import zmq
+
+from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.runtime import directory, linux
+from poolmgr.wire.addresses import parse_address
+from poolmgr.wire.keys import read_keys
+from poolmgr.wire.native.framing import find_native_path
+from poolmgr.wire.native.link import NativeClientLink
+from poolmgr.wire.transport import ClientLink, Rejected
+from poolmgr.wire.zeromq.link import ZmqClientLink
+
+CONNECT_LIMIT = 5.0  # long enough for a supervisor to be restarted
+_FIRST_TRY = 0.25
+_PAUSE = 0.02
+_NATIVE_FDS, _ZMQ_FDS = 2, 9  # descriptors that connecting may take
+
+Path = str | os.PathLike[str]
+
+
+class Connector:
+    def __init__(self, target: Path | None, key: Path | None = None, server_key: Path | None = None) -> None:
+        text = None if target is None else os.fspath(target)
+        self._address = text if text and "://" in text else None
+        self._config = os.path.abspath(text) if text and not self._address else None
+        if self._address:
+            parse_address(self._address)
+        if (key is None) != (server_key is None):
+            raise ValueError("give both key and server_key, or neither")
+        self._keys = (read_keys(key, secret=True), read_keys(server_key)) if key and server_key else None
+
+    def connect(self, until: float) -> ClientLink:
+        """Raises CallError, with the cause, if there is no connection by then."""
+        with local_failures():
+            return self._connect(until)
+
+    def _connect(self, until: float) -> ClientLink:
+        tries, patience = 1, _FIRST_TRY
+        while True:  # a handshake that a supervisor died in is never resumed
+            _require_descriptors(_NATIVE_FDS)
+            try:
+                address = self._resolve()
+                _knock(address, until)
+            except (directory.NotFound, directory.Ambiguous, ValueError) as error:
+                raise _unreachable(Code.TPESYSTEM, str(error)) from None
+            path = find_native_path(address)
+            if not path:
+                _require_descriptors(_ZMQ_FDS)
+            link: ClientLink = NativeClientLink(path) if path else ZmqClientLink(address, self._keys)
+            again_at = min(until, time.monotonic() + patience)
+            try:
+                if link.connected(again_at):
+                    return link
+            except Rejected as error:
+                raise _unreachable(Code.TPEPERM, f"the domain at {address} {error}") from None
+            if time.monotonic() >= until:
+                raise _unreachable(Code.TPESYSTEM, f"the domain at {address} does not answer")
+            time.sleep(_PAUSE)
+            from poolmgr.backoff import backoff  # A client that connects at once never loads it.
+
+            tries += 1
+            patience = backoff(tries, _FIRST_TRY, CONNECT_LIMIT)
+
+    def _resolve(self) -> str:
+        if self._address:
+            return self._address
+        address, own = os.environ.get("POOLMGR_ADDRESS"), os.environ.get("POOLMGR_CONFIG")
+        # A server that names its own file means its own domain, even a test's that runs beside a real one.
+        is_own = (
+            "POOLMGR_CALLER" in os.environ and own and self._config and directory.same_file(own, self._config)
+        )
+        if address and (self._config is None or is_own):
+            return address
+        return directory.find(self._config).address
+
+
+@contextlib.contextmanager
+def local_failures() -> Iterator[None]:
+    """Turn this process's lack of descriptors, memory or threads into a CallError."""
+    try:
+        yield
+    except (OSError, zmq.ZMQError, RuntimeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        remedy = " (raise `ulimit -n`, or share one client)" if "Too many open files" in str(reason) else ""
+        raise _unreachable(
+            Code.TPESYSTEM, f"this process cannot open a connection: {reason}{remedy}"
+        ) from None
+
+
+def _require_descriptors(count: int) -> None:
+    """Without enough of them libzmq aborts or waits in silence, and a running domain looks stopped."""
+    with contextlib.ExitStack() as opened:
+        for _ in range(count):
+            opened.callback(os.close, linux.doorbell())
+
+
+def _knock(address: str, until: float) -> None:
+    """ZeroMQ would keep quiet about why it cannot connect; a plain socket says so at once."""
+    family, place = parse_address(address)
+    timeout = max(0.05, until - time.monotonic())
+    try:
+        if isinstance(place, tuple):
+            socket.create_connection(place, timeout).close()
+        else:
+            with socket.socket(family) as probe:
+                probe.settimeout(timeout)
+                probe.connect(place)
+    except BlockingIOError:
+        pass
+    except PermissionError:
+        message = f"this user may not connect to {address}: see PERM and GID in *RESOURCES"
+        raise _unreachable(Code.TPEPERM, message) from None
+    except OSError as error:
+        message = f"no domain is running at {address} ({error.strerror or error})"
+        raise _unreachable(Code.TPESYSTEM, message) from None
+
+
+def _unreachable(code: Code, message: str) -> CallError:
+    return CallError(code, Outcome.NOT_RUN, message)

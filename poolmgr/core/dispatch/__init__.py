@@ -1,0 +1,1 @@
+"""Decisions about each request: its queue, its server and its reply."""

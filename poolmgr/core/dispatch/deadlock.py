@@ -1,0 +1,38 @@
+"""Servers that wait for each other's queues, so that none of them can go on."""
+
+from poolmgr.core.model.queue import Queue
+from poolmgr.core.model.request import Request
+from poolmgr.core.model.server import Phase, Server
+
+_COMING = (Phase.STARTING, Phase.BACKOFF, Phase.KILLED)
+
+
+def deadlocked(request: Request, blocked: dict[Server, Request]) -> list[Queue]:
+    """The queues that a waiting request depends on, if all their servers are blocked on those queues too."""
+    queues: dict[Queue, None] = {}
+    seen: set[Server] = set()
+    todo = [request]
+    while todo:
+        awaited = todo.pop()
+        queue = awaited.route.queue
+        if awaited.ended:
+            return []
+        if awaited.server is not None:
+            holders = [awaited.server]
+        elif queue in queues:
+            continue
+        else:
+            if any(queue.census[phase] for phase in _COMING):
+                return []
+            queues[queue] = None
+            takers = (Phase.SERVING, Phase.DRAINING) if queue.closed else (Phase.SERVING,)
+            holders = [server for server in queue.servers if server.phase in takers]
+            if not holders:
+                return []
+        for server in holders:
+            if server not in blocked or server.slots > 1:
+                return []
+            if server not in seen:
+                seen.add(server)
+                todo.append(blocked[server])
+    return list(queues)

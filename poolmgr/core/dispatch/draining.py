@@ -1,0 +1,212 @@
+"""Finishing accepted work before servers stop. A shutdown, a partial shutdown and a reload all do it here.
+
+- A drain owes every request that had been accepted when it began, wherever that request is forwarded. It
+  also owes the calls and sends that those requests make.
+- It closes some services of some queues to every other request. So outside load cannot prolong it.
+- The servers go on as usual until it is over: they spawn, restart and retry.
+- It waits for the requests that it has closed in, and for those of any service that has been seen to use
+  a service which is going away. Other requests might yet use one, so they get `GRACE` to finish.
+"""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+
+from poolmgr.core.dispatch.routing import Routes
+from poolmgr.core.model.pool import Pool
+from poolmgr.core.model.queue import Queue
+from poolmgr.core.model.registry import Registry
+from poolmgr.core.model.request import Request
+from poolmgr.core.model.server import Phase, Server
+from poolmgr.core.timers import Timers
+
+GRACE = 10.0  # seconds; without a limit, one long request would hold up the stopping of any other server
+
+_MAX_DEPTH = 1000  # of calls and sends within each other, so that a service that sends to itself is stopped
+_LATE = 100  # the depth that a call or send adds once GRACE is over, so that such a loop ends soon
+_GUESSED = 50  # the depth that a call adds if it may have come from another of its server's threads
+_TRIES = 3  # crashes in a row, after which a server is no longer waited for
+
+Closing = Mapping[Queue, frozenset[str]]  # the services that each queue is about to stop offering
+
+
+class Drain:
+    def __init__(self, closing: Closing, pools: Iterable[Pool], srvid: int | None) -> None:
+        self.closing = dict(closing)
+        self.pools = dict.fromkeys(pools)  # that stop afterwards
+        self.srvid = srvid  # if only this server of theirs stops
+        self.owed: dict[Request, int] = {}  # each with its depth
+        self.lost: set[str] = set()  # services that no other queue will offer
+        self.needed: set[str] = set()  # those, and the services that are known to lead to them
+        self.is_total = False  # it waits for every request that it owes, as a shutdown does
+        self.grace_over = False
+        self._deepest: dict[int, int] = {}  # by the id of the request from outside
+
+    def owe(self, request: Request, depth: int) -> None:
+        self.owed[request] = depth
+        self._deepest[request.root] = max(depth, self._deepest.get(request.root, 0))
+
+    def depth_of(self, request: Request, origin: Server | None) -> int | None:
+        """The depth at which a request is owed, or None. `origin` is the server that has just sent it."""
+        if origin is None:
+            return self.owed.get(request)
+        root = (request.extras or {}).get("root")
+        step = _LATE if self.grace_over else 1
+        running = [it for it in origin.running.values() if it in self.owed]
+        if parents := [it for it in running if it.root == root]:
+            depth = min(self.owed[it] for it in parents) + step
+        elif root in self._deepest:  # the reply of the request that made it has overtaken it
+            depth = self._deepest[root] + 1
+        elif parents := [it for it in running if root is None or not it.id]:
+            depth = min(self.owed[it] for it in parents) + max(step, _GUESSED * (origin.slots > 1))
+        else:
+            return None
+        return depth if depth <= _MAX_DEPTH else None
+
+    def closes(self, queue: Queue, service: str) -> bool:
+        return service in self.closing.get(queue, ())
+
+
+class Drains:
+    """The drains that are under way, and what they need to know about which service uses which."""
+
+    def __init__(self, registry: Registry, routes: Routes, timers: Timers) -> None:
+        self._registry = registry
+        self._routes = routes
+        self._timers = timers
+        self.active: list[Drain] = []
+        self._users: dict[str, set[str]] = {}  # of each service: those that have called or forwarded to it
+
+    @contextlib.contextmanager
+    def begin(
+        self, closing: Closing, pools: Iterable[Pool] = (), srvid: int | None = None
+    ) -> Iterator[Drain]:
+        """Close the services until the block ends. The block waits with `finish`, and then stops servers."""
+        drain = Drain(closing, pools, srvid)
+        for queue, services in closing.items():
+            self._routes.reserve(queue, services, +1)
+        drain.lost = {name for queue in closing for name in closing[queue] if self._is_lost(queue, name)}
+        self._need(drain, drain.lost)
+        if any(closing.values()):
+            self.owe_all(drain)
+        self.active.append(drain)
+        try:
+            yield drain
+        finally:
+            self.active.remove(drain)
+            self._timers.clear(drain)
+            self._reopen(drain, list(drain.closing))
+
+    def owe_all(self, drain: Drain) -> None:
+        for queue in self._registry.queues.values():
+            running = (request for server in queue.servers for request in server.running.values())
+            for request in (*queue.waiting, *running):
+                drain.owe(request, 0)
+
+    def finish(self, drain: Drain, clock: Callable[[], float]) -> Iterator[None]:
+        """Wait until no owed request can need what the drain has closed."""
+        self._timers.set(drain, clock() + GRACE, self._end_grace)
+
+        def matters(request: Request) -> bool:
+            if request not in drain.owed or not (drain.closing or drain.is_total) or _is_stranded(request):
+                return False
+            if drain.closes(request.route.queue, request.service) or request.service in drain.needed:
+                return True
+            return drain.is_total or (bool(drain.lost) and not drain.grace_over)
+
+        # One request is watched at a time, so that a step costs the same however many are owed.
+        while awaited := list(filter(matters, drain.owed)):
+            for request in awaited:
+                while matters(request):
+                    yield
+
+    def admits(self, request: Request, origin: Server | None, queue: Queue) -> bool:
+        """Whether a request may enter a queue in which its service is closed."""
+        drains = (drain for drain in self.active if drain.closes(queue, request.service))
+        return all(drain.depth_of(request, origin) is not None for drain in drains)
+
+    def note_call(self, request: Request, origin: Server) -> None:
+        """A server's call or send has been accepted."""
+        root = (request.extras or {}).get("root")
+        for parent in origin.running.values():
+            if root is None or parent.root == root:
+                self.note_use(parent.service, request.service)
+        for drain in self.active:
+            if (depth := drain.depth_of(request, origin)) is not None:
+                drain.owe(request, depth)
+
+    def note_use(self, user: str, service: str) -> None:
+        if user not in self._users.setdefault(service, set()):
+            self._users[service].add(user)
+            for drain in self.active:
+                if service in drain.needed:
+                    self._need(drain, [user])
+
+    def note_end(self, request: Request) -> None:
+        for drain in self.active:
+            drain.owed.pop(request, None)
+
+    def closing_without(self, pools: Collection[Pool], srvid: int | None = None) -> Closing:
+        """The queues that have no server left once these stop, and those that other drains will stop."""
+        leaving: dict[Pool, set[int | None]] = {pool: {srvid} for pool in pools}
+        for drain in self.active:
+            for pool in drain.pools:
+                leaving.setdefault(pool, set()).add(drain.srvid)
+        queues = {queue: None for pool in pools if pool.active for queue in self._registry.queues_of(pool)}
+        return {
+            queue: queue.services
+            for queue in queues
+            if not queue.closed
+            and not any(_serves_on(pool, queue, leaving.get(pool, set())) for pool in queue.pools)
+        }
+
+    def will_stop(self, server: Server) -> bool:
+        return any(
+            server.queue in drain.closing
+            and server.pool in drain.pools
+            and drain.srvid in (None, server.srvid)
+            for drain in self.active
+        )
+
+    def release(self, pools: Iterable[Pool], srvid: int | None) -> None:
+        """These servers are no longer a drain's to stop: they are booted again, or have been cut off."""
+        for pool in pools:
+            for drain in self.active:
+                if pool in drain.pools and srvid in (None, drain.srvid):
+                    del drain.pools[pool]
+                    self._reopen(drain, self._registry.queues_of(pool))
+
+    def _end_grace(self, drain: Drain, _: float) -> None:
+        drain.grace_over = True
+
+    def _reopen(self, drain: Drain, queues: Iterable[Queue]) -> None:
+        for queue in queues:
+            self._routes.reserve(queue, drain.closing.pop(queue, frozenset()), -1)
+
+    def _is_lost(self, queue: Queue, service: str) -> bool:
+        return self._routes.choose(service, 0, self._routes.aim_at(queue, service)) is None
+
+    def _need(self, drain: Drain, services: Iterable[str]) -> None:
+        todo = list(services)
+        while todo:
+            if (service := todo.pop()) not in drain.needed:
+                drain.needed.add(service)
+                todo += self._users.get(service, ())
+
+
+def _serves_on(pool: Pool, queue: Queue, leaving: set[int | None]) -> bool:
+    """Whether a pool still serves a queue without those SRVIDs. None stands for all of them."""
+    if not pool.active or None in leaving:
+        return False
+    if queue.srvid is not None:
+        return queue.srvid not in leaving
+    staying = [server for server in pool.seated if server.srvid not in leaving]
+    dead = sum(server.phase is Phase.DEAD for server in staying)
+    return len(staying) > dead or (queue.policy is not None and pool.ceiling - len(leaving) > dead)
+
+
+def _is_stranded(request: Request) -> bool:
+    """Whether it waits for servers that are dead, or that keep failing to start."""
+    queue = request.route.queue
+    if request.server is not None or queue.census[Phase.SERVING] or queue.census[Phase.DRAINING]:
+        return False
+    return bool(queue.closed) or (bool(queue.servers) and all(it.streak > _TRIES for it in queue.servers))

@@ -1,0 +1,1 @@
+"""Decisions about each server: when it starts, stops and restarts."""

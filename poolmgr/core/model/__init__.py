@@ -1,0 +1,1 @@
+"""The state of requests, queues, servers and pools."""

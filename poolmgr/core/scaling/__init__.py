@@ -1,0 +1,1 @@
+"""Decisions about the size of each pool."""

@@ -1,0 +1,73 @@
+"""How much work a queue is offered, and how many servers that takes."""
+
+import math
+
+from poolmgr.core.model.queue import Queue
+
+_QUICK = 0.5  # seconds that the quick average looks back, unless requests are long
+_LONGEST = 60.0  # and the steady one at most
+_SURPRISE = 3.0  # standard deviations between the two that mean that the load has changed
+_SILENCE = 10.0  # seconds without work that end any load, and as many again for each second of a start
+_SAMPLE = 200  # completions that the mean service time looks back
+
+
+def servers_for(load: float, service_time: float, wait: float, share: float) -> int:
+    """The fewest with which at most `share` of random arrivals wait longer than `wait` (Erlang C)."""
+    servers, blocking = 0, 1.0
+    while load > 0:
+        servers += 1
+        blocking = load * blocking / (servers + load * blocking)
+        if servers > load:
+            queueing = blocking / (1 - load / servers * (1 - blocking))
+            if queueing * math.exp((load - servers) * wait / max(service_time, 1e-9)) <= share:
+                break
+    return servers
+
+
+def busy_seconds(queue: Queue, now: float) -> float:
+    running = (request for server in queue.servers for request in server.running.values())
+    return queue.runs.total + sum(now - request.started_at for request in running if request.attempt)
+
+
+def _unserved(queue: Queue) -> int:
+    return queue.waiting.depth + queue.refused + queue.expired
+
+
+class Demand:
+    """A long average holds a pool steady, and a short one follows change. So this is the average since the
+    load last changed by more than chance explains."""
+
+    def __init__(self, queue: Queue, now: float) -> None:
+        self.load = 0.0  # seconds of work offered per second
+        self.service_time = 0.0  # 0 until a request has ended
+        self.offered = 0.0  # seconds of work in all, counting what was not served at the mean service time
+        self._quick = 0.0
+        self._span = 0.0
+        self._work = self._done = 0.0
+        self.sampled_at = self._active_at = now
+        self._last = busy_seconds(queue, now), queue.done, _unserved(queue)
+
+    def sample(self, queue: Queue, now: float) -> None:
+        was_busy, was_done, was_unserved = self._last
+        busy, seconds, done = busy_seconds(queue, now), now - self.sampled_at, queue.done - was_done
+        self.sampled_at = now
+        self._last = busy, queue.done, _unserved(queue)
+        worked = max(0.0, busy - was_busy)  # a death takes its request's seconds back
+        kept = math.exp(-done / _SAMPLE)
+        self._work, self._done = self._work * kept + worked, self._done * kept + done
+        self.service_time = self._work / self._done if self._done else 0.0
+        offered = worked + (_unserved(queue) - was_unserved) * self.service_time
+        self.offered += offered
+        memory = max(_QUICK, min(2 * self.service_time, _LONGEST))
+        self._quick += (offered / seconds - self._quick) * -math.expm1(-seconds / memory)
+        self._span = min(self._span + seconds, max(_LONGEST, seconds))
+        self.load += (offered / seconds - self.load) * seconds / self._span
+        chance = math.sqrt(max(self.load, self._quick, 0.0) * min(self.service_time / memory, 1.0))
+        if abs(self._quick - self.load) > _SURPRISE * chance:
+            self.load, self._span = self._quick, memory
+        if worked:
+            self._active_at = now
+        silence = now - self._active_at
+        over = silence > _SILENCE * (1 + queue.start_time)
+        if over or silence * self.load > _SURPRISE**2 * max(self.service_time, _QUICK):
+            self.load, self._span = 0.0, memory

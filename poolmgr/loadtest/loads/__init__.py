@@ -1,0 +1,1 @@
+"""Scenarios and traces, which say what requests a load test sends."""

@@ -1,0 +1,56 @@
+"""What a load is. A scenario and a trace are both loads, and `bench` and `simulate` read them alike."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+
+class Arrival(NamedTuple):
+    at: float  # when it is meant to be sent, in seconds from the start
+    service: str
+    takes: float | None  # the service time, if the load gives one
+    priority: int | None
+    caller: int | None  # in a closed loop
+
+
+class ArrivalSchedule(Protocol):
+    """The requests of one run, in order."""
+
+    next_at: float  # infinite if no request is to come, unless an `ended` brings one
+
+    def take(self) -> Arrival: ...
+
+    def ended(self, caller: int, at: float) -> None:
+        """A caller of a closed loop has had its answer."""
+
+
+class Load(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def duration(self) -> float: ...
+
+    @property
+    def warmup(self) -> float:
+        """The first seconds of the duration, which the figures leave out."""
+
+    @property
+    def timeout(self) -> float | None:
+        """None for BLOCKTIME."""
+
+    @property
+    def homes(self) -> Mapping[str, Sequence[str]]:
+        """Each service, and the queues or entries that the load says offer it."""
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What a reader of the report should know about the load."""
+
+    def schedule(self, seed: int) -> ArrivalSchedule: ...
+
+
+def check_warmup(warmup: float, duration: float) -> None:
+    if warmup >= duration:
+        raise ValueError(
+            f"a warm-up of {warmup:g} s leaves nothing of a {duration:g} s run; the duration includes it"
+        )

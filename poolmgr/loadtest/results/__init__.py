@@ -1,0 +1,1 @@
+"""The statistics and the report of a load test."""

@@ -1,0 +1,1 @@
+"""What the processes of one host share: the runtime folder, the board, logs and system calls."""

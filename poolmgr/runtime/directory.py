@@ -1,0 +1,134 @@
+"""Where a running domain keeps its sockets, and how others find them.
+
+Each domain has a folder /tmp/poolmgr-UID/HASH. The path is short enough for a socket, and the same from
+a shell, cron and systemd, which $TMPDIR and $XDG_RUNTIME_DIR are not.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from poolmgr.errors import Error
+
+_PREFIX = "poolmgr-"
+
+
+class NotFound(Error):
+    """No running domain answers to the description."""
+
+
+class Ambiguous(Error):
+    """Several domains do."""
+
+
+@dataclass(frozen=True)
+class RuntimeDir:
+    folder: str
+    config: str  # the path that the domain was booted with
+    name: str
+    state_dir: str
+
+    @property
+    def clients(self) -> str:
+        return f"{self.folder}/clients.sock"
+
+    @property
+    def control(self) -> str:
+        return f"{self.folder}/control.sock"
+
+    @property
+    def address(self) -> str:
+        return f"ipc://{self.clients}"
+
+    def publish(self) -> None:
+        record = Path(self.folder, "domain.json")
+        record.write_text(json.dumps({"config": self.config, "name": self.name, "state_dir": self.state_dir}))
+        record.chmod(0o644)
+
+    def is_whole(self) -> bool:
+        return all(map(os.path.exists, (self.clients, self.control, f"{self.folder}/domain.json")))
+
+    def is_running(self) -> bool:
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            try:
+                probe.connect(self.control)
+            except (ConnectionRefusedError, FileNotFoundError):
+                return False
+            except (PermissionError, BlockingIOError):
+                pass
+        return True
+
+
+def same_file(one: str, other: str) -> bool:
+    with contextlib.suppress(OSError):
+        return one == other or os.path.samefile(one, other)
+    return False
+
+
+def user_folder(uid: int) -> Path:
+    return Path(os.environ.get("POOLMGR_RUNTIME_DIR") or "/tmp", f"{_PREFIX}{uid}").absolute()
+
+
+def is_private(folder: Path, uid: int) -> bool:
+    """Whether it is a real folder that only this user can write: anyone can create names in /tmp."""
+    found = folder.lstat()
+    return stat.S_ISDIR(found.st_mode) and found.st_uid == uid and not found.st_mode & 0o022
+
+
+def homes(root: Path, uid: int) -> Iterator[RuntimeDir]:
+    with contextlib.suppress(OSError):
+        if is_private(root, uid):
+            for folder in sorted(root.iterdir()):
+                with contextlib.suppress(OSError, ValueError):
+                    record = json.loads((folder / "domain.json").read_text())
+                    yield RuntimeDir(str(folder), record["config"], record["name"], record["state_dir"])
+
+
+def find(config: str | None = None) -> RuntimeDir:
+    """The running domain of this file, else that of POOLMGR_CONFIG, else the user's only one."""
+    config = config or os.environ.get("POOLMGR_CONFIG")
+    if config:
+        path = os.path.abspath(config)
+        for folder, uid in [*_own_folder(), *((user_folder(uid), uid) for uid in _trusted(path))]:
+            for home in homes(folder, uid):
+                if same_file(home.config, path) and home.is_running():
+                    return home
+        if not os.path.exists(path):
+            raise NotFound(f"no domain is running from {config}, and there is no such file")
+        raise NotFound(f"the domain of {config} is not running; start it with `poolmgr boot {config}`")
+    uid = os.geteuid()
+    running = [home for home in homes(user_folder(uid), uid) if home.is_running()]
+    if not running:
+        raise NotFound("no domain is running; start one with `poolmgr boot FILE`")
+    if len(running) > 1:
+        files = ", ".join(sorted(home.config for home in running))
+        raise Ambiguous(f"several domains are running; name one with -c FILE or POOLMGR_CONFIG: {files}")
+    return running[0]
+
+
+def directory_of_server(address: str, name: str) -> RuntimeDir:
+    """Enough of it for commands, from the address that a server has been given."""
+    return RuntimeDir(os.path.dirname(address.removeprefix("ipc://")), "", name, "")
+
+
+def _own_folder() -> list[tuple[Path, int]]:
+    """A server finds its own domain first: a test's has a folder apart, and may run beside the real one."""
+    address = os.environ.get("POOLMGR_ADDRESS", "")
+    if "POOLMGR_CALLER" not in os.environ or not address.startswith("ipc://"):
+        return []
+    return [(Path(address.removeprefix("ipc://")).parent.parent, os.geteuid())]
+
+
+def _trusted(path: str) -> list[int]:
+    """Whose domain may stand for a file. Any user could claim to have booted it, and so overhear calls."""
+    uids = [os.geteuid(), 0]
+    for owned in (path, os.path.dirname(path)):
+        with contextlib.suppress(OSError):
+            uids.append(os.stat(owned).st_uid)
+    return list(dict.fromkeys(uids))

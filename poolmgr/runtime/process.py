@@ -1,0 +1,47 @@
+"""Signals as events for a poll loop, and as words for an operator.
+
+What `ps` shows for poolmgr's processes.
+"""
+
+import os
+import signal
+
+IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+def restore_defaults() -> None:
+    """Handle signals as Python does when it inherits none that are ignored or blocked."""
+    for number in signal.valid_signals() - set(IGNORED_BY_PYTHON):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+def signal_pipe(*numbers: int) -> int:
+    """A descriptor that gives one byte, its number, for each of these signals that arrives."""
+    read, write = os.pipe()
+    os.set_blocking(write, False)
+    signal.set_wakeup_fd(write)
+    for number in numbers:
+        signal.signal(number, lambda *_: None)
+    return read
+
+
+def describe(status: int) -> str:
+    """A return code as the end of "the process ..."."""
+    if status >= 0:
+        return f"exited with status {status}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}"
+
+
+def set_title(title: str) -> None:
+    os.environ["SPT_NOENV"] = "1"  # or the title would overwrite /proc/PID/environ
+    import setproctitle
+
+    setproctitle.setproctitle(f"poolmgr: {title}")
+    # Python counts threads by splitting /proc/self/stat at spaces. A space in the short name would make
+    # it warn, at every fork, that the process is multi-threaded.
+    setproctitle.setthreadtitle(f"poolmgr:{title}".replace(" ", "-"))
+    del os.environ["SPT_NOENV"]

@@ -1,0 +1,143 @@
+"""A server's standard output and error: as tagged lines in its log, or in the files of `-o` and `-e`.
+
+A program is always given pipes. If it had a file, then `echo > /dev/stderr` would erase that file.
+"""
+
+import contextlib
+import functools
+import mmap
+import os
+import pwd
+import socket
+import stat
+import time
+from collections.abc import Callable
+
+from poolmgr.config.settings import ProcessSpec
+from poolmgr.runtime import linux
+from poolmgr.runtime.logs import LogFile, timestamp
+from poolmgr.runtime.spawn_request import SpawnRequest
+from poolmgr.runtime.status_page import MAX_DETAIL
+
+_LONGEST_LINE = 2**16
+_WRITE_WAIT = 0.25  # seconds that a reply waits for the keeper to write what its request has printed
+_LAST_READS = 32  # more than a pipe holds: a descendant that could not be killed may write for ever
+
+
+def output_pipe(user: str | None) -> tuple[int, int]:
+    """A pipe for a program's output. It belongs to `user`, who could not otherwise open /dev/stdout."""
+    read, write = os.pipe()
+    os.set_blocking(read, False)
+    if user is not None:
+        with contextlib.suppress(KeyError, PermissionError):  # the change of user reports these
+            os.fchown(write, pwd.getpwnam(user).pw_uid, -1)
+    return read, write
+
+
+class Pipes:
+    """Copies what comes through each pipe to its destination."""
+
+    def __init__(self, destinations: dict[int, Callable[[bytes], None]]) -> None:
+        self.destinations = destinations
+
+    def copy(self, pipe: int) -> bool:
+        """Returns False if the pipe had nothing to read."""
+        try:
+            data = os.read(pipe, 2**16)
+        except BlockingIOError:
+            return False
+        if data:
+            self.destinations[pipe](data)
+        return bool(data)
+
+    def drain(self) -> None:
+        for pipe in self.destinations:
+            for _ in range(_LAST_READS):
+                if not self.copy(pipe):
+                    break
+
+
+class OutputFile:
+    """The file of `-o` or `-e`. The server opens it, with its own user's rights, and the keeper writes it."""
+
+    def __init__(self, path: str, targets: list[int], user: str | None) -> None:
+        self._path = path
+        self._targets = targets
+        self.pipe, self._server_pipe = output_pipe(user)
+        self._keeper_end, self._server_end = socket.socketpair()
+        self._failing = False
+        self.copying = mmap.mmap(-1, 1)  # shared: 1 while the keeper may hold what it has not yet written
+
+    @classmethod
+    def all_of(cls, launch: ProcessSpec) -> list["OutputFile"]:
+        targets: dict[str, list[int]] = {}
+        for target, path in ((1, launch.stdout), (2, launch.stderr)):
+            if path is not None:
+                targets.setdefault(path, []).append(target)
+        return [cls(path, each, launch.user) for path, each in targets.items()]
+
+    def redirect(self) -> None:
+        """In the server, open the file, hand it to the keeper, and send the output there."""
+        fd = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        erasable = stat.S_ISREG(os.fstat(fd).st_mode)
+        with self._keeper_end, self._server_end:
+            socket.send_fds(self._server_end, [b"."], [fd])
+        for target in self._targets:
+            os.dup2(self._server_pipe if erasable else fd, target)
+        os.close(fd)
+        os.close(self._server_pipe)
+
+    def await_written(self) -> None:
+        """In the server, wait briefly until all that it has printed is in the file."""
+        until = time.monotonic() + _WRITE_WAIT
+        while (linux.readable(self.pipe, 0) or self.copying[0]) and time.monotonic() < until:
+            time.sleep(0.00002)
+
+    def append(self, log: "Output", data: bytes) -> None:
+        """In the keeper, write to the file. A failure is reported in `log`."""
+        try:
+            while data:
+                data = data[os.write(self._fd, data) :]
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                log.add(os.fsencode(f"(output is lost: cannot write {self._path}: {error.strerror})\n"))
+            self._failing = True
+
+    @functools.cached_property
+    def _fd(self) -> int:
+        """The server has sent it before it writes anything to the pipe."""
+        return socket.recv_fds(self._keeper_end, 1, 1)[1][0]
+
+
+class Output:
+    def __init__(self, order: SpawnRequest, pid: int) -> None:
+        self._log = LogFile(order.output, order.log_size)
+        self._tag = f"{order.name} {order.group}/{order.srvid} [{pid}]"
+        self._partial = b""
+        self.tail = b""
+
+    def add(self, data: bytes) -> None:
+        self.tail = (self.tail + data)[-MAX_DETAIL // 4 :]
+        *lines, self._partial = (self._partial + data).split(b"\n")
+        self._write(lines)
+        if len(self._partial) > _LONGEST_LINE:
+            self._end_line()
+
+    def close(self) -> None:
+        self._end_line()
+        self._log.close()
+
+    def _end_line(self) -> None:
+        if self._partial:
+            self._write([self._partial])
+            self._partial = b""
+
+    def _write(self, lines: list[bytes]) -> None:
+        if not lines:
+            return
+        log = self._log
+        start = f"{timestamp()} {self._tag} ".encode(errors="replace")
+        if log.write(b"".join(start + line + b"\n" for line in lines)) and log.lost:
+            lost, log.lost = log.lost, 0
+            log.write(start + b"(%d lines were lost while this log could not be written)\n" % lost)

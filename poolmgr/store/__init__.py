@@ -1,0 +1,1 @@
+"""Connections, transactions and change notices on SQLite and PostgreSQL."""

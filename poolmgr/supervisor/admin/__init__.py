@@ -1,0 +1,1 @@
+"""The admin commands, and the socket that they arrive on."""

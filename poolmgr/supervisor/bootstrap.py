@@ -1,0 +1,86 @@
+"""Starting a domain, and following it from outside."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+from poolmgr.client import admin
+from poolmgr.config.settings import Settings
+from poolmgr.core import snapshot
+from poolmgr.core.operations.selection import Selection
+from poolmgr.runtime import linux
+from poolmgr.runtime.board import Board
+from poolmgr.runtime.logs import errors_path
+from poolmgr.supervisor.handles import claim
+from poolmgr.version import installed
+
+
+def _open_standard_descriptors() -> None:
+    """If the shell has closed one, a lock or socket would get its number, and be lost in the watchdog."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(fd)
+
+
+class BootHandle:
+    """Raises Taken if the file's domain exists already, and Failed if it cannot be started."""
+
+    def __init__(self, settings: Settings, part: Selection | None = None, root: Path | None = None) -> None:
+        if reason := linux.unsupported():
+            raise admin.Failed(reason)
+        _open_standard_descriptors()
+        try:
+            os.makedirs(settings.state_dir, 0o750, exist_ok=True)
+            errors = os.open(errors_path(settings.state_dir), os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o640)
+        except OSError as error:
+            remedy = "set STATEDIR in *RESOURCES to a folder that this user can write"
+            raise admin.Failed(
+                f"cannot keep logs in {settings.state_dir}: {error.strerror}; {remedy}"
+            ) from None
+        try:
+            handles = claim(settings.path, settings.name, settings.state_dir, installed(), root)
+            failures: list[str] = []
+            self._board = Board(handles.fds.board, failures.append)
+            self._board.save(snapshot.initial_state(settings))
+            self._board.part.write(part and asdict(part))
+            if failures:
+                handles.release()
+                handles.close_inherited()
+                raise admin.Failed(f"cannot keep the domain's settings in memory: {failures[0]}")
+            self._watchdog = handles.spawn("watchdog", errors)
+        except OSError as error:
+            raise admin.Failed(f"cannot set up the domain's sockets: {error}") from None
+        finally:
+            os.close(errors)
+        handles.close_inherited()
+        self.home = handles.home
+        self._fds = handles.fds
+
+    @property
+    def booted(self) -> bool:
+        return bool(self._board.booted.read())
+
+    def ended(self, timeout: float | None) -> bool:
+        """Waits for the watchdog and the supervisor both to have gone."""
+        if not linux.readable(self._fds.liveness_pipe, timeout):
+            return False
+        self._watchdog.wait()
+        return True
+
+    def stop(self, wait: float | None) -> None:
+        """Safe in a signal handler."""
+        admin.send_nowait(self.home, {"command": "shutdown", "wait": wait})
+
+    def failure(self) -> admin.Failed | None:
+        """Why it has ended, unless by a shutdown."""
+        if failure := self._board.failure.read():
+            return admin.Failed(failure["message"], failure["detail"])
+        return (
+            None
+            if self._board.over.read()
+            else admin.Failed("the supervisor and its watchdog were both killed")
+        )
+
+    def close(self) -> None:
+        os.close(self._fds.liveness_pipe)
+        os.close(self._fds.board)

@@ -1,0 +1,1 @@
+"""Starting, watching and signalling the servers' processes."""

@@ -1,0 +1,26 @@
+"""The environment that a server, or its RCMD, runs in."""
+
+import contextlib
+import os
+import pwd
+import resource
+
+from poolmgr.config.environment import expand
+from poolmgr.config.programs import search_path
+from poolmgr.config.settings import ProcessSpec
+
+
+def environment(launch: ProcessSpec, config: str, address: str) -> dict[str, str]:
+    base = dict(os.environ) | {"PATH": search_path(os.environ.get("PATH"))}
+    if launch.user is not None:
+        account = pwd.getpwnam(launch.user)
+        base |= {"USER": account.pw_name, "LOGNAME": account.pw_name, "HOME": account.pw_dir}
+    for name in ("POOLMGR_CALLER", "POOLMGR_IDENTITY", "NOTIFY_SOCKET"):  # those of whatever ran `boot`
+        base.pop(name, None)
+    return expand(base, launch.environment) | {"POOLMGR_CONFIG": config, "POOLMGR_ADDRESS": address}
+
+
+def limit_open_files(pid: int, limit: int) -> None:
+    """Give a child the soft limit that `boot` had. The supervisor has raised its own."""
+    with contextlib.suppress(OSError, ValueError):
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (limit, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))

@@ -1,0 +1,1 @@
+"""The I/O of the request path: listeners, clients, servers and replies."""

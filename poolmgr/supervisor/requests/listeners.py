@@ -1,0 +1,193 @@
+"""Turning new connections away while the supervisor is nearly out of descriptors.
+
+libzmq aborts the process when it cannot accept, and has no way to pause a listener. So the descriptor that it
+accepts on is pointed at a socket that nobody can reach, and newcomers are accepted and closed here.
+
+The sockets that the hub accepts on, and who may connect to each.
+"""
+
+import contextlib
+import errno
+import os
+import pwd
+import socket
+import stat
+from collections.abc import Iterable
+from functools import partial
+
+from poolmgr.config.settings import Curve, Settings
+from poolmgr.core.domain import Refused
+from poolmgr.runtime.events import Events
+from poolmgr.supervisor.handles import DomainHandles
+from poolmgr.supervisor.poller import Poller
+from poolmgr.wire.addresses import BACKLOG, bind_unix, crowded, parse_address
+from poolmgr.wire.keys import Keys, read_keys
+from poolmgr.wire.transport import Hub
+from poolmgr.wire.zeromq.auth import ZapAuthenticator
+from poolmgr.wire.zeromq.hub import ZmqHub
+
+
+class AcceptLimiter:
+    def __init__(self, loop: Poller, events: Events, folder: str) -> None:
+        self._loop = loop
+        self._events = events
+        self._decoy = bind_unix(f"{folder}/decoy")
+        self._decoy.setblocking(False)
+        os.unlink(f"{folder}/decoy")
+        self._diverted: dict[int, socket.socket] = {}
+
+    def check(self, accepting: Iterable[int]) -> None:
+        if not crowded(self._decoy.fileno()):
+            self.relieve()
+        elif not self._diverted:
+            with contextlib.suppress(OSError):
+                for fd in accepting:
+                    listener = self._diverted[fd] = socket.socket(fileno=os.dup(fd))
+                    os.dup2(self._decoy.fileno(), fd, inheritable=False)
+                    self._loop.add(listener.fileno(), partial(self._turn_away, listener))
+
+    def relieve(self) -> None:
+        while self._diverted:
+            fd, listener = self._diverted.popitem()
+            self._loop.remove(listener.fileno())
+            os.dup2(listener.fileno(), fd, inheritable=False)
+            listener.close()
+
+    def _turn_away(self, listener: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            listener.accept()[0].close()
+        remedy = "each connection takes one: raise `ulimit -Hn` or LimitNOFILE"
+        self._events.log("warning", "turned_away", f"too few file descriptors for a new client ({remedy})")
+
+
+class Listeners:
+    def __init__(
+        self, hub: Hub, router: ZmqHub, loop: Poller, events: Events, handles: DomainHandles
+    ) -> None:
+        self._hub = hub
+        self._router = router
+        self._handles = handles
+        self._home = handles.home
+        self._doorman = ZapAuthenticator(
+            router.context, lambda why: events.log("warning", "turned_away", why)
+        )
+        loop.add(self._doorman.fd, self._doorman.answer)
+        self._doorman.answer()
+        self._overflow = AcceptLimiter(loop, events, self._home.folder)
+        self._fixed: dict[str, socket.socket] = {}  # LISTEN
+        self._keys: Keys | None = None
+        self._users: dict[str, str] = {}
+        self.listen_at_home()
+
+    def listen_at_home(self) -> None:
+        """At the start, and again if the files were deleted. `configure` is to follow."""
+        self._overflow.relieve()
+        self.configured = False
+        with socket.socket(fileno=os.dup(self._handles.fds.clients)) as clients:
+            self._local = self._hub.listen_locally(self._home.clients, clients)
+        users, self._users = self._users, {}
+        for user in users:
+            self.address_for(user)
+
+    def watch_descriptors(self) -> None:
+        self._overflow.check(self._router.accepting.values())
+
+    def configure(self, settings: Settings) -> None:
+        """Raises Refused, and then the old addresses still listen."""
+        self._overflow.relieve()
+        keys = _own_keys(settings.curve)
+        added: dict[str, socket.socket] = {}
+        try:
+            for address in settings.listen:
+                if address not in self._fixed:
+                    added[address] = _bind(address)
+            for address in (*(f"ipc://{path}" for path in self._local), *settings.listen):
+                _permit(address, settings)
+        except Refused:
+            for listener in added.values():
+                _close(listener)
+            raise
+        self._doorman.folder = settings.curve.clients if settings.curve else None
+        for address, listener in list(self._fixed.items()):
+            if address not in settings.listen or (keys != self._keys and listener.family != socket.AF_UNIX):
+                self._router.unlisten(address)
+                if address in settings.listen:
+                    added[address] = listener
+                else:
+                    _close(self._fixed.pop(address))
+        for address, listener in added.items():
+            self._router.listen(address, listener, None if listener.family == socket.AF_UNIX else keys)
+        self._fixed |= added
+        self._keys, self.configured = keys, True
+
+    def address_for(self, user: str | None) -> str:
+        """A server with its own USER gets a socket of its own, whatever PERM says."""
+        if user is None or os.geteuid() != 0:
+            return self._home.address
+        if user not in self._users:
+            uid = pwd.getpwnam(user).pw_uid
+            path = f"{self._home.folder}/user-{uid}.sock"
+            if f"ipc://{path}" not in self._users.values():
+                with bind_unix(path) as listener:
+                    for file in self._hub.listen_locally(path, listener):
+                        os.chown(file, uid, -1)
+            self._users[user] = f"ipc://{path}"
+        return self._users[user]
+
+    def close(self) -> None:
+        self._overflow.relieve()
+        for path in self._local if self._handles.owns_home() else ():
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+        for listener in self._fixed.values():
+            _close(listener)
+
+
+def _own_keys(curve: Curve | None) -> Keys | None:
+    try:
+        return read_keys(curve.key_file, secret=True) if curve else None
+    except ValueError as error:
+        raise Refused(f"CURVEKEY: {error}") from None
+
+
+def _bind(address: str) -> socket.socket:
+    family, place = parse_address(address)
+    try:
+        if isinstance(place, tuple):
+            listener = socket.create_server(place, family=family, backlog=BACKLOG)
+        else:
+            _require_vacant(place)
+            listener = bind_unix(place)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
+        raise Refused(f"cannot LISTEN on {address}: {reason}") from None
+    return listener
+
+
+def _require_vacant(path: str) -> None:
+    """Only a socket that nobody listens on may be replaced."""
+    if not os.path.lexists(path):
+        return
+    if not stat.S_ISSOCK(os.lstat(path).st_mode):
+        raise OSError(errno.EEXIST, "")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        if probe.connect_ex(path) != errno.ECONNREFUSED:
+            raise OSError(errno.EADDRINUSE, "")
+
+
+def _permit(address: str, settings: Settings) -> None:
+    _, path = parse_address(address)
+    if isinstance(path, str):
+        try:
+            os.chown(path, -1, os.getegid() if settings.gid is None else settings.gid)
+            os.chmod(path, settings.perm | 0o600)  # the domain's own servers connect here
+        except OSError as error:
+            raise Refused(f"cannot give {address} its PERM and GID: {error.strerror}") from None
+
+
+def _close(listener: socket.socket) -> None:
+    if listener.family == socket.AF_UNIX:
+        with contextlib.suppress(OSError):
+            os.unlink(listener.getsockname())
+    listener.close()

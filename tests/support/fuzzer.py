@@ -1,0 +1,246 @@
+"""The real core under seeded random events, with its promises checked after every step.
+
+Replay a failure with:  PYTHONPATH=tests python -m support.fuzzer SEED
+"""
+
+import contextlib
+import math
+import random
+import sys
+
+from poolmgr.core.domain import Refused
+from poolmgr.core.model.request import DEFAULT_ROUTE, Failure
+from poolmgr.core.model.server import Phase
+from poolmgr.core.operations import boot, reload, restart, shutdown, tuning
+from poolmgr.core.operations.selection import Selection
+from poolmgr.errors import Code, Outcome
+from support.fake_clients import FakeClients
+from support.fake_shell import FakeShell, settings
+
+ACTIONS = 600
+RETRIES = 2
+SERVICES = f"SAFE RETRIES={RETRIES} LOAD=200\nSLOW SVCTIMEOUT=3\nBACK RETRIES={RETRIES}"
+MAIN = 'main RQADDR=Q MIN={} MAX={} MAXQUEUE=30 RECYCLE={} CLOPT="-s WORK,SAFE,SLOW -p {} -- {}"'
+MARKS = ["2,6:5,1", "1,0:0,0", "1,0.5:1,0", "L100,2:300,0.3"]
+OTHERS = [
+    'lone MIN=2 MAXGEN=3 GRACE=20 CLOPT="-s SIDE"',
+    'timely RQADDR=TIMELY MIN=0 MAX=5 TARGETWAIT=200ms CLOPT="-s SIDE"',
+    'lazy RQADDR=LAZY MIN=0 MAX=2 CLOPT="-s SIDE -p 1,1:1,1"',
+    'twin RQADDR=Q MIN=1 MAX=2 MAXQUEUE=30 CLOPT="-s WORK,SAFE,SLOW"',
+]
+# FRONT forwards to BACK, calls it or sends to it. A reload may rename, narrow or remove either entry.
+FRONT = 'front RQADDR={} GRACE=0 MAXDISPATCHTHREADS={} CLOPT="-s FRONT"'
+BACK = '{} RQADDR={} GRACE=0 MIN={} MAX=2 MAXDISPATCHTHREADS=3 CLOPT="-s {} -p 1,1:2,1"'
+CLIENTS = [b"always reads", b"one", b"two", b"three"]
+REPLY_LIMIT = 2**21
+REPLY_SIZES = [10] * 20 + [5000] * 5 + [300_000] * 4 + [3_000_000]
+OPTIONAL = ("SIDE", "FRONT", "BACK")
+
+
+class Fuzzer:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.steps = 0
+        self.open = []
+        self.ended = []
+        self.operations = []
+        self.promised = set()  # calls that no reload or shutdown may cost
+        self.has_used_back = False  # FRONT has, under this supervisor
+        self.shell = FakeShell(*self._file(), start_takes=lambda: self.random.choice([0, 0.01, 0.01, 0.5, 4]))
+        self.reply_random = random.Random(seed)
+        self.readers = FakeClients(self.shell.domain.timers, REPLY_LIMIT)
+        self.shell.notice_takes = 0.02
+        self.shell.start_fails = lambda _: self.random.random() < 0.1
+        self.shell.on_child = self._adopt
+        self.shell.after_step = self._check
+
+    def run(self):
+        shell = self.shell
+        weights = {
+            self._call: 60,
+            self._relay: 30,
+            self._burst: 2,
+            self._cancel: 6,
+            self._crash: 5,
+            self._administer: 5,
+        }
+        for action in self.random.choices(
+            [*weights, self._kill_supervisor], [*weights.values(), 0.5], k=ACTIONS
+        ):
+            action()
+            self._stop_or_resume_a_client()
+            shell.wait(self.random.expovariate(8))
+        shell.start_fails = lambda _: False
+        self.readers.stopped_at.clear()
+        if self.random.random() < 0.5:
+            self._recover()
+        assert shell.finish(shutdown.shutdown(shell.domain, self.readers.buffer)) is None
+        assert not any(self.readers.expected.values()), "a shutdown lost a reply in silence"
+        assert not self.open and not shell.processes and all(self.operations)
+        assert all(len(call.endings) == 1 for call in self.ended)
+
+    def _recover(self):
+        shell = self.shell
+        shell.wait(1000)
+        assert not self.open and all(self.operations)
+        for pool in shell.domain.registry.pools.values():
+            least, most = (pool.entry.min, pool.entry.max) if pool.active else (0, 0)
+            assert not pool.removed and pool.active != pool.halted
+            assert least - len(pool.stopped_ids) <= len(pool.seated) == len(pool.servers) <= most
+            assert not pool.stopped_ids.keys() & {server.srvid for server in pool.servers}
+            assert all(server.state in ("idle", "dead") for server in pool.servers)
+
+    def _file(self):
+        choose = self.random.choice
+        low = choose([0, 1, 2])
+        main = MAIN.format(low, low + choose([1, 4]), choose([7, 1000]), choose(MARKS), choose("aab"))
+        others = [entry for entry in OTHERS if self.random.random() < 0.6]
+        front = FRONT.format(choose(["F", "F", "F2"]), choose([1, 4]))
+        name, queue = choose([("back", "B"), ("back", "B"), ("back", "B2"), ("heir", "B")])
+        back = BACK.format(name, queue, choose([0, 1]), choose(["BACK,SPARE"] * 3 + ["SPARE"]))
+        others += [entry for entry in (front, back) if self.random.random() < 0.85]
+        return "\n".join([main, *others]), choose(["", "MAXSERVERS 9", "LDBAL N"]), SERVICES
+
+    def _call(self):
+        choose = self.random.choice
+        call = self.shell.call(
+            choose(["WORK", "WORK", "SAFE", "SLOW", "SIDE"]),
+            takes=choose([0, 0.05, 0.05, 0.3, 0.3, 5]),
+            timeout=choose([None, math.inf, 0.1, 2]),
+            priority=choose([None, None, 1, 99]),
+            forward=choose([None] * 8 + ["SIDE", "WORK"]),
+        )
+        self.open.append(call)
+
+    def _relay(self):
+        choose, domain = self.random.choice, self.shell.domain
+        back = {"service": "BACK", "takes": choose([0, 0.3]), "timeout": None, "forward": "BACK"}
+        act = choose([{"forward": "BACK"}, {"forward": "BACK FRONT BACK"}, {"nested": back}, {"sends": back}])
+        served = all(domain.routes.choose(name, 1, DEFAULT_ROUTE) for name in ("FRONT", "BACK"))
+        call = self.shell.call("FRONT", choose([0.05, 0.3, 2]), timeout=None, **act)
+        self.open.append(call)
+        # A drain waits only so long for a use that it has never seen, and BACK may not have used FRONT.
+        if served and all(self.operations) and self.has_used_back and act != {"forward": "BACK FRONT BACK"}:
+            self.promised.add(call)
+
+    def _adopt(self, parent, child):
+        self.open.append(child)
+        if parent in self.promised:
+            self.promised.add(child)
+
+    def _burst(self):
+        for _ in range(25):
+            self._call()
+
+    def _stop_or_resume_a_client(self):
+        name = self.reply_random.choice(CLIENTS[1:])
+        if self.reply_random.random() < 0.1 and self.readers.stopped_at.pop(name, None) is None:
+            self.readers.stopped_at[name] = self.shell.now
+
+    def _cancel(self):
+        if self.open:
+            self.shell.cancel(self.random.choice(self.open))
+
+    def _crash(self):
+        if self.shell.processes:
+            self.shell.crash(self.random.choice(list(self.shell.processes)))
+
+    def _administer(self):
+        domain, choose = self.shell.domain, self.random.choice
+        name = choose(["lone", "lazy", "twin", "front", "B"])
+        srvids = [server.srvid for pool in domain.registry.named(name) for server in pool.servers]
+        side = Selection(name, srvid=choose([None, None, choose([*srvids, *range(1, 4)])]))
+        with contextlib.suppress(Refused):
+            tuning.tune(domain, "main", {choose(["MIN", "MAX", "HIGH"]): choose([1, 2, 3])})
+        operation = choose(
+            [
+                reload.reload(domain, settings(*self._file()), lambda _: None),
+                restart.restart(domain, choose(["Q", "lone", "lazy"])),
+                shutdown.stop_part(domain, side),
+                boot.boot_part(domain, side),
+                boot.boot_part(domain, Selection()),
+            ]
+        )
+        self.operations.append(self.shell.begin(operation))
+
+    def _kill_supervisor(self):
+        for call in self.open:
+            call.endings = call.endings or [Failure(Code.TPESYSTEM, Outcome.UNKNOWN, "the client gave up")]
+        self.ended += self.open
+        self.open, self.operations, self.has_used_back = [], [], False
+        self.shell.after_step = lambda: None
+        self.shell.replace_supervisor()
+        self.readers = FakeClients(self.shell.domain.timers, REPLY_LIMIT)
+        self.shell.after_step = self._check
+        self._check()
+
+    def _check(self):
+        self.steps += 1
+        for call in self.open:
+            self._check_call(call)
+            if call.endings:
+                choose = self.reply_random.choice
+                self.readers.reply(choose(CLIENTS), choose(REPLY_SIZES), self.shell.now)
+                self.shell.wake_by(self.shell.domain.timers.next_at())
+        self.readers.check(self.shell.now)
+        assert CLIENTS[0] not in self.readers.disconnected, "a client that reads was disconnected"
+        self.ended += [call for call in self.open if call.endings]
+        self.open = [call for call in self.open if not call.endings]
+        registry = self.shell.domain.registry
+        for queue in registry.queues.values():
+            free = [it for it in queue.servers if it.phase is Phase.SERVING and len(it.running) < it.slots]
+            assert not (free and queue.waiting.depth), "a request waits while a server is idle"
+            assert set(free) == set(queue.free), "a free slot is not on offer"
+            self._excuse_crash_loop(queue)
+            assert queue.waiting.depth == len(list(queue.waiting))
+            assert queue.name != "Q" or queue.waiting.depth <= 30 + 15, "the queue is not bounded"
+        for rivals in {rivals for queue in registry.queues.values() for rivals in queue.rivalries}:
+            assert rivals.best(1) == min(map(rivals.cost, rivals.queues))[-1], "a worse queue is preferred"
+        for pool in registry.pools.values():
+            srvids = [server.srvid for server in pool.seated]
+            assert len(set(srvids)) == len(srvids) <= pool.entry.max, "too many servers"
+        assert {s for s in registry.servers if s.phase not in (Phase.BACKOFF, Phase.DEAD)} == set(
+            self.shell.processes
+        )
+
+    def _excuse_crash_loop(self, queue):
+        """No drain waits for ever for servers that cannot start."""
+        if queue.name[0] in "FB" and any(server.streak > 1 for server in queue.servers):
+            self.promised.clear()
+
+    def _check_call(self, call):
+        self.has_used_back |= any(service == "BACK" for _, _, service in call.starts)
+        services = [service for _, _, service in call.starts]
+        assert len(services) <= 1 + call.request.hops + min(
+            call.deaths, RETRIES * (1 + call.request.hops)
+        ) * (call.service == "SAFE" or "BACK" in services), "it ran again"
+        assert len(call.endings) <= 1, "it ended twice"
+        if not call.endings:
+            assert call.request.deadline > self.shell.now - 1e-9, "it outlived its deadline"
+        elif call.endings != ["ok"]:
+            code, outcome = call.verdict
+            assert outcome != Outcome.NOT_RUN or not call.starts, "not_run, but it ran"
+            overran = "SVCTIMEOUT" in call.endings[0].message
+            assert code != Code.TPESVCERR or call.deaths or overran, (
+                "a death cost a request that it never began"
+            )
+            assert code != Code.TPENOENT or call.request.service in OPTIONAL, (
+                "a planned change lost a request"
+            )
+            assert code != Code.TPENOENT or call not in self.promised, "a drain lost accepted work"
+
+
+def run_seed(seed):
+    """Returns the number of steps."""
+    storm = Fuzzer(seed)
+    try:
+        storm.run()
+    except BaseException as error:
+        error.add_note(f"seed {seed}, step {storm.steps}, at {storm.shell.now:.3f} s")
+        error.add_note("\n".join(f"{when:.3f} {message}" for when, _, message in storm.shell.events[-15:]))
+        raise
+    return storm.steps
+
+
+if __name__ == "__main__":
+    print(run_seed(int(sys.argv[1])), "steps")
