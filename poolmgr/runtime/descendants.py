@@ -2,8 +2,12 @@
 
 import contextlib
 import os
-import signal
 import time
+from collections.abc import Set
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import psutil  # each function imports it when needed, to keep keepers small
 
 _LIMIT = 5.0
 
@@ -17,15 +21,36 @@ def signal_descendants(*numbers: int) -> None:
                 child.send_signal(number)
 
 
-def end_descendants() -> None:
-    """For a subreaper, whose orphaned descendants, however detached, have become its children."""
-    until = time.monotonic() + _LIMIT
-    with contextlib.suppress(ChildProcessError):
-        while time.monotonic() < until:
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-            signal_descendants(signal.SIGKILL)
-            time.sleep(0.002)
+def children() -> "set[psutil.Process]":
+    """This process's children, including those that have exited and are not yet reaped."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:  # this is far quicker than reading every process in /proc
+        return set()
+    import psutil
+
+    return set(psutil.Process().children())
+
+
+def end_descendants(spared: "Set[psutil.Process]" = frozenset()) -> bool:
+    """Kill and reap all descendants but the `spared` children and theirs. Return True if any was running.
+
+    The caller must be a subreaper, so that orphaned descendants become its children.
+    """
+    found, deadline = False, time.monotonic() + _LIMIT
+    while (left := children() - spared) and time.monotonic() < deadline:
+        import psutil
+
+        targets = set(psutil.Process().children(recursive=True))
+        for child in spared:
+            with contextlib.suppress(psutil.Error):
+                targets -= {child, *child.children(recursive=True)}
+        for process in targets:
+            with contextlib.suppress(psutil.Error):
+                found |= process.status() != psutil.STATUS_ZOMBIE
+                process.kill()
+        psutil.wait_procs(left, 0.1)
+    return found
 
 
 def end_strays(keeper: int, caller: str) -> None:

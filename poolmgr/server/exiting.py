@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Awaitable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 from poolmgr.client import exiting as clients
@@ -34,23 +34,38 @@ def crash(status: int, notes: StatusPage) -> NoReturn:
 
 
 def _exit(status: int, thread_wait: float) -> NoReturn:
-    def abandon_threads(*_: object) -> None:
-        try:
-            main = threading.main_thread()
-            names = [it.name for it in threading.enumerate() if not it.daemon and it is not main]
-            say(f"exiting without waiting any longer for these threads: {', '.join(names)}\n")
-            atexit._run_exitfuncs()
-            gc.unfreeze()
-            flush(open_files(gc.get_objects()))
-        finally:
-            os._exit(status)
+    def abandon_threads() -> None:
+        main = threading.main_thread()
+        names = [thread.name for thread in threading.enumerate() if not thread.daemon and thread is not main]
+        say(f"exiting without waiting any longer for these threads: {', '.join(names)}\n")
+        exit_now(lambda: os._exit(status))
 
-    signal.signal(signal.SIGALRM, abandon_threads)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     # Python joins the threads, and then runs the exit handlers, of which this is the first.
     atexit.register(signal.setitimer, signal.ITIMER_REAL, 0)
-    signal.setitimer(signal.ITIMER_REAL, thread_wait)
+    set_alarm(thread_wait, abandon_threads)
     sys.exit(status)
+
+
+def exit_now(end: Callable[[], NoReturn], limit: float | None = None) -> NoReturn:
+    """Run the exit handlers and flush open files, without joining threads. Then call `end` to exit.
+
+    If that takes more than `limit` seconds, `end` is called at once. Only the main thread may give a limit.
+    """
+    try:
+        if limit is not None:
+            set_alarm(limit, end)
+        atexit._run_exitfuncs()
+        gc.unfreeze()
+        flush(open_files(gc.get_objects()))
+    finally:
+        end()
+
+
+def set_alarm(seconds: float, action: Callable[[], object]) -> None:
+    """Interrupt the main thread with `action` after a delay. This replaces any earlier alarm."""
+    signal.signal(signal.SIGALRM, lambda *_: action())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
 def status_of(stop: SystemExit) -> int:
