@@ -7,11 +7,12 @@ import system is left untouched.
 """
 
 import builtins
+import contextlib
 import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -23,7 +24,7 @@ _DEPENDENCIES = frozenset(
         *("flask", "greenlet", "h11", "httpcore", "httpx", "idna", "itsdangerous", "jaraco", "jinja2"),
         *("mako", "markupsafe", "matplotlib", "more_itertools", "msgpack", "poolmgr", "prometheus_client"),
         *("psutil", "psycopg", "pydantic", "setproctitle", "sqlalchemy", "tzdata", "ubb", "werkzeug"),
-        *("yaml", "zmq"),
+        *("markdown_it", "mdurl", "pygments", "rich", "structlog", "yaml", "zmq"),
     }
 )
 _LIBRARIES = _DEPENDENCIES | sys.stdlib_module_names
@@ -113,3 +114,14 @@ def _import_for_caller(
 
 def _import_module_for_caller(name: str, package: str | None = None) -> ModuleType:
     return _import_module(_meant(name, sys._getframe(1).f_globals), package)
+
+
+@contextlib.contextmanager
+def hidden(package: str) -> Iterator[None]:
+    """Inside the block, a package that is not loaded yet seems not to be installed."""
+    sys.modules.setdefault(package, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules[package] is None:
+            del sys.modules[package]
