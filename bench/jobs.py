@@ -19,8 +19,8 @@ from bench.peers import schedulers
 from bench.peers.schedulers import Jobs
 from bench.postgresql import Postgresql
 from poolmgr.batch import Scheduler
+from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.schema import requests
-from poolmgr.store.database import Database
 
 BACKLOG, BLOCKED, FINISHED, JOURNALS = 2000, 100_000, 1_000_000, 3000
 DEFINITIONS = """

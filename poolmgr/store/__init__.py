@@ -1,1 +1,4 @@
-"""Connections, transactions and change notices on SQLite and PostgreSQL."""
+"""Connections, transactions, migrations and change notifications, on SQLite and PostgreSQL.
+
+This package defines no tables. Each of its users subclasses `database.Store` and gives it a `Schema`.
+"""

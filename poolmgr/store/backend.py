@@ -1,7 +1,8 @@
-"""What differs between the databases: how writers take turns, the clock, and how waiters are woken."""
+"""The interface to what differs between SQLite and PostgreSQL: locks, clocks, errors and notifications."""
 
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 from sqlalchemy import Connection, Double, Engine, Insert, Table
 from sqlalchemy.ext.compiler import compiles
@@ -11,15 +12,28 @@ from poolmgr.errors import Error
 
 
 class Unavailable(Error):
-    """The database could not do it now. If a change was being committed, it may have been made."""
+    """The database cannot be used now. A change that was being committed may or may not have been made."""
 
 
 class DatabaseRefused(Unavailable):
-    """The database will refuse it again, until someone changes the data, a privilege or a setting."""
+    """The database will go on refusing until someone changes the data, a privilege or a setting."""
+
+
+class Schema(NamedTuple):
+    """A set of tables with its own migrations, lock and notifications. Several can share a database."""
+
+    name: str  # It names the version table, and PostgreSQL's advisory lock and notification channel.
+    version: int  # This is the latest revision. Revisions are numbered from 1.
+    migrations: Path  # This is an Alembic script folder.
+    pipes_suffix: str  # SQLite's listeners keep their pipes in the folder DATABASE-SUFFIX.
+
+    @property
+    def version_table(self) -> str:
+        return f"{self.name}_version"
 
 
 class Clock(FunctionElement[float]):
-    """The database's time."""
+    """An SQL expression for the database's time, in seconds since the epoch."""
 
     type = Double()
     inherit_cache = True
@@ -36,36 +50,37 @@ def _sqlite_clock(*_: Any, **__: Any) -> str:
 
 
 class Subscription(Protocol):
-    """Its descriptor becomes readable after a change. That is only a hint: a listener must poll as well."""
+    """A descriptor that becomes readable after a change. Notifications can be lost, so listeners poll too."""
 
     def fileno(self) -> int: ...
 
     def clear(self) -> None:
-        """Raises Unavailable if it will ring no more."""
+        """Discard the notifications so far. Raise Unavailable if no more can arrive."""
 
     def close(self) -> None: ...
 
 
 class Backend(Protocol):
-    name: str  # fit to be shown
-    shared: bool  # among hosts
-    engine: Engine  # in autocommit
+    name: str  # This has no password in it, so messages can show it.
+    shared: bool  # Several hosts can use the database.
+    engine: Engine  # The engine is in autocommit mode.
 
-    def turn(self) -> AbstractContextManager[object]:
-        """Surrounds every write."""
+    def write_lock(self) -> AbstractContextManager[object]:
+        """Return the lock that must be held around every write."""
 
     def begin(self, connection: Connection) -> float:
-        """Start a transaction that excludes all others started this way. Returns the time."""
+        """Start a transaction that excludes the schema's other locked transactions, and return the time."""
 
-    def snapshot(self, connection: Connection) -> float:
-        """Start a transaction that only reads. Returns the time."""
+    def begin_read_only(self, connection: Connection) -> float:
+        """Start a transaction that reads one snapshot, and return the time."""
 
     def insert_new(self, table: Table) -> Insert:
-        """It does nothing if the key is taken."""
+        """Build an INSERT that does nothing if the key exists."""
 
     def is_permanent(self, error: BaseException | None) -> bool:
-        """Whether waiting cannot cure this error of the driver."""
+        """Say whether an error from the driver will recur however long the caller waits."""
 
-    def ring(self, connection: Connection) -> None: ...
+    def notify(self, connection: Connection) -> None:
+        """Wake the schema's listeners."""
 
-    def listen(self) -> Subscription: ...
+    def subscribe(self) -> Subscription: ...

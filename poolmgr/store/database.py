@@ -1,9 +1,4 @@
-"""Connections and transactions.
-
-Every decision is made in `locked_transaction`
-, one at a time across all hosts. Outside it, a runner changes its own
-request by single statements. So a decision moves a request only from the status that it saw.
-"""
+"""Using a database: transactions, migration on first use, waiting for changes and waiting out outages."""
 
 import contextlib
 import errno
@@ -12,99 +7,111 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from select import POLLIN, poll
+from typing import Any, ClassVar, TypeVar
 
 from sqlalchemy import Connection, Executable, Result, Row, column, inspect, select, table
 from sqlalchemy.exc import DBAPIError
 
 from poolmgr.backoff import backoff
-from poolmgr.batch.rules.admission_key import AdmissionKey
-from poolmgr.batch.store import schema
 from poolmgr.errors import Error
-from poolmgr.store.backend import Backend, DatabaseRefused, Subscription, Unavailable
+from poolmgr.store.backend import Backend, DatabaseRefused, Schema, Subscription, Unavailable
 from poolmgr.store.escaping import escape_all_text
 
 T = TypeVar("T")
 
-_LONGEST_PAUSE = 2.0
-_REFUSAL_PATIENCE = 5.0  # seconds, which is enough for a script that revokes a privilege and grants it again
+_MAX_RETRY_DELAY = 2.0
+_REFUSAL_TIMEOUT = 5.0  # This is long enough for a script that revokes a privilege and grants it again.
 _PERMANENT_ERRNOS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
-_SQLITE = "sqlite:///"
-_VERSION: Executable = select(table(schema.VERSION_TABLE, column("version_num")))
-_open: weakref.WeakSet["Database"] = weakref.WeakSet()
+_SQLITE_PREFIX = "sqlite:///"
+_open_stores: weakref.WeakSet["Store"] = weakref.WeakSet()
 
 
 class Transaction:
-    def __init__(self, database: "Database", connection: Connection, now: float) -> None:
+    def __init__(self, database: "Store", connection: Connection, now: float) -> None:
         self.database = database
         self.execute = connection.execute
         self.now = now
-        self.news = False  # agents and waiters should look again
+        self.changed = False  # Set this to notify the listeners after the commit.
 
 
-class Database:
-    """It connects when it is first used.
+class Store:
+    """The tables of one schema in a database. It connects, and migrates them, when it is first used.
 
-    `durable=False` is for an agent, whose decisions are made again if a crash loses them: they reach the disk
-    no later than any durable commit that follows from them. `check` tests a connection before each use.
+    With `durable=False`, commits do not wait for the disk, so a crash can lose them. They still reach the
+    disk no later than any durable commit that follows. `check` tests each connection before it is used.
     """
 
+    schema: ClassVar[Schema]
+
     def __init__(self, url: str, *, durable: bool = True, check: bool = False) -> None:
-        self.backend = _backend(url, durable, check)
+        self.backend = _create_backend(url, self.schema, durable, check)
         escape_all_text(self.backend.engine)
-        self.terms: dict[int, AdmissionKey] = {}
-        self._current = self.has_answered = False
-        _open.add(self)
+        self._select_version: Executable = select(table(self.schema.version_table, column("version_num")))
+        self._migrated = self.has_answered = False
+        _open_stores.add(self)
 
     @contextlib.contextmanager
     def locked_transaction(self) -> Iterator[Transaction]:
+        """Run a transaction under the schema's lock, which has one holder at a time across all hosts."""
         with self._connection() as connection:
-            with self.backend.turn(), _ended(connection):
+            with self.backend.write_lock(), _commit_or_roll_back(connection):
                 transaction = Transaction(self, connection, self.backend.begin(connection))
                 yield transaction
-            if transaction.news:
-                self._ring(connection)
+            if transaction.changed:
+                self._notify(connection)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Transaction]:
-        with self._connection() as connection, _ended(connection):
-            yield Transaction(self, connection, self.backend.snapshot(connection))
+        """Run a read-only transaction on one snapshot."""
+        with self._connection() as connection, _commit_or_roll_back(connection):
+            yield Transaction(self, connection, self.backend.begin_read_only(connection))
 
-    def change(
-        self, statement: Executable, values: Mapping[str, Any], *, news: bool = False
+    def write(
+        self, statement: Executable, values: Mapping[str, Any], *, notify: bool = False
     ) -> Row[Any] | None:
-        """One statement by itself. Gives the row that it returns, if any."""
+        """Commit one statement without the schema's lock, and return its first row, if it has one."""
         with self._connection() as connection:
-            with self.backend.turn():
+            with self.backend.write_lock():
                 rows = connection.execute(statement, values).all()
-            if news:
-                self._ring(connection)
+            if notify:
+                self._notify(connection)
         return rows[0] if rows else None
 
-    def listen(self) -> Subscription:
-        with self._explained():
-            return self.backend.listen()
+    def subscribe(self) -> Subscription:
+        with self._translate_errors():
+            return self.backend.subscribe()
+
+    def check_version(self, execute: Callable[[Executable], Result[Any]]) -> int:
+        """Return the stored schema version. Raise Error if a newer poolmgr has migrated the database."""
+        found = int(execute(self._select_version).scalar() or 0)
+        if found > self.schema.version:
+            raise Error(
+                f"the database {self.backend.name} has schema version {found}, and this poolmgr knows only "
+                f"up to {self.schema.version}; upgrade poolmgr"
+            )
+        return found
 
     def close(self) -> None:
         self.backend.engine.dispose()
 
-    def _ring(self, connection: Connection) -> None:
-        with contextlib.suppress(DBAPIError):  # the change is made, and listeners poll too
-            self.backend.ring(connection)
+    def _notify(self, connection: Connection) -> None:
+        with contextlib.suppress(DBAPIError):  # The change is committed, and listeners poll too.
+            self.backend.notify(connection)
 
     @contextlib.contextmanager
     def _connection(self) -> Iterator[Connection]:
-        with self._explained(), self.backend.engine.connect() as connection:
-            if not self._current:
+        with self._translate_errors(), self.backend.engine.connect() as connection:
+            if not self._migrated:
                 self._migrate(connection)
             yield connection
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (DBAPIError, OSError) as error:
-            self._current = False
+            self._migrated = False  # The database may come back restored from an older backup.
             if isinstance(error, OSError):
                 cause, permanent = error.strerror, error.errno in _PERMANENT_ERRNOS
             else:
@@ -114,38 +121,66 @@ class Database:
             raise kind(f"cannot use the database {self.backend.name}: {cause}") from None
 
     def _migrate(self, connection: Connection) -> None:
-        if self._version(connection) < schema.VERSION:
-            from poolmgr.batch.store.migrations import upgrade
+        if self._is_outdated(connection):
+            from alembic import command, config  # Alembic is slow to import and seldom needed.
 
-            with self.backend.turn(), _ended(connection):
+            attributes = {"connection": connection, "version_table": self.schema.version_table}
+            settings = config.Config(attributes=attributes)
+            settings.set_main_option("script_location", str(self.schema.migrations).replace("%", "%%"))
+            with self.backend.write_lock(), _commit_or_roll_back(connection):
                 self.backend.begin(connection)
-                if self._version(connection) < schema.VERSION:
-                    upgrade(connection)
-        self._current = self.has_answered = True
+                if self._is_outdated(connection):
+                    command.upgrade(settings, "head")
+        self._migrated = self.has_answered = True
 
-    def _version(self, connection: Connection) -> int:
-        if not inspect(connection).has_table(schema.VERSION_TABLE):
-            return 0
-        return self.check_version(connection.execute)
+    def _is_outdated(self, connection: Connection) -> bool:
+        exists = inspect(connection).has_table(self.schema.version_table)
+        return not exists or self.check_version(connection.execute) < self.schema.version
 
-    def check_version(self, execute: Callable[[Executable], Result[Any]]) -> int:
-        found = int(execute(_VERSION).scalar() or 0)
-        if found > schema.VERSION:
-            raise Error(
-                f"the database {self.backend.name} has schema version {found}, and this poolmgr knows only "
-                f"up to {schema.VERSION}; upgrade poolmgr"
-            )
-        return found
+
+class ChangeListener:
+    """Waits for a store's change notifications, and subscribes again after the database restarts."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._subscription: Subscription | None = None
+
+    def listen(self) -> None:
+        """Start listening afresh. Call this before each read, so that no change after the read is missed."""
+        if self._subscription is not None:
+            try:
+                self._subscription.clear()
+            except Unavailable:
+                self.close()
+        if self._subscription is None:
+            with contextlib.suppress(Unavailable):
+                self._subscription = self._store.subscribe()
+
+    @property
+    def fds(self) -> list[int]:
+        """The descriptors that become readable after a change. There are none during an outage."""
+        return [self._subscription.fileno()] if self._subscription else []
+
+    def wait(self, seconds: float) -> None:
+        poller = poll()
+        for fd in self.fds:
+            poller.register(fd, POLLIN)
+        poller.poll(max(0.0, seconds) * 1000)
+
+    def close(self) -> None:
+        if self._subscription is not None:
+            self._subscription.close()
+            self._subscription = None
 
 
 def retry_while_unavailable(action: Callable[[], T]) -> T:
-    """Wait out an outage, so that no run fails or loses its result to it. A lasting refusal is raised."""
+    """Repeat `action` until an outage ends. Raise DatabaseRefused if a refusal lasts for several seconds."""
     failures, deadline = 0, math.inf
     while True:
         try:
             return action()
         except DatabaseRefused as error:
-            deadline = min(deadline, time.monotonic() + _REFUSAL_PATIENCE)
+            deadline = min(deadline, time.monotonic() + _REFUSAL_TIMEOUT)
             if time.monotonic() >= deadline:
                 print(f"{error}; giving up, since waiting cannot cure that", flush=True)
                 raise
@@ -154,35 +189,35 @@ def retry_while_unavailable(action: Callable[[], T]) -> T:
             if not failures:
                 print(f"{error}; trying again until it answers", flush=True)
         failures += 1
-        time.sleep(backoff(failures, 0.02, _LONGEST_PAUSE))
+        time.sleep(backoff(failures, 0.02, _MAX_RETRY_DELAY))
 
 
 @contextlib.contextmanager
-def _ended(connection: Connection) -> Iterator[None]:
+def _commit_or_roll_back(connection: Connection) -> Iterator[None]:
     try:
         yield
         connection.exec_driver_sql("COMMIT")
     except BaseException:
-        connection.invalidate()  # which rolls back, whatever state it was left in
+        connection.invalidate()  # Closing the connection rolls back, whatever state it is in.
         raise
 
 
-def _backend(url: str, durable: bool, check: bool) -> Backend:
-    if url.startswith(_SQLITE):
+def _create_backend(url: str, schema: Schema, durable: bool, check: bool) -> Backend:
+    if url.startswith(_SQLITE_PREFIX):
         from poolmgr.store.sqlite import Sqlite
 
-        return Sqlite(url.removeprefix(_SQLITE), durable=durable)
+        return Sqlite(url.removeprefix(_SQLITE_PREFIX), schema, durable=durable)
     try:
         from poolmgr.store.postgresql import Postgresql
     except ImportError:
         raise Error('PostgreSQL needs its driver: install poolmgr with `pip install ".[postgres]"`') from None
-    return Postgresql(url, durable=durable, check=check)
+    return Postgresql(url, schema, durable=durable, check=check)
 
 
 def _disconnect(*, close: bool) -> None:
-    for database in list(_open):
-        database.backend.engine.dispose(close)
+    for store in list(_open_stores):
+        store.backend.engine.dispose(close)
 
 
-# SQLite's locks do not survive a fork, even in connections that the child opens for itself.
+# If a connection is open across a fork, SQLite's locks fail in the child, even on its own new connections.
 os.register_at_fork(before=lambda: _disconnect(close=True), after_in_child=lambda: _disconnect(close=False))

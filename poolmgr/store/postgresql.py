@@ -1,4 +1,4 @@
-"""PostgreSQL, for several hosts. Decisions take turns by an advisory lock, which is how limits span them."""
+"""The PostgreSQL backend, for several hosts. Each schema has an advisory lock and a NOTIFY channel."""
 
 import contextlib
 import re
@@ -9,16 +9,15 @@ from sqlalchemy import Connection, Engine, Insert, Table, create_engine, event, 
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.exc import DBAPIError
 
-from poolmgr.store.backend import Clock, Unavailable
+from poolmgr.store.backend import Clock, Schema, Unavailable
 from poolmgr.store.escaping import set_codec
 
-_LOCK = int.from_bytes(b"poolmgr")
+_LOCK_KEYS = 2**63 - 25  # Lock keys are bigints. This is the largest prime that fits in one.
 _NOW = select(Clock())
-_NOW_LOCKED = _NOW.select_from(text(f"pg_advisory_xact_lock({_LOCK})"))
-# The server drops a client that is frozen while it holds the lock.
+# The timeout makes the server drop a client that freezes while it holds the lock.
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
 _DEFAULTS = {
-    "client_encoding": "utf8",  # or the driver gives bytes for the text of an SQL_ASCII database
+    "client_encoding": "utf8",  # Otherwise the driver returns the text of an SQL_ASCII database as bytes.
     "connect_timeout": "10",
     "keepalives_idle": "10",
     "keepalives_interval": "5",
@@ -26,9 +25,9 @@ _DEFAULTS = {
 }
 # Python's names for PostgreSQL's encodings, where they differ. SQL_ASCII stores whatever bytes it is given.
 _CODECS = {"SQL_ASCII": "utf-8", "KOI8R": "koi8-r", "KOI8U": "koi8-u", "EUC_TW": "ascii"}
-# The SQLSTATEs for connections, transactions, conflicts, resources, locks, shutdowns and I/O.
-_TEMPORARY = ("08", "25", "26", "40", "53", "55006", "55P03", "57", "58")
-# A failure to connect has no SQLSTATE.
+# These SQLSTATE prefixes cover connections, transactions, conflicts, resources, locks, shutdowns and I/O.
+_TEMPORARY_STATES = ("08", "25", "26", "40", "53", "55006", "55P03", "57", "58")
+# A failure to connect has no SQLSTATE, so a refused login is recognized by its message.
 _LOGIN_REFUSED = re.compile(
     "authentication failed|no password supplied|pg_hba.conf|does not exist|permission denied for"
     "|not permitted to log in"
@@ -51,8 +50,11 @@ def new_engine(address: str, **options: Any) -> Engine:
 class Postgresql:
     shared = True
 
-    def __init__(self, address: str, *, durable: bool, check: bool) -> None:
+    def __init__(self, address: str, schema: Schema, *, durable: bool, check: bool) -> None:
         self.name = make_url(address).set(query={}).render_as_string()
+        self._channel = schema.name
+        lock = int.from_bytes(schema.name.encode()) % _LOCK_KEYS
+        self._lock_and_read_clock = _NOW.select_from(text(f"pg_advisory_xact_lock({lock})"))
         self._begin = _BEGIN + "; SET LOCAL synchronous_commit = off" * (not durable)
         self.engine = new_engine(
             address,
@@ -63,14 +65,14 @@ class Postgresql:
             use_native_hstore=False,
         )
 
-    def turn(self) -> contextlib.nullcontext[None]:
+    def write_lock(self) -> contextlib.nullcontext[None]:
         return contextlib.nullcontext()
 
     def begin(self, connection: Connection) -> float:
         connection.exec_driver_sql(self._begin)
-        return connection.execute(_NOW_LOCKED).scalar_one()
+        return connection.execute(self._lock_and_read_clock).scalar_one()
 
-    def snapshot(self, connection: Connection) -> float:
+    def begin_read_only(self, connection: Connection) -> float:
         connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
         return connection.execute(_NOW).scalar_one()
 
@@ -81,33 +83,33 @@ class Postgresql:
         if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
             return self._stays_read_only()
         if state := getattr(error, "sqlstate", None):
-            return not state.startswith(_TEMPORARY)
+            return not state.startswith(_TEMPORARY_STATES)
         if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
             return bool(_LOGIN_REFUSED.search(str(error)))
         return True
 
     def _stays_read_only(self) -> bool:
-        """A standby may be promoted, or its address may pass to the primary. So it connects afresh."""
+        """Check on a new connection that the server is no standby, since a failover can cure that."""
         self.engine.dispose()
         with contextlib.suppress(DBAPIError), self.engine.connect() as connection:
             connection.detach()
             return not connection.exec_driver_sql("SELECT pg_is_in_recovery()").scalar()
         return False
 
-    def ring(self, connection: Connection) -> None:
-        connection.exec_driver_sql("NOTIFY poolmgr")
+    def notify(self, connection: Connection) -> None:
+        connection.exec_driver_sql(f"NOTIFY {self._channel}")
 
-    def listen(self) -> "Listener":
-        return Listener(self.engine.connect())
+    def subscribe(self) -> "ChannelSubscription":
+        return ChannelSubscription(self.engine.connect(), self._channel)
 
 
-class Listener:
-    def __init__(self, connection: Connection) -> None:
+class ChannelSubscription:
+    def __init__(self, connection: Connection, channel: str) -> None:
         self._connection = connection
-        connection.exec_driver_sql("LISTEN poolmgr")
+        connection.exec_driver_sql(f"LISTEN {channel}")
         driver: Any = connection.connection.driver_connection
-        self._wire = driver.pgconn
-        self._fd: int = self._wire.socket
+        self._libpq = driver.pgconn
+        self._fd: int = self._libpq.socket
         connection.detach()
 
     def fileno(self) -> int:
@@ -115,8 +117,8 @@ class Listener:
 
     def clear(self) -> None:
         try:
-            self._wire.consume_input()
-            while self._wire.notifies():
+            self._libpq.consume_input()
+            while self._libpq.notifies():
                 pass
         except psycopg.Error:
             raise Unavailable("the connection to the database was lost") from None

@@ -1,7 +1,9 @@
-"""SQLite, for one host.
+"""The SQLite backend, for one host.
 
-Writers take turns by a lock file. SQLite's own wait sleeps in long steps, and before 3.51.3 it could corrupt
-a database if one process wrote while another checkpointed. Each listener has a pipe in a folder.
+All writers to a database, whatever their schema, take one lock file. SQLite's own locking is not enough: it
+waits in long sleeps, and before 3.51.3 a write during another process's checkpoint could corrupt the file.
+
+Each listener keeps a named pipe in its schema's folder. A writer notifies by writing a byte to every pipe.
 """
 
 import contextlib
@@ -17,11 +19,11 @@ from sqlalchemy import URL, Connection, Insert, Table, create_engine
 from sqlalchemy.dialects.sqlite import insert
 
 from poolmgr.errors import Error
-from poolmgr.store.backend import Unavailable
+from poolmgr.store.backend import Schema, Unavailable
 
-_PATIENCE = 30.0
-_LEAST_VERSION = (3, 35)  # for RETURNING
-_TEMPORARY = (
+_LOCK_TIMEOUT = 30.0
+_MIN_VERSION = (3, 35)  # This version added RETURNING.
+_TEMPORARY_CODES = (
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
     sqlite3.SQLITE_PROTOCOL,
@@ -32,10 +34,10 @@ _TEMPORARY = (
 
 
 def check_sqlite_version() -> None:
-    if sqlite3.sqlite_version_info < _LEAST_VERSION:
-        least, found = (".".join(map(str, it)) for it in (_LEAST_VERSION, sqlite3.sqlite_version_info))
+    if sqlite3.sqlite_version_info < _MIN_VERSION:
+        needed, found = (".".join(map(str, parts)) for parts in (_MIN_VERSION, sqlite3.sqlite_version_info))
         raise Error(
-            f"the batch scheduler needs SQLite {least} or later, and this Python has {found}; "
+            f"the batch scheduler needs SQLite {needed} or later, and this Python has {found}; "
             "use a Python with a newer SQLite, or use PostgreSQL"
         )
 
@@ -43,11 +45,11 @@ def check_sqlite_version() -> None:
 class Sqlite:
     shared = False
 
-    def __init__(self, path: str, *, durable: bool) -> None:
+    def __init__(self, path: str, schema: Schema, *, durable: bool) -> None:
         check_sqlite_version()
         self.name = path
         self._path = os.path.realpath(path)
-        self._bells = f"{self._path}-bells"
+        self._pipes = f"{self._path}-{schema.pipes_suffix}"
         self._durable = durable
         self.engine = create_engine(
             URL.create("sqlite", database=self._path),
@@ -60,43 +62,43 @@ class Sqlite:
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
+            self._path, timeout=_LOCK_TIMEOUT, isolation_level=None, check_same_thread=False
         )
         connection.create_function("clock", 0, time.time)
         connection.execute(f"PRAGMA synchronous={'FULL' if self._durable else 'NORMAL'}")
         connection.execute(f"PRAGMA journal_size_limit={2**26}")
         if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
-            with self.turn():
+            with self.write_lock():
                 connection.execute("PRAGMA journal_mode=WAL")
         return connection
 
     @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
+    def write_lock(self) -> Iterator[None]:
         lock = os.open(f"{self._path}-lock", os.O_RDONLY | os.O_CREAT, 0o666)
         try:
-            self._await(lock)
+            self._acquire(lock)
             yield
         finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)  # a child forked meanwhile has the descriptor too
+            fcntl.flock(lock, fcntl.LOCK_UN)  # Closing is not enough if a forked child has the descriptor.
             os.close(lock)
 
-    def _await(self, lock: int) -> None:
+    def _acquire(self, lock: int) -> None:
         began = time.monotonic()
         while True:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return
-            except BlockingIOError:  # a blocking wait could not give up on a writer that is frozen
+            except BlockingIOError:  # A blocking flock would wait for ever on a frozen writer.
                 waited = time.monotonic() - began
-            if waited > _PATIENCE:
-                raise Unavailable(f"another process has been writing to {self.name} for {_PATIENCE:g} s")
+            if waited > _LOCK_TIMEOUT:
+                raise Unavailable(f"another process has been writing to {self.name} for {_LOCK_TIMEOUT:g} s")
             time.sleep(min(0.00005 + waited / 20, 0.01))
 
     def begin(self, connection: Connection) -> float:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
         return time.time()
 
-    def snapshot(self, connection: Connection) -> float:
+    def begin_read_only(self, connection: Connection) -> float:
         connection.exec_driver_sql("BEGIN")
         return time.time()
 
@@ -104,24 +106,24 @@ class Sqlite:
         return insert(table).on_conflict_do_nothing()
 
     def is_permanent(self, error: BaseException | None) -> bool:
-        return getattr(error, "sqlite_errorcode", 0) & 0xFF not in _TEMPORARY
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF not in _TEMPORARY_CODES
 
-    def ring(self, connection: Connection) -> None:
+    def notify(self, connection: Connection) -> None:
         with contextlib.suppress(OSError):
-            for name in os.listdir(self._bells):
-                _ring(f"{self._bells}/{name}")
+            for name in os.listdir(self._pipes):
+                _notify_pipe(f"{self._pipes}/{name}")
 
-    def listen(self) -> "Pipe":
-        os.makedirs(self._bells, exist_ok=True)
-        return Pipe(self._bells)
+    def subscribe(self) -> "PipeSubscription":
+        os.makedirs(self._pipes, exist_ok=True)
+        return PipeSubscription(self._pipes)
 
 
-def _ring(path: str) -> None:
+def _notify_pipe(path: str) -> None:
     with contextlib.suppress(OSError):
         try:
             pipe = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         except OSError as error:
-            if error.errno == errno.ENXIO and not path.endswith(".new"):  # its listener has died
+            if error.errno == errno.ENXIO and not path.endswith(".new"):  # The listener has died.
                 os.unlink(path)
             raise
         try:
@@ -130,9 +132,10 @@ def _ring(path: str) -> None:
             os.close(pipe)
 
 
-class Pipe:
+class PipeSubscription:
     def __init__(self, folder: str) -> None:
         self._path = f"{folder}/{secrets.token_hex(8)}"
+        # Writers delete a pipe that has no reader, so the pipe gets its final name only once it is open.
         os.mkfifo(f"{self._path}.new")
         self._fd = os.open(f"{self._path}.new", os.O_RDWR | os.O_NONBLOCK)
         os.rename(f"{self._path}.new", self._path)

@@ -15,24 +15,27 @@ from bench.postgresql import PASSWORD
 from poolmgr import Error
 from poolmgr.batch import Scheduler
 from poolmgr.batch.store import schema
+from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.records import RequestRecord
 from poolmgr.runtime.linux import readable
-from poolmgr.store.changes import ChangeListener
+from poolmgr.store.database import ChangeListener
+
+SCHEMA = Database.schema
 
 
 def test_the_migrations_build_the_schema(depot):
     depot.define("", "A")
     with depot.database.backend.engine.connect() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
+        context = MigrationContext.configure(connection, opts={"version_table": SCHEMA.version_table})
         assert compare_metadata(context, schema.metadata) == []
-        assert context.get_current_revision() == str(schema.VERSION)
+        assert context.get_current_revision() == str(SCHEMA.version)
 
 
 def test_a_newer_database_is_refused(tmp_path, new_database):
     depot = BatchStore(tmp_path, new_database())
     depot.define("", "A")
     with depot.database.locked_transaction() as transaction:
-        transaction.execute(text(f"UPDATE {schema.VERSION_TABLE} SET version_num = '{schema.VERSION + 1}'"))
+        transaction.execute(text(f"UPDATE {SCHEMA.version_table} SET version_num = '{SCHEMA.version + 1}'"))
     with pytest.raises(Error, match="upgrade poolmgr"):
         depot.scheduler.submit("HEALTHCHECK")
     depot.close()

@@ -15,9 +15,10 @@ from support.books import Books
 from poolmgr import Error
 from poolmgr.batch import Scheduler
 from poolmgr.batch.store import schema
+from poolmgr.batch.store.database import Database
 from poolmgr.store import database as store
 from poolmgr.store.backend import DatabaseRefused, Unavailable
-from poolmgr.store.database import Database, retry_while_unavailable
+from poolmgr.store.database import retry_while_unavailable
 
 ODD = "é€Ж日😀"
 
@@ -123,7 +124,7 @@ def test_only_a_lasting_refusal_ends_the_waiting(monkeypatch):
         return action
 
     assert retry_while_unavailable(failing(DatabaseRefused("for a moment"))) == "done"
-    monkeypatch.setattr(store, "_REFUSAL_PATIENCE", 0)
+    monkeypatch.setattr(store, "_REFUSAL_TIMEOUT", 0)
     assert retry_while_unavailable(failing(Unavailable("down"), Unavailable("down"))) == "done"
     with pytest.raises(DatabaseRefused):
         retry_while_unavailable(failing(Unavailable("down"), DatabaseRefused("for good")))

@@ -13,8 +13,8 @@ from click.testing import CliRunner
 
 from poolmgr.batch import Scheduler
 from poolmgr.batch.definitions.model.storage import read_places
+from poolmgr.batch.store.database import Database
 from poolmgr.cli.main import main
-from poolmgr.store.database import Database
 from support.domains import wait_for
 
 STURDY = "PRELOAD=Y RESTART=Y MAXGEN=255"

@@ -26,9 +26,9 @@ from poolmgr.batch.server_base import ServerConfig, ServiceThread
 from poolmgr.batch.store import attempts, schema
 from poolmgr.batch.store.agent_commands import AgentCommands
 from poolmgr.batch.store.attempts import Result
+from poolmgr.batch.store.database import Database
 from poolmgr.cli.main import main
 from poolmgr.runtime import linux
-from poolmgr.store.database import Database
 
 HERE = ProcessIdentity.this()
 GONE = HERE._replace(process=linux.Process(1, -1), keeper=linux.Process(1, -1))
@@ -95,7 +95,7 @@ class BatchStore:
         while True:
             cycle = self.cycle(name, worker)
             instances += [record.instance for record in cycle.started]
-            if not worker or not (cycle.records.transaction.news or cycle.again <= cycle.now):
+            if not worker or not (cycle.records.transaction.changed or cycle.again <= cycle.now):
                 return instances
 
     def end(self, instance, status=Status.SUCCESS):

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from poolmgr.batch.definitions.loading import last_good
 from poolmgr.batch.definitions.model.definitions import Definitions
+from poolmgr.batch.store.database import Database
 from poolmgr.batch.views.monitor import Monitor
 from poolmgr.errors import Error
-from poolmgr.store.database import Database
 
 
 class BatchContext:

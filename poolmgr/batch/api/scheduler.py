@@ -27,7 +27,7 @@ from poolmgr.batch.store.run_controls import Frequency
 from poolmgr.batch.views import distribution_status
 from poolmgr.errors import Error
 from poolmgr.store.backend import DatabaseRefused, Unavailable
-from poolmgr.store.changes import ChangeListener
+from poolmgr.store.database import ChangeListener
 from ubb.diagnostics import brief, suggest
 
 _LONGEST_LABEL = 255

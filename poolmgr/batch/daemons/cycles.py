@@ -14,10 +14,10 @@ from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.execution.programs import invoke
 from poolmgr.batch.server_base import ServerConfig
 from poolmgr.batch.store import agents
+from poolmgr.batch.store.database import Database
 from poolmgr.errors import Error
 from poolmgr.runtime import imports
 from poolmgr.store.backend import Unavailable
-from poolmgr.store.database import Database
 from ubb.durations import format_duration
 
 _LOOK = 1.0  # seconds between looks at whether it is paused, or has new settings

@@ -14,10 +14,10 @@ from poolmgr.batch.daemons import log
 from poolmgr.batch.definitions.model.daemons import DaemonProgram, FileWatch
 from poolmgr.batch.definitions.model.definitions import Definitions
 from poolmgr.batch.store import submitting
+from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.records import Records
 from poolmgr.batch.store.schema import arrivals
 from poolmgr.errors import Error
-from poolmgr.store.database import Database
 
 
 def look(

@@ -15,12 +15,12 @@ from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.rules.agents import ServerStatus
 from poolmgr.batch.server_base import ServerConfig
 from poolmgr.batch.store import agents, outbox
+from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.outbox import OutboxMessage, OutboxState
 from poolmgr.batch.store.records import storable
 from poolmgr.errors import Error
 from poolmgr.store.backend import DatabaseRefused, Unavailable
-from poolmgr.store.changes import ChangeListener
-from poolmgr.store.database import Database, Transaction
+from poolmgr.store.database import ChangeListener, Transaction
 
 _AT_ONCE = 8  # of one route
 _LEASE = 60.0

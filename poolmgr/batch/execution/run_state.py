@@ -17,10 +17,10 @@ from poolmgr.batch.parallel.connection import RunConnection, has_succeeded
 from poolmgr.batch.rules.admission_key import AdmissionKey
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.store.attempts import Result
+from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.records import RequestRecord
 from poolmgr.batch.timings.stopwatch import Stopwatch
 from poolmgr.errors import Error
-from poolmgr.store.database import Database
 
 
 class DoneAlready(BaseException):

@@ -23,11 +23,12 @@ from poolmgr.batch.execution.run_state import begin_run
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.store import attempts
 from poolmgr.batch.store.attempts import Result
+from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.records import RequestRecord, storable
 from poolmgr.runtime import linux
 from poolmgr.server import exiting
 from poolmgr.store.backend import DatabaseRefused, Unavailable
-from poolmgr.store.database import Database, retry_while_unavailable
+from poolmgr.store.database import retry_while_unavailable
 
 _QUIET = 0.1  # seconds between reports of progress, at the least
 _LAST_WRITE = 30  # seconds for which an impaired runner tries to write its result by itself

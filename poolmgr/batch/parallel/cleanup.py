@@ -11,9 +11,10 @@ from poolmgr.batch.parallel import allocations, application
 from poolmgr.batch.parallel.allocations import Owner
 from poolmgr.batch.rules.status import FAILED, FINISHED
 from poolmgr.batch.store import schema
+from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.records import ALL, Records, c
 from poolmgr.store.backend import Unavailable
-from poolmgr.store.database import Database, Transaction
+from poolmgr.store.database import Transaction
 
 
 def identity(transaction: Transaction) -> str:

@@ -14,10 +14,11 @@ from poolmgr.batch.parallel.allocations import Owner
 from poolmgr.batch.parallel.session import Session
 from poolmgr.batch.rules.status import SUCCEEDED, Status
 from poolmgr.batch.store.attempts import Result
+from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.records import Records
 from poolmgr.batch.timings.stopwatch import Stopwatch
 from poolmgr.errors import Error
-from poolmgr.store.database import Database, retry_while_unavailable
+from poolmgr.store.database import retry_while_unavailable
 
 
 class RunConnection:

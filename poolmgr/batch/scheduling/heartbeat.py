@@ -39,6 +39,6 @@ class Heartbeat:
             transaction, self._beaten = cycle.records.transaction, now
             transaction.database.check_version(transaction.execute)
             agents.write(transaction, cycle.name, beat=now, cpu=gauge.cpu, memory=gauge.memory, **state)
-            transaction.news |= changed
+            transaction.changed |= changed
             cycle.servers[cycle.name] = dataclasses.replace(server, beat=now, **state)
         cycle.wake_by(self._beaten + agent.heartbeat)

@@ -11,8 +11,9 @@ from poolmgr.batch.rules.agents import AgentConfig, AgentState, DesiredState
 from poolmgr.batch.rules.leases import FailureDetector
 from poolmgr.batch.scheduling.cycle import Cycle
 from poolmgr.batch.store import agents, numbering, recurrences
+from poolmgr.batch.store.database import Database
 from poolmgr.errors import Error
-from poolmgr.store.database import Database, Transaction
+from poolmgr.store.database import Transaction
 
 _LONGEST_WATCH = 45.0  # seconds; a start has a limit of its own
 _LOOK = 0.1
@@ -79,7 +80,7 @@ class AgentLease:
             own = agents.read(transaction, definitions).get(self.name)
             if own and own.life == self._life:
                 agents.write(transaction, self.name, life=None)
-                transaction.news = True
+                transaction.changed = True
 
     def _succeeds(self, holder: ProcessIdentity) -> bool:
         """`restart` starts the new server before it stops the old."""
@@ -109,6 +110,6 @@ def declare_dead(cycle: Cycle, contact: FailureDetector) -> None:
     for name, server in cycle.servers.items():
         if name != cycle.name and server.alive and contact.expired(server.beat, server.lease):
             agents.write(cycle.records.transaction, name, life=None)
-            cycle.records.transaction.news = True
+            cycle.records.transaction.changed = True
             cycle.servers[name] = dataclasses.replace(server, alive=False)
             cycle.notes.append(f"{name} is down: it has had no heartbeat for {cycle.now - server.beat:.1f} s")

@@ -18,9 +18,9 @@ from poolmgr.batch.scheduling.lease import AgentLease
 from poolmgr.batch.scheduling.run_cycle import Rounds
 from poolmgr.batch.scheduling.runner_calls import RunnerCalls
 from poolmgr.batch.server_base import ServerConfig
+from poolmgr.batch.store.database import Database
 from poolmgr.store.backend import DatabaseRefused, Unavailable
-from poolmgr.store.changes import ChangeListener
-from poolmgr.store.database import Database
+from poolmgr.store.database import ChangeListener
 
 _LAST_LOOK = 0.6  # seconds to wait for runs that a shutdown is killing; it waits a second for the agent
 _RETRY = 0.25

@@ -12,9 +12,9 @@ from poolmgr.batch.scheduling.recurrences import RecurrenceSubmitter
 from poolmgr.batch.scheduling.runner_calls import RunnerCalls
 from poolmgr.batch.scheduling.start import launch
 from poolmgr.batch.scheduling.status_notices import announce
+from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.records import Records
 from poolmgr.store.backend import Unavailable
-from poolmgr.store.database import Database
 
 
 class Rounds:
@@ -66,7 +66,7 @@ class Rounds:
         declare_dead(cycle, self._contact)
         cycle.active = records.active()
         tend(cycle, self._calls, self._contact)
-        if records.transaction.news:
+        if records.transaction.changed:
             self._pulse.beat(cycle, closing=closing, trouble=self._calls.trouble)
             cycle.active = records.active()
         announce(cycle)

@@ -72,4 +72,4 @@ def set_series(transaction: Transaction, recurrence: Recurrence, state: Recurren
         recurrences.skip(transaction, name, reached, skipped, reason)
         reached = skipped[-1]
     recurrences.write(transaction, name, state=state.value, message=None, reached=reached)
-    transaction.news = True
+    transaction.changed = True

@@ -48,7 +48,7 @@ def save(transaction: Transaction, name: str, setup: AgentConfig, **values: Any)
     blank = {"name": name, "beat": 0, "orders": DesiredState.RUN.value, "closing": False}
     transaction.execute(transaction.database.backend.insert_new(agents), blank | values)
     write(transaction, name, **values)
-    transaction.news = True
+    transaction.changed = True
 
 
 def write(transaction: Transaction, name: str, **values: Any) -> None:

@@ -7,9 +7,19 @@ from sqlalchemy import bindparam
 from poolmgr.batch.rules.admission_key import AdmissionKey
 from poolmgr.batch.rules.status import ACTIVE, SUCCEEDED, Status
 from poolmgr.batch.store import lifecycle
-from poolmgr.batch.store.records import ALL, COLUMNS, SEEN, Records, RequestRecord, c, seen, storable
+from poolmgr.batch.store.database import Database
+from poolmgr.batch.store.records import (
+    ALL,
+    COLUMNS,
+    SEEN,
+    Records,
+    RequestRecord,
+    c,
+    known_keys,
+    seen,
+    storable,
+)
 from poolmgr.store.backend import Clock
-from poolmgr.store.database import Database
 
 _CLAIM = SEEN.values(started=Clock(), beat=Clock()).returning(*COLUMNS)
 _BEAT = SEEN.values(beat=Clock()).returning(c.instance)
@@ -26,7 +36,7 @@ class Result(NamedTuple):
 def claim(database: Database, instance: int, ticket: int, worker: str) -> RequestRecord | None:
     """None if it is not this runner's to run. It is safe to repeat."""
     values = {"status": Status.PROCESSING.value, "worker": worker, "message": None}
-    if row := database.change(
+    if row := database.write(
         _CLAIM, values | {"number": instance, "held": ticket, "was": Status.INITIATED.value}
     ):
         return RequestRecord.of(row)
@@ -36,7 +46,7 @@ def claim(database: Database, instance: int, ticket: int, worker: str) -> Reques
 
 
 def terms_of(database: Database, record: RequestRecord) -> AdmissionKey:
-    if terms := database.terms.get(record.terms):
+    if terms := known_keys.get(record.terms):
         return terms
     with database.reading() as transaction:
         return Records(transaction).terms(record.terms)
@@ -45,7 +55,7 @@ def terms_of(database: Database, record: RequestRecord) -> AdmissionKey:
 def report(database: Database, record: RequestRecord, progress: str | None) -> bool:
     """Show that the run is alive. False if it is fenced off."""
     values = {} if progress is None else {"progress": storable(progress)}
-    return bool(database.change(_BEAT, values | seen(record)))
+    return bool(database.write(_BEAT, values | seen(record)))
 
 
 def finish(
@@ -59,6 +69,6 @@ def finish(
         plain and result.status in SUCCEEDED and not record.parent
     ):  # nothing follows from it, so it needs no decision
         values |= {"status": result.status.value, "message": result.message and storable(result.message)}
-        return bool(database.change(_SUCCEED, values | seen(record), news=True))
+        return bool(database.write(_SUCCEED, values | seen(record), notify=True))
     with database.locked_transaction() as transaction:
         return lifecycle.end(Records(transaction), record, result.status, result.message, **values)

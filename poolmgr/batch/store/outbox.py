@@ -46,7 +46,7 @@ def add(transaction: Transaction, kind: str, body: dict[str, Any], *, route: str
         "state": OutboxState.WAITING.value,
     }
     row |= values | {"attempts": 0, "created": transaction.now, "due": transaction.now}
-    transaction.news = True
+    transaction.changed = True
     return int(transaction.execute(insert(errands).returning(c.id), row).scalar_one())
 
 

@@ -18,6 +18,9 @@ _LONGEST_TEXT = 2000
 _LARGEST_INSTANCE = 2**63 - 1
 _STATUSES = {status.value: status for status in Status}
 
+# A key's id is the hash of its body, so one cache is right for every database.
+known_keys: dict[int, AdmissionKey] = {}
+
 
 class RequestRecord(NamedTuple):
     instance: int
@@ -145,7 +148,7 @@ class Records:
         return self.where(_HEAD, key=lane.key, most=most)
 
     def terms(self, number: int) -> AdmissionKey:
-        known = self.transaction.database.terms
+        known = known_keys
         if (terms := known.get(number)) is None:
             if len(known) >= _KNOWN_TERMS:
                 known.clear()
@@ -168,14 +171,14 @@ class Records:
             "retried": 0,
         }
         record = RequestRecord(**dict.fromkeys(RequestRecord._fields) | fresh | values)  # type: ignore[arg-type]
-        self.transaction.news = True
+        self.transaction.changed = True
         row = fresh | values | {"status": status.value, "lane": record.lane}
         return int(self._execute(_INSERT, row).scalar_one())
 
     def move(self, record: RequestRecord, status: Status, **values: Any) -> RequestRecord | None:
         """None if its runner has moved it since it was read."""
         moved, row = _moved(record, status, values)
-        self.transaction.news = True
+        self.transaction.changed = True
         return moved if self._execute(SEEN, row).rowcount else None
 
     def initiate(self, starts: Iterable[tuple[RequestRecord, str, str | None]]) -> list[RequestRecord]:

@@ -4,9 +4,6 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
 
-VERSION = 2
-VERSION_TABLE = "poolmgr_version"
-
 metadata = MetaData()
 _SERIAL = BigInteger().with_variant(Integer, "sqlite")
 

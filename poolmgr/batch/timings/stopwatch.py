@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from sqlalchemy import insert
 
 from poolmgr.batch.store import schema
+from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.records import storable
-from poolmgr.store.database import Database
 
 _MOST_LINES = 1000
 _LONGEST = 300

@@ -40,4 +40,4 @@ def resend(records: Records, instance: int) -> None:
         raise Error(f"cannot resend request {instance}: it has nothing that is Not Posted")
     for errand in failed:
         outbox.write(records.transaction, errand, OutboxState.WAITING, attempts=0, due=records.now)
-    records.transaction.news = True
+    records.transaction.changed = True

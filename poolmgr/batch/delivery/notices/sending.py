@@ -17,9 +17,9 @@ from poolmgr.batch.delivery.dispatcher import DeliveryHandler
 from poolmgr.batch.delivery.errors import DeliveryError, http_error, tls_context
 from poolmgr.batch.delivery.notices import text
 from poolmgr.batch.store import outbox
+from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.outbox import OutboxMessage, OutboxState
 from poolmgr.errors import Error
-from poolmgr.store.database import Database
 
 EMAIL, WEBHOOK = "email", "webhook"
 

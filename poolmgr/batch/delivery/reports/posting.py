@@ -17,9 +17,9 @@ from poolmgr.batch.delivery.reports import directory, ftp, http
 from poolmgr.batch.delivery.reports.report_file import NameTaken, ReportFile, digest_of
 from poolmgr.batch.execution import output
 from poolmgr.batch.store import outbox
+from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.outbox import OutboxMessage
 from poolmgr.errors import Error
-from poolmgr.store.database import Database
 
 _FAILED = "cannot post to"
 _SENDERS = {

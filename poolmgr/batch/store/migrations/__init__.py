@@ -1,18 +1,8 @@
-"""Bringing a database up to `schema.VERSION`. Revisions are numbered from 1."""
+"""The Alembic migrations of the scheduler's tables, and their shorthand for columns."""
 
-from pathlib import Path
 from typing import Any
 
-from alembic import command
-from alembic.config import Config
-from sqlalchemy import Column, Connection
-
-
-def upgrade(connection: Connection) -> None:
-    """Within the caller's transaction."""
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
-    command.upgrade(config, "head")
+from sqlalchemy import Column
 
 
 def required(**kinds: Any) -> list[Column[Any]]:

@@ -1,8 +1,6 @@
-"""What Alembic runs for a migration."""
+"""Alembic runs this script to migrate, inside the transaction that the store has begun."""
 
 from alembic import context
 
-from poolmgr.batch.store.schema import VERSION_TABLE
-
-context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
+context.configure(**context.config.attributes)
 context.run_migrations()
