@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from poolmgr.client import exiting
 from poolmgr.client.call import Call, Route, Uncollected, serving
-from poolmgr.client.connection import CLOSE_LIMIT, Connection, confirmation
+from poolmgr.client.connection import CLOSE_LIMIT, Connection
 from poolmgr.client.connector import CONNECT_LIMIT, Connector, Path, local_failures
 from poolmgr.errors import CallError, Code, Outcome
 
@@ -54,16 +54,19 @@ class _Session:
             self._line.send_control(op, call)
             self._after_send(self._line)
 
-    async def written(self, call: Call) -> None:
-        """Wait until a submitted request has left this process, since the loop may not run for long."""
+    async def submit(self, call: Call) -> Call:
+        """Send a call, and wait until it has left this process, since the event loop may soon stop."""
+        call.submitted(self.uncollected)
+        await self.start(call, blocking=False)
         if self._line is not None and self._line.unwritten:
             self._writers.append(done := asyncio.get_running_loop().create_future())
             await asyncio.wait([done], timeout=_seconds_until(call.give_up))
         if call.reply is None:
             _submitting.add(self)
             if exiting.may_end_abruptly():
-                await self.start(ping := confirmation(), blocking=True)
+                await self.start(ping := Call.ping(CLOSE_LIMIT), blocking=True)
                 await self.wait(ping)
+        return call
 
     def poll(self, call: Call) -> bool:
         """Whether the call has ended, without waiting."""
@@ -209,11 +212,8 @@ class AsyncClient:
         priority: int | None = None,
         route: Route = None,
     ) -> "AsyncPending":
-        call, session = Call(service, data, timeout, priority, route), self._session()
-        call.submitted(session.uncollected)
-        await session.start(call, blocking=False)
-        await session.written(call)
-        return AsyncPending(session, call)
+        session = self._session()
+        return AsyncPending(session, await session.submit(Call(service, data, timeout, priority, route)))
 
     async def map(
         self,
@@ -227,18 +227,18 @@ class AsyncClient:
         """The replies in order, with at most `window` requests out. Leaving early cancels the rest."""
         if window < 1:
             raise ValueError(f"window must be at least 1, not {window}")
-        out: deque[AsyncPending] = deque()
+        session, out = self._session(), deque[Call]()
         try:
             async for item in items if isinstance(items, AsyncIterable) else _each(items):
-                out.append(await self.submit(service, item, timeout=timeout, priority=priority))
+                out.append(await session.submit(Call(service, item, timeout, priority)))
                 if len(out) == window:
-                    yield await _first(out)
+                    yield await _pop_result(session, out)
             while out:
-                yield await _first(out)
+                yield await _pop_result(session, out)
         finally:
-            for pending in reversed(out):
-                pending._call.collect()
-                pending._session.send_control("cancel", pending._call)
+            for call in reversed(out):
+                call.collect()
+                session.send_control("cancel", call)
 
     async def close(self) -> None:
         """As `Client.close`."""
@@ -291,7 +291,7 @@ async def _each(items: Iterable[Any]) -> AsyncIterator[Any]:
         yield item
 
 
-async def _first(out: deque[AsyncPending]) -> Any:
-    result = await out[0].result()
+async def _pop_result(session: _Session, out: deque[Call]) -> Any:
+    result = await AsyncPending(session, out[0]).result()
     out.popleft()
     return result

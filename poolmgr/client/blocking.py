@@ -10,8 +10,9 @@ from typing import Any, Self
 from poolmgr.client.call import Call, Route, serving
 from poolmgr.client.connector import CONNECT_LIMIT, Connector, Path
 from poolmgr.client.conversation import Conversation
-from poolmgr.client.session import Session
+from poolmgr.client.session import Session, Sessions
 from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.wire import headers
 
 
 class Client:
@@ -25,8 +26,7 @@ class Client:
     def __init__(
         self, target: Path | None = None, *, key: Path | None = None, server_key: Path | None = None
     ) -> None:
-        self._target = Connector(target, key, server_key)
-        self._sessions: dict[int, Session] = {}
+        self._sessions = Sessions(Connector(target, key, server_key))
 
     def __enter__(self) -> Self:
         return self
@@ -44,14 +44,13 @@ class Client:
         route: Route = None,
     ) -> Any:
         """The service's reply, or CallError. `timeout` defaults to BLOCKTIME; math.inf sets none."""
-        session = self._sessions.get(os.getpid()) or self._session()
-        return session.exchange(Call(service, data, timeout, priority, route))
+        return self._sessions[os.getpid()].exchange(Call(service, data, timeout, priority, route))
 
     def send(
         self, service: str, data: Any = None, *, priority: int | None = None, route: Route = None
     ) -> None:
         """A request with no reply and no deadline. Returns once it is queued, in memory."""
-        self._session().exchange(Call.one_way(service, data, priority, route))
+        self._sessions[os.getpid()].exchange(Call.one_way(service, data, priority, route))
 
     def submit(
         self,
@@ -63,11 +62,8 @@ class Client:
         route: Route = None,
     ) -> "Pending":
         """Send a request now, and collect its reply later."""
-        call = Call(service, data, timeout, priority, route)
-        session = self._session()
-        call.submitted(session.uncollected)
-        session.start(call)
-        return Pending(session, call)
+        session = self._sessions[os.getpid()]
+        return Pending(session, session.submit(Call(service, data, timeout, priority, route)))
 
     def connect(
         self,
@@ -79,8 +75,8 @@ class Client:
         route: Route = None,
     ) -> Conversation:
         """Open a conversation with a CONV=Y server. With `give`, the server has the first turn."""
-        call, session = Call(service, data, None, priority, route), self._session()
-        call.header |= {"op": "connect", "give": bool(give)}
+        call, session = Call(service, data, None, priority, route), self._sessions[os.getpid()]
+        call.header |= headers.connect_fields(give)
         session.start_checked(call)
         if call.reply is not None and call.reply.get("outcome") == Outcome.NOT_RUN:
             call.result()
@@ -98,9 +94,7 @@ class Client:
         """The replies in order, with at most `window` requests out. Leaving early cancels the rest."""
         if window < 1:
             raise ValueError(f"window must be at least 1, not {window}")
-        return _in_order(
-            (self.submit(service, item, timeout=timeout, priority=priority) for item in items), window
-        )
+        return _in_order(self._sessions, (Call(service, item, timeout, priority) for item in items), window)
 
     def close(self) -> None:
         """Disconnect, once the domain has every request. A RuntimeWarning tells of any that it refused.
@@ -112,8 +106,7 @@ class Client:
             session.close()
 
     def _session(self) -> Session:
-        pid = os.getpid()
-        return self._sessions.get(pid) or self._sessions.setdefault(pid, Session(self._target))
+        return self._sessions[os.getpid()]
 
 
 class Pending:
@@ -122,7 +115,6 @@ class Pending:
     def __init__(self, session: Session, call: Call) -> None:
         self._session = session
         self._call = call
-        self._pid = os.getpid()
 
     def result(self, timeout: float | None = None) -> Any:
         """The reply, or CallError. After `timeout` seconds, TimeoutError: the request itself goes on."""
@@ -146,28 +138,29 @@ class Pending:
         return session.mark_cancelled(self._call)
 
     def _own_session(self) -> Session:
-        if self._pid != os.getpid():
+        if self._session.pid != os.getpid():
             raise CallError(
                 Code.TPEBADDESC, Outcome.UNKNOWN, "it was submitted by the parent of this process"
             )
         return self._session
 
 
-def _in_order(submissions: Iterator[Pending], window: int) -> Iterator[Any]:
-    out: deque[Pending] = deque()
+def _in_order(sessions: Sessions, calls: Iterator[Call], window: int) -> Iterator[Any]:
+    out: deque[tuple[Session, Call]] = deque()
     try:
-        for pending in submissions:
-            out.append(pending)
+        for call in calls:
+            session = sessions[os.getpid()]
+            out.append((session, session.submit(call)))
             if len(out) == window:
-                yield _first(out)
+                yield _pop_result(out)
         while out:
-            yield _first(out)
+            yield _pop_result(out)
     finally:
-        if own := [pending for pending in reversed(out) if pending._pid == os.getpid()]:
-            own[0]._session.abandon([pending._call for pending in own])
+        if own := [call for session, call in reversed(out) if session.pid == os.getpid()]:
+            sessions[os.getpid()].abandon(own)
 
 
-def _first(out: deque[Pending]) -> Any:
-    result = out[0].result()
+def _pop_result(out: deque[tuple[Session, Call]]) -> Any:
+    result = Pending(*out[0]).result()
     out.popleft()
     return result

@@ -12,20 +12,9 @@ from typing import Any
 
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire import headers
-from poolmgr.wire.codec import (
-    MAX_NAME,
-    MAX_PAYLOAD,
-    NIL,
-    VERSION,
-    Header,
-    Malformed,
-    Payload,
-    decode,
-    encode,
-    too_large,
-)
-
-Route = str | int | float | None  # the value that `*ROUTING` chooses a group by
+from poolmgr.wire.codec import MAX_PAYLOAD, NIL, Header, Malformed, Payload, decode, encode, too_large
+from poolmgr.wire.headers import Route as Route
+from poolmgr.wire.headers import make_request
 
 # The header of the request that the running service was called with.
 serving: ContextVar[Header | None] = ContextVar("serving", default=None)
@@ -59,30 +48,18 @@ class Call:
         self.listeners: tuple[Callable[[], object], ...] = ()  # called when it ends
         self.uncollected: Uncollected | None = None  # set while a submitted call's result is not asked for
         number = self.id = next(_ids)
-        self.header: Header = {"v": VERSION, "id": number, "service": service}
-        if (
-            priority is not None
-            or route is not None
-            or type(service) is not str
-            or not 0 < len(service) <= MAX_NAME
-        ):
-            try:
-                headers.service(service)
-                self.header["priority"] = headers.priority(priority)
-                self.header["route"] = headers.route(route)
-            except Malformed as error:
-                raise ValueError(str(error)) from None
-        if (cause := serving.get()) is not None:
-            self.header["root"] = cause.get("root", cause["request"])
-            if "traceparent" in cause:
-                self.header["traceparent"] = cause["traceparent"]
-        if (traceparent := _traceparent.get()) is not None:
-            self.header["traceparent"] = traceparent
+        deadline = None
         if timeout is not None:
             if not timeout >= 0:
                 raise ValueError(f"timeout must be a number of seconds, not {timeout!r}")
-            deadline = self.header["deadline"] = time.monotonic() + float(timeout)
+            deadline = time.monotonic() + float(timeout)
             self.give_up = deadline + _VERDICT_WAIT
+        try:
+            self.header = make_request(
+                number, service, priority, route, deadline, serving.get(), _traceparent.get()
+            )
+        except Malformed as error:
+            raise ValueError(str(error)) from None
         payload = self.payload = encode(data)
         if len(payload) > MAX_PAYLOAD:
             self.fail(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", len(payload)))
@@ -91,16 +68,21 @@ class Call:
     def one_way(cls, service: str, data: Any, priority: int | None, route: Route) -> "Call":
         """A `send`, which ends once it is queued."""
         call = cls(service, data, None, priority, route)
-        call.header["op"] = "send"
+        call.header |= headers.send_fields()
         return call
 
     @classmethod
-    def of(cls, op: str, data: Any = None, timeout: float | None = None, **fields: Any) -> "Call":
-        """One that is for the supervisor, not for a service."""
-        call = cls(op, data, timeout, None)
+    def for_supervisor(cls, fields: Header, data: Any = None, timeout: float | None = None) -> "Call":
+        """Make a request that the supervisor answers itself, and which therefore names no service."""
+        call = cls(fields["op"], data, timeout, None)
         del call.header["service"]
-        call.header |= fields | {"op": op}
+        call.header |= fields
         return call
+
+    @classmethod
+    def ping(cls, timeout: float | None = None) -> "Call":
+        """Make a ping. Its answer shows that the supervisor has read every request sent before it."""
+        return cls.for_supervisor(headers.ping_fields(), None, timeout)
 
     @contextlib.contextmanager
     def on_done(self, listener: Callable[[], object]) -> Iterator[None]:
@@ -120,7 +102,7 @@ class Call:
                 listener()
 
     def fail(self, code: str, outcome: str, message: str) -> None:
-        self.finish({"ok": False, "code": code, "outcome": outcome, "message": message}, NIL)
+        self.finish(headers.make_failure(self.id, code, outcome, message), NIL)
 
     def submitted(self, uncollected: "Uncollected") -> None:
         """Note that the caller may never ask for the result."""

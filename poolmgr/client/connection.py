@@ -10,7 +10,8 @@ from time import monotonic
 from poolmgr.client import exiting
 from poolmgr.client.call import Call, Uncollected, serving
 from poolmgr.errors import Code, Outcome
-from poolmgr.wire.codec import NIL, VERSION, Header
+from poolmgr.wire import headers
+from poolmgr.wire.codec import NIL, Header
 from poolmgr.wire.transport import ClientLink, Waiter
 
 # Seconds of the supervisor's silence after which closing goes on in the background, and then gives up.
@@ -20,11 +21,6 @@ _PING_WAIT = 0.7  # seconds of silence after which a call that is past its deadl
 _INTERRUPTED = "the client was interrupted in the middle of a message"
 _LOST = "the connection to the supervisor was lost with the call in flight"
 _UNCONFIRMED = "its client was closed before the supervisor confirmed that it had arrived"
-
-
-def confirmation() -> Call:
-    """A ping whose answer shows that the supervisor has the requests that were sent before it."""
-    return Call.of("ping", timeout=CLOSE_LIMIT)
 
 
 class Connection:
@@ -78,7 +74,7 @@ class Connection:
     def send_control(self, op: str, call: Call) -> None:
         """Tell the supervisor something about a call in flight: "cancel" or "wait"."""
         if self._calls.get(call.id):
-            self._send_header({"v": VERSION, "op": op, "id": call.id, "from": self._origin})
+            self._send_header(headers.make_control(op, call.id, self._origin))
 
     def pump(self, until: Call | None = None, readable: object = False) -> None:
         """Take in the replies that have arrived, stopping early at that of `until`."""
@@ -130,7 +126,7 @@ class Connection:
         if self._silence[0] != self._received:
             self._silence = self._received, now
             if self.open and self._ping not in self._calls:
-                ping = Call.of("ping")
+                ping = Call.ping()
                 self._ping, self._calls[ping.id] = ping.id, None
                 self._send_header(ping.header)
                 self.pump()
@@ -149,7 +145,7 @@ class Connection:
         """
         last_chance = last_chance or exiting.has_begun()
         self.pump()
-        ping, received = Call.of("ping"), -1
+        ping, received = Call.ping(), -1
         unconfirmed = self.oldest() is not None and self.send(ping, False)
         try:
             while unconfirmed and ping.reply is None and received != self._received:
@@ -206,12 +202,10 @@ class Connection:
             self._broken(error)
 
     def _addressed(self, header: Header, blocking: bool) -> Header:
-        header = header.copy()
         if not self.link.local and "deadline" in header:
-            header["timeout"] = max(0.0, header.pop("deadline") - monotonic())
+            header = headers.with_timeout(header, monotonic())
         if self._origin:
-            header["from"] = self._origin
-            header["wait"] = blocking and serving.get() is not None
+            header = headers.with_origin(header, self._origin, blocking and serving.get() is not None)
         return header
 
     def _broken(self, error: BaseException) -> None:

@@ -1,11 +1,16 @@
 """One side of a conversation."""
 
+import os
 from typing import Any
 
 from poolmgr.client.call import Call
-from poolmgr.client.session import Session
+from poolmgr.client.connector import Connector
+from poolmgr.client.session import Session, Sessions
 from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.wire import headers
 from poolmgr.wire.codec import Header
+
+_server_sessions = Sessions(Connector(None))
 
 
 class Conversation:
@@ -20,11 +25,11 @@ class Conversation:
 
     def send(self, data: Any, *, give: bool = False, timeout: float | None = None) -> None:
         """With `give`, it becomes the other side's turn."""
-        self._take_part(Call.of("say", data, timeout, give=give, **self._key))
+        self._exchange(Call.for_supervisor(headers.say_fields(self._key, give), data, timeout))
         self.my_turn = not give
 
     def receive(self, timeout: float | None = None) -> Any:
-        data, reply = self._take_part(Call.of("hear", None, timeout, **self._key))
+        data, reply = self._exchange(Call.for_supervisor(headers.hear_fields(self._key), None, timeout))
         self.my_turn = reply["turn"]
         return data
 
@@ -49,9 +54,14 @@ class Conversation:
             raise CallError(Code.TPEPROTO, Outcome.NOT_RUN, "a service ends its conversation by returning")
         return self._opening
 
-    def _take_part(self, call: Call) -> tuple[Any, Header]:
+    def _exchange(self, call: Call) -> tuple[Any, Header]:
         data = self._session.exchange(call)
         assert call.reply is not None
         if call.reply["over"]:
             raise EOFError("the conversation is over")
         return data, call.reply
+
+
+def server_side(header: Header) -> Conversation:
+    """Return the server's side of the conversation that a call with this header has opened."""
+    return Conversation(_server_sessions[os.getpid()], {"request": header["request"]}, my_turn=header["turn"])

@@ -17,7 +17,7 @@ from typing import Any
 
 from poolmgr.client import exiting
 from poolmgr.client.call import Call, Uncollected
-from poolmgr.client.connection import Connection, confirmation
+from poolmgr.client.connection import CLOSE_LIMIT, Connection
 from poolmgr.client.connector import CONNECT_LIMIT, Connector, local_failures
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.runtime import linux
@@ -29,6 +29,7 @@ _RING = (1).to_bytes(8, sys.byteorder)
 
 class Session:
     def __init__(self, target: Connector) -> None:
+        self.pid = os.getpid()
         self._target = target
         self._lock = threading.Lock()
         self._line: Connection | None = None
@@ -53,6 +54,12 @@ class Session:
             raise
         return call.result()
 
+    def submit(self, call: Call) -> Call:
+        """Send a call whose result may never be asked for."""
+        call.submitted(self.uncollected)
+        self.start(call)
+        return call
+
     def start(self, call: Call) -> None:
         """Send a call, or else fail it."""
         began = monotonic()
@@ -61,14 +68,14 @@ class Session:
             if self._minder is None:
                 self._start_minder()
             if call.reply is None and exiting.may_end_abruptly():
-                self._send(ping := confirmation(), False, began)
+                self._send(ping := Call.ping(CLOSE_LIMIT), False, began)
                 self._wait(ping, math.inf)
 
     def start_checked(self, call: Call) -> None:
         """As `start`, but if the domain refuses it, it has ended on return."""
         self.start(call)
         if call.reply is None:
-            self.exchange(Call.of("ping"))  # replies that need no server come in order
+            self.exchange(Call.ping())  # replies that need no server come in order
 
     def send_control(self, op: str, call: Call) -> None:
         with self._lock:
@@ -235,3 +242,13 @@ class Session:
     def _hand_over(self) -> None:
         with contextlib.suppress(StopIteration):
             next(turn for turn, call in self._followers.items() if call.reply is None).notify()
+
+
+class Sessions(dict[int, Session]):
+    """A client's session in each process, by pid. A forked child must not use its parent's connection."""
+
+    def __init__(self, connector: Connector) -> None:
+        self._connector = connector
+
+    def __missing__(self, pid: int) -> Session:
+        return self.setdefault(pid, Session(self._connector))

@@ -1,71 +1,219 @@
-"""Reading the fields of a header from a peer that is not trusted.
+"""The header of each message of the wire protocol, which docs/protocol.md specifies.
 
-Reading the fields of a server's header. The server may be anyone's program.
+A `make_` function builds a header, and a `read_` function checks one that has arrived. Any program may be a
+client or a server, so their headers are checked, and a bad field raises Malformed. The supervisor is trusted:
+clients and servers read its headers by key.
 """
 
 import math
 import re
 import time
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from poolmgr.errors import Code
+from poolmgr.errors import Code, Outcome
 from poolmgr.wire.codec import MAX_NAME, VERSION, Header, Malformed
 
 CallId = int | str | bytes | None
+Route = str | int | float | None  # the value by which `*ROUTING` chooses a group
 
+PLAIN_REQUEST = frozenset({"v", "id", "service", "data"})  # a request with only these keys has no options
+_MAX_SLOTS = 128  # half of the messages that libzmq buffers for a peer
 _TRACEPARENT = r"(?!ff)([0-9a-f]{2})-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]{0,200})?"
 
 
-def call_id(header: Header) -> CallId:
-    value = header.get("id")
-    if type(value) is int or value is None or (type(value) in (str, bytes) and len(value) <= MAX_NAME):
-        return value
-    raise Malformed(f"'id' must be an integer, or text or bytes of up to {MAX_NAME}")
+# From a client to the supervisor.
 
 
-def service(value: Any) -> str:
-    if type(value) is str and 0 < len(value) <= MAX_NAME:
-        return value
-    raise Malformed(f"'service' must be a name of 1 to {MAX_NAME} characters")
+def make_request(
+    number: int,
+    name: str,
+    asked_priority: int | None,
+    route_value: Route,
+    due: float | None,
+    cause: Header | None,
+    trace: str | None,
+) -> Header:
+    """Build a `call`. `cause` is the call that the sender is serving, whose trace this request continues.
+
+    To make it another kind of request, merge in the result of one of the `_fields` functions below.
+    """
+    header: Header = {"v": VERSION, "id": number, "service": name}
+    if type(name) is not str or not 0 < len(name) <= MAX_NAME:
+        service(name)
+    if asked_priority is not None or route_value is not None:
+        header["priority"], header["route"] = priority(asked_priority), route(route_value)
+    if due is not None:
+        header["deadline"] = due
+    if cause is not None:
+        header["root"] = cause.get("root", cause["request"])
+        trace = trace or cause.get("traceparent")
+    if trace is not None:
+        header["traceparent"] = trace
+    return header
 
 
-def priority(value: Any) -> int | None:
-    if value is None or (type(value) is int and 1 <= value <= 100):
-        return value
-    raise Malformed("'priority' must be an integer from 1 to 100")
+def send_fields() -> Header:
+    """A `send` is answered as soon as it is queued."""
+    return {"op": "send"}
 
 
-def route(value: Any) -> str | int | float | None:
-    if value is None or type(value) is float or (type(value) is str and len(value) <= MAX_NAME):
-        return value
-    if type(value) is int and -(2**63) <= value < 2**64:
-        return value
-    raise Malformed(f"'route' must be a 64-bit number, or text of up to {MAX_NAME} characters")
+def connect_fields(give: bool) -> Header:
+    """A `connect` opens a conversation. With `give`, the server has the first turn."""
+    return {"op": "connect", "give": bool(give)}
 
 
-def traceparent(value: Any) -> str | None:
-    """None unless it is valid: W3C Trace Context has a bad one ignored, not refused."""
-    match = re.fullmatch(_TRACEPARENT, value) if type(value) is str else None
-    return match[0] if match and not (match[1] == "00" and match[2]) else None
+def say_fields(conversation: Header, give: bool) -> Header:
+    """`conversation` is {"connect": the connect's id} for a caller, or {"request": its id} for a server."""
+    return {"op": "say", "give": give, **conversation}
 
 
-def deadline(header: Header, now: float) -> float | None:
-    """The earliest of the header's three time limits, on the monotonic clock."""
-    earliest = None
-    for key in ("deadline", "timeout", "expires"):
-        value = header.get(key)
-        if value is None:
-            continue
-        if type(value) not in (int, float) or math.isnan(value) or value < 0:
-            raise Malformed(f"{key!r} must be a number of seconds, not below 0")
-        if key != "deadline":
-            value += now - (time.time() if key == "expires" else 0)
-        if earliest is None or value < earliest:
-            earliest = value
-    return earliest
+def hear_fields(conversation: Header) -> Header:
+    return {"op": "hear", **conversation}
 
 
-_MAX_SLOTS = 128  # half of what libzmq buffers for a peer
+def join_fields(user: str, name: str, pid: int | None) -> Header:
+    """A `join` asks for the domain's routing fields. With a `pid`, it also lists the client in `pclt`."""
+    return {"op": "join"} if pid is None else {"op": "join", "user": user, "name": name, "pid": pid}
+
+
+def leave_fields() -> Header:
+    return {"op": "leave"}
+
+
+def ping_fields() -> Header:
+    return {"op": "ping"}
+
+
+def make_control(op: str, number: int, origin: str | None) -> Header:
+    """Build a `cancel` or a `wait`, which refers to a call in flight and has no reply."""
+    return {"v": VERSION, "op": op, "id": number, "from": origin}
+
+
+def with_origin(header: Header, origin: str, waits: bool) -> Header:
+    """Mark a request as a server's own. `waits` says that the server is blocked until the reply comes."""
+    return {**header, "from": origin, "wait": waits}
+
+
+def with_timeout(header: Header, now: float) -> Header:
+    """Replace a request's deadline with a timeout, for a supervisor on a host with another clock."""
+    header = header.copy()
+    header["timeout"] = max(0.0, header.pop("deadline") - now)
+    return header
+
+
+class RequestOptions(NamedTuple):
+    priority: int | None
+    route: Route
+    deadline: float | None
+    passed_on: Header  # the fields that the server receives with the call
+
+
+def read_options(header: Header, now: float, from_server: bool) -> RequestOptions:
+    """Read the optional fields of a `call`, a `send` or a `connect`."""
+    passed_on: Header = {}
+    if type(client := header.get("client")) is bytes and len(client) <= MAX_NAME:
+        passed_on["client"] = client
+    if from_server and type(root := header.get("root")) is int:
+        passed_on["root"] = root
+    if "traceparent" in header and (trace := traceparent(header["traceparent"])):
+        passed_on["traceparent"] = trace
+    if (op := header.get("op")) == "send":
+        passed_on["send"] = True
+    elif op == "connect":
+        passed_on["turn"] = bool(header.get("give"))
+    return RequestOptions(
+        priority(header.get("priority")), route(header.get("route")), deadline(header, now), passed_on
+    )
+
+
+def read_join(header: Header) -> tuple[str, str, int]:
+    """Return the user, the name and the pid of a `join` that has a pid."""
+    user, name, pid = header.get("user", ""), header.get("name", ""), header.get("pid")
+    if not (type(user) is str and type(name) is str and type(pid) is int):
+        raise Malformed("'user' and 'name' must be text, and 'pid' an integer")
+    return user[:MAX_NAME], name[:MAX_NAME], pid
+
+
+# From the supervisor to a client.
+
+
+def make_result(number: CallId, waited: float, took: float) -> Header:
+    """Build the reply to a call that a server has answered. Merge in its `rcode` or its failure, if any."""
+    return {"v": VERSION, "id": number, "ok": True, "wait": waited, "time": took}
+
+
+def make_ack(number: CallId) -> Header:
+    """Build the reply to a `send`, a `ping`, a `join` or a `leave`."""
+    return {"v": VERSION, "id": number, "ok": True}
+
+
+def make_turn(number: CallId, turn: bool, over: bool) -> Header:
+    """Build the reply to a `say` or a `hear`."""
+    return {"v": VERSION, "id": number, "ok": True, "turn": turn, "over": over}
+
+
+def make_failure(
+    number: CallId,
+    code: str,
+    outcome: str,
+    message: str,
+    request: int | None = None,
+    rcode: int | None = None,
+) -> Header:
+    """Build the reply to a request that failed. `request` is its id in the log, if it was queued."""
+    header: Header = {"v": VERSION, "id": number, "ok": False}
+    header |= {"code": code, "outcome": outcome, "message": message}
+    if request is not None:
+        header["request"] = request
+    if rcode is not None:
+        header["rcode"] = rcode
+    return header
+
+
+def make_dropped(message: str) -> Header:
+    """Build the notice that any of a client's open calls may have lost its reply."""
+    return make_failure(None, Code.TPELIMIT, Outcome.UNKNOWN, message) | {"dropped": True}
+
+
+def make_probe() -> Header:
+    """Build the message that finds out whether a client is still connected. The client ignores it."""
+    return {"v": VERSION, "id": None, "probe": True}
+
+
+# From the supervisor to a server.
+
+
+def make_call(
+    attempt: int,
+    request: int,
+    name: str,
+    priority: int,
+    due: float,
+    passed_on: Header | None,
+    routine: str | None,
+) -> Header:
+    """Build a `call`. `due` is its deadline, or infinity. `passed_on` comes from `read_options`."""
+    header = {
+        "op": "call",
+        "attempt": attempt,
+        "request": request,
+        "service": name,
+        "priority": priority,
+        "deadline": None if due == math.inf else due,
+    }
+    if passed_on or routine:
+        header |= passed_on or {}
+        header["routine"] = routine
+    return header
+
+
+def make_command(op: str) -> Header:
+    """Build a message that has no fields, such as `ping`, `reload` or `stop`."""
+    return {"v": VERSION, "op": op}
+
+
+# From a server to the supervisor.
 
 
 class Ready(NamedTuple):
@@ -73,20 +221,26 @@ class Ready(NamedTuple):
     slots: int
     inline: bool
     hooks: frozenset[str]
-    traceback: str
+    traceback: str  # of a reload hook that failed
     routines: frozenset[str]
 
 
-class Fault(NamedTuple):
-    code: Code
-    message: str
-    rcode: int
-    ran: bool
-    leaving: bool
-    traceback: str
+def make_ready(
+    services: Iterable[str], routines: Iterable[str], slots: int, hooks: list[str], traceback: str = ""
+) -> Header:
+    return {
+        "v": VERSION,
+        "op": "ready",
+        "services": sorted(services),
+        "routines": sorted(routines),
+        "slots": slots,
+        "inline": True,
+        "hooks": hooks,
+        "traceback": traceback,
+    }
 
 
-def ready(header: Header) -> Ready:
+def read_ready(header: Header) -> Ready:
     if header.get("v") != VERSION:
         raise Malformed(f"'v' must be {VERSION}")
     slots = _field(header, "slots", int, 1)
@@ -102,15 +256,30 @@ def ready(header: Header) -> Ready:
     )
 
 
-def rcode(header: Header) -> int:
-    return int(_field(header, "rcode", int, 0))
+def make_reply(attempt: int, rcode: int | None = None) -> Header:
+    if rcode is None:
+        return {"op": "reply", "attempt": attempt}
+    return {"op": "reply", "attempt": attempt, "rcode": rcode}
 
 
-def error(header: Header) -> Fault:
+class ErrorReply(NamedTuple):
+    code: Code
+    message: str
+    rcode: int = 0
+    ran: bool = True  # false if the service was not started
+    leaving: bool = False  # the server will exit once its other requests are done
+    traceback: str = ""
+
+
+def make_error(attempt: int, error: ErrorReply) -> Header:
+    return {"op": "error", "attempt": attempt, **error._asdict()}
+
+
+def read_error(header: Header) -> ErrorReply:
     code = _field(header, "code", str, "TPESVCERR")
     if code not in Code.__members__:
         raise Malformed(f"'code' must be one of {', '.join(Code)}")
-    return Fault(
+    return ErrorReply(
         Code(code),
         _field(header, "message", str, "the service failed"),
         rcode(header),
@@ -118,6 +287,80 @@ def error(header: Header) -> Fault:
         _field(header, "leaving", bool, False),
         _field(header, "traceback", str, ""),
     )
+
+
+def make_forward(attempt: int, name: str, route_value: Route) -> Header:
+    return {"op": "forward", "attempt": attempt, "service": name, "route": route_value}
+
+
+def read_forward(header: Header) -> tuple[str, Route]:
+    return service(header.get("service")), route(header.get("route"))
+
+
+ready, error = read_ready, read_error
+
+
+# Single fields. Each function returns the field's value if it is valid.
+
+
+def call_id(header: Header) -> CallId:
+    value = header.get("id")
+    if type(value) is int or value is None or (type(value) in (str, bytes) and len(value) <= MAX_NAME):
+        return value
+    raise Malformed(f"'id' must be an integer, or text or bytes of up to {MAX_NAME}")
+
+
+def attempt(header: Header) -> int:
+    value = header.get("attempt")
+    if type(value) is int or (type(value) is float and value.is_integer()):  # JavaScript may send a float
+        return int(value)
+    raise Malformed("'attempt' must be that of the call being answered")
+
+
+def rcode(header: Header) -> int:
+    return int(_field(header, "rcode", int, 0))
+
+
+def service(value: Any) -> str:
+    if type(value) is str and 0 < len(value) <= MAX_NAME:
+        return value
+    raise Malformed(f"'service' must be a name of 1 to {MAX_NAME} characters")
+
+
+def priority(value: Any) -> int | None:
+    if value is None or (type(value) is int and 1 <= value <= 100):
+        return value
+    raise Malformed("'priority' must be an integer from 1 to 100")
+
+
+def route(value: Any) -> Route:
+    if value is None or type(value) is float or (type(value) is str and len(value) <= MAX_NAME):
+        return value
+    if type(value) is int and -(2**63) <= value < 2**64:
+        return value
+    raise Malformed(f"'route' must be a 64-bit number, or text of up to {MAX_NAME} characters")
+
+
+def traceparent(value: Any) -> str | None:
+    """Return None for a value that is not valid, since W3C Trace Context says to ignore it."""
+    match = re.fullmatch(_TRACEPARENT, value) if type(value) is str else None
+    return match[0] if match and not (match[1] == "00" and match[2]) else None
+
+
+def deadline(header: Header, now: float) -> float | None:
+    """Return the earliest of the header's three time limits, on the monotonic clock."""
+    earliest = None
+    for key in ("deadline", "timeout", "expires"):
+        value = header.get(key)
+        if value is None:
+            continue
+        if type(value) not in (int, float) or math.isnan(value) or value < 0:
+            raise Malformed(f"{key!r} must be a number of seconds, not below 0")
+        if key != "deadline":
+            value += now - (time.time() if key == "expires" else 0)
+        if earliest is None or value < earliest:
+            earliest = value
+    return earliest
 
 
 def _field(header: Header, key: str, kind: type, default: object) -> Any:

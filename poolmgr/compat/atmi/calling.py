@@ -15,6 +15,7 @@ from poolmgr.compat.atmi import buffers, context
 from poolmgr.compat.atmi import names as n
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.runtime import logs
+from poolmgr.wire import headers
 
 _LOOK = 0.002  # seconds between looks for any reply
 
@@ -43,20 +44,16 @@ def tpinit(
     flags: int = 0,
 ) -> None:
     """The names are only shown by `pclt`. A domain has no passwords: PERM says who may connect."""
-    own = context.current()
-    own.user, own.name, own._asked = usrname or "", cltname or "", -math.inf
-    own.facts()
+    context.current().join(usrname or "", cltname or "")
 
 
 def tpterm() -> None:
     own = context.current()
-    if own._facts:
-        with contextlib.suppress(CallError):
-            own.client._session().exchange(Call.of("leave"))
-    for talk in own.talks.values():
+    own.leave()
+    for talk, _ in own.talks.values():
         with contextlib.suppress(CallError):
             talk.close()
-    own.client.close()
+    own.session.close()
     context.replace(context.Context())
 
 
@@ -66,30 +63,29 @@ def tpcall(svc: str, idata: Any, flags: int = 0) -> TpReply:
         raise n.refusal("TPEINVAL", "TPNOREPLY is for tpacall")
     call = own.request(svc, idata, own.patience(flags))
     with contextlib.suppress(CallError):
-        own.client._session().exchange(call)
+        own.session.exchange(call)
     return reply_of(call)
 
 
 def tpacall(svc: str, idata: Any, flags: int = 0) -> int:
     """The descriptor for `tpgetrply`, or 0 with TPNOREPLY."""
     own = context.current()
-    session = own.client._session()
     if flags & n.TPNOREPLY:
-        call = own.request(svc, idata, None, op="send")
+        call = own.request(svc, idata, None, headers.send_fields())
         with contextlib.suppress(CallError):
-            session.exchange(call)
+            own.session.exchange(call)
         reply_of(call)
         return 0
     call = own.request(svc, idata, math.inf)
     start(call)
-    own.calls[number := own.descriptor()] = Pending(session, call)
+    own.calls[number := own.descriptor()] = call
     return number
 
 
 def start(call: Call) -> None:
     """ATMI refuses a request when it is sent, not when its reply is asked for."""
     with contextlib.suppress(CallError):
-        context.current().client._session().start_checked(call)
+        context.current().session.start_checked(call)
     if call.reply is not None and call.reply.get("outcome") == Outcome.NOT_RUN:
         reply_of(call)
 
@@ -101,16 +97,18 @@ def tpgetrply(cd: int = 0, flags: int = 0) -> TpReply:
     if not wanted:
         raise n.refusal("TPEBADDESC", "no such reply is outstanding")
     until = time.monotonic() + (0 if flags & n.TPNOBLOCK else own.patience(flags) or own.facts()["blocktime"])
-    while (number := next((number for number, it in wanted.items() if it.done()), None)) is None:
+    while (
+        number := next((number for number, call in wanted.items() if own.session.poll(call)), None)
+    ) is None:
         if (left := until - time.monotonic()) <= 0:
             raise n.refusal("TPEBLOCK" if flags & n.TPNOBLOCK else "TPETIME", "the reply has not come")
         with contextlib.suppress(CallError, TimeoutError):
-            next(iter(wanted.values())).result(
+            Pending(own.session, next(iter(wanted.values()))).result(
                 None
                 if left == math.inf and len(wanted) == 1
                 else min(left, _LOOK if len(wanted) > 1 else left)
             )
-    return reply_of(own.calls.pop(number)._call, number)
+    return reply_of(own.calls.pop(number), number)
 
 
 def tpcancel(cd: int) -> None:

@@ -1,5 +1,6 @@
 """What ATMI keeps for each thread: its connection, its descriptors, and its settings for the next call."""
 
+import contextlib
 import itertools
 import math
 import os
@@ -9,12 +10,15 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from poolmgr.client.blocking import Client, Pending
 from poolmgr.client.call import Call, Route
+from poolmgr.client.connector import Connector
 from poolmgr.client.conversation import Conversation
+from poolmgr.client.session import Session
 from poolmgr.compat.atmi import buffers
 from poolmgr.compat.atmi import names as n
 from poolmgr.errors import CallError
+from poolmgr.wire import headers
+from poolmgr.wire.codec import Header
 
 _FRESH = 2.0  # seconds for which what the domain has said of its routing is believed
 
@@ -26,12 +30,12 @@ class Context:
     user: str = ""
     name: str = ""
     pid: int = field(default_factory=os.getpid)
-    client: Client = field(
-        default_factory=lambda: Client(None if in_domain() else os.environ.get("TUXCONFIG"))
+    session: Session = field(
+        default_factory=lambda: Session(Connector(None if in_domain() else os.environ.get("TUXCONFIG")))
     )
     cltid: bytes = field(default_factory=lambda: secrets.token_bytes(16))
-    calls: dict[int, Pending] = field(default_factory=dict)
-    talks: dict[int, Conversation] = field(default_factory=dict)
+    calls: dict[int, Call] = field(default_factory=dict)
+    talks: dict[int, tuple[Conversation, Call | None]] = field(default_factory=dict)  # with its `connect`
     times: dict[int, float] = field(default_factory=dict)  # by TPBLK_NEXT and TPBLK_ALL
     priority: int | None = None
     ending: Any = None  # of the service that is running
@@ -39,14 +43,21 @@ class Context:
     _asked: float = -math.inf
     _numbers: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
 
+    def join(self, user: str, name: str) -> None:
+        self.user, self.name, self._asked = user, name, -math.inf
+        self.facts()
+
+    def leave(self) -> None:
+        if self._facts:
+            with contextlib.suppress(CallError):
+                self.session.exchange(Call.for_supervisor(headers.leave_fields()))
+
     def facts(self) -> dict[str, Any]:
         """Asking also gives this client's name, to a new supervisor too."""
         if time.monotonic() - self._asked > _FRESH:
-            own: dict[str, Any] = (
-                {} if in_domain() else {"user": self.user, "name": self.name, "pid": self.pid}
-            )
+            join = headers.join_fields(self.user, self.name, None if in_domain() else self.pid)
             try:
-                self._facts = self.client._session().exchange(Call.of("join", **own))
+                self._facts = self.session.exchange(Call.for_supervisor(join))
             except CallError as error:
                 raise translated(error) from None
             self._asked = time.monotonic()
@@ -60,14 +71,14 @@ class Context:
             raise n.refusal("TPEINVAL", f"{service} is routed by the field {name}, which this buffer lacks")
         return value
 
-    def request(self, service: str, data: Any, timeout: float | None, **fields: Any) -> Call:
+    def request(self, service: str, data: Any, timeout: float | None, fields: Header | None = None) -> Call:
         data, priority, self.priority = buffers.sent(data), self.priority, None
         if not (isinstance(service, str) and 0 < len(service) < 256):
             raise n.refusal("TPEINVAL", "a service's name has 1 to 255 characters")
         if service == ".TMIB":
             raise n.refusal("TPENOENT", ".TMIB: poolmgr does not support the MIB")
         call = Call(service, data, timeout, priority, self.route(service, data))
-        call.header |= fields | {"client": self.cltid}
+        call.header |= (fields or {}) | {"client": self.cltid}
         return call
 
     def patience(self, flags: int) -> float | None:

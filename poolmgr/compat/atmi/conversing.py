@@ -6,6 +6,7 @@ from poolmgr.client.conversation import Conversation
 from poolmgr.compat.atmi import buffers, calling, context
 from poolmgr.compat.atmi import names as n
 from poolmgr.errors import CallError
+from poolmgr.wire import headers
 
 
 class TpEvent(NamedTuple):
@@ -18,9 +19,9 @@ def tpconnect(svc: str, data: Any, flags: int) -> int:
     own, give = context.current(), bool(flags & n.TPRECVONLY)
     if give == bool(flags & n.TPSENDONLY):
         raise n.refusal("TPEINVAL", "pass one of TPSENDONLY and TPRECVONLY")
-    calling.start(call := own.request(svc, data, None, op="connect", give=give))
-    talk = Conversation(own.client._session(), {"connect": call.id}, my_turn=not give, opening=call)
-    own.talks[number := own.descriptor()] = talk
+    calling.start(call := own.request(svc, data, None, headers.connect_fields(give)))
+    talk = Conversation(own.session, {"connect": call.id}, my_turn=not give, opening=call)
+    own.talks[number := own.descriptor()] = talk, call
     return number
 
 
@@ -59,18 +60,18 @@ def tpdiscon(cd: int) -> None:
 def _talk(cd: int, flags: int) -> Conversation:
     if flags & n.TPNOBLOCK:
         raise n.refusal("TPEINVAL", "poolmgr does not support TPNOBLOCK in a conversation")
-    if (talk := context.current().talks.get(cd)) is None:
+    if cd not in context.current().talks:
         raise n.refusal("TPEBADDESC", "no such conversation is open")
-    return talk
+    return context.current().talks[cd][0]
 
 
 def _ending(cd: int) -> TpEvent:
-    talk = context.current().talks.pop(cd)
-    if talk._opening is None:
+    _, opening = context.current().talks.pop(cd)
+    if opening is None:
         return TpEvent(n.TPEV_DISCONIMM)
-    talk._session.wait(talk._opening)
+    context.current().session.wait(opening)
     try:
-        reply = calling.reply_of(talk._opening)
+        reply = calling.reply_of(opening)
     except n.XatmiException as error:
         return TpEvent(n.TPEV_SVCERR if error.code == n.TPESVCERR else n.TPEV_DISCONIMM, 0, str(error))
     return TpEvent(n.TPEV_SVCFAIL if reply.rval else n.TPEV_SVCSUCC, reply.rcode, reply.data)

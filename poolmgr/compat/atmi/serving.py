@@ -135,8 +135,8 @@ def _dispatch(routine: str | None, data: Any) -> AtmiReturn | Forward:
         own.ending = AtmiReturn({}, 0, failed=True, exits=True)
     own = context.current()
     left = [own.calls.pop(number) for number in own.calls.keys() - calls]
-    for talk in [own.talks.pop(number) for number in own.talks.keys() - talks]:
-        if talk._opening:
+    for talk, opening in [own.talks.pop(number) for number in own.talks.keys() - talks]:
+        if opening:
             talk.close()
     if left and not (isinstance(own.ending, AtmiReturn) and own.ending.failed):
         raise Error(f"{header['service']} ended with replies outstanding")
@@ -148,7 +148,7 @@ def _particulars(header: dict[str, Any], own: context.Context) -> dict[str, Any]
     flags, cd = n.TPNOREPLY * bool(header.get("send")), 0
     if "turn" in header:
         flags |= n.TPCONV | (n.TPSENDONLY if header["turn"] else n.TPRECVONLY)
-        own.talks[cd := own.descriptor()] = conversation()
+        own.talks[cd := own.descriptor()] = conversation(), None
     return {
         "name": header["service"],
         "flags": flags,
