@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from poolmgr.batch.definitions.loading import arguments, last_good
 from poolmgr.batch.definitions.model.storage import StorageConfig
+from poolmgr.config.files import ChangeDetector
 from poolmgr.errors import Error
 from poolmgr.server.loader import StartupError
 
@@ -37,15 +38,17 @@ class ServerConfig:
         self._lock = threading.Lock()
         with as_startup_error():
             self._file, self.name = arguments.parse(args, os.getcwd())
-            self._edits = last_good.Edits(self._file)
-            self._edits.happened()
+            self._detector = ChangeDetector(self._file)
+            self._detector.changed()
             self._definitions = self._read_at_start()
+        if address := os.environ.get("POOLMGR_ADDRESS"):
+            last_good.mark_in_use(self._definitions.places, os.path.dirname(address.removeprefix("ipc://")))
 
     @property
     def definitions(self) -> "Definitions":
         """As of the start or the last reload, with the later edits that need no reload."""
         with self._lock:
-            if self._edits.happened():
+            if self._detector.changed():
                 try:
                     self._definitions = self._definitions.following(self._read(self._definitions.places))
                 except Error as mistake:
@@ -69,8 +72,8 @@ class ServerConfig:
     def _read(self, places: StorageConfig | None) -> "Definitions":
         def check(definitions: "Definitions") -> None:
             definitions.agent(self.name)
-            if places not in (None, definitions.places):
-                raise Error("the databases and `output` change only at a shutdown; nothing was applied")
+            if places:
+                last_good.check_same_storage(places, definitions.places)
 
         return last_good.read(self._file, check)
 

@@ -33,3 +33,21 @@ def read_text(path: str) -> str:
     if "\0" in text:
         raise Unreadable("holds NUL bytes, so it is UTF-16 or binary", "save it as UTF-8 text")
     return text
+
+
+class ChangeDetector:
+    """Tells whether a file has changed, at the cost of one `stat`."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._seen: object = ()
+
+    def changed(self) -> bool:
+        """Tell whether the file has changed since the last call. The first call returns True."""
+        try:
+            status = os.stat(self._path)
+            version: object = status.st_ino, status.st_size, status.st_ctime_ns
+        except OSError:
+            version = None
+        seen, self._seen = self._seen, version
+        return seen != version

@@ -579,6 +579,18 @@ def test_the_output_is_named_after_the_file(folder):
     assert read_places("night.yml").output == f"{folder}/night-output"
 
 
+def test_the_folder_of_an_sqlite_file_must_exist_on_this_host(folder):
+    text = "database: sqlite:///data/b.db\napplication_database: sqlite:///data/app.db"
+    message = f"the folder {folder}/data does not exist"
+    diagnostics = load(text, programs=True)[1]
+    assert [(found.severity, found.message) for found in diagnostics] == [
+        ("error", message),
+        ("warning", message),
+    ]
+    (folder / "data").mkdir()
+    assert good(text, programs=True)
+
+
 def test_an_unset_variable_is_an_error_on_this_host():
     assert "needs $HOST" in refusal("database: postgresql://$HOST/db", programs=True)
 

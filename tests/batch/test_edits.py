@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import stat
 
 import pytest
@@ -33,6 +34,7 @@ MISTAKES = {
     "not YAML": lambda text: text + "jobs: {J: [\n",
     "unknown key": lambda text: text + "agnets: {}\n",
     "hidden database": lambda text: text.replace("database:", "processes:\n  database:"),
+    "missing folder": lambda text: re.sub("database: .*", "database: sqlite:///nodir/x.db", text),
     "empty": lambda _: "",
     "UTF-16": lambda text: text.encode("utf-16-le").decode(),
 }
@@ -64,6 +66,33 @@ def test_every_kind_of_submit_follows_an_edit_and_outlasts_a_mistake(site):
     assert WARNING in site.run("job", "cancel", running).stderr
     assert plant.scheduler.wait(running, 30).status == "Cancelled"
     plant.scheduler.close()
+
+
+def test_the_database_changes_only_at_a_shutdown(site):
+    domain = BatchDomain(site, "processes: {P: {command: [echo]}}", "sqlite:///own.db").boot(
+        pool="MIN=1 MAX=1"
+    )
+    site.edit("batch.yaml", "own.db", "onw.db")
+    assert "`database` has changed" in site.run("reload", status=1).stderr
+    assert "`database` has changed" in domain.say("job", "submit", "P", status=1)
+    site.run("restart", "Q")
+    kill(domain.agent_pid())
+    domain.scheduler.close()
+    site.edit("batch.yaml", "onw.db", "own.db")
+    assert domain.run("P").status == "Success"
+
+    site.edit("batch.yaml", "own.db", "new.db")
+    site.run("restart", "poolmgr.batch.agent")
+    said = domain.say("job", "list")
+    assert WARNING in said and "Success" in said
+    assert [file.name for file in site.folder.glob("*.db")] == ["own.db"]
+    domain.scheduler.close()
+
+    site.run("shutdown")
+    site.run("boot", "app.ubb")
+    assert "no requests" in domain.say("job", "list")
+    assert "Success" in domain.say("job", "submit", "P", "--wait")
+    assert WARNING not in domain.say("job", "list") and (site.folder / "new.db").exists()
 
 
 def test_a_server_follows_the_edits_that_need_no_reload(tmp_path, capsys):

@@ -9,6 +9,7 @@ from poolmgr.batch.definitions.loading import last_good
 from poolmgr.batch.definitions.model.definitions import Definitions
 from poolmgr.batch.store.database import Database
 from poolmgr.batch.views.monitor import Monitor
+from poolmgr.config.files import ChangeDetector
 from poolmgr.errors import Error
 
 
@@ -19,7 +20,7 @@ class BatchContext:
         self.places, _ = last_good.places(path)
         self.database = Database(self.places.database, check=True)
         self.has_been_good = False  # the file was good at some time since this was opened
-        self._edits = last_good.Edits(self.places.file)
+        self._detector = ChangeDetector(self.places.file)
         self._locks: dict[int, threading.Lock] = {}  # by pid, since a lock may be held at a fork
         self._definitions: Definitions | None = None
         self._mistake: Error | None = None
@@ -59,7 +60,7 @@ class BatchContext:
 
     def _refresh(self) -> None:
         with self._locks.setdefault(os.getpid(), threading.Lock()):
-            if self._edits.happened():
+            if self._detector.changed():
                 try:
                     self._definitions = last_good.read(self.places.file)
                     self._mistake, self.has_been_good = None, True

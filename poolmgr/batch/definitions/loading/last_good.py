@@ -1,7 +1,10 @@
-"""A copy of the batch file as it last was without a mistake, to use while it has one.
+"""A copy of the batch file's last good version, which is used while the file has a mistake.
 
 The copy is beside the file, where every user of the file can find it. If that folder cannot be written, it is
 in the user's runtime folder. The file may hold passwords, so the copy is never easier to read than the file.
+
+A second hidden file lists the domains that use the batch file. While one of them runs, a change of a database
+or of `output` counts as a mistake, since servers that restarted would otherwise disagree with the rest.
 """
 
 import contextlib
@@ -16,10 +19,12 @@ from typing import TYPE_CHECKING
 from poolmgr.batch.definitions.model.storage import StorageConfig, read_places
 from poolmgr.config.files import Unreadable, read_text
 from poolmgr.errors import Error
-from poolmgr.runtime.directory import is_private, user_folder
+from poolmgr.runtime.directory import RuntimeDir, is_private, user_folder
 
 if TYPE_CHECKING:
     from poolmgr.batch.definitions.model.definitions import Definitions
+
+_COPY, _DOMAINS = "last-good", "in-use"  # the suffixes of the two hidden files
 
 
 def notice(path: str, mistake: Error) -> str:
@@ -27,55 +32,103 @@ def notice(path: str, mistake: Error) -> str:
 
 
 def read(path: str, check: Callable[["Definitions"], object] | None = None) -> "Definitions":
-    """The file as it stands, or Error. A server gives its own `check`, which may raise Error too."""
+    """Read the file as it is now, and save it as the last good version. Raise Error if it has a mistake.
+
+    A server passes its own `check`, which may raise Error too.
+    """
     text = _text_of(path)
-    found = _parse_edit(path, text)
+    definitions = _parse_edit(path, text)
     if check:
-        check(found)
-    if text is not None and (check or text == _kept_text(path) or _suits_servers(found, kept(path))):
-        _keep(path, text)
-    return found
+        check(definitions)
+    if text is not None and (check or text == _load(path, _COPY) or _keeps_agents(definitions, kept(path))):
+        _save(path, _COPY, text)
+    return definitions
 
 
 def kept(path: str) -> "Definitions | None":
-    if (text := _kept_text(path)) is not None:
+    """Return the last good version, if there is one."""
+    if (text := _load(path, _COPY)) is not None:
         with contextlib.suppress(Error):
             return _parse(path, text)
     return None
 
 
 def places(path: str) -> tuple[StorageConfig, Error | None]:
-    """The places to use. If they are the last good file's, the mistake comes with them.
+    """Return the databases and the output folder to use, and the file's mistake if they are the copy's.
 
     An edited file is checked whole, since a mistake such as a wrong indent can hide its `database`.
     """
-    if (text := _kept_text(path)) is not None and text != _text_of(path):
+    if _load(path, _COPY) not in (None, text := _text_of(path)):
         try:
-            return _parse_edit(path, _text_of(path)).places, None
+            return _parse_edit(path, text).places, None
         except Error as mistake:
-            with contextlib.suppress(Error):
-                return read_places(path, text=text), mistake
+            if storage := _kept_storage(path):
+                return storage, mistake
     return read_places(path), None
 
 
+def mark_in_use(storage: StorageConfig, domain_folder: str) -> None:
+    """Record that a domain uses the last good version's storage. The record lapses when the domain stops."""
+    if _kept_storage(storage.file) == storage and (boot := _boot_id(domain_folder)):
+        _save(storage.file, _DOMAINS, "\n".join(sorted({boot, *_running_domains(storage.file)})))
+
+
+def check_same_storage(old: StorageConfig, new: StorageConfig) -> None:
+    for key, was, now in (
+        ("database", old.database, new.database),
+        ("application_database", old.application, new.application),
+        ("output", old.output, new.output),
+    ):
+        if was != now:
+            raise Error(
+                f"{new.file}: `{key}` has changed, but the databases and `output` change only at a shutdown; "
+                "undo the edit, or shut the domain down and boot it again"
+            )
+
+
 def _parse_edit(path: str, text: str | None) -> "Definitions":
-    """An empty file is valid, but a save on a full disk leaves one too, and it names the default database."""
-    if text == "" and _kept_text(path):
+    # An empty file is valid, but a save on a full disk leaves one too, and it names the default database.
+    if text == "" and _load(path, _COPY):
         raise Error(f"{path} has become empty; if that is meant, put a comment in it")
-    return _parse(path, text)
+    definitions = _parse(path, text)
+    # A booting server saves the copy and then lists its domain, so the list must be read first.
+    if _running_domains(path) and (storage := _kept_storage(path)):
+        check_same_storage(storage, definitions.places)
+    return definitions
 
 
 def _parse(path: str, text: str | None) -> "Definitions":
-    from poolmgr.batch.definitions.loading import load as file  # a runner seldom needs this large import
+    from poolmgr.batch.definitions.loading import load  # a runner seldom needs this large import
 
-    return file.read(path, text=text)
+    return load.read(path, text=text)
 
 
-def _suits_servers(new: "Definitions", old: "Definitions | None") -> bool:
-    """A command cannot tell which agents run, so it keeps no file that might leave one undefined."""
+def _kept_storage(path: str) -> StorageConfig | None:
+    if (text := _load(path, _COPY)) is not None:
+        with contextlib.suppress(Error):
+            return read_places(path, text=text)
+    return None
+
+
+def _keeps_agents(new: "Definitions", old: "Definitions | None") -> bool:
+    """Tell whether an edit leaves every agent defined. A command cannot tell which of them are running."""
     if old is None or old.places != new.places:
         return True
     return new.agents.keys() >= old.agents.keys() if old.agents else not new.agents
+
+
+def _running_domains(path: str) -> list[str]:
+    boots = (_load(path, _DOMAINS) or "").splitlines()
+    return [boot for boot in boots if boot == _boot_id(boot.partition(" ")[2])]
+
+
+def _boot_id(folder: str) -> str | None:
+    """Identify the current boot of the domain with this runtime folder. Return None if it is not running."""
+    domain = RuntimeDir(folder, "", "", "")
+    with contextlib.suppress(OSError):
+        if domain.is_running():
+            return f"{os.stat(domain.control).st_mtime_ns} {folder}"
+    return None
 
 
 def _text_of(path: str | Path) -> str | None:
@@ -85,38 +138,38 @@ def _text_of(path: str | Path) -> str | None:
         return None
 
 
-def _copies(path: str) -> tuple[Path, Path]:
+def _locations(path: str, suffix: str) -> tuple[Path, Path]:
     file = Path(os.path.abspath(path))
     digest = hashlib.sha256(bytes(file)).hexdigest()[:16]
-    return file.with_name(f".{file.name}.last-good"), user_folder(os.geteuid()) / f"{digest}.last-good"
+    return file.with_name(f".{file.name}.{suffix}"), user_folder(os.geteuid()) / f"{digest}.{suffix}"
 
 
-def _kept_text(path: str) -> str | None:
-    """The text of the newer copy."""
+def _load(path: str, suffix: str) -> str | None:
+    """Return the text of a hidden file. If it is in both locations, the newer one counts."""
     found = []
-    for copy in _copies(path):
+    for hidden in _locations(path, suffix):
         with contextlib.suppress(OSError):
-            if _is_trusted(copy, path) and (text := _text_of(copy)) is not None:
-                found.append((copy.stat().st_mtime_ns, text))
+            if _is_trusted(hidden, path) and (text := _text_of(hidden)) is not None:
+                found.append((hidden.stat().st_mtime_ns, text))
     return max(found)[1] if found else None
 
 
-def _is_trusted(copy: Path, path: str) -> bool:
+def _is_trusted(hidden: Path, path: str) -> bool:
     """A copy names commands to run, so it counts only if its owner could have changed the file itself."""
     folder = Path(os.path.abspath(path)).parent
-    if copy.parent == folder and not folder.stat().st_mode & stat.S_ISVTX:
+    if hidden.parent == folder and not folder.stat().st_mode & stat.S_ISVTX:
         return True
-    owner = copy.lstat().st_uid
+    owner = hidden.lstat().st_uid
     return owner in (0, os.geteuid()) or owner == os.stat(path).st_uid
 
 
-def _keep(path: str, text: str) -> None:
-    beside, private = _copies(path)
+def _save(path: str, suffix: str, text: str) -> None:
+    beside, private = _locations(path, suffix)
     try:
-        file = os.stat(path)
+        original = os.stat(path)
         is_current = _text_of(beside) == text and _is_trusted(beside, path)
-        if not is_current or beside.stat().st_mode & ~file.st_mode & 0o066:
-            _write(beside, text, file)
+        if not is_current or beside.stat().st_mode & ~original.st_mode & 0o066:
+            _write(beside, text, original)
     except OSError:
         with contextlib.suppress(OSError):  # the file itself is good, so the work can go on
             private.parent.mkdir(0o755, exist_ok=True)
@@ -124,38 +177,20 @@ def _keep(path: str, text: str) -> None:
                 _write(private, text, None)
 
 
-def _write(copy: Path, text: str, like: os.stat_result | None) -> None:
-    """Others may read it only as far as they may read `like`."""
-    fd, name = tempfile.mkstemp(prefix=f"{copy.name}.", dir=copy.parent)
+def _write(hidden: Path, text: str, original: os.stat_result | None) -> None:
+    """Replace a hidden file atomically. Other users may read it only if they may read the original."""
+    fd, name = tempfile.mkstemp(prefix=f"{hidden.name}.", dir=hidden.parent)
     try:
-        with open(fd, "w", encoding="utf-8") as file:
-            if like:
-                if like.st_mode & 0o044 == 0o044:
+        with open(fd, "w", encoding="utf-8", errors="replace") as file:
+            if original:
+                if original.st_mode & 0o044 == 0o044:
                     os.fchmod(fd, 0o644)
                 with contextlib.suppress(PermissionError):
-                    os.fchown(fd, like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
-                    os.fchmod(fd, 0o600 | like.st_mode & 0o044)
+                    os.fchown(fd, original.st_uid if os.geteuid() == 0 else -1, original.st_gid)
+                    os.fchmod(fd, 0o600 | original.st_mode & 0o044)
             file.write(text)
             file.flush()
             os.fsync(fd)
-        os.replace(name, copy)
+        os.replace(name, hidden)
     finally:
         Path(name).unlink(missing_ok=True)
-
-
-class Edits:
-    """Tells whether a file has changed, at the cost of one `stat`."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._seen: object = ()
-
-    def happened(self) -> bool:
-        """Since the last call. The first call gives True."""
-        try:
-            found = os.stat(self._path)
-            edition: object = found.st_ino, found.st_size, found.st_ctime_ns
-        except OSError:
-            edition = None
-        seen, self._seen = self._seen, edition
-        return seen != edition

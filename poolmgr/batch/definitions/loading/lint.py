@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from poolmgr.batch.definitions.loading.tasks import Draft
 from poolmgr.batch.definitions.loading.tree import Node
 from poolmgr.batch.definitions.model.agents import Agent
+from poolmgr.batch.definitions.model.storage import StorageConfig
 from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.config import programs
 from ubb.diagnostics import Findings, brief, suggest
@@ -51,6 +52,17 @@ def _remedy(process: Task, agents: dict[str, Agent]) -> str:
         if value not in listed:
             fix = suggest(value, sorted(listed), fix)
     return fix
+
+
+def check_sqlite_folders(storage: StorageConfig, top: Mapping[str, Node], findings: Findings) -> None:
+    """Report an SQLite file in a missing folder. A process may yet create the application's folder."""
+    for key, url, report in (
+        ("database", storage.database, findings.error),
+        ("application_database", storage.application, findings.warning),
+    ):
+        folder = os.path.dirname(url.removeprefix("sqlite:///"))
+        if key in top and url.startswith("sqlite:") and not os.path.isdir(folder):
+            report(top[key].span, f"the folder {folder} does not exist", "create it, or correct the path")
 
 
 def check_program(draft: Draft, folder: str, environ: Mapping[str, str], findings: Findings) -> None:

@@ -104,6 +104,7 @@ def _definitions(
         recurring = [(r.task, r.server, _entry(sections, name)) for name, r in recurrences.items()]
         lint.check_agents([*defined, *recurring], agents, findings)
     if programs:
+        lint.check_sqlite_folders(where, top, findings)
         for draft in drafts.values():
             lint.check_program(draft, os.path.dirname(where.file), environ, findings)
     keep = reader.value(top.get("keep"), Span) or Definitions.keep
