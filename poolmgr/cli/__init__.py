@@ -1,5 +1,5 @@
-"""The `poolmgr` command: one file for each subcommand."""
+"""The `poolmgr` command. `main.py` lists the subcommands, and says which module holds each one."""
 
 from poolmgr.runtime import imports
 
-imports.protect()  # before any library is imported
+imports.protect()  # This must run before any library is imported.

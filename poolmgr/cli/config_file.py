@@ -1,7 +1,6 @@
-"""Reading a domain's file for a command, with what a template is given."""
+"""Loads a domain's .ubb file or template for a command, and reports the problems in it."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import click
 
@@ -15,18 +14,18 @@ from poolmgr.errors import Error
 from poolmgr.runtime.directory import RuntimeDir
 from ubb.diagnostics import Severity
 
-
-def template_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    command = click.option(
+template_options = options.combine(
+    click.option(
+        "--cfg", type=options.path, metavar="FILE", help="A template's .cfg. Default: the one beside it."
+    ),
+    click.option(
         "--set",
         "values",
         multiple=True,
         metavar="NAME=VALUE",
-        help="Give a template's macro or Section\\Key a value, or its flag y or n. May be repeated.",
-    )(command)
-    return click.option(
-        "--cfg", type=options.path, metavar="FILE", help="A template's .cfg. Default: the one beside it."
-    )(command)
+        help="Set a template's macro or Section\\Key, or set a flag to y or n. May be repeated.",
+    ),
+)
 
 
 def template_inputs(file: str, cfg: str | None, values: Sequence[str]) -> Inputs:
@@ -38,18 +37,21 @@ def template_inputs(file: str, cfg: str | None, values: Sequence[str]) -> Inputs
     return Inputs(cfg or None, tuple((name.strip(), value) for name, _, value in parts))
 
 
-def applied(home: RuntimeDir) -> tuple[Settings, dict[str, dict[str, float]]]:
-    """A running domain's settings, and the values of `poolmgr set` by entry's key."""
-    reply = admin.request(home, "settings")
+def running_settings(runtime_dir: RuntimeDir) -> tuple[Settings, dict[str, dict[str, float]]]:
+    """Return a running domain's settings, and the values from `poolmgr set` under each entry's key."""
+    reply = admin.request(runtime_dir, "settings")
     return from_json(Settings, reply["settings"]), reply["overrides"]
 
 
-def booted_with(home: RuntimeDir) -> Inputs:
-    return applied(home)[0].inputs if is_template(home.config) else NO_INPUTS
+def booted_with(runtime_dir: RuntimeDir) -> Inputs:
+    """Return the --cfg and --set that a running domain was booted with."""
+    return running_settings(runtime_dir)[0].inputs if is_template(runtime_dir.config) else NO_INPUTS
 
 
-def checked(file: str, consequence: str, inputs: Inputs = NO_INPUTS) -> Settings:
-    """Prints the errors and warnings."""
+def load_or_fail(file: str, consequence: str, inputs: Inputs = NO_INPUTS) -> Settings:
+    """Load a file and print its errors and warnings. If it cannot boot, raise an Error that starts with
+    `consequence`.
+    """
     report = load(file, inputs=inputs)
     for diagnostic in report.diagnostics:
         if diagnostic.severity is not Severity.NOTE:

@@ -1,4 +1,4 @@
-"""Finds the subcommand, and turns poolmgr's errors into a message and exit status 1."""
+"""Lists the subcommands, imports the one that is run, and turns errors into a message and exit status 1."""
 
 import atexit
 import gc
@@ -10,38 +10,47 @@ import click
 from poolmgr.cli.output import warn
 from poolmgr.errors import Error
 
-_MODULES = {
-    "demo.command": ("demo",),
-    "domain.{}": (
-        "init",
-        "check",
-        "boot",
-        "shutdown",
-        "reload",
-        "restart",
-        "set",
-        "unload",
-        "keygen",
-        "call",
-    ),
-    "observe.{}": ("status", "why", "logs", "console"),
-    "observe.top.command": ("top",),
-    "batch.{}": (
-        "job",
-        "agent",
-        "recurrence",
-        "autopilot",
-        "tables",
-        "timings",
-        "daemon",
-        "notice",
-        "receiver",
-    ),
-    "tm.{}": ("admin", "shims"),
-    "load.{}": ("bench", "simulate", "record"),
+# The groups of `--help`. Each command maps to a module of poolmgr.cli, whose `command` it is.
+_GROUPS = {
+    "Get started": {"demo": "demo.command", "init": "domain.init", "check": "domain.check"},
+    "Run a domain": {
+        "boot": "domain.boot",
+        "shutdown": "domain.shutdown",
+        "reload": "domain.reload",
+        "restart": "domain.restart",
+        "set": "domain.set",
+        "unload": "domain.unload",
+        "keygen": "domain.keygen",
+        "call": "domain.call",
+    },
+    "Watch a domain": {
+        "status": "observe.status",
+        "why": "observe.why",
+        "logs": "observe.logs",
+        "top": "observe.top.command",
+        "console": "observe.console",
+    },
+    "Run batch jobs": {
+        "job": "batch.job",
+        "agent": "batch.agent",
+        "recurrence": "batch.recurrence",
+        "autopilot": "batch.autopilot",
+        "tables": "batch.tables",
+        "timings": "batch.timings",
+        "daemon": "batch.daemon",
+        "notice": "batch.notice",
+        "receiver": "batch.receiver",
+    },
+    "Test under load": {"bench": "load.bench", "simulate": "load.simulate", "record": "load.record"},
+    "Use Tuxedo's commands": {"admin": "tm.admin", "shims": "tm.shims"},
 }
-_COMMANDS = {name: module.format(name) for module, names in _MODULES.items() for name in names}
-_ALLOCATIONS = 50_000  # between collections: imports make many objects, and little garbage
+_COMMANDS = {name: module for group in _GROUPS.values() for name, module in group.items()}
+_GC_THRESHOLD = 50_000  # Imports make many objects and little garbage, so collect rarely.
+
+
+def _import(name: str) -> click.Command:
+    command: click.Command = importlib.import_module(f"poolmgr.cli.{_COMMANDS[name]}").command
+    return command
 
 
 class _Commands(click.Group):
@@ -49,10 +58,15 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        command: click.Command = importlib.import_module(f"poolmgr.cli.{_COMMANDS[cmd_name]}").command
-        return command
+        return _import(cmd_name) if cmd_name in _COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        for title, names in _GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(width), _import(name).get_short_help_str(100)) for name in names]
+                )
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in _COMMANDS and not ctx.resilient_parsing:
@@ -63,8 +77,8 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        gc.set_threshold(_ALLOCATIONS)
-        atexit.register(gc.freeze)  # or the collections at exit would take a third of a batch command's time
+        gc.set_threshold(_GC_THRESHOLD)
+        atexit.register(gc.freeze)  # Collecting at exit would take a third of a batch command's time.
         try:
             return super().invoke(ctx)
         except Error as error:

@@ -1,8 +1,6 @@
-"""Names from the running domain, for shell completion.
+"""The options that several commands share, and shell completion of names from the running domain."""
 
-Options that several commands share.
-"""
-
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,8 +8,15 @@ import click
 
 from poolmgr.errors import Error
 
+Command = Callable[..., Any]
 
-def _from_status(names: Callable[[dict[str, Any]], Iterable[str]]) -> Callable[..., list[str]]:
+
+def combine(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Return one decorator that adds all of the options, in this order."""
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+def _completer(names: Callable[[dict[str, Any]], Iterable[str]]) -> Callable[..., list[str]]:
     def complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
         from poolmgr.client import admin
         from poolmgr.runtime.directory import find
@@ -25,13 +30,14 @@ def _from_status(names: Callable[[dict[str, Any]], Iterable[str]]) -> Callable[.
     return complete
 
 
-pools = _from_status(
-    lambda status: [it["name"] for kind in ("queues", "servers", "stopped") for it in status[kind]]
+complete_pools = _completer(
+    lambda status: [item["name"] for kind in ("queues", "servers", "stopped") for item in status[kind]]
 )
-services = _from_status(lambda status: [name for queue in status["queues"] for name in queue["services"]])
+complete_services = _completer(
+    lambda status: [name for queue in status["queues"] for name in queue["services"]]
+)
 
-
-path = click.Path(readable=False)  # completes in a shell. The command says what is wrong with a path.
+path = click.Path(readable=False)  # The shell completes this type. Each command reports a bad path itself.
 
 
 def seconds(text: str) -> float:
@@ -50,41 +56,37 @@ config = click.option(
 limit = click.option(
     "-n",
     "--limit",
-    type=click.IntRange(1, 2**31 - 1),
+    type=click.IntRange(1),
+    callback=lambda _context, _option, limit: min(limit, 2**31 - 1),  # A database may refuse a larger one.
     default=50,
     metavar="N",
-    help="The latest N. Default: 50.",
+    help="Show the latest N. Default: 50.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
-
-def target(command: Callable[..., Any]) -> Callable[..., Any]:
-    """For a command that is a client, and so may be on another host."""
-    for flags, text in (
-        (["--server-key"], "For CURVE: the domain's .key file."),
-        (["--key"], "For CURVE: this client's .key_secret file."),
-        (["-c", "--config"], "The domain's .ubb file, or its ZeroMQ address."),
-    ):
-        command = click.option(*flags, type=path, metavar="FILE", help=text)(command)
-    return command
-
-
-def part(command: Callable[..., Any]) -> Callable[..., Any]:
-    command = click.option(
-        "-i", "--srvid", type=click.IntRange(1), metavar="SRVID", help="Only this server."
-    )(command)
-    command = click.option(
+# These are for a command that is a client, and so may run on another host.
+target = combine(
+    click.option(
+        "-c", "--config", type=path, metavar="FILE", help="The domain's .ubb file, or its ZeroMQ address."
+    ),
+    click.option("--key", type=path, metavar="FILE", help="For CURVE: this client's .key_secret file."),
+    click.option("--server-key", type=path, metavar="FILE", help="For CURVE: the domain's .key file."),
+)
+part = combine(
+    click.option("-g", "--group", metavar="GROUP", help="Only the servers of this group."),
+    click.option(
         "-s",
         "--server",
         "name",
         metavar="NAME",
-        shell_complete=pools,
-        help="Only this entry, or this queue's.",
-    )(command)
-    return click.option("-g", "--group", metavar="GROUP", help="Only this group.")(command)
+        shell_complete=complete_pools,
+        help="Only the servers of this entry or queue.",
+    ),
+    click.option("-i", "--srvid", type=click.IntRange(1), metavar="SRVID", help="Only this server."),
+)
 
 
 def chosen_part(name: str | None, group: str | None, srvid: int | None) -> dict[str, Any] | None:
-    return (
-        None if (name, group, srvid) == (None, None, None) else {"name": name, "group": group, "srvid": srvid}
-    )
+    """Return the selection that the `part` options make, or None for the whole domain."""
+    selection = {"name": name, "group": group, "srvid": srvid}
+    return selection if any(value is not None for value in selection.values()) else None

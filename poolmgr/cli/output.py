@@ -1,29 +1,34 @@
-"""Writing for a terminal. Text from files, servers and clients must not be able to steer it.
+"""Prints text, JSON and tables.
 
-While a long command runs: a line of progress, and a way to end it early.
+Text from files, servers and clients is escaped, so that it cannot send commands to a terminal. rich is slow
+to import, so it is imported only to draw on a terminal.
 """
 
 import contextlib
 import json
 import re
-import shutil
-import signal
 import sys
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import click
+
+from poolmgr.errors import Error
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def safe(text: str) -> str:
+    """Escape every control character except newlines and tabs."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str) -> str:
     return safe(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def echo(text: str) -> None:
@@ -35,74 +40,64 @@ def warn(text: str) -> None:
 
 
 def echo_json(value: Any) -> None:
-    click.echo(json.dumps(value, indent=2))
+    """Print a value as JSON, with times in ISO 8601 and dataclasses as objects."""
+    click.echo(json.dumps(value, indent=2, default=_jsonable))
 
 
-def echo_changes(changes: list[str], as_json: bool, otherwise: str) -> None:
+def _jsonable(value: Any) -> Any:
+    return value.isoformat() if hasattr(value, "isoformat") else vars(value)
+
+
+def echo_changes(changes: list[str], as_json: bool, unchanged: str) -> None:
     if as_json:
         echo_json({"changes": changes})
     else:
-        echo("\n".join(changes) or otherwise)
+        echo("\n".join(changes) or unchanged)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+def echo_table(titles: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
+    """Print a table, or the message `empty` if there are no rows. Integers align right, and None is a dash.
 
-
-def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Columns of numbers are set to the right. None shows as a dash."""
+    On a terminal, long cells wrap to fit the width. In a pipe, each row is one whole line.
+    """
     rows = list(rows)
-    cells = [titles, *(["-" if value is None else one_line(str(value)) for value in row] for row in rows)]
-    columns = range(len(titles))
-    widths = [max(len(line[index]) for line in cells) for index in columns]
-    numeric = [any(isinstance(row[index], int) for row in rows) for index in columns]
-    return "\n".join(
-        "  ".join((str.rjust if numeric[i] else str.ljust)(line[i], widths[i]) for i in columns).rstrip()
-        for line in cells
-    )
+    if empty and not rows:
+        echo(empty)
+        return
+    numeric = [any(isinstance(row[index], int) for row in rows) for index in range(len(titles))]
+    cells = [["-" if value is None else one_line(str(value)) for value in row] for row in rows]
+    (_draw_table if sys.stdout.isatty() else _print_table)(titles, cells, numeric)
 
 
-_REDRAW = 0.5
-_REPEAT = 5.0
+def echo_records(records: Sequence[Mapping[str, object]], empty: str) -> None:
+    """Print a table whose titles are the records' keys."""
+    titles = [key.upper() for key in records[0]] if records else []
+    echo_table(titles, [list(record.values()) for record in records], empty)
 
 
-class Ticker:
-    """On a terminal it rewrites one line. Elsewhere, such as in a CI log, it adds one now and then."""
+def _print_table(titles: Sequence[str], rows: list[list[str]], numeric: list[bool]) -> None:
+    lines = [titles, *rows] if any(titles) else rows
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    specs = [f"{'>' if right else '<'}{width}" for right, width in zip(numeric, widths, strict=True)]
+    echo("\n".join("  ".join(map(format, line, specs)).rstrip() for line in lines))
 
-    def __init__(self, quiet: bool) -> None:
-        self._quiet = quiet
-        self._terminal = sys.stderr.isatty()
-        self._next = time.monotonic() + (0.0 if self._terminal else 1.0)
 
-    @property
-    def due(self) -> bool:
-        return not self._quiet and time.monotonic() >= self._next
+def _draw_table(titles: Sequence[str], rows: list[list[str]], numeric: list[bool]) -> None:
+    from rich.console import Console
+    from rich.table import Table
 
-    def show(self, text: str) -> None:
-        if self.due:
-            self._next = time.monotonic() + (_REDRAW if self._terminal else _REPEAT)
-            if self._terminal:
-                text = f"\r{text[: shutil.get_terminal_size().columns - 1]}\x1b[K"
-            click.echo(text, err=True, nl=not self._terminal)
-
-    def close(self) -> None:
-        if self._terminal and not self._quiet:
-            click.echo("\r\x1b[K", err=True, nl=False)
+    table = Table(box=None, pad_edge=False, show_header=any(titles))
+    for title, right in zip(titles, numeric, strict=True):
+        table.add_column(title, justify="right" if right else "left", no_wrap=right, overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False).print(table)
 
 
 @contextlib.contextmanager
-def interruption() -> Iterator[Callable[[], bool]]:
-    """Says whether Ctrl-C or SIGTERM has come. A second one ends the command at once."""
-    heard: list[int] = []
-
-    def hear(number: int, frame: object) -> None:
-        if heard:
-            raise KeyboardInterrupt
-        heard.append(number)
-
-    before = {number: signal.signal(number, hear) for number in (signal.SIGINT, signal.SIGTERM)}
+def write_errors(path: str | None = None) -> Iterator[None]:
+    """Turn an OSError into a message about the file that could not be written."""
     try:
-        yield lambda: bool(heard)
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        yield
+    except OSError as error:
+        raise Error(f"cannot write {path or error.filename}: {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""What the commands that are web servers share."""
+"""Runs the web server of `poolmgr console` or `poolmgr receiver`."""
 
 import contextlib
 import signal
@@ -22,7 +22,7 @@ def address(text: str) -> tuple[str, int]:
 
 
 def serve(server: "wsgi.Server", greeting: str) -> None:
-    """Until SIGINT or SIGTERM. The loop has its own thread, since an interrupt inside it is unsafe."""
+    """Serve until SIGINT or SIGTERM. The loop runs in a thread, since an interrupt inside it is unsafe."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), ThreadPoolExecutor(1) as thread:
         try:

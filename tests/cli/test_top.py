@@ -1,4 +1,4 @@
-"""`poolmgr top` on a real domain: piped, and on a terminal."""
+"""`poolmgr top` on a real domain, in a pipe and on a terminal."""
 
 import os
 import pty
@@ -15,17 +15,17 @@ from poolmgr.client import admin
 
 class Terminal:
     def __init__(self, site):
-        self.keyboard, self.line = pty.openpty()
-        termios.tcsetwinsize(self.line, (24, 80))
-        self.modes = termios.tcgetattr(self.line)
-        ends = dict.fromkeys(("stdin", "stdout", "stderr"), self.line)
+        self.master, self.tty = pty.openpty()
+        termios.tcsetwinsize(self.tty, (24, 80))
+        self.modes = termios.tcgetattr(self.tty)
+        ends = dict.fromkeys(("stdin", "stdout", "stderr"), self.tty)
         self.top = site.start("top", "--interval", "100ms", env=site.env | {"TERM": "xterm"}, **ends)
         self._unread = b""
 
     def expect(self, text):
         def shown():
-            if select.select([self.keyboard], [], [], 0)[0]:
-                self._unread += os.read(self.keyboard, 65536)
+            if select.select([self.master], [], [], 0)[0]:
+                self._unread += os.read(self.master, 65536)
             return text.encode() in self._unread
 
         wait_for(shown)
@@ -33,7 +33,7 @@ class Terminal:
 
     def expect_restored(self):
         self.expect("\x1b[?25h\x1b[?1049l")
-        assert termios.tcgetattr(self.line) == self.modes
+        assert termios.tcgetattr(self.tty) == self.modes
 
 
 def test_piped_it_prints_once_and_on_a_terminal_it_outlasts_the_domain(site):
@@ -47,7 +47,7 @@ def test_piped_it_prints_once_and_on_a_terminal_it_outlasts_the_domain(site):
         )
 
         terminal.expect("1 server (1 to 2), 1 busy")
-        assert termios.tcgetattr(terminal.line) != terminal.modes
+        assert termios.tcgetattr(terminal.tty) != terminal.modes
         terminal.top.send_signal(signal.SIGTSTP)
         terminal.expect_restored()
         os.waitpid(terminal.top.pid, os.WUNTRACED)
@@ -56,12 +56,12 @@ def test_piped_it_prints_once_and_on_a_terminal_it_outlasts_the_domain(site):
         terminal.expect("0 busy")
         admin.send_nowait(site.home, {"command": "shutdown"})
         terminal.expect("The domain is down")
-        os.write(terminal.keyboard, b"q")
+        os.write(terminal.master, b"q")
         terminal.expect_restored()
         assert terminal.top.wait(30) == 0
     finally:
-        os.close(terminal.keyboard)
-        os.close(terminal.line)
+        os.close(terminal.master)
+        os.close(terminal.tty)
 
 
 def test_a_watcher_does_not_wait_for_a_stuck_supervisor(site, monkeypatch):

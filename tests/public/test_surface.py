@@ -1,14 +1,16 @@
-"""What is public, against `surface.txt`. A line that has been released is never changed or removed."""
+"""Checks the public surface against `surface.txt`, in which a released line is never changed or removed."""
 
 import dataclasses
 import inspect
 import json
+import re
 from pathlib import Path
 
 import click
 import msgpack
 import pytest
 import zmq
+from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 import poolmgr
@@ -24,10 +26,12 @@ MADE_BY_USERS = ("Client", "AsyncClient", "Forward", "ServiceFailure", "Schedule
 
 
 def parameters(name, function):
-    for place, it in enumerate(inspect.signature(function).parameters.values()):
-        if it.name != "self":
-            where = place if it.kind is it.POSITIONAL_OR_KEYWORD else it.kind.description
-            yield f"{name}({it.name}) {where}" + " optional" * (it.default is not it.empty)
+    for index, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if parameter.name != "self":
+            where = index if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else parameter.kind.description
+            yield f"{name}({parameter.name}) {where}" + " optional" * (
+                parameter.default is not parameter.empty
+            )
 
 
 def members(name, value):
@@ -70,7 +74,9 @@ def assert_recorded(kind, lines):
 
 def test_python():
     modules = (poolmgr, poolmgr.atmi, poolmgr.batch, poolmgr.testing)
-    named = [(f"{it.__name__}.{name}", getattr(it, name)) for it in modules for name in it.__all__]
+    named = [
+        (f"{module.__name__}.{name}", getattr(module, name)) for module in modules for name in module.__all__
+    ]
     named.append(("poolmgr.current_request()", inspect.signature(poolmgr.current_request).return_annotation))
     assert_recorded("python", [line for name, value in named for line in members(name, value)])
 
@@ -78,17 +84,22 @@ def test_python():
 def test_commands():
     found = []
     for words, command in commands():
-        options = [it for it in command.params if isinstance(it, click.Option)]
-        arguments = [it for it in command.params if isinstance(it, click.Argument)]
+        options = [param for param in command.params if isinstance(param, click.Option)]
+        arguments = [param for param in command.params if isinstance(param, click.Argument)]
         found += [
-            f"{words} <{place}>" + " optional" * (not it.required) for place, it in enumerate(arguments)
+            f"{words} <{index}>" + " optional" * (not param.required) for index, param in enumerate(arguments)
         ]
-        found += [words, *(f"{words} {flag}" for it in options for flag in it.opts + it.secondary_opts)]
+        found += [
+            words,
+            *(f"{words} {flag}" for param in options for flag in param.opts + param.secondary_opts),
+        ]
     assert_recorded("command", found)
 
 
 def test_keywords():
-    assert_recorded("keyword", [f"*{name} {key}" for name, it in SECTIONS.items() for key in it.keywords])
+    assert_recorded(
+        "keyword", [f"*{name} {key}" for name, section in SECTIONS.items() for key in section.keywords]
+    )
 
 
 @pytest.fixture(scope="module")
@@ -132,12 +143,13 @@ def test_batch_json(site):
 def test_metrics(domain):
     families = text_string_to_metric_families(exposition(domain.status()).decode())
     assert_recorded(
-        "metric", [f"{it.name} {sorted(it.labels)}" for family in families for it in family.samples]
+        "metric",
+        [f"{sample.name} {sorted(sample.labels)}" for family in families for sample in family.samples],
     )
 
 
 def test_the_wire(domain):
-    """Requests as bytes, so that no change to our own encoder can hide one to the protocol."""
+    """The requests are literal bytes, so that a change to the encoder cannot hide a protocol change."""
     requests = {
         "call": [b"\x83\xa1v\x01\xa2id\x07\xa7service\xa4ECHO", b"\xa2hi"],
         "inline": [b"\x83\xa1v\x01\xa7service\xa4ECHO\xa4data\xc4\x03\xa2hi"],
@@ -165,6 +177,12 @@ def test_every_command_has_an_example():
     ] == []
 
 
+def test_help_lists_every_command_whole_and_in_a_group():
+    text = CliRunner().invoke(main, ["--help"], terminal_width=100).output
+    assert re.findall(r"^  ([a-z]+)  +[A-Z].*[^.]\.$", text, re.MULTILINE) == main.list_commands(None)
+    assert "\nWatch a domain:\n  status " in text and "Commands:" not in text
+
+
 def test_completion(domain):
     def complete(line):
         asked = {"_POOLMGR_COMPLETE": "bash_complete", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
@@ -187,6 +205,7 @@ def test_status_imports_little(domain):
         "poolmgr.loadtest",
         "flask",
         "matplotlib",
+        "rich",
         "sqlalchemy",
         "zmq",
     }

@@ -1,1 +1,1 @@
-"""The commands of the batch scheduler. They import it only when they run, so that `--help` is quick."""
+"""The batch scheduler's commands. They import the scheduler only when they run, so `--help` is quick."""

@@ -1,4 +1,4 @@
-"""`poolmgr agent`."""
+"""`poolmgr agent` shows and controls the batch scheduler's agents."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,27 +8,16 @@ import click
 
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, opened
-from poolmgr.cli.output import echo, echo_json, warn
+from poolmgr.cli.output import echo, echo_json, echo_table, warn
 
 if TYPE_CHECKING:
     from poolmgr.batch.store.agent_commands import AgentCommands
-
-_ORDERS = {
-    "suspend": (
-        "suspend",
-        "Start nothing more until `resume`. It keeps its requests, and running ones finish.",
-    ),
-    "stop": (
-        "stop",
-        "Count as down until `resume` or the next boot, so that its requests can be redistributed.",
-    ),
-    "resume": ("run", "Go on after `suspend` or `stop`."),
-}
+    from poolmgr.batch.views.agent_status import Account
 
 
 @click.group("agent")
 def command() -> None:
-    """See and control the agents of the batch scheduler.
+    """Show and control the agents of the batch scheduler.
 
     \b
     Example:
@@ -46,15 +35,23 @@ def list_agents(file: str, as_json: bool) -> None:
     Example:
       poolmgr agent list
     """
-    from poolmgr.batch.views.agent_status import account
-    from poolmgr.cli.batch import servers, showing
+    from poolmgr.batch.api.request import shown
+    from poolmgr.batch.views.agent_status import account, use
 
     with opened(file) as batch, batch.monitor() as monitor:
-        found = [account(monitor, name) for name in monitor.listings]
+        agents = [account(monitor, name) for name in monitor.listings]
     if as_json:
-        echo_json(showing.plain(found))
-    else:
-        echo(servers.listing(found) if found else "no agent is defined, and none has been started")
+        echo_json(agents)
+        return
+    rows = [
+        (
+            *(agent["name"], agent["status"], agent["host"], _running(agent), use(agent, "cpu")),
+            *(use(agent, "memory"), agent["heartbeat"] and shown(agent["heartbeat"]), agent["reason"] or ""),
+        )
+        for agent in agents
+    ]
+    titles = ("AGENT", "STATUS", "HOST", "RUNNING", "CPU", "MEMORY", "HEARTBEAT", "REMARK")
+    echo_table(titles, rows, "no agent is defined, and none has been started")
 
 
 @command.command("show")
@@ -70,46 +67,80 @@ def show(file: str, name: str, as_json: bool) -> None:
     """
     from poolmgr.batch.store.agent_commands import named
     from poolmgr.batch.views.agent_status import account
-    from poolmgr.cli.batch import servers, showing
 
     with opened(file) as batch, batch.monitor() as monitor:
         named("agent", name, monitor.listings)
-        found = account(monitor, name)
-    if as_json:
-        echo_json(showing.plain(found))
-    else:
-        echo("\n\n".join(servers.sheet(found)))
+        agent = account(monitor, name)
+    (echo_json if as_json else _echo_agent)(agent)
+
+
+def _running(agent: "Account") -> str:
+    return f"{agent['running']} of {agent['max_concurrent']}"
+
+
+def _echo_agent(agent: "Account") -> None:
+    from poolmgr.batch.views.agent_status import use
+    from poolmgr.cli.batch.formatting import echo_details
+
+    daemon = agent["daemon"]
+    state = f"running as pid {daemon['pid']}" if daemon and daemon["pid"] else "not running"
+    echo_details(
+        {key: agent[key] for key in ("name", "status", "reason", "host", "pid", "heartbeat")}
+        | {"running": _running(agent), "cpu": use(agent, "cpu"), "memory": use(agent, "memory")}
+        | {key: "on" if agent[key] else "off" for key in ("load_balancing", "dispatcher")}
+        | {"redistribute": agent["redistribute"], "hours": ", ".join(agent["hours"])}
+        | {"report_node": agent["report_node"]}
+        | {"daemon": daemon and f"group {daemon['group']}, {state}, {daemon['cycles']} cycles"}
+        | {key: "all" for key in ("categories", "types") if agent[key] is None}
+        | {"assignments": None if agent["assignments"] else "the default one"}
+    )
+    for key, titles in (
+        ("categories", ("CATEGORY", "PRIORITY", "RUNNING", "LIMIT")),
+        ("types", ("TYPE", "PRIORITY", "RUNNING", "LIMIT")),
+        ("assignments", ("ASSIGNMENT", "MODE", "RUNNING", "THREADS")),
+    ):
+        if agent[key]:
+            echo("")
+            echo_table(titles, [list(row.values()) for row in agent[key]])
 
 
 @contextlib.contextmanager
-def _ordering(file: str, agent: str) -> Iterator["AgentCommands"]:
+def _agent_commands(file: str, agent: str) -> Iterator["AgentCommands"]:
     from poolmgr.batch.store.agent_commands import AgentCommands
 
     with opened(file) as batch, batch.database.locked_transaction() as transaction:
         yield AgentCommands(transaction, batch.definitions, agent)
 
 
-def _add_order(verb: str, order: str, purpose: str) -> None:
+def _add_state(verb: str, state: str, purpose: str) -> None:
     @command.command(verb, help=f"{purpose}\n\n\b\nExample:\n  poolmgr agent {verb} PSUNX")
     @click.argument("name")
     @batch_file
-    def give(file: str, name: str) -> None:
+    def set_state(file: str, name: str) -> None:
         from poolmgr.batch.rules.agents import DesiredState
 
-        with _ordering(file, name) as orders:
-            pause = orders.give(DesiredState(order))
+        with _agent_commands(file, name) as commands:
+            pause = commands.give(DesiredState(state))
         echo(pause or f"{name} is running")
 
 
-for _verb, _order in _ORDERS.items():
-    _add_order(_verb, *_order)
+_add_state(
+    "suspend", "suspend", "Start no more requests until `resume`. The agent keeps those that wait for it."
+)
+_add_state(
+    "stop", "stop", "Mark an agent down until `resume` or a boot, so that others can take its requests."
+)
+_add_state("resume", "run", "Let an agent start requests again, after `suspend` or `stop`.")
 
 
 @command.command("bind")
 @click.argument("name")
 @click.argument("assignment")
 @click.option(
-    "-x", "--exclusive", is_flag=True, help="While it is active, nothing else may run what it matches."
+    "-x",
+    "--exclusive",
+    is_flag=True,
+    help="While the binding is active, only it runs the requests it matches.",
 )
 @batch_file
 def bind(file: str, name: str, assignment: str, exclusive: bool) -> None:
@@ -119,8 +150,8 @@ def bind(file: str, name: str, assignment: str, exclusive: bool) -> None:
     Example:
       poolmgr agent bind PSUNX LongWA --exclusive
     """
-    with _ordering(file, name) as orders:
-        warnings = orders.bind(assignment, exclusive=exclusive)
+    with _agent_commands(file, name) as commands:
+        warnings = commands.bind(assignment, exclusive=exclusive)
     for warning in warnings:
         warn(f"warning: {warning}")
     echo(f"{assignment} is bound to {name}, in {'exclusive' if exclusive else 'standard'} mode")
@@ -137,8 +168,8 @@ def unbind(file: str, name: str, assignment: str) -> None:
     Example:
       poolmgr agent unbind PSUNX ESSInternalWA
     """
-    with _ordering(file, name) as orders:
-        orders.unbind(assignment)
+    with _agent_commands(file, name) as commands:
+        commands.unbind(assignment)
     echo(f"{assignment} is no longer bound to {name}")
 
 
@@ -153,6 +184,6 @@ def dispatcher(file: str, name: str, state: str) -> None:
     Example:
       poolmgr agent dispatcher PSUNX off
     """
-    with _ordering(file, name) as orders:
-        orders.switch_dispatcher(state == "on")
+    with _agent_commands(file, name) as commands:
+        commands.switch_dispatcher(state == "on")
     echo(f"the dispatcher of {name} is {state}")

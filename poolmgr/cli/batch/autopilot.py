@@ -1,4 +1,4 @@
-"""`poolmgr autopilot`."""
+"""`poolmgr autopilot` shows each autopilot row's last decision, and switches rows on and off."""
 
 from datetime import datetime
 
@@ -6,12 +6,12 @@ import click
 
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, opened
-from poolmgr.cli.output import echo, echo_json, table
+from poolmgr.cli.output import echo, echo_json, echo_table
 
 
 @click.group("autopilot")
 def command() -> None:
-    """See and switch the rows that are submitted when work has piled up.
+    """Show and switch autopilots, which start jobs as work piles up.
 
     \b
     Example:
@@ -23,7 +23,7 @@ def command() -> None:
 @options.as_json
 @batch_file
 def status(file: str, as_json: bool) -> None:
-    """Show each row's count, its wait, and the last decision with its reason.
+    """Show how much work waits for each row, for how long, and what was last decided.
 
     \b
     Example:
@@ -31,30 +31,29 @@ def status(file: str, as_json: bool) -> None:
     """
     from poolmgr.batch.api.request import shown
     from poolmgr.batch.views import autopilot_status
-    from poolmgr.cli.batch.showing import plain
     from ubb.durations import format_duration
 
     with opened(file) as batch:
-        found = autopilot_status.survey(batch)
+        rows = autopilot_status.survey(batch)
     if as_json:
-        echo_json(plain(found))
+        echo_json(rows)
         return
     lines = [
         (
-            *(it["autopilot"], it["row"], "on" if it["active"] else "off", it["count"]),
-            format_duration(round(it["wait"]), exact=True) if isinstance(it["wait"], float) else None,
-            it["latest"],
-            shown(it["decided"]) if isinstance(it["decided"], datetime) else None,
-            *(it["decision"], it["reason"]),
+            *(row["autopilot"], row["row"], "on" if row["active"] else "off", row["count"]),
+            format_duration(round(row["wait"]), exact=True) if isinstance(row["wait"], float) else None,
+            row["latest"],
+            shown(row["decided"]) if isinstance(row["decided"], datetime) else None,
+            *(row["decision"], row["reason"]),
         )
-        for it in found
+        for row in rows
     ]
     titles = ("AUTOPILOT", "ROW", "SWITCH", "COUNT", "WAIT", "LATEST", "DECIDED", "DECISION", "REASON")
-    echo(table(titles, lines) if lines else f"{file} has no autopilots")
+    echo_table(titles, lines, f"{file} has no autopilots")
 
 
 def _add_switch(word: str) -> None:
-    purpose = f"Switch a row {word}, until the file says the same or it is switched back."
+    purpose = f"Switch a row {word}, overriding the file until the file agrees or you switch it back."
 
     @command.command(word, help=f"{purpose}\n\n\b\nExample:\n  poolmgr autopilot {word} GL post-US01")
     @click.argument("autopilot")

@@ -1,4 +1,4 @@
-"""`poolmgr daemon`."""
+"""`poolmgr daemon` reads and clears the message log of an agent's daemon."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import click
 
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, opened
-from poolmgr.cli.output import counted, echo, echo_json, table
+from poolmgr.cli.output import counted, echo, echo_json, echo_table
 
 if TYPE_CHECKING:
     from poolmgr.batch.rules.agents import AgentState
@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 @click.group("daemon")
 def command() -> None:
-    """Read and clear the message log of an agent's daemon. `agent show` has its state.
+    """Read and clear the message log of an agent's daemon.
+
+    `poolmgr agent show` shows whether the daemon is running.
 
     \b
     Example:
@@ -26,20 +28,16 @@ def command() -> None:
 
 
 @contextlib.contextmanager
-def _server(
-    file: str, agent: str, *, locked_transaction: bool
-) -> Iterator[tuple["Transaction", "AgentState"]]:
+def _open_agent(file: str, agent: str, *, lock: bool) -> Iterator[tuple["Transaction", "AgentState"]]:
     from poolmgr.batch.store.agent_commands import named
 
-    with opened(file) as batch, batch.monitor(locked_transaction=locked_transaction) as monitor:
+    with opened(file) as batch, batch.monitor(locked_transaction=lock) as monitor:
         yield monitor.records.transaction, named("agent", agent, monitor.listings).server
 
 
 @command.command("log")
 @click.argument("agent")
-@click.option(
-    "-n", "--limit", type=click.IntRange(1), default=50, metavar="N", help="The latest N. Default: 50."
-)
+@options.limit
 @options.as_json
 @batch_file
 def show_log(file: str, agent: str, limit: int, as_json: bool) -> None:
@@ -52,13 +50,13 @@ def show_log(file: str, agent: str, limit: int, as_json: bool) -> None:
     from poolmgr.batch.api.request import moment, shown
     from poolmgr.batch.daemons import log
 
-    with _server(file, agent, locked_transaction=False) as (transaction, _):
-        found = log.latest(transaction, agent, limit)
+    with _open_agent(file, agent, lock=False) as (transaction, _):
+        entries = log.latest(transaction, agent, limit)
     if as_json:
-        echo_json([it._asdict() | {"time": moment(it.time).isoformat()} for it in found])
+        echo_json([entry._asdict() | {"time": moment(entry.time)} for entry in entries])
     else:
-        rows = [(shown(moment(it.time)), it.program, it.message) for it in found]
-        echo(table(("TIME", "PROGRAM", "MESSAGE"), rows) if rows else "no messages")
+        rows = [(shown(moment(entry.time)), entry.program, entry.message) for entry in entries]
+        echo_table(("TIME", "PROGRAM", "MESSAGE"), rows, "no messages")
 
 
 @command.command("clear")
@@ -73,6 +71,6 @@ def clear(file: str, agent: str) -> None:
     """
     from poolmgr.batch.daemons import log
 
-    with _server(file, agent, locked_transaction=True) as (transaction, server):
-        count = log.clear(transaction, server)
+    with _open_agent(file, agent, lock=True) as (transaction, state):
+        count = log.clear(transaction, state)
     echo(f"deleted {counted(count, 'message')}")

@@ -1,4 +1,4 @@
-"""`poolmgr job`."""
+"""`poolmgr job` lists, shows and changes batch requests. See also `submit.py` and `job_output.py`."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import click
 
 from poolmgr.batch.rules.status import Status
 from poolmgr.cli import options
-from poolmgr.cli.batch import output, submit
+from poolmgr.cli.batch import job_output, submit
 from poolmgr.cli.batch.locating import batch_file, scheduler_of
 from poolmgr.cli.output import echo, echo_json, warn
 from poolmgr.errors import Error
@@ -15,14 +15,14 @@ _STATUSES = {status.name.lower().replace("_", "-"): status for status in Status}
 _ACTIONS = {
     "hold": "Keep waiting requests from starting.",
     "release": "Put held requests back in the queue.",
-    "cancel": "Cancel requests. A running one's processes are killed.",
+    "cancel": "Cancel requests. If a request is running, its processes are killed.",
     "restart": "Run failed requests again. A job goes on from where it stopped.",
     "delete": "Delete finished requests, with their output.",
-    "resend": "Post again the files of requests that are Not Posted. Nothing runs again.",
+    "resend": "Try again to post the reports of requests that are Not Posted, without rerunning them.",
 }
 
 
-@click.group("job", commands=[submit.submit, submit.control, output.logs, output.report])
+@click.group("job", commands=[submit.submit, submit.control, job_output.logs, job_output.report])
 def command() -> None:
     """Submit batch requests, and follow them.
 
@@ -32,7 +32,7 @@ def command() -> None:
     """
 
 
-def _status(text: str) -> Status:
+def _parse_status(text: str) -> Status:
     if (status := _STATUSES.get("-".join(text.lower().replace("_", " ").split()))) is None:
         raise ValueError(f"{text!r} is not one of {', '.join(_STATUSES)}")
     return status
@@ -41,34 +41,32 @@ def _status(text: str) -> Status:
 @command.command("list")
 @click.argument("name", required=False)
 @click.option(
-    "--status", type=_status, multiple=True, metavar="STATUS", help="Such as blocked; repeat it for more."
+    "--status", type=_parse_status, multiple=True, metavar="STATUS", help="Only this status. May be repeated."
 )
-@click.option("-u", "--user", metavar="NAME", help="Only this user's.")
+@click.option("-u", "--user", metavar="NAME", help="Only this user's requests.")
 @click.option(
-    "-s", "--agent", "--server", "server", metavar="NAME", help="Only those that this agent has started."
+    "-s", "--agent", "--server", "server", metavar="NAME", help="Only requests that this agent started."
 )
-@click.option(
-    "-n", "--limit", type=click.IntRange(1), default=50, metavar="N", help="The latest N. Default: 50."
-)
+@options.limit
 @options.as_json
 @batch_file
 def list_requests(file: str, as_json: bool, **filters: Any) -> None:
-    """Show the latest requests, and why each waiting one waits.
+    """Show the latest requests, with the reason for each that is waiting.
 
     \b
     Example:
       poolmgr job list --status queued --status blocked
     """
-    from poolmgr.cli.batch.showing import listing, plain
+    from poolmgr.cli.batch.formatting import echo_requests
 
     with scheduler_of(file) as scheduler:
-        found = scheduler.requests(**filters)
+        requests = scheduler.requests(**filters)
     if as_json:
-        echo_json(plain(found))
+        echo_json(requests)
     else:
-        echo(listing((0, request) for request in reversed(found)) if found else "no requests")
-        if len(found) == filters["limit"]:
-            warn(f"these are the latest {len(found)}; -n shows more")
+        echo_requests((0, request) for request in reversed(requests))
+        if len(requests) == filters["limit"]:
+            warn(f"these are the latest {len(requests)}; -n shows more")
 
 
 @command.command("show")
@@ -76,24 +74,25 @@ def list_requests(file: str, as_json: bool, **filters: Any) -> None:
 @options.as_json
 @batch_file
 def show(file: str, instance: int, as_json: bool) -> None:
-    """Show all about a request, and the items of a job.
+    """Show every field of a request, and the items of a job.
 
     \b
     Example:
       poolmgr job show 7
     """
     from poolmgr.batch.api.request import descendants
-    from poolmgr.cli.batch.showing import details, listing, plain
+    from poolmgr.cli.batch.formatting import echo_details, echo_requests
 
     with scheduler_of(file) as scheduler:
         request = scheduler.get(instance)
         if as_json:
-            echo_json(plain(request))
+            echo_json(request)
             return
         path = scheduler.output(instance) if request.host else None
-        echo(details(vars(request) | {"items": None, "output": path}))
+        echo_details(vars(request) | {"items": None, "output": path})
         if request.items:
-            echo("\n" + listing(descendants(request, scheduler.get)))
+            echo("")
+            echo_requests(descendants(request, scheduler.get))
 
 
 def _add_action(action: str, purpose: str) -> None:
@@ -102,21 +101,21 @@ def _add_action(action: str, purpose: str) -> None:
     @options.as_json
     @batch_file
     def perform(file: str, instances: tuple[int, ...], as_json: bool) -> None:
-        from poolmgr.cli.batch.showing import plain, summary
+        from poolmgr.cli.batch.formatting import summary
 
-        done, refusals = [], []
+        done, errors = [], []
         with scheduler_of(file) as scheduler:
             for instance in instances:
                 try:
                     done.append(getattr(scheduler, action)(instance))
                 except Error as error:
-                    refusals.append(error)
+                    errors.append(error)
         if as_json:
-            echo_json(plain(done))
+            echo_json(done)
         elif done:
             echo("\n".join(map(summary, done)))
-        if refusals:
-            raise Error("\npoolmgr: ".join(map(str, refusals)))
+        if errors:
+            raise Error("\npoolmgr: ".join(map(str, errors)))
 
 
 for _action in _ACTIONS.items():

@@ -1,4 +1,4 @@
-"""Which batch file a command is about."""
+"""Finds the batch file that a command is about, and opens it."""
 
 import contextlib
 import functools
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from poolmgr.batch.api.scheduler import Scheduler
     from poolmgr.batch.definitions.model.definitions import Definitions
 
-_USUAL = "batch.yaml"
+_DEFAULT_FILE = "batch.yaml"
 
 batch_option = click.option(
     "--batch",
@@ -29,7 +29,7 @@ batch_option = click.option(
 
 
 def batch_file(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds --batch and -c, and passes the file as the first argument."""
+    """Add --batch and -c to a command, and pass it the batch file as its first argument."""
 
     @batch_option
     @options.config
@@ -43,51 +43,53 @@ def batch_file(command: Callable[..., Any]) -> Callable[..., Any]:
 def opened(file: str) -> "contextlib.closing[BatchContext]":
     from poolmgr.batch.api.context import BatchContext
 
-    return contextlib.closing(_announced(BatchContext(file)))
+    return contextlib.closing(_warn_if_stale(BatchContext(file)))
 
 
 def scheduler_of(file: str) -> "Scheduler":
     from poolmgr.batch.api.scheduler import Scheduler
 
     scheduler = Scheduler(file)
-    _announced(scheduler._batch)
+    _warn_if_stale(scheduler._batch)
     return scheduler
 
 
 def definitions_of(file: str) -> "Definitions":
-    """For a command that needs no database."""
+    """Read a batch file without opening its database. If it has an error, use its last good version."""
     from poolmgr.batch.definitions.loading import last_good
 
     try:
         return last_good.read(file)
-    except Error as mistake:
+    except Error as error:
         if (kept := last_good.kept(file)) is None:
             raise
-        warn(last_good.notice(file, mistake))
+        warn(last_good.notice(file, error))
         return kept
 
 
-def _announced(batch: "BatchContext") -> "BatchContext":
+def _warn_if_stale(batch: "BatchContext") -> "BatchContext":
     if warning := batch.warning():
         warn(warning)
     return batch
 
 
 def locate(config: str | None) -> str:
+    """Return the batch file of POOLMGR_BATCH, or else that of the domain, or else ./batch.yaml."""
     if not config and (named := os.environ.get("POOLMGR_BATCH")):
         return named
     try:
         config = config or os.environ.get("POOLMGR_CONFIG") or find().config
     except NotFound:
-        if os.path.exists(_USUAL):
-            return _USUAL
+        if os.path.exists(_DEFAULT_FILE):
+            return _DEFAULT_FILE
         raise Error(
-            f"no domain is running, and there is no {_USUAL} here; name the file with --batch"
+            f"no domain is running, and there is no {_DEFAULT_FILE} here; name the file with --batch"
         ) from None
     return _of_domain(config)
 
 
 def _of_domain(config: str) -> str:
+    """Return the batch file that a domain's agents use."""
     from poolmgr.batch.definitions.loading import from_ubb
     from poolmgr.cli.config_file import booted_with
     from poolmgr.config.environment import expand
@@ -100,10 +102,10 @@ def _of_domain(config: str) -> str:
         inputs = NO_INPUTS
     if (settings := load(config, inputs=inputs).settings) is None:
         raise Error(f"{config} has errors, which `poolmgr check` shows; name the batch file with --batch")
-    files = {file: launch for file, _, launch in from_ubb.agents_of(settings)}
+    files = {file: spec for file, _, spec in from_ubb.agents_of(settings)}
     if len(files) != 1:
         found = f"several batch files ({', '.join(files)})" if files else "no agent"
         raise Error(f"{config} has {found}; name a batch file with --batch")
-    ((file, launch),) = files.items()
-    os.environ.update(expand(os.environ, launch.environment))  # its ENVFILE may set what `database` needs
+    ((file, spec),) = files.items()
+    os.environ.update(expand(os.environ, spec.environment))  # `database` may use variables from ENVFILE.
     return file

@@ -1,17 +1,17 @@
-"""`poolmgr notice`."""
+"""`poolmgr notice` lists the mail and webhook notices, and sends a test notice."""
 
 import click
 
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, opened
-from poolmgr.cli.output import echo, echo_json, table
+from poolmgr.cli.output import echo, echo_json, echo_records
 
 _STATES = {"waiting": "waiting", "active": "sending", "done": "sent", "failed": "given up"}
 
 
 @click.group("notice")
 def command() -> None:
-    """See the outbox of mail and webhooks, and try a recipient.
+    """List the notices sent by mail and webhook, and test a recipient.
 
     \b
     Example:
@@ -24,7 +24,7 @@ def command() -> None:
 @options.as_json
 @batch_file
 def list_notices(file: str, limit: int, as_json: bool) -> None:
-    """Show the latest notices, and why any has not gone.
+    """Show the latest notices, with the reason for each that has not been sent.
 
     \b
     Example:
@@ -38,33 +38,29 @@ def list_notices(file: str, limit: int, as_json: bool) -> None:
         latest = outbox.where(
             transaction, outbox.c.kind != outbox.REPORT, order=outbox.c.id.desc(), most=limit
         )
-    found = [
+    notices = [
         {
-            "time": moment(it.created).isoformat() if as_json else shown(moment(it.created)),
-            "to": it.body.get("user") or ", ".join(it.body["users"] + it.body["roles"]),
-            "by": None if it.kind == outbox.NOTICE else it.kind,
-            "state": _STATES[it.state],
-            "attempts": it.attempts,
-            "subject": text.subject(it.body["facts"]),
-            "remark": it.message or "it waits for a distributor" * (not it.attempts),
+            "time": moment(notice.created) if as_json else shown(moment(notice.created)),
+            "to": notice.body.get("user") or ", ".join(notice.body["users"] + notice.body["roles"]),
+            "by": None if notice.kind == outbox.NOTICE else notice.kind,
+            "state": _STATES[notice.state],
+            "attempts": notice.attempts,
+            "subject": text.subject(notice.body["facts"]),
+            "remark": notice.message or "it waits for a distributor" * (not notice.attempts),
         }
-        for it in reversed(latest)
+        for notice in reversed(latest)
     ]
     if as_json:
-        echo_json(found)
+        echo_json(notices)
     else:
-        echo(
-            table([key.upper() for key in found[0]], [list(it.values()) for it in found])
-            if found
-            else "no notices"
-        )
+        echo_records(notices, "no notices")
 
 
 @command.command("test")
 @click.argument("name")
 @batch_file
 def test(file: str, name: str) -> None:
-    """Put a notice to a user or a role in the outbox.
+    """Send a test notice to a user or a role.
 
     \b
     Example:
@@ -81,4 +77,4 @@ def test(file: str, name: str) -> None:
         recipient = named("user or role", name, known)
         with batch.database.locked_transaction() as transaction:
             deliveries.notify(transaction, "test", [recipient])
-    echo("it is in the outbox; `poolmgr notice list` shows how it goes")
+    echo("the notice is in the outbox; `poolmgr notice list` shows whether it was sent")

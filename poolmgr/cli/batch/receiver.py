@@ -1,4 +1,4 @@
-"""`poolmgr receiver`."""
+"""`poolmgr receiver` runs the web server of a report node."""
 
 import click
 
@@ -12,7 +12,7 @@ from poolmgr.cli.web import LOOPBACK, address, serve
 @click.option("--listen", type=address, metavar="HOST:PORT", help="Default: the node's own host and port.")
 @batch_file
 def command(file: str, node: str, listen: tuple[str, int] | None) -> None:
-    """Be the web server of a report node: take its uploads, and show them.
+    """Run the web server that receives and shows a node's reports.
 
     It stays in the foreground, so run it as a COMMAND of a domain. It needs no database.
 
@@ -23,8 +23,8 @@ def command(file: str, node: str, listen: tuple[str, int] | None) -> None:
     from poolmgr.batch.delivery.reports import receiver
     from poolmgr.batch.store.agent_commands import named
 
-    chosen = named("report node", node, definitions_of(file).report_nodes)
-    host, port = listen or (chosen.host, chosen.port)
-    if host not in LOOPBACK and not chosen.password:
+    report_node = named("report node", node, definitions_of(file).report_nodes)
+    host, port = listen or (report_node.host, report_node.port)
+    if host not in LOOPBACK and not report_node.password:
         warn(f"warning: {node} has no password, so whoever can reach it can post and read reports")
-    serve(receiver.server(chosen, host, port), f"receiving into {chosen.path}, on {host}:{port}")
+    serve(receiver.server(report_node, host, port), f"receiving into {report_node.path}, on {host}:{port}")

@@ -1,4 +1,4 @@
-"""`poolmgr recurrence`."""
+"""`poolmgr recurrence` shows, previews, holds and resumes recurring requests."""
 
 import itertools
 import time
@@ -7,18 +7,12 @@ import click
 
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, definitions_of, opened
-from poolmgr.cli.output import echo, echo_json, table
-
-_STATES = {
-    "hold": ("held", "Submit nothing until `resume`. Its times meanwhile count as missed."),
-    "stop": ("stopped", "Submit nothing until `resume`. Its times meanwhile are skipped."),
-    "resume": ("active", "Go on after `hold`, `stop`, or an error that stopped it."),
-}
+from poolmgr.cli.output import echo, echo_json, echo_table
 
 
 @click.group("recurrence")
 def command() -> None:
-    """See and control what the batch scheduler runs by the clock.
+    """Show and control the requests that are submitted on a schedule.
 
     \b
     Example:
@@ -36,33 +30,40 @@ def list_recurrences(file: str, as_json: bool) -> None:
     Example:
       poolmgr recurrence list
     """
-    from poolmgr.cli.batch.showing import plain
 
     with opened(file) as batch, batch.monitor() as monitor:
         found = monitor.recurrences(batch.definitions.recurrences.values())
     if as_json:
-        echo_json(plain([each._asdict() for each in found]))
+        echo_json([each._asdict() for each in found])
         return
     rows = [
         (
-            it.name,
-            it.runs,
-            it.schedule,
-            it.state,
-            it.next and f"{it.next:%Y-%m-%d %H:%M:%S %Z}",
-            it.latest,
-            it.reason or "",
+            *(recurrence.name, recurrence.runs, recurrence.schedule, recurrence.state),
+            recurrence.next and f"{recurrence.next:%Y-%m-%d %H:%M:%S %Z}",
+            *(recurrence.latest, recurrence.reason or ""),
         )
-        for it in found
+        for recurrence in found
     ]
     titles = ("RECURRENCE", "RUNS", "SCHEDULE", "STATE", "NEXT", "LATEST", "REMARK")
-    echo(table(titles, rows) if rows else f"{file} has no recurrences")
+    echo_table(titles, rows, f"{file} has no recurrences")
 
 
 @command.command("preview")
 @click.argument("name")
-@click.option("-n", "--count", type=click.IntRange(1, 100_000), default=10, metavar="N", help="Default: 10.")
-@click.option("--after", default="now", metavar="TIME", help="Such as 2030-03-01, in its zone. Default: now.")
+@click.option(
+    "-n",
+    "--count",
+    type=click.IntRange(1, 100_000),
+    default=10,
+    metavar="N",
+    help="Print N times. Default: 10.",
+)
+@click.option(
+    "--after",
+    default="now",
+    metavar="TIME",
+    help="Start at this time, in the recurrence's zone. Default: now.",
+)
 @options.as_json
 @batch_file
 def preview(file: str, name: str, count: int, after: str, as_json: bool) -> None:
@@ -82,7 +83,7 @@ def preview(file: str, name: str, count: int, after: str, as_json: bool) -> None
         raise click.BadParameter(str(error), param_hint="--after") from None
     times = [local(instant, schedule.zone) for instant in itertools.islice(schedule.instants(start), count)]
     if as_json:
-        echo_json([each.isoformat() for each in times])
+        echo_json(times)
     else:
         echo("\n".join(f"{each:%a %Y-%m-%d %H:%M:%S %Z}" for each in times) or f"{name} has no time left")
 
@@ -102,45 +103,32 @@ def skips(file: str, name: str, limit: int, as_json: bool) -> None:
     from poolmgr.batch.api.request import moment, shown
     from poolmgr.batch.store import recurrences
     from poolmgr.batch.store.agent_commands import named
-    from poolmgr.cli.batch.showing import plain
 
     with opened(file) as batch, batch.database.reading() as transaction:
         named("recurrence", name, batch.definitions.recurrences)
         found = recurrences.skipped(transaction, name, limit)
+    rows = [(moment(skip.earliest), moment(skip.latest), skip.instants, skip.reason) for skip in found]
     if as_json:
-        fields = (
-            {
-                "first": moment(it.earliest),
-                "last": moment(it.latest),
-                "count": it.instants,
-                "reason": it.reason,
-            }
-            for it in found
-        )
-        echo_json(plain(list(fields)))
+        echo_json([dict(zip(("first", "last", "count", "reason"), row, strict=True)) for row in rows])
     else:
-        rows = [
-            (shown(moment(it.earliest)), shown(moment(it.latest)), it.instants, it.reason) for it in found
-        ]
-        echo(
-            table(("FIRST", "LAST", "COUNT", "REASON"), rows[::-1]) if rows else f"{name} has skipped nothing"
-        )
+        lines = [(shown(first), shown(last), *rest) for first, last, *rest in reversed(rows)]
+        echo_table(("FIRST", "LAST", "COUNT", "REASON"), lines, f"{name} has skipped nothing")
 
 
 def _add_state(verb: str, state: str, purpose: str) -> None:
     @command.command(verb, help=f"{purpose}\n\n\b\nExample:\n  poolmgr recurrence {verb} NIGHTLY")
     @click.argument("name")
     @batch_file
-    def enter(file: str, name: str) -> None:
+    def set_state(file: str, name: str) -> None:
         from poolmgr.batch.rules.recurring import RecurrenceState
         from poolmgr.batch.store.agent_commands import named, set_series
 
         with opened(file) as batch, batch.database.locked_transaction() as transaction:
-            set_series(
-                transaction, named("recurrence", name, batch.definitions.recurrences), RecurrenceState(state)
-            )
+            recurrence = named("recurrence", name, batch.definitions.recurrences)
+            set_series(transaction, recurrence, RecurrenceState(state))
         echo(f"{name} is {state}")
 
 
-for _verb, _state in _STATES.items():
-    _add_state(_verb, *_state)
+_add_state("hold", "held", "Submit nothing until `resume`. Runs that fall due meanwhile count as missed.")
+_add_state("stop", "stopped", "Submit nothing until `resume`. Runs that fall due meanwhile are skipped.")
+_add_state("resume", "active", "Submit requests again, after `hold`, `stop` or an error.")

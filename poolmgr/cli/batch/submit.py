@@ -1,4 +1,4 @@
-"""`poolmgr job submit`, and the run controls that it can take parameters from."""
+"""`poolmgr job submit` queues a request, and `poolmgr job control` keeps named sets of parameters for it."""
 
 import json
 import time
@@ -10,17 +10,17 @@ import click
 from poolmgr import batch
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, opened, scheduler_of
-from poolmgr.cli.output import echo, echo_json, one_line, table, warn
+from poolmgr.cli.output import echo, echo_json, echo_table, one_line, warn
 
 
-def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+def _parse_params(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     for pair in given:
         if pair.find("=") < 1:
             raise click.BadParameter(f"{pair!r} is not KEY=VALUE")
     return dict(pair.split("=", 1) for pair in given)
 
 
-def _time(text: str) -> Any:
+def _parse_time(text: str) -> Any:
     from poolmgr.batch.api.request import moment
     from poolmgr.batch.definitions.calendars.times import parse_time
 
@@ -33,27 +33,29 @@ _params = click.option(
     "params",
     multiple=True,
     metavar="KEY=VALUE",
-    callback=_pairs,
-    help="A parameter; repeat it for more.",
+    callback=_parse_params,
+    help="Set a parameter. May be repeated.",
 )
-_user = click.option("-u", "--user", metavar="NAME", help="Whose it is. Default: your login name.")
+_user = click.option("-u", "--user", metavar="NAME", help="Act as this user. Default: your login name.")
 
 
 @click.command("submit")
 @click.argument("name")
 @_params
-@click.option("--at", type=_time, metavar="TIME", help="Not before: 17:00, +10m or 2030-12-31T17:00.")
+@click.option(
+    "--at", type=_parse_time, metavar="TIME", help="Start no earlier than 17:00, +10m or 2030-12-31T17:00."
+)
 @_user
 @click.option("-r", "--run-control", metavar="NAME", help="Take parameters from this run control.")
-@click.option("-s", "--agent", "--server", "server", metavar="NAME", help="The agent that is to run it.")
+@click.option("-s", "--agent", "--server", "server", metavar="NAME", help="Run the request on this agent.")
 @click.option(
-    "-k", "--key", metavar="KEY", help="If a request has this key, queue nothing, and print its number."
+    "-k", "--key", metavar="KEY", help="If a request already has this key, print its number instead."
 )
-@click.option("--partitions", type=int, metavar="N", help="Run a process as N at once, each with its number.")
-@click.option("-w", "--wait", is_flag=True, help="Wait for its end, and exit 1 unless it has succeeded.")
+@click.option("--partitions", type=int, metavar="N", help="Run N numbered copies of a process at once.")
+@click.option("-w", "--wait", is_flag=True, help="Wait for the request to end, and exit 1 if it fails.")
 @options.as_json
 @batch_file
-def submit(file: str, name: str, wait: bool, as_json: bool, **terms: Any) -> None:
+def submit(file: str, name: str, wait: bool, as_json: bool, **settings: Any) -> None:
     """Queue a process or a job, and print its instance number.
 
     \b
@@ -62,10 +64,10 @@ def submit(file: str, name: str, wait: bool, as_json: bool, **terms: Any) -> Non
       poolmgr job submit CLOSE --at 22:00 --key close-2030-12
     """
     from poolmgr.batch.rules.status import SUCCEEDED
-    from poolmgr.cli.batch.showing import plain, summary
+    from poolmgr.cli.batch.formatting import summary
 
     with batch.Scheduler(file) as scheduler:
-        instance = scheduler.submit(name, **terms)
+        instance = scheduler.submit(name, **settings)
         if not as_json:
             echo(str(instance))
         if wait:
@@ -75,7 +77,7 @@ def submit(file: str, name: str, wait: bool, as_json: bool, **terms: Any) -> Non
                 warn(one_line(str(delay)))
         request = scheduler.wait(instance) if wait else scheduler.get(instance)
     if as_json:
-        echo_json(plain(request))
+        echo_json(request)
     elif wait:
         warn(summary(request))
     if wait and request.status not in SUCCEEDED:
@@ -84,7 +86,7 @@ def submit(file: str, name: str, wait: bool, as_json: bool, **terms: Any) -> Non
 
 @click.group("control")
 def control() -> None:
-    """Keep named sets of parameters: run controls.
+    """Manage run controls, which are named sets of parameters.
 
     \b
     Example:
@@ -97,15 +99,15 @@ def control() -> None:
 @click.argument("name")
 @_params
 @_user
-@click.option("--autopilot", is_flag=True, help="Let an autopilot use it.")
+@click.option("--autopilot", is_flag=True, help="Let an autopilot use the run control.")
 @click.option(
     "--frequency",
     type=click.Choice(["always", "once", "never"]),
     default="always",
-    help="How often it may be submitted.",
+    help="How often the run control may be submitted.",
 )
 @batch_file
-def save(file: str, name: str, params: dict[str, str], **terms: Any) -> None:
+def save(file: str, name: str, params: dict[str, str], **settings: Any) -> None:
     """Create a run control, or replace all its parameters.
 
     \b
@@ -114,11 +116,11 @@ def save(file: str, name: str, params: dict[str, str], **terms: Any) -> None:
     """
     with (
         scheduler_of(file) as scheduler,
-        warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts,
+        warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught,
     ):
-        scheduler.save_run_control(name, params, **terms)
-    for doubt in doubts or ():
-        warn(f"warning: {doubt.message}")
+        scheduler.save_run_control(name, params, **settings)
+    for warning in caught or ():
+        warn(f"warning: {warning.message}")
     echo(f"saved {name}")
 
 
@@ -137,15 +139,20 @@ def list_controls(file: str, user: str | None, as_json: bool) -> None:
     from poolmgr.batch.store import run_controls
 
     with opened(file) as batch, batch.database.reading() as transaction:
-        found = run_controls.of_user(transaction, user_named(user))
+        controls = run_controls.of_user(transaction, user_named(user))
     if as_json:
-        echo_json({name: it._asdict() for name, it in found.items()})
+        echo_json({name: saved._asdict() for name, saved in controls.items()})
     else:
         rows = [
-            (name, it.frequency, "yes" * it.autopilot or "no", json.dumps(it.params, ensure_ascii=False))
-            for name, it in found.items()
+            (
+                name,
+                saved.frequency,
+                "yes" if saved.autopilot else "no",
+                json.dumps(saved.params, ensure_ascii=False),
+            )
+            for name, saved in controls.items()
         ]
-        echo(table(("NAME", "FREQUENCY", "AUTOPILOT", "PARAMETERS"), rows) if rows else "no run controls")
+        echo_table(("NAME", "FREQUENCY", "AUTOPILOT", "PARAMETERS"), rows, "no run controls")
 
 
 @control.command("delete")

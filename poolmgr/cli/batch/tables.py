@@ -1,4 +1,4 @@
-"""`poolmgr tables`."""
+"""`poolmgr tables` builds, lists and frees the copies of temporary tables."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import click
 
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, opened
-from poolmgr.cli.output import counted, echo, echo_changes, echo_json, table, warn
+from poolmgr.cli.output import counted, echo, echo_changes, echo_json, echo_records, warn
 from poolmgr.errors import Error
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @click.group("tables")
 def command() -> None:
-    """Build the copies of temporary tables, and see who holds them.
+    """Build, list and free the copies of temporary tables.
 
     \b
     Example:
@@ -28,7 +28,8 @@ def command() -> None:
 
 
 @contextlib.contextmanager
-def _application(file: str) -> Iterator[tuple["BatchContext", "Connection"]]:
+def _open_application(file: str) -> Iterator[tuple["BatchContext", "Connection"]]:
+    """Open the application's database, free what ended runs have left in it, and take its lock."""
     from sqlalchemy.exc import DBAPIError
 
     from poolmgr.batch.parallel import allocations, application, cleanup
@@ -46,9 +47,7 @@ def _application(file: str) -> Iterator[tuple["BatchContext", "Connection"]]:
 
 
 @command.command("build")
-@click.option(
-    "--afresh", is_flag=True, help="Drop and build again those that are free, after a change of columns."
-)
+@click.option("--afresh", is_flag=True, help="Rebuild the free copies, as after a change of columns.")
 @options.as_json
 @batch_file
 def build(file: str, afresh: bool, as_json: bool) -> None:
@@ -60,7 +59,7 @@ def build(file: str, afresh: bool, as_json: bool) -> None:
     """
     from poolmgr.batch.parallel import temporary_tables
 
-    with _application(file) as (batch, connection):
+    with _open_application(file) as (batch, connection):
         changes = list(temporary_tables.build(connection, batch.definitions.tasks.values(), afresh=afresh))
     echo_changes(changes, as_json, "no process has `temp_tables`")
 
@@ -69,7 +68,7 @@ def build(file: str, afresh: bool, as_json: bool) -> None:
 @options.as_json
 @batch_file
 def list_copies(file: str, as_json: bool) -> None:
-    """Show who holds each copy, and who has claimed rows.
+    """Show which run holds each copy, and which runs have claimed rows.
 
     \b
     Example:
@@ -77,23 +76,19 @@ def list_copies(file: str, as_json: bool) -> None:
     """
     from poolmgr.batch.parallel import temporary_tables
 
-    with _application(file) as (batch, connection):
+    with _open_application(file) as (batch, connection):
         found = temporary_tables.occupancy(connection, batch.definitions.tasks.values())
     if as_json:
         echo_json(found)
     else:
-        echo(
-            table([key.upper() for key in found[0]], [list(it.values()) for it in found])
-            if found
-            else "no tables"
-        )
+        echo_records(found, "no tables")
 
 
 @command.command("free", context_settings={"ignore_unknown_options": True})
 @click.argument("instance", type=click.IntRange(-(2**62), 2**62))
 @batch_file
 def free(file: str, instance: int) -> None:
-    """Take back a run's copies and claims, and forget its steps. A restart of it then begins afresh.
+    """Free a run's copies and claimed rows, and forget its steps, so that a restart begins again.
 
     \b
     Example:
@@ -103,20 +98,18 @@ def free(file: str, instance: int) -> None:
     from poolmgr.batch.rules.status import ACTIVE
     from poolmgr.batch.store.records import ALL, Records
 
-    with _application(file) as (batch, connection):
+    with _open_application(file) as (batch, connection):
         with batch.database.reading() as transaction:
-            records, own = Records(transaction), cleanup.identity(transaction)
-            family = (
-                records.family(records.get(instance))
-                if records.where(ALL.filter_by(instance=instance))
-                else []
-            )
-        members = {instance, *(it.instance for it in family)}
-        found = [it for it in allocations.holders(connection) if it.instance in members]
-        if not found:
+            records, this_scheduler = Records(transaction), cleanup.identity(transaction)
+            exists = records.where(ALL.filter_by(instance=instance))
+            family = records.family(records.get(instance)) if exists else []
+        members = {instance, *(request.instance for request in family)}
+        owners = [owner for owner in allocations.holders(connection) if owner.instance in members]
+        if not owners:
             raise Error(f"run {instance} holds nothing; see `poolmgr tables list`")
-        if any(it.status in ACTIVE for it in family) and any(it.scheduler == own for it in found):
+        active = any(request.status in ACTIVE for request in family)
+        if active and any(owner.scheduler == this_scheduler for owner in owners):
             raise Error(f"request {instance} is running; cancelling it frees its tables too")
-        count = sum(allocations.free(connection, holder) for holder in found)
-    names = ", ".join(f"{it.process} ({it.instance})" for it in found)
+        count = sum(allocations.free(connection, owner) for owner in owners)
+    names = ", ".join(f"{owner.process} ({owner.instance})" for owner in owners)
     echo(f"freed the tables of {names}, and {counted(count, 'claimed row')}")

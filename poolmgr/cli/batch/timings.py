@@ -1,4 +1,4 @@
-"""`poolmgr timings`."""
+"""`poolmgr timings` shows how long the steps and SQL statements of batch runs took."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -7,7 +7,7 @@ import click
 
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, opened
-from poolmgr.cli.output import echo, echo_json, safe, table
+from poolmgr.cli.output import echo, echo_json, echo_table, safe
 
 if TYPE_CHECKING:
     from poolmgr.batch.timings.report import TimingLine
@@ -17,7 +17,7 @@ _as_csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 
 @click.group("timings")
 def command() -> None:
-    """See how long the steps and the SQL of batch runs took.
+    """Show how long the steps and the SQL of batch runs took.
 
     \b
     Example:
@@ -45,7 +45,7 @@ def detail(file: str, instance: int, as_json: bool, as_csv: bool) -> None:
 
 @command.command("summary")
 @click.argument("run_control")
-@click.option("-u", "--user", metavar="NAME", help="Whose run control it is. Default: your login name.")
+@click.option("-u", "--user", metavar="NAME", help="The run control's user. Default: your login name.")
 @options.as_json
 @_as_csv
 @batch_file
@@ -73,18 +73,12 @@ def _print(lines: Sequence["TimingLine"], as_json: bool, as_csv: bool) -> None:
     elif as_csv:
         echo(report.as_csv(lines).removesuffix("\n"))
     else:
-        rows = [
-            (
-                *(
-                    it.process,
-                    it.count,
-                    *(f"{seconds:8.3f}" for seconds in (it.total, it.mean, it.max)),
-                    f"{it.share:5.0%}",
-                ),
-                {"run": "the whole run", "step": it.step, "sql": f"  {it.statement[:70] or it.step}"}[
-                    it.kind
-                ],
-            )
-            for it in lines
-        ]
-        echo(table(("PROCESS", "COUNT", " TOTAL s", "  MEAN s", "   MAX s", "SHARE", "STEP"), rows))
+        echo_table(
+            ("PROCESS", "COUNT", " TOTAL s", "  MEAN s", "   MAX s", "SHARE", "STEP"), map(_row, lines)
+        )
+
+
+def _row(line: "TimingLine") -> list[object]:
+    times = (f"{seconds:8.3f}" for seconds in (line.total, line.mean, line.max))
+    labels = {"run": "the whole run", "step": line.step, "sql": f"  {line.statement[:70] or line.step}"}
+    return [line.process, line.count, *times, f"{line.share:5.0%}", labels[line.kind]]

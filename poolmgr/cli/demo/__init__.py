@@ -1,1 +1,1 @@
-"""`poolmgr demo`."""
+"""The demonstrations that `poolmgr demo` runs."""

@@ -1,4 +1,4 @@
-"""`poolmgr demo`."""
+"""`poolmgr demo` runs one of the demonstrations in this folder."""
 
 import importlib
 import signal
@@ -9,8 +9,9 @@ import click
 @click.command("demo")
 @click.argument("name", type=click.Choice(["pool", "ledger"]), default="pool")
 def command(name: str) -> None:
-    """Watch a pool grow and shrink under load, or a ledger post its journals in batch.
+    """Watch a demonstration of a growing pool, or of batch jobs.
 
+    `pool` shows a pool that grows and shrinks under load, and `ledger` posts journals in batch.
     Each takes under half a minute, and leaves nothing behind.
 
     \b

@@ -1,10 +1,11 @@
-"""The application in configs/ledger, from journals to a report and a notice."""
+"""Runs the application in configs/ledger, from entering journals to posting a report and sending a notice."""
 
 import random
 import socket
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 from pathlib import Path
 
@@ -17,11 +18,11 @@ from poolmgr.testing import Domain
 _PACKAGE = Path(poolmgr.__file__).parent
 _PORT = "8071"
 _JOURNALS, _UNBALANCED = 120, 2
-_LONGEST = 90.0
+_TIMEOUT = 90.0
 
 
 def lay_out(folder: Path) -> None:
-    """A copy that is ready to boot, on a port of its own. The files are in a wheel, or in a checkout."""
+    """Copy the application to a folder, ready to boot on a free port. The source is a wheel or a checkout."""
     source = next(filter(Path.is_dir, (_PACKAGE / "configs/ledger", _PACKAGE.parent / "configs/ledger")))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
@@ -38,52 +39,49 @@ def show() -> None:
         lay_out(folder := Path(name))
         with Domain(folder / "ledger.ubb") as domain, Scheduler(folder / "batch.yaml") as scheduler:
             requests = _watch(domain, scheduler)
-            report = next(it for it in requests if it.report)
+            report = next(request for request in requests if request.report)
             echo(f"\nThe last trial balance that was posted, for {report.run_control}:")
-            echo(
-                "".join(
-                    f"  {line}"
-                    for line in Path(report.report or "", "trial-balance.csv").read_text().splitlines(True)
-                )
-            )
+            echo(textwrap.indent(Path(report.report or "", "trial-balance.csv").read_text(), "  "))
             statuses = domain.client.call("STATUSES")
-    echo(f"{statuses['P']} journals were posted. {statuses['E']} did not balance, and await mending.")
+    echo(f"{statuses['P']} journals were posted. {statuses['E']} did not balance, and need correcting.")
     echo("Shut down and cleaned up. The application is configs/ledger in poolmgr's source.")
 
 
 def _watch(domain: Domain, scheduler: Scheduler) -> list[Request]:
-    """Returns the requests, once all is posted and told."""
-    chance, start, entered = random.Random(1), time.monotonic(), 0
-    told: set[int] = set()
+    """Enter journals and print progress. Return the requests once everything is posted and notified."""
+    generator, start, entered = random.Random(1), time.monotonic(), 0
+    printed: set[int] = set()
     notices: list[str] = []
-    while (elapsed := time.monotonic() - start) < _LONGEST:
+    while (elapsed := time.monotonic() - start) < _TIMEOUT:
         while entered < min(_JOURNALS, 25 * elapsed):
-            amount, slip = chance.randrange(1000, 90_000), entered < _UNBALANCED
+            amount, imbalance = generator.randrange(1000, 90_000), entered < _UNBALANCED
             lines = {
-                chance.choice(["cash", "receivables"]): amount + slip,
-                chance.choice(["sales", "loans"]): -amount,
+                generator.choice(["cash", "receivables"]): amount + imbalance,
+                generator.choice(["sales", "loans"]): -amount,
             }
-            domain.client.call("JOURNAL", {"unit": chance.choice(["US01", "US01", "EU02"]), "lines": lines})
+            domain.client.call(
+                "JOURNAL", {"unit": generator.choice(["US01", "US01", "EU02"]), "lines": lines}
+            )
             entered += 1
-        left = domain.client.call("STATUSES").keys() - {"P", "E"}
-        requests = [it for it in scheduler.requests(limit=1000) if it.name != "GL"]
-        for it in reversed(requests):
-            if it.status in FINISHED and not it.items and not it.reason and it.instance not in told:
-                told.add(it.instance)
-                what = f"{it.name} {it.run_control}" + f", partition {it.partition}" * bool(it.partition)
-                how = it.message or it.progress or it.distribution
-                echo(f"{elapsed:4.1f}s  {entered:3} entered  {what:24} {how}")
-        heard = [line.partition("notice: ")[2] for line in domain.output().splitlines() if "notice: " in line]
-        for notice in heard[len(notices) :]:
+        unposted = domain.client.call("STATUSES").keys() - {"P", "E"}
+        requests = [request for request in scheduler.requests(limit=1000) if request.name != "GL"]
+        for request in reversed(requests):
+            ended = request.status in FINISHED and not request.items and not request.reason
+            if ended and request.instance not in printed:
+                printed.add(request.instance)
+                label = f"{request.name} {request.run_control}"
+                label += f", partition {request.partition}" if request.partition else ""
+                outcome = request.message or request.progress or request.distribution
+                echo(f"{elapsed:4.1f}s  {entered:3} entered  {label:24} {outcome}")
+        received = [
+            line.partition("notice: ")[2] for line in domain.output().splitlines() if "notice: " in line
+        ]
+        for notice in received[len(notices) :]:
             echo(f"{elapsed:4.1f}s  {entered:3} entered  the accountants are told: {notice}")
-        notices = heard
-        settled = all(it.instance in told for it in requests if not it.items)
-        if (
-            entered == _JOURNALS
-            and not left
-            and settled
-            and len(notices) == sum(it.name == "CLOSE" for it in requests)
-        ):
+        notices = received
+        finished = all(request.instance in printed for request in requests if not request.items)
+        notified = len(notices) == sum(request.name == "CLOSE" for request in requests)
+        if entered == _JOURNALS and not unposted and finished and notified:
             return requests
         time.sleep(0.2)
-    raise poolmgr.Error(f"the journals were not all posted after {_LONGEST:g} s; is this machine very busy?")
+    raise poolmgr.Error(f"the journals were not all posted after {_TIMEOUT:g} s; is this machine very busy?")

@@ -1,4 +1,4 @@
-"""A pool that grows and shrinks."""
+"""Shows a pool that grows under a burst of orders, and then shrinks."""
 
 import tempfile
 import time
@@ -22,8 +22,8 @@ def ORDER(number):
     return number
 """
 _ORDERS = 240
-_LOOK = 0.5
-_LONGEST = 25.0
+_POLL_INTERVAL = 0.5
+_TIMEOUT = 25.0
 
 
 def show() -> None:
@@ -36,27 +36,27 @@ def show() -> None:
             echo(f"Booted. Sending {_ORDERS} orders at once, of 0.1 s each.\n")
             orders = [domain.client.submit("ORDER", number) for number in range(_ORDERS)]
             try:
-                most, left = _watch(domain)
+                peak, final = _watch(domain)
             except KeyboardInterrupt:
                 for order in reversed(orders):
                     order.cancel()
                 raise
             answered = sum(order.result() == number for number, order in enumerate(orders))
-    echo(f"\nIt grew to {most} servers and shrank to {left}; {answered} of {_ORDERS} orders were answered.")
+    echo(f"\nIt grew to {peak} servers and shrank to {final}; {answered} of {_ORDERS} orders were answered.")
     echo("Shut down and cleaned up. To start your own: poolmgr init myapp")
 
 
 def _watch(domain: Domain) -> tuple[int, int]:
-    """Returns the most servers, and the last number."""
+    """Print the pool's size until it has settled, and return its peak and final sizes."""
     echo(" time  waiting  servers")
-    start, most, told = time.monotonic(), 0, 0
-    while (elapsed := time.monotonic() - start) < _LONGEST:
+    start, peak, printed = time.monotonic(), 0, 0
+    while (elapsed := time.monotonic() - start) < _TIMEOUT:
         (queue,) = domain.status()["queues"]
         decisions = [event["message"] for event in domain.events() if event["event"] in ("spawn", "decay")]
         row = f"{elapsed:4.1f}s  {queue['depth']:7}  {'#' * queue['servers']:{queue['max'] + 1}}"
-        echo(f"{row}  {'; '.join(decisions[told:])}".rstrip())
-        most, told = max(most, queue["servers"]), len(decisions)
+        echo(f"{row}  {'; '.join(decisions[printed:])}".rstrip())
+        peak, printed = max(peak, queue["servers"]), len(decisions)
         if queue["done"] == _ORDERS and queue["servers"] == queue["min"]:
-            return most, queue["servers"]
-        time.sleep(_LOOK - (time.monotonic() - start) % _LOOK)
-    raise Error(f"the pool had not settled after {_LONGEST:g} s; is this machine very busy?")
+            return peak, queue["servers"]
+        time.sleep(_POLL_INTERVAL - (time.monotonic() - start) % _POLL_INTERVAL)
+    raise Error(f"the pool had not settled after {_TIMEOUT:g} s; is this machine very busy?")

@@ -1,16 +1,18 @@
-"""`poolmgr boot`."""
+"""`poolmgr boot` starts a domain. With --foreground it stays, for a terminal, systemd or a container."""
 
 import contextlib
 import os
 import signal
+import socket
+import subprocess
+import sys
 import time
 from typing import Any
 
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.config_file import checked, template_inputs, template_options
-from poolmgr.cli.domain.foreground import Foreground
+from poolmgr.cli.config_file import load_or_fail, template_inputs, template_options
 from poolmgr.cli.observe.log_reader import LogReader
 from poolmgr.cli.output import counted, echo, echo_changes, echo_json, warn
 from poolmgr.client import admin
@@ -22,15 +24,16 @@ from poolmgr.runtime.logs import timestamp
 from poolmgr.supervisor.bootstrap import BootHandle
 from poolmgr.supervisor.handles import AlreadyRunning
 
-_PROGRESS = 5.0  # seconds between reports of what a slow boot is waiting for
-_LEAVING = 10.0  # seconds that a domain which no longer answers has to give up its lock
+_PROGRESS_INTERVAL = 5.0  # A slow boot says this often what it is waiting for.
+_LOCK_TIMEOUT = 10.0  # A domain that no longer answers has this long to release its lock.
+_POLL_INTERVAL = 0.2
 
 
 @click.command("boot")
 @click.argument("file", required=False, type=options.path)
 @click.option("-c", "--config", type=options.path, metavar="FILE", help="The same as giving FILE.")
 @click.option(
-    "--foreground", is_flag=True, help="Stay, and print the logs. SIGTERM shuts down, SIGHUP reloads."
+    "--foreground", is_flag=True, help="Keep running and print the logs. SIGTERM stops, SIGHUP reloads."
 )
 @template_options
 @options.part
@@ -42,12 +45,12 @@ def command(
     values: tuple[str, ...],
     foreground: bool,
     as_json: bool,
-    **chosen: Any,
+    **selectors: Any,
 ) -> None:
     """Start a domain, and return once its servers are ready.
 
     If a server cannot start, its traceback is shown and nothing is left running. With -g, -s or -i, start
-    only that part: of a new domain, or of a running one where it is stopped or dead.
+    only those servers. In a running domain, that starts the ones that are stopped or dead.
 
     \b
     Examples:
@@ -55,62 +58,60 @@ def command(
       poolmgr boot psappsrv.ubx --cfg test.cfg
       poolmgr boot -s shop
     """
-    part = options.chosen_part(**chosen)
+    part = options.chosen_part(**selectors)
     file = file or config or os.environ.get("POOLMGR_CONFIG")
     if not file and part is None:
         raise click.UsageError("Name the .ubb file to boot.")
     since = timestamp()
     file = file or find().config
     inputs = template_inputs(file, cfg, values)
-    launch = _launch(file, part, as_json, inputs)
-    if launch is None:
+    handle = _start(file, part, as_json, inputs)
+    if handle is None:
         if inputs != NO_INPUTS:
             warn("a running domain keeps the --cfg and --set that it was booted with")
         return
-    _stop_on_signals(launch)
-    watcher = Foreground(launch, LogReader(launch.home.state_dir, since=since)) if foreground else None
-    _await_boot(launch, watcher)
-    if launch.booted:
+    _stop_on_signals(handle)
+    watcher = Foreground(handle, LogReader(handle.home.state_dir, since=since)) if foreground else None
+    _await_boot(handle, watcher)
+    if handle.booted:
         with contextlib.suppress(NotFound):
-            _report(admin.request(launch.home, "status"), "is ready", as_json)
+            _report(admin.request(handle.home, "status"), "is ready", as_json)
         if watcher is None:
             return
         watcher.follow()
-    if failure := launch.failure():
+    if failure := handle.failure():
         raise failure
     if watcher is None:
         raise Error("the domain was shut down before it was ready")
 
 
-def _launch(
-    file: str, part: dict[str, Any] | None, as_json: bool, inputs: Inputs = NO_INPUTS
-) -> BootHandle | None:
-    """None if the domain is running already."""
+def _start(file: str, part: dict[str, Any] | None, as_json: bool, inputs: Inputs) -> BootHandle | None:
+    """Start the domain and return its handle, or return None if those servers are already running."""
     with contextlib.suppress(NotFound):
-        if _join(find(file), part, as_json):
+        if _use_running(find(file), part, as_json):
             return None
-    settings = checked(file, "not booted", inputs)
-    until = time.monotonic() + _LEAVING
+    settings = load_or_fail(file, "not booted", inputs)
+    deadline = time.monotonic() + _LOCK_TIMEOUT
     while True:
         try:
             return BootHandle(settings, Selection(**part) if part else None)
-        except AlreadyRunning as taken:
-            if _join(taken.home, part, as_json):
+        except AlreadyRunning as running:
+            if _use_running(running.home, part, as_json):
                 return None
-            if time.monotonic() > until:
+            if time.monotonic() > deadline:
                 raise Error(
-                    f"a process of the domain still holds {taken.home.folder}, and does not answer"
+                    f"a process of the domain still holds {running.home.folder}, and does not answer"
                 ) from None
             time.sleep(0.05)
 
 
-def _join(home: RuntimeDir, part: dict[str, Any] | None, as_json: bool) -> bool:
-    """False if the domain turns out to be on its way down, once it has gone."""
+def _use_running(runtime_dir: RuntimeDir, part: dict[str, Any] | None, as_json: bool) -> bool:
+    """Report on a running domain, or boot a part of it. If it is stopping, wait for that and return False."""
     try:
-        status = admin.request(home, "booted")
+        status = admin.request(runtime_dir, "booted")
         if status is None:
-            warn(f"waiting for {home.name} to finish shutting down")
-            admin.request(home, "shutdown")
+            warn(f"waiting for {runtime_dir.name} to finish shutting down")
+            admin.request(runtime_dir, "shutdown")
             return False
     except NotFound:
         return False
@@ -120,41 +121,42 @@ def _join(home: RuntimeDir, part: dict[str, Any] | None, as_json: bool) -> bool:
             warn(f"an operator has stopped servers of {name}: `poolmgr boot -s {name}` starts them")
         warn("to apply an edited file, run `poolmgr reload`")
     else:
-        echo_changes(admin.request(home, "boot", part=part), as_json, "it is already running")
+        echo_changes(
+            admin.request(runtime_dir, "boot", part=part), as_json, "those servers are already running"
+        )
     return True
 
 
-def _stop_on_signals(launch: BootHandle) -> None:
+def _stop_on_signals(handle: BootHandle) -> None:
+    """Make SIGINT and SIGTERM shut the domain down. A second Ctrl-C does not wait for running requests."""
     interrupted = False
 
     def stop(number: int, _: object) -> None:
         nonlocal interrupted
-        launch.stop(0 if interrupted and number == signal.SIGINT else None)
+        handle.stop(0 if interrupted and number == signal.SIGINT else None)
         interrupted = True
 
     signal.signal(signal.SIGINT, stop)
     signal.signal(signal.SIGTERM, stop)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # whatever started this command may have blocked them
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # The parent process may have blocked these signals.
 
 
-def _await_boot(launch: BootHandle, watcher: Foreground | None) -> None:
-    report_at = time.monotonic() + _PROGRESS
-    while not launch.booted and not launch.ended(0.01):
+def _await_boot(handle: BootHandle, watcher: "Foreground | None") -> None:
+    report_at = time.monotonic() + _PROGRESS_INTERVAL
+    while not handle.booted and not handle.ended(0.01):
         if watcher is not None:
-            watcher.tend()
+            watcher.poll()
         if time.monotonic() >= report_at:
-            report_at += _PROGRESS
+            report_at += _PROGRESS_INTERVAL
             with contextlib.suppress(Error):
-                servers = admin.request(launch.home, "status")["servers"]
-                if starting := sorted(
-                    {server["name"] for server in servers if server["state"] == "starting"}
-                ):
-                    warn(f"waiting for {', '.join(starting)} to start")
+                servers = admin.request(handle.home, "status")["servers"]
+                if starting := {server["name"] for server in servers if server["state"] == "starting"}:
+                    warn(f"waiting for {', '.join(sorted(starting))} to start")
     if watcher is not None:
-        watcher.tend()
+        watcher.poll()
 
 
-def _report(status: dict[str, Any], news: str, as_json: bool) -> None:
+def _report(status: dict[str, Any], state: str, as_json: bool) -> None:
     for warning in status["warnings"]:
         warn(f"warning: {warning}")
     if as_json:
@@ -163,4 +165,47 @@ def _report(status: dict[str, Any], news: str, as_json: bool) -> None:
     servers = sum(server["pid"] is not None for server in status["servers"])
     services = len({service for queue in status["queues"] for service in queue["services"]})
     sizes = f"{counted(servers, 'server')}, {counted(services, 'service')}"
-    echo(f"{status['domain']} {news}: {sizes}, at {', '.join([status['address'], *status['listen']])}")
+    echo(f"{status['domain']} {state}: {sizes}, at {', '.join([status['address'], *status['listen']])}")
+
+
+class Foreground:
+    """Prints a domain's logs, reloads it on SIGHUP, and tells systemd its state."""
+
+    def __init__(self, handle: BootHandle, logs: LogReader) -> None:
+        self._handle = handle
+        self._logs = logs
+        self._reload_asked = False
+        self._reload: subprocess.Popen[bytes] | None = None
+        signal.signal(signal.SIGHUP, self._on_sighup)
+
+    def follow(self) -> None:
+        """Keep polling, from the end of the boot until the domain has stopped."""
+        _notify_systemd("READY=1")
+        while not self._handle.ended(_POLL_INTERVAL):
+            self.poll()
+        self.poll()
+
+    def poll(self) -> None:
+        for record in self._logs.read():
+            with contextlib.suppress(OSError):  # A closed pipe must not stop the domain.
+                echo(record.text)
+        if self._reload is not None and self._reload.poll() is not None:
+            self._reload = None
+            _notify_systemd("READY=1")
+        if self._reload_asked and self._reload is None and self._handle.booted:
+            self._reload_asked = False
+            _notify_systemd(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+            command = [sys.executable, "-P", "-m", "poolmgr", "reload", "-c", self._handle.home.config]
+            self._reload = subprocess.Popen(command)
+        with contextlib.suppress(ChildProcessError):  # As pid 1, this process must reap every orphan.
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+    def _on_sighup(self, *_: object) -> None:
+        self._reload_asked = True
+
+
+def _notify_systemd(state: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+            systemd.sendto(state.encode(), "\0" + address[1:] if address.startswith("@") else address)

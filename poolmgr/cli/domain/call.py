@@ -1,4 +1,4 @@
-"""`poolmgr call`."""
+"""`poolmgr call` calls a service and prints its reply."""
 
 import json
 import sys
@@ -7,21 +7,22 @@ from typing import Any
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli import options as completion
 from poolmgr.cli.output import echo
 from poolmgr.errors import CallError, Code, Error
 
 
 @click.command("call")
-@click.argument("service", shell_complete=completion.services)
+@click.argument("service", shell_complete=options.complete_services)
 @click.argument("data", required=False)
 @options.target
-@click.option("-t", "--timeout", type=options.seconds, metavar="DURATION", help="Default: BLOCKTIME.")
-@click.option("--priority", type=click.IntRange(1, 100), help="Default: the service's PRIO.")
 @click.option(
-    "--route", metavar="VALUE", help="For a service that *ROUTING applies to: the value of its field."
+    "-t", "--timeout", type=options.seconds, metavar="DURATION", help="The longest wait. Default: BLOCKTIME."
 )
-@click.option("--traceparent", metavar="VALUE", help="A W3C trace context, which follows the request.")
+@click.option(
+    "--priority", type=click.IntRange(1, 100), help="Higher runs first. Default: the service's PRIO."
+)
+@click.option("--route", metavar="VALUE", help="The value of the service's *ROUTING field.")
+@click.option("--traceparent", metavar="VALUE", help="A W3C trace context to send with the request.")
 @click.option("--json", "as_json", is_flag=True, help="DATA and the reply are JSON.")
 def command(
     service: str,
@@ -31,7 +32,7 @@ def command(
     key: str | None,
     server_key: str | None,
     as_json: bool,
-    **terms: Any,
+    **call_options: Any,
 ) -> None:
     """Call a service, and print its reply.
 
@@ -51,34 +52,37 @@ def command(
     try:
         text = sys.stdin.read() if data == "-" else data
         with Client(config, key=key, server_key=server_key) as client, trace(traceparent):
-            reply = client.call(service, json.loads(text) if as_json and text is not None else text, **terms)
+            reply = client.call(
+                service, json.loads(text) if as_json and text is not None else text, **call_options
+            )
     except json.JSONDecodeError as error:
         raise click.UsageError(f"DATA is not JSON: {error}") from None
     except (ValueError, TypeError, RecursionError) as error:
         raise click.UsageError(str(error)) from None
     except CallError as error:
-        refusal = f", with rcode {error.rcode} and data {_json(error.data)}" * (error.code == Code.TPESVCFAIL)
-        raise Error(f"{error}{refusal}") from None
+        detail = f", with rcode {error.rcode} and data {_json(error.data)}" * (error.code == Code.TPESVCFAIL)
+        raise Error(f"{error}{detail}") from None
     if as_json or not isinstance(reply, str | bytes):
         echo(_json(reply))
     elif sys.stdout.isatty():
-        echo(_plain(reply))
+        echo(_decoded(reply))
     else:
         sys.stdout.buffer.write(reply if isinstance(reply, bytes) else reply.encode() + b"\n")
 
 
 def _json(value: Any) -> str:
-    return json.dumps(_plain(value), default=str)
+    return json.dumps(_decoded(value), default=str)
 
 
-def _plain(value: Any) -> Any:
-    """JSON has no bytes, and its keys are text."""
+def _decoded(value: Any) -> Any:
+    """Turn bytes and tuple keys into text, since JSON has neither."""
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_decoded(item) for item in value]
     if isinstance(value, dict):
         return {
-            str(key) if isinstance(key, tuple) else _plain(key): _plain(item) for key, item in value.items()
+            str(key) if isinstance(key, tuple) else _decoded(key): _decoded(item)
+            for key, item in value.items()
         }
     return value

@@ -1,11 +1,11 @@
-"""`poolmgr init`."""
+"""`poolmgr init` copies a starter application to a folder."""
 
 import shlex
 from pathlib import Path
 
 import click
 
-from poolmgr.cli.output import echo
+from poolmgr.cli.output import echo, write_errors
 from poolmgr.errors import Error
 
 _STARTERS = Path(__file__).with_name("starters")
@@ -22,18 +22,18 @@ def command(folder: Path, batch: bool) -> None:
       poolmgr init myapp
       poolmgr init --batch nightly
     """
-    starter, trial = ("batch", "job submit EDIT --wait") if batch else ("shop", "call TOUPPER hello")
-    files = {folder / model.stem: model.read_text() for model in sorted((_STARTERS / starter).glob("*.in"))}
+    starter, example = ("batch", "job submit EDIT --wait") if batch else ("shop", "call TOUPPER hello")
+    files = {
+        folder / source.stem: source.read_text() for source in sorted((_STARTERS / starter).glob("*.in"))
+    }
     for path in files:
         if path.exists():
             raise Error(f"{path} exists already, and nothing was written; name another folder")
-    try:
+    with write_errors():
         folder.mkdir(parents=True, exist_ok=True)
         for path, text in files.items():
             path.write_text(text)
-    except OSError as error:
-        raise Error(f"cannot write {error.filename}: {error.strerror}") from None
     *others, last = map(str, files)
     echo(f"wrote {', '.join(others)} and {last}. Next:")
     echo(f"  poolmgr boot {shlex.quote(str(folder / 'app.ubb'))}")
-    echo(f"  poolmgr {trial}\n  poolmgr shutdown")
+    echo(f"  poolmgr {example}\n  poolmgr shutdown")

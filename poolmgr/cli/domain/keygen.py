@@ -1,10 +1,9 @@
-"""`poolmgr keygen`."""
+"""`poolmgr keygen` writes a CURVE key pair."""
 
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.output import echo, echo_json
-from poolmgr.errors import Error
+from poolmgr.cli.output import echo, echo_json, write_errors
 
 
 @click.command("keygen")
@@ -13,8 +12,8 @@ from poolmgr.errors import Error
 def command(name: str, as_json: bool) -> None:
     """Make a CURVE key pair, for a domain or a client that uses TCP.
 
-    NAME.key is public. NAME.key_secret stays with its owner: a domain names it in CURVEKEY. A client is
-    let in by copying its .key file into the domain's CURVECLIENTS folder.
+    NAME.key is public. NAME.key_secret is private, and a domain names its own in CURVEKEY. To admit a
+    client, copy its .key file into the domain's CURVECLIENTS folder.
 
     \b
     Example:
@@ -22,10 +21,8 @@ def command(name: str, as_json: bool) -> None:
     """
     from poolmgr.wire.keys import write_keys
 
-    try:
+    with write_errors():
         public, secret = write_keys(name)
-    except OSError as error:
-        raise Error(f"cannot write {error.filename}: {error.strerror}") from None
     if as_json:
         echo_json({"public": public, "secret": secret})
     else:

@@ -1,23 +1,22 @@
-"""`poolmgr restart`."""
+"""`poolmgr restart` replaces running servers, so that they load new code."""
 
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli import options as completion
 from poolmgr.cli.output import echo_changes
 from poolmgr.client import admin
 from poolmgr.runtime.directory import find
 
 
 @click.command("restart")
-@click.argument("name", shell_complete=completion.pools)
+@click.argument("name", shell_complete=options.complete_pools)
 @options.config
 @options.as_json
 def command(name: str, config: str | None, as_json: bool) -> None:
-    """Replace servers one by one with fresh code, and revive dead ones.
+    """Restart servers one by one with new code, and start dead ones.
 
-    NAME is that of a server or a queue. Each replacement is ready before the old server stops; if one
-    cannot start, the old servers serve on.
+    NAME is a server or a queue. Each replacement is ready before the old server stops; if one
+    cannot start, the old servers keep running.
 
     \b
     Example:

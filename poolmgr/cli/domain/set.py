@@ -1,9 +1,8 @@
-"""`poolmgr set`."""
+"""`poolmgr set` changes the size or the policy of a running pool."""
 
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli import options as completion
 from poolmgr.cli.output import echo_changes, warn
 from poolmgr.client import admin
 from poolmgr.config.tuning import parse_tuning
@@ -11,7 +10,7 @@ from poolmgr.runtime.directory import find
 
 
 @click.command("set")
-@click.argument("queue", shell_complete=completion.pools)
+@click.argument("queue", shell_complete=options.complete_pools)
 @click.argument("words", nargs=-1, required=True, metavar="KEY=VALUE...")
 @options.config
 @options.as_json
@@ -29,10 +28,9 @@ def command(queue: str, words: tuple[str, ...], config: str | None, as_json: boo
         values = parse_tuning(words)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    home = find(config)
-    echo_changes(
-        admin.request(home, "set", name=queue, values=values), as_json, "it has those values already"
-    )
-    for tuned in admin.request(home, "why", name=queue)[:1]:
+    runtime_dir = find(config)
+    changes = admin.request(runtime_dir, "set", name=queue, values=values)
+    echo_changes(changes, as_json, f"{queue} has those values already")
+    for tuned in admin.request(runtime_dir, "why", name=queue)[:1]:
         if tuned["meant_to_grow"] and tuned["cannot_grow"] and not tuned["depth"]:
             warn(f"warning: {queue} cannot grow: {tuned['cannot_grow']}")

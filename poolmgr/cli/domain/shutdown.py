@@ -1,4 +1,4 @@
-"""`poolmgr shutdown`."""
+"""`poolmgr shutdown` stops a domain, or some of its servers."""
 
 import time
 from typing import Any
@@ -13,11 +13,17 @@ from poolmgr.runtime.directory import NotFound, RuntimeDir, find
 
 
 @click.command("shutdown")
-@click.option("-w", "--wait", type=options.seconds, metavar="DURATION", help="Then end what is unfinished.")
+@click.option(
+    "-w",
+    "--wait",
+    type=options.seconds,
+    metavar="DURATION",
+    help="End any request that is unfinished after this long.",
+)
 @options.config
 @options.part
 @options.as_json
-def command(wait: float | None, config: str | None, as_json: bool, **chosen: Any) -> None:
+def command(wait: float | None, config: str | None, as_json: bool, **selectors: Any) -> None:
     """Finish the accepted work, then stop the domain.
 
     Servers stop in the reverse of their boot order. With -g, -s or -i, only that part stops, and stays
@@ -28,27 +34,30 @@ def command(wait: float | None, config: str | None, as_json: bool, **chosen: Any
       poolmgr shutdown -w 30
       poolmgr shutdown -s shop
     """
-    part = options.chosen_part(**chosen)
+    part = options.chosen_part(**selectors)
     try:
-        home = find(config)
+        runtime_dir = find(config)
     except NotFound:
-        echo_changes(
-            [], as_json, f"the domain of {config} is not running" if config else "no domain is running"
-        )
+        message = f"the domain of {config} is not running" if config else "no domain is running"
+        echo_changes([], as_json, message)
         return
-    result = _stop_all(home, wait) if part is None else admin.request(home, "stop", part=part, wait=wait)
+    result = (
+        _stop_all(runtime_dir, wait)
+        if part is None
+        else admin.request(runtime_dir, "stop", part=part, wait=wait)
+    )
     if result["unfinished"]:
         warn(f"the wait ran out, and {counted(result['unfinished'], 'request')} had to be ended")
-    echo_changes(result["changes"], as_json, "it is already stopped")
+    echo_changes(result["changes"], as_json, "those servers are already stopped")
 
 
-def _stop_all(home: RuntimeDir, wait: float | None) -> dict[str, Any]:
+def _stop_all(runtime_dir: RuntimeDir, wait: float | None) -> dict[str, Any]:
     result: dict[str, Any] = {"unfinished": 0, "processes": []}
     try:
-        result = admin.request(home, "shutdown", wait=wait)
-    except NotFound:  # another shutdown was just finishing
-        while home.is_running():
+        result = admin.request(runtime_dir, "shutdown", wait=wait)
+    except NotFound:  # Another shutdown was just finishing.
+        while runtime_dir.is_running():
             time.sleep(0.01)
     for process in result["processes"]:
         linux.Process(*process).wait()
-    return result | {"changes": [f"{home.name} has stopped"]}
+    return result | {"changes": [f"{runtime_dir.name} has stopped"]}

@@ -1,9 +1,9 @@
-"""`poolmgr unload`."""
+"""`poolmgr unload` prints the effective configuration of a file or of a running domain."""
 
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.config_file import applied, template_inputs, template_options
+from poolmgr.cli.config_file import running_settings, template_inputs, template_options
 from poolmgr.cli.output import warn
 from poolmgr.config.unload import unload_file, unload_settings
 from poolmgr.core.model.pool import tuned
@@ -21,8 +21,8 @@ def command(
 ) -> None:
     """Print the effective configuration as a .ubb file.
 
-    With FILE, that of a .ubb file or a .ubx template. Without, that of the running domain, with the changes
-    of `poolmgr set`. The text means the same under any name and in any folder.
+    With FILE, print the configuration of that .ubb file or .ubx template. Without it, print the running
+    domain's, with the changes of `poolmgr set`. The text can be saved under any name and in any folder.
 
     \b
     Examples:
@@ -37,13 +37,13 @@ def command(
         raise click.UsageError("--cfg and --set go with FILE; a running domain has those it was booted with.")
     else:
         text = unload_domain(find(config), secrets=secrets)
-    click.echo(text.encode(errors="surrogateescape"), nl=False)  # a .ubb is UTF-8 in any locale
+    click.echo(text.encode(errors="surrogateescape"), nl=False)  # A .ubb file is UTF-8 in any locale.
     if MASK in text and not secrets:
         warn(f"secrets are shown as {MASK}; --secrets prints them")
 
 
-def unload_domain(home: RuntimeDir, *, secrets: bool = False) -> str:
-    """What a running domain has applied, with its live changes. Its file is not read."""
-    settings, overrides = applied(home)
+def unload_domain(runtime_dir: RuntimeDir, *, secrets: bool = False) -> str:
+    """Return a running domain's settings as .ubb text, with its live changes. Its file is not read."""
+    settings, overrides = running_settings(runtime_dir)
     entries = [tuned(entry, overrides.get(entry.key, {})) for entry in settings.entries]
     return unload_settings(settings, entries, secrets=secrets)

@@ -1,4 +1,4 @@
-"""`poolmgr bench`."""
+"""`poolmgr bench` sends a load to a running domain, and reports the results."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli import options as completion
-from poolmgr.cli.load import options as loads
-from poolmgr.cli.load import report as results
-from poolmgr.cli.output import Ticker, interruption
+from poolmgr.cli.load.options import LoadOptions, from_options, load_options, usage_errors
+from poolmgr.cli.load.progress import ProgressLine, interruption
+from poolmgr.cli.load.report import Reporter, ReportOptions, report_options
 
 if TYPE_CHECKING:
     from poolmgr.loadtest.generator.bench import Progress
@@ -19,10 +18,10 @@ if TYPE_CHECKING:
 
 
 @click.command("bench")
-@click.argument("service", required=False, shell_complete=completion.services)
+@click.argument("service", required=False, shell_complete=options.complete_services)
 @click.argument("data", required=False)
 @options.target
-@loads.options
+@load_options
 @click.option(
     "--payloads", type=options.path, metavar="FILE", help="Send the values of this JSON-lines file, in turn."
 )
@@ -30,9 +29,9 @@ if TYPE_CHECKING:
 @click.option(
     "-p", "--processes", type=click.IntRange(1, 256), default=1, metavar="N", help="Send from N processes."
 )
-@results.options
+@report_options
 def command(service: str | None, config: str | None, **given: Any) -> None:
-    """Load a running domain, and report how it coped.
+    """Measure a running domain's latency and throughput under load.
 
     A request carries DATA as text, or a payload, or else its --time in seconds, for a service that
     sleeps. Latency counts from when a request was meant to be sent. Ctrl-C ends the run with a report.
@@ -45,21 +44,20 @@ def command(service: str | None, config: str | None, **given: Any) -> None:
     """
     from poolmgr.loadtest.generator.bench import bench
 
-    load = loads.gathered(loads.LoadOptions, given)
-    chosen = loads.gathered(results.ResultOptions, given)
+    load, reporting = from_options(LoadOptions, given), from_options(ReportOptions, given)
     scenario = load.build(service, _payloads(given["data"], given["payloads"], given["function"]))
-    outlet = results.Results(chosen, scenario, (config, load.scenario, given["payloads"]))
-    meter = _Line(chosen.quiet, scenario.duration, scenario.warmup)
-    with contextlib.closing(meter), interruption() as interrupted, loads.usage_errors():
-        terms = {name: given[name] for name in ("key", "server_key", "processes")}
-        report = bench(scenario, config, progress=meter.update, interrupted=interrupted, **terms)
-    outlet.deliver(report)
+    reporter = Reporter(reporting, scenario, (config, load.scenario, given["payloads"]))
+    progress = _BenchProgress(reporting.quiet, scenario.duration, scenario.warmup)
+    with contextlib.closing(progress), interruption() as interrupted, usage_errors():
+        settings = {name: given[name] for name in ("key", "server_key", "processes")}
+        report = bench(scenario, config, progress=progress.update, interrupted=interrupted, **settings)
+    reporter.deliver(report)
 
 
 def _payloads(data: str | None, file: str | None, function: str | None) -> Source | None:
     from poolmgr.loadtest.generator.payloads import Fixed, Function, Lines
 
-    with loads.usage_errors():
+    with usage_errors():
         kinds = ((Fixed, data), (Lines, file), (Function, function))
         sources: list[Source] = [kind(text) for kind, text in kinds if text is not None]
         if len(sources) > 1:
@@ -67,9 +65,9 @@ def _payloads(data: str | None, file: str | None, function: str | None) -> Sourc
     return sources[0] if sources else None
 
 
-class _Line(Ticker):
+class _BenchProgress(ProgressLine):
     def __init__(self, quiet: bool, duration: float, warmup: float) -> None:
-        super().__init__(quiet)
+        super().__init__(quiet, duration)
         self._duration = duration
         self._warmup = warmup
         self._shown = 0.0, 0
@@ -83,5 +81,6 @@ class _Line(Ticker):
         queues = f", depth {now.gauge.depth}, {now.gauge.servers} servers" if now.gauge else ""
         self.show(
             f"{now.at:.0f} of {self._duration:.0f} s{stage}: {(now.sent - sent) / (now.at - then):.0f}/s, "
-            f"{now.sent} sent, {now.sent - now.ended} out, {now.failed} errors{queues}"
+            f"{now.sent} sent, {now.sent - now.ended} pending, {now.failed} errors{queues}",
+            now.at,
         )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from poolmgr.cli.options import path, seconds
+from poolmgr.cli.options import combine, path, seconds
 from poolmgr.cli.output import safe
 
 if TYPE_CHECKING:
@@ -20,13 +20,12 @@ if TYPE_CHECKING:
     from poolmgr.loadtest.loads.scenario import LoadPhase, Scenario
 
 Group = TypeVar("Group", bound="DataclassInstance")
-Command = Callable[..., Any]
 
-_DURATION = 10.0
+_DEFAULT_DURATION = 10.0
 
 
-def read_by(module: str, function: str) -> Callable[[str], Any]:
-    """An option's type, imported only when the option is given."""
+def lazy_type(module: str, function: str) -> Callable[[str], Any]:
+    """Return an option type that imports its parser from poolmgr.loadtest only when the option is given."""
 
     def parse(text: str) -> Any:
         try:
@@ -37,17 +36,8 @@ def read_by(module: str, function: str) -> Callable[[str], Any]:
     return parse
 
 
-def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
-def gathered(group: type[Group], values: dict[str, Any]) -> Group:
-    """The options that are the fields of a dataclass."""
+def from_options(group: type[Group], values: dict[str, Any]) -> Group:
+    """Build a dataclass from the options that have the names of its fields."""
     return group(**{field.name: values[field.name] for field in fields(group)})
 
 
@@ -59,29 +49,54 @@ def usage_errors() -> Iterator[None]:
         raise click.UsageError(safe(str(error))) from None
 
 
-span = read_by("loads.inputs", "span")
+positive_duration = lazy_type("loads.inputs", "span")
 
-options = together(
+load_options = combine(
     click.option("-s", "--scenario", type=path, metavar="FILE", help="A YAML file of phases and services."),
     click.option(
-        "-r", "--rate", type=read_by("loads.inputs", "rate"), metavar="RATE", help="Open loop: requests/s."
+        "-r",
+        "--rate",
+        type=lazy_type("loads.inputs", "rate"),
+        metavar="RATE",
+        help="Send this many requests a second (open loop).",
     ),
     click.option(
-        "-n", "--callers", type=click.IntRange(0, 100_000), metavar="N", help="Closed loop: callers."
+        "-n",
+        "--callers",
+        type=click.IntRange(0, 100_000),
+        metavar="N",
+        help="Run N callers that each wait for a reply (closed loop).",
     ),
-    click.option("--ramp", metavar="TO", help="Go in a straight line to this rate, or number of callers."),
-    click.option("--burst", metavar="RATE,LASTS,EVERY", help="Begin each period at this rate: 60,1m,5m."),
+    click.option("--ramp", metavar="TO", help="Change steadily to this rate or number of callers."),
+    click.option(
+        "--burst", metavar="RATE,LASTS,EVERY", help="Add bursts: 60,1m,5m is 60/s for 1m in every 5m."
+    ),
     click.option("--think", type=seconds, metavar="DURATION", help="A caller's pause after each reply."),
-    click.option("-d", "--duration", type=span, metavar="DURATION", help="Default: 10s, or three bursts."),
+    click.option(
+        "-d",
+        "--duration",
+        type=positive_duration,
+        metavar="DURATION",
+        help="The length of the run. Default: 10s, or three bursts.",
+    ),
     click.option("--time", metavar="DURATION", help="Service time: 200ms, 'exponential 200ms', ..."),
     click.option("--even", is_flag=True, help="Space requests evenly, not at random."),
     click.option(
         "-w", "--warmup", type=seconds, metavar="DURATION", help="Do not count the start of the run."
     ),
     click.option(
-        "-t", "--timeout", type=span, metavar="DURATION", help="Of each request. Default: BLOCKTIME."
+        "-t",
+        "--timeout",
+        type=positive_duration,
+        metavar="DURATION",
+        help="Each request's timeout. Default: BLOCKTIME.",
     ),
-    click.option("--seed", type=click.IntRange(0), metavar="N", help="Default: the scenario's, else 1."),
+    click.option(
+        "--seed",
+        type=click.IntRange(0),
+        metavar="N",
+        help="The random seed. Default: the scenario's, else 1.",
+    ),
 )
 
 
@@ -109,7 +124,7 @@ class LoadOptions:
         self.exclude(reason, "rate", "callers", "ramp", "burst", "think", "duration")
 
     def build(self, service: str | None, payloads: Source | None = None) -> Scenario:
-        """With a scenario file, --time and the payloads replace those of every service."""
+        """Return the scenario that the options describe. --time and `payloads` override a scenario file's."""
         from poolmgr.loadtest.loads.scenario import Scenario, Service
         from poolmgr.loadtest.loads.scenario_file import read_scenario
         from poolmgr.loadtest.loads.service_times import parse_time
@@ -136,23 +151,26 @@ class LoadOptions:
             return replace(scenario, services=services, even=self.even or scenario.even, **given)
 
     def _shape(self) -> tuple[str, tuple[LoadPhase, ...]]:
+        """Return a name for the load, and its phases."""
         from poolmgr.loadtest.loads import inputs
         from poolmgr.loadtest.loads.scenario import MOST_CALLERS, LoadPhase, bursts
 
-        duration = self.duration or _DURATION
+        duration = self.duration or _DEFAULT_DURATION
         if self.callers is not None:
             self.exclude("--callers", "rate", "burst", "even")
-            most = self.callers if self.ramp is None else inputs.whole(self.ramp, most=MOST_CALLERS)
-            name = f"from {self.callers}{f' to {most}' * (most != self.callers)} caller{'s' * (most != 1)}"
-            return name, (LoadPhase(duration, self.callers, most, closed=True, think=self.think or 0.0),)
+            last_count = self.callers if self.ramp is None else inputs.whole(self.ramp, most=MOST_CALLERS)
+            ramp = f" to {last_count}" if last_count != self.callers else ""
+            name = f"from {self.callers}{ramp} caller{'s' * (last_count != 1)}"
+            return name, (
+                LoadPhase(duration, self.callers, last_count, closed=True, think=self.think or 0.0),
+            )
         if self.rate is None:
             raise ValueError("say how much load: --rate 30, or --callers 8")
         self.exclude("--rate", "think")
         if self.burst is None:
             last = self.rate if self.ramp is None else inputs.rate(self.ramp)
-            return f"at {self.rate:g}{f' to {last:g}' * (last != self.rate)}/s", (
-                LoadPhase(duration, self.rate, last),
-            )
+            name = f"at {self.rate:g}{f' to {last:g}' * (last != self.rate)}/s"
+            return name, (LoadPhase(duration, self.rate, last),)
         self.exclude("--burst", "ramp")
         words = self.burst.split(",")
         if len(words) != 3:

@@ -1,4 +1,4 @@
-"""`poolmgr record`."""
+"""`poolmgr record` writes a running domain's load to a trace file."""
 
 import contextlib
 import math
@@ -7,17 +7,18 @@ import time
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.load import options as loads
-from poolmgr.cli.output import Ticker, counted, echo, echo_json, interruption, warn
+from poolmgr.cli.load.options import positive_duration
+from poolmgr.cli.load.progress import ProgressLine, interruption
+from poolmgr.cli.output import counted, echo, echo_json, warn
 from poolmgr.errors import Error
 from poolmgr.runtime.directory import NotFound, find
 
-_PAUSE = 0.1
+_POLL_INTERVAL = 0.1
 
 
 @click.command("record")
 @click.argument("file", type=options.path)
-@click.option("-d", "--duration", type=loads.span, metavar="DURATION", help="Default: until Ctrl-C.")
+@click.option("-d", "--duration", type=positive_duration, metavar="DURATION", help="Default: until Ctrl-C.")
 @click.option("-f", "--force", is_flag=True, help="Overwrite FILE.")
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 @options.config
@@ -25,7 +26,7 @@ _PAUSE = 0.1
 def command(
     file: str, duration: float | None, force: bool, quiet: bool, config: str | None, as_json: bool
 ) -> None:
-    """Write down a running domain's load, for `simulate --trace`.
+    """Record a running domain's load, for `simulate --trace`.
 
     For each request, FILE gets its arrival time, service, service time and priority, and never its payload.
 
@@ -35,21 +36,22 @@ def command(
     """
     from poolmgr.loadtest.loads.recording import Recording
 
-    home = find(config)
+    runtime_dir = find(config)
     try:
         with (
             interruption() as interrupted,
             open(file, "w" if force else "x", encoding="utf-8") as output,
-            contextlib.closing(Ticker(quiet)) as ticker,
+            contextlib.closing(ProgressLine(quiet, duration)) as progress,
         ):
-            recording = Recording(home, output)
+            recording = Recording(runtime_dir, output)
             end, last = time.monotonic() + (duration or math.inf), False
             try:
                 while not last:
-                    time.sleep(max(0.0, min(_PAUSE, end - time.monotonic())))
+                    time.sleep(max(0.0, min(_POLL_INTERVAL, end - time.monotonic())))
                     last = interrupted() or time.monotonic() >= end
                     recording.collect()
-                    ticker.show(f"{recording.duration:.0f} s: {counted(recording.requests, 'request')}")
+                    requests = counted(recording.requests, "request")
+                    progress.show(f"{recording.duration:.0f} s: {requests}", recording.duration)
                 recording.finish(running=True)
             except NotFound as error:
                 recording.finish(running=False)

@@ -1,4 +1,4 @@
-"""What `bench` and `simulate` do with a report: check it, print it, save it, and set the exit status."""
+"""Checks, prints and saves the report of `bench` or `simulate`, and sets the exit status from it."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from poolmgr.cli.load import options as loads
-from poolmgr.cli.options import as_json, path
-from poolmgr.cli.output import echo, echo_json, one_line, safe, table
+from poolmgr.cli.load.options import lazy_type
+from poolmgr.cli.options import as_json, combine, path
+from poolmgr.cli.output import echo, echo_json, echo_table, one_line, safe, write_errors
 from poolmgr.errors import Error
 
 if TYPE_CHECKING:
@@ -20,38 +20,35 @@ if TYPE_CHECKING:
     from poolmgr.loadtest.results.checks import Threshold
     from poolmgr.loadtest.results.report import Report
 
-_TOLERANCE = 0.1
+_DEFAULT_TOLERANCE = 0.1
 
-options = loads.together(
+report_options = combine(
     click.option(
         "--require",
         "thresholds",
-        type=loads.read_by("results.checks", "parse_threshold"),
+        type=lazy_type("results.checks", "parse_threshold"),
         multiple=True,
         metavar="RULE",
-        help="Fail unless it holds: 'wait.p99<250ms', 'errors<1%'. May be repeated.",
+        help="Fail unless this rule holds, such as 'wait.p99<250ms' or 'errors<1%'. May be repeated.",
     ),
     click.option(
-        "--baseline",
-        type=path,
-        metavar="FILE",
-        help="Fail if the run is worse than this saved report.",
+        "--baseline", type=path, metavar="FILE", help="Fail if the run is worse than this saved report."
     ),
     click.option(
         "--tolerance",
-        type=loads.read_by("loads.inputs", "share"),
+        type=lazy_type("loads.inputs", "share"),
         metavar="PERCENT",
-        help="How much worse. Default: 10%.",
+        help="How much worse than --baseline the run may be. Default: 10%.",
     ),
     click.option("--save", type=path, metavar="FILE", help="Also write the report as JSON."),
-    click.option("--html", type=path, metavar="FILE", help="Also write it as one HTML file, with plots."),
+    click.option("--html", type=path, metavar="FILE", help="Also write the report as HTML, with plots."),
     click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
     as_json,
 )
 
 
 @dataclass(frozen=True)
-class ResultOptions:
+class ReportOptions:
     thresholds: tuple[Threshold, ...]
     baseline: str | None
     tolerance: float | None
@@ -61,66 +58,69 @@ class ResultOptions:
     as_json: bool
 
 
-class Results:
-    """Made before the run, so that a long one is not lost to a mistake in these options."""
+class Reporter:
+    """Delivers a run's report. It checks its options before the run, so that a mistake wastes no long run."""
 
-    def __init__(self, chosen: ResultOptions, load: Load, inputs: Iterable[str | None]) -> None:
+    def __init__(self, options: ReportOptions, load: Load, inputs: Iterable[str | None]) -> None:
         from poolmgr.loadtest.results.checks import read_baseline
         from poolmgr.loadtest.results.page import require_plots
         from poolmgr.runtime.directory import same_file
 
-        self._chosen = chosen
-        if chosen.tolerance is not None and chosen.baseline is None:
+        self._options = options
+        if options.tolerance is not None and options.baseline is None:
             raise click.UsageError("--tolerance needs --baseline")
-        for threshold in chosen.thresholds:
+        for threshold in options.thresholds:
             if threshold.service and threshold.service not in load.homes:
                 raise click.UsageError(safe(f"{threshold.rule}: the load has only {', '.join(load.homes)}"))
-        self._baseline = None if chosen.baseline is None else read_baseline(chosen.baseline)
-        if chosen.html is not None:
+        self._baseline = None if options.baseline is None else read_baseline(options.baseline)
+        if options.html is not None:
             require_plots()
-        taken = [path for path in inputs if path]
-        for file in (chosen.save, chosen.html):
+        in_use = [path for path in inputs if path]
+        for file in (options.save, options.html):
             if file is None:
                 continue
-            if any(same_file(file, other) for other in taken):
+            if any(same_file(file, other) for other in in_use):
                 raise click.UsageError(safe(f"the report would overwrite {file}; choose another name"))
-            place = file if os.path.exists(file) else os.path.dirname(file) or "."
-            if not file or os.path.isdir(file) or not os.access(place, os.W_OK):
+            target = file if os.path.exists(file) else os.path.dirname(file) or "."
+            if not file or os.path.isdir(file) or not os.access(target, os.W_OK):
                 raise Error(f"cannot write {file}; name a file in a folder that you can write")
-            taken.append(file)
+            in_use.append(file)
 
     def deliver(self, report: Report) -> None:
         from poolmgr.loadtest.results.page import page
 
-        chosen, report = self._chosen, self._checked(report)
-        if chosen.as_json:
+        options, report = self._options, self._checked(report)
+        if options.as_json:
             echo_json(report.to_json())
         else:
-            echo(_text(report))
-        if chosen.save:
-            _write(chosen.save, json.dumps(report.to_json(), indent=2) + "\n")
-        if chosen.html:
-            _write(chosen.html, safe(page(report)))
+            _echo_report(report)
+        if options.save:
+            _write(options.save, json.dumps(report.to_json(), indent=2) + "\n")
+        if options.html:
+            _write(options.html, safe(page(report)))
         if not report.ok:
             raise Error(_failure(report))
 
     def _checked(self, report: Report) -> Report:
         from poolmgr.loadtest.results.checks import against, differences
 
-        document, thresholds, notes = report.to_json(), list(self._chosen.thresholds), list(report.notes)
+        document, thresholds, notes = report.to_json(), list(self._options.thresholds), list(report.notes)
         if self._baseline is not None:
-            tolerance = _TOLERANCE if self._chosen.tolerance is None else self._chosen.tolerance
+            tolerance = _DEFAULT_TOLERANCE if self._options.tolerance is None else self._options.tolerance
             thresholds += against(self._baseline, tolerance, document)
             notes += differences(self._baseline, document)
         return replace(report, checks=[threshold.check(document) for threshold in thresholds], notes=notes)
 
 
-def _text(report: Report) -> str:
+def _echo_report(report: Report) -> None:
     from poolmgr.loadtest.results import tables
 
-    parts = ["\n".join([one_line(tables.headline(report)), *tables.totals(report)])]
-    parts += [table(*each) for each in tables.tables(report)]
-    return "\n\n".join([*parts, *tables.remarks(report)])
+    echo("\n".join([one_line(tables.headline(report)), *tables.totals(report)]))
+    for table in tables.tables(report):
+        echo("")
+        echo_table(*table)
+    for remark in tables.remarks(report):
+        echo(f"\n{remark}")
 
 
 def _failure(report: Report) -> str:
@@ -128,14 +128,11 @@ def _failure(report: Report) -> str:
         return "the run was interrupted"
     if failed := [check for check in report.checks if not check.ok]:
         return "not met: " + "; ".join(f"{check.rule}, found {check.found}" for check in failed)
-    return (
-        "every request failed" if report.requests else "no request was sent; raise the rate or the duration"
-    )
+    if report.requests:
+        return "every request failed"
+    return "no request was sent; raise the rate or the duration"
 
 
 def _write(path: str, text: str) -> None:
-    try:
-        with open(path, "w", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None
+    with write_errors(path), open(path, "w", encoding="utf-8") as file:
+        file.write(text)

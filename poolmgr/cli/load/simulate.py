@@ -1,4 +1,4 @@
-"""`poolmgr simulate`."""
+"""`poolmgr simulate` tries a configuration under a simulated load, or searches for the cheapest one."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.load import options as loads
-from poolmgr.cli.load import report as results
-from poolmgr.cli.output import Ticker
+from poolmgr.cli.load.options import LoadOptions, from_options, load_options, positive_duration, usage_errors
+from poolmgr.cli.load.progress import ProgressLine
+from poolmgr.cli.load.report import Reporter, ReportOptions, report_options
 
 if TYPE_CHECKING:
     from poolmgr.loadtest.loads.load import Load
@@ -27,7 +27,7 @@ _SEEDS_TO_RECOMMEND = 3
 @click.argument("words", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("--trace", type=options.path, metavar="FILE", help="Replay what `poolmgr record` wrote.")
 @click.option("--service", metavar="NAME", help="The service that --rate or --callers loads.")
-@loads.options
+@load_options
 @click.option(
     "--seeds", type=click.IntRange(1, 1000), metavar="N", help="Average N runs. Default: 1; to recommend, 3."
 )
@@ -36,20 +36,30 @@ _SEEDS_TO_RECOMMEND = 3
     "--start-time",
     type=options.seconds,
     metavar="DURATION",
-    help="Of a server. Default: 10ms, or as recorded.",
+    help="How long a server takes to start. Default: 10ms, or as recorded.",
 )
 @click.option("--recommend", is_flag=True, help="Search for the cheapest MIN, MAX and -p that meet --wait.")
-@click.option("--wait", type=loads.span, metavar="DURATION", help="Default: the queue's TARGETWAIT.")
-@click.option("--percentile", type=click.FloatRange(50, 100), metavar="P", help="Of --wait. Default: 99.")
+@click.option(
+    "--wait",
+    type=positive_duration,
+    metavar="DURATION",
+    help="The wait to meet. Default: the queue's TARGETWAIT.",
+)
+@click.option(
+    "--percentile",
+    type=click.FloatRange(50, 100),
+    metavar="P",
+    help="The percentile for --wait. Default: 99.",
+)
 @click.option(
     "--max-servers", type=click.IntRange(1, 1000), metavar="N", help="The highest MAX to try. Default: 200."
 )
-@results.options
+@report_options
 def command(file: str, words: tuple[str, ...], queue: str | None, recommend: bool, **given: Any) -> None:
-    """Try a configuration against a load, without running it.
+    """Predict how a configuration handles a load, without booting it.
 
-    It runs poolmgr's own queues and policies on a pretend clock, and imports no program. KEY=VALUE words
-    stand in for the file's values, as in `poolmgr set`.
+    It runs poolmgr's own queues and policies on a simulated clock, and imports no program. KEY=VALUE words
+    override the file's values, as in `poolmgr set`.
 
     \b
     Examples:
@@ -64,27 +74,28 @@ def command(file: str, words: tuple[str, ...], queue: str | None, recommend: boo
     for name in ("wait", "percentile", "max_servers"):
         if given[name] is not None and not recommend:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --recommend")
-    chosen = loads.gathered(results.ResultOptions, given)
-    with loads.usage_errors():
+    reporting = from_options(ReportOptions, given)
+    with usage_errors():
         values = parse_tuning(words)
         if recommend and values.keys() - {"MAXQUEUE"}:
             raise ValueError("--recommend chooses those values itself; to bound it, give --max-servers")
         load, seeds, start_times = _load(given, _SEEDS_TO_RECOMMEND if recommend else 1)
-    outlet = results.Results(chosen, load, (file, given["scenario"], given["trace"]))
+    reporter = Reporter(reporting, load, (file, given["scenario"], given["trace"]))
     model = read_model(file, load, queue, start_times if given["start_time"] is None else given["start_time"])
     model = tuned(model, values, queue) if values else model
-    with contextlib.closing(Ticker(chosen.quiet)) as ticker:
+    with contextlib.closing(ProgressLine(reporting.quiet, None if recommend else len(seeds))) as progress:
         if recommend:
-            report = _recommend(model, load, seeds, queue, given, ticker)
+            report = _recommend(model, load, seeds, queue, given, progress)
         else:
-            report = simulate(model, load, _counted(seeds, ticker))
-    outlet.deliver(replace(report, target=" ".join([report.target, *words])))
+            report = simulate(model, load, _with_progress(seeds, progress))
+    reporter.deliver(replace(report, target=" ".join([report.target, *words])))
 
 
 def _load(given: dict[str, Any], runs: int) -> tuple[Load, range, Mapping[str, float]]:
+    """Return the load that the options describe, the seeds to run, and any recorded start times."""
     from poolmgr.loadtest.loads.trace import Trace
 
-    load = loads.gathered(loads.LoadOptions, given)
+    load = from_options(LoadOptions, given)
     if given["trace"] is None:
         if load.scenario is None and load.rate is None and load.callers is None:
             raise ValueError("give a load: --scenario, --trace, --rate or --callers")
@@ -99,14 +110,19 @@ def _load(given: dict[str, Any], runs: int) -> tuple[Load, range, Mapping[str, f
     return trace, range(1, 2), trace.start_times
 
 
-def _counted(seeds: Sequence[int], ticker: Ticker) -> Iterator[int]:
+def _with_progress(seeds: Sequence[int], progress: ProgressLine) -> Iterator[int]:
     for done, seed in enumerate(seeds):
-        ticker.show(f"run {done + 1} of {len(seeds)}")
+        progress.show(f"run {done + 1} of {len(seeds)}", done)
         yield seed
 
 
 def _recommend(
-    model: DomainModel, load: Load, seeds: range, queue: str | None, given: dict[str, Any], ticker: Ticker
+    model: DomainModel,
+    load: Load,
+    seeds: range,
+    queue: str | None,
+    given: dict[str, Any],
+    progress: ProgressLine,
 ) -> Report:
     from poolmgr.loadtest.simulation.recommend import MOST_SERVERS, Goal, recommend
     from poolmgr.loadtest.simulation.simulator import simulate
@@ -119,13 +135,19 @@ def _recommend(
             goals[name] = Goal(wait, given["percentile"] or Goal.percent)
     if not goals:
         raise click.UsageError(f"the load does not reach that --queue, only {', '.join(model.loaded)}")
-    found = []
-    most = given["max_servers"] or MOST_SERVERS
+    recommendations = []
+    max_servers = given["max_servers"] or MOST_SERVERS
     for name, goal in goals.items():
         model, recommendation = recommend(
-            model, load, seeds, goal, name, most, lambda runs: ticker.show(f"searching: {runs} runs so far")
+            model,
+            load,
+            seeds,
+            goal,
+            name,
+            max_servers,
+            lambda runs: progress.show(f"searching: {runs} runs so far"),
         )
-        found.append(recommendation)
+        recommendations.append(recommendation)
     report = simulate(model, load, seeds)
     note = "the figures are for the settings recommended, which fit this load closely; leave a margin"
-    return replace(report, recommendations=found, notes=[*report.notes, note])
+    return replace(report, recommendations=recommendations, notes=[*report.notes, note])

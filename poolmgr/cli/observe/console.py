@@ -1,4 +1,4 @@
-"""`poolmgr console`."""
+"""`poolmgr console` serves the web console."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ from poolmgr.runtime.directory import NotFound
 if TYPE_CHECKING:
     from poolmgr.console.sampler import DomainSampler
 
-_VARIABLE = "POOLMGR_CONSOLE_TOKEN"
+_TOKEN_VARIABLE = "POOLMGR_CONSOLE_TOKEN"
 _TIMEOUT = 10
 
 
@@ -27,20 +27,23 @@ _TIMEOUT = 10
     type=address,
     default="127.0.0.1:8070",
     metavar="HOST:PORT",
-    help="Default: 127.0.0.1:8070. Port 0 takes a free one.",
+    help="The address to serve on. Port 0 picks a free port. Default: 127.0.0.1:8070.",
 )
 @click.option("-r", "--read-only", is_flag=True, help="Refuse every change.")
 @click.option(
     "--token-file",
     type=options.path,
     metavar="FILE",
-    help=f"Keep the token here; it is created if missing. Default: {_VARIABLE}, else a new one.",
+    help=f"Keep the token here; it is created if missing. Default: {_TOKEN_VARIABLE}, else a new one.",
 )
 @click.option(
     "--certificate", type=options.path, metavar="FILE", help="Serve HTTPS with this PEM certificate."
 )
 @click.option(
-    "--key", type=options.path, metavar="FILE", help="Its private key, if that is in a file of its own."
+    "--key",
+    type=options.path,
+    metavar="FILE",
+    help="The certificate's private key, if it is a separate file.",
 )
 @batch_option
 @options.config
@@ -69,25 +72,25 @@ def command(
 
     if key and not certificate:
         raise click.UsageError("--key goes with --certificate")
-    (host, port), watch = listen, DomainSampler(config)
+    (host, port), sampler = listen, DomainSampler(config)
     try:
-        watch.home()
+        sampler.home()
     except NotFound as error:
         if config and not os.path.exists(config):
             raise
         warn(f"warning: {error}")
-    token, source = _token(token_file, watch, "console-read-only.token" if read_only else "console.token")
-    desk = LazyScheduler(
-        lambda: batch or locate(config or (None if "POOLMGR_BATCH" in os.environ else watch.config))
+    token, source = _token(token_file, sampler, "console-read-only.token" if read_only else "console.token")
+    scheduler = LazyScheduler(
+        lambda: batch or locate(config or (None if "POOLMGR_BATCH" in os.environ else sampler.config))
     )
-    app = application(watch, desk, token, _tell, read_only=read_only)
+    app = application(sampler, scheduler, token, _log_change, read_only=read_only)
     try:
         server = listening(app, host, port, _TIMEOUT, certificate, key or certificate)
     except OSError as error:
         raise Error(
             f"cannot start the console on {host}:{port}: {error}. --listen names another address"
         ) from None
-    server.max_request_body_size = app.config["MAX_CONTENT_LENGTH"]  # or it reads a refused body into memory
+    server.max_request_body_size = app.config["MAX_CONTENT_LENGTH"]  # Do not buffer a body that is too large.
     if host not in LOOPBACK and not certificate:
         warn("warning: without --certificate, the token crosses the network in the clear")
     url = f"http{'s' * bool(certificate)}://{f'[{host}]' if ':' in host else host}:{server.bind_addr[1]}/"
@@ -95,17 +98,19 @@ def command(
     serve(server, f"the console is at {url}{ending}")
 
 
-def _token(file: str | None, watch: "DomainSampler", usual: str) -> tuple[str, str | None]:
-    """And where it is kept. One that is kept is not printed, since a server's output is logged."""
+def _token(file: str | None, sampler: "DomainSampler", default_name: str) -> tuple[str, str | None]:
+    """Return the token and where it is stored. A stored token is not printed, since a server's output is
+    logged.
+    """
     from poolmgr.console import access
 
-    if not file and (given := os.environ.get(_VARIABLE)):
-        return access.checked_token(given, _VARIABLE), _VARIABLE
+    if not file and (given := os.environ.get(_TOKEN_VARIABLE)):
+        return access.checked_token(given, _TOKEN_VARIABLE), _TOKEN_VARIABLE
     if not file and "POOLMGR_SRVID" in os.environ:
-        file = os.path.join(watch.home().state_dir, usual)
+        file = os.path.join(sampler.home().state_dir, default_name)
     return (access.token_in(file), file) if file else (access.new_token(), None)
 
 
-def _tell(message: str) -> None:
-    with contextlib.suppress(OSError):  # the change has been made, whether or not anyone reads this
+def _log_change(message: str) -> None:
+    with contextlib.suppress(OSError):  # The change has been made, even if this cannot be printed.
         warn(one_line(message))

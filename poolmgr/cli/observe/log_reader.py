@@ -1,4 +1,4 @@
-"""A domain's event log and its servers' output, read as one, across rotations."""
+"""Reads a domain's event log and its servers' output as one stream, across log rotations."""
 
 import contextlib
 import glob
@@ -30,7 +30,7 @@ class LogRecord(NamedTuple):
 
 
 class LogReader:
-    """`names` are of servers and queues. None stands for all of them."""
+    """Reads the records of the servers and queues in `names`, or of all of them if it is None."""
 
     def __init__(
         self, state_dir: str, names: Collection[str] | None = None, *, output: bool = True, since: str = ""
@@ -43,7 +43,7 @@ class LogReader:
         self._outputs: dict[str, Tail] = {}
 
     def read(self) -> Iterator[LogRecord]:
-        """What is new since the last time, oldest first."""
+        """Return the records that were written since the last call, oldest first."""
         for path in self._output_paths():
             if path not in self._outputs:
                 self._outputs[path] = Tail(path, older=not self._since)
@@ -60,7 +60,9 @@ class LogReader:
 
     def _read_events(self) -> Iterator[LogRecord]:
         for text in self._events.lines():
-            with contextlib.suppress(ValueError, KeyError, TypeError):  # a line torn by a full disk
+            with contextlib.suppress(
+                ValueError, KeyError, TypeError
+            ):  # A full disk may have cut a line short.
                 event = json.loads(text)
                 if self._names is None or event.get("server", event.get("queue")) in self._names:
                     yield LogRecord(event["timestamp"], event)
@@ -72,6 +74,5 @@ def _read_output(tail: Tail) -> Iterator[LogRecord]:
             when, rest = text.split(" ", 1)
             source, message = rest.split("] ", 1)
             datetime.fromisoformat(when)
-            yield LogRecord(
-                when, {"timestamp": when, "event": "output", "source": f"{source}]", "message": message}
-            )
+            fields = {"timestamp": when, "event": "output", "source": f"{source}]", "message": message}
+            yield LogRecord(when, fields)

@@ -1,4 +1,4 @@
-"""`poolmgr logs`."""
+"""`poolmgr logs` prints a domain's events and its servers' output."""
 
 import json
 import os
@@ -9,27 +9,30 @@ from collections.abc import Iterable
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli import options as completion
 from poolmgr.cli.observe.log_reader import LogReader, LogRecord
 from poolmgr.cli.output import echo
 from poolmgr.client import admin
 from poolmgr.errors import Error
 from poolmgr.runtime.directory import NotFound, find
 
-_LOOK = 0.1
-_BEFORE_FOLLOWING = 20
+_POLL_INTERVAL = 0.1
+_LINES_BEFORE_FOLLOW = 20
 
 
 @click.command("logs")
-@click.argument("name", required=False, shell_complete=completion.pools)
+@click.argument("name", required=False, shell_complete=options.complete_pools)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing, until Ctrl-C.")
 @click.option(
-    "-n", "--lines", type=click.IntRange(0), metavar="N", help="Only the last N. With --follow, 20."
+    "-n",
+    "--lines",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Print only the last N. Default with --follow: 20.",
 )
 @options.config
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 def command(name: str | None, follow: bool, lines: int | None, config: str | None, as_json: bool) -> None:
-    """Show the event log, or the events and output of one server or queue.
+    """Show the event log, or one server's or queue's events and output.
 
     With -c, this works for a domain that has stopped too.
 
@@ -38,31 +41,31 @@ def command(name: str | None, follow: bool, lines: int | None, config: str | Non
       poolmgr logs --follow
       poolmgr logs shop -n 50
     """
-    state_dir, members = _locate(config, wanted=name is not None)
+    state_dir, members = _locate(config, with_members=name is not None)
     names = None
     if name is not None:
         names = {each for member in members if name in member for each in member if each}
         if not names:
             known = sorted({each for member in members for each in member if each})
             raise Error(f"there is no server or queue named {name!r}; there are {', '.join(known[:20])}")
-    journal = LogReader(state_dir, names, output=name is not None)
-    lines = _BEFORE_FOLLOWING if follow and lines is None else lines
+    reader = LogReader(state_dir, names, output=name is not None)
+    lines = _LINES_BEFORE_FOLLOW if follow and lines is None else lines
     try:
-        _show(journal.read() if lines is None else deque(journal.read(), lines), as_json)
+        _show(reader.read() if lines is None else deque(reader.read(), lines), as_json)
         while follow:
-            time.sleep(_LOOK)
-            _show(journal.read(), as_json)
+            time.sleep(_POLL_INTERVAL)
+            _show(reader.read(), as_json)
     except KeyboardInterrupt:
         pass
     except PermissionError as error:
         raise Error(f"cannot read {error.filename}: {error.strerror}") from None
 
 
-def _locate(config: str | None, *, wanted: bool) -> tuple[str, list[tuple[str, str | None]]]:
-    """The logs' folder; and if `wanted`, each server's name with its queue's."""
+def _locate(config: str | None, *, with_members: bool) -> tuple[str, list[tuple[str, str | None]]]:
+    """Return the folder of the logs. With `with_members`, also return each server's name and its queue's."""
     try:
-        home = find(config)
-        return home.state_dir, admin.request(home, "members") if wanted else []
+        runtime_dir = find(config)
+        return runtime_dir.state_dir, admin.request(runtime_dir, "members") if with_members else []
     except NotFound:
         config = config or os.environ.get("POOLMGR_CONFIG")
         if not config:
@@ -73,7 +76,7 @@ def _locate(config: str | None, *, wanted: bool) -> tuple[str, list[tuple[str, s
 
     report = load(config, programs=False)
     if report.settings is None:
-        raise Error(f"cannot tell where its logs are; see `poolmgr check {config}`")
+        raise Error(f"cannot find the logs, since the file has errors; see `poolmgr check {config}`")
     if not os.path.isdir(report.settings.state_dir):
         raise Error(f"there are no logs in {report.settings.state_dir}; the domain has not been booted")
     return report.settings.state_dir, [(entry.name, entry.rqaddr) for entry in report.settings.entries]

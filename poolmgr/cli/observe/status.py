@@ -1,11 +1,11 @@
-"""`poolmgr status`."""
+"""`poolmgr status` prints a running domain's queues and servers, and notes on anything that is wrong."""
 
 from typing import Any
 
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.output import counted, echo, echo_json, table
+from poolmgr.cli.output import counted, echo, echo_json, echo_table
 from poolmgr.client import admin
 from poolmgr.runtime.directory import find
 from poolmgr.version import installed
@@ -13,7 +13,7 @@ from ubb.durations import format_duration
 
 _QUEUE_TITLES = "QUEUE", "DEPTH", "SERVERS", "BUSY", "MIN", "MAX", "SPAWN", "DONE", "SERVICES"
 _SERVER_TITLES = "SERVER", "GROUP", "SRVID", "PID", "QUEUE", "STATE", "DONE", "RUNNING"
-_MOST_SERVICES = 6
+_MAX_SERVICES_SHOWN = 6
 
 
 @click.command("status")
@@ -31,22 +31,21 @@ def command(config: str | None, as_json: bool) -> None:
     if as_json:
         echo_json(status)
         return
-    parts = [f"{status['domain']} is {status['state']} (pid {status['pid']}), from {status['config']}"]
-    parts[0] += f"\nat {', '.join([status['address'], *status['listen']])}"
-    if status["queues"]:
-        parts.append(table(_QUEUE_TITLES, map(_queue, status["queues"])))
-    if status["servers"]:
-        parts.append(table(_SERVER_TITLES, map(_server, status["servers"])))
+    echo(f"{status['domain']} is {status['state']} (pid {status['pid']}), from {status['config']}")
+    echo(f"at {', '.join([status['address'], *status['listen']])}")
+    for titles, row, key in ((_QUEUE_TITLES, _queue_row, "queues"), (_SERVER_TITLES, _server_row, "servers")):
+        if status[key]:
+            echo("")
+            echo_table(titles, [row(item) for item in status[key]])
     if notes := _notes(status):
-        parts.append("\n".join(notes))
-    echo("\n\n".join(parts))
+        echo("\n".join(["", *notes]))
 
 
-def _queue(queue: dict[str, Any]) -> list[object]:
+def _queue_row(queue: dict[str, Any]) -> list[object]:
     spawn = queue["spawn"] and "{}{low},{terminate:g}:{high},{create:g}".format(
         "L" * queue["spawn"]["load"], **queue["spawn"]
     )
-    services = queue["services"][:_MOST_SERVICES]
+    services = queue["services"][:_MAX_SERVICES_SHOWN]
     if more := len(queue["services"]) - len(services):
         services.append(f"(+{more})")
     return [
@@ -58,7 +57,7 @@ def _queue(queue: dict[str, Any]) -> list[object]:
     ]
 
 
-def _server(server: dict[str, Any]) -> list[object]:
+def _server_row(server: dict[str, Any]) -> list[object]:
     running = server["service"] and f"{server['service']} for {server['running_for']:.1f} s"
     return [
         *(server[key] for key in ("name", "group", "srvid", "pid", "queue", "state", "done")),
@@ -75,14 +74,13 @@ def _notes(status: dict[str, Any]) -> list[str]:
                 f"* {queue['name']}: {key}={values['value']:.12g} by `poolmgr set`; the file has {written}"
             )
     for queue in status["queues"]:
-        # A pool that is plainly meant to have a fixed size needs no remark, until requests wait for it.
+        # A pool that is meant to have a fixed size gets no note until requests wait for it.
         if queue["cannot_grow"] and (queue["depth"] or queue["meant_to_grow"]):
             owner = queue["name"] if queue["shared"] else queue["entries"][0]
             notes.append(f"{owner} cannot grow: {queue['cannot_grow']}")
         if queue["refused"] or queue["expired"]:
-            notes.append(
-                f"{queue['name']}: {queue['refused']} refused as it was full, {queue['expired']} expired"
-            )
+            counts = f"{queue['refused']} refused as it was full, {queue['expired']} expired"
+            notes.append(f"{queue['name']}: {counts}")
     for server in status["servers"]:
         if server["state"] in ("backoff", "dead"):
             remedy = f"; `poolmgr restart {server['name']}` revives it" if server["state"] == "dead" else ""
@@ -91,8 +89,8 @@ def _notes(status: dict[str, Any]) -> list[str]:
                 notes.append(f"{server['name']}: {server['last_words']} (more in `poolmgr logs`)")
     notes += status["warnings"]
     for stopped in status["stopped"]:
-        one = "" if stopped["srvid"] is None else f" -i {stopped['srvid']}"
-        notes.append(f"stopped by an operator: `poolmgr boot -s {stopped['name']}{one}` starts it")
+        srvid = "" if stopped["srvid"] is None else f" -i {stopped['srvid']}"
+        notes.append(f"stopped by an operator: `poolmgr boot -s {stopped['name']}{srvid}` starts it")
     if dropped := status["replies"]["dropped"]:
         notes.append(
             f"{counted(dropped, 'answer')} dropped for clients that were not reading (MAXREPLYBYTES)"

@@ -1,11 +1,10 @@
-"""`poolmgr why`."""
+"""`poolmgr why` explains the size of a pool."""
 
 from typing import Any
 
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli import options as completion
 from poolmgr.cli.output import counted, echo, echo_json
 from poolmgr.client import admin
 from poolmgr.runtime.directory import find
@@ -13,13 +12,13 @@ from ubb.durations import format_duration
 
 
 @click.command("why")
-@click.argument("queue", required=False, shell_complete=completion.pools)
+@click.argument("queue", required=False, shell_complete=options.complete_pools)
 @options.config
 @options.as_json
 def command(queue: str | None, config: str | None, as_json: bool) -> None:
     """Explain the size of a pool, and why it is not growing.
 
-    QUEUE is the name of a queue or of a server. Without it, every queue is explained.
+    QUEUE is the name of a queue or a server. Without it, every queue is explained.
 
     \b
     Example:
@@ -37,7 +36,7 @@ def _explanation(queue: dict[str, Any]) -> str:
     size = f"{counted(queue['servers'], 'server')} (MIN={queue['min']}, MAX={queue['max']})"
     lines = [f"{name} has {size}, {queue['busy']} busy, and {queue['depth']} waiting"]
     if queue["command"]:
-        lines = [f"{queue['entries'][0]} has {counted(queue['servers'], 'server')} in this place"]
+        lines = [f"{name} is one copy of a COMMAND, and has {counted(queue['servers'], 'server')}"]
     lines += [f"  {reason}" for reason in queue["reasons"]]
     if queue["history"]:
         lines.append("Lately:")

@@ -1,1 +1,1 @@
-"""The commands that `poolmgr shims` writes, with Tuxedo's flags."""
+"""Tuxedo's commands, with Tuxedo's flags. The scripts that `poolmgr shims` writes run them."""

@@ -1,4 +1,4 @@
-"""python -m poolmgr.cli.tm COMMAND [FLAG...]"""
+"""Runs one of Tuxedo's commands: `python -m poolmgr.cli.tm COMMAND [FLAG...]`."""
 
 import sys
 from importlib.metadata import version
@@ -10,29 +10,29 @@ from poolmgr.cli.tm import flags
 from poolmgr.errors import Error
 
 
-def _perform(command: str, words: list[str]) -> None:
+def _run(command: str, words: list[str]) -> None:
     if command == "tmadmin":
-        from poolmgr.cli.tm.admin import sit
+        from poolmgr.cli.tm.admin import run_session
 
         given, _ = flags.read(command, words, "rv")
         if "v" in given:
             echo(f"poolmgr {version('poolmgr')}, standing in for tmadmin")
         else:
-            sit(flags.tuxconfig(), read_only="r" in given)
+            run_session(flags.tuxconfig(), read_only="r" in given)
     elif command in ("tmboot", "tmshutdown"):
-        from poolmgr.cli.tm.operating import operate
+        from poolmgr.cli.tm.tmboot import boot_or_shut_down
 
-        operate(command, words, flags.tuxconfig())
+        boot_or_shut_down(command, words, flags.tuxconfig())
     else:
-        from poolmgr.cli.tm import loading
+        from poolmgr.cli.tm import tmloadcf
 
-        (loading.load if command == "tmloadcf" else loading.unload)(words)
+        (tmloadcf.load if command == "tmloadcf" else tmloadcf.unload)(words)
 
 
 def main() -> None:
     command, *words = sys.argv[1:]
     try:
-        _perform(command, words)
+        _run(command, words)
     except (Error, OSError, click.ClickException) as error:
         warn(f"{command}: {error}\n{getattr(error, 'detail', '')}".rstrip())
         raise SystemExit(1) from None

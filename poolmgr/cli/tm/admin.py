@@ -1,4 +1,4 @@
-"""`poolmgr admin`."""
+"""`poolmgr admin` and `tmadmin` read tmadmin's commands from a terminal or a pipe."""
 
 import contextlib
 import sys
@@ -17,26 +17,28 @@ from poolmgr.runtime.directory import find
 @click.option("-r", "--read-only", is_flag=True, help="Refuse the commands that change anything.")
 @options.config
 def command(read_only: bool, config: str | None) -> None:
-    """Take the commands of Tuxedo's tmadmin, from a terminal or a pipe. `help` lists them.
+    """Run the commands of Tuxedo's tmadmin, from a terminal or a pipe.
+
+    The command `help` lists them.
 
     \b
     Example:
       echo pq | poolmgr admin
     """
-    sit(config, read_only=read_only)
+    run_session(config, read_only=read_only)
 
 
-def sit(config: str | None, *, read_only: bool) -> None:
-    """From a pipe, it exits 1 at the end if any command has failed."""
-    from poolmgr.cli.tm.operating import operate
+def run_session(config: str | None, *, read_only: bool) -> None:
+    """Run commands until the input ends. If the input is a pipe and a command has failed, exit 1."""
+    from poolmgr.cli.tm.tmboot import boot_or_shut_down
 
-    def own(name: str, words: list[str]) -> None:
-        operate(name, ["-y", *words], config or find().config)
+    def run_tm_command(name: str, words: list[str]) -> None:
+        boot_or_shut_down(name, ["-y", *words], config or find().config)
 
-    session, failed = AdminSession(lambda: find(config), own, read_only=read_only), False
+    session, failed = AdminSession(lambda: find(config), run_tm_command, read_only=read_only), False
     with contextlib.ExitStack() as stack:
         if interactive := sys.stdin.isatty():
-            _edit_lines(stack)
+            _enable_readline(stack)
         while True:
             try:
                 line = input("> ")
@@ -57,11 +59,14 @@ def sit(config: str | None, *, read_only: bool) -> None:
     raise SystemExit(int(failed and not interactive))
 
 
-def _edit_lines(stack: contextlib.ExitStack) -> None:
+def _enable_readline(stack: contextlib.ExitStack) -> None:
+    """Switch on line editing, completion and history."""
     import readline
 
     names = sorted([*VERBS, *(verb.short for verb in VERBS.values())])
-    readline.set_completer(lambda text, state: [*(it for it in names if it.startswith(text)), None][state])
+    readline.set_completer(
+        lambda text, state: [*(name for name in names if name.startswith(text)), None][state]
+    )
     readline.parse_and_bind("tab: complete")
     readline.set_history_length(1000)
     history = Path.home() / ".poolmgr_history"

@@ -1,4 +1,4 @@
-"""Reading a command's flags. One that poolmgr cannot honour is an error."""
+"""Parses the flags of Tuxedo's commands. A flag that poolmgr does not support is an error."""
 
 import getopt
 import os
@@ -7,17 +7,19 @@ import sys
 from poolmgr.errors import Error
 
 
-def read(command: str, words: list[str], honoured: str, most: int = 0) -> tuple[dict[str, str], list[str]]:
-    """`honoured` is as for getopt."""
+def read(
+    command: str, words: list[str], supported: str, max_arguments: int = 0
+) -> tuple[dict[str, str], list[str]]:
+    """Return the flags and the other arguments. `supported` lists the flags, in getopt's form."""
     try:
-        pairs, rest = getopt.gnu_getopt(words, honoured)
+        pairs, rest = getopt.gnu_getopt(words, supported)
     except getopt.GetoptError as error:
-        known = " ".join(f"-{letter}" for letter in honoured.replace(":", "")) or "no flags"
+        known = " ".join(f"-{letter}" for letter in supported.replace(":", "")) or "no flags"
         problem = error.msg if "requires" in error.msg else f"poolmgr cannot honour -{error.opt}"
         raise Error(f"{problem}; " * (error.opt not in ("h", "help")) + f"{command} takes {known}") from None
     flags = {key[1]: value for key, value in pairs}
-    if len(rest) > most:
-        raise Error(f"{rest[most]!r} belongs to no flag")
+    if len(rest) > max_arguments:
+        raise Error(f"{rest[max_arguments]!r} belongs to no flag")
     if len(flags) < len([key for key, _ in pairs if key != "-y"]) + ("y" in flags):
         raise Error("poolmgr takes each flag once; run the command once for each")
     return flags, rest
@@ -30,7 +32,7 @@ def tuxconfig() -> str:
 
 
 def confirm(flags: dict[str, str], question: str) -> None:
-    """A script that gives no answer at all has meant yes."""
+    """Ask a question unless -y was given, and exit on a no. Empty input from a script counts as yes."""
     if "y" not in flags:
         print(f"{question} (y/n): ", end="", file=sys.stderr, flush=True)
         answer = sys.stdin.readline()

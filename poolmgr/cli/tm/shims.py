@@ -1,4 +1,4 @@
-"""`poolmgr shims`."""
+"""`poolmgr shims` writes scripts that have the names of Tuxedo's commands."""
 
 import shlex
 import sys
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from poolmgr.cli.output import echo
+from poolmgr.cli.output import echo, write_errors
 from poolmgr.errors import Error
 
 COMMANDS = ("tmloadcf", "tmunloadcf", "tmboot", "tmshutdown", "tmadmin")
@@ -17,20 +17,21 @@ _MARK = "# Written by `poolmgr shims`."
 @click.command("shims")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def command(folder: Path) -> None:
-    """Write tmloadcf, tmunloadcf, tmboot, tmshutdown, tmadmin and a `tuxedo` module into a folder.
+    """Write replacements for Tuxedo's commands into a folder.
 
-    It overwrites only what it has written itself.
+    They are tmloadcf, tmunloadcf, tmboot, tmshutdown, tmadmin and a `tuxedo` module. Only files that this
+    command wrote are overwritten.
 
     \b
     Example:
       poolmgr shims ~/tm
     """
-    home = shlex.quote(str(folder.absolute()))
-    path_line = f'export PYTHONPATH={home}"${{PYTHONPATH:+:$PYTHONPATH}}"'
+    quoted = shlex.quote(str(folder.absolute()))
+    path_line = f'export PYTHONPATH={quoted}"${{PYTHONPATH:+:$PYTHONPATH}}"'
     start = f"{path_line}\nexec {shlex.quote(sys.executable)} -P -m poolmgr.cli.tm"
     files = {folder / name: f'#!/bin/sh\n{_MARK}\n{start} {name} "$@"\n' for name in COMMANDS}
     files[folder / "tuxedo.py"] = f"{_MARK}\nfrom poolmgr.atmi import *\n"
-    try:
+    with write_errors():
         for path in files:
             if path.exists() and _MARK.encode() not in path.read_bytes()[:100]:
                 raise Error(f"{path} is not poolmgr's, and nothing was written; name another folder")
@@ -38,7 +39,5 @@ def command(folder: Path) -> None:
         for path, text in files.items():
             path.write_text(text)
             path.chmod(0o644 if path.suffix else 0o755)
-    except OSError as error:
-        raise Error(f"cannot write {error.filename}: {error.strerror}") from None
     echo(f"wrote {', '.join(COMMANDS)} and tuxedo.py. To use them:")
-    echo(f'  export PATH={home}:"$PATH" PYTHONPATH={home}')
+    echo(f'  export PATH={quoted}:"$PATH" PYTHONPATH={quoted}')

@@ -1,4 +1,4 @@
-"""Looks at a domain, and the rates and percentiles between two of them."""
+"""Samples of a domain's status, and the rates and percentiles between two samples."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 from poolmgr.histogram import Histogram
 
 
-class Usage(NamedTuple):
+class ProcessUsage(NamedTuple):
     cpu_seconds: float
     rss: int
 
 
 @dataclass(frozen=True)
-class Sample:
+class StatusSample:
     at: float
     status: dict[str, Any]
-    usage: Mapping[int, Usage]  # by pid
+    usage: Mapping[int, ProcessUsage]  # by pid
 
     @cached_property
     def queues(self) -> dict[str, dict[str, Any]]:
@@ -25,11 +25,11 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Span:
-    """Between two samples of one supervisor. A figure is None where there is nothing to tell it from."""
+class Interval:
+    """The time between two samples of one supervisor. A figure that they cannot give is None."""
 
-    first: Sample
-    last: Sample
+    first: StatusSample
+    last: StatusSample
 
     @property
     def seconds(self) -> float:
@@ -41,14 +41,14 @@ class Span:
         done: int = self.last.queues[name]["done"] - self.first.queues[name]["done"]
         return max(0, done) / self.seconds
 
-    def percentile(self, name: str, histogram: str, share: float) -> float | None:
+    def percentile(self, name: str, histogram: str, percent: float) -> float | None:
         if not self._covers(name):
             return None
         old, new = (end.queues[name][histogram] for end in (self.first, self.last))
-        return Histogram.from_json(new, since=old).percentile(100 * share)
+        return Histogram.from_json(new, since=old).percentile(percent)
 
     def cpu(self, pid: int) -> float | None:
-        """In cores."""
+        """Return the share of one core that a process used."""
         old, new = self.first.usage.get(pid), self.last.usage.get(pid)
         if old is None or new is None or not self.seconds:
             return None

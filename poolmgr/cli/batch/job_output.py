@@ -1,4 +1,4 @@
-"""`poolmgr job logs` and `poolmgr job report`: what a run has to say."""
+"""`poolmgr job logs` prints a run's output, and `poolmgr job report` lets a command report its progress."""
 
 import contextlib
 import platform
@@ -15,8 +15,8 @@ from poolmgr.cli.batch.locating import batch_file, scheduler_of
 from poolmgr.cli.output import safe, warn
 from poolmgr.errors import Error
 
-_LOOK = 0.1
-_VERDICTS = {
+_POLL_INTERVAL = 0.1
+_FINAL_STATUSES = {
     "success": Status.SUCCESS,
     "warning": Status.SUCCESS_WITH_WARNING,
     "failure": Status.NOT_SUCCESSFUL,
@@ -25,7 +25,7 @@ _VERDICTS = {
 
 @click.command("logs")
 @click.argument("instance", type=int)
-@click.option("-f", "--follow", is_flag=True, help="Keep printing, until it has finished.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the request has finished.")
 @batch_file
 def logs(file: str, instance: int, follow: bool) -> None:
     """Print what a request has printed. For a job, that is the output of each item in turn.
@@ -35,29 +35,29 @@ def logs(file: str, instance: int, follow: bool) -> None:
       poolmgr job logs 7 --follow
     """
     with scheduler_of(file) as scheduler, contextlib.suppress(KeyboardInterrupt):
-        _print(scheduler, scheduler.get(instance), follow, whole=instance)
+        _print_output(scheduler, scheduler.get(instance), follow, root=instance)
 
 
-def _print(scheduler: "batch.Scheduler", request: "batch.Request", follow: bool, whole: int) -> None:
-    from poolmgr.cli.batch.showing import summary
+def _print_output(scheduler: "batch.Scheduler", request: "batch.Request", follow: bool, root: int) -> None:
+    from poolmgr.cli.batch.formatting import summary
 
     for item in request.items:
-        _print(scheduler, scheduler.get(item), follow, whole)
+        _print_output(scheduler, scheduler.get(item), follow, root)
     if request.items:
         return
-    if request.instance != whole:
+    if request.instance != root:
         click.echo(safe(f"==> {request.instance} {request.name} <=="))
     path, offset = scheduler.output(request.instance), 0
     while True:
         # The later items of a job that has stopped stay Pending.
-        last = not follow or any(scheduler.get(each).status in FINISHED for each in {request.instance, whole})
+        last = not follow or any(scheduler.get(each).status in FINISHED for each in {request.instance, root})
         request = scheduler.get(request.instance)
-        if request.started or request.attempt > 1:  # any file from before is another database's
+        if request.started or request.attempt > 1:  # An earlier file is left from another database.
             offset = _copy(path, offset)
         if last:
             break
         with contextlib.suppress(TimeoutError):
-            scheduler.wait(request.instance, _LOOK)
+            scheduler.wait(request.instance, _POLL_INTERVAL)
     if request.host not in (None, platform.node()) and not path.exists():
         raise Error(f"request {request.instance} ran on {request.host}, and its output is there")
     if request.status in FAILED or not (request.started or offset):
@@ -65,7 +65,9 @@ def _print(scheduler: "batch.Scheduler", request: "batch.Request", follow: bool,
 
 
 def _copy(path: Path, offset: int) -> int:
-    """A pipe gets the very bytes. A terminal gets nothing that could steer it."""
+    """Print a file from an offset, and return the new offset. Control characters are escaped on a terminal
+    only.
+    """
     try:
         with path.open("rb") as log:
             log.seek(offset)
@@ -82,11 +84,13 @@ def _copy(path: Path, offset: int) -> int:
 
 
 @click.command("report")
-@click.option("--progress", metavar="TEXT", help="How far it has got.")
-@click.option("--status", type=click.Choice(list(_VERDICTS)), help="How it is to end, once it exits.")
-@click.option("--message", metavar="TEXT", help="Why.")
+@click.option("--progress", metavar="TEXT", help="How far the run has got.")
+@click.option(
+    "--status", type=click.Choice(list(_FINAL_STATUSES)), help="The run's status once the command exits."
+)
+@click.option("--message", metavar="TEXT", help="The reason for --status.")
 def report(progress: str | None, status: str | None, message: str | None) -> None:
-    """Report on the run of a command, from inside it.
+    """Report progress or a status from inside a command that the scheduler is running.
 
     \b
     Examples:
@@ -95,5 +99,5 @@ def report(progress: str | None, status: str | None, message: str | None) -> Non
     """
     if message and not status:
         raise click.UsageError("--message goes with --status")
-    said = {"progress": progress, "status": status and _VERDICTS[status].value, "message": message}
-    status_reports.send({key: text for key, text in said.items() if text is not None})
+    fields = {"progress": progress, "status": status and _FINAL_STATUSES[status].value, "message": message}
+    status_reports.send({key: text for key, text in fields.items() if text is not None})
