@@ -1,4 +1,4 @@
-"""Ending the processes that a server has left behind."""
+"""Finds and kills the processes that a server has left behind."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import psutil  # each function imports it when needed, to keep keepers small
 
-_LIMIT = 5.0
+_KILL_WAIT = 5.0
 
 
 def signal_descendants(*numbers: int) -> None:
@@ -22,7 +22,7 @@ def signal_descendants(*numbers: int) -> None:
 
 
 def children() -> "set[psutil.Process]":
-    """This process's children, including those that have exited and are not yet reaped."""
+    """Return this process's children, including those that have exited and are not yet reaped."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:  # this is far quicker than reading every process in /proc
@@ -37,7 +37,7 @@ def end_descendants(spared: "Set[psutil.Process]" = frozenset()) -> bool:
 
     The caller must be a subreaper, so that orphaned descendants become its children.
     """
-    found, deadline = False, time.monotonic() + _LIMIT
+    found, deadline = False, time.monotonic() + _KILL_WAIT
     while (left := children() - spared) and time.monotonic() < deadline:
         import psutil
 
@@ -54,14 +54,14 @@ def end_descendants(spared: "Set[psutil.Process]" = frozenset()) -> bool:
 
 
 def end_strays(keeper: int, caller: str) -> None:
-    """When a keeper has been killed, all that marks its descendants is its session or their environment."""
+    """Kill the descendants of a dead keeper. Only their session or their environment identifies them."""
     import psutil
 
     strays = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
             # While a session has members its id is not reused, unless by a live leader.
-            in_session = os.getsid(process.pid) == keeper and not _lives(keeper)
+            in_session = os.getsid(process.pid) == keeper and not _is_alive(keeper)
             if in_session or process.environ().get("POOLMGR_CALLER") == caller:
                 strays += [process, *process.children(recursive=True)]
     for process in strays:
@@ -69,7 +69,7 @@ def end_strays(keeper: int, caller: str) -> None:
             process.kill()
 
 
-def _lives(pid: int) -> bool:
+def _is_alive(pid: int) -> bool:
     import psutil
 
     return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

@@ -19,11 +19,11 @@ _PREFIX = "poolmgr-"
 
 
 class NotFound(Error):
-    """No running domain answers to the description."""
+    """No running domain matches the request."""
 
 
 class Ambiguous(Error):
-    """Several domains do."""
+    """Several domains are running, and the caller has not named one."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def user_folder(uid: int) -> Path:
 
 
 def is_private(folder: Path, uid: int) -> bool:
-    """Whether it is a real folder that only this user can write: anyone can create names in /tmp."""
+    """Check that the path is a real folder that only this user can write. Anyone can write in /tmp."""
     found = folder.lstat()
     return stat.S_ISDIR(found.st_mode) and found.st_uid == uid and not found.st_mode & 0o022
 
@@ -91,42 +91,42 @@ def homes(root: Path, uid: int) -> Iterator[RuntimeDir]:
 
 
 def find(config: str | None = None) -> RuntimeDir:
-    """The running domain of this file, else that of POOLMGR_CONFIG, else the user's only one."""
+    """Find the running domain of this file, or else of POOLMGR_CONFIG, or else the user's only one."""
     config = config or os.environ.get("POOLMGR_CONFIG")
     if config:
         path = os.path.abspath(config)
-        for folder, uid in [*_own_folder(), *((user_folder(uid), uid) for uid in _trusted(path))]:
-            for home in homes(folder, uid):
-                if same_file(home.config, path) and home.is_running():
-                    return home
+        for folder, uid in [*_own_folder(), *((user_folder(uid), uid) for uid in _trusted_users(path))]:
+            for directory in homes(folder, uid):
+                if same_file(directory.config, path) and directory.is_running():
+                    return directory
         if not os.path.exists(path):
             raise NotFound(f"no domain is running from {config}, and there is no such file")
         raise NotFound(f"the domain of {config} is not running; start it with `poolmgr boot {config}`")
     uid = os.geteuid()
-    running = [home for home in homes(user_folder(uid), uid) if home.is_running()]
+    running = [directory for directory in homes(user_folder(uid), uid) if directory.is_running()]
     if not running:
         raise NotFound("no domain is running; start one with `poolmgr boot FILE`")
     if len(running) > 1:
-        files = ", ".join(sorted(home.config for home in running))
+        files = ", ".join(sorted(directory.config for directory in running))
         raise Ambiguous(f"several domains are running; name one with -c FILE or POOLMGR_CONFIG: {files}")
     return running[0]
 
 
 def directory_of_server(address: str, name: str) -> RuntimeDir:
-    """Enough of it for commands, from the address that a server has been given."""
+    """Derive a domain's folder from a server's address. The result is good only for sending commands."""
     return RuntimeDir(os.path.dirname(address.removeprefix("ipc://")), "", name, "")
 
 
 def _own_folder() -> list[tuple[Path, int]]:
-    """A server finds its own domain first: a test's has a folder apart, and may run beside the real one."""
+    """In a server, return the folder that holds its domain. A test's domain may run beside the real one."""
     address = os.environ.get("POOLMGR_ADDRESS", "")
     if "POOLMGR_CALLER" not in os.environ or not address.startswith("ipc://"):
         return []
     return [(Path(address.removeprefix("ipc://")).parent.parent, os.geteuid())]
 
 
-def _trusted(path: str) -> list[int]:
-    """Whose domain may stand for a file. Any user could claim to have booted it, and so overhear calls."""
+def _trusted_users(path: str) -> list[int]:
+    """List the users whose domain may serve this file. Any other could claim it to intercept calls."""
     uids = [os.geteuid(), 0]
     for owned in (path, os.path.dirname(path)):
         with contextlib.suppress(OSError):

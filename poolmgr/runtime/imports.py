@@ -32,14 +32,14 @@ _PREFIX = "_app_"
 
 _folders: set[str] = set()
 _clashes: set[str] = set()
-_own: dict[str, str] = {}  # the file that each clashing name means in the application's code
+_app_files: dict[str, str] = {}  # the file that each clashing name means in the application's code
 _import, _import_module = builtins.__import__, importlib.import_module
 
 
 def protect() -> None:
     """Treat PYTHONPATH, and the folder that Python puts before it, as the application's."""
-    written = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
-    for folder in reversed(written if sys.flags.safe_path else [sys.path[0], *written]):
+    paths = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
+    for folder in reversed(paths if sys.flags.safe_path else [sys.path[0], *paths]):
         _register(os.path.abspath(folder))
 
 
@@ -50,7 +50,7 @@ def add_folder(folder: str) -> None:
 
 
 def own_name(name: str) -> str:
-    """The name under which the application's module `name` is loaded."""
+    """Return the name under which the application's module `name` is loaded."""
     return _PREFIX + name if name in _LIBRARIES and name not in sys.modules else name
 
 
@@ -62,7 +62,7 @@ def _register(folder: str) -> None:
         return
     for name in names:
         spec = PathFinder.find_spec(name, [folder])
-        if spec is None or spec.origin is None or _library(name) is None:
+        if spec is None or spec.origin is None or _find_library(name) is None:
             continue
         if name in _DEPENDENCIES and spec.submodule_search_locations:
             continue  # a package of that name is the application's own copy of the library
@@ -72,27 +72,27 @@ def _register(folder: str) -> None:
             vars(importlib)["import_module"] = _import_module_for_caller
         _clashes.add(name)
         if name not in sys.modules:  # as in any Python program, a module that is loaded already wins
-            _own[name] = spec.origin
+            _app_files[name] = spec.origin
 
 
-def _library(name: str) -> ModuleSpec | None:
+def _find_library(name: str) -> ModuleSpec | None:
     return PathFinder.find_spec(name, [entry for entry in sys.path if os.path.abspath(entry) not in _folders])
 
 
 class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         if name in _clashes:
-            return _library(name)
-        if name.startswith(_PREFIX) and (file := _own.get(name.removeprefix(_PREFIX))):
+            return _find_library(name)
+        if name.startswith(_PREFIX) and (file := _app_files.get(name.removeprefix(_PREFIX))):
             return importlib.util.spec_from_file_location(name, file)
         return None
 
 
-def _meant(name: str, importer: Mapping[str, Any]) -> str:
-    """The module that `name` means in the module whose globals are `importer`."""
+def _resolve(name: str, importer: Mapping[str, Any]) -> str:
+    """Return the module that `name` means to the module whose globals are `importer`."""
     top = name.partition(".")[0]
-    own = _own.get(top)
-    if own is None:
+    app_file = _app_files.get(top)
+    if app_file is None:
         return name
     package, file = str(importer.get("__name__")).partition(".")[0], str(importer.get("__file__"))
     if package == "pkgutil":  # it resolves the `module:function` names of the application's settings
@@ -100,7 +100,7 @@ def _meant(name: str, importer: Mapping[str, Any]) -> str:
     if os.path.dirname(file) not in _folders and (package in _LIBRARIES or "-packages/" in file):
         return name
     # A plain module neither imports itself nor has submodules, so either means the library.
-    if not own.endswith("/__init__.py") and (file == own or name != top):
+    if not app_file.endswith("/__init__.py") and (file == app_file or name != top):
         return name
     return _PREFIX + name
 
@@ -108,12 +108,12 @@ def _meant(name: str, importer: Mapping[str, Any]) -> str:
 def _import_for_caller(
     name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
 ) -> ModuleType:
-    meant = name if level else _meant(name, globals or sys._getframe(1).f_globals)
-    return _import(meant, globals, locals, fromlist, level)
+    resolved = name if level else _resolve(name, globals or sys._getframe(1).f_globals)
+    return _import(resolved, globals, locals, fromlist, level)
 
 
 def _import_module_for_caller(name: str, package: str | None = None) -> ModuleType:
-    return _import_module(_meant(name, sys._getframe(1).f_globals), package)
+    return _import_module(_resolve(name, sys._getframe(1).f_globals), package)
 
 
 @contextlib.contextmanager

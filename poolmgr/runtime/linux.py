@@ -1,4 +1,4 @@
-"""The calls that only Linux has.
+"""The system calls that only Linux has.
 
 They go through the C library. Python has wrappers for some, but a build that was compiled against old
 headers, such as conda-forge's, leaves those out.
@@ -31,11 +31,11 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 SIGSTACK = signal.SIGRTMIN + 7  # asks a server for its stack
 SIGCLOSING = signal.SIGRTMIN + 8  # tells a server that the domain's shutdown has begun
-SIGABORTED = signal.SIGRTMIN + 9  # kills a server whose work is no longer wanted, which is no crash
+SIGABORTED = signal.SIGRTMIN + 9  # kills a server whose work is cancelled; this is not a crash
 
 
 class Process(NamedTuple):
-    """A pid can be reused; a pid with a start time cannot."""
+    """Identifies a process by its pid and start time, since a pid alone can be reused."""
 
     pid: int
     started: int
@@ -46,11 +46,11 @@ class Process(NamedTuple):
         return cls(pid, int(fields[19]))
 
     def open(self) -> int | None:
-        """A descriptor that becomes readable when the process ends; None if it is no more."""
+        """Return a pidfd, which becomes readable when the process exits, or None if the process is gone."""
         try:
             fd = _syscall(_SYS_PIDFD_OPEN, self.pid, 0)
         except OSError as error:
-            if error.errno in (errno.ESRCH, errno.ENOENT, errno.EINVAL):  # the last two: now a thread's id
+            if error.errno in (errno.ESRCH, errno.ENOENT, errno.EINVAL):  # the last two: a thread has the id
                 return None
             raise
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
@@ -60,7 +60,7 @@ class Process(NamedTuple):
         return None
 
     def wait(self, timeout: float | None = None) -> bool:
-        """True once it has ended."""
+        """Wait for the process to exit. Return False if the timeout passes first."""
         fd = self.open()
         if fd is None:
             return True
@@ -81,7 +81,7 @@ def _syscall(*arguments: int) -> int:
 
 
 def unsupported() -> str | None:
-    """Why a domain cannot run on this system, or None if it can."""
+    """Return the reason why a domain cannot run on this system, or None if it can."""
     if not hasattr(_libc, "memfd_create"):
         return "poolmgr needs glibc 2.27 or later, and this system's C library has no memfd_create"
     try:
@@ -97,19 +97,24 @@ def unsupported() -> str | None:
 
 @functools.cache
 def machine() -> str:
-    """The same for exactly those processes that know each other by the same pids."""
+    """Return an id that two processes share only if they are in the same boot and pid namespace."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
 
 
-def readable(fd: int, timeout: float | None) -> bool:
+def read_poller(*fds: int) -> "select.poll":
     poller = select.poll()
-    poller.register(fd, select.POLLIN)
-    return bool(poller.poll(None if timeout is None else timeout * 1000))
+    for fd in fds:
+        poller.register(fd, select.POLLIN)
+    return poller
+
+
+def readable(fd: int, timeout: float | None) -> bool:
+    return bool(read_poller(fd).poll(None if timeout is None else timeout * 1000))
 
 
 def watch_child(pid: int) -> int:
-    """As `Process.open`, for a child that has not been waited for."""
+    """Return a pidfd for a child that has not been reaped."""
     return _syscall(_SYS_PIDFD_OPEN, pid, 0)
 
 
@@ -129,7 +134,7 @@ def die_with_parent(parent: int) -> None:
 
 
 def adopt_orphans(on: bool = True) -> None:
-    """Descendants that lose their parent become this process's children."""
+    """Become a subreaper: descendants that lose their parent become this process's children."""
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(on), 0, 0, 0)
 
 
@@ -138,7 +143,7 @@ def memory_file(name: str) -> int:
 
 
 def file_size_limit() -> float:
-    """`ulimit -f`, in bytes."""
+    """Return `ulimit -f` in bytes."""
     limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
     return math.inf if limit == resource.RLIM_INFINITY else limit
 
@@ -148,7 +153,7 @@ def flush_c_streams() -> None:
 
 
 def doorbell() -> int:
-    """A descriptor to wake a thread with: write 8 bytes to ring, read 8 to reset."""
+    """Return an eventfd for waking a thread. Write 8 bytes to wake it, and read 8 to reset."""
     return _checked(_libc.eventfd(0, os.O_CLOEXEC | os.O_NONBLOCK))
 
 
@@ -166,13 +171,13 @@ def descriptor_path(pid: int, fd: int) -> str:
 
 
 def cgroup_headroom(root: Path = Path("/sys/fs/cgroup"), listing: Path = Path("/proc/self/cgroup")) -> float:
-    """Bytes left under the tightest memory limit of this process's cgroups, counting idle cache as free."""
+    """Return the bytes left under this process's tightest cgroup limit. Idle cache counts as free."""
     least = math.inf
     with contextlib.suppress(OSError):
-        for _, controllers, place in (line.split(":", 2) for line in listing.read_text().splitlines()):
+        for _, controllers, path in (line.split(":", 2) for line in listing.read_text().splitlines()):
             if controllers in _CGROUP_FILES:
                 limit, used, cache = _CGROUP_FILES[controllers]
-                for group in (Path(place), *Path(place).parents):
+                for group in (Path(path), *Path(path).parents):
                     folder = root / controllers / group.relative_to("/")
                     with contextlib.suppress(OSError, ValueError, KeyError):  # no limit is written as "max"
                         counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))

@@ -1,9 +1,4 @@
-"""A log that rotates, that several processes can append to, and that never stops its writer.
-
-Following a log as it grows, across rotations.
-
-The ULOG: a plain file for each day, with a line for each message, as Tuxedo's log watchers expect.
-"""
+"""Log files: where they are, how they are written and rotated, and how they are followed."""
 
 import contextlib
 import fcntl
@@ -18,6 +13,7 @@ from typing import BinaryIO
 from poolmgr.runtime import linux
 
 GENERATIONS = 4  # rotated files kept beside the current one
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def timestamp() -> str:
@@ -37,18 +33,20 @@ def output_path(state_dir: str, server: str) -> str:
 
 
 def errors_path(state_dir: str) -> str:
-    """The standard error of poolmgr's own processes."""
+    """Return the path of the file that gets the standard error of poolmgr's own processes."""
     return os.path.join(state_dir, "supervisor.log")
 
 
 class LogFile:
+    """A rotating log that several processes can append to. A write never blocks or raises."""
+
     def __init__(self, path: str, size: int) -> None:
         self.path = path
         self.size = size
         self.lost = 0  # lines that could not be written, for the writer to report and reset
         self._fd: int | None = None
-        self._torn = False
-        self._largest = max(1, linux.file_size_limit() / 2)  # so that it rotates before it meets `ulimit -f`
+        self._torn = False  # the last write ended in the middle of a line
+        self._max_size = max(1, linux.file_size_limit() / 2)  # rotate before reaching `ulimit -f`
 
     def write(self, lines: bytes) -> bool:
         try:
@@ -68,9 +66,9 @@ class LogFile:
             self._fd = None
 
     def _open(self) -> int:
-        """The file that has the name now: another writer may have rotated ours, or an admin deleted it."""
-        size = min(self.size, self._largest)
-        if self._fd is not None and self._is_current(self._fd):
+        """Return a descriptor of the current file. Another process may have rotated or deleted the last."""
+        size = min(self.size, self._max_size)
+        if self._fd is not None and _is_current(self._fd, self.path):
             if os.fstat(self._fd).st_size < size:
                 return self._fd
             self._rotate(self._fd)
@@ -79,16 +77,10 @@ class LogFile:
         self._fd = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o640)
         return self._open() if os.fstat(self._fd).st_size >= size else self._fd
 
-    def _is_current(self, fd: int) -> bool:
-        try:
-            return os.path.samestat(os.fstat(fd), os.stat(self.path))
-        except FileNotFoundError:
-            return False
-
     def _rotate(self, fd: int) -> None:
         fcntl.flock(fd, fcntl.LOCK_EX)
         try:
-            if self._is_current(fd):
+            if _is_current(fd, self.path):
                 for number in range(GENERATIONS - 1, 0, -1):
                     with contextlib.suppress(FileNotFoundError):
                         os.replace(f"{self.path}.{number}", f"{self.path}.{number + 1}")
@@ -98,6 +90,8 @@ class LogFile:
 
 
 class Tail:
+    """Reads the new lines of a log, across rotations. With `older`, it starts with the rotated files."""
+
     def __init__(self, path: str, *, older: bool) -> None:
         self._path = path
         self._older = [f"{path}.{number}" for number in range(GENERATIONS, 0, -1)] if older else []
@@ -108,7 +102,7 @@ class Tail:
             with contextlib.suppress(FileNotFoundError), open(self._older.pop(0), "rb") as file:
                 yield from _whole_lines(file)
         if self._file is not None:
-            replaced = not _is_named(self._file, self._path)
+            replaced = not _is_current(self._file.fileno(), self._path, self._file.tell())
             yield from _whole_lines(self._file)
             if not replaced:
                 return
@@ -119,10 +113,11 @@ class Tail:
             yield from _whole_lines(self._file)
 
 
-def _is_named(file: BinaryIO, path: str) -> bool:
+def _is_current(fd: int, path: str, min_size: int = 0) -> bool:
+    """Check that the path still names the open file, and that the file is not cut below `min_size`."""
     with contextlib.suppress(FileNotFoundError):
         found = os.stat(path)
-        return os.path.samestat(os.fstat(file.fileno()), found) and found.st_size >= file.tell()
+        return os.path.samestat(os.fstat(fd), found) and found.st_size >= min_size
     return False
 
 
@@ -132,9 +127,6 @@ def _whole_lines(file: BinaryIO) -> Iterator[str]:
     file.seek(-len(text), os.SEEK_CUR)
 
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
 def escape(text: str) -> str:
     """Make text safe for a log. Later lines are indented, so that none can pass for a record of its own."""
     text = _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text.rstrip("\n"))
@@ -142,7 +134,7 @@ def escape(text: str) -> str:
 
 
 def write(prefix: str, process: str, text: str) -> None:
-    """Later lines of the text are indented, so that none can pass for a message. A failure is ignored."""
+    """Append a message to today's ULOG, in the format that Tuxedo's log watchers expect. Ignore failures."""
     now = time.localtime()
     writer = f"{process}.{os.getpid()}.{threading.get_native_id()}.0"
     tag = f"{time.strftime('%H%M%S', now)}.{os.uname().nodename}!{writer}"

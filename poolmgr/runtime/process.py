@@ -1,7 +1,4 @@
-"""Signals as events for a poll loop, and as words for an operator.
-
-What `ps` shows for poolmgr's processes.
-"""
+"""A process's signals, exit status and title in `ps`."""
 
 import os
 import signal
@@ -10,7 +7,7 @@ IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 def restore_defaults() -> None:
-    """Handle signals as Python does when it inherits none that are ignored or blocked."""
+    """Reset signal handling to what Python has when it inherits no ignored or blocked signals."""
     for number in signal.valid_signals() - set(IGNORED_BY_PYTHON):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
@@ -19,7 +16,7 @@ def restore_defaults() -> None:
 
 
 def signal_pipe(*numbers: int) -> int:
-    """A descriptor that gives one byte, its number, for each of these signals that arrives."""
+    """Return a descriptor that yields one byte, the signal's number, whenever one of these arrives."""
     read, write = os.pipe()
     os.set_blocking(write, False)
     signal.set_wakeup_fd(write)
@@ -29,7 +26,7 @@ def signal_pipe(*numbers: int) -> int:
 
 
 def describe(status: int) -> str:
-    """A return code as the end of "the process ..."."""
+    """Word a return code so that it completes the sentence "The process ..."."""
     if status >= 0:
         return f"exited with status {status}"
     names = {number.value: number.name for number in signal.Signals}

@@ -1,4 +1,4 @@
-"""What the supervisor tells a template."""
+"""What the supervisor gives a template: descriptors at its start, and a request for each server."""
 
 from dataclasses import dataclass
 
@@ -12,22 +12,22 @@ class InheritedFds:
     channel: int  # to the supervisor
     board: int
     liveness_pipe: int  # reads as closed once the watchdog and the supervisor are both gone
-    roll: int  # a lock that keeps the next boot waiting until the keepers are gone too
+    keepers_lock: int  # keeps the next boot waiting until all keepers have exited
 
 
 @dataclass(frozen=True)
 class SpawnRequest:
-    """Start one server."""
+    """Tells a template to start one server."""
 
-    seat: int
+    seat: int  # the number of the server's entry on the board
     launch: ProcessSpec
     domain: str
     name: str
     group: str
     grpno: int
     srvid: int
-    identity: str  # its routing id: a secret, since it is what makes a peer a server
-    caller: str  # marks the calls that it and its children make
+    identity: str  # the server's routing id; it is secret, since any peer that has it counts as the server
+    caller: str  # marks the calls that the server and its children make
     address: str
-    output: str
+    output: str  # the path of the server's log
     log_size: int

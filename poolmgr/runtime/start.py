@@ -1,6 +1,6 @@
 """Starts the watchdog, the supervisor or a template: `python -m poolmgr.runtime.start MODULE`.
 
-It undoes what the booting shell may have passed on, before the module is imported.
+Before it imports the module, it guards against the booting shell's PYTHONPATH and signal settings.
 """
 
 import importlib
@@ -10,7 +10,7 @@ from poolmgr.runtime import imports
 
 
 def command(module: str, *arguments: str) -> list[str]:
-    """The command line that runs the module's `main`."""
+    """Return the command line that runs the module's `main`."""
     return [sys.executable, "-P", "-m", "poolmgr.runtime.start", module, *arguments]
 
 

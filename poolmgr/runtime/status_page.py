@@ -1,4 +1,4 @@
-"""What a server leaves for its keeper: the last attempt that it began, and its last words."""
+"""Memory that a server shares with its keeper: the last attempt that it began, and its crash output."""
 
 import contextlib
 import mmap
@@ -9,41 +9,40 @@ import traceback
 from poolmgr.runtime import linux
 
 MAX_DETAIL = 8000
-_TEXT = 8
-_OURS = ("poolmgr.server", "poolmgr.runtime", "importlib", "asyncio")
+_TEXT_START = 8
+_HIDDEN_PACKAGES = ("poolmgr.server", "poolmgr.runtime", "importlib", "asyncio")
 
 
 class StatusPage:
     def __init__(self) -> None:
-        self.fd = linux.memory_file("poolmgr-notes")  # written on at the end, by `leave` or faulthandler
-        os.write(self.fd, bytes(_TEXT))
-        self.attempt = memoryview(mmap.mmap(self.fd, _TEXT)).cast("Q")
+        self.fd = linux.memory_file("poolmgr-status-page")  # `write` and faulthandler append to it
+        os.write(self.fd, bytes(_TEXT_START))
+        self.attempt = memoryview(mmap.mmap(self.fd, _TEXT_START)).cast("Q")
 
-    def leave(self, text: str) -> None:
+    def write(self, text: str) -> None:
         with contextlib.suppress(OSError):  # the same text goes to the log
             os.write(self.fd, text.encode(errors="replace"))
 
     def size(self) -> int:
-        return os.fstat(self.fd).st_size - _TEXT
+        return os.fstat(self.fd).st_size - _TEXT_START
 
     def text(self) -> str:
-        return os.pread(self.fd, MAX_DETAIL, _TEXT + max(0, self.size() - MAX_DETAIL)).decode(
-            errors="replace"
-        )
+        start = _TEXT_START + max(0, self.size() - MAX_DETAIL)
+        return os.pread(self.fd, MAX_DETAIL, start).decode(errors="replace")
 
 
 def begun(keeper: int, fd: int) -> int | None:
-    """The last attempt that a running server has begun, read through its keeper's descriptor."""
+    """Read the last attempt that a running server has begun, through its keeper's descriptor."""
     try:
-        with open(linux.descriptor_path(keeper, fd), "rb", buffering=0) as notes:
-            return int.from_bytes(notes.read(_TEXT), sys.byteorder)
+        with open(linux.descriptor_path(keeper, fd), "rb", buffering=0) as page:
+            return int.from_bytes(page.read(_TEXT_START), sys.byteorder)
     except OSError:
         return None
 
 
 def own_traceback(error: BaseException) -> str:
-    """The traceback from the application's first frame on."""
+    """Format a traceback from the application's first frame on."""
     frames = error.__traceback__
-    while frames and str(frames.tb_frame.f_globals.get("__package__")).startswith(_OURS):
+    while frames and str(frames.tb_frame.f_globals.get("__package__")).startswith(_HIDDEN_PACKAGES):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames))[-MAX_DETAIL:]

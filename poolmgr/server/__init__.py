@@ -1,1 +1,1 @@
-"""What runs in templates, keepers and servers."""
+"""The code that runs in templates, keepers and servers."""

@@ -1,4 +1,4 @@
-"""What an application uses to offer services. Marked functions stay plain to call."""
+"""The API with which an application offers services. Decorated functions can still be called directly."""
 
 import functools
 from collections.abc import Callable
@@ -28,15 +28,15 @@ class ServiceRegistry:
     # For `poolmgr.atmi`.
     on_thread_start: list[Callable[[], Any]] = field(default_factory=list)
     on_thread_stop: list[Callable[[], Any]] = field(default_factory=list)
-    routines: dict[str, Callable[..., Any]] = field(default_factory=dict)  # offered only if they are named
-    advertised: dict[str, str] = field(default_factory=dict)  # services and their routines, while it starts
+    routines: dict[str, Callable[..., Any]] = field(default_factory=dict)  # offered only by -s or tpadvertise
+    advertised: dict[str, str] = field(default_factory=dict)  # service to routine, during the start
     order: "SpawnRequest | None" = None
-    serve: Callable[[], None] | None = None  # lives the server's whole life, from within its program
-    loading: bool = False  # this process is a server, or a template
+    serve: Callable[[], None] | None = None  # runs the server from inside its program, until it stops
+    loading: bool = False  # true in a server or a PRELOAD template
     ready: bool = False
 
 
-# A server process runs one program, so what is marked in it is what it serves.
+# A server process runs one program, and serves whatever that program registers.
 registry = ServiceRegistry()
 
 
@@ -47,38 +47,38 @@ def service(name: str | None = None) -> Callable[[Function], Function]: ...
 def service(name: Any = None) -> Any:
     """Offer a function as a service, under its own name or the one given."""
 
-    def mark(function: Function) -> Function:
+    def register(function: Function) -> Function:
         offered = headers.service(function.__name__ if own_name else name)
         _check_sendable("service", offered)
         registry.services.append((offered, function))
         return function
 
     own_name = name is None or callable(name)
-    return mark(name) if callable(name) else mark
+    return register(name) if callable(name) else register
 
 
 def on_start(function: Function) -> Function:
-    """Run in each server before it is ready, with the words after `--` in CLOPT."""
+    """Run the function in each server before it is ready. It may take the words after `--` in CLOPT."""
     registry.on_start.append(function)
     return function
 
 
 def on_stop(function: Function) -> Function:
-    """Run in each server that is stopped in good order, after its last request."""
+    """Run the function after the last request of each server that stops cleanly."""
     registry.on_stop.append(function)
     return function
 
 
 def on_reload(function: Function) -> Function:
-    """Run in each server, between requests, after `poolmgr reload`."""
+    """Run the function in each server after `poolmgr reload`, between requests."""
     registry.on_reload.append(function)
     return function
 
 
 def background(function: Function) -> Function:
-    """Run in a thread of each server, with an Event that is set when it should return.
+    """Run the function in a thread of each server, with an Event that is set when it should return.
 
-    An exception in it is a crash of the server.
+    An exception in the function crashes the server.
     """
     registry.background.append(function)
     return function
@@ -86,7 +86,7 @@ def background(function: Function) -> Function:
 
 @dataclass(frozen=True)
 class Forward:
-    """Returned by a service to pass its request on: that service answers the caller."""
+    """A service returns this to pass its request to another service, which then answers the caller."""
 
     service: str
     data: Any = None
@@ -106,7 +106,7 @@ def _check_sendable(name: str, value: object) -> None:
 
 
 class AtmiReturn(NamedTuple):
-    """Returned by an ATMI service, whose success has a code too, and which may end its server."""
+    """The result of `tpreturn`. It has an rcode even on success, and it may end the server."""
 
     data: Any
     rcode: int
@@ -125,7 +125,7 @@ class RequestInfo:
 
 
 def current_request() -> RequestInfo:
-    """The request that the running service was called with."""
+    """Return the request that the running service was called with."""
     header = serving.get()
     if header is None:
         raise RuntimeError("current_request() was called outside a service")
@@ -135,7 +135,7 @@ def current_request() -> RequestInfo:
 
 
 def conversation() -> "Conversation":
-    """In a service of a CONV=Y server: the conversation that it was called for."""
+    """Return the conversation that the running service was called for. The server needs CONV=Y."""
     from poolmgr.client.conversation import Conversation
 
     header = serving.get()
@@ -145,8 +145,8 @@ def conversation() -> "Conversation":
         header["conversation"] = Conversation(
             _client()._session(), {"request": header["request"]}, my_turn=header["turn"]
         )
-    own: Conversation = header["conversation"]
-    return own
+    current: Conversation = header["conversation"]
+    return current
 
 
 @functools.cache

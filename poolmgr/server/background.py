@@ -3,8 +3,8 @@
 import inspect
 import os
 import signal
-import threading
 from collections.abc import Callable, Iterable
+from threading import Event, Thread
 from typing import Any
 
 from poolmgr.runtime import linux
@@ -12,11 +12,11 @@ from poolmgr.runtime.status_page import StatusPage, own_traceback
 from poolmgr.server import exiting
 
 
-class Background:
-    def __init__(self, functions: Iterable[Callable[[Any], Any]], notes: StatusPage) -> None:
-        self._notes = notes
-        self._stopping = threading.Event()
-        self._threads = [threading.Thread(target=self._run, args=(each,), daemon=True) for each in functions]
+class BackgroundThreads:
+    def __init__(self, functions: Iterable[Callable[[Any], Any]], status_page: StatusPage) -> None:
+        self._status_page = status_page
+        self._stopping = Event()
+        self._threads = [Thread(target=self._run, args=(function,), daemon=True) for function in functions]
 
     def start(self) -> None:
         if self._threads:
@@ -26,9 +26,8 @@ class Background:
 
     def stop(self) -> None:
         if self._threads:
-            signal.signal(
-                linux.SIGCLOSING, signal.SIG_IGN
-            )  # its handler would wait for the lock that `set` holds
+            # The signal's handler would wait for the lock that `set` holds.
+            signal.signal(linux.SIGCLOSING, signal.SIG_IGN)
         self._stopping.set()
         for thread in self._threads:
             thread.join()
@@ -40,13 +39,9 @@ class Background:
             with exiting.ending_forks():
                 result = function(self._stopping)
             if inspect.iscoroutine(result):
-                import asyncio
-
-                asyncio.run(exiting.awaited(result))
+                exiting.run_coroutine(result)
         except BaseException as error:
             try:
-                account = own_traceback(error)
-                self._notes.leave(account)
-                exiting.say(account)
+                exiting.report_crash(own_traceback(error), self._status_page)
             finally:
                 os._exit(1)

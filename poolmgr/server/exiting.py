@@ -16,20 +16,20 @@ from poolmgr.client import exiting as clients
 from poolmgr.runtime import linux
 from poolmgr.runtime.status_page import StatusPage, own_traceback
 
-_THREAD_WAIT = 2.0  # seconds that the application's threads get to finish, after an orderly stop
+_THREAD_WAIT = 2.0  # seconds that the application's threads get to finish, after a clean stop
 _CRASH_THREAD_WAIT = 0.2
-_CRASH_LIMIT = 2.0  # seconds for the whole exit after a crash. STOPWAIT limits an orderly one.
+_CRASH_LIMIT = 2.0  # seconds for the whole exit after a crash. STOPWAIT limits a clean exit.
 
 
-def leave(status: int) -> NoReturn:
+def exit_cleanly(status: int) -> NoReturn:
     """Exit as any Python program does, but wait only briefly for threads that are not daemons."""
     _exit(status, _THREAD_WAIT)
 
 
-def crash(status: int, notes: StatusPage) -> NoReturn:
+def exit_after_crash(status: int, status_page: StatusPage) -> NoReturn:
     """Exit soon, even if an exit handler hangs. The supervisor sets no timer for an exit of this kind."""
     with contextlib.suppress(RuntimeError):  # no thread can be started
-        faulthandler.dump_traceback_later(_CRASH_LIMIT, exit=True, file=notes.fd)
+        faulthandler.dump_traceback_later(_CRASH_LIMIT, exit=True, file=status_page.fd)
     _exit(status, _CRASH_THREAD_WAIT)
 
 
@@ -37,7 +37,7 @@ def _exit(status: int, thread_wait: float) -> NoReturn:
     def abandon_threads() -> None:
         main = threading.main_thread()
         names = [thread.name for thread in threading.enumerate() if not thread.daemon and thread is not main]
-        say(f"exiting without waiting any longer for these threads: {', '.join(names)}\n")
+        print_error(f"exiting without waiting any longer for these threads: {', '.join(names)}\n")
         exit_now(lambda: os._exit(status))
 
     # Python joins the threads, and then runs the exit handlers, of which this is the first.
@@ -69,14 +69,20 @@ def set_alarm(seconds: float, action: Callable[[], object]) -> None:
 
 
 def status_of(stop: SystemExit) -> int:
-    """The exit status that Python gives it. As in Python, a code that is not a number is printed."""
+    """Return the exit status that Python would use. As in Python, a code that is not a number is printed."""
     if stop.code is None or isinstance(stop.code, int):
         return (stop.code or 0) & 0xFF
-    say(f"{stop.code}\n")
+    print_error(f"{stop.code}\n")
     return 1
 
 
-def say(text: str) -> None:
+def report_crash(detail: str, status_page: StatusPage) -> None:
+    """Write the cause of a crash to the server's log, and leave it for the keeper."""
+    status_page.write(detail)
+    print_error(detail)
+
+
+def print_error(text: str) -> None:
     """Write to standard error, which the application may have closed or replaced."""
     with contextlib.suppress(Exception):
         sys.stderr.write(text)
@@ -84,9 +90,9 @@ def say(text: str) -> None:
 
 
 def open_files(objects: Iterable[object]) -> list[Any]:
-    """Those of the objects that can hold output which is not yet written."""
+    """Pick out the files that can hold buffered output."""
     kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-    return [it for it in objects if type(it) in kinds]
+    return [candidate for candidate in objects if type(candidate) in kinds]
 
 
 def flush(files: Iterable[Any] = ()) -> None:
@@ -104,7 +110,7 @@ def watch_forks() -> None:
 
 @contextlib.contextmanager
 def ending_forks() -> Iterator[None]:
-    """A child that is forked inside the block exits at its end, and so never goes on as the server."""
+    """Make any child that is forked inside the block exit at its end, so that it never acts as the server."""
     pid, error = os.getpid(), None
     try:
         yield
@@ -118,19 +124,26 @@ def ending_forks() -> Iterator[None]:
 
 
 async def awaited(awaitable: Awaitable[Any]) -> Any:
-    """Await it. A child that it forks exits before it can return to the event loop."""
+    """Await the result. Any child that is forked meanwhile exits before it can return to the event loop."""
     with ending_forks():
         return await awaitable
 
 
+def run_coroutine(awaitable: Awaitable[Any]) -> Any:
+    """Run a coroutine on an event loop of its own."""
+    import asyncio
+
+    return asyncio.run(awaited(awaitable))
+
+
 def end_fork(error: BaseException | None) -> NoReturn:
-    """Exit a forked child. It leaves its parent's exit handlers and files alone, but finishes its own."""
+    """Exit a forked child. Close its own clients and files, and skip its parent's exit handlers."""
     status = 0 if error is None else 1
     try:
         if isinstance(error, SystemExit):
             status = status_of(error)
         elif error is not None:
-            say(own_traceback(error))
+            print_error(own_traceback(error))
         clients.close_all()
         flush(open_files(gc.get_objects()))
     finally:

@@ -1,4 +1,4 @@
-"""Loading an application, and finding the services that its entry offers."""
+"""Loads an application, and finds the services that its entry offers."""
 
 import gc
 import importlib
@@ -13,31 +13,37 @@ from typing import Any
 
 from poolmgr.config.settings import Kind, ProcessSpec
 from poolmgr.runtime import imports
+from poolmgr.runtime.status_page import own_traceback
 from poolmgr.server.api import registry
 
 Handler = Callable[..., Any]
 
 
 class StartupError(Exception):
-    """The program loaded, but does not fit its entry."""
+    """The server cannot start. The message says why, so no traceback is shown."""
 
 
-def load(launch: ProcessSpec) -> dict[str, Handler]:
+def explain(error: BaseException) -> str:
+    """Word an error for the operator: as a message if it is a StartupError, and else as a traceback."""
+    return f"{error}\n" if isinstance(error, StartupError) else own_traceback(error)
+
+
+def load(spec: ProcessSpec) -> dict[str, Handler]:
     # A symlink is followed once, so that a late import cannot come from the next release.
-    os.chdir(launch.directory)
+    os.chdir(spec.directory)
     registry.loading = True
-    imports.add_folder(os.path.realpath(launch.appdir))
-    sys.argv = [launch.program, *launch.args]
+    imports.add_folder(os.path.realpath(spec.appdir))
+    sys.argv = [spec.program, *spec.args]
     importlib.invalidate_caches()
-    if launch.kind is Kind.MODULE:
-        module = _import(launch.program)
+    if spec.kind is Kind.MODULE:
+        module = _import(spec.program)
     else:
-        module = _run_file(Path(launch.program), script=launch.kind is Kind.SCRIPT)
-    return offered(launch, module)
+        module = _run_file(Path(spec.program), script=spec.kind is Kind.SCRIPT)
+    return offered_services(spec, module)
 
 
 def _import(name: str) -> ModuleType:
-    """The batch servers import much and leave little garbage. An application's collector is left alone."""
+    """Import a module. The batch servers load faster without the collector, and make little garbage."""
     if not name.startswith("poolmgr."):
         return importlib.import_module(name)
     gc.disable()
@@ -59,7 +65,7 @@ def _run_file(path: Path, *, script: bool) -> ModuleType:
         module.__spec__ = importlib.util.spec_from_file_location(name, path)
         sys.modules.setdefault(name, module)  # a server named `json` must not displace the library's
     try:
-        # From source: cached bytecode misses an edit that keeps the file's size and second.
+        # Compile the source, since cached bytecode misses an edit that keeps the file's size and second.
         exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
     except SystemExit as stop:
         if not script or stop.code not in (None, 0):
@@ -67,26 +73,26 @@ def _run_file(path: Path, *, script: bool) -> ModuleType:
     return module
 
 
-def offered(launch: ProcessSpec, module: ModuleType | None) -> dict[str, Handler]:
-    marked: dict[str, Handler] = {}
+def offered_services(spec: ProcessSpec, module: ModuleType | None) -> dict[str, Handler]:
+    registered: dict[str, Handler] = {}
     for name, function in registry.services:
-        if _place(marked.setdefault(name, function)) != _place(function):
+        if _location(registered.setdefault(name, function)) != _location(function):
             raise StartupError(
-                f"two functions are marked as {name}: {_place(marked[name])} and {_place(function)}"
+                f"two functions are marked as {name}: {_location(registered[name])} and {_location(function)}"
             )
-    registry.routines |= marked
-    found = dict(marked) if launch.offer_all else {}
-    for name, target in launch.offers:
+    registry.routines |= registered
+    found = dict(registered) if spec.offer_all else {}
+    for name, target in spec.offers:
         handler = registry.routines.get(target) or getattr(module, target, None)
         if not callable(handler):
             raise StartupError(
-                f"CLOPT's -s names {target}, but {launch.program} has no such service or function; "
-                f"its services are {', '.join(sorted(marked)) or 'none'}"
+                f"CLOPT's -s names {target}, but {spec.program} has no such service or function; "
+                f"its services are {', '.join(sorted(registered)) or 'none'}"
             )
         found[name] = registry.routines[target] = handler
     return found
 
 
-def _place(function: Handler) -> str:
+def _location(function: Handler) -> str:
     code = getattr(inspect.unwrap(function), "__code__", None)
     return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)

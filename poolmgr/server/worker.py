@@ -1,4 +1,4 @@
-"""A Python server's life: start, answer requests, stop."""
+"""A Python server's main loop: it runs the start hooks, answers requests, and runs the stop hooks."""
 
 import contextlib
 import inspect
@@ -16,9 +16,9 @@ from poolmgr.runtime.spawn_request import SpawnRequest
 from poolmgr.runtime.status_page import MAX_DETAIL, StatusPage, own_traceback
 from poolmgr.server import exiting
 from poolmgr.server.api import AtmiReturn, Forward, registry
-from poolmgr.server.background import Background
-from poolmgr.server.executors.threads import Threads
-from poolmgr.server.loader import Handler, StartupError
+from poolmgr.server.background import BackgroundThreads
+from poolmgr.server.executors.threads import ThreadExecutor
+from poolmgr.server.loader import Handler, explain
 from poolmgr.server.spawn.output import OutputFile
 from poolmgr.wire.codec import (
     MAX_PAYLOAD,
@@ -37,46 +37,50 @@ from poolmgr.wire.transport import Message, ServerLink
 from poolmgr.wire.zeromq.link import ZmqServerLink
 
 if TYPE_CHECKING:
-    from poolmgr.server.executors.event_loop import Coroutines
+    from poolmgr.server.executors.event_loop import EventLoopExecutor
 
 _MAX_MESSAGE = 1000
 
 
 class Worker:
     def __init__(
-        self, order: SpawnRequest, services: dict[str, Handler], notes: StatusPage, files: list[OutputFile]
+        self,
+        spawn: SpawnRequest,
+        services: dict[str, Handler],
+        status_page: StatusPage,
+        files: list[OutputFile],
     ) -> None:
-        self._order = order
-        self._services = {name: _taking_one(handler) for name, handler in services.items()}
-        self._notes = notes
+        self._spawn = spawn
+        self._services = {name: _with_optional_argument(handler) for name, handler in services.items()}
+        self._status_page = status_page
         self._files = files
-        self._routines = {name: _taking_one(handler) for name, handler in registry.routines.items()}
-        self._coroutines: Coroutines | None = None
-        self._leaving = False
+        self._routines = {
+            name: _with_optional_argument(handler) for name, handler in registry.routines.items()
+        }
+        self._event_loop: EventLoopExecutor | None = None
+        self._stopping = False
         self._pid = getpid()
 
     def run(self) -> None:
+        spec = self._spawn.launch
         for hook in registry.on_start:
-            self._run_hook(_taking_one(hook), list(self._order.launch.args))
-        background = Background(map(_taking_one, registry.background), self._notes)
+            self._run_hook(_with_optional_argument(hook), list(spec.args))
+        background = BackgroundThreads(map(_with_optional_argument, registry.background), self._status_page)
         background.start()
-        launch = self._order.launch
-        threads = (
-            Threads(self._answer, max(1, launch.min_threads), launch.threads) if launch.threads > 1 else None
-        )
+        threads = ThreadExecutor(self._answer, spec.min_threads, spec.threads) if spec.threads > 1 else None
         registry.ready = True
         self._services |= {name: self._routines[routine] for name, routine in registry.advertised.items()}
-        with contextlib.closing(_connect(self._order)) as link:
+        with contextlib.closing(_connect(self._spawn)) as link:
             if threads is None:
-                self._serve(link)
+                self._serve_inline(link)
             else:
-                self._serve_in(threads, link)
+                self._serve_with_threads(threads, link)
                 threads.stop()
         background.stop()
         for hook in reversed(registry.on_stop):
             self._run_hook(hook)
-        if self._coroutines is not None:
-            self._coroutines.close()
+        if self._event_loop is not None:
+            self._event_loop.close()
 
     def _ready(self) -> Header:
         return {
@@ -84,13 +88,13 @@ class Worker:
             "op": "ready",
             "services": sorted(self._services),
             "routines": sorted(self._routines),
-            "slots": self._order.launch.threads,
+            "slots": self._spawn.launch.threads,
             "inline": True,
             "hooks": ["reload"] * bool(registry.on_reload) + ["closing"] * bool(registry.background),
         }
 
-    def _serve(self, link: ServerLink) -> None:
-        ready, attempt = self._ready(), self._notes.attempt
+    def _serve_inline(self, link: ServerLink) -> None:
+        ready, attempt = self._ready(), self._status_page.attempt
         reply: Header | None = ready
         payload: Payload = NIL
         while True:
@@ -99,11 +103,11 @@ class Worker:
                     link.send(reply, payload)
                 except ConnectionError:
                     pass
-            if self._leaving:
+            if self._stopping:
                 return
-            payload = NIL  # an idle server must not sit on a large message
-            if self._coroutines is not None:
-                self._coroutines.run_until_message(link)
+            payload = NIL  # an idle server must not keep a large message in memory
+            if self._event_loop is not None:
+                self._event_loop.run_until_message(link)
             header, payload = link.receive()
             op = header["op"]
             if op == "call":
@@ -117,8 +121,8 @@ class Worker:
             else:
                 reply = ready if op == "ping" else None
 
-    def _serve_in(self, threads: Threads, link: ServerLink) -> None:
-        """A new supervisor hears that it is ready only once it has done the old one's requests."""
+    def _serve_with_threads(self, threads: ThreadExecutor, link: ServerLink) -> None:
+        """Serve with threads. A new supervisor's ping is answered only when all earlier requests are done."""
         replies: list[Message] = [(self._ready(), NIL)]
         pinged = False
         while True:
@@ -127,52 +131,50 @@ class Worker:
             while replies:
                 with contextlib.suppress(ConnectionError):
                     link.send(*replies.pop(0))
-            if self._leaving and not threads.busy:
+            if self._stopping and not threads.busy:
                 return
             replies = threads.replies(link)
             if link.readable():
                 header, payload = link.receive()
                 if header["op"] == "call":
-                    self._notes.attempt[0] = header["attempt"]
-                    threads.begin(header, payload)
+                    self._status_page.attempt[0] = header["attempt"]
+                    threads.submit(header, payload)
                 elif header["op"] == "reload":
                     replies.append((self._ready() | {"traceback": self._reload()}, NIL))
                 pinged |= header["op"] == "ping"
-                self._leaving |= header["op"] == "stop"
+                self._stopping |= header["op"] == "stop"
 
     def _reload(self) -> str:
         try:
             for hook in registry.on_reload:
                 self._run_hook(hook)
         except Exception as error:
-            return f"{error}\n"[-MAX_DETAIL:] if isinstance(error, StartupError) else own_traceback(error)
+            return explain(error)[-MAX_DETAIL:]
         return ""
 
     def _run_hook(self, hook: Callable[..., Any], *arguments: object) -> None:
         with exiting.ending_forks():
-            self._settled(hook(*arguments))
+            self._await_if_coroutine(hook(*arguments))
         for file in self._files:
             file.await_written()
 
-    def _settled(self, result: Any) -> Any:
-        """What a function gave, or what it gives in the end if it is `async def`."""
+    def _await_if_coroutine(self, result: Any) -> Any:
+        """Return a function's result. If the function is `async def`, run it to its end first."""
         if type(result) is not CoroutineType:
             return result
         if threading.current_thread() is not threading.main_thread():
-            import asyncio
+            return exiting.run_coroutine(result)
+        if self._event_loop is None:
+            from poolmgr.server.executors.event_loop import EventLoopExecutor
 
-            return asyncio.run(exiting.awaited(result))
-        if self._coroutines is None:
-            from poolmgr.server.executors.event_loop import Coroutines
-
-            self._coroutines = Coroutines()
-        return self._coroutines.finish(result)
+            self._event_loop = EventLoopExecutor()
+        return self._event_loop.run(result)
 
     def _answer(self, header: Header, payload: Payload) -> Message:
         name, deadline = header["service"], header["deadline"]
         handler = self._services.get(name) or self._routines.get(header.get("routine", ""))
         if handler is None:
-            return _refusal(Code.TPENOENT, f"{self._order.name} no longer offers {name}")
+            return _refusal(Code.TPENOENT, f"{self._spawn.name} no longer offers {name}")
         if deadline is not None and deadline <= monotonic():
             return _refusal(Code.TPETIME, "its deadline passed on the way to a server")
         try:
@@ -184,66 +186,64 @@ class Worker:
             try:
                 try:
                     result = handler(data)
-                finally:  # as `ending_forks`, which would cost every request several calls
+                finally:  # this is `ending_forks`, inlined to save several calls on every request
                     if getpid() != self._pid:
                         exiting.end_fork(sys.exception())
                 if type(result) is CoroutineType:
-                    result = self._settled(result)
+                    result = self._await_if_coroutine(result)
             except ServiceFailure as failure:
-                reply = _fault(Code.TPESVCFAIL, f"{name} failed", rcode=_rcode(failure.rcode))
+                reply = _error(Code.TPESVCFAIL, f"{name} failed", rcode=_checked_rcode(failure.rcode))
                 result = failure.data
             else:
                 reply = {"op": "reply"}
                 if type(result) is Forward:
-                    reply, result = (
-                        {"op": "forward", "service": result.service, "route": result.route},
-                        result.data,
-                    )
+                    reply = {"op": "forward", "service": result.service, "route": result.route}
+                    result = result.data
                 elif type(result) is AtmiReturn:
                     if result.failed:
-                        reply = _fault(Code.TPESVCFAIL, f"{name} failed", leaving=result.exits)
-                    self._leaving |= result.exits
-                    reply["rcode"], result = _rcode(result.rcode), result.data
+                        reply = _error(Code.TPESVCFAIL, f"{name} failed", leaving=result.exits)
+                    self._stopping |= result.exits
+                    reply["rcode"], result = _checked_rcode(result.rcode), result.data
             payload = encode(result)
         except SystemExit:
             raise
         except BaseException as error:
-            return _fault(Code.TPESVCERR, _summary(error), traceback=own_traceback(error)), NIL
+            return _error(Code.TPESVCERR, _summary(error), traceback=own_traceback(error)), NIL
         finally:
             serving.reset(token)
             for file in self._files:
                 file.await_written()
         if len(payload) > MAX_PAYLOAD:
-            return _fault(Code.TPELIMIT, too_large("reply", len(payload))), NIL
+            return _error(Code.TPELIMIT, too_large("reply", len(payload))), NIL
         return reply, payload
 
 
-def _connect(order: SpawnRequest) -> ServerLink:
-    if path := find_native_path(order.address):
-        return NativeServerLink(path, order.identity)
-    return ZmqServerLink(order.address, order.identity)
+def _connect(spawn: SpawnRequest) -> ServerLink:
+    if path := find_native_path(spawn.address):
+        return NativeServerLink(path, spawn.identity)
+    return ZmqServerLink(spawn.address, spawn.identity)
 
 
-def _taking_one(function: Callable[..., Any]) -> Callable[[Any], Any]:
-    """A service or hook that has no use for its argument may leave it out."""
+def _with_optional_argument(function: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Wrap a service or hook that takes no argument, so that it can be called with one."""
     try:
         takes_none = not inspect.signature(function).parameters
-    except ValueError:  # a built-in that does not say
+    except ValueError:  # some built-ins have no signature
         takes_none = False
     return (lambda _: function()) if takes_none else function
 
 
-def _rcode(value: object) -> int:
+def _checked_rcode(value: object) -> int:
     if not isinstance(value, int) or not -(2**63) <= value < 2**63:
         raise TypeError("rcode must be a 64-bit integer")
     return int(value)
 
 
 def _refusal(code: Code, message: str) -> Message:
-    return _fault(code, message, ran=False), NIL
+    return _error(code, message, ran=False), NIL
 
 
-def _fault(code: Code, message: str, **more: object) -> Header:
+def _error(code: Code, message: str, **more: object) -> Header:
     return {"op": "error", "code": code, "message": message, **more}
 
 

@@ -1,4 +1,4 @@
-"""Starting a domain, and following it from outside."""
+"""Starts a domain, and watches it from the process that booted it."""
 
 import os
 from dataclasses import asdict
@@ -16,14 +16,14 @@ from poolmgr.version import installed
 
 
 def _open_standard_descriptors() -> None:
-    """If the shell has closed one, a lock or socket would get its number, and be lost in the watchdog."""
+    """Fill descriptors 0 to 2. A lock or socket with one of those numbers would be lost in the watchdog."""
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(fd)
 
 
 class BootHandle:
-    """Raises Taken if the file's domain exists already, and Failed if it cannot be started."""
+    """Starts a domain. Raises AlreadyRunning if it is running, and Failed if it cannot be started."""
 
     def __init__(self, settings: Settings, part: Selection | None = None, root: Path | None = None) -> None:
         if reason := linux.unsupported():
@@ -33,10 +33,9 @@ class BootHandle:
             os.makedirs(settings.state_dir, 0o750, exist_ok=True)
             errors = os.open(errors_path(settings.state_dir), os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o640)
         except OSError as error:
+            problem = f"cannot keep logs in {settings.state_dir}: {error.strerror}"
             remedy = "set STATEDIR in *RESOURCES to a folder that this user can write"
-            raise admin.Failed(
-                f"cannot keep logs in {settings.state_dir}: {error.strerror}; {remedy}"
-            ) from None
+            raise admin.Failed(f"{problem}; {remedy}") from None
         try:
             handles = claim(settings.path, settings.name, settings.state_dir, installed(), root)
             failures: list[str] = []
@@ -61,25 +60,23 @@ class BootHandle:
         return bool(self._board.booted.read())
 
     def ended(self, timeout: float | None) -> bool:
-        """Waits for the watchdog and the supervisor both to have gone."""
+        """Wait for the watchdog and the supervisor to exit. Return False if the timeout passes first."""
         if not linux.readable(self._fds.liveness_pipe, timeout):
             return False
         self._watchdog.wait()
         return True
 
     def stop(self, wait: float | None) -> None:
-        """Safe in a signal handler."""
+        """Ask the domain to shut down. This is safe in a signal handler."""
         admin.send_nowait(self.home, {"command": "shutdown", "wait": wait})
 
     def failure(self) -> admin.Failed | None:
-        """Why it has ended, unless by a shutdown."""
+        """Return the reason why the domain has ended, or None after a shutdown."""
         if failure := self._board.failure.read():
             return admin.Failed(failure["message"], failure["detail"])
-        return (
-            None
-            if self._board.over.read()
-            else admin.Failed("the supervisor and its watchdog were both killed")
-        )
+        if self._board.over.read():
+            return None
+        return admin.Failed("the supervisor and its watchdog were both killed")
 
     def close(self) -> None:
         os.close(self._fds.liveness_pipe)

@@ -1,6 +1,6 @@
-"""What a domain holds for as long as it runs: its lock, its listening sockets and its board.
+"""The descriptors that a domain holds while it runs: its locks, its listening sockets and its board.
 
-The watchdog and the supervisor both have these descriptors, and each passes them to the other's successor.
+The watchdog and the supervisor both have them, and each passes them on when it restarts the other.
 So a client that connects while there is no supervisor only waits in the socket's backlog.
 """
 
@@ -27,17 +27,17 @@ from poolmgr.wire.addresses import bind_unix
 class AlreadyRunning(Error):
     """The file's domain is running, booting or shutting down."""
 
-    def __init__(self, home: RuntimeDir) -> None:
-        self.home = home
+    def __init__(self, directory: RuntimeDir) -> None:
+        self.home = directory
 
 
 @dataclass(frozen=True)
 class Descriptors:
-    lock: int
-    roll: int  # a second lock, which keepers hold too
+    lock: int  # on the runtime folder
+    keepers_lock: int  # keepers hold this lock too
     board: int
-    liveness_pipe: int  # a pipe that is never written: it reads as closed when `lifeline_end` is
-    lifeline_end: int
+    liveness_pipe: int  # never written; it reads as closed once every `liveness_writer` is closed
+    liveness_writer: int
     clients: int
     control: int
 
@@ -68,9 +68,9 @@ class DomainHandles:
         )
 
     def close_inherited(self) -> None:
-        """For `boot`, which from now on only watches the board and the lifeline."""
+        """Close what `boot` has passed on. It keeps only the board and the liveness pipe."""
         fds = self.fds
-        for fd in (fds.lock, fds.roll, fds.lifeline_end, fds.clients, fds.control):
+        for fd in (fds.lock, fds.keepers_lock, fds.liveness_writer, fds.clients, fds.control):
             os.close(fd)
 
     def owns_home(self) -> bool:
@@ -79,38 +79,38 @@ class DomainHandles:
         return False
 
     def reclaim(self) -> None:
-        """Make the deleted files again, under the same descriptors. Raises Taken, or OSError."""
-        with _locked(_private(Path(self.home.folder).parent)):
+        """Recreate deleted files under the same descriptors. Raises AlreadyRunning or OSError."""
+        with _root_lock(_make_private(Path(self.home.folder).parent)):
             if not self.owns_home():
-                _replace(self.fds.lock, _lock(self.home))
-            for fd, new in zip((self.fds.clients, self.fds.control), _furnish(self.home), strict=True):
+                _replace(self.fds.lock, _lock_directory(self.home))
+            for fd, new in zip((self.fds.clients, self.fds.control), _create_sockets(self.home), strict=True):
                 _replace(fd, new)
 
     def release(self) -> None:
-        with contextlib.suppress(OSError), _locked(Path(self.home.folder).parent):
+        with contextlib.suppress(OSError), _root_lock(Path(self.home.folder).parent):
             if self.owns_home():
                 shutil.rmtree(self.home.folder)
 
 
 def claim(config: str, name: str, state_dir: str, version: str, root: Path | None) -> DomainHandles:
-    """Raises Taken, or OSError. Whatever a killed domain has left is replaced."""
+    """Take the domain's runtime folder, and replace any leftovers. Raises AlreadyRunning or OSError."""
     uid = os.geteuid()
-    root = _private(root or user_folder(uid))
+    root = _make_private(root or user_folder(uid))
     folder = root / hashlib.sha256(os.fsencode(config)).hexdigest()[:12]
-    home = RuntimeDir(str(folder), config, name, state_dir)
-    with _locked(root):
+    directory = RuntimeDir(str(folder), config, name, state_dir)
+    with _root_lock(root):
         for other in homes(root, uid):
             if same_file(other.config, config):
-                os.close(_lock(other))
-        lock = _lock(home)
-        clients, control = _furnish(home)
-    roll = os.open(folder / "roll", os.O_RDONLY | os.O_CREAT, 0o600)
-    fcntl.flock(roll, fcntl.LOCK_EX)  # the servers of a killed domain stop within seconds
-    fds = Descriptors(lock, roll, board.create(), *os.pipe(), clients, control)
-    return DomainHandles(home, version, resource.getrlimit(resource.RLIMIT_NOFILE)[0], fds)
+                os.close(_lock_directory(other))
+        lock = _lock_directory(directory)
+        clients, control = _create_sockets(directory)
+    keepers_lock = os.open(folder / "roll", os.O_RDONLY | os.O_CREAT, 0o600)
+    fcntl.flock(keepers_lock, fcntl.LOCK_EX)  # the servers of a killed domain stop within seconds
+    fds = Descriptors(lock, keepers_lock, board.create(), *os.pipe(), clients, control)
+    return DomainHandles(directory, version, resource.getrlimit(resource.RLIMIT_NOFILE)[0], fds)
 
 
-def _private(root: Path) -> Path:
+def _make_private(root: Path) -> Path:
     root.mkdir(parents=True, exist_ok=True, mode=0o755)
     if not is_private(root, os.geteuid()):
         raise PermissionError(f"{root} is not this user's alone: remove it, or set POOLMGR_RUNTIME_DIR")
@@ -118,14 +118,14 @@ def _private(root: Path) -> Path:
     return root
 
 
-def _furnish(home: RuntimeDir) -> tuple[int, int]:
-    """Returns the listeners for clients and for commands."""
-    folder = Path(home.folder)
+def _create_sockets(directory: RuntimeDir) -> tuple[int, int]:
+    """Publish the domain, and return the listening sockets for clients and for commands."""
+    folder = Path(directory.folder)
     folder.chmod(0o711)
     for stale in filter(Path.is_socket, folder.iterdir()):
         stale.unlink()
-    home.publish()
-    return bind_unix(home.clients).detach(), bind_unix(home.control).detach()
+    directory.publish()
+    return bind_unix(directory.clients).detach(), bind_unix(directory.control).detach()
 
 
 def _replace(fd: int, new: int) -> None:
@@ -133,21 +133,21 @@ def _replace(fd: int, new: int) -> None:
     os.close(new)
 
 
-def _lock(home: RuntimeDir) -> int:
-    """On the folder itself, which also keeps systemd-tmpfiles from cleaning it."""
-    Path(home.folder).mkdir(exist_ok=True, mode=0o700)
-    fd = os.open(home.folder, os.O_RDONLY)
+def _lock_directory(directory: RuntimeDir) -> int:
+    """Lock the folder itself, which also keeps systemd-tmpfiles from cleaning it."""
+    Path(directory.folder).mkdir(exist_ok=True, mode=0o700)
+    fd = os.open(directory.folder, os.O_RDONLY)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(fd)
-        raise AlreadyRunning(home) from None
+        raise AlreadyRunning(directory) from None
     return fd
 
 
 @contextlib.contextmanager
-def _locked(root: Path) -> Iterator[None]:
-    """One claim or release at a time. Any user could lock the folder, but only its owner this file."""
+def _root_lock(root: Path) -> Iterator[None]:
+    """Allow one claim or release at a time. The lock is on a file, since any user could lock the folder."""
     fd = os.open(root / "lock", os.O_RDONLY | os.O_CREAT, 0o600)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX)

@@ -1,8 +1,7 @@
-"""The process that restarts a dead or hung supervisor, and clears up after the last one."""
+"""The watchdog: the process that restarts a dead or hung supervisor, and cleans up after the last one."""
 
 import contextlib
 import os
-import select
 import signal
 import socket
 import time
@@ -16,12 +15,12 @@ from poolmgr.runtime.process import describe, set_title, signal_pipe
 from poolmgr.supervisor.handles import DomainHandles
 from poolmgr.wire.json_lines import is_admin, line, messages
 
-HUNG_AFTER = 10  # looks, a second apart. Counting looks forgives a pause that stopped the watchdog too.
-_SETTLED = 5.0  # seconds of life after which a death starts a new streak
-_LONGEST_DELAY = 2.0
-_HOPELESS = 3  # starts in a row that failed, after which commands are no longer left waiting
-_LAST_WORDS = 4000
-_MAX_ERRORS = 2**20
+HUNG_AFTER = 10  # checks, a second apart. Unlike a clock, a count ignores a pause of the whole machine.
+_STABLE_AFTER = 5.0  # seconds that a supervisor must run for the restart delay to be reset
+_MAX_DELAY = 2.0
+_MAX_FAILED_STARTS = 3  # after this many in a row, the watchdog answers waiting commands
+_MAX_DETAIL = 4000
+_MAX_ERROR_LOG = 2**20
 
 
 def _log_failure(reason: str) -> None:
@@ -35,7 +34,7 @@ class Watchdog:
         self._board = Board(handles.fds.board, _log_failure)
         self._signals = signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         self._pid = 0
-        self._written = 0  # to the error log, before this supervisor
+        self._log_start = 0  # the size of the error log when this supervisor started
         self._status: int | None = None
 
     def run(self) -> None:
@@ -43,18 +42,19 @@ class Watchdog:
         board.watchdog.write(linux.Process.of(os.getpid()))
         known = board.supervisor.read()
         pidfd = linux.Process(*known).open() if known else None
-        streak = stillborn = 0
+        quick_exits = failed_starts = 0
         while pidfd is not None or not board.over.read():
-            born, beat, self._written = time.monotonic(), board.beat.read(), os.fstat(2).st_size
+            started, heartbeat, self._log_start = time.monotonic(), board.beat.read(), os.fstat(2).st_size
             hung = self._watch(self._start() if pidfd is None else pidfd)
             pidfd = None
             if not board.over.read():
-                cause, detail = self._mourn(hung)
-                streak = streak + 1 if time.monotonic() - born < _SETTLED else 1
-                stillborn = stillborn + 1 if board.beat.read() == beat and (self._status or 0) > 0 else 0
-                time.sleep(backoff(streak - 1, 0.05, _LONGEST_DELAY))
-                if stillborn >= _HOPELESS:
-                    self._stand_in(f"the supervisor cannot be started again: it {cause}", detail)
+                cause, detail = self._record_exit(hung)
+                quick_exits = quick_exits + 1 if time.monotonic() - started < _STABLE_AFTER else 1
+                start_failed = board.beat.read() == heartbeat and (self._status or 0) > 0
+                failed_starts = failed_starts + 1 if start_failed else 0
+                time.sleep(backoff(quick_exits - 1, 0.05, _MAX_DELAY))
+                if failed_starts >= _MAX_FAILED_STARTS:
+                    self._answer_commands(f"the supervisor cannot be started again: it {cause}", detail)
                 self._trim_errors()
         self._handles.release()
         end_descendants()
@@ -71,23 +71,21 @@ class Watchdog:
             return linux.watch_child(self._pid)
 
     def _watch(self, pidfd: int) -> bool:
-        """Until the supervisor has ended. True if it had to be killed."""
-        poller = select.poll()
-        for fd in (pidfd, self._signals):
-            poller.register(fd, select.POLLIN)
-        beat, missed, look_at = None, 0, time.monotonic() + 1
+        """Wait for the supervisor to exit. Return True if it hung and had to be killed."""
+        poller = linux.read_poller(pidfd, self._signals)
+        heartbeat, missed, check_at = None, 0, time.monotonic() + 1
         while True:
-            events = dict(poller.poll(max(0, look_at - time.monotonic()) * 1000))
+            events = dict(poller.poll(max(0, check_at - time.monotonic()) * 1000))
             if self._signals in events and {signal.SIGTERM, signal.SIGINT} & set(os.read(self._signals, 256)):
                 admin.send_nowait(self._handles.home, {"command": "shutdown"})
             self._reap()
             if pidfd in events:
                 os.close(pidfd)
                 return missed >= HUNG_AFTER
-            if time.monotonic() >= look_at:
-                last, beat = beat, self._board.beat.read()
-                missed = missed + 1 if beat == last else 0
-                look_at = time.monotonic() + 1
+            if time.monotonic() >= check_at:
+                last, heartbeat = heartbeat, self._board.beat.read()
+                missed = missed + 1 if heartbeat == last else 0
+                check_at = time.monotonic() + 1
                 self._trim_errors()
                 if missed >= HUNG_AFTER:
                     linux.send_signal(pidfd, linux.SIGSTACK)
@@ -95,18 +93,17 @@ class Watchdog:
                     linux.send_signal(pidfd, signal.SIGKILL)
 
     def _reap(self) -> None:
-        """Keepers whose template has gone are this process's children too."""
+        """Reap the supervisor, and any keepers that were orphaned when their template exited."""
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._pid:
                     self._status = self._child.returncode = os.waitstatus_to_exitcode(ended[1])
 
-    def _mourn(self, hung: bool) -> tuple[str, str]:
+    def _record_exit(self, hung: bool) -> tuple[str, str]:
         detail = ""
         with contextlib.suppress(OSError):
-            detail = os.pread(2, _LAST_WORDS, max(self._written, os.fstat(2).st_size - _LAST_WORDS)).decode(
-                errors="replace"
-            )
+            start = max(self._log_start, os.fstat(2).st_size - _MAX_DETAIL)
+            detail = os.pread(2, _MAX_DETAIL, start).decode(errors="replace")
         cause = "ended" if self._status is None else describe(self._status)
         if hung:
             cause = f"did nothing for {HUNG_AFTER} s, and was killed"
@@ -121,8 +118,8 @@ class Watchdog:
             self._board.over.write(True)
         return cause, detail
 
-    def _stand_in(self, message: str, detail: str) -> None:
-        """Answer the commands that wait. Of them, `shutdown` alone can be done."""
+    def _answer_commands(self, message: str, detail: str) -> None:
+        """Answer waiting commands while there is no supervisor. Only `shutdown` can succeed."""
         with socket.socket(fileno=os.dup(self._handles.fds.control)) as listener:
             while linux.readable(listener.fileno(), 0):
                 connection, _ = listener.accept()
@@ -137,9 +134,9 @@ class Watchdog:
 
     def _trim_errors(self) -> None:
         with contextlib.suppress(OSError):
-            if os.fstat(2).st_size > _MAX_ERRORS:
+            if os.fstat(2).st_size > _MAX_ERROR_LOG:
                 os.ftruncate(2, 0)
-                self._written = 0
+                self._log_start = 0
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The supervisor watches its watchdog, and replaces it."""
+"""The part of the supervisor that resumes a stopped watchdog, and restarts a dead one."""
 
 import contextlib
 import os
@@ -16,36 +16,36 @@ from poolmgr.supervisor.watchdog import HUNG_AFTER
 
 
 class WatchdogMonitor:
-    def __init__(self, loop: Poller, handles: DomainHandles, events: Events) -> None:
-        self._loop = loop
+    def __init__(self, poller: Poller, handles: DomainHandles, events: Events) -> None:
+        self._poller = poller
         self._handles = handles
         self._events = events
         self._board = Board(handles.fds.board)
         self._child: subprocess.Popen[bytes] | None = None
-        self._frozen = 0  # looks in a row
+        self._stopped_checks = 0  # consecutive checks that found the watchdog stopped by a signal
         self._pidfd = linux.Process(*self._board.watchdog.read()).open()
         if self._pidfd is not None:
-            loop.add(self._pidfd, self._check)
+            poller.add(self._pidfd, self._restart_if_dead)
 
     def look(self, *, last: bool = False) -> None:
-        frozen = False
+        stopped = False
         with contextlib.suppress(psutil.Error):
-            frozen = psutil.Process(self._board.watchdog.read()[0]).status() == psutil.STATUS_STOPPED
-        self._frozen = self._frozen + 1 if frozen else 0
-        if frozen and self._pidfd is not None and (last or self._frozen >= HUNG_AFTER):
+            stopped = psutil.Process(self._board.watchdog.read()[0]).status() == psutil.STATUS_STOPPED
+        self._stopped_checks = self._stopped_checks + 1 if stopped else 0
+        if stopped and self._pidfd is not None and (last or self._stopped_checks >= HUNG_AFTER):
             linux.send_signal(self._pidfd, signal.SIGCONT)
-        self._check()
+        self._restart_if_dead()
 
     def dismiss(self) -> None:
         if self._pidfd is not None:
             linux.send_signal(self._pidfd, signal.SIGKILL)
             linux.readable(self._pidfd, 0.2)
 
-    def _check(self) -> None:
+    def _restart_if_dead(self) -> None:
         if self._pidfd is not None:
             if not linux.readable(self._pidfd, 0):
                 return
-            self._loop.remove(self._pidfd)
+            self._poller.remove(self._pidfd)
             os.close(self._pidfd)
             self._pidfd = None
             if self._child is not None:
@@ -53,11 +53,10 @@ class WatchdogMonitor:
         try:
             self._child = self._handles.spawn("watchdog")
         except OSError as error:
-            self._events.log(
-                "error", "watchdog_lost", f"the watchdog has died, and cannot be started: {error}"
-            )
+            message = f"the watchdog has died, and cannot be started: {error}"
+            self._events.log("error", "watchdog_lost", message)
             return
         self._board.watchdog.write(linux.Process.of(self._child.pid))
         self._pidfd = linux.watch_child(self._child.pid)
-        self._loop.add(self._pidfd, self._check)
+        self._poller.add(self._pidfd, self._restart_if_dead)
         self._events.log("error", "watchdog_restarted", "the watchdog had died, and has been started again")

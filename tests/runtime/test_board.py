@@ -32,17 +32,17 @@ def file_size_limit(size):
 
 
 def test_records_of_any_size_leave_each_other_alone(fd):
-    board, chance = Board(fd), random.Random(1)
-    seats = [board.add_seat() for _ in range(3)]
-    slots = [board.part, board.failure, *(slot for seat in seats for slot in (seat.memo, seat.ending))]
-    expected = [None] * len(slots)
+    board, rng = Board(fd), random.Random(1)
+    entries = [board.add_seat() for _ in range(3)]
+    cells = [board.part, board.failure, *(cell for entry in entries for cell in (entry.memo, entry.ending))]
+    expected = [None] * len(cells)
     for step in range(400):
-        index = chance.randrange(len(slots))
-        expected[index] = [step, "x" * chance.choice([0, chance.randrange(400), chance.randrange(200_000)])]
-        assert slots[index].write(expected[index])
-        assert [slot.read() for slot in slots] == expected
-    assert [seat.number for seat in Board(fd).seats()] == [seat.number for seat in seats]
-    assert os.fstat(fd).st_size < len(slots) * 2 * 3 * 300_000
+        index = rng.randrange(len(cells))
+        expected[index] = [step, "x" * rng.choice([0, rng.randrange(400), rng.randrange(200_000)])]
+        assert cells[index].write(expected[index])
+        assert [cell.read() for cell in cells] == expected
+    assert [entry.number for entry in Board(fd).seats()] == [entry.number for entry in entries]
+    assert os.fstat(fd).st_size < len(cells) * 2 * 3 * 300_000
 
 
 def test_a_failed_write_keeps_the_last_value_and_is_reported(fd):

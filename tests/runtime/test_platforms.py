@@ -27,7 +27,7 @@ def short_name(process):
 
 
 def test_boot_refuses_a_kernel_without_pidfds(site):
-    unknown_call = "from poolmgr import linux\nlinux._SYS_PIDFD_OPEN = 9999"
+    unknown_call = "from poolmgr.runtime import linux\nlinux._SYS_PIDFD_OPEN = 9999"
     site.env["PYTHONPATH"] = str(site.write("build/sitecustomize.py", unknown_call).parent)
     site.configure("lab")
     assert "Linux 5.3 or later" in site.run("boot", "app.ubb", status=1).stderr

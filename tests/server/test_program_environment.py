@@ -64,15 +64,18 @@ def test_reopening_the_output_erases_nothing(site, user):
     kill(site.pids(name="logged")[0])
     words = ["one", "two", "three", "four", "five"]
 
-    def crash_output(name):
+    def last_word_of_lines(name):
         return [line.split()[-1] for line in (site.folder / name).read_text().splitlines()]
 
-    wait_for(lambda: "five" in crash_output(".poolmgr/app/supervisor.log"))
+    wait_for(lambda: "five" in last_word_of_lines(".poolmgr/app/supervisor.log"))
     site.run("shutdown")
-    assert crash_output(".poolmgr/app/supervisor.log") == words
-    assert crash_output(".poolmgr/app/output/logged.log")[:5] == words
-    assert (crash_output("out"), crash_output("err")) == (["one", "two", "five"], ["three", "four"])
-    assert crash_output("both") == ["earlier", *words]
+    assert last_word_of_lines(".poolmgr/app/supervisor.log") == words
+    assert last_word_of_lines(".poolmgr/app/output/logged.log")[:5] == words
+    assert (last_word_of_lines("out"), last_word_of_lines("err")) == (
+        ["one", "two", "five"],
+        ["three", "four"],
+    )
+    assert last_word_of_lines("both") == ["earlier", *words]
     assert ((site.folder / "out").owner() == "nobody") == bool(user)
 
 
@@ -87,8 +90,8 @@ async def OWN():
 
 @poolmgr.service
 def LIBRARIES():
-    import http.client, poolmgr.cli.main, poolmgr.supervisor.requests.server_connections as contacts
-    return [len(contacts.secrets.token_hex(4)), http.client.email.parser.__name__]
+    import http.client, poolmgr.cli.main, poolmgr.supervisor.requests.server_connections as connections
+    return [len(connections.secrets.token_hex(4)), http.client.email.parser.__name__]
 """
 
 

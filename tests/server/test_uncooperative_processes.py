@@ -90,10 +90,10 @@ noting("import")()
 
 
 @pytest.mark.transports
-@pytest.mark.parametrize("terms", ["", "PRELOAD=Y MAXDISPATCHTHREADS=2"])
-def test_a_forked_child_never_acts_as_its_server(site, terms):
+@pytest.mark.parametrize("keywords", ["", "PRELOAD=Y MAXDISPATCHTHREADS=2"])
+def test_a_forked_child_never_acts_as_its_server(site, keywords):
     site.write("app.py", FORKING)
-    client = site.boot(f"app {terms}")
+    client = site.boot(f"app {keywords}")
     wait_for(lambda: "background:017" in site.journal())
     for service in ("FORK", "ASYNC_FORK"):
         assert [client.call(service, how) for how in ("return", "raise", "exit")] == [0, 1, 7]
@@ -152,12 +152,12 @@ def test_an_import_that_dies_is_noticed_though_its_helper_lives(site):
 WRAPPED = """
 import pathlib, signal, sys, time
 
-def leave(*_):
+def on_signal(*_):
     time.sleep(0.2)
     pathlib.Path("flushed").touch()
     sys.exit()
 
-signal.signal(signal.SIGINT, leave if sys.argv[1] == "polite" else signal.SIG_IGN)
+signal.signal(signal.SIGINT, on_signal if sys.argv[1] == "polite" else signal.SIG_IGN)
 pathlib.Path(sys.argv[1]).touch()
 time.sleep(3600)
 """
@@ -180,7 +180,7 @@ def test_what_remains_behind_a_shell_gets_the_stop_signal_and_the_rest_of_stopwa
 
 UNSENDABLE = """
 import poolmgr
-from poolmgr.server.api import Ending
+from poolmgr.server.api import AtmiReturn
 
 def changed_rcode():
     failure = poolmgr.ServiceFailure()
@@ -197,7 +197,7 @@ CASES = {
     "surrogate service": lambda: poolmgr.Forward("\\udc80"),
     "large rcode": lambda: poolmgr.ServiceFailure(rcode=2**70),
     "changed rcode": changed_rcode,
-    "tpreturn's rcode": lambda: Ending(None, 2**70, False, False),
+    "tpreturn's rcode": lambda: AtmiReturn(None, 2**70, False, False),
     "surrogate message": lambda: raises("\\ud800"),
     "long message": lambda: raises("\\U0001f600" * 100_000),
 }

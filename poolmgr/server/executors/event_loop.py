@@ -8,12 +8,12 @@ from poolmgr.server import exiting
 from poolmgr.wire.transport import ServerLink
 
 
-class Coroutines:
+class EventLoopExecutor:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
 
-    def finish(self, awaitable: Awaitable[Any]) -> Any:
+    def run(self, awaitable: Awaitable[Any]) -> Any:
         return self._loop.run_until_complete(exiting.awaited(awaitable))
 
     def run_until_message(self, link: ServerLink) -> None:
@@ -27,4 +27,4 @@ class Coroutines:
         tasks = asyncio.all_tasks(self._loop)
         for task in tasks:
             task.cancel()
-        self.finish(asyncio.gather(*tasks, self._loop.shutdown_asyncgens(), return_exceptions=True))
+        self.run(asyncio.gather(*tasks, self._loop.shutdown_asyncgens(), return_exceptions=True))

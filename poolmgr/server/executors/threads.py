@@ -3,7 +3,6 @@
 import contextlib
 import os
 import queue
-import select
 import signal
 import sys
 import threading
@@ -16,79 +15,74 @@ from poolmgr.wire.codec import Header, Payload
 from poolmgr.wire.transport import Message, ServerLink
 
 
-class Threads:
-    """They start as they are needed, and last as long as the server."""
+class ThreadExecutor:
+    """Runs services in threads, which start as they are needed and last as long as the server."""
 
-    def __init__(self, answer: Callable[[Header, Payload], Message], fewest: int, most: int) -> None:
-        self._answer, self._most = answer, most
-        self._work: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
-        self._done: queue.SimpleQueue[Message | BaseException | None] = queue.SimpleQueue()
-        self._bell = linux.doorbell()
+    def __init__(self, answer: Callable[[Header, Payload], Message], minimum: int, maximum: int) -> None:
+        self._answer, self._maximum = answer, maximum
+        self._requests: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self._results: queue.SimpleQueue[Message | BaseException | None] = queue.SimpleQueue()
+        self._wakeup_fd = linux.doorbell()
         self._threads: list[threading.Thread] = []
         self.busy = 0
-        for _ in range(fewest):
-            self._add()
-        for _ in range(fewest):
-            if isinstance(fault := self._done.get(), BaseException):
-                raise fault
+        for _ in range(max(1, minimum)):
+            self._add_thread()
+        for _ in self._threads:
+            if isinstance(error := self._results.get(), BaseException):
+                raise error
 
-    def begin(self, header: Header, payload: Payload) -> None:
+    def submit(self, header: Header, payload: Payload) -> None:
         self.busy += 1
-        self._work.put((header, payload))
-        if len(self._threads) < min(self.busy, self._most):
-            self._add()
+        self._requests.put((header, payload))
+        if len(self._threads) < min(self.busy, self._maximum):
+            self._add_thread()
 
     def replies(self, link: ServerLink) -> list[Message]:
-        """Waits for some, or for a message on the link. What has ended a thread is raised here."""
-        poller = select.poll()
-        for fd in (self._bell, link.fd):
-            poller.register(fd, select.POLLIN)
-        if self._done.empty() and not link.readable():
-            poller.poll()
+        """Wait for replies, or for a message on the link. Raise any exception that has ended a thread."""
+        if self._results.empty() and not link.readable():
+            linux.read_poller(self._wakeup_fd, link.fd).poll()
         with contextlib.suppress(BlockingIOError):
-            os.read(self._bell, 8)
-        found: list[Message] = []
-        while not self._done.empty():
-            if isinstance(news := self._done.get(), BaseException):
-                if not found:
-                    raise news
-                self._done.put(news)  # once these have been sent
+            os.read(self._wakeup_fd, 8)
+        replies: list[Message] = []
+        while not self._results.empty():
+            if isinstance(result := self._results.get(), BaseException):
+                if not replies:
+                    raise result
+                self._results.put(result)  # it is raised after these replies have been sent
                 break
-            if news is not None:
-                found.append(news)
-        self.busy -= len(found)
-        return found
+            if result is not None:
+                replies.append(result)
+        self.busy -= len(replies)
+        return replies
 
     def stop(self) -> None:
         for _ in self._threads:
-            self._work.put(None)
+            self._requests.put(None)
         for thread in self._threads:
             thread.join()
 
-    def _add(self) -> None:
-        self._threads.append(
-            threading.Thread(target=self._run, name=f"poolmgr-{len(self._threads) + 1}", daemon=True)
-        )
+    def _add_thread(self) -> None:
+        name = f"poolmgr-{len(self._threads) + 1}"
+        self._threads.append(threading.Thread(target=self._run, name=name, daemon=True))
         self._threads[-1].start()
 
     def _run(self) -> None:
-        signal.pthread_sigmask(
-            signal.SIG_BLOCK, [linux.SIGCLOSING]
-        )  # it must interrupt the main thread's wait
+        # The signal must reach the main thread, to interrupt its wait.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [linux.SIGCLOSING])
         try:
             for hook in registry.on_thread_start:
                 with ending_forks():
                     hook()
-            self._tell(None)
-            for header, payload in iter(self._work.get, None):
+            self._post_result(None)  # the thread has started
+            for header, payload in iter(self._requests.get, None):
                 reply, payload = self._answer(header, payload)
-                self._tell((reply | {"attempt": header["attempt"]}, payload))
+                self._post_result((reply | {"attempt": header["attempt"]}, payload))
             for hook in registry.on_thread_stop:
                 with ending_forks():
                     hook()
         except BaseException as error:
-            self._tell(error)
+            self._post_result(error)
 
-    def _tell(self, news: Message | BaseException | None) -> None:
-        self._done.put(news)
-        os.write(self._bell, (1).to_bytes(8, sys.byteorder))
+    def _post_result(self, result: Message | BaseException | None) -> None:
+        self._results.put(result)
+        os.write(self._wakeup_fd, (1).to_bytes(8, sys.byteorder))

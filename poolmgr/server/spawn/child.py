@@ -1,4 +1,4 @@
-"""A newly forked server: its user, folder, output and environment, and then its program."""
+"""Sets up a newly forked server's user, output and environment, and then runs its program."""
 
 import contextlib
 import faulthandler
@@ -11,62 +11,57 @@ from poolmgr.config.settings import Kind
 from poolmgr.runtime import linux
 from poolmgr.runtime.process import IGNORED_BY_PYTHON, set_title
 from poolmgr.runtime.spawn_request import SpawnRequest
-from poolmgr.runtime.status_page import StatusPage, own_traceback
+from poolmgr.runtime.status_page import StatusPage
 from poolmgr.server import exiting, loader
 from poolmgr.server.api import registry
 from poolmgr.server.spawn.output import OutputFile
-from poolmgr.server.spawn.preload import Preloaded
+from poolmgr.server.spawn.preload import PreloadedProgram
 from poolmgr.server.worker import Worker
 
 
-def live(
-    order: SpawnRequest, notes: StatusPage, files: list[OutputFile], preloaded: Preloaded | None
+def run(
+    spawn: SpawnRequest, status_page: StatusPage, files: list[OutputFile], preloaded: PreloadedProgram | None
 ) -> NoReturn:
-    launch = order.launch
+    spec = spawn.launch
     try:
         if preloaded is not None:
-            preloaded.mark_cancelled()
-        _settle_in(order, files)
-        if launch.kind in (Kind.EXECUTABLE, Kind.COMMAND):
-            _execute(order)
-        set_title(f"{order.domain} {order.name} {order.group}/{order.srvid}")
-        faulthandler.enable(notes.fd)
-        faulthandler.register(linux.SIGSTACK, notes.fd)
-        registry.order = order
-        registry.serve = lambda: Worker(order, loader.offered(launch, None), notes, files).run()
+            preloaded.detach_from_template()
+        _set_up_process(spawn, files)
+        if spec.kind in (Kind.EXECUTABLE, Kind.COMMAND):
+            _execute(spawn)
+        set_title(f"{spawn.domain} {spawn.name} {spawn.group}/{spawn.srvid}")
+        faulthandler.enable(status_page.fd)
+        faulthandler.register(linux.SIGSTACK, status_page.fd)
+        registry.order = spawn
+        registry.serve = lambda: Worker(spawn, loader.offered_services(spec, None), status_page, files).run()
         with exiting.ending_forks():
-            services = loader.load(launch) if preloaded is None else preloaded.services
+            services = loader.load(spec) if preloaded is None else preloaded.services
         if not registry.ready:
-            Worker(order, services, notes, files).run()
+            Worker(spawn, services, status_page, files).run()
     except SystemExit as stop:
         status = exiting.status_of(stop)
     except BaseException as error:
-        status, account = 1, explain(error)
-        notes.leave(account)
-        exiting.say(account)
+        status = 1
+        exiting.report_crash(loader.explain(error), status_page)
     else:
-        exiting.leave(0)
-    exiting.crash(status, notes)
+        exiting.exit_cleanly(0)
+    exiting.exit_after_crash(status, status_page)
 
 
-def explain(error: BaseException) -> str:
-    return f"{error}\n" if isinstance(error, loader.StartupError) else own_traceback(error)
-
-
-def _settle_in(order: SpawnRequest, files: list[OutputFile]) -> None:
-    launch, keeper = order.launch, os.getppid()
+def _set_up_process(spawn: SpawnRequest, files: list[OutputFile]) -> None:
+    spec, keeper = spawn.launch, os.getppid()
     os.setpgid(0, 0)  # so that a program which signals its own group spares the keeper
-    if launch.nice:
-        os.nice(launch.nice)
-    if launch.user is not None:
-        _become(launch.user)
-    linux.die_with_parent(keeper)  # after the change of user, which would undo it
+    if spec.nice:
+        os.nice(spec.nice)
+    if spec.user is not None:
+        _switch_user(spec.user)
+    linux.die_with_parent(keeper)  # a change of user would undo this, so it comes second
     for file in files:
         file.redirect()
-    os.environ.update(POOLMGR_CALLER=order.caller, POOLMGR_GROUP=order.group, POOLMGR_SRVID=str(order.srvid))
+    os.environ.update(POOLMGR_CALLER=spawn.caller, POOLMGR_GROUP=spawn.group, POOLMGR_SRVID=str(spawn.srvid))
 
 
-def _become(user: str) -> None:
+def _switch_user(user: str) -> None:
     account = pwd.getpwnam(user)
     if account.pw_uid != os.geteuid():
         if os.geteuid() != 0:
@@ -76,21 +71,21 @@ def _become(user: str) -> None:
         os.setuid(account.pw_uid)
 
 
-def _execute(order: SpawnRequest) -> NoReturn:
-    launch = order.launch
-    os.chdir(launch.directory)
-    if launch.kind is Kind.EXECUTABLE:
-        os.environ["POOLMGR_IDENTITY"] = order.identity
-        _refuse_oracles(launch.program)
+def _execute(spawn: SpawnRequest) -> NoReturn:
+    spec = spawn.launch
+    os.chdir(spec.directory)
+    if spec.kind is Kind.EXECUTABLE:
+        os.environ["POOLMGR_IDENTITY"] = spawn.identity
+        _refuse_tuxedo_binary(spec.program)
     for number in IGNORED_BY_PYTHON:  # exec would keep them ignored
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execv(launch.program, [launch.program, *launch.args])
+        os.execv(spec.program, [spec.program, *spec.args])
     except OSError as error:
-        raise loader.StartupError(f"cannot run {launch.program}: {error.strerror}") from None
+        raise loader.StartupError(f"cannot run {spec.program}: {error.strerror}") from None
 
 
-def _refuse_oracles(path: str) -> None:
+def _refuse_tuxedo_binary(path: str) -> None:
     with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
         head = file.read(2**22)  # the names of the libraries that it needs are near the start
         if head.startswith(b"\x7fELF") and b"\0libtux.so" in head:

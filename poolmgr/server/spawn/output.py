@@ -1,4 +1,4 @@
-"""A server's standard output and error: as tagged lines in its log, or in the files of `-o` and `-e`.
+"""Copies a server's output and errors to its log, as tagged lines, or to the files of `-o` and `-e`.
 
 A program is always given pipes. If it had a file, then `echo > /dev/stderr` would erase that file.
 """
@@ -19,19 +19,26 @@ from poolmgr.runtime.logs import LogFile, timestamp
 from poolmgr.runtime.spawn_request import SpawnRequest
 from poolmgr.runtime.status_page import MAX_DETAIL
 
-_LONGEST_LINE = 2**16
+_MAX_LINE = 2**16
 _WRITE_WAIT = 0.25  # seconds that a reply waits for the keeper to write what its request has printed
-_LAST_READS = 32  # more than a pipe holds: a descendant that could not be killed may write for ever
+_MAX_DRAIN_READS = 32  # this empties a pipe, but a surviving descendant may write for ever
 
 
 def output_pipe(user: str | None) -> tuple[int, int]:
-    """A pipe for a program's output. It belongs to `user`, who could not otherwise open /dev/stdout."""
+    """Create a pipe for a program's output. `user` owns it, and could not otherwise open /dev/stdout."""
     read, write = os.pipe()
     os.set_blocking(read, False)
     if user is not None:
         with contextlib.suppress(KeyError, PermissionError):  # the change of user reports these
             os.fchown(write, pwd.getpwnam(user).pw_uid, -1)
     return read, write
+
+
+def send_output_to(pipe: int) -> None:
+    """Make the pipe this process's standard output and error, and close the given descriptor."""
+    os.dup2(pipe, 1)
+    os.dup2(pipe, 2)
+    os.close(pipe)
 
 
 class Pipes:
@@ -41,7 +48,7 @@ class Pipes:
         self.destinations = destinations
 
     def copy(self, pipe: int) -> bool:
-        """Returns False if the pipe had nothing to read."""
+        """Copy one read from the pipe. Return False if the pipe had nothing to read."""
         try:
             data = os.read(pipe, 2**16)
         except BlockingIOError:
@@ -52,7 +59,7 @@ class Pipes:
 
     def drain(self) -> None:
         for pipe in self.destinations:
-            for _ in range(_LAST_READS):
+            for _ in range(_MAX_DRAIN_READS):
                 if not self.copy(pipe):
                     break
 
@@ -66,15 +73,15 @@ class OutputFile:
         self.pipe, self._server_pipe = output_pipe(user)
         self._keeper_end, self._server_end = socket.socketpair()
         self._failing = False
-        self.copying = mmap.mmap(-1, 1)  # shared: 1 while the keeper may hold what it has not yet written
+        self.copying = mmap.mmap(-1, 1)  # a shared flag: the keeper may hold unwritten output
 
     @classmethod
-    def all_of(cls, launch: ProcessSpec) -> list["OutputFile"]:
+    def all_of(cls, spec: ProcessSpec) -> list["OutputFile"]:
         targets: dict[str, list[int]] = {}
-        for target, path in ((1, launch.stdout), (2, launch.stderr)):
+        for target, path in ((1, spec.stdout), (2, spec.stderr)):
             if path is not None:
                 targets.setdefault(path, []).append(target)
-        return [cls(path, each, launch.user) for path, each in targets.items()]
+        return [cls(path, fds, spec.user) for path, fds in targets.items()]
 
     def redirect(self) -> None:
         """In the server, open the file, hand it to the keeper, and send the output there."""
@@ -89,11 +96,11 @@ class OutputFile:
 
     def await_written(self) -> None:
         """In the server, wait briefly until all that it has printed is in the file."""
-        until = time.monotonic() + _WRITE_WAIT
-        while (linux.readable(self.pipe, 0) or self.copying[0]) and time.monotonic() < until:
+        deadline = time.monotonic() + _WRITE_WAIT
+        while (linux.readable(self.pipe, 0) or self.copying[0]) and time.monotonic() < deadline:
             time.sleep(0.00002)
 
-    def append(self, log: "Output", data: bytes) -> None:
+    def append(self, log: "OutputLog", data: bytes) -> None:
         """In the keeper, write to the file. A failure is reported in `log`."""
         try:
             while data:
@@ -106,14 +113,16 @@ class OutputFile:
 
     @functools.cached_property
     def _fd(self) -> int:
-        """The server has sent it before it writes anything to the pipe."""
+        """The open file, which the server sends to the keeper before it writes anything to the pipe."""
         return socket.recv_fds(self._keeper_end, 1, 1)[1][0]
 
 
-class Output:
-    def __init__(self, order: SpawnRequest, pid: int) -> None:
-        self._log = LogFile(order.output, order.log_size)
-        self._tag = f"{order.name} {order.group}/{order.srvid} [{pid}]"
+class OutputLog:
+    """Writes a server's output to its log, with the time and the server's name on each line."""
+
+    def __init__(self, spawn: SpawnRequest, pid: int) -> None:
+        self._log = LogFile(spawn.output, spawn.log_size)
+        self._tag = f"{spawn.name} {spawn.group}/{spawn.srvid} [{pid}]"
         self._partial = b""
         self.tail = b""
 
@@ -121,7 +130,7 @@ class Output:
         self.tail = (self.tail + data)[-MAX_DETAIL // 4 :]
         *lines, self._partial = (self._partial + data).split(b"\n")
         self._write(lines)
-        if len(self._partial) > _LONGEST_LINE:
+        if len(self._partial) > _MAX_LINE:
             self._end_line()
 
     def close(self) -> None:

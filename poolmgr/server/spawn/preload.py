@@ -1,7 +1,7 @@
-"""PRELOAD: importing the program once, so that what the import makes is safe from each of its servers.
+"""PRELOAD: imports the program once, and protects what the import made from each of its servers.
 
 The template owns what the import made, and cleans it up when it exits. A server cleans up only what it
-has made itself.
+has made itself. Python has no public API for this, so this module uses some of its internals.
 """
 
 import atexit
@@ -9,7 +9,6 @@ import contextlib
 import ctypes
 import gc
 import os
-import select
 import signal
 import sys
 import weakref
@@ -18,37 +17,39 @@ from dataclasses import astuple
 from typing import Any, NoReturn
 
 from poolmgr.config.settings import ProcessSpec
+from poolmgr.runtime import linux
 from poolmgr.runtime.process import set_title
 from poolmgr.runtime.spawn_request import InheritedFds, SpawnRequest
 from poolmgr.server import exiting, loader
-from poolmgr.server.spawn.output import Output, Pipes, output_pipe
+from poolmgr.server.spawn.output import OutputLog, Pipes, output_pipe, send_output_to
 
 # The exit handlers that these packages register act only on their own process, so servers keep them.
 _PER_PROCESS = ("logging", "multiprocessing", "poolmgr", "weakref")
 _SYSTEM_ENTROPY = 2**96  # NumPy seeds a generator with 128 random bits unless the program gives a seed
 
 
-class Preloaded:
-    """Imports the program. Raises whatever the import raises."""
+class PreloadedProgram:
+    """A program that the template has imported. The constructor raises whatever the import raises."""
 
-    def __init__(self, launch: ProcessSpec) -> None:
+    def __init__(self, spec: ProcessSpec) -> None:
         with _recording_exit_handlers() as self._exit_handlers, exiting.ending_forks():
-            self.services = loader.load(launch)
+            self.services = loader.load(spec)
         gc.unfreeze()
         gc.collect()
         # The second part adds the objects that the collector does not track.
         self._objects = gc.get_objects() + gc.get_referents(*map(_globals, list(sys.modules.values())))
         self._files = exiting.open_files(self._objects)
-        self._generators = _unseeded_generators(self._objects)
+        generators = _instances(self._objects, "numpy.random", "BitGenerator")
+        self._generators = list(filter(_is_unseeded, generators))
 
     def flush(self) -> None:
-        """Call this before each fork, or every server would write the buffered output again."""
+        """Flush the import's files before a fork, or every server would write the buffered output again."""
         if logging := sys.modules.get("logging"):
             exiting.flush(reference() for reference in logging._handlerList)
         exiting.flush(self._files)
 
-    def mark_cancelled(self) -> None:
-        """In a new server, give up the cleaning of what the import made, and stop sharing random state."""
+    def detach_from_template(self) -> None:
+        """In a new server, leave the import's cleanup to the template, and stop sharing random state."""
         # This reference is never released, so no destructor of these objects runs in the server.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._objects))
         vars(weakref.finalize)["_registry"].clear()
@@ -74,12 +75,16 @@ def _globals(module: object) -> object:
     return object.__getattribute__(module, "__dict__") if type(module) is type(sys) else None
 
 
-def _unseeded_generators(objects: list[Any]) -> list[Any]:
-    if (random := sys.modules.get("numpy.random")) is None:
+def _instances(objects: list[Any], module: str, name: str) -> list[Any]:
+    """Find the instances of a class. If the program has not imported its module, there are none."""
+    if (kind := getattr(sys.modules.get(module), name, None)) is None:
         return []
-    generators = (it for it in objects if issubclass(type(it), random.BitGenerator))
-    seeds = ((it, getattr(it._seed_seq, "entropy", None)) for it in generators)
-    return [it for it, seed in seeds if isinstance(seed, int) and seed >= _SYSTEM_ENTROPY]
+    return list({id(found): found for found in objects if issubclass(type(found), kind)}.values())
+
+
+def _is_unseeded(generator: Any) -> bool:
+    seed = getattr(generator._seed_seq, "entropy", None)
+    return isinstance(seed, int) and seed >= _SYSTEM_ENTROPY
 
 
 @contextlib.contextmanager
@@ -99,37 +104,34 @@ def _recording_exit_handlers() -> Iterator[list[Callable[..., Any]]]:
         vars(atexit)["register"] = register
 
 
-def start_import_keeper(order: SpawnRequest, ties: InheritedFds) -> int:
-    """Fork the process that logs this template's output, and at last kills the helpers of its import.
+def start_import_keeper(spawn: SpawnRequest, fds: InheritedFds) -> int:
+    """Fork the process that logs the template's output, and finally kills the processes of its import.
 
-    Servers may use both after the template has died. So the process stays until the template and its
-    keepers, which hold the returned descriptor, have all closed it.
+    Servers may need both after the template has died. So the process stays until the template and all its
+    keepers have closed the returned descriptor.
     """
-    output, template_output = output_pipe(order.launch.user)
-    unused, in_use = os.pipe()
+    output, template_output = output_pipe(spawn.launch.user)
+    users_gone, in_use = os.pipe()
     if os.fork() == 0:
-        for fd in (template_output, in_use, *astuple(ties)):
+        for fd in (template_output, in_use, *astuple(fds)):
             os.close(fd)
-        _keep_import(order, output, unused)
-    for fd in (1, 2):
-        os.dup2(template_output, fd)
-    for fd in (output, template_output, unused):
-        os.close(fd)
+        _run_import_keeper(spawn, output, users_gone)
+    send_output_to(template_output)
+    os.close(output)
+    os.close(users_gone)
     return in_use
 
 
-def _keep_import(order: SpawnRequest, output: int, unused: int) -> NoReturn:
+def _run_import_keeper(spawn: SpawnRequest, output: int, users_gone: int) -> NoReturn:
     try:
-        set_title(f"output of the import of {order.name}")
-        log = Output(order, os.getppid())
-        pipes, poller = Pipes({output: log.add}), select.poll()
-        for fd in (output, unused):
-            poller.register(fd, select.POLLIN)
-        while unused not in dict(poller.poll()):
+        set_title(f"output of the import of {spawn.name}")
+        log = OutputLog(spawn, os.getppid())
+        pipes, poller = Pipes({output: log.add}), linux.read_poller(output, users_gone)
+        while users_gone not in dict(poller.poll()):
             if not pipes.copy(output):
                 poller.unregister(output)
         pipes.drain()
         log.close()
     finally:
-        os.killpg(0, signal.SIGKILL)  # the template's group: the import's helpers, and this process
+        os.killpg(0, signal.SIGKILL)  # the template's group has the import's processes, and this one
         os._exit(1)

@@ -10,14 +10,14 @@ from poolmgr.config.programs import search_path
 from poolmgr.config.settings import ProcessSpec
 
 
-def environment(launch: ProcessSpec, config: str, address: str) -> dict[str, str]:
+def environment(spec: ProcessSpec, config: str, address: str) -> dict[str, str]:
     base = dict(os.environ) | {"PATH": search_path(os.environ.get("PATH"))}
-    if launch.user is not None:
-        account = pwd.getpwnam(launch.user)
+    if spec.user is not None:
+        account = pwd.getpwnam(spec.user)
         base |= {"USER": account.pw_name, "LOGNAME": account.pw_name, "HOME": account.pw_dir}
-    for name in ("POOLMGR_CALLER", "POOLMGR_IDENTITY", "NOTIFY_SOCKET"):  # those of whatever ran `boot`
+    for name in ("POOLMGR_CALLER", "POOLMGR_IDENTITY", "NOTIFY_SOCKET"):  # these belong to boot's caller
         base.pop(name, None)
-    return expand(base, launch.environment) | {"POOLMGR_CONFIG": config, "POOLMGR_ADDRESS": address}
+    return expand(base, spec.environment) | {"POOLMGR_CONFIG": config, "POOLMGR_ADDRESS": address}
 
 
 def limit_open_files(pid: int, limit: int) -> None:

@@ -1,4 +1,4 @@
-"""RCMD: the command that runs beside each restart of a crashed server."""
+"""Runs the RCMD of a crashed server, at the same time as its restart."""
 
 import contextlib
 import os
@@ -18,63 +18,62 @@ from poolmgr.supervisor.processes.environment import environment, limit_open_fil
 
 
 class RestartCommands:
-    def __init__(self, loop: Poller, handles: DomainHandles, events: Events) -> None:
-        self._loop = loop
-        self._home = handles.home
-        self._open_files = handles.open_files
+    def __init__(self, poller: Poller, handles: DomainHandles, events: Events) -> None:
+        self._poller = poller
+        self._handles = handles
         self._events = events
         self._running: dict[Server, subprocess.Popen[bytes]] = {}
 
     def run(self, server: Server) -> None:
-        entry = server.pool.entry
+        entry, directory = server.pool.entry, self._handles.home
         if not entry.restart.command:
             return
         if server in self._running:
             self._report(server, "is still running from the last restart, and is not run again")
             return
         try:
-            with open(self._output(entry.launch.user), "wb") as output:
+            with open(self._log_pipe(entry.launch.user), "wb") as output:
                 process = subprocess.Popen(
                     [*entry.restart.command, str(entry.grpno), str(server.srvid)],
                     cwd=entry.launch.appdir,
-                    env=environment(entry.launch, self._home.config, self._home.address),
+                    env=environment(entry.launch, directory.config, directory.address),
                     stdout=output,
                     stderr=output,
                     start_new_session=True,
                     **_as_user(entry.launch.user),
                 )
-            limit_open_files(process.pid, self._open_files)
+            limit_open_files(process.pid, self._handles.open_files)
             pidfd = linux.watch_child(process.pid)
         except (OSError, KeyError, ValueError) as error:
             self._report(server, f"could not be run: {error}")
             return
 
         def ended() -> None:
-            self._loop.remove(pidfd)
+            self._poller.remove(pidfd)
             os.close(pidfd)
             del self._running[server]
             if status := process.wait():
                 self._report(server, describe(status))
 
         self._running[server] = process
-        self._loop.add(pidfd, ended)
+        self._poller.add(pidfd, ended)
 
     def close(self) -> None:
         for process in self._running.values():
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
 
-    def _output(self, user: str | None) -> int:
-        """A pipe to the supervisor's log. With the file itself, `> /dev/stderr` would erase the log."""
+    def _log_pipe(self, user: str | None) -> int:
+        """Return a pipe to the supervisor's log. Given the file itself, `> /dev/stderr` would erase it."""
         read, write = output_pipe(user)
         pipes = Pipes({read: _log})
 
         def copy() -> None:
             if not pipes.copy(read):
-                self._loop.remove(read)
+                self._poller.remove(read)
                 os.close(read)
 
-        self._loop.add(read, copy)
+        self._poller.add(read, copy)
         return write
 
     def _report(self, server: Server, text: str) -> None:

@@ -1,12 +1,12 @@
-"""The template processes that servers are forked from: one for each environment, and each PRELOAD build."""
+"""The supervisor's templates, which fork the servers: one for each environment and PRELOAD revision."""
 
 import json
 import os
 import signal
 import socket
-import subprocess
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import asdict, astuple
+from subprocess import Popen
 from time import monotonic
 from typing import Any
 
@@ -18,45 +18,43 @@ from poolmgr.supervisor.handles import DomainHandles
 from poolmgr.supervisor.poller import JsonLineStream, Poller
 from poolmgr.supervisor.processes.environment import limit_open_files
 
+_MODULE = "poolmgr.server.spawn.template"
 _EXIT_WAIT = 3.0  # seconds for the exit handlers of a PRELOAD import
 
+OnResult = Callable[[int, Exit | None], None]
 
-def _key(build: Revision) -> Hashable:
-    launch = build.launch
-    return build if launch.preload else (launch.environment, launch.user, launch.kind == "command")
+
+def _key(revision: Revision) -> Hashable:
+    spec = revision.launch
+    return revision if spec.preload else (spec.environment, spec.user, spec.kind == "command")
 
 
 class TemplateProcess:
-    """`settled` hears of each order once: with None when its keeper is up, else with why there is none."""
+    """One template. `on_result` is called once for each spawn request, with None or with why it failed."""
 
     def __init__(
         self,
-        loop: Poller,
+        poller: Poller,
         handles: DomainHandles,
         title: str,
         environment: Mapping[str, str],
-        settled: Callable[[int, Exit | None], None],
+        on_result: OnResult,
     ) -> None:
-        self.pending: set[int] = set()  # seats
+        self.pending: set[int] = set()  # the board entries of servers that are not yet forked
         self.loaded = False  # it has begun to fork keepers
-        self._loop = loop
-        self._settled = settled
-        self._account: str | None = None
+        self._poller = poller
+        self._on_result = on_result
+        self._load_error: str | None = None
         self._preloads = False
         ours, theirs = socket.socketpair()
-        ties = InheritedFds(theirs.fileno(), handles.fds.board, handles.fds.liveness_pipe, handles.fds.roll)
+        domain = handles.fds
+        fds = InheritedFds(theirs.fileno(), domain.board, domain.liveness_pipe, domain.keepers_lock)
+        command = start.command(_MODULE, title, str(os.getpid()), json.dumps(asdict(fds)))
         with theirs:
-            self._process = subprocess.Popen(
-                start.command(
-                    "poolmgr.server.spawn.template", title, str(os.getpid()), json.dumps(asdict(ties))
-                ),
-                pass_fds=astuple(ties),
-                env=environment,
-                start_new_session=True,
-            )
+            self._process = Popen(command, pass_fds=astuple(fds), env=environment, start_new_session=True)
         self._pidfd = linux.watch_child(self._process.pid)
-        loop.add(self._pidfd, self._ended)
-        self._stream = JsonLineStream(loop, ours, self._receive, self._channel_closed)
+        poller.add(self._pidfd, self._on_exit)
+        self._stream = JsonLineStream(poller, ours, self._on_message, self._on_channel_close)
         self._retiring = False
         limit_open_files(self._process.pid, handles.open_files)
 
@@ -66,21 +64,21 @@ class TemplateProcess:
 
     @property
     def usable(self) -> bool:
-        return self._stream.open and not linux.readable(self._pidfd, 0)
+        return self.running and self._stream.open and not linux.readable(self._pidfd, 0)
 
-    def order(self, order: SpawnRequest) -> None:
-        self.pending.add(order.seat)
-        self._preloads = order.launch.preload
-        self._stream.send(asdict(order))
+    def order(self, request: SpawnRequest) -> None:
+        self.pending.add(request.seat)
+        self._preloads = request.launch.preload
+        self._stream.send(asdict(request))
         self.resume()
 
     def resume(self) -> None:
         """Continue the template, and the processes of its import, if a signal has stopped them."""
-        if self.running:  # it has not been waited for, so the id is still its own
+        if self.running:  # it is not yet reaped, so its pid cannot have been reused
             os.killpg(self._process.pid, signal.SIGCONT)
 
     def kill(self) -> None:
-        """Keepers live on, and so do the helpers of its import for as long as a server may use them."""
+        """Kill the template. Its keepers live on, and so do its import's processes until the last exits."""
         if self.running:
             linux.send_signal(self._pidfd, signal.SIGKILL)
 
@@ -94,65 +92,64 @@ class TemplateProcess:
         else:
             self.kill()
 
-    def wait(self, until: float) -> None:
+    def wait(self, deadline: float) -> None:
         if self.running:
-            linux.readable(self._pidfd, max(0, until - monotonic()))
+            linux.readable(self._pidfd, max(0, deadline - monotonic()))
 
-    def _receive(self, message: dict[str, Any]) -> None:
+    def _on_message(self, message: dict[str, Any]) -> None:
         if "failed" in message:
-            self._account = message["failed"]
+            self._load_error = message["failed"]
         elif "loaded" in message:
             self.loaded = True
         else:
             self.pending.discard(message["seat"])
-            self._settled(message["seat"], None)
+            self._on_result(message["seat"], None)
 
-    def _channel_closed(self) -> None:
+    def _on_channel_close(self) -> None:
         if not self._retiring:
             self.kill()
 
-    def _ended(self) -> None:
-        self._loop.remove(self._pidfd)
+    def _on_exit(self) -> None:
+        self._poller.remove(self._pidfd)
         os.close(self._pidfd)
         status = self._process.wait()
         self._stream.finish()  # a keeper that reports after this gets an error, and gives up
-        if self._account is None:
-            ending = Exit(f"lost its template process, which {describe(status)}")
+        if self._load_error is None:
+            failure = Exit(f"lost its template process, which {describe(status)}")
         else:
-            ending = Exit("failed to load", self._account)
+            failure = Exit("failed to load", self._load_error)
         while self.pending:
-            self._settled(self.pending.pop(), ending)
+            self._on_result(self.pending.pop(), failure)
 
 
 class Templates:
-    def __init__(
-        self, loop: Poller, handles: DomainHandles, settled: Callable[[int, Exit | None], None]
-    ) -> None:
-        self._loop = loop
+    def __init__(self, poller: Poller, handles: DomainHandles, on_result: OnResult) -> None:
+        self._poller = poller
         self._handles = handles
-        self._settled = settled
+        self._on_result = on_result
         self._templates: dict[Hashable, TemplateProcess] = {}
         self._retired: dict[TemplateProcess, float] = {}  # when each is to be killed
 
     def get(
-        self, build: Revision, name: str, environment: Callable[[], Mapping[str, str]]
+        self, revision: Revision, name: str, environment: Callable[[], Mapping[str, str]]
     ) -> TemplateProcess:
-        template = self._templates.get(_key(build))
-        if template is None or not (template.running and template.usable):
-            title = f"{self._handles.home.name} template" + (f" of {name}" if build.launch.preload else "")
-            template = TemplateProcess(self._loop, self._handles, title, environment(), self._settled)
-            self._templates[_key(build)] = template
+        template = self._templates.get(_key(revision))
+        if template is None or not template.usable:
+            title = f"{self._handles.home.name} template" + (f" of {name}" if revision.launch.preload else "")
+            template = TemplateProcess(self._poller, self._handles, title, environment(), self._on_result)
+            self._templates[_key(revision)] = template
         return template
 
-    def keep_only(self, builds: Iterable[Revision]) -> None:
-        """Call this every second."""
-        for key in self._templates.keys() - set(map(_key, builds)):
+    def keep_only(self, revisions: Iterable[Revision]) -> None:
+        """Retire the templates that these revisions do not use. The supervisor calls this every second."""
+        for key in self._templates.keys() - set(map(_key, revisions)):
             template = self._templates.pop(key)
             template.retire()
             self._retired[template] = monotonic() + _EXIT_WAIT
-        self._retired = {template: at for template, at in self._retired.items() if template.running}
-        for template, kill_at in self._retired.items():
-            if monotonic() >= kill_at:
+        for template, kill_at in list(self._retired.items()):
+            if not template.running:
+                del self._retired[template]
+            elif monotonic() >= kill_at:
                 template.kill()
         for template in self._templates.values():
             template.resume()
