@@ -1,8 +1,10 @@
 """What a PRELOAD import has made outlasts each of its servers, and is cleaned up after the last."""
 
+import json
+
 import psutil
 import pytest
-from support.domains import alive, kill, wait_for
+from support.domains import alive, failure, kill, wait_for
 
 APP = """
 import atexit, logging, multiprocessing, os, sys, tempfile, time, weakref, poolmgr
@@ -112,3 +114,46 @@ def test_servers_do_not_share_numpys_random_state(site):
     site.boot("app PRELOAD=Y MIN=3")
     rows = [(site.folder / f"drawn-{pid}").read_text().split() for pid in site.pids()]
     assert [len(set(column)) for column in zip(*rows, strict=True)] == [3, 3, 1]
+
+
+PROCESS_POOLS = """
+import concurrent.futures, multiprocessing, os, poolmgr
+
+def initialize(word):
+    global greeting
+    greeting = word
+
+def work(number):
+    return [number, greeting, os.getppid()]
+
+arguments = {"initializer": initialize, "initargs": ["hello"]}
+unused = concurrent.futures.ProcessPoolExecutor(1, **arguments)
+used = concurrent.futures.ProcessPoolExecutor(1, **arguments)
+used.submit(int).result()
+pool = multiprocessing.Pool(1, **arguments)
+with multiprocessing.Pool(1) as closed_pool, concurrent.futures.ProcessPoolExecutor(1) as closed_executor:
+    pass
+
+@poolmgr.service
+def WORK(number):
+    results = [executor.submit(work, number).result(10) for executor in (unused, used)]
+    return os.getpid(), [*results, pool.apply_async(work, [number]).get(10)]
+
+poolmgr.service("CLOSED_POOL")(lambda: closed_pool.apply(int))
+poolmgr.service("CLOSED_EXECUTOR")(lambda: closed_executor.submit(int).result())
+"""
+
+
+def test_each_server_gets_its_own_copy_of_a_process_pool_that_the_import_made(site):
+    site.write("app.py", PROCESS_POOLS)
+    client = site.boot("app RQADDR=Q MIN=2 PRELOAD=Y")
+    replies = list(client.map("WORK", range(20)))
+    for number, (server, results) in enumerate(replies):
+        assert results == [[number, "hello", server]] * 3
+    assert sorted({server for server, _ in replies}) == site.pids()
+    assert "Pool not running" in failure(client.call, "CLOSED_POOL").message
+    assert "after shutdown" in failure(client.call, "CLOSED_EXECUTOR").message
+    site.run("shutdown")
+    assert site.events("crash", "kill") == []
+    output = site.run("logs", "app", "-c", "app.ubb", "--json").stdout.splitlines()
+    assert [line for line in output if json.loads(line)["event"] == "output"] == []

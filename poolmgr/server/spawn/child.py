@@ -35,7 +35,11 @@ def run(
         registry.order = spawn
         registry.serve = lambda: Worker(spawn, loader.offered_services(spec, None), status_page, files).run()
         with exiting.ending_forks():
-            services = loader.load(spec) if preloaded is None else preloaded.services
+            if preloaded is None:
+                services = loader.load(spec)
+            else:
+                preloaded.renew_process_pools()  # their workers must get this server's user and output
+                services = preloaded.services
         if not registry.ready:
             Worker(spawn, services, status_page, files).run()
     except SystemExit as stop:

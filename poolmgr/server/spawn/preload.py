@@ -41,6 +41,8 @@ class PreloadedProgram:
         self._files = exiting.open_files(self._objects)
         generators = _instances(self._objects, "numpy.random", "BitGenerator")
         self._generators = list(filter(_is_unseeded, generators))
+        self._executors = _instances(self._objects, "concurrent.futures.process", "ProcessPoolExecutor")
+        self._pools = _instances(self._objects, "multiprocessing.pool", "Pool")
 
     def flush(self) -> None:
         """Flush the import's files before a fork, or every server would write the buffered output again."""
@@ -64,6 +66,24 @@ class PreloadedProgram:
             for generator in self._generators:
                 generator.__init__()
             random.seed()
+
+    def renew_process_pools(self) -> None:
+        """In a new server, construct the import's open process pools again, with the same arguments.
+
+        Otherwise all servers would share their pipes, and one server could read another's result.
+        """
+        for pool in self._executors:
+            if not pool._shutdown_thread:
+                from concurrent.futures import ProcessPoolExecutor
+
+                arguments = pool._max_workers, pool._mp_context, pool._initializer, pool._initargs
+                ProcessPoolExecutor.__init__(pool, *arguments, max_tasks_per_child=pool._max_tasks_per_child)
+        for pool in self._pools:
+            if pool._state == "RUN":
+                from multiprocessing.pool import Pool
+
+                arguments = pool._processes, pool._initializer, pool._initargs, pool._maxtasksperchild
+                Pool.__init__(pool, *arguments, pool._ctx)
 
     def release(self) -> None:
         """In the template, let the objects be destroyed when it exits."""
