@@ -1,13 +1,17 @@
-"""Reading a configuration file, or a file that it names."""
+"""Reads a configuration file or a file that it names, and notices when one changes."""
 
 import os
 import stat
+from collections.abc import Iterable
 
-LARGEST = 10 * 1024 * 1024
+from poolmgr.errors import Error
+from ubb.diagnostics import Diagnostic, Severity
+
+_MAX_BYTES = 10 * 1024 * 1024
 
 
 class Unreadable(Exception):
-    """`problem` finishes a sentence that starts with the file."""
+    """A file cannot be read as text. `problem` finishes a sentence that starts with the file."""
 
     def __init__(self, problem: str, fix: str) -> None:
         super().__init__(problem)
@@ -22,10 +26,10 @@ def read_text(path: str) -> str:
             raise Unreadable("is a folder", "name a file in it")
         if not stat.S_ISREG(status.st_mode):
             raise Unreadable("is a pipe or a device", "save the text in an ordinary file")
-        if status.st_size > LARGEST:
+        if status.st_size > _MAX_BYTES:
             raise Unreadable("is larger than 10 MB", "check that it is the right file")
         with open(path, encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(LARGEST)
+            text = file.read(_MAX_BYTES)
     except (FileNotFoundError, NotADirectoryError, ValueError):
         raise Unreadable("does not exist", "check its name and folder") from None
     except OSError as error:
@@ -33,6 +37,12 @@ def read_text(path: str) -> str:
     if "\0" in text:
         raise Unreadable("holds NUL bytes, so it is UTF-16 or binary", "save it as UTF-8 text")
     return text
+
+
+def error_from(diagnostics: Iterable[Diagnostic]) -> Error:
+    """Return an exception that shows every error among a file's diagnostics."""
+    errors = [found for found in diagnostics if found.severity is Severity.ERROR]
+    return Error("\n".join([*(found.render() for found in errors), f"{errors[0].file} has errors"]))
 
 
 class ChangeDetector:

@@ -12,8 +12,8 @@ from support.domains import REPOSITORY
 from poolmgr.batch.definitions.calendars.schedule import Schedule
 from poolmgr.batch.definitions.loading import arguments, from_ubb
 from poolmgr.batch.definitions.loading import load as file
+from poolmgr.batch.definitions.loading.storage import read_storage
 from poolmgr.batch.definitions.model.agents import Agent, Limit, WorkAssignment
-from poolmgr.batch.definitions.model.storage import read_places
 from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.cli.domain import check
 from poolmgr.errors import Error
@@ -571,12 +571,12 @@ def test_places_start_at_the_folder_of_the_file(written, meant, folder, monkeypa
     places = good(f"database: {written}\noutput: out\n", environ=environ).places
     assert (places.database, places.output) == (meant.format(folder), f"{folder}/out")
     monkeypatch.chdir(folder.parent)
-    assert read_places(folder / PATH, environ) == places
+    assert read_storage(folder / PATH, environ) == places
 
 
 def test_the_output_is_named_after_the_file(folder):
     (folder / "night.yml").touch()
-    assert read_places("night.yml").output == f"{folder}/night-output"
+    assert read_storage("night.yml").output == f"{folder}/night-output"
 
 
 def test_the_folder_of_an_sqlite_file_must_exist_on_this_host(folder):
@@ -600,7 +600,7 @@ def test_an_unset_variable_is_an_error_on_this_host():
 )
 def test_a_runner_is_not_stopped_by_a_mistake_in_another_section(mistake, folder):
     PATH.write_text(f"x-db: &db {{database: 'sqlite:////b.db'}}\n{mistake}\n<<: *db\noutput: out\n")
-    places = read_places(PATH)
+    places = read_storage(PATH)
     assert (places.database, places.output) == ("sqlite:////b.db", f"{folder}/out")
 
 
@@ -617,7 +617,7 @@ def test_a_runner_is_not_stopped_by_a_mistake_in_another_section(mistake, folder
 def test_a_runner_does_not_guess_its_places(text, phrase):
     PATH.write_text(text)
     with pytest.raises(Error, match=re.escape(phrase)):
-        read_places(PATH)
+        read_storage(PATH)
 
 
 @pytest.mark.parametrize(
@@ -645,7 +645,7 @@ def test_a_password_is_never_shown(text):
     environ = {"URL": "mysql://u:hunter2@h/db"}
     said = refusal(text, programs=True, environ=environ)
     with pytest.raises(Error) as caught:
-        read_places(PATH, environ)
+        read_storage(PATH, environ)
     assert not re.search("hunt|er2", f"{said}{caught.value}")
 
 

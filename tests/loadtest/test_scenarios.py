@@ -97,26 +97,55 @@ def test_scalars_stay_text(read):
 
 
 @pytest.mark.parametrize(
+    ("written", "sent"),
+    [
+        ("data: ", ""),
+        ("data: null", "null"),
+        ("json: null", None),
+        ('data: "\\0"', "\0"),
+        ("data: !x y", "y"),
+    ],
+)
+def test_a_payload_may_be_empty_or_hold_any_character(read, written, sent):
+    service, _ = read(f"services:\n  A:\n    {written}\n  B: ''\n{PHASES}").services
+    assert service.payloads.open()(0, None) == sent
+
+
+def test_a_scenario_may_merge_an_anchor(read):
+    scenario = read(f"{SERVICES}phases: [&first {{duration: 2, rate: 1}}, {{<<: *first, rate: 5}}]")
+    assert [(phase.duration, phase.first) for phase in scenario.phases] == [(2, 1), (2, 5)]
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "load.yaml: the file is empty"),
-        ("- 1", ":1: a scenario must be made of"),
-        ("a:\n\tb: 1", ":2: .*not tabs"),
-        ("a: \x07", ":1: YAML allows no control"),
+        ("", "load.yaml: error: the file is empty"),
+        ("- 1", r":1:\d+: error: the file is not made of"),
+        ("a:\n\tb: 1", r":2:\d+: error: (?s:.*)not tabs"),
+        ("a: \x07", r":1:\d+: error: YAML allows no control"),
         pytest.param("[" * 600, "nested too deeply", id="deep"),
         pytest.param("#" * 2**21, "larger than 1 MB", id="large"),
-        (SERVICES, "needs `phases:`"),
-        (SERVICES + PHASES + "warmpu: 1", ":3: .*did you mean warmup"),
-        (SERVICES + PHASES + PHASES, ":3: phases is given twice"),
-        (SERVICES + PHASES + "warmup: 1s", ":3: .*leaves nothing"),
-        (SERVICES + PHASES + "repeat: 9999999", ":3: repeat: .*from 1 to"),
-        (SERVICES + "phases:\n- duration: 17:00\n  rate: 1", ":3: duration: 17:00 is not a duration"),
-        (SERVICES + "phases: [{duration: 1, rate: .nan}]", ":2: rate: .nan is not a rate"),
-        (SERVICES + "phases: [{duration: 1, rate: 1, callers: 1}]", "exclude each other"),
+        ("services: {A: {data: Jos\ufffd}}\n" + PHASES, "not UTF-8"),
+        (SERVICES + "phases: []", "phases is empty"),
+        (SERVICES + "phases: [1]", "is not made of"),
+        (SERVICES, "needs `phases`"),
+        (SERVICES + PHASES + "warmpu: 1", r":3:\d+: error: (?s:.*)did you mean warmup"),
+        (SERVICES + PHASES + PHASES, r":3:\d+: error: phases is given twice"),
+        (SERVICES + PHASES + "warmup: 1s", r":3:\d+: error: .*leaves nothing"),
+        (SERVICES + PHASES + "repeat: 9999999", r":3:\d+: error: repeat: .*from 1 to"),
+        (
+            SERVICES + "phases:\n- duration: 17:00\n  rate: 1",
+            r":3:\d+: error: duration: 17:00 is not a duration",
+        ),
+        (SERVICES + "phases: [{duration: 1, rate: .nan}]", r":2:\d+: error: rate: .nan is not a rate"),
+        (SERVICES + "phases: [{duration: 1, rate: 1, callers: 1}]", "has both `rate` and `callers`"),
         (SERVICES + "phases: [{duration: 1, rate: 0}]", "sends nothing"),
         (SERVICES + "phases: [{duration: 1, rate: 1, mix: {Z: 1}}]", "mix has no key Z"),
-        (SERVICES + "phases: &loop [*loop]", "a phase must be made of"),
-        ("services: {A: {time: exponentail 1s}}\n" + PHASES, ":1: time: .*did you mean exponential"),
+        (SERVICES + "phases: &loop [*loop]", "an alias of itself"),
+        (
+            "services: {A: {time: exponentail 1s}}\n" + PHASES,
+            r":1:\d+: error: time: (?s:.*)did you mean exponential",
+        ),
         ("services: {A: {time: pareto 1s 1}}\n" + PHASES, "has no mean"),
         ("services: {A: {weight: 0}}\n" + PHASES, "every weight is 0"),
     ],

@@ -1,18 +1,21 @@
-"""A scenario in YAML. docs/load-testing.md describes the keys."""
+"""Reads a scenario from a YAML file. docs/load-testing.md describes the keys."""
 
 import json
 import os
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 
+from poolmgr.config.files import error_from
 from poolmgr.config.tuning import parse_duration
+from poolmgr.config.yaml import Node, read_tree
+from poolmgr.config.yaml_reader import Fields, YamlReader
 from poolmgr.loadtest.generator import payloads
 from poolmgr.loadtest.loads import inputs
-from poolmgr.loadtest.loads.nodes import Fields, Node
 from poolmgr.loadtest.loads.scenario import MOST_CALLERS, MOST_PHASES, LoadPhase, Scenario, Service
 from poolmgr.loadtest.loads.service_times import parse_time
 from poolmgr.wire import headers
-from ubb.diagnostics import brief
+from ubb.diagnostics import Findings, brief
 
 _SOURCES = ("data", "json", "payloads", "function")
 _SCENARIO = ("services", "phases", "repeat", "warmup", "timeout", "arrivals", "seed")
@@ -21,30 +24,14 @@ _PHASE = ("duration", "rate", "callers", "to", "think", "mix")
 
 
 def read_scenario(path: str) -> Scenario:
-    root = Node.read(path, "a scenario")
-    fields = root.fields(_SCENARIO, needed=("services", "phases"))
-    folder = os.path.dirname(path)
-    services = tuple(_service(name, node, folder) for name, node in fields["services"].fields().items())
-    if not services:
-        raise fields["services"].fault("services is empty; name one, as in `WORK: {time: 200ms}`")
-    weights = {service.name: service.weight for service in services}
-    items = fields["phases"].items("a phase")
-    phases = tuple(_phase(node, weights) for node in items)
-    if not any(weights.values()) and not all(phase.mix for phase in phases):
-        raise fields["services"].fault("every weight is 0; raise one")
-    repeat = fields.value("repeat", partial(inputs.whole, least=1, most=MOST_PHASES // len(phases)), 1)
-    try:
-        return Scenario(
-            name=os.path.basename(path),
-            services=services,
-            phases=phases * repeat,
-            warmup=fields.value("warmup", parse_duration, 0.0),
-            timeout=fields.value("timeout", inputs.span),
-            even=fields.value("arrivals", _is_even, False),
-            seed=fields.value("seed", inputs.whole, 1),
-        )
-    except ValueError as error:
-        raise fields.get("warmup", fields["phases"]).fault(str(error)) from None
+    """Raise Error, with every mistake in the file, if it is not a valid scenario."""
+    findings = Findings(path)
+    root = read_tree(path, findings, strict=False)  # a payload may hold any character
+    if root and root.empty:
+        findings.error(None, "the file is empty", "write a scenario in it")
+    elif root and (scenario := _scenario(YamlReader(findings), root, path)):
+        return scenario
+    raise error_from(findings.in_order())
 
 
 def json_data(text: str) -> payloads.Fixed:
@@ -54,54 +41,85 @@ def json_data(text: str) -> payloads.Fixed:
         raise ValueError(f"{brief(text)} is not JSON") from None
 
 
-def _service(name: str, node: Node, folder: str) -> Service:
-    try:
-        headers.service(name)
-    except ValueError as error:
-        raise node.fault(str(error)) from None
-    fields = node.fields(_SERVICE)
+def _scenario(reader: YamlReader, root: Node, path: str) -> Scenario | None:
+    findings, fields = reader.findings, reader.fields(root, _SCENARIO)
+    given = fields.given
+    if not (reader.one_of(fields, "services") and reader.one_of(fields, "phases")):
+        return None
+    entries = reader.pairs(given["services"])
+    services = tuple(_service(reader, name, node, os.path.dirname(path)) for name, node in entries.items())
+    phases = tuple(
+        _phase(reader, node.labelled("a phase"), entries) for node in reader.items(given["phases"])
+    )
+    repeat = reader.parse(
+        given.get("repeat"), partial(inputs.whole, least=1, most=MOST_PHASES // (len(phases) or 1)), 1
+    )
+    warmup = reader.parse(given.get("warmup"), parse_duration, 0.0)
+    timeout = reader.parse(given.get("timeout"), inputs.span)
+    even = reader.parse(given.get("arrivals"), _is_even, False)
+    seed = reader.parse(given.get("seed"), inputs.whole, 1)
+    if findings.errors:
+        return None
+    if not services:
+        reader.refuse(given["services"], "is empty", "name one, as in `WORK: {time: 200ms}`")
+    elif not phases:
+        reader.refuse(given["phases"], "is empty", "list one, as in `- {duration: 10s, rate: 5}`")
+    elif not any(service.weight for service in services) and not all(phase.mix for phase in phases):
+        findings.error(given["services"].head, "every weight is 0", "raise one")
+    else:
+        try:
+            return Scenario(os.path.basename(path), services, phases * repeat, warmup, timeout, even, seed)
+        except ValueError as error:
+            findings.error(given.get("warmup", given["phases"]).head, str(error))
+    return None
+
+
+def _service(reader: YamlReader, name: str, node: Node, folder: str) -> Service:
+    reader.parse(node.key, headers.service)
+    # A service may be written `A: ""`, and `data:` or `json: null` gives a payload.
+    fields = reader.fields(replace(node, empty=node.empty or node.value == ""), _SERVICE, keep_empty=True)
     return Service(
         name=name,
-        weight=fields.value("weight", inputs.number, 1.0),
-        time=fields.value("time", parse_time),
-        priority=fields.value("priority", partial(inputs.whole, least=1, most=100)),
-        queue=fields.value("queue", str),
-        payloads=_source(fields, folder),
+        weight=reader.parse(fields.given.get("weight"), inputs.number, 1.0),
+        time=reader.parse(fields.given.get("time"), parse_time),
+        priority=reader.parse(fields.given.get("priority"), partial(inputs.whole, least=1, most=100)),
+        queue=reader.parse(fields.given.get("queue"), str),
+        payloads=_payloads(reader, fields, folder) if fields.given.keys() & _SOURCES else None,
     )
 
 
-def _source(fields: Fields, folder: str) -> payloads.Source | None:
-    readers: dict[str, Callable[[str], payloads.Source]] = {
+def _payloads(reader: YamlReader, fields: Fields, folder: str) -> payloads.Source | None:
+    parsers: dict[str, Callable[[str], payloads.Source]] = {
         "data": payloads.Fixed,
         "json": json_data,
         "payloads": lambda text: payloads.Lines(os.path.join(folder, text)),
         "function": lambda text: payloads.Function(text, folder),
     }
-    key = fields.one_of(*_SOURCES)
-    return fields[key].value(readers[key]) if key else None
+    key = reader.one_of(fields, *_SOURCES)
+    return reader.parse(fields.given[key], parsers[key]) if key else None
 
 
-def _phase(node: Node, services: Collection[str]) -> LoadPhase:
-    fields = node.fields(_PHASE, needed=("duration",))
-    kind = fields.one_of("rate", "callers")
-    if kind is None:
-        raise node.fault("a phase needs `rate:` (requests a second) or `callers:`; for a pause, `rate: 0`")
-    fields.one_of("rate", "think")
-    level: Callable[[str], float] = (
-        inputs.rate if kind == "rate" else partial(inputs.whole, most=MOST_CALLERS)
-    )
-    first = fields[kind].value(level)
+def _phase(reader: YamlReader, node: Node, services: Collection[str]) -> LoadPhase:
+    fields = reader.fields(node, _PHASE)
+    given = fields.given
+    reader.one_of(fields, "duration")
+    closed = reader.one_of(fields, "rate", "callers") == "callers"
+    if "rate" in given:
+        reader.one_of(fields, "rate", "think")
+    level: Callable[[str], float] = partial(inputs.whole, most=MOST_CALLERS) if closed else inputs.rate
+    first = reader.parse(given.get("callers" if closed else "rate"), level, 0)
     mix = {}
-    if "mix" in fields:
-        mix = {name: weight.value(inputs.number) for name, weight in fields["mix"].fields(services).items()}
-        if not any(mix.values()):
-            raise fields["mix"].fault("the mix has no weight above 0; raise one")
+    if "mix" in given:
+        errors, weights = reader.findings.errors, reader.fields(given["mix"], services).given
+        mix = {name: reader.parse(weight, inputs.number) for name, weight in weights.items()}
+        if reader.findings.errors == errors and not any(mix.values()):
+            reader.refuse(given["mix"], "has no weight above 0", "raise one")
     return LoadPhase(
-        duration=fields["duration"].value(inputs.span),
+        duration=reader.parse(given.get("duration"), inputs.span),
         first=first,
-        last=fields.value("to", level, first),
-        closed=kind == "callers",
-        think=fields.value("think", parse_duration, 0.0),
+        last=reader.parse(given.get("to"), level, first),
+        closed=closed,
+        think=reader.parse(given.get("think"), parse_duration, 0.0),
         mix=mix,
     )
 

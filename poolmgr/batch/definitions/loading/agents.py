@@ -1,13 +1,12 @@
-"""The `agents` and `assignments` sections, and the bindings between them."""
+"""Reads the `agents` section, and the assignments, daemon programs and daemon groups that agents use."""
 
 import itertools
 from typing import Any
 
 from poolmgr.batch.definitions.loading.arguments import AGENT_NAME, AGENT_NAME_RULE
-from poolmgr.batch.definitions.loading.notices import recipients
-from poolmgr.batch.definitions.loading.reader import Reader, kinds
+from poolmgr.batch.definitions.loading.delivery import recipients
+from poolmgr.batch.definitions.loading.reader import Reader, field_types, field_types_except
 from poolmgr.batch.definitions.loading.tasks import TASK
-from poolmgr.batch.definitions.loading.tree import Node
 from poolmgr.batch.definitions.model.agents import (
     Agent,
     DaemonSettings,
@@ -18,18 +17,18 @@ from poolmgr.batch.definitions.model.agents import (
     WorkAssignment,
     Workshift,
 )
-from poolmgr.batch.definitions.model.daemons import GROUP
+from poolmgr.batch.definitions.model.daemons import DaemonProgram, FileWatch
 from poolmgr.batch.definitions.model.notices import AgentEvent
 from poolmgr.batch.definitions.model.tasks import JOB_TYPE, Task
+from poolmgr.config.yaml import Node
 
-_AGENT = kinds(
-    Agent,
-    *("sleep", "heartbeat", "max_concurrent", "os", "cpu_threshold", "memory_threshold", "load_balancing"),
-    *("redistribute", "hours", "zone", "threads", "dispatcher", "overload_limit"),
-)
-_LIMIT = kinds(Limit, "priority", "max_concurrent")
-_DISTRIBUTION = kinds(Distribution, "max_attempts", "interval", "system_files")
-_DAEMON = kinds(DaemonSettings, "sleep", "recycle")
+_STRUCTURED = ("categories", "types", "assignments", "distribution", "daemon", "notify")
+_AGENT = field_types_except(Agent, *_STRUCTURED)
+_LIMIT = field_types(Limit, "priority", "max_concurrent")
+_DISTRIBUTION = field_types(Distribution, "max_attempts", "interval", "system_files")
+_DAEMON = field_types(DaemonSettings, "sleep", "recycle")
+_PROGRAM = field_types(DaemonProgram, "run", "params", "timeout")
+_WATCH = field_types(FileWatch, "settle", "marker", "user")
 _NOUNS = {"process": TASK, "user": "user", "category": "category", "type": "type"}
 
 
@@ -38,7 +37,7 @@ def assignment(
 ) -> WorkAssignment | None:
     errors = reader.findings.errors
     fields = reader.fields(node, ["enabled", "match", "workshifts"])
-    values = reader.values(fields, kinds(WorkAssignment, "enabled"))
+    values = reader.values(fields, field_types(WorkAssignment, "enabled"))
     if match := fields.given.get("match"):
         values["match"] = _match(reader, match)
     shifts = [workshifts[shift] for shift in reader.references(fields.given.get("workshifts"), "workshift")]
@@ -57,7 +56,30 @@ def _match(reader: Reader, node: Node) -> Match:
     return Match(**values)
 
 
-class Agents:
+def daemon_program(reader: Reader, name: str, node: Node) -> DaemonProgram:
+    watches = isinstance(node.value, dict) and "run" not in node.value
+    fields = reader.fields(node, [*_PROGRAM, "watch", *["submit", *_WATCH] * watches])
+    values = reader.values(fields, _PROGRAM)
+    if reader.one_of(fields, "run", "watch") == "watch" and reader.one_of(fields, "submit"):
+        pattern = reader.value(fields.given["watch"], str)
+        task = reader.reference(fields.given["submit"], TASK)
+        values["watch"] = FileWatch(pattern or "", task or "", **reader.values(fields, _WATCH))
+    return DaemonProgram(name, **values)
+
+
+def daemon_group(reader: Reader, node: Node, programs: dict[str, DaemonProgram]) -> tuple[DaemonProgram, ...]:
+    if node.text.lower() == "all" and node.text not in programs:
+        return tuple(programs.values())
+    members = []
+    for word in reader.words(node):
+        if word.text in reader.known[TASK] and word.text not in programs:
+            reader.refuse(word, "is not a daemon program", "a group takes only those in `daemon_programs`")
+        elif name := reader.reference(word, "daemon program"):
+            members.append(programs[name])
+    return tuple(members)
+
+
+class AgentReader:
     """Reads one agent after another, since a binding must agree with those before it."""
 
     def __init__(
@@ -74,14 +96,12 @@ class Agents:
         reader = self._reader
         if not AGENT_NAME.fullmatch(name):
             self._findings.error(node.head, f"{name} cannot be part of a service's name", AGENT_NAME_RULE)
-        fields = reader.fields(
-            node, [*_AGENT, "categories", "types", "assignments", "distribution", "daemon", "notify"]
-        )
+        fields = reader.fields(node, [*_AGENT, *_STRUCTURED])
         values, given = reader.values(fields, _AGENT), fields.given
         values["notify"] = recipients(reader, given.get("notify"), AgentEvent)
         values["distribution"] = self._naming(given.get("distribution"), "node", "report node", _DISTRIBUTION)
-        values["daemon"] = self._naming(given.get("daemon"), "group", GROUP, _DAEMON)
-        reader.doubt_bare_seconds(given.get("overload_limit"), "minutes")
+        values["daemon"] = self._naming(given.get("daemon"), "group", "daemon group", _DAEMON)
+        reader.warn_if_no_unit(given.get("overload_limit"), "minutes")
         if isinstance(node.value, dict) and "overload_limit" in node.value.keys() - given.keys():
             values["overload_limit"] = 0  # as PeopleSoft reads a blank
         for key, noun in (("categories", "category"), ("types", "type")):
@@ -99,7 +119,7 @@ class Agents:
         if node and isinstance(node.value, dict):
             fields = reader.fields(node, [key, *others])
             reader.one_of(fields, key)
-            reader.doubt_bare_seconds(fields.given.get("sleep"), "minutes")
+            reader.warn_if_no_unit(fields.given.get("sleep"), "minutes")
             node, values = fields.given.get(key), reader.values(fields, others)
         name = reader.reference(node, noun)
         return {key: name, **values} if name else None

@@ -2,28 +2,18 @@
 
 import itertools
 
-from poolmgr.batch.definitions.loading import tasks as read_tasks
-from poolmgr.batch.definitions.loading.notices import recipients
-from poolmgr.batch.definitions.loading.reader import Reader, kinds
+from poolmgr.batch.definitions.loading.delivery import recipients
+from poolmgr.batch.definitions.loading.reader import Reader, field_types_except
 from poolmgr.batch.definitions.loading.schedules import SCHEDULE_KEYS, schedule_of
-from poolmgr.batch.definitions.loading.tree import Node
+from poolmgr.batch.definitions.loading.tasks import target
 from poolmgr.batch.definitions.model.definitions import Recurrence
 from poolmgr.batch.definitions.model.notices import TaskEvent
 from poolmgr.batch.definitions.model.tasks import AutopilotRow, Task
 from poolmgr.batch.definitions.model.values import Priority, Span
+from poolmgr.config.yaml import Node
 from ubb.durations import format_duration
 
-_ROW = kinds(
-    AutopilotRow,
-    "run_control",
-    "user",
-    "active",
-    "min_wait",
-    "max_wait",
-    "min_count",
-    "max_count",
-    "skip_if_empty",
-)
+_ROW = field_types_except(AutopilotRow, "name", "task")
 _SAMPLED = 200  # times of a schedule, among which its interval is looked for
 
 
@@ -63,10 +53,10 @@ def check_interval(reader: Reader, recurrence: Recurrence, node: Node, now: floa
 
 def _row(reader: Reader, name: str, node: Node, tasks: dict[str, Task]) -> AutopilotRow | None:
     fields = reader.fields(node, ["process", "job", *_ROW])
-    values, link = reader.values(fields, _ROW), read_tasks.target(reader, fields)
+    values, link = reader.values(fields, _ROW), target(reader, fields)
     reader.one_of(fields, "run_control")
     for key in ("min_wait", "max_wait"):
-        reader.doubt_bare_seconds(fields.given.get(key), "minutes")
+        reader.warn_if_no_unit(fields.given.get(key), "minutes")
     for low, high in (("min_wait", "max_wait"), ("min_count", "max_count")):
         if values.get(high) and values.get(low, 0) > values[high]:
             reader.refuse(fields.given[low], f"is above {high}", f"lower it, or raise {high}")

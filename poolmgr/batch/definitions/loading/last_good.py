@@ -16,7 +16,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from poolmgr.batch.definitions.model.storage import StorageConfig, read_places
+from poolmgr.batch.definitions.loading.storage import read_storage
+from poolmgr.batch.definitions.model.storage import StorageConfig
 from poolmgr.config.files import Unreadable, read_text
 from poolmgr.errors import Error
 from poolmgr.runtime.directory import RuntimeDir, is_private, user_folder
@@ -64,7 +65,7 @@ def places(path: str) -> tuple[StorageConfig, Error | None]:
         except Error as mistake:
             if storage := _kept_storage(path):
                 return storage, mistake
-    return read_places(path), None
+    return read_storage(path), None
 
 
 def mark_in_use(storage: StorageConfig, domain_folder: str) -> None:
@@ -106,7 +107,7 @@ def _parse(path: str, text: str | None) -> "Definitions":
 def _kept_storage(path: str) -> StorageConfig | None:
     if (text := _load(path, _COPY)) is not None:
         with contextlib.suppress(Error):
-            return read_places(path, text=text)
+            return read_storage(path, text=text)
     return None
 
 

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterable, Mapping
 
 from poolmgr.batch.definitions.loading.tasks import Draft
-from poolmgr.batch.definitions.loading.tree import Node
 from poolmgr.batch.definitions.model.agents import Agent
 from poolmgr.batch.definitions.model.storage import StorageConfig
 from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.config import programs
+from poolmgr.config.yaml import Node
 from ubb.diagnostics import Findings, brief, suggest
 
 

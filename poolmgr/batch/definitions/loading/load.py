@@ -6,18 +6,17 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from poolmgr.batch.definitions.loading import agents as read_agents
-from poolmgr.batch.definitions.loading import autopilots, lint, notices, resolve, schedules, tree
-from poolmgr.batch.definitions.loading import tasks as read_tasks
+from poolmgr.batch.definitions.loading import autopilots, delivery, lint, resolve, schedules, storage
+from poolmgr.batch.definitions.loading.agents import AgentReader, assignment, daemon_group, daemon_program
 from poolmgr.batch.definitions.loading.reader import Reader
-from poolmgr.batch.definitions.loading.tasks import Draft
-from poolmgr.batch.definitions.loading.tree import Node
-from poolmgr.batch.definitions.model import daemons, report_nodes, storage
+from poolmgr.batch.definitions.loading.redaction import redacted_source
+from poolmgr.batch.definitions.loading.tasks import COMMAND_TYPE, TASK, Draft, job, process
 from poolmgr.batch.definitions.model.agents import QUARANTINE
 from poolmgr.batch.definitions.model.definitions import Definitions, Recurrence
 from poolmgr.batch.definitions.model.tasks import BUILT_IN, HEALTH_CHECK, JOB_TYPE, Task
 from poolmgr.batch.definitions.model.values import Span
-from poolmgr.config.yaml import Malformed, compose
+from poolmgr.config.files import error_from
+from poolmgr.config.yaml import Node, read_tree
 from ubb.diagnostics import Diagnostic, Findings
 
 _SECTIONS = (
@@ -30,8 +29,8 @@ _NOUNS = {
     "report node": "report_nodes",
     "recipient": "users",
     "role": "roles",
-    daemons.PROGRAM: "daemon_programs",
-    daemons.GROUP: "daemon_groups",
+    "daemon program": "daemon_programs",
+    "daemon group": "daemon_groups",
 }
 
 Sections = dict[str, dict[str, Node]]
@@ -48,12 +47,7 @@ def load(
     """None exactly when there is an error; bad input never raises. `programs` looks for them on this host."""
     path = os.fspath(path)
     findings = Findings(path)
-    source = None
-    try:
-        source = tree.open_source(path, text)
-        root = tree.grow(compose(source.text), source, findings)
-    except Malformed as error:
-        tree.report(error, source, findings)
+    if (root := read_tree(path, findings, text=text, make_source=redacted_source)) is None:
         return None, findings.in_order()
     reader = Reader(findings, os.path.dirname(os.path.abspath(path)))
     found = _definitions(path, root, reader, programs, environ, time.time() if now is None else now)
@@ -66,7 +60,7 @@ def read(
     """Raises Error, with every error in the file."""
     definitions, diagnostics = load(path, environ=environ, text=text)
     if definitions is None:
-        raise tree.refusal(diagnostics)
+        raise error_from(diagnostics)
     return definitions
 
 
@@ -75,12 +69,11 @@ def _definitions(
 ) -> Definitions:
     findings = reader.findings
     if isinstance(root.value, dict):
-        # A key that starts with x- is a place for anchors.
-        root = replace(
-            root, value={key: node for key, node in root.value.items() if not key.startswith("x-")}
-        )
+        # A key that starts with x- only holds anchors.
+        pairs = {key: node for key, node in root.value.items() if not key.startswith("x-")}
+        root = replace(root, value=pairs)
     top = reader.fields(root, _KEYS).given
-    where = storage.places(path, top, environ, findings, here=programs)
+    where = storage.parse_storage(path, top, environ, findings, here=programs)
     sections = {section: reader.entries(top.get(section)) for section in _SECTIONS}
     _declare(reader, top, sections)
 
@@ -92,11 +85,11 @@ def _definitions(
         name: schedules.workshift(reader, name, node, now) for name, node in sections["workshifts"].items()
     }
     assignments = {
-        name: assignment
+        name: found
         for name, node in sections["assignments"].items()
-        if (assignment := read_agents.assignment(reader, name, node, shifts))
+        if (found := assignment(reader, name, node, shifts))
     } | {QUARANTINE.name: QUARANTINE}
-    agent_reader = read_agents.Agents(reader, assignments, tasks, now)
+    agent_reader = AgentReader(reader, assignments, tasks, now)
     agents = {name: agent_reader.read(name, node) for name, node in sections["agents"].items()}
 
     if agents:
@@ -108,21 +101,15 @@ def _definitions(
         for draft in drafts.values():
             lint.check_program(draft, os.path.dirname(where.file), environ, findings)
     keep = reader.value(top.get("keep"), Span) or Definitions.keep
-    reader.doubt_bare_seconds(top.get("keep"), "days")
-    daemon_programs = {
-        name: daemons.program(reader, name, node) for name, node in sections["daemon_programs"].items()
+    reader.warn_if_no_unit(top.get("keep"), "days")
+    report_nodes = {
+        name: delivery.report_node(reader, name, node) for name, node in sections["report_nodes"].items()
     }
+    address_book = delivery.address_book(reader, sections["users"], sections["roles"], top.get("mail"))
+    daemons = {name: daemon_program(reader, name, node) for name, node in sections["daemon_programs"].items()}
+    groups = {name: daemon_group(reader, node, daemons) for name, node in sections["daemon_groups"].items()}
     return Definitions(
-        *(where, keep, tasks, agents, recurrences, assignments),
-        {
-            name: report_nodes.report_node(reader, name, node)
-            for name, node in sections["report_nodes"].items()
-        },
-        notices.address_book(reader, sections["users"], sections["roles"], top.get("mail")),
-        {
-            name: daemons.group(reader, node, daemon_programs)
-            for name, node in sections["daemon_groups"].items()
-        },
+        where, keep, tasks, agents, recurrences, assignments, report_nodes, address_book, groups
     )
 
 
@@ -134,11 +121,11 @@ def _recurrences(
         name: autopilots.autopilot(reader, name, node, tasks) for name, node in sections["autopilots"].items()
     }
     for name, (task, recurrence) in flown.items():
-        if name in reader.known[read_tasks.TASK] or (recurrence and name in sections["recurrences"]):
+        if name in reader.known[TASK] or (recurrence and name in sections["recurrences"]):
             message = f"{name} is also the name of a process, a job or a recurrence"
             reader.findings.error(sections["autopilots"][name].head, message, "rename one")
         tasks.setdefault(name, task)
-    reader.known[read_tasks.TASK] = {*reader.known[read_tasks.TASK], *flown}
+    reader.known[TASK] = {*reader.known[TASK], *flown}
     found = {name: recurrence for name, (_, recurrence) in flown.items() if recurrence}
     for name, node in sections["recurrences"].items():
         if recurrence := schedules.recurrence(reader, name, node, tasks, now):
@@ -160,14 +147,14 @@ def _declare(reader: Reader, top: dict[str, Node], sections: Sections) -> None:
     ):
         if node := sections[section].pop(name, None):
             reader.findings.error(node.head, f"the name {name} is reserved", "choose another")
-    reader.known[read_tasks.TASK] = {*sections["processes"], *sections["jobs"], *BUILT_IN}
+    reader.known[TASK] = {*sections["processes"], *sections["jobs"], *BUILT_IN}
     for noun, section in _NOUNS.items():
         reader.known[noun] = sections[section]
     reader.known["assignment"] = {*sections["assignments"], QUARANTINE.name}
     if sections["agents"]:
         reader.known["agent"] = sections["agents"]
     for key, noun, built_in in (
-        ("types", "type", {HEALTH_CHECK.type, read_tasks.COMMAND_TYPE, JOB_TYPE}),
+        ("types", "type", {HEALTH_CHECK.type, COMMAND_TYPE, JOB_TYPE}),
         ("categories", "category", {HEALTH_CHECK.category}),
     ):
         if key in top:
@@ -176,11 +163,10 @@ def _declare(reader: Reader, top: dict[str, Node], sections: Sections) -> None:
 
 def _drafts(reader: Reader, sections: Sections, *, timings: bool) -> dict[str, Draft]:
     drafts = {
-        name: read_tasks.process(reader, name, node, timings=timings)
-        for name, node in sections["processes"].items()
+        name: process(reader, name, node, timings=timings) for name, node in sections["processes"].items()
     }
     for name, node in sections["jobs"].items():
-        draft = read_tasks.job(reader, name, node)
+        draft = job(reader, name, node)
         if drafts.setdefault(name, draft) is not draft:
             message = f"{name} is a process too, on line {drafts[name].fields.node.head.line}"
             reader.findings.error(node.head, message, "rename one: processes and jobs share their names")

@@ -1,4 +1,4 @@
-"""Where a file's text may hold a secret. It goes by lines, since the file may not be YAML."""
+"""Finds the secrets in a batch file's text. It works line by line, since the file may not be valid YAML."""
 
 import re
 from collections.abc import Iterator
@@ -13,19 +13,16 @@ _PARAMETER = re.compile(r"password ?=(.+)", re.IGNORECASE)
 _KEY = re.compile(r"(?:password|webhook)['\"]?: ++(?!\{ *(?:env|file): )(.+?)(?=, \w+: |$)", re.IGNORECASE)
 
 
-def guarded(name: str, text: str) -> Source:
-    """A source whose excerpts have stars for passwords."""
+def redacted_source(name: str, text: str) -> Source:
+    """Return a source whose excerpts show stars in place of passwords."""
     source = Source(name, text)
     for offset, line in zip(source.line_starts, text.split("\n"), strict=True):
-        done = 0
-        for start, end in sorted(stretches(line)):
-            if end > done:
-                source.hide(offset + max(start, done), offset + end)
-                done = end
+        for start, end in secret_ranges(line):
+            source.hide(offset + start, offset + end)
     return source
 
 
-def stretches(line: str) -> Iterator[tuple[int, int]]:
+def secret_ranges(line: str) -> Iterator[tuple[int, int]]:
     login = line.rpartition("@")[0]
     if user := _USER.search(login) or (_ABOUT_DATABASE.search(line) and _MISTYPED_USER.search(login)):
         yield user.end(), len(login)

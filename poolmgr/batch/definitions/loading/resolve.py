@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 
 from poolmgr.batch.definitions.loading.reader import Reader
 from poolmgr.batch.definitions.loading.tasks import Draft, Link
-from poolmgr.batch.definitions.loading.tree import Node
 from poolmgr.batch.definitions.model.tasks import BUILT_IN, MOST_COPIES, Copies, Task
 from poolmgr.batch.definitions.model.values import TablePrefix
+from poolmgr.config.yaml import Node
 from ubb.diagnostics import Findings, brief
 
 MOST_ITEMS = 1000

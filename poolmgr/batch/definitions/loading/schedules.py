@@ -4,21 +4,22 @@ from datetime import date
 
 from poolmgr.batch.definitions.calendars.patterns import Calendar
 from poolmgr.batch.definitions.calendars.schedule import SKIP, Date, Move, Schedule
-from poolmgr.batch.definitions.loading import tasks as read_tasks
-from poolmgr.batch.definitions.loading.reader import Fields, Reader, kinds
-from poolmgr.batch.definitions.loading.tree import Node
+from poolmgr.batch.definitions.loading.reader import Reader, field_types
+from poolmgr.batch.definitions.loading.tasks import target
 from poolmgr.batch.definitions.model.agents import Workshift
 from poolmgr.batch.definitions.model.definitions import Recurrence
 from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.batch.definitions.model.values import Name, Seconds
+from poolmgr.config.yaml import Node
+from poolmgr.config.yaml_reader import Fields
 
-_SCHEDULE = kinds(Schedule, "every", "cron", "zone", "start", "end")
+_SCHEDULE = field_types(Schedule, "every", "cron", "zone", "start", "end")
 SCHEDULE_KEYS = (*_SCHEDULE, "calendar", "except")
-_CALENDAR = kinds(Calendar, "at", "days", "monthly", "months", "dates", "repeat")
-_CALENDAR["for"] = kinds(Calendar, "lasting")["lasting"]
-_RECURRENCE = kinds(Recurrence, "params", "missed", "after", "on_error")
+_CALENDAR = field_types(Calendar, "at", "days", "monthly", "months", "dates", "repeat")
+_CALENDAR["for"] = field_types(Calendar, "lasting")["lasting"]
+_RECURRENCE = field_types(Recurrence, "params", "missed", "after", "on_error")
 _RECURRENCE |= {"user": Name, "run_control": Name, "grace": Seconds}
-_WORKSHIFT = kinds(Workshift, "threads", "duration")
+_WORKSHIFT = field_types(Workshift, "threads", "duration")
 _MOST_EXCEPTIONS = 1000
 
 
@@ -28,7 +29,7 @@ def recurrence(
     fields = reader.fields(node, ["process", "job", *SCHEDULE_KEYS, "server", *_RECURRENCE])
     values = reader.values(fields, _RECURRENCE)
     server = reader.reference(fields.given.get("server"), "agent")
-    link = read_tasks.target(reader, fields)
+    link = target(reader, fields)
     schedule = schedule_of(reader, fields)
     if schedule and next(schedule.instants(now), None) is None:
         _never(reader, node)
@@ -50,7 +51,7 @@ def workshift(reader: Reader, name: str, node: Node, now: float) -> Workshift | 
         reader.findings.warning(node.head, f"workshift {name} is never active", "give it a `duration`")
     elif shift.opening(now) is None:
         _never(reader, node)
-    reader.doubt_bare_seconds(duration, "minutes")
+    reader.warn_if_no_unit(duration, "minutes")
     return shift
 
 

@@ -5,23 +5,24 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from poolmgr.batch.definitions.loading.notices import recipients
-from poolmgr.batch.definitions.loading.reader import Fields, Reader, kinds
-from poolmgr.batch.definitions.loading.tree import Node
+from poolmgr.batch.definitions.loading.delivery import recipients
+from poolmgr.batch.definitions.loading.reader import Reader, field_types
 from poolmgr.batch.definitions.model.notices import TaskEvent
 from poolmgr.batch.definitions.model.tasks import JOB_TYPE, Counting, Tables, Task
 from poolmgr.batch.definitions.model.values import Function, TableName
+from poolmgr.config.yaml import Node
+from poolmgr.config.yaml_reader import Fields
 
 TASK = "process or job"
 COMMAND_TYPE = "Shell"
 
-_SHARED = kinds(Task, "priority", "params", "max_concurrent", "restartable", "retries", "manual_params")
-_PROCESS = _SHARED | kinds(
+_SHARED = field_types(Task, "priority", "params", "max_concurrent", "restartable", "retries", "manual_params")
+_PROCESS = _SHARED | field_types(
     Task, "run", "retry_delay", "timeout", "api_aware", "timings", "output_type", "partitions"
 )
-_TABLES = kinds(Tables, "instances", "when_busy")
-_JOB = _SHARED | kinds(Task, "mode")
-_ITEM = kinds(Task, "params", "run_always_on_warning", "run_always_on_error")
+_TABLES = field_types(Tables, "instances", "when_busy")
+_JOB = _SHARED | field_types(Task, "mode")
+_ITEM = field_types(Task, "params", "run_always_on_warning", "run_always_on_error")
 _REFERENCES = ("category", "server", "excludes", "recovery", "notify", "count")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*+\"""", re.DOTALL)
 
@@ -73,7 +74,7 @@ def job(reader: Reader, name: str, node: Node) -> Draft:
     draft = _draft(reader, name, fields, {"mode": "serial", "type": JOB_TYPE, **values})
     draft.task, draft.retries = draft.task.model_copy(update={"retries": 0}), values.get("retries")
     items = reader.words(fields.given.get("items"))
-    if not items and "items" not in fields.doubtful:
+    if not items and "items" not in fields.mistyped:
         reader.findings.error(node.head, f"job {name} has no items", "list them, such as items: [EDIT, POST]")
     draft.items = [link for item in items if (link := _item(reader, item))]
     return draft
@@ -109,9 +110,7 @@ def _link(reader: Reader, node: Node) -> Link | None:
 def _item(reader: Reader, node: Node) -> Link | None:
     if not isinstance(node.value, dict):
         return _link(reader, node)
-    fields = reader.fields(
-        Node(node.value, node.span, key=Node("item", node.span)), ["process", "job", "server", *_ITEM]
-    )
+    fields = reader.fields(node.labelled("item"), ["process", "job", "server", *_ITEM])
     changes = reader.values(fields, _ITEM)
     changes["item_params"] = changes.pop("params", {})
     if server := reader.reference(fields.given.get("server"), "agent"):

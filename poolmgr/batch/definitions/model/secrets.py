@@ -5,11 +5,7 @@ import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from poolmgr.batch.definitions.loading.reader import Reader
-from poolmgr.batch.definitions.loading.tree import Node
 from poolmgr.errors import Error
-
-_FORMS = "write {env: VARIABLE} or {file: PATH}"
 
 
 @dataclass(frozen=True)
@@ -34,13 +30,3 @@ def trusting(ca_file: str | None) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:
         raise Error(f"cannot use the ca_file {ca_file}: {error.strerror}") from None
-
-
-def secret(reader: Reader, node: Node | None) -> Secret | None:
-    if node is None:
-        return None
-    if not (isinstance(node.value, dict) and node.value.keys() in ({"env"}, {"file"})):
-        reader.findings.error(node.head, f"{node.name} must say where the secret is kept", _FORMS)
-        return None
-    variable = (reader.value(node.value.get("env"), str) or "").strip("${}")
-    return Secret(variable or None, reader.path(node.value.get("file")))

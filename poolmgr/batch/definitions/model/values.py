@@ -97,7 +97,7 @@ def _bytes(text: str) -> int:
     return int(found[1]) << 10 * " kmg".index(found[2] or " ")
 
 
-def _matching(pattern: str, problem: str, fix: str) -> AfterValidator:
+def matching(pattern: str, problem: str, fix: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise Invalid(problem, fix)
@@ -118,7 +118,7 @@ Bytes = Annotated[int, Field(ge=1), typed(_bytes)]
 Port = Annotated[int, Field(ge=1, le=65535), typed(_whole)]
 Host = Annotated[
     str,
-    _matching(
+    matching(
         r"[\w.-]{1,253}|(?i:[0-9a-f.]*:){2}[0-9a-fA-F:.]*",
         "is not a host",
         "write its name or its address alone; `port` is apart",
@@ -127,10 +127,10 @@ Host = Annotated[
 # The number of a copy follows the name, so T1 would clash with the copies of T.
 TableName = Annotated[
     str,
-    _matching(
+    matching(
         r"\w[\w .$#-]{0,39}(?<![0-9 ])",
         "cannot name a temporary table",
         "use up to 40 letters, digits and _, ending in no digit",
     ),
 ]
-TablePrefix = Annotated[str, _matching(r"\w{1,16}", "is not a prefix", "write such as PS_")]
+TablePrefix = Annotated[str, matching(r"\w{1,16}", "is not a prefix", "write such as PS_")]
