@@ -1,1 +1,1 @@
-"""Benchmarks, run by `make bench`."""
+"""The benchmarks that `make bench` runs."""

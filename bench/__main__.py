@@ -1,4 +1,4 @@
-"""`python -m bench` measures, and rewrites each table of docs/performance.md that it has measured in full."""
+"""Runs the benchmarks, and rewrites each table of docs/performance.md that was measured in full."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""What a server costs to start and to keep, and what an idle domain costs."""
+"""Measures a server's start time and memory, and the CPU that an idle domain uses."""
 
 import contextlib
 import sys
@@ -20,7 +20,7 @@ print("ready", flush=True)
 input()
 """
 _FEW, _MANY = 2, 22
-_IDLE = 20
+_IDLE_SECONDS = 20
 
 
 def spawn() -> Iterator[Row]:
@@ -49,8 +49,8 @@ def idle() -> Iterator[Row]:
     with domain('"bench.echo" RQADDR=Q MIN=2 MAX=4 TARGETWAIT=250ms') as booted:
         processes = processes_of(booted)
         before = cpu_seconds(processes)
-        time.sleep(_IDLE)
-        used = (cpu_seconds(processes) - before) / _IDLE
+        time.sleep(_IDLE_SECONDS)
+        used = (cpu_seconds(processes) - before) / _IDLE_SECONDS
     yield Row("CPU of an idle domain", "ms/s", used * 1000, "one core", 1000, at_most=0.005)
 
 
@@ -84,7 +84,7 @@ def _interpreters_mb(count: int) -> float:
 
 
 def _domain_mb(count: int, transport: str) -> float:
-    """Every server has done some work first."""
+    """Return the memory of a domain with this many servers, after each has done some work."""
     with domain(f'"bench.echo" RQADDR=Q MIN={count}', transport) as booted:
         list(booted.client.map("SLEEP", [0.01] * 20 * count))
         return _pss_mb(processes_of(booted))

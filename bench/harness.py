@@ -1,4 +1,4 @@
-"""What every measurement needs: processes that are cleaned up, taking turns, and a row for the table."""
+"""What the benchmarks share: temporary domains and processes, interleaved trials, and a result's row."""
 
 import contextlib
 import os
@@ -27,8 +27,8 @@ class Row:
     unit: str
     ours: float
     peer: str
-    theirs: float | None  # None if the peer is missing
-    at_most: float | None = None  # the target, for the ratio of ours to theirs
+    theirs: float | None  # This is None if the peer is not installed.
+    at_most: float | None = None  # These two are targets for the ratio of ours to theirs.
     at_least: float | None = None
 
 
@@ -43,21 +43,20 @@ def domain(servers: str, transport: str = "ZMQ") -> Iterator[Domain]:
 
 @contextlib.contextmanager
 def running(*command: str) -> Iterator[psutil.Popen]:
-    """It and its children are killed at the end."""
-    with psutil.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as top:
+    """Run a command, and kill it and its children at the end."""
+    pipe = subprocess.PIPE
+    with psutil.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as parent:
         try:
-            yield top
+            yield parent
         finally:
-            for process in [top, *top.children(recursive=True)]:
+            for process in [parent, *parent.children(recursive=True)]:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
 
 
 @contextlib.contextmanager
 def on_one_core() -> Iterator[None]:
-    """This thread, and every thread and process that it starts meanwhile."""
+    """Pin this thread to one core, with every thread and process that it starts meanwhile."""
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(cores)})
     try:
@@ -67,7 +66,7 @@ def on_one_core() -> Iterator[None]:
 
 
 def in_turns(trials: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
-    """The median of each over the rounds, after one round to warm up."""
+    """Run the trials in turn, and return each one's median. A first round warms up and is not counted."""
     results = [{name: trial() for name, trial in trials.items()} for _ in range(1 + rounds)]
     return {name: statistics.median(result[name] for result in results[1:]) for name in trials}
 
@@ -86,6 +85,6 @@ def processes_of(booted: Domain) -> list[psutil.Process]:
 
 
 def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
-    """From the scheduler's own count, which is finer than psutil's ticks."""
+    """Return the CPU time from the kernel scheduler's count, which is finer than psutil's ticks."""
     tasks = (task for process in processes for task in Path(f"/proc/{process.pid}/task").iterdir())
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9

@@ -1,4 +1,4 @@
-"""The batch scheduler against its peers, and against itself with a full table."""
+"""Compares the batch scheduler with its peers, and with itself on a full table or with two partitions."""
 
 import contextlib
 import random
@@ -25,11 +25,11 @@ from poolmgr.batch.store.schema import requests
 BACKLOG, BLOCKED, FINISHED, JOURNALS = 2000, 100_000, 1_000_000, 3000
 DEFINITIONS = """
 processes:
-  WORK: {run: "bench.works:process"}
-  SLOW: {run: "bench.works:process", max_concurrent: 1, priority: high}
+  WORK: {run: "bench.job_programs:process"}
+  SLOW: {run: "bench.job_programs:process", max_concurrent: 1, priority: high}
 """
-POSTING = 'processes: {POST: {run: "bench.works:post", temp_tables: POST_TAO, instances: 2}}'
-BOOKS = f"""
+POSTING = 'processes: {POST: {run: "bench.job_programs:post", temp_tables: POST_TAO, instances: 2}}'
+APPLICATION_SCHEMA = f"""
 CREATE TABLE journals (
     id int PRIMARY KEY, amount int, postings int DEFAULT 0, process_instance bigint DEFAULT 0
 );
@@ -48,19 +48,14 @@ def jobs() -> Iterator[Row]:
                 systems = {"ours": _as_jobs(stack.enter_context(_scheduler(folder, stores[store]())))}
                 with contextlib.suppress(Missing):
                     systems[peer] = stack.enter_context(theirs)
-                rates = in_turns(
-                    {key: partial(_drain, it, folder / "gate") for key, it in systems.items()}, 5
-                )
-                submits = in_turns(
-                    {key: partial(_submits, it, folder / "gate") for key, it in systems.items()}, 3
-                )
-                idle = in_turns({key: partial(_idle_ms, it) for key, it in systems.items()}, 20)
+                rates = _compare(systems, partial(_drain, folder / "gate"), 5)
+                submits = _compare(systems, partial(_submits, folder / "gate"), 3)
+                idle = _compare(systems, _idle_ms, 20)
             yield Row(f"Empty jobs, {store}", "/s", rates["ours"], peer, rates.get(peer), at_least=least)
             yield Row(f"Submits, {store}", "/s", submits["ours"], peer, submits.get(peer))
             most = 0.25 if peer == "huey" else None
-            yield Row(
-                f"From an idle submit to the finish, {store}", "ms", idle["ours"], peer, idle.get(peer), most
-            )
+            measure = f"From an idle submit to the finish, {store}"
+            yield Row(measure, "ms", idle["ours"], peer, idle.get(peer), most)
 
 
 def table() -> Iterator[Row]:
@@ -77,46 +72,35 @@ def table() -> Iterator[Row]:
 def partitions() -> Iterator[Row]:
     with _stores() as (folder, stores):
         url = stores["PostgreSQL"]()
-        with psycopg.connect(url, autocommit=True) as books:
-            books.execute(BOOKS)
-            with _scheduler(
-                folder, stores["PostgreSQL"](), f"application_database: {url}\n{POSTING}"
-            ) as scheduler:
+        with psycopg.connect(url, autocommit=True) as application:
+            application.execute(APPLICATION_SCHEMA)
+            definitions = f"application_database: {url}\n{POSTING}"
+            with _scheduler(folder, stores["PostgreSQL"](), definitions) as scheduler:
                 (file,) = folder.glob("*/batch.yaml")
-                subprocess.run(
-                    [sys.executable, "-m", "poolmgr", "tables", "build", "--batch", file], check=True
-                )
+                subprocess.check_call([sys.executable, "-m", "poolmgr", "tables", "build", "--batch", file])
                 rates = in_turns({str(count): partial(_post, scheduler, count) for count in (1, 2)}, 5)
-            assert books.execute("SELECT DISTINCT postings FROM journals").fetchall() == [(12,)]
-    yield Row(
-        "Journals in a CPU-bound Post, two partitions",
-        "/s",
-        rates["2"],
-        "one partition",
-        rates["1"],
-        at_least=1.6,
-    )
+            assert application.execute("SELECT DISTINCT postings FROM journals").fetchall() == [(12,)]
+    measure = "Journals in a CPU-bound Post, two partitions"
+    yield Row(measure, "/s", rates["2"], "one partition", rates["1"], at_least=1.6)
 
 
 @contextlib.contextmanager
 def _stores() -> Iterator[tuple[Path, dict[str, Callable[[], str]]]]:
-    """A folder, and for each kind a maker of new databases. /var/tmp is on a disk, as /tmp may not be."""
+    """Yield a folder, and a function that creates a database for each kind of store.
+
+    They are under /var/tmp, because /tmp may not be on a disk.
+    """
     with (
         tempfile.TemporaryDirectory(dir="/var/tmp") as folder,
         contextlib.closing(Postgresql("/var/tmp", fsync=True)) as server,
     ):
-        yield (
-            Path(folder),
-            {
-                "SQLite": lambda: f"sqlite:///{tempfile.mkdtemp(dir=folder)}/batch.db",
-                "PostgreSQL": server.create,
-            },
-        )
+        sqlite = {"SQLite": lambda: f"sqlite:///{tempfile.mkdtemp(dir=folder)}/batch.db"}
+        yield Path(folder), sqlite | {"PostgreSQL": server.create}
 
 
 @contextlib.contextmanager
 def _scheduler(parent: Path, url: str, definitions: str = DEFINITIONS) -> Iterator[Scheduler]:
-    """Its files stay until the end: some file systems create files slowly just after many are deleted."""
+    """Boot a scheduler. Its files are left, since some file systems are slow just after many deletions."""
     file = Path(tempfile.mkdtemp(dir=parent), "batch.yaml")
     file.write_text(f"database: {url}\n{definitions}")
     clopt = f'CLOPT="-A -- -C {file} -S BENCH"'
@@ -133,7 +117,7 @@ def _as_jobs(scheduler: Scheduler) -> Jobs:
 
 
 def _backlog(system: Jobs, gate: Path, count: int) -> tuple[float, float]:
-    """The seconds to submit so many while both workers are held, and then to run them."""
+    """Return the seconds to submit `count` jobs while both workers are held, and the seconds to run them."""
     gate.touch()
     for held in (1, 2):
         system.submit(str(gate))
@@ -154,11 +138,15 @@ def _holds(gate: Path, workers: int) -> bool:
     return gate.stat().st_size == workers
 
 
-def _drain(system: Jobs, gate: Path) -> float:
+def _compare(systems: dict[str, Jobs], trial: Callable[[Jobs], float], rounds: int) -> dict[str, float]:
+    return in_turns({name: partial(trial, system) for name, system in systems.items()}, rounds)
+
+
+def _drain(gate: Path, system: Jobs) -> float:
     return BACKLOG / _backlog(system, gate, BACKLOG)[1]
 
 
-def _submits(system: Jobs, gate: Path) -> float:
+def _submits(gate: Path, system: Jobs) -> float:
     return 500 / _backlog(system, gate, 500)[0]
 
 
@@ -170,7 +158,7 @@ def _idle_ms(system: Jobs) -> float:
 
 
 def _fill(scheduler: Scheduler, url: str, gate: Path) -> None:
-    """With copies of a real finished request, and of one that a running request blocks."""
+    """Fill the table with copies of a real finished request, and of a blocked one."""
     gate.touch()
     finished = scheduler.wait(scheduler.submit("WORK", {"gate": None}), 60).instance
     scheduler.submit("SLOW", {"gate": str(gate)})

@@ -1,4 +1,4 @@
-"""The policies side by side, by `poolmgr simulate`."""
+"""Compares the scaling policies with `poolmgr simulate`."""
 
 import json
 import subprocess
@@ -23,20 +23,13 @@ POLICIES = {
 def policies() -> Iterator[list[str]]:
     yield ["Load", "Start", *POLICIES]
     for load, start in LOADS:
-        yield [load, start, *(_cell(load, start, terms) for terms in POLICIES.values())]
+        yield [load, start, *(_cell(load, start, keywords) for keywords in POLICIES.values())]
 
 
-def _cell(load: str, start: str, terms: str) -> str:
+def _cell(load: str, start: str, keywords: str) -> str:
     with tempfile.NamedTemporaryFile("w", suffix=".ubb") as file:
-        print(f"*SERVERS\nsleeper RQADDR=Q MAX=24 {terms}", file=file, flush=True)
-        options = [
-            f"--scenario={SCENARIOS / load}.yaml",
-            f"--start-time={start}",
-            "--seeds=5",
-            "--json",
-            "--quiet",
-        ]
-        report = json.loads(
-            subprocess.check_output([sys.executable, "-m", "poolmgr", "simulate", file.name, *options])
-        )
+        print(f"*SERVERS\nsleeper RQADDR=Q MAX=24 {keywords}", file=file, flush=True)
+        command = [sys.executable, "-m", "poolmgr", "simulate", file.name, "--seeds=5", "--json", "--quiet"]
+        command += [f"--scenario={SCENARIOS / load}.yaml", f"--start-time={start}"]
+        report = json.loads(subprocess.check_output(command))
     return f"{report['wait']['p99']:.2f} s, {report['server_seconds_per_work']:.2f}, {report['spawns']:.0f}"

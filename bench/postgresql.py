@@ -1,4 +1,4 @@
-"""A PostgreSQL server of its own, on loopback, for the benchmark and the tests."""
+"""A temporary PostgreSQL server on loopback, for the benchmarks and the tests."""
 
 import contextlib
 import itertools
@@ -18,11 +18,11 @@ import psycopg
 from bench.programs import find
 
 PASSWORD = "correct-horse"
-_LIMIT = 60
+_TIMEOUT = 60
 
 
 def programs() -> str:
-    """The folder of PostgreSQL's programs."""
+    """Return the folder of PostgreSQL's programs."""
     return os.path.dirname(os.path.realpath(find("initdb")))
 
 
@@ -32,32 +32,24 @@ class Postgresql:
         self._fsync = fsync
         self._numbers = itertools.count()
         self._folder = Path(tempfile.mkdtemp(prefix="pm-pg-", dir=parent))
-        self._as: dict[str, Any] = {"cwd": "/"}
-        if os.geteuid() == 0:  # it refuses to run as root
-            self._as["user"] = "nobody"
+        self._popen_options: dict[str, Any] = {"cwd": "/"}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            self._popen_options["user"] = "nobody"
             shutil.chown(self._folder, "nobody")
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self._port = listener.getsockname()[1]
         (self._folder / "password").write_text(PASSWORD)
-        settings = [
-            "-U",
-            "poolmgr",
-            "-A",
-            "md5",
-            f"--pwfile={self._folder}/password",
-            "-E",
-            "UTF8",
-            "--no-locale",
-        ]
+        settings = ["-U", "poolmgr", "-A", "md5", f"--pwfile={self._folder}/password"]
+        settings += ["-E", "UTF8", "--no-locale"]
         command = [f"{self._programs}/initdb", "-N", *settings, f"{self._folder}/data"]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **self._as)
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **self._popen_options)
         self.start()
 
     def url(self, name: str) -> str:
         return f"postgresql://poolmgr:{PASSWORD}@127.0.0.1:{self._port}/{name}"
 
     def create(self, encoding: str = "UTF8") -> str:
-        """The address of a new database."""
+        """Create a database, and return its URL."""
         name = f"db{next(self._numbers)}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING '{encoding}'")
@@ -67,8 +59,8 @@ class Postgresql:
         settings = ["-h", "127.0.0.1", "-p", str(self._port), "-k", "", *["-F"] * (not self._fsync)]
         with (self._folder / "log").open("a") as log:
             command = [f"{self._programs}/postgres", "-D", f"{self._folder}/data", *settings]
-            self._server = subprocess.Popen(command, stdout=log, stderr=log, **self._as)
-        until = time.monotonic() + _LIMIT
+            self._server = subprocess.Popen(command, stdout=log, stderr=log, **self._popen_options)
+        until = time.monotonic() + _TIMEOUT
         while self._server.poll() is None and time.monotonic() < until:
             with contextlib.suppress(psycopg.OperationalError), psycopg.connect(self.url("postgres")):
                 return
@@ -76,11 +68,11 @@ class Postgresql:
         raise RuntimeError((self._folder / "log").read_text())
 
     def crash(self) -> None:
-        """Every process ends at once, and what was not yet written is lost."""
+        """End every process at once, so that anything not yet written is lost."""
         children = psutil.Process(self._server.pid).children()
         self._server.send_signal(signal.SIGQUIT)
-        self._server.wait(_LIMIT)
-        psutil.wait_procs(children, _LIMIT)
+        self._server.wait(_TIMEOUT)
+        psutil.wait_procs(children, _TIMEOUT)
 
     def close(self) -> None:
         if self._server.poll() is None:

@@ -1,11 +1,11 @@
-"""Finding the programs of others that the benchmark and the tests run."""
+"""Finds the third-party programs that the benchmarks and the tests run."""
 
 import glob
 import os
 import shutil
 from pathlib import Path
 
-FETCHED = Path(__file__).parents[1] / ".venv/programs/bin"  # by `make test`
+FETCHED = Path(__file__).parents[1] / ".venv/programs/bin"  # `make test` fetches programs to here.
 
 
 class MissingProgram(FileNotFoundError):
@@ -15,7 +15,7 @@ class MissingProgram(FileNotFoundError):
 
 
 def find(name: str) -> str:
-    """The program's path. Debian keeps PostgreSQL's server off PATH, and nginx too unless one is root."""
+    """Return a program's path. Debian keeps PostgreSQL's server off PATH, and nginx too except for root."""
     postgresql = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
     folders = [os.environ.get("PATH", os.defpath), *postgresql, "/usr/sbin", str(FETCHED)]
     if found := shutil.which(name, path=os.pathsep.join(folders)):

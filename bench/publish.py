@@ -1,4 +1,4 @@
-"""Results as the tables and the chart of docs/performance.md."""
+"""Writes the results into the tables and the chart of docs/performance.md."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -22,7 +22,7 @@ def cells(row: Row) -> list[str]:
 
 
 def write_table(name: str, lines: Sequence[Sequence[str]]) -> None:
-    """Between the page's two comments of that name."""
+    """Replace the table between the page's two `<!-- name -->` comments."""
     head, *body = (f"| {' | '.join(line)} |" for line in lines)
     table = "\n".join([head, "|---" * len(lines[0]) + "|", *body])
     mark = f"<!-- {name} -->"

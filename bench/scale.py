@@ -1,4 +1,4 @@
-"""Whether the supervisor's work for one request grows with the domain."""
+"""Measures whether the supervisor's work for one request grows with the domain."""
 
 import contextlib
 import itertools
@@ -46,7 +46,7 @@ def _is_full(booted: Domain) -> bool:
 
 
 def _cpu_us(booted: Domain, clients: Sequence[Client], services: Sequence[str]) -> float:
-    """One call at a time, going round every client and every queue."""
+    """Return the supervisor's CPU time for a call. The calls take turns over every client and queue."""
     supervisor = [psutil.Process(booted.status()["pid"])]
     before = cpu_seconds(supervisor)
     for client, service, _ in zip(itertools.cycle(clients), itertools.cycle(services), range(CALLS)):

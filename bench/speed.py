@@ -1,4 +1,4 @@
-"""Latency and throughput."""
+"""Compares latency and throughput with those of the peers."""
 
 import contextlib
 import statistics
@@ -36,7 +36,7 @@ def latency() -> Iterator[Row]:
 
 def throughput() -> Iterator[Row]:
     rates = _compare({**ALL, NATS_TASKS: partial(queue_group, tasks=True)}, partial(_rate, SMALL, 128), 9)
-    if NATS in rates:  # which way is quicker depends on the machine
+    if NATS in rates:  # The quicker of the two NATS clients depends on the machine.
         rates[NATS] = max(rates[NATS], rates[NATS_TASKS])
     for transport, peer, target in (
         ("ZMQ", CELERY, 12),
@@ -44,9 +44,8 @@ def throughput() -> Iterator[Row]:
         ("NATIVE", NATS, 1.3),
         ("NATIVE", PROXY, None),
     ):
-        yield Row(
-            f"128 outstanding, {transport}", "/s", rates[transport], peer, rates.get(peer), None, target
-        )
+        measure = f"128 outstanding, {transport}"
+        yield Row(measure, "/s", rates[transport], peer, rates.get(peer), at_least=target)
 
 
 def large() -> Iterator[Row]:
@@ -70,7 +69,7 @@ def _median_us(echo: Echo) -> float:
 
 
 def _rate(payload: bytes, window: int, echo: Echo) -> float:
-    """The count doubles until a flood lasts long enough for its start and end not to matter."""
+    """Return requests per second. The count doubles until a run is long enough for its ends not to matter."""
     count = 8 * window
     while True:
         start = time.perf_counter()

@@ -1,4 +1,4 @@
-"""What it costs to be watched."""
+"""Measures the throughput that is lost while a browser and Prometheus poll the console."""
 
 import contextlib
 import sys
@@ -15,7 +15,7 @@ from poolmgr import Pending
 from poolmgr.testing import Domain
 
 _WINDOW = 128
-_TURN = 2.0  # seconds
+_TURN_SECONDS = 2.0
 _ROUNDS = 30
 _WATCHER = """
 import pathlib, sys, time, httpx
@@ -39,7 +39,8 @@ def watching() -> Iterator[Row]:
             watcher = stack.enter_context(running(sys.executable, "-c", _WATCHER, url, status["state_dir"]))
             if not watcher.stdout.readline():
                 raise RuntimeError("the watcher did not start")
-            (console,) = [psutil.Process(it["pid"]) for it in status["servers"] if it["name"] == "console"]
+            (pid,) = [server["pid"] for server in status["servers"] if server["name"] == "console"]
+            console = psutil.Process(pid)
             stack.callback(console.resume)
             echo = blocking(partial(booted.client.submit, "ECHO"), Pending.result)
             turn = partial(_rate, echo, [console, watcher])
@@ -59,7 +60,7 @@ def _rate(echo: Echo, watchers: list[psutil.Process], watched: bool) -> float:
     for process in watchers:
         (process.resume if watched else process.suspend)()
     start, count = time.perf_counter(), 0
-    while (seconds := time.perf_counter() - start) < _TURN:
+    while (seconds := time.perf_counter() - start) < _TURN_SECONDS:
         echo.flood(SMALL, 16 * _WINDOW, _WINDOW)
         count += 16 * _WINDOW
     return count / seconds

@@ -10,13 +10,13 @@ from typing import TypeVar
 
 from bench.harness import Missing
 
-Ticket = TypeVar("Ticket")
+Handle = TypeVar("Handle")
 
 
 @dataclass(frozen=True)
 class Echo:
-    latencies: Callable[[bytes, float], list[float]]  # of one call after another, for so many seconds
-    flood: Callable[[bytes, int, int], None]  # so many requests, with so many outstanding
+    latencies: Callable[[bytes, float], list[float]]  # Times single calls for so many seconds.
+    flood: Callable[[bytes, int, int], None]  # Sends a count of requests, with a window outstanding.
 
 
 def require(program: str, *modules: str) -> None:
@@ -25,11 +25,11 @@ def require(program: str, *modules: str) -> None:
 
 
 def blocking(
-    submit: Callable[[bytes], Ticket],
-    collect: Callable[[Ticket], object],
+    submit: Callable[[bytes], Handle],
+    collect: Callable[[Handle], object],
     call: Callable[[bytes], object] | None = None,
 ) -> Echo:
-    """`call` is for a system that has a quicker way than the other two together."""
+    """Wrap a blocking client. Give `call` if it is quicker than `submit` followed by `collect`."""
     once = call or (lambda payload: collect(submit(payload)))
 
     def latencies(payload: bytes, seconds: float) -> list[float]:
@@ -41,10 +41,10 @@ def blocking(
         return times
 
     def flood(payload: bytes, count: int, window: int) -> None:
-        out = deque(submit(payload) for _ in range(min(window, count)))
+        pending = deque(submit(payload) for _ in range(min(window, count)))
         for left in reversed(range(count)):
-            assert collect(out.popleft()) == payload
+            assert collect(pending.popleft()) == payload
             if left >= window:
-                out.append(submit(payload))
+                pending.append(submit(payload))
 
     return Echo(latencies, flood)

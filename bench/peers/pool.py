@@ -1,4 +1,4 @@
-"""poolmgr itself, and the standard library's pool."""
+"""Echo servers on poolmgr, and on the standard library's process pool."""
 
 import contextlib
 import multiprocessing

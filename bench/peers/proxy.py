@@ -14,7 +14,7 @@ from bench.peers import Echo, blocking
 
 @contextlib.contextmanager
 def proxy(*, packed: bool = False) -> Iterator[Echo]:
-    """`packed` is for large messages: msgpack at both ends, and no copies beside it."""
+    """Start the proxy and its servers. `packed` is for large messages: it uses msgpack and avoids copies."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, contextlib.ExitStack() as stack:
         for role in ("proxy", *["packed" if packed else "echo"] * 2):
             stack.enter_context(running(sys.executable, "-m", "bench.peers.proxy", role, folder))

@@ -16,7 +16,7 @@ from bench.peers import Echo, require
 
 @contextlib.contextmanager
 def queue_group(*, tasks: bool = False) -> Iterator[Echo]:
-    """With `tasks`, each outstanding request is a task in `request()`. Without, they share one inbox."""
+    """Start the servers. With `tasks`, each request is a task in `request()`; without, all share an inbox."""
     require("nats-server", "nats", "uvloop")
     import nats
     import uvloop
@@ -41,7 +41,7 @@ def queue_group(*, tasks: bool = False) -> Iterator[Echo]:
         async def stream(payload: bytes, count: int, window: int) -> None:
             inbox, left, done = client.new_inbox(), count, asyncio.Event()
 
-            async def hear(message: Any) -> None:
+            async def on_reply(message: Any) -> None:
                 nonlocal left
                 assert message.data == payload
                 if (left := left - 1) >= window:
@@ -49,7 +49,7 @@ def queue_group(*, tasks: bool = False) -> Iterator[Echo]:
                 elif not left:
                     done.set()
 
-            replies = await client.subscribe(inbox, cb=hear)
+            replies = await client.subscribe(inbox, cb=on_reply)
             for _ in range(min(window, count)):
                 await client.publish("echo", payload, inbox)
             await asyncio.wait_for(done.wait(), 60)
@@ -63,8 +63,8 @@ def queue_group(*, tasks: bool = False) -> Iterator[Echo]:
             return times
 
         yield Echo(
-            lambda *terms: loop.run_until_complete(latencies(*terms)),
-            lambda *terms: loop.run_until_complete((callers if tasks else stream)(*terms)),
+            lambda *args: loop.run_until_complete(latencies(*args)),
+            lambda *args: loop.run_until_complete((callers if tasks else stream)(*args)),
         )
 
 

@@ -10,23 +10,23 @@ from typing import Any
 import psycopg
 
 from bench.harness import running
+from bench.job_programs import work
 from bench.peers import require
-from bench.works import work
 
-_LOOK = 0.001
+_POLL_INTERVAL = 0.001
 
 
 @dataclass(frozen=True)
 class Jobs:
-    submit: Callable[[str | None], Any]  # takes the argument of `work`
+    submit: Callable[[str | None], Any]  # It takes the argument of `work`.
     succeeded: Callable[[Any], bool]
 
-    def await_success(self, job: Any, look: float = _LOOK, limit: float = 120) -> None:
+    def await_success(self, job: Any, interval: float = _POLL_INTERVAL, limit: float = 120) -> None:
         until = time.monotonic() + limit
         while not self.succeeded(job):
             if time.monotonic() > until:
                 raise TimeoutError(f"{job} has not succeeded after {limit} s")
-            time.sleep(look)
+            time.sleep(interval)
 
 
 @contextlib.contextmanager

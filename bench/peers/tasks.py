@@ -16,7 +16,7 @@ from bench.peers import Echo, blocking, require
 
 @contextlib.contextmanager
 def worker(*options: str) -> Iterator[tuple[Any, psutil.Process]]:
-    """The application, and the parent of its pool."""
+    """Start Redis and a worker. Yield the Celery application and the parent process of its pool."""
     require("redis-server", "celery")
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         path = f"{folder}/redis.sock"

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""One branch's accounts. They are in memory, so a restart empties them."""
+"""Keeps one branch's accounts. They are in memory, so a restart empties them."""
 
 import getopt
 import sys

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A customer."""
+"""A sample client of the bank."""
 
 import tuxedo as t
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Reads out an account's entries one by one, in a conversation."""
+"""Sends an account's entries one by one, in a conversation."""
 
 import sys
 

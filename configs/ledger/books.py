@@ -1,4 +1,4 @@
-"""The batch processes."""
+"""The ledger's batch processes."""
 
 import csv
 
@@ -6,7 +6,7 @@ from poolmgr.batch import Run
 
 
 def edit(run: Run) -> None:
-    """A journal is valid if it balances. With re_edit, those in error get another look."""
+    """Mark the journals that balance as valid. With re_edit, check those in error again too."""
     edited = run.db.execute(
         """UPDATE journals
            SET status = CASE (SELECT sum(amount) FROM lines WHERE journal = id) WHEN 0 THEN 'V' ELSE 'E' END
@@ -24,7 +24,7 @@ def lines_to_post(run: Run) -> int:
 
 
 def post(run: Run) -> None:
-    """After a crash, a retry goes on after the last of these steps that was committed."""
+    """Post the valid journals. After a crash, a retry resumes after the last committed step."""
     count = run.db.once("claim", claim, run)
     run.db.once("add up", add_up, run)
     run.db.once("apply", apply, run)

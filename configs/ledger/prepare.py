@@ -1,4 +1,4 @@
-"""Creates the books, the copies of the temporary table, and a run control for each business unit."""
+"""Creates the tables, the copies of the temporary table, and a run control for each business unit."""
 
 import contextlib
 import os

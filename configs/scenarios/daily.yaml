@@ -1,4 +1,4 @@
-# An office day from midnight, with each hour shortened to a minute. Write h for m to have a real one.
+# An office day from midnight, with each hour shortened to a minute. Change m to h for a real day.
 services:
   WORK: {time: exponential 200ms}
 phases:

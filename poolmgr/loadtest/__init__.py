@@ -1,1 +1,4 @@
-"""Loads, and two ways to run them: on a real domain (`bench`), or on the core alone (`simulator`)."""
+"""Load testing. A load from `loads` runs on a real domain (`generator`) or on the core alone (`simulation`).
+
+Both give the same kind of report (`results`).
+"""

@@ -1,4 +1,4 @@
-"""The simulator against theory, and against a real domain."""
+"""Compares the simulator with queueing theory, and with a real domain."""
 
 import json
 import math
@@ -24,7 +24,7 @@ BURST = """
 
 
 def erlang_c(servers, load):
-    """The chance that a request waits."""
+    """Return the probability that a request has to wait."""
     top = load**servers / math.factorial(servers) * servers / (servers - load)
     return top / (top + sum(load**count / math.factorial(count) for count in range(servers)))
 

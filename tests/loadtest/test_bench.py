@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import sys
+import time
 from collections import Counter
 
 import psutil
@@ -24,15 +25,15 @@ def bench(site, *options, status=0):
     return json.loads(site.run("bench", *options, "--json", status=status).stdout)
 
 
-def begin(site, *options):
-    """Returns once requests are arriving."""
+def start_bench(site, *options):
+    """Start `bench` in the background, and return once its requests are arriving."""
     before = site.queue()["done"]
     process = site.start("bench", *options, "--json")
     wait_for(lambda: site.queue()["done"] > before)
     return process
 
 
-def finish(process, status=0):
+def read_report(process, status=0):
     output, errors = process.communicate()
     assert process.returncode == status and "Traceback" not in errors, errors
     return json.loads(output)
@@ -72,11 +73,26 @@ def test_a_mix_from_several_processes(lab):
 
 def test_a_closed_loop_at_a_listen_address(lab):
     keys = "--key", "keys/both.key_secret", "--server-key", "keys/both.key"
-    report = bench(lab, "SLEEP", "--time", "50ms", "-n", 6, "-d", 0.5, "-c", lab.listen, *keys)
-    assert 6 <= report["requests"] <= 26 and not report["errors"]
+    # The load ends before the first reply can come, so each caller sends exactly one request.
+    report = bench(lab, "SLEEP", "--time", "50ms", "-n", 6, "-d", "10ms", "-c", lab.listen, *keys)
+    assert report["requests"] == 6 and not report["errors"]
     assert report["time"]["p50"] >= 0.05 and report["wait"]["max"] > 0
     assert report["latency"]["mean"] > report["wait"]["mean"] + report["time"]["mean"]
     assert report["server_seconds"] is None and "LISTEN" in report["notes"][0]
+
+
+def test_each_caller_sends_again_after_its_reply_and_not_before(lab):
+    before = lab.queue()["done"]
+    process = lab.start("bench", "HOLD", "closed-loop-gate", "-n", 6, "-d", "1h", "--json")
+    wait_for(lambda: (lab.queue()["busy"], lab.queue()["depth"]) == (2, 4))
+    lab.write("closed-loop-gate")
+    wait_for(lambda: lab.queue()["done"] >= before + 30)
+    process.send_signal(signal.SIGINT)
+    report = read_report(process, status=1)
+    wait_for(lambda: not lab.queue()["busy"])
+    # Each caller may have had one request unanswered at the interrupt.
+    assert 0 <= lab.queue()["done"] - before - report["requests"] <= 6 and not report["errors"]
+    assert report["queues"]["Q"]["peak_depth"] <= 4
 
 
 def test_a_slow_generator_is_reported_and_hides_nothing(lab):
@@ -114,7 +130,7 @@ def test_without_matplotlib_nothing_is_sent(lab):
 
 
 def test_the_senders_end_with_their_parent(lab):
-    process = begin(lab, "ECHO", "-r", 50, "-d", "1h", "-p", 2)
+    process = start_bench(lab, "ECHO", "-r", 50, "-d", "1h", "-p", 2)
     senders = psutil.Process(process.pid).children()
     process.kill()
     assert len(senders) == 2 and wait_for(lambda: not any(alive(sender.pid) for sender in senders))
@@ -126,16 +142,17 @@ def test_a_run_and_a_recording_outlive_the_supervisor(site):
     trace = site.folder / "t.trace"
     recorder = site.start("record", trace, "--json")
     wait_for(lambda: trace.exists() and trace.read_text())
-    process = begin(site, "SLEEP", "--time", "10ms", "-n", 3, "-d", "1h")
+    started = time.monotonic()
+    process = start_bench(site, "SLEEP", "--time", "10ms", "-n", 3, "-d", "1h")
     kill(site.status()["pid"])
     wait_for(lambda: site.queue()["done"] > 80)
     for each in (process, recorder):
         each.send_signal(signal.SIGINT)
-    report = finish(process, status=1)
+    report = read_report(process, status=1)
     assert report["interrupted"] and list(report["errors_by_code"]) == ["TPESYSTEM"]
     assert report["requests"] > 70 and "restarted" in " ".join(report["notes"])
-    assert 0 < report["server_seconds"] < 2 * report["duration"] + 2
-    assert finish(recorder)["restarts"] == 1
+    assert 0 < report["server_seconds"] < 2 * (time.monotonic() - started)
+    assert read_report(recorder)["restarts"] == 1
 
 
 def test_a_recording_replays_the_load_and_holds_no_payload(site):

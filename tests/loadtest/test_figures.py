@@ -1,4 +1,4 @@
-"""What TARGETWAIT=250ms is held to, in the simulator."""
+"""The waits and costs that TARGETWAIT=250ms must meet in the simulator."""
 
 import pytest
 from support.domains import REPOSITORY

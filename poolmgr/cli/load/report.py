@@ -102,12 +102,12 @@ class Reporter:
             raise Error(_failure(report))
 
     def _checked(self, report: Report) -> Report:
-        from poolmgr.loadtest.results.checks import against, differences
+        from poolmgr.loadtest.results.checks import baseline_thresholds, differences
 
         document, thresholds, notes = report.to_json(), list(self._options.thresholds), list(report.notes)
         if self._baseline is not None:
             tolerance = _DEFAULT_TOLERANCE if self._options.tolerance is None else self._options.tolerance
-            thresholds += against(self._baseline, tolerance, document)
+            thresholds += baseline_thresholds(self._baseline, tolerance, document)
             notes += differences(self._baseline, document)
         return replace(report, checks=[threshold.check(document) for threshold in thresholds], notes=notes)
 

@@ -1,4 +1,4 @@
-"""A scenario, run against a real domain."""
+"""Runs a scenario against a real domain, and builds the report."""
 
 import contextlib
 import math
@@ -22,10 +22,10 @@ from poolmgr.runtime.directory import NotFound, RuntimeDir, find, homes, user_fo
 from ubb.diagnostics import brief, suggest
 from ubb.durations import format_duration
 
-_TICK = 0.125
-_LEAD = 0.02  # seconds for the order to start to reach every process
-_LATE = 0.02  # a generator whose p99 lag is above this has not kept up
-_FLAT_OUT = 0.9  # nor has one that used this much of a core
+_POLL_INTERVAL = 0.125
+_START_DELAY = 0.02  # The start time takes at most this long to reach every process.
+# The generator has not kept up if its p99 lag, or its share of a core, is above these.
+_MAX_LAG, _MAX_CPU = 0.02, 0.9
 
 
 class Progress(NamedTuple):
@@ -33,7 +33,7 @@ class Progress(NamedTuple):
     sent: int
     ended: int
     failed: int
-    gauge: Gauge | None
+    gauge: Gauge | None  # It is None if the queues cannot be seen.
 
 
 def bench(
@@ -46,122 +46,134 @@ def bench(
     progress: Callable[[Progress], None] = lambda progress: None,
     interrupted: Callable[[], bool] = lambda: False,
 ) -> Report:
-    """`domain` is a .ubb file or an address, as for `Client`. Raises ValueError for a bad address or key."""
+    """Run a scenario. `domain` is a .ubb file or an address, as for `Client`.
+
+    Raises ValueError for a bad address or key.
+    """
     domain = domain or os.environ.get("POOLMGR_ADDRESS")
     address = domain if domain and "://" in domain else None
-    home = _home_at(address) if address else find(domain)
-    address = address or (home.address if home else None)
-    target = Connector(address, key, server_key)
-    watch = _Watch(home, scenario)
-    makers = {service.name: service.payloads.open() for service in scenario.services if service.payloads}
-    crew = GeneratorProcesses(
-        processes, lambda part, counters: Sender(target, scenario, makers, part, processes, counters)
+    runtime_dir = _runtime_dir_at(address) if address else find(domain)
+    address = address or (runtime_dir.address if runtime_dir else None)
+    connector = Connector(address, key, server_key)
+    poller = _QueuePoller(runtime_dir, scenario)
+    factories = {service.name: service.payloads.open() for service in scenario.services if service.payloads}
+    senders = GeneratorProcesses(
+        processes, lambda part, counters: Sender(connector, scenario, factories, part, processes, counters)
     )
-    with contextlib.closing(crew):
-        origin = time.monotonic() + _LEAD
-        crew.tell(origin)
+    with contextlib.closing(senders):
+        origin = time.monotonic() + _START_DELAY
+        senders.start(origin)
         stopped_at, due = math.inf, 0.0
         while True:
-            if crew.shares is None:
-                crew.wait(origin + due - time.monotonic())
-            else:  # the load may end with a quiet stretch, in which servers still cost
+            if senders.results is None:
+                senders.wait(origin + due - time.monotonic())
+            else:  # The load may end with a quiet period, whose server-seconds still count.
                 time.sleep(max(0.0, origin + due - time.monotonic()))
             at = time.monotonic() - origin
-            over = crew.shares is not None and at >= min(scenario.duration, stopped_at)
-            if at >= due or over:
-                watch.read(at)
-                progress(Progress(at, crew.count(SENT), crew.count(ENDED), crew.count(FAILED), watch.gauge))
-                due = min(mark for mark in (at + _TICK, scenario.warmup, scenario.duration) if mark > at)
-            if over:
+            finished = senders.results is not None and at >= min(scenario.duration, stopped_at)
+            if at >= due or finished:
+                poller.read(at)
+                progress(
+                    Progress(
+                        at, senders.count(SENT), senders.count(ENDED), senders.count(FAILED), poller.gauge
+                    )
+                )
+                due = min(
+                    mark for mark in (at + _POLL_INTERVAL, scenario.warmup, scenario.duration) if mark > at
+                )
+            if finished:
                 break
             if interrupted() and stopped_at == math.inf:
-                stopped_at = max(at, _LEAD)
-                crew.tell(None)
-        shares = crew.shares or []
-        abandoned = crew.count(SENT) - crew.count(ENDED)
-    tally = RequestStats(scenario)
-    for share in shares:
-        tally.merge(share.tally)
-    run = RunData(scenario.seed, tally, watch.meter, min(scenario.duration, stopped_at))
-    report = summarise("bench", home.name if home else str(address), scenario, [run])
-    generator = _generator(shares)
-    notes = [*report.notes, *watch.notes, *_shortfalls(generator)]
+                stopped_at = max(at, _START_DELAY)
+                senders.stop()
+        results = senders.results or []
+        abandoned = senders.count(SENT) - senders.count(ENDED)
+    stats = RequestStats(scenario)
+    for result in results:
+        stats.merge(result.stats)
+    run = RunData(scenario.seed, stats, poller.stats, min(scenario.duration, stopped_at))
+    report = summarise("bench", runtime_dir.name if runtime_dir else str(address), scenario, [run])
+    generator = _generator_figures(results)
+    notes = [*report.notes, *poller.notes, *_lag_notes(generator)]
     if stopped_at != math.inf:
-        notes.append(
-            f"it was interrupted after {stopped_at:.1f} s; {abandoned} requests then out are not counted"
-        )
+        uncounted = f"{abandoned} unanswered requests are not counted"
+        notes.append(f"the run was interrupted after {stopped_at:.1f} s; {uncounted}")
     return replace(report, generator=generator, notes=notes, interrupted=stopped_at != math.inf)
 
 
-class _Watch:
-    """Reads the queues that offer the scenario's services, where `status` can be asked."""
+class _QueuePoller:
+    """Polls `status` for the queues that offer the scenario's services, if the domain is on this host."""
 
-    def __init__(self, home: RuntimeDir | None, scenario: Scenario) -> None:
-        self._home = home
+    def __init__(self, runtime_dir: RuntimeDir | None, scenario: Scenario) -> None:
+        self._runtime_dir = runtime_dir
         self._services = scenario.homes.keys()
-        self.meter: QueueStats | None = None
+        self.stats: QueueStats | None = None
         self.notes: list[str] = []
-        unseen = "depth, servers and server-seconds are not known"
-        if home is None:
-            self.notes.append(f"{unseen}: a LISTEN address does not give them; on its host, use -c FILE")
+        unknown = "depth, servers and server-seconds are not known"
+        if runtime_dir is None:
+            self.notes.append(f"{unknown}: a LISTEN address does not give them; on its host, use -c FILE")
             return
         try:
-            status = admin.request(home, "status")
+            status = admin.request(runtime_dir, "status")
         except admin.Failed as error:
-            self._home = None
-            self.notes.append(f"{unseen}: {error}")
+            self._runtime_dir = None
+            self.notes.append(f"{unknown}: {error}")
             return
-        self.meter, self._pid = QueueStats(scenario), status["pid"]
+        self.stats, self._pid = QueueStats(scenario), status["pid"]
         offered = sorted({service for queue in status["queues"] for service in queue["services"]})
         for name in self._services:
             if name not in offered:
                 remedy = suggest(name, offered, f"it offers {', '.join(offered[:20]) or 'none'}")
-                raise Error(f"{home.name} has no service {brief(name)}; {remedy}")
+                raise Error(f"{runtime_dir.name} has no service {brief(name)}; {remedy}")
 
     @property
     def gauge(self) -> Gauge | None:
-        return self.meter.latest if self.meter and self._home else None
+        return self.stats.latest if self.stats and self._runtime_dir else None
 
     def read(self, at: float) -> None:
-        if self._home is None or self.meter is None:
+        if self._runtime_dir is None or self.stats is None:
             return
         try:
-            status = admin.request(self._home, "status")
+            status = admin.request(self._runtime_dir, "status")
         except (NotFound, admin.Failed) as error:
-            self._home = None
+            self._runtime_dir = None
             self.notes.append(f"the figures for queues end at {at:.1f} s: {error}")
             return
         if status["pid"] != self._pid:
             self._pid = status["pid"]
-            self.meter.restart()
+            self.stats.restart()
             self.notes.append(f"the supervisor was restarted at about {at:.1f} s")
         queues = [queue for queue in status["queues"] if not self._services.isdisjoint(queue["services"])]
-        self.meter.read(at, (Reading(*(queue[key] for key in Reading._fields)) for queue in queues))
+        self.stats.read(at, (Reading(*(queue[key] for key in Reading._fields)) for queue in queues))
 
 
-def _home_at(address: str) -> RuntimeDir | None:
-    """The user's domain whose own address this is."""
-    mine = homes(user_folder(os.geteuid()), os.geteuid())
-    return next((home for home in mine if home.address == address and home.is_running()), None)
+def _runtime_dir_at(address: str) -> RuntimeDir | None:
+    """Return this user's running domain that has the address, if there is one."""
+    own = homes(user_folder(os.geteuid()), os.geteuid())
+    return next(
+        (runtime_dir for runtime_dir in own if runtime_dir.address == address and runtime_dir.is_running()),
+        None,
+    )
 
 
-def _generator(shares: list[GeneratorResult]) -> Generator:
+def _generator_figures(results: list[GeneratorResult]) -> Generator:
     lag = Histogram(fine_bounds())
-    for share in shares:
-        lag.merge(share.lag)
-    cpu, unsent = max(share.cpu for share in shares), round(sum(share.unsent for share in shares))
-    kept_up = (lag.percentile(99) or 0.0) <= _LATE and cpu < _FLAT_OUT and not unsent
-    return Generator(len(shares), kept_up, Spread.of(lag), cpu, unsent)
+    for result in results:
+        lag.merge(result.lag)
+    cpu, unsent = max(result.cpu for result in results), round(sum(result.unsent for result in results))
+    kept_up = (lag.percentile(99) or 0.0) <= _MAX_LAG and cpu < _MAX_CPU and not unsent
+    return Generator(len(results), kept_up, Spread.of(lag), cpu, unsent)
 
 
-def _shortfalls(generator: Generator) -> list[str]:
+def _lag_notes(generator: Generator) -> list[str]:
+    """Return a note that says why the generator could not keep up, if it could not."""
     if generator.kept_up:
         return []
     unsent = f", and about {generator.unsent} were never sent" * bool(generator.unsent)
     late = format_duration(generator.lag.p99 or 0.0)
     cause = (
         "add --processes, or make payloads faster"
-        if generator.cpu >= _FLAT_OUT
+        if generator.cpu >= _MAX_CPU
         else "it waited for the domain to take requests, or for a payload, or for a turn on the CPU"
     )
     return [

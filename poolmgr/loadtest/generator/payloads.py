@@ -1,4 +1,4 @@
-"""What requests carry. A source is opened only by `bench`, so that `simulate` runs no code of the user's."""
+"""The sources of request payloads. Only `bench` opens one, so `simulate` runs none of the user's code."""
 
 import importlib
 import inspect
@@ -15,20 +15,23 @@ from poolmgr.runtime import imports
 from poolmgr.wire.codec import encode
 from ubb.diagnostics import brief, suggest
 
-Maker = Callable[[int, Random], Any]  # gets the request's number among those of its service, from 0
+# A factory returns a payload. It is given the request's number within its service, which starts at 0.
+PayloadFactory = Callable[[int, Random], Any]
 
-_LARGEST = 100 * 2**20
+_MAX_FILE_SIZE = 100 * 2**20
 
 
 class Source(Protocol):
-    def open(self) -> Maker: ...
+    def open(self) -> PayloadFactory: ...
 
 
 @dataclass(frozen=True)
 class Fixed:
+    """The same payload for every request."""
+
     data: Any
 
-    def open(self) -> Maker:
+    def open(self) -> PayloadFactory:
         try:
             encode(self.data)
         except TypeError as error:
@@ -38,15 +41,15 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Lines:
-    """A JSON-lines file, used in order and then from the top again."""
+    """The values of a JSON-lines file. They are used in order, and then again from the top."""
 
     path: str
 
-    def open(self) -> Maker:
-        if os.path.isfile(self.path) and os.path.getsize(self.path) > _LARGEST:
+    def open(self) -> PayloadFactory:
+        if os.path.isfile(self.path) and os.path.getsize(self.path) > _MAX_FILE_SIZE:
             raise BadInput(self.path, None, "the file is larger than 100 MB; use part of it, or a function")
         values = []
-        for line, value in json_lines(self.path, _LARGEST):
+        for line, value in json_lines(self.path, _MAX_FILE_SIZE):
             try:
                 encode(value)
             except TypeError as error:
@@ -59,40 +62,40 @@ class Lines:
 
 @dataclass(frozen=True)
 class Function:
-    """`FILE.py:NAME` or `MODULE:NAME`, looked for from `folder`."""
+    """The results of the user's function, named as `FILE.py:NAME` or `MODULE:NAME` relative to `folder`."""
 
     text: str
     folder: str = "."
 
     def __post_init__(self) -> None:
-        place, _, name = self.text.rpartition(":")
-        if not place or not name.isidentifier():
+        module, _, name = self.text.rpartition(":")
+        if not module or not name.isidentifier():
             raise ValueError(f"{brief(self.text)} is not FILE.py:FUNCTION or MODULE:FUNCTION")
 
-    def open(self) -> Maker:
-        place, _, name = self.text.rpartition(":")
-        names = self._names(place)
+    def open(self) -> PayloadFactory:
+        module, _, name = self.text.rpartition(":")
+        names = self._load_globals(module)
         function = names.get(name)
         if not callable(function):
             known = [key for key, value in names.items() if callable(value)]
-            raise Error(f"{place} has no function {name}; {suggest(name, known, 'define it')}")
+            raise Error(f"{module} has no function {name}; {suggest(name, known, 'define it')}")
         try:
-            wanted = min(2, len(inspect.signature(function).parameters))
+            arity = min(2, len(inspect.signature(function).parameters))
         except ValueError:
-            wanted = 0
+            arity = 0
 
         def make(number: int, random: Random) -> Any:
             try:
-                return function(*(number, random)[:wanted])
+                return function(*(number, random)[:arity])
             except (Exception, SystemExit) as error:
                 raise Error(f"{self.text} raised {error!r} for request {number}") from None
 
         return make
 
-    def _names(self, place: str) -> dict[str, Any]:
-        path = os.path.join(self.folder, place) if place.endswith(".py") else None
+    def _load_globals(self, module: str) -> dict[str, Any]:
+        path = os.path.join(self.folder, module) if module.endswith(".py") else None
         imports.add_folder(os.path.abspath(os.path.dirname(path) if path else self.folder))
         try:
-            return runpy.run_path(path) if path else vars(importlib.import_module(place))
+            return runpy.run_path(path) if path else vars(importlib.import_module(module))
         except (Exception, SystemExit) as error:
-            raise Error(f"cannot load {place}: {type(error).__name__}: {error}") from None
+            raise Error(f"cannot load {module}: {type(error).__name__}: {error}") from None

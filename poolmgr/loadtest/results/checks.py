@@ -1,4 +1,4 @@
-"""What decides the exit status: thresholds, and the comparison with an earlier report."""
+"""Checks a report against thresholds and against an earlier report. The results decide the exit status."""
 
 import json
 import operator
@@ -13,7 +13,7 @@ from poolmgr.loadtest.results.report import FORMAT, VERSION, Check, Spread
 from ubb.diagnostics import brief, suggest
 from ubb.durations import format_duration
 
-Document = Mapping[str, Any]  # a report's JSON
+Document = Mapping[str, Any]  # The JSON form of a report.
 
 _RULE = re.compile(r"(?:(.+):)?([^:<>]+)(<=?|>=?)(.+)")
 _SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -23,15 +23,17 @@ class _Metric(NamedTuple):
     path: tuple[str, ...]
     parse: Callable[[str], float] = inputs.number
     show: Callable[[float], str] = lambda value: f"{value:.6g}"
-    of_service: bool = True
+    per_service: bool = True
 
 
-def _time(*path: str, of_service: bool = True) -> _Metric:
-    return _Metric(path, _duration, format_duration, of_service)
+def _time_metric(*path: str, per_service: bool = True) -> _Metric:
+    return _Metric(path, _parse_duration, format_duration, per_service)
 
 
-def _duration(text: str) -> float:
-    """Other tools read a bare 250 as milliseconds, and a threshold of 250 s would never fail."""
+def _parse_duration(text: str) -> float:
+    """Parse a duration that has a unit. Other tools read 250 as 250 ms, and a limit of 250 s would never
+    fail.
+    """
     if not text[-1].isalpha() and parse_duration(text):
         raise ValueError(f"{brief(text)} needs a unit, such as {brief(text)}ms or {brief(text)}s")
     return parse_duration(text)
@@ -40,17 +42,20 @@ def _duration(text: str) -> float:
 _STATISTICS = {field.name.replace("p999", "p99.9"): field.name for field in fields(Spread)}
 _METRICS = {
     **{
-        f"{kind}.{name}": _time(kind, key)
+        f"{kind}.{name}": _time_metric(kind, key)
         for kind in ("latency", "wait", "time")
         for name, key in _STATISTICS.items()
     },
-    **{f"lag.{name}": _time("generator", "lag", key, of_service=False) for name, key in _STATISTICS.items()},
+    **{
+        f"lag.{name}": _time_metric("generator", "lag", key, per_service=False)
+        for name, key in _STATISTICS.items()
+    },
     "requests": _Metric(("requests",)),
     "errors": _Metric(("errors",)),
     "error_rate": _Metric(("error_rate",), inputs.share, lambda value: f"{100 * value:.3g}%"),
     "throughput": _Metric(("throughput",), inputs.rate, lambda value: f"{value:.6g}/s"),
     **{
-        name: _Metric((name,), of_service=False)
+        name: _Metric((name,), per_service=False)
         for name in ("server_seconds", "server_seconds_per_work", "spawns")
     },
 }
@@ -66,7 +71,7 @@ class Threshold:
     limit: float
 
     def check(self, report: Document) -> Check:
-        """What was not measured does not pass."""
+        """Check a report. A figure that was not measured fails."""
         value = _find(report, ("services", self.service) * bool(self.service) + self.metric.path)
         if value is None:
             return Check(self.rule, "not measured", False)
@@ -74,7 +79,7 @@ class Threshold:
 
 
 def parse_threshold(text: str) -> Threshold:
-    """`[SERVICE:]METRIC<VALUE`. Raises ValueError."""
+    """Parse a rule of the form `[SERVICE:]METRIC<VALUE`, or raise ValueError."""
     match = _RULE.fullmatch(text.strip())
     if not match:
         raise ValueError(f"{brief(text)} is not a rule such as 'wait.p99<250ms'; put it in quotes")
@@ -84,10 +89,10 @@ def parse_threshold(text: str) -> Threshold:
         known = "try latency.p99, wait.mean, time.max, errors, throughput, server_seconds or spawns"
         remedy = suggest(name, _METRICS, known)
         if name in _STATISTICS:
-            remedy = f"say of what: latency.{name}, wait.{name} or time.{name}"
+            remedy = f"write latency.{name}, wait.{name} or time.{name}"
         raise ValueError(f"{brief(name)} is not a figure of the report; {remedy}")
     metric = _METRICS[name]
-    if service and not metric.of_service:
+    if service and not metric.per_service:
         raise ValueError(f"{name} is not measured for each service; remove {brief(service)}:")
     return Threshold(text.strip(), service, metric, sign, metric.parse(limit))
 
@@ -107,12 +112,13 @@ def read_baseline(path: str) -> Document:
     return report
 
 
-def against(baseline: Document, tolerance: float, report: Document) -> list[Threshold]:
-    """No figure may be worse by more than that share. Server-seconds count if both runs could see them."""
+def baseline_thresholds(baseline: Document, tolerance: float, report: Document) -> list[Threshold]:
+    """Return thresholds that allow each figure to be worse than the baseline's by the share `tolerance`."""
     thresholds = []
     for name in _COMPARED:
         metric = _METRICS[name]
         before = _find(baseline, metric.path)
+        # Server-seconds are compared only if both runs measured them.
         if before is None or (name == "server_seconds" and report[name] is None):
             continue
         sign, change = (">=", -tolerance) if name == "throughput" else ("<=", tolerance)
@@ -123,7 +129,7 @@ def against(baseline: Document, tolerance: float, report: Document) -> list[Thre
 
 
 def differences(baseline: Document, report: Document) -> list[str]:
-    """What makes the comparison doubtful."""
+    """Return a note for each setting in which the two runs differ."""
     return [
         f"the baseline's {key} was {brief(str(baseline.get(key)))}, and this run's is {report[key]}"
         for key in ("command", "load", "duration", "warmup")

@@ -1,4 +1,4 @@
-"""The report as one HTML file, with no script and nothing to fetch."""
+"""Renders a report as one HTML file, which has no script and fetches nothing."""
 
 import importlib.util
 from html import escape
@@ -52,7 +52,7 @@ def _element(tag: str, text: object) -> str:
     return f"<{tag}>{escape('-' if text is None else str(text))}</{tag}>"
 
 
-def _table(table: tables.Table) -> str:
+def _table(table: tables.ReportTable) -> str:
     rows = [[_element("th", title) for title in table.titles]]
     rows += [[_element("td", cell) for cell in row] for row in table.rows]
     return "<table>\n" + "".join(f"<tr>{''.join(row)}</tr>\n" for row in rows) + "</table>"

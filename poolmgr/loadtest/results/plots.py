@@ -1,4 +1,4 @@
-"""Load, depth, servers and latency on one time axis. Only this module needs matplotlib."""
+"""Plots load, depth, servers and latency on one time axis. Only this module needs matplotlib."""
 
 import io
 import math
@@ -12,7 +12,7 @@ from poolmgr.loadtest.results.report import Report
 from ubb.durations import format_duration
 
 _BLUE, _ORANGE, _GREEN, _RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
-# For each plot its label, and for each line a field of Point, a name and a colour.
+# Each plot's label maps to its lines. A line is a field of Point, a name and a colour.
 _PLOTS = {
     "Load (requests/s)": (
         ("offered", "offered", _BLUE),
@@ -30,7 +30,7 @@ _PLOTS = {
 
 
 def chart(report: Report) -> str:
-    """An <svg> element. It holds none of the user's text."""
+    """Return the plots as an <svg> element, which holds none of the user's text."""
     figure = Figure(figsize=(10, 8), layout="constrained")
     unit, seconds = ("hours", 3600) if report.duration > 4 * 3600 else ("seconds", 1)
     edges = [at / seconds for at in (*(point.at for point in report.timeline), report.duration)]

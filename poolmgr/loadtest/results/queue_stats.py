@@ -1,4 +1,4 @@
-"""What a run's queues did, from readings taken while it went on."""
+"""Collects the depth, the size and the cost of a run's queues from periodic readings."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from poolmgr.loadtest.results.request_stats import slice_width
 
 
 class Reading(NamedTuple):
-    """Of one queue, under the names that `status` uses. The last four count from the supervisor's start."""
+    """One queue's figures, named as in `status`. The last four are totals since the supervisor started."""
 
     name: str
     depth: int
@@ -22,14 +22,16 @@ class Reading(NamedTuple):
 
 
 class Gauge(NamedTuple):
+    """The sums over all queues at one moment."""
+
     depth: int
     servers: int
     busy: int
 
 
 @dataclass
-class Usage:
-    """Of one queue, after the warm-up."""
+class QueueUsage:
+    """One queue's totals and peaks, not counting the warm-up."""
 
     server_seconds: float = 0.0
     spawns: float = 0
@@ -45,17 +47,17 @@ class QueueStats:
         self._width = slice_width(load.duration)
         self._duration = load.duration
         self._last: Mapping[str, Reading] | None = None
-        self.usage: dict[str, Usage] = {}
-        self.gauges: dict[int, Gauge] = {}  # for each slice, the highest sums over the queues
+        self.usage: dict[str, QueueUsage] = {}
+        self.gauges: dict[int, Gauge] = {}  # The highest readings in each slice of time.
         self.latest = Gauge(0, 0, 0)
 
     def restart(self) -> None:
-        """There is a new supervisor, whose counters began at 0."""
+        """Note that a new supervisor has started, whose counters begin at 0."""
         if self._last is not None:
             self._last = {}
 
     def read(self, at: float, readings: Iterable[Reading]) -> None:
-        """Take one at the end of the warm-up, and one after the last reply."""
+        """Add a reading of each queue. One is needed at the warm-up's end, and one after the last reply."""
         queues = {reading.name: reading for reading in readings}
         self.latest = gauge = Gauge(
             sum(queue.depth for queue in queues.values()),
@@ -69,7 +71,7 @@ class QueueStats:
             return
         for name, new in queues.items():
             old = new if self._last is None else self._last.get(name, Reading(name, 0, 0, 0, 0.0, 0, 0, 0))
-            usage = self.usage.setdefault(name, Usage())
+            usage = self.usage.setdefault(name, QueueUsage())
             usage.server_seconds += new.server_seconds - old.server_seconds
             usage.spawns += new.spawns - old.spawns
             usage.decays += new.decays - old.decays

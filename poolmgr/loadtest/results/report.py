@@ -1,4 +1,4 @@
-"""The result of `bench` or `simulate`. Its JSON is a format that users keep: add fields, and change none."""
+"""The result of `bench` or `simulate`. Users keep its JSON, so add fields but never change one."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -7,15 +7,15 @@ from typing import Any
 
 from poolmgr.histogram import Histogram
 from poolmgr.loadtest.loads.load import Load
-from poolmgr.loadtest.results.queue_stats import QueueStats, Usage
-from poolmgr.loadtest.results.request_stats import RequestStats, Score
+from poolmgr.loadtest.results.queue_stats import QueueStats, QueueUsage
+from poolmgr.loadtest.results.request_stats import RequestCounts, RequestStats
 
 FORMAT, VERSION = "poolmgr-report", 1
 
 
 @dataclass(frozen=True)
 class Spread:
-    """Seconds; None where no request gave a value."""
+    """The distribution of a time, in seconds. A figure is None if no request gave a value."""
 
     mean: float | None
     p50: float | None
@@ -33,12 +33,14 @@ class Spread:
 
 @dataclass(frozen=True)
 class Figures:
+    """The counts and times of one service, or of all services together."""
+
     requests: float
     errors: float
     error_rate: float | None
     errors_by_code: dict[str, float]
     throughput: float
-    work: float  # seconds of service time
+    work: float  # The total service time, in seconds.
     latency: Spread
     wait: Spread
     time: Spread
@@ -46,7 +48,7 @@ class Figures:
 
 @dataclass(frozen=True)
 class Point:
-    """A slice of the run. The rates are for a second, and the gauges are the highest readings."""
+    """One slice of the run. Rates are per second, and depth, servers and busy are the highest readings."""
 
     at: float
     offered: float
@@ -62,10 +64,12 @@ class Point:
 
 @dataclass(frozen=True)
 class Generator:
+    """How well the load generator kept to its schedule."""
+
     processes: int
     kept_up: bool
-    lag: Spread  # from when a request was meant to be sent until it was
-    cpu: float  # the share of a core that the busiest process used
+    lag: Spread  # How late the requests were sent.
+    cpu: float  # The share of a core that the busiest process used.
     unsent: int
 
 
@@ -81,10 +85,10 @@ class Recommendation:
     queue: str
     min: int
     max: int
-    p: str | None  # None for a fixed pool
+    p: str | None  # The value of -p, or None for a fixed pool.
     line: str
     tried: int
-    fixed_servers: int  # the smallest fixed pool that meets the wait too
+    fixed_servers: int  # The smallest fixed pool that also meets the wait.
     fixed_server_seconds: float
 
 
@@ -98,14 +102,14 @@ class Report(Figures):
     seeds: list[int]
     duration: float
     warmup: float
-    server_seconds: float | None  # this and the next two are None where the queues cannot be seen
+    server_seconds: float | None  # This and the next two are None if the queues cannot be seen.
     server_seconds_per_work: float | None
     spawns: float | None
     services: dict[str, Figures]
-    queues: dict[str, Usage]
+    queues: dict[str, QueueUsage]
     error_examples: dict[str, str]
     notes: list[str]
-    timeline: list[Point]  # of the first seed
+    timeline: list[Point]  # The timeline is that of the first seed.
     interrupted: bool = False
     generator: Generator | None = None
     advice: list[str] = field(default_factory=list)
@@ -124,31 +128,35 @@ class Report(Figures):
 
 @dataclass(frozen=True)
 class RunData:
+    """The statistics of one run with one seed."""
+
     seed: int
-    tally: RequestStats
-    meter: QueueStats | None
-    duration: float  # less than the load's, if it was interrupted
+    requests: RequestStats
+    queues: QueueStats | None
+    duration: float  # This is less than the load's duration if the run was interrupted.
 
 
 def summarise(command: str, target: str, load: Load, runs: Iterable[RunData]) -> Report:
+    """Combine the runs of one load into a report."""
     seeds: list[int] = []
-    scores = {name: Score() for name in load.homes}
-    usages: dict[str, list[Usage]] = {}
+    by_service = {name: RequestCounts() for name in load.homes}
+    usages: dict[str, list[QueueUsage]] = {}
     examples: dict[str, str] = {}
     for run in runs:
         if not seeds:
-            duration, timeline, metered = run.duration, _timeline(run), run.meter is not None
+            duration, timeline, has_queues = run.duration, _timeline(run), run.queues is not None
         seeds.append(run.seed)
-        examples = run.tally.examples | examples
-        for name, score in run.tally.services.items():
-            scores[name].merge(score)
-        for name, usage in run.meter.usage.items() if run.meter else ():
+        examples = run.requests.examples | examples
+        for name, counts in run.requests.services.items():
+            by_service[name].merge(counts)
+        for name, usage in run.queues.usage.items() if run.queues else ():
             usages.setdefault(name, []).append(usage)
-    total = _figures(scores.values(), len(seeds), duration - load.warmup)
+    seconds = duration - load.warmup
+    total = _figures(by_service.values(), len(seeds), seconds)
     queues = {name: _average(each) for name, each in usages.items()}
     server_seconds = sum(usage.server_seconds for usage in queues.values())
-    untimed = sum(score.untimed for score in scores.values())
-    timed = untimed <= 0.01 * sum(score.time.count for score in scores.values())
+    untimed = sum(counts.untimed for counts in by_service.values())
+    timed = untimed <= 0.01 * sum(counts.time.count for counts in by_service.values())
     note = f"{untimed} requests were lost or timed out while running: their waits and work are not counted"
     return Report(
         **vars(total),
@@ -158,12 +166,10 @@ def summarise(command: str, target: str, load: Load, runs: Iterable[RunData]) ->
         seeds=seeds,
         duration=duration,
         warmup=load.warmup,
-        server_seconds=server_seconds if metered else None,
-        server_seconds_per_work=server_seconds / total.work if metered and total.work and timed else None,
-        spawns=sum(usage.spawns for usage in queues.values()) if metered else None,
-        services={
-            name: _figures([each], len(seeds), duration - load.warmup) for name, each in scores.items()
-        },
+        server_seconds=server_seconds if has_queues else None,
+        server_seconds_per_work=server_seconds / total.work if has_queues and total.work and timed else None,
+        spawns=sum(usage.spawns for usage in queues.values()) if has_queues else None,
+        services={name: _figures([each], len(seeds), seconds) for name, each in by_service.items()},
         queues=queues,
         error_examples=examples,
         notes=[*load.notes, *[note] * (not timed)],
@@ -171,33 +177,33 @@ def summarise(command: str, target: str, load: Load, runs: Iterable[RunData]) ->
     )
 
 
-def _figures(scores: Iterable[Score], runs: int, seconds: float) -> Figures:
-    score = Score()
-    for each in scores:
-        score.merge(each)
+def _figures(parts: Iterable[RequestCounts], runs: int, seconds: float) -> Figures:
+    counts = RequestCounts()
+    for each in parts:
+        counts.merge(each)
     return Figures(
-        requests=_each(score.requests, runs),
-        errors=_each(score.errors.total(), runs),
-        error_rate=score.errors.total() / score.requests if score.requests else None,
-        errors_by_code={code: _each(count, runs) for code, count in score.errors.most_common()},
-        throughput=score.replies / runs / seconds if seconds > 0 else 0.0,
-        work=score.time.total / runs,
-        latency=Spread.of(score.latency),
-        wait=Spread.of(score.wait),
-        time=Spread.of(score.time),
+        requests=_per_run(counts.requests, runs),
+        errors=_per_run(counts.errors.total(), runs),
+        error_rate=counts.errors.total() / counts.requests if counts.requests else None,
+        errors_by_code={code: _per_run(count, runs) for code, count in counts.errors.most_common()},
+        throughput=counts.replies / runs / seconds if seconds > 0 else 0.0,
+        work=counts.time.total / runs,
+        latency=Spread.of(counts.latency),
+        wait=Spread.of(counts.wait),
+        time=Spread.of(counts.time),
     )
 
 
-def _each(count: float, runs: int) -> float:
+def _per_run(count: float, runs: int) -> float:
     return count if runs == 1 else count / runs
 
 
-def _average(usages: Sequence[Usage]) -> Usage:
-    return Usage(
-        server_seconds=_each(sum(usage.server_seconds for usage in usages), len(usages)),
-        spawns=_each(sum(usage.spawns for usage in usages), len(usages)),
-        decays=_each(sum(usage.decays for usage in usages), len(usages)),
-        reversals=_each(sum(usage.reversals for usage in usages), len(usages)),
+def _average(usages: Sequence[QueueUsage]) -> QueueUsage:
+    return QueueUsage(
+        server_seconds=_per_run(sum(usage.server_seconds for usage in usages), len(usages)),
+        spawns=_per_run(sum(usage.spawns for usage in usages), len(usages)),
+        decays=_per_run(sum(usage.decays for usage in usages), len(usages)),
+        reversals=_per_run(sum(usage.reversals for usage in usages), len(usages)),
         peak_servers=max(usage.peak_servers for usage in usages),
         peak_depth=max(usage.peak_depth for usage in usages),
     )
@@ -205,21 +211,21 @@ def _average(usages: Sequence[Usage]) -> Usage:
 
 def _timeline(run: RunData) -> list[Point]:
     points: list[Point] = []
-    for index, score in enumerate(run.tally.slices):
-        at = index * run.tally.width
-        seconds = min(run.tally.width, run.duration - at)
-        if points and seconds < run.tally.width / 2:  # too short to give a rate
+    for index, counts in enumerate(run.requests.slices):
+        at = index * run.requests.width
+        seconds = min(run.requests.width, run.duration - at)
+        if points and seconds < run.requests.width / 2:  # The last slice is too short to give a rate.
             break
-        gauge = run.meter.gauges.get(index) if run.meter else None
+        gauge = run.queues.gauges.get(index) if run.queues else None
         points.append(
             Point(
                 at=at,
-                offered=score.requests / seconds,
-                replies=score.replies / seconds,
-                errors=score.errors.total() / seconds,
-                latency_p50=score.latency.percentile(50),
-                latency_p99=score.latency.percentile(99),
-                wait_p99=score.wait.percentile(99),
+                offered=counts.requests / seconds,
+                replies=counts.replies / seconds,
+                errors=counts.errors.total() / seconds,
+                latency_p50=counts.latency.percentile(50),
+                latency_p99=counts.latency.percentile(99),
+                wait_p99=counts.wait.percentile(99),
                 depth=gauge.depth if gauge else None,
                 servers=gauge.servers if gauge else None,
                 busy=gauge.busy if gauge else None,

@@ -1,16 +1,16 @@
-"""A report as sentences and tables, for a terminal and for the HTML page alike."""
+"""Turns a report into sentences and tables, which both the terminal and the HTML page show."""
 
 from collections.abc import Sequence
 from dataclasses import astuple
 from typing import NamedTuple
 
-from poolmgr.loadtest.results.report import Report, Spread
+from poolmgr.loadtest.results.report import Report
 from ubb.durations import format_duration
 
 Cell = str | int | None
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     titles: Sequence[str]
     rows: Sequence[Sequence[Cell]]
 
@@ -31,16 +31,16 @@ def totals(report: Report) -> list[str]:
     return lines
 
 
-def tables(report: Report) -> list[Table]:
+def tables(report: Report) -> list[ReportTable]:
     spreads = {"latency": report.latency, "queue wait": report.wait, "service time": report.time}
     if report.generator:
         spreads["generator lag"] = report.generator.lag
     found = [
-        Table(
+        ReportTable(
             ("", "MEAN", "P50", "P90", "P95", "P99", "P99.9", "MAX"),
-            [(name, *_spread(spread)) for name, spread in spreads.items()],
+            [(name, *map(_time, astuple(spread))) for name, spread in spreads.items()],
         ),
-        Table(
+        ReportTable(
             ("SERVICE", "REQUESTS", "ERRORS", "LATENCY P50", "LATENCY P99", "WAIT P99", "TIME P99"),
             [
                 (
@@ -51,18 +51,18 @@ def tables(report: Report) -> list[Table]:
                 if len(report.services) > 1
             ],
         ),
-        Table(
+        ReportTable(
             ("QUEUE", "SERVER-SECONDS", "SPAWNS", "DECAYS", "REVERSALS", "PEAK SERVERS", "PEAK DEPTH"),
             [(name, *map(round, astuple(usage))) for name, usage in report.queues.items()],
         ),
-        Table(
+        ReportTable(
             ("ERROR", "COUNT", "FOR EXAMPLE"),
             [
                 (code, max(1, round(count)), report.error_examples[code][:200])
                 for code, count in report.errors_by_code.items()
             ],
         ),
-        Table(
+        ReportTable(
             ("CHECK", "FOUND", "RESULT"),
             [(check.rule, check.found, "ok" if check.ok else "FAILED") for check in report.checks],
         ),
@@ -78,10 +78,6 @@ def remarks(report: Report) -> list[str]:
             f"MIN={each.fixed_servers}, and {each.fixed_server_seconds:.0f} server-seconds):\n{each.line}"
         )
     return lines
-
-
-def _spread(spread: Spread) -> list[Cell]:
-    return [_time(seconds) for seconds in astuple(spread)]
 
 
 def _time(seconds: float | None) -> Cell:

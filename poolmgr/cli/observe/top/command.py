@@ -45,7 +45,7 @@ def command(queue: str | None, config: str | None, interval: float, once: bool) 
     runtime_dir = find(config)
     if queue is not None:
         admin.request_promptly(runtime_dir, "why", name=queue)  # This fails if the domain has no such name.
-    if once or not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
+    if once or not sys.stdout.isatty() or os.environ.get("TERM") in ("dumb", "unknown"):
         first = _sample(runtime_dir)
         time.sleep(interval)
         lines = render(_append([first], _sample(runtime_dir)), queue)

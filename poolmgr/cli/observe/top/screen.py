@@ -36,7 +36,7 @@ class FullScreen:
     """The terminal's alternate screen, with no cursor, and with keys read as they are pressed."""
 
     def __enter__(self) -> Self:
-        self._console = Console()
+        self._console = Console(force_terminal=True)
         self._modes = termios.tcgetattr(0) if os.isatty(0) else None
         self._wakeup_read, self._wakeup_write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._wakeup_write)

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def work(gate: str | None) -> bool:
-    """Nothing, unless there is a gate: then it says that it has started, and waits for the gate to go."""
+    """Do nothing, or if `gate` names a file, add a dot to it and wait until it is deleted."""
     if gate:
         with open(gate, "a") as file:
             file.write(".")
@@ -16,7 +16,7 @@ def work(gate: str | None) -> bool:
 
 
 def post(run: Any) -> None:
-    """Its share of the journals, each of which costs a millisecond or so of pure Python."""
+    """Post this partition's journals. Each costs about a millisecond of pure Python."""
     run.db.once("claim", lambda: run.db.claim("journals", partition_by="id"))
     rows = run.db.execute("SELECT id FROM journals WHERE process_instance = %ProcessInstance").scalars()
     sums = [{"id": row, "amount": sum(row * step % 7 for step in range(20_000))} for row in rows]
