@@ -7,14 +7,14 @@ from typing import Any
 import poolmgr
 from poolmgr.batch.definitions.loading import arguments, last_good
 from poolmgr.batch.execution.runner import Runner
-from poolmgr.batch.server_base import as_startup_error, service_of
+from poolmgr.batch.server_base import as_startup_error, log_mistake, runner_service
 from poolmgr.runtime import imports
 
 with as_startup_error():
     _file, _name = arguments.parse(sys.argv[1:], os.getcwd())
-    _places, _mistake = last_good.places(_file)
+    _storage, _mistake = last_good.storage_to_use(_file)
 if _mistake:
-    print(last_good.notice(_file, _mistake), flush=True)
+    log_mistake(_file, _mistake)
 imports.add_folder(os.path.realpath(os.path.dirname(_file)))
 _runner: Runner
 
@@ -23,10 +23,10 @@ _runner: Runner
 def start() -> None:
     global _runner
     with as_startup_error():
-        _runner = Runner(_places)
+        _runner = Runner(_storage)
 
 
-@poolmgr.service(service_of(_name))
+@poolmgr.service(runner_service(_name))
 def run(order: Any) -> bool:
     """The order only points at a row, so a caller cannot make it run anything that no agent has started."""
     if order is None:  # the agent asks whether there is a runner

@@ -1,4 +1,4 @@
-"""What the scheduler's servers share."""
+"""What the agent, runner, distributor and daemon servers share."""
 
 import contextlib
 import os
@@ -17,9 +17,17 @@ if TYPE_CHECKING:
     from poolmgr.batch.definitions.model.definitions import Definitions
 
 
-def service_of(agent: str) -> str:
-    """What its runners offer."""
+def runner_service(agent: str) -> str:
+    """Return the name of the service that an agent's runners offer."""
     return f"RUN_{agent}"
+
+
+def log_mistake(file: str, mistake: Error) -> None:
+    """Log that the batch file has a mistake, and that its last good version is in use."""
+    from poolmgr.runtime.events import get_logger  # slow to load, and a runner seldom needs it
+
+    message = last_good.notice(file, mistake).removeprefix("warning: ")
+    get_logger().warning("batch_file_invalid", message=message)
 
 
 @contextlib.contextmanager
@@ -42,7 +50,7 @@ class ServerConfig:
             self._detector.changed()
             self._definitions = self._read_at_start()
         if address := os.environ.get("POOLMGR_ADDRESS"):
-            last_good.mark_in_use(self._definitions.places, os.path.dirname(address.removeprefix("ipc://")))
+            last_good.mark_in_use(self._definitions.storage, os.path.dirname(address.removeprefix("ipc://")))
 
     @property
     def definitions(self) -> "Definitions":
@@ -50,30 +58,30 @@ class ServerConfig:
         with self._lock:
             if self._detector.changed():
                 try:
-                    self._definitions = self._definitions.following(self._read(self._definitions.places))
+                    self._definitions = self._definitions.following(self._read(self._definitions.storage))
                 except Error as mistake:
-                    print(last_good.notice(self._file, mistake), flush=True)
+                    log_mistake(self._file, mistake)
             return self._definitions
 
     def reload(self) -> None:
         with self._lock, as_startup_error():
-            self._definitions = self._read(self._definitions.places)
+            self._definitions = self._read(self._definitions.storage)
 
     def _read_at_start(self) -> "Definitions":
         try:
             return self._read(None)
         except Error as mistake:
-            kept = last_good.kept(self._file)
+            kept = last_good.read_copy(self._file)
             if kept is None or (kept.agents and self.name not in kept.agents):
                 raise
-            print(last_good.notice(self._file, mistake), flush=True)
+            log_mistake(self._file, mistake)
             return kept
 
-    def _read(self, places: StorageConfig | None) -> "Definitions":
+    def _read(self, storage: StorageConfig | None) -> "Definitions":
         def check(definitions: "Definitions") -> None:
             definitions.agent(self.name)
-            if places:
-                last_good.check_same_storage(places, definitions.places)
+            if storage:
+                last_good.check_same_storage(storage, definitions.storage)
 
         return last_good.read(self._file, check)
 

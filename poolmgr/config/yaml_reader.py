@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from poolmgr.config.yaml import Node
+from poolmgr.config.yaml_tree import Node
 from ubb.diagnostics import Findings, suggest
 from ubb.spelling import closest
 

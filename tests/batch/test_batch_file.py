@@ -93,7 +93,7 @@ def test_the_first_example(folder):
     nightly = found.recurrences["NIGHTLY"]
     assert nightly.task == found.tasks["CLOSE"]
     assert next(nightly.schedule.instants(at("2030-01-05T00:00"))) == at("2030-01-07T00:30")
-    assert found.places.database == f"sqlite:///{folder}/batch.db"
+    assert found.storage.database == f"sqlite:///{folder}/batch.db"
 
 
 def test_the_example_of_schedules():
@@ -145,8 +145,8 @@ def test_the_rarer_fields_come_back_from_json(model):
 @pytest.mark.parametrize("text", ["", "# nothing\n", "---\n", "database:\nkeep: ~\nprocesses:\nagents: {}\n"])
 def test_a_file_may_say_nothing(text, folder):
     found = good(text)
-    assert found.places.database == f"sqlite:///{folder}/batch.db"
-    assert (found.places.output, found.keep) == (f"{folder}/batch-output", 30 * 86400)
+    assert found.storage.database == f"sqlite:///{folder}/batch.db"
+    assert (found.storage.output, found.keep) == (f"{folder}/batch-output", 30 * 86400)
     assert (list(found.tasks), list(found.assignments)) == (
         ["HEALTHCHECK", "BATCHTIMINGS"],
         ["ESSInternalWA"],
@@ -568,10 +568,10 @@ def test_a_file_may_be_fifty_levels_deep():
 )
 def test_places_start_at_the_folder_of_the_file(written, meant, folder, monkeypatch):
     environ = {"WORD": "w", "URL": "postgresql:///db"}
-    places = good(f"database: {written}\noutput: out\n", environ=environ).places
-    assert (places.database, places.output) == (meant.format(folder), f"{folder}/out")
+    storage = good(f"database: {written}\noutput: out\n", environ=environ).storage
+    assert (storage.database, storage.output) == (meant.format(folder), f"{folder}/out")
     monkeypatch.chdir(folder.parent)
-    assert read_storage(folder / PATH, environ) == places
+    assert read_storage(folder / PATH, environ) == storage
 
 
 def test_the_output_is_named_after_the_file(folder):
@@ -600,8 +600,8 @@ def test_an_unset_variable_is_an_error_on_this_host():
 )
 def test_a_runner_is_not_stopped_by_a_mistake_in_another_section(mistake, folder):
     PATH.write_text(f"x-db: &db {{database: 'sqlite:////b.db'}}\n{mistake}\n<<: *db\noutput: out\n")
-    places = read_storage(PATH)
-    assert (places.database, places.output) == ("sqlite:////b.db", f"{folder}/out")
+    storage = read_storage(PATH)
+    assert (storage.database, storage.output) == ("sqlite:////b.db", f"{folder}/out")
 
 
 @pytest.mark.parametrize(
@@ -690,7 +690,7 @@ def test_what_a_specialization_takes(text, taken):
 def test_the_built_in_assignment_takes_only_the_health_check():
     built_in = good(agent("assignments: ESSInternalWA")).assignments["ESSInternalWA"]
     assert [built_in.match.holds([name], "u", "c", "t") for name in ("HEALTHCHECK", "A")] == [True, False]
-    assert (built_in.unbindable(0), built_in.threads(0)) == (None, 1)
+    assert (built_in.why_unbindable(0), built_in.threads(0)) == (None, 1)
 
 
 @pytest.mark.parametrize(
@@ -722,8 +722,8 @@ def test_an_assignment_may_be_bound_to_many_agents_in_one_mode():
 def test_an_expired_schedule_stops_a_new_binding_but_not_a_boot():
     text = binding("calendar: {dates: 2030-06-01}, zone: UTC, duration: 1h").replace("¦", "")
     assignment = good(text).assignments["W"]
-    assert assignment.unbindable(at("2030-06-01T00:59")) is None
-    assert assignment.unbindable(at("2030-06-01T01:00")) == "the schedule of its workshift S has expired"
+    assert assignment.why_unbindable(at("2030-06-01T00:59")) is None
+    assert assignment.why_unbindable(at("2030-06-01T01:00")) == "the schedule of its workshift S has expired"
     found, diagnostics = load(text, now=at("2031-01-01T00:00"))
     assert found.agents["X"].assignments == {"W": "standard"}
     assert "W is bound, but the schedule" in diagnostics[-1].message

@@ -157,7 +157,7 @@ def test_the_copy_goes_to_the_runtime_folder_if_it_cannot_be_beside_the_file(tmp
     (file := tmp_path / "batch.yaml").write_text("output: kept")
     last_good.read(str(file))
     file.write_text("[")
-    assert last_good.places(str(file))[0].output == f"{tmp_path}/kept"
+    assert last_good.storage_to_use(str(file))[0].output == f"{tmp_path}/kept"
     assert [stat.S_IMODE(it.stat().st_mode) for it in tmp_path.glob("poolmgr-*/*")] == [0o600]
 
 

@@ -100,7 +100,7 @@ def test_a_submit_before_any_boot_takes_a_number_above_the_output(depot):
     scheduler.output(41_000).touch()
     scheduler.output(99_000).parent.mkdir()
     assert scheduler.submit("P") == 41_001
-    shutil.rmtree(depot.definitions.places.output)
+    shutil.rmtree(depot.definitions.storage.output)
     assert scheduler.submit("P") == 41_002
 
 

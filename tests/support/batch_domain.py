@@ -12,7 +12,7 @@ import psutil
 from click.testing import CliRunner
 
 from poolmgr.batch import Scheduler
-from poolmgr.batch.definitions.model.storage import read_places
+from poolmgr.batch.definitions.loading.storage import read_storage
 from poolmgr.batch.store.database import Database
 from poolmgr.cli.main import main
 from support.domains import wait_for
@@ -75,7 +75,7 @@ class BatchDomain:
     def freeze(self, pid):
         """Not in the middle of a decision, which would hold up all others."""
         with (
-            contextlib.closing(Database(read_places(self.file).database)) as database,
+            contextlib.closing(Database(read_storage(self.file).database)) as database,
             database.locked_transaction(),
         ):
             os.kill(pid, signal.SIGSTOP)

@@ -57,7 +57,7 @@ class BatchStore:
         self.reread()
         if self.scheduler is None:
             self.scheduler = Scheduler(self.file)
-            self.database = Database(self.definitions.places.database)
+            self.database = Database(self.definitions.storage.database)
             begin = self.database.backend.begin
             self.database.backend.begin = lambda connection: begin(connection) + self.ahead
         for name in agents:
@@ -107,7 +107,7 @@ class BatchStore:
         """The Run of a request that has started. Here the test is its function."""
         record = self.runs[instance]
         terms = attempts.terms_of(self.database, record)
-        self._begun.append(begin_run(self.definitions.places, self.database, record, terms, lambda _: None))
+        self._begun.append(begin_run(self.definitions.storage, self.database, record, terms, lambda _: None))
         return self._begun[-1]
 
     def finish(self, run, status=None):

@@ -17,7 +17,7 @@ class BatchContext:
     """While the file has a mistake, the last good file stands in for it."""
 
     def __init__(self, path: str) -> None:
-        self.places, _ = last_good.places(path)
+        self.places, _ = last_good.storage_to_use(path)
         self.database = Database(self.places.database, check=True)
         self.has_been_good = False  # the file was good at some time since this was opened
         self._detector = ChangeDetector(self.places.file)
@@ -66,4 +66,4 @@ class BatchContext:
                     self._mistake, self.has_been_good = None, True
                 except Error as mistake:
                     self._mistake = mistake
-                    self._definitions = self._definitions or last_good.kept(self.places.file)
+                    self._definitions = self._definitions or last_good.read_copy(self.places.file)

@@ -248,7 +248,7 @@ class Scheduler:
     def _task(self, name: str) -> Task:
         definitions = self._batch.definitions_to_submit()
         if name not in definitions.tasks:
-            remedy = suggest(name, definitions.tasks, f"define it in {definitions.places.file}")
+            remedy = suggest(name, definitions.tasks, f"define it in {definitions.storage.file}")
             raise Error(f"there is no process or job {brief(name)}; {remedy}")
         return definitions.tasks[name]
 

@@ -26,7 +26,7 @@ _LOOK = 1.0  # seconds between looks at whether it is paused, or has new setting
 class Cycles:
     def __init__(self, config: ServerConfig) -> None:
         self._config, self._name = config, config.name
-        places = config.definitions.places
+        places = config.definitions.storage
         self._database, self._scheduler = Database(places.database), Scheduler(places.file)
         self._scheduler._batch.has_been_good = True  # its programs submit under the last good file too
         self._worker = ProcessIdentity.this()

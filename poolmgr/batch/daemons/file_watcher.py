@@ -24,7 +24,7 @@ def look(
     program: DaemonProgram, watch: FileWatch, server: str, definitions: Definitions, database: Database
 ) -> None:
     """A file is submitted once, in the transaction that notes it. It is new again if it is rewritten."""
-    folder = os.path.dirname(definitions.places.file)
+    folder = os.path.dirname(definitions.storage.file)
     files = _present(watch, folder)
     own = {"program": program.name, "server": server}
     with database.reading() as transaction:

@@ -41,7 +41,7 @@ class OutboxDispatcher:
     def __init__(self, config: ServerConfig, carriers: Mapping[str, DeliveryHandler]) -> None:
         self._config = config
         self._carriers = carriers
-        self._database = Database(config.definitions.places.database)
+        self._database = Database(config.definitions.storage.database)
         self._holder = ProcessIdentity.this().encode()
         self._under_way: dict[int, tuple[OutboxMessage, Future[str | None]]] = {}
         self._stopped = math.inf

@@ -123,7 +123,7 @@ def check_binding(
 ) -> list[str]:
     """Raises if the server may not have it. Returns warnings."""
     assignment = binding.assignment
-    if problem := assignment.unbindable(now):
+    if problem := assignment.why_unbindable(now):
         raise Error(f"{assignment.name} cannot be bound: {problem}")
     if assignment.name in servers[name].setup.bindings:
         raise Error(f"{assignment.name} is bound to {name} already; to change its mode, unbind it first")

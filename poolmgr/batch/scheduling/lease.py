@@ -30,7 +30,7 @@ class AgentLease:
         name, system = self.name, platform.system().lower()
         if (defined := definitions.agent(name).os) not in (None, system):
             raise Error(f"the agent {name} is defined for {defined}, and this host runs {system}")
-        first_beat, used = None, output.highest_instance(definitions.places.output)
+        first_beat, used = None, output.highest_instance(definitions.storage.output)
         while True:
             with database.locked_transaction() as transaction:
                 listing = agents.read(transaction, definitions).get(name)

@@ -35,8 +35,8 @@ class AgentLoop:
     def __init__(self, config: ServerConfig) -> None:
         name, definitions = config.name, config.definitions
         self._name, self._config = name, config
-        self._output = definitions.places.output
-        self._database = Database(definitions.places.database, durable=False)
+        self._output = definitions.storage.output
+        self._database = Database(definitions.storage.database, durable=False)
         self._events = asyncio.new_event_loop()
         self._stir = asyncio.Event()
         self._calls = RunnerCalls(name, self._stir.set)

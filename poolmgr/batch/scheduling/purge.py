@@ -14,7 +14,7 @@ _AT_ONCE = 500
 class Purger:
     def __init__(self, definitions: Definitions) -> None:
         self._keep = definitions.keep
-        self._output = definitions.places.output
+        self._output = definitions.storage.output
         self._interval = min(_INTERVAL, self._keep)
         self._last = self._tidied = -math.inf
         self._swept = -1

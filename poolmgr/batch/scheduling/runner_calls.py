@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 import poolmgr
 from poolmgr.backoff import backoff
 from poolmgr.batch.definitions.model.agents import Agent
-from poolmgr.batch.server_base import service_of
+from poolmgr.batch.server_base import runner_service
 from poolmgr.batch.store.records import RequestRecord
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
@@ -19,7 +19,7 @@ Key = tuple[int, int]
 class RunnerCalls:
     def __init__(self, agent: str, wake: Callable[[], None]) -> None:
         self.trouble: str | None = None  # why runners cannot be reached
-        self._service = service_of(agent)
+        self._service = runner_service(agent)
         self._wake = wake
         self._client = poolmgr.AsyncClient()
         self._open: dict[Key, asyncio.Task[None]] = {}

@@ -61,7 +61,7 @@ class _Plan(NamedTuple):
 
 def _plan(terms: AdmissionKey, params: Mapping[str, Any]) -> _Plan:
     """A job's items inherit its parameters, over their defaults, and its server, unless they have one."""
-    task, within = terms.task.fanned_out(), (*terms.within, terms.task.name)
+    task, within = terms.task.split_into_partitions(), (*terms.within, terms.task.name)
     items = [
         _plan(
             AdmissionKey(task=item, user=terms.user, server=item.server or terms.server, within=within),

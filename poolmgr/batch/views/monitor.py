@@ -147,7 +147,7 @@ class Monitor:
 
     def _progress(self, record: RequestRecord) -> str | None:
         if record.worker and record.status not in SUCCEEDED:
-            return output.read_progress(self._definitions.places.output, record.instance)
+            return output.read_progress(self._definitions.storage.output, record.instance)
         return None
 
     @cached_property

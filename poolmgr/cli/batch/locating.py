@@ -61,7 +61,7 @@ def definitions_of(file: str) -> "Definitions":
     try:
         return last_good.read(file)
     except Error as error:
-        if (kept := last_good.kept(file)) is None:
+        if (kept := last_good.read_copy(file)) is None:
             raise
         warn(last_good.notice(file, error))
         return kept

@@ -175,6 +175,10 @@ class LoadOptions:
         words = self.burst.split(",")
         if len(words) != 3:
             raise ValueError("--burst takes a rate, how long it lasts, and how often it comes: 60,1m,5m")
-        peak, lasts, every = inputs.rate(words[0]), inputs.span(words[1]), inputs.span(words[2])
+        peak, lasts, every = (
+            inputs.rate(words[0]),
+            inputs.nonzero_duration(words[1]),
+            inputs.nonzero_duration(words[2]),
+        )
         name = f"at {self.rate:g}/s, and {peak:g}/s for {lasts:g} s in every {every:g} s"
         return name, bursts(self.duration or 3 * every, self.rate, peak, lasts, every)

@@ -70,8 +70,10 @@ class Reporter:
         if options.tolerance is not None and options.baseline is None:
             raise click.UsageError("--tolerance needs --baseline")
         for threshold in options.thresholds:
-            if threshold.service and threshold.service not in load.homes:
-                raise click.UsageError(safe(f"{threshold.rule}: the load has only {', '.join(load.homes)}"))
+            if threshold.service and threshold.service not in load.offered_by:
+                raise click.UsageError(
+                    safe(f"{threshold.rule}: the load has only {', '.join(load.offered_by)}")
+                )
         self._baseline = None if options.baseline is None else read_baseline(options.baseline)
         if options.html is not None:
             require_plots()

@@ -106,7 +106,7 @@ class _QueuePoller:
 
     def __init__(self, runtime_dir: RuntimeDir | None, scenario: Scenario) -> None:
         self._runtime_dir = runtime_dir
-        self._services = scenario.homes.keys()
+        self._services = scenario.offered_by.keys()
         self.stats: QueueStats | None = None
         self.notes: list[str] = []
         unknown = "depth, servers and server-seconds are not known"

@@ -46,14 +46,14 @@ def rate(text: str) -> float:
     return float(count) / seconds
 
 
-def span(text: str) -> float:
+def nonzero_duration(text: str) -> float:
     """A duration that is not zero."""
     if seconds := parse_duration(text):
         return seconds
     raise ValueError(f"{brief(text)} is no time at all; write a duration above 0, such as 10s")
 
 
-def share(text: str) -> float:
+def percentage(text: str) -> float:
     """A fraction, from `10%`."""
     if not text.strip().endswith("%"):
         raise ValueError(f"{brief(text)} is not a percentage; write one such as 10%")

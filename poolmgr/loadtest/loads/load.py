@@ -39,7 +39,7 @@ class Load(Protocol):
         """None for BLOCKTIME."""
 
     @property
-    def homes(self) -> Mapping[str, Sequence[str]]:
+    def offered_by(self) -> Mapping[str, Sequence[str]]:
         """Each service, and the queues or entries that the load says offer it."""
 
     @property

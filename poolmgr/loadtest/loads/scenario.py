@@ -76,7 +76,7 @@ class Scenario:
         return sum(phase.duration for phase in self.phases)
 
     @property
-    def homes(self) -> dict[str, list[str]]:
+    def offered_by(self) -> dict[str, list[str]]:
         return {service.name: [service.queue] if service.queue else [] for service in self.services}
 
     def schedule(self, seed: int, part: int = 0, parts: int = 1) -> "Plan":

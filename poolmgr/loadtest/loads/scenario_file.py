@@ -8,8 +8,8 @@ from functools import partial
 
 from poolmgr.config.files import error_from
 from poolmgr.config.tuning import parse_duration
-from poolmgr.config.yaml import Node, read_tree
 from poolmgr.config.yaml_reader import Fields, YamlReader
+from poolmgr.config.yaml_tree import Node, read_tree
 from poolmgr.loadtest.generator import payloads
 from poolmgr.loadtest.loads import inputs
 from poolmgr.loadtest.loads.scenario import MOST_CALLERS, MOST_PHASES, LoadPhase, Scenario, Service
@@ -55,7 +55,7 @@ def _scenario(reader: YamlReader, root: Node, path: str) -> Scenario | None:
         given.get("repeat"), partial(inputs.whole, least=1, most=MOST_PHASES // (len(phases) or 1)), 1
     )
     warmup = reader.parse(given.get("warmup"), parse_duration, 0.0)
-    timeout = reader.parse(given.get("timeout"), inputs.span)
+    timeout = reader.parse(given.get("timeout"), inputs.nonzero_duration)
     even = reader.parse(given.get("arrivals"), _is_even, False)
     seed = reader.parse(given.get("seed"), inputs.whole, 1)
     if findings.errors:
@@ -115,7 +115,7 @@ def _phase(reader: YamlReader, node: Node, services: Collection[str]) -> LoadPha
         if reader.findings.errors == errors and not any(mix.values()):
             reader.refuse(given["mix"], "has no weight above 0", "raise one")
     return LoadPhase(
-        duration=reader.parse(given.get("duration"), inputs.span),
+        duration=reader.parse(given.get("duration"), inputs.nonzero_duration),
         first=first,
         last=reader.parse(given.get("to"), level, first),
         closed=closed,

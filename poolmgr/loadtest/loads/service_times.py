@@ -6,7 +6,7 @@ from collections.abc import Callable
 from random import Random
 
 from poolmgr.config.tuning import parse_duration
-from poolmgr.loadtest.loads.inputs import number, span
+from poolmgr.loadtest.loads.inputs import nonzero_duration, number
 from ubb.diagnostics import brief, suggest
 
 Draw = Callable[[Random], float]
@@ -18,7 +18,7 @@ def _constant(time: str) -> Draw:
 
 
 def _exponential(mean: str) -> Draw:
-    rate = 1 / span(mean)
+    rate = 1 / nonzero_duration(mean)
     return lambda random: random.expovariate(rate)
 
 
@@ -29,7 +29,7 @@ def _uniform(shortest: str, longest: str) -> Draw:
 
 def _lognormal(mean: str, sigma: str) -> Draw:
     spread = number(sigma, 5)
-    centre = math.log(span(mean)) - spread**2 / 2
+    centre = math.log(nonzero_duration(mean)) - spread**2 / 2
     return lambda random: random.lognormvariate(centre, spread)
 
 
@@ -37,7 +37,7 @@ def _pareto(mean: str, alpha: str) -> Draw:
     shape = number(alpha)
     if shape <= 1:
         raise ValueError(f"pareto has no mean with ALPHA={shape:g}; write a number above 1, such as 1.5")
-    least = span(mean) * (shape - 1) / shape
+    least = nonzero_duration(mean) * (shape - 1) / shape
     return lambda random: least * random.paretovariate(shape)
 
 

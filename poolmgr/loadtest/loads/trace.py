@@ -55,8 +55,8 @@ class Trace:
             raise BadInput(path, None, "it holds no request that ran; record while the domain is in use")
         self.duration = max(self.duration, math.nextafter(latest, math.inf), 0.001)
         check_warmup(warmup, self.duration)
-        self.homes = {name: self._entries.get(name, []) for name in self._first_times}
-        unknown = ", ".join(name for name in services if name not in self.homes)
+        self.offered_by = {name: self._entries.get(name, []) for name in self._first_times}
+        unknown = ", ".join(name for name in services if name not in self.offered_by)
         notes = (
             (untimed, f"{untimed} recorded requests never finished; each takes its service's latest time"),
             (unknown, f"no request to {unknown} finished, so those are left out"),

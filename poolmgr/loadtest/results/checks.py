@@ -52,7 +52,7 @@ _METRICS = {
     },
     "requests": _Metric(("requests",)),
     "errors": _Metric(("errors",)),
-    "error_rate": _Metric(("error_rate",), inputs.share, lambda value: f"{100 * value:.3g}%"),
+    "error_rate": _Metric(("error_rate",), inputs.percentage, lambda value: f"{100 * value:.3g}%"),
     "throughput": _Metric(("throughput",), inputs.rate, lambda value: f"{value:.6g}/s"),
     **{
         name: _Metric((name,), per_service=False)

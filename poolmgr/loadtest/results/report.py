@@ -139,7 +139,7 @@ class RunData:
 def summarise(command: str, target: str, load: Load, runs: Iterable[RunData]) -> Report:
     """Combine the runs of one load into a report."""
     seeds: list[int] = []
-    by_service = {name: RequestCounts() for name in load.homes}
+    by_service = {name: RequestCounts() for name in load.offered_by}
     usages: dict[str, list[QueueUsage]] = {}
     examples: dict[str, str] = {}
     for run in runs:

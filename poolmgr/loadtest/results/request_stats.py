@@ -53,7 +53,7 @@ class RequestStats:
         self._warmup = load.warmup
         self._duration = load.duration
         self.width = slice_width(load.duration)
-        self.services = {name: RequestCounts() for name in load.homes}
+        self.services = {name: RequestCounts() for name in load.offered_by}
         self.slices = [RequestCounts(_SLICE_GRAIN) for _ in range(math.floor(load.duration / self.width) + 1)]
         self.examples: dict[str, str] = {}  # The first message for each error code.
 

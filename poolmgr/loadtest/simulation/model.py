@@ -45,7 +45,7 @@ def read_model(
     if not servers:
         raise Error(f"{path} has no server that could offer a service")
     fallback = named(servers, queue) if queue else []
-    homes = {name: _homes(servers, name, given, fallback) for name, given in load.homes.items()}
+    homes = {name: _homes(servers, name, given, fallback) for name, given in load.offered_by.items()}
     offers = {
         entry.key: frozenset(name for name, keys in homes.items() if entry.key in keys) for entry in entries
     }

@@ -5,7 +5,7 @@ from typing import Any
 
 from poolmgr.batch.definitions.loading.arguments import AGENT_NAME, AGENT_NAME_RULE
 from poolmgr.batch.definitions.loading.delivery import recipients
-from poolmgr.batch.definitions.loading.reader import Reader, field_types, field_types_except
+from poolmgr.batch.definitions.loading.model_reader import ModelReader, field_types, field_types_except
 from poolmgr.batch.definitions.loading.tasks import TASK
 from poolmgr.batch.definitions.model.agents import (
     Agent,
@@ -20,7 +20,7 @@ from poolmgr.batch.definitions.model.agents import (
 from poolmgr.batch.definitions.model.daemons import DaemonProgram, FileWatch
 from poolmgr.batch.definitions.model.notices import AgentEvent
 from poolmgr.batch.definitions.model.tasks import JOB_TYPE, Task
-from poolmgr.config.yaml import Node
+from poolmgr.config.yaml_tree import Node
 
 _STRUCTURED = ("categories", "types", "assignments", "distribution", "daemon", "notify")
 _AGENT = field_types_except(Agent, *_STRUCTURED)
@@ -33,7 +33,7 @@ _NOUNS = {"process": TASK, "user": "user", "category": "category", "type": "type
 
 
 def assignment(
-    reader: Reader, name: str, node: Node, workshifts: dict[str, Workshift | None]
+    reader: ModelReader, name: str, node: Node, workshifts: dict[str, Workshift | None]
 ) -> WorkAssignment | None:
     errors = reader.findings.errors
     fields = reader.fields(node, ["enabled", "match", "workshifts"])
@@ -46,7 +46,7 @@ def assignment(
     return WorkAssignment(name=name, workshifts=tuple(filter(None, shifts)), **values)
 
 
-def _match(reader: Reader, node: Node) -> Match:
+def _match(reader: ModelReader, node: Node) -> Match:
     given = reader.fields(node, [*_NOUNS, "all", "any", "not"]).given
     reader.refuse_empty_lists(*given.values())
     values: dict[str, Any] = {key: reader.references(given.get(key), noun) for key, noun in _NOUNS.items()}
@@ -56,7 +56,7 @@ def _match(reader: Reader, node: Node) -> Match:
     return Match(**values)
 
 
-def daemon_program(reader: Reader, name: str, node: Node) -> DaemonProgram:
+def daemon_program(reader: ModelReader, name: str, node: Node) -> DaemonProgram:
     watches = isinstance(node.value, dict) and "run" not in node.value
     fields = reader.fields(node, [*_PROGRAM, "watch", *["submit", *_WATCH] * watches])
     values = reader.values(fields, _PROGRAM)
@@ -67,7 +67,9 @@ def daemon_program(reader: Reader, name: str, node: Node) -> DaemonProgram:
     return DaemonProgram(name, **values)
 
 
-def daemon_group(reader: Reader, node: Node, programs: dict[str, DaemonProgram]) -> tuple[DaemonProgram, ...]:
+def daemon_group(
+    reader: ModelReader, node: Node, programs: dict[str, DaemonProgram]
+) -> tuple[DaemonProgram, ...]:
     if node.text.lower() == "all" and node.text not in programs:
         return tuple(programs.values())
     members = []
@@ -83,7 +85,7 @@ class AgentReader:
     """Reads one agent after another, since a binding must agree with those before it."""
 
     def __init__(
-        self, reader: Reader, assignments: dict[str, WorkAssignment], tasks: dict[str, Task], now: float
+        self, reader: ModelReader, assignments: dict[str, WorkAssignment], tasks: dict[str, Task], now: float
     ) -> None:
         self._reader = reader
         self._findings = reader.findings
@@ -157,7 +159,7 @@ class AgentReader:
         name = assignment.name
         if flaw := assignment.flaw():
             self._findings.error(key.span, f"{name} cannot be bound: {flaw}", "correct that, or unbind it")
-        elif reason := assignment.unbindable(self._now):
+        elif reason := assignment.why_unbindable(self._now):
             # Time alone must not stop a domain from booting.
             self._findings.warning(key.span, f"{name} is bound, but {reason}", "renew it, or unbind it")
         if name in self._bound:

@@ -3,14 +3,14 @@
 import itertools
 
 from poolmgr.batch.definitions.loading.delivery import recipients
-from poolmgr.batch.definitions.loading.reader import Reader, field_types_except
+from poolmgr.batch.definitions.loading.model_reader import ModelReader, field_types_except
 from poolmgr.batch.definitions.loading.schedules import SCHEDULE_KEYS, schedule_of
 from poolmgr.batch.definitions.loading.tasks import target
 from poolmgr.batch.definitions.model.definitions import Recurrence
 from poolmgr.batch.definitions.model.notices import TaskEvent
 from poolmgr.batch.definitions.model.tasks import AutopilotRow, Task
 from poolmgr.batch.definitions.model.values import Priority, Span
-from poolmgr.config.yaml import Node
+from poolmgr.config.yaml_tree import Node
 from ubb.durations import format_duration
 
 _ROW = field_types_except(AutopilotRow, "name", "task")
@@ -18,7 +18,7 @@ _SAMPLED = 200  # times of a schedule, among which its interval is looked for
 
 
 def autopilot(
-    reader: Reader, name: str, node: Node, tasks: dict[str, Task]
+    reader: ModelReader, name: str, node: Node, tasks: dict[str, Task]
 ) -> tuple[Task, Recurrence | None]:
     fields = reader.fields(node, ["rows", "category", "server", "timeout", "notify", *SCHEDULE_KEYS])
     given = fields.given
@@ -38,7 +38,7 @@ def autopilot(
     return task, Recurrence(name, task, schedule) if schedule else None
 
 
-def check_interval(reader: Reader, recurrence: Recurrence, node: Node, now: float) -> None:
+def check_interval(reader: ModelReader, recurrence: Recurrence, node: Node, now: float) -> None:
     """The interval is the shortest gap, since a schedule may leave out busy hours."""
     waits = [row for row in recurrence.task.rows if row.min_wait]
     times = itertools.islice(recurrence.schedule.instants(now), _SAMPLED * bool(waits))
@@ -51,7 +51,7 @@ def check_interval(reader: Reader, recurrence: Recurrence, node: Node, now: floa
         reader.findings.error(node.head, message, "have it recur more often, or raise that min_wait")
 
 
-def _row(reader: Reader, name: str, node: Node, tasks: dict[str, Task]) -> AutopilotRow | None:
+def _row(reader: ModelReader, name: str, node: Node, tasks: dict[str, Task]) -> AutopilotRow | None:
     fields = reader.fields(node, ["process", "job", *_ROW])
     values, link = reader.values(fields, _ROW), target(reader, fields)
     reader.one_of(fields, "run_control")

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from poolmgr.batch.definitions.loading.reader import Reader, field_types, field_types_except
+from poolmgr.batch.definitions.loading.model_reader import ModelReader, field_types, field_types_except
 from poolmgr.batch.definitions.model.notices import Address, AddressBook, Mail, Recipient, User
 from poolmgr.batch.definitions.model.report_nodes import ReportNode
 from poolmgr.batch.definitions.model.secrets import Secret
-from poolmgr.config.yaml import Node
+from poolmgr.config.yaml_tree import Node
 
 _MAIL = field_types(Mail, "host", "port", "tls", "user", "timeout")
 _PORTS = {"http": 80, "https": 443, "ftp": 21, "ftps": 21}
@@ -25,7 +25,7 @@ _REPORT_NODE = field_types_except(ReportNode, "name", *_SECRETS, *_PATHS)
 
 
 def address_book(
-    reader: Reader, users: dict[str, Node], roles: dict[str, Node], mail: Node | None
+    reader: ModelReader, users: dict[str, Node], roles: dict[str, Node], mail: Node | None
 ) -> AddressBook:
     return AddressBook(
         {name: _user(reader, node, mailing=mail is not None) for name, node in users.items()},
@@ -34,7 +34,7 @@ def address_book(
     )
 
 
-def recipients(reader: Reader, node: Node | None, events: Any) -> tuple[Recipient, ...]:
+def recipients(reader: ModelReader, node: Node | None, events: Any) -> tuple[Recipient, ...]:
     """Without those that are disabled."""
     found = []
     for item in reader.items(node):
@@ -47,7 +47,7 @@ def recipients(reader: Reader, node: Node | None, events: Any) -> tuple[Recipien
     return tuple(found)
 
 
-def _user(reader: Reader, node: Node, *, mailing: bool) -> User:
+def _user(reader: ModelReader, node: Node, *, mailing: bool) -> User:
     fields = reader.fields(node, ["email", "webhook", "ca_file"])
     email, hook = fields.given.get("email"), fields.given.get("webhook")
     if not (email or hook or fields.mistyped):
@@ -62,7 +62,7 @@ def _user(reader: Reader, node: Node, *, mailing: bool) -> User:
     return User(reader.value(email, Address), written or reader.secret(hook), reader.path(ca_file))
 
 
-def _mail(reader: Reader, node: Node) -> Mail:
+def _mail(reader: ModelReader, node: Node) -> Mail:
     fields = reader.fields(node, [*_MAIL, "from", "password", "ca_file"])
     values, given = reader.values(fields, _MAIL), fields.given
     reader.one_of(fields, "from")
@@ -77,7 +77,7 @@ def _mail(reader: Reader, node: Node) -> Mail:
     )
 
 
-def report_node(reader: Reader, name: str, node: Node) -> ReportNode:
+def report_node(reader: ModelReader, name: str, node: Node) -> ReportNode:
     fields = reader.fields(node, [*_COMMON, *_OWN_KEYS["https"]])
     values, given = reader.values(fields, _REPORT_NODE), fields.given
     if "protocol" in given.keys() - values.keys() or "protocol" in fields.mistyped:

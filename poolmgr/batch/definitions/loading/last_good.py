@@ -41,12 +41,14 @@ def read(path: str, check: Callable[["Definitions"], object] | None = None) -> "
     definitions = _parse_edit(path, text)
     if check:
         check(definitions)
-    if text is not None and (check or text == _load(path, _COPY) or _keeps_agents(definitions, kept(path))):
+    if text is not None and (
+        check or text == _load(path, _COPY) or _keeps_agents(definitions, read_copy(path))
+    ):
         _save(path, _COPY, text)
     return definitions
 
 
-def kept(path: str) -> "Definitions | None":
+def read_copy(path: str) -> "Definitions | None":
     """Return the last good version, if there is one."""
     if (text := _load(path, _COPY)) is not None:
         with contextlib.suppress(Error):
@@ -54,14 +56,14 @@ def kept(path: str) -> "Definitions | None":
     return None
 
 
-def places(path: str) -> tuple[StorageConfig, Error | None]:
+def storage_to_use(path: str) -> tuple[StorageConfig, Error | None]:
     """Return the databases and the output folder to use, and the file's mistake if they are the copy's.
 
     An edited file is checked whole, since a mistake such as a wrong indent can hide its `database`.
     """
     if _load(path, _COPY) not in (None, text := _text_of(path)):
         try:
-            return _parse_edit(path, text).places, None
+            return _parse_edit(path, text).storage, None
         except Error as mistake:
             if storage := _kept_storage(path):
                 return storage, mistake
@@ -94,7 +96,7 @@ def _parse_edit(path: str, text: str | None) -> "Definitions":
     definitions = _parse(path, text)
     # A booting server saves the copy and then lists its domain, so the list must be read first.
     if _running_domains(path) and (storage := _kept_storage(path)):
-        check_same_storage(storage, definitions.places)
+        check_same_storage(storage, definitions.storage)
     return definitions
 
 
@@ -113,7 +115,7 @@ def _kept_storage(path: str) -> StorageConfig | None:
 
 def _keeps_agents(new: "Definitions", old: "Definitions | None") -> bool:
     """Tell whether an edit leaves every agent defined. A command cannot tell which of them are running."""
-    if old is None or old.places != new.places:
+    if old is None or old.storage != new.storage:
         return True
     return new.agents.keys() >= old.agents.keys() if old.agents else not new.agents
 

@@ -9,7 +9,7 @@ from poolmgr.batch.definitions.model.agents import Agent
 from poolmgr.batch.definitions.model.storage import StorageConfig
 from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.config import programs
-from poolmgr.config.yaml import Node
+from poolmgr.config.yaml_tree import Node
 from ubb.diagnostics import Findings, brief, suggest
 
 

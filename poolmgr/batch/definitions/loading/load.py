@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from poolmgr.batch.definitions.loading import autopilots, delivery, lint, resolve, schedules, storage
 from poolmgr.batch.definitions.loading.agents import AgentReader, assignment, daemon_group, daemon_program
-from poolmgr.batch.definitions.loading.reader import Reader
+from poolmgr.batch.definitions.loading.model_reader import ModelReader
 from poolmgr.batch.definitions.loading.redaction import redacted_source
 from poolmgr.batch.definitions.loading.tasks import COMMAND_TYPE, TASK, Draft, job, process
 from poolmgr.batch.definitions.model.agents import QUARANTINE
@@ -16,7 +16,7 @@ from poolmgr.batch.definitions.model.definitions import Definitions, Recurrence
 from poolmgr.batch.definitions.model.tasks import BUILT_IN, HEALTH_CHECK, JOB_TYPE, Task
 from poolmgr.batch.definitions.model.values import Span
 from poolmgr.config.files import error_from
-from poolmgr.config.yaml import Node, read_tree
+from poolmgr.config.yaml_tree import Node, read_tree
 from ubb.diagnostics import Diagnostic, Findings
 
 _SECTIONS = (
@@ -49,7 +49,7 @@ def load(
     findings = Findings(path)
     if (root := read_tree(path, findings, text=text, make_source=redacted_source)) is None:
         return None, findings.in_order()
-    reader = Reader(findings, os.path.dirname(os.path.abspath(path)))
+    reader = ModelReader(findings, os.path.dirname(os.path.abspath(path)))
     found = _definitions(path, root, reader, programs, environ, time.time() if now is None else now)
     return None if findings.errors else found, findings.in_order()
 
@@ -65,7 +65,7 @@ def read(
 
 
 def _definitions(
-    path: str, root: Node, reader: Reader, programs: bool, environ: Mapping[str, str], now: float
+    path: str, root: Node, reader: ModelReader, programs: bool, environ: Mapping[str, str], now: float
 ) -> Definitions:
     findings = reader.findings
     if isinstance(root.value, dict):
@@ -114,7 +114,7 @@ def _definitions(
 
 
 def _recurrences(
-    reader: Reader, sections: Sections, tasks: dict[str, Task], now: float
+    reader: ModelReader, sections: Sections, tasks: dict[str, Task], now: float
 ) -> dict[str, Recurrence]:
     """The autopilots join the tasks here: a recurrence may run one, but a job or a row may not."""
     flown = {
@@ -139,7 +139,7 @@ def _entry(sections: Sections, recurrence: str) -> Node:
     return sections["recurrences"].get(recurrence) or sections["autopilots"][recurrence]
 
 
-def _declare(reader: Reader, top: dict[str, Node], sections: Sections) -> None:
+def _declare(reader: ModelReader, top: dict[str, Node], sections: Sections) -> None:
     """Names come first, so that a mistake in an entry does not also fault every mention of it."""
     for section, name in (
         *itertools.product(("processes", "jobs"), BUILT_IN),
@@ -161,7 +161,7 @@ def _declare(reader: Reader, top: dict[str, Node], sections: Sections) -> None:
             reader.known[noun] = built_in | set(reader.references(top[key], noun))
 
 
-def _drafts(reader: Reader, sections: Sections, *, timings: bool) -> dict[str, Draft]:
+def _drafts(reader: ModelReader, sections: Sections, *, timings: bool) -> dict[str, Draft]:
     drafts = {
         name: process(reader, name, node, timings=timings) for name, node in sections["processes"].items()
     }

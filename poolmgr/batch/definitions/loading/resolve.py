@@ -7,11 +7,11 @@ import graphlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from poolmgr.batch.definitions.loading.reader import Reader
+from poolmgr.batch.definitions.loading.model_reader import ModelReader
 from poolmgr.batch.definitions.loading.tasks import Draft, Link
 from poolmgr.batch.definitions.model.tasks import BUILT_IN, MOST_COPIES, Copies, Task
 from poolmgr.batch.definitions.model.values import TablePrefix
-from poolmgr.config.yaml import Node
+from poolmgr.config.yaml_tree import Node
 from ubb.diagnostics import Findings, brief
 
 MOST_ITEMS = 1000
@@ -117,7 +117,7 @@ def _check_deadlock(drafts: dict[str, Draft], tasks: dict[str, Task], findings: 
 KEYS = ("online_instances", "table_prefix")
 
 
-def share_out(reader: Reader, drafts: Iterable[Draft], top: Mapping[str, Node]) -> None:
+def share_out(reader: ModelReader, drafts: Iterable[Draft], top: Mapping[str, Node]) -> None:
     online = reader.value(top.get("online_instances"), Copies) or 0
     prefix = reader.value(top.get("table_prefix"), TablePrefix) or ""
     taken: Counter[str] = Counter()

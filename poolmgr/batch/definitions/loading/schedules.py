@@ -4,14 +4,14 @@ from datetime import date
 
 from poolmgr.batch.definitions.calendars.patterns import Calendar
 from poolmgr.batch.definitions.calendars.schedule import SKIP, Date, Move, Schedule
-from poolmgr.batch.definitions.loading.reader import Reader, field_types
+from poolmgr.batch.definitions.loading.model_reader import ModelReader, field_types
 from poolmgr.batch.definitions.loading.tasks import target
 from poolmgr.batch.definitions.model.agents import Workshift
 from poolmgr.batch.definitions.model.definitions import Recurrence
 from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.batch.definitions.model.values import Name, Seconds
-from poolmgr.config.yaml import Node
 from poolmgr.config.yaml_reader import Fields
+from poolmgr.config.yaml_tree import Node
 
 _SCHEDULE = field_types(Schedule, "every", "cron", "zone", "start", "end")
 SCHEDULE_KEYS = (*_SCHEDULE, "calendar", "except")
@@ -24,7 +24,7 @@ _MOST_EXCEPTIONS = 1000
 
 
 def recurrence(
-    reader: Reader, name: str, node: Node, tasks: dict[str, Task], now: float
+    reader: ModelReader, name: str, node: Node, tasks: dict[str, Task], now: float
 ) -> Recurrence | None:
     fields = reader.fields(node, ["process", "job", *SCHEDULE_KEYS, "server", *_RECURRENCE])
     values = reader.values(fields, _RECURRENCE)
@@ -38,7 +38,7 @@ def recurrence(
     return Recurrence(name, tasks[link.name], schedule, server=server, **values)
 
 
-def workshift(reader: Reader, name: str, node: Node, now: float) -> Workshift | None:
+def workshift(reader: ModelReader, name: str, node: Node, now: float) -> Workshift | None:
     errors = reader.findings.errors
     fields = reader.fields(node, [*_WORKSHIFT, *SCHEDULE_KEYS])
     values = {"threads": 1} | reader.values(fields, _WORKSHIFT)
@@ -55,12 +55,12 @@ def workshift(reader: Reader, name: str, node: Node, now: float) -> Workshift | 
     return shift
 
 
-def _never(reader: Reader, node: Node) -> None:
+def _never(reader: ModelReader, node: Node) -> None:
     message = f"the schedule of {node.name} has no time left in the future"
     reader.findings.warning(node.head, message, "check its dates, or remove it")
 
 
-def schedule_of(reader: Reader, fields: Fields) -> Schedule | None:
+def schedule_of(reader: ModelReader, fields: Fields) -> Schedule | None:
     errors = reader.findings.errors
     kind = reader.one_of(fields, "every", "cron", "calendar")
     values = reader.values(fields, _SCHEDULE)
@@ -73,7 +73,7 @@ def schedule_of(reader: Reader, fields: Fields) -> Schedule | None:
     return reader.build(Schedule, fields.node, values)
 
 
-def _exceptions(reader: Reader, node: Node) -> dict[date, str]:
+def _exceptions(reader: ModelReader, node: Node) -> dict[date, str]:
     moves: dict[date, str] = {}
     for key, value in reader.named(node):
         due, move = reader.value(key, Date), SKIP if value.empty else reader.value(value, Move)
@@ -86,7 +86,7 @@ def _exceptions(reader: Reader, node: Node) -> dict[date, str]:
     return moves
 
 
-def _calendar(reader: Reader, node: Node) -> Calendar | None:
+def _calendar(reader: ModelReader, node: Node) -> Calendar | None:
     errors = reader.findings.errors
     fields = reader.fields(node, _CALENDAR)
     values = reader.values(fields, _CALENDAR)

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from poolmgr.batch.definitions.loading.redaction import redacted_source, secret_ranges
 from poolmgr.batch.definitions.model.storage import StorageConfig
 from poolmgr.config.files import error_from
-from poolmgr.config.yaml import Node, read_tree
+from poolmgr.config.yaml_tree import Node, read_tree
 from ubb.diagnostics import Findings
 from ubb.spelling import closest
 from ubb.values import Invalid

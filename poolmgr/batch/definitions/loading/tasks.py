@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from poolmgr.batch.definitions.loading.delivery import recipients
-from poolmgr.batch.definitions.loading.reader import Reader, field_types
+from poolmgr.batch.definitions.loading.model_reader import ModelReader, field_types
 from poolmgr.batch.definitions.model.notices import TaskEvent
 from poolmgr.batch.definitions.model.tasks import JOB_TYPE, Counting, Tables, Task
 from poolmgr.batch.definitions.model.values import Function, TableName
-from poolmgr.config.yaml import Node
 from poolmgr.config.yaml_reader import Fields
+from poolmgr.config.yaml_tree import Node
 
 TASK = "process or job"
 COMMAND_TYPE = "Shell"
@@ -48,7 +48,7 @@ class Draft:
         return self.items + ([self.recovery] if self.recovery else [])
 
 
-def process(reader: Reader, name: str, node: Node, *, timings: bool) -> Draft:
+def process(reader: ModelReader, name: str, node: Node, *, timings: bool) -> Draft:
     fields = reader.fields(node, ["command", "type", "temp_tables", *_TABLES, *_PROCESS, *_REFERENCES])
     values = {"timings": timings, "tables": _tables(reader, fields)} | reader.values(fields, _PROCESS)
     given = fields.given
@@ -68,7 +68,7 @@ def process(reader: Reader, name: str, node: Node, *, timings: bool) -> Draft:
     return _draft(reader, name, fields, values)
 
 
-def job(reader: Reader, name: str, node: Node) -> Draft:
+def job(reader: ModelReader, name: str, node: Node) -> Draft:
     fields = reader.fields(node, ["items", *_JOB, *_REFERENCES])
     values = reader.values(fields, _JOB)
     draft = _draft(reader, name, fields, {"mode": "serial", "type": JOB_TYPE, **values})
@@ -80,13 +80,13 @@ def job(reader: Reader, name: str, node: Node) -> Draft:
     return draft
 
 
-def target(reader: Reader, fields: Fields) -> Link | None:
+def target(reader: ModelReader, fields: Fields) -> Link | None:
     """What `process:` or `job:` names. They share their names, so either key will do for both."""
     key = reader.one_of(fields, "process", "job")
     return _link(reader, fields.given[key]) if key else None
 
 
-def _draft(reader: Reader, name: str, fields: Fields, values: dict[str, Any]) -> Draft:
+def _draft(reader: ModelReader, name: str, fields: Fields, values: dict[str, Any]) -> Draft:
     given = fields.given
     if values.get("retries") and values.get("restartable") is False:
         message = f"{name} has retries, but is not restartable"
@@ -102,12 +102,12 @@ def _draft(reader: Reader, name: str, fields: Fields, values: dict[str, Any]) ->
     return Draft(task, fields, _link(reader, given["recovery"]) if "recovery" in given else None)
 
 
-def _link(reader: Reader, node: Node) -> Link | None:
+def _link(reader: ModelReader, node: Node) -> Link | None:
     name = reader.reference(node, TASK)
     return Link(name, node, {}) if name else None
 
 
-def _item(reader: Reader, node: Node) -> Link | None:
+def _item(reader: ModelReader, node: Node) -> Link | None:
     if not isinstance(node.value, dict):
         return _link(reader, node)
     fields = reader.fields(node.labelled("item"), ["process", "job", "server", *_ITEM])
@@ -119,7 +119,7 @@ def _item(reader: Reader, node: Node) -> Link | None:
     return link._replace(changes=changes) if link else None
 
 
-def _tables(reader: Reader, fields: Fields) -> Tables | None:
+def _tables(reader: ModelReader, fields: Fields) -> Tables | None:
     if fields.given.keys() & _TABLES:
         reader.one_of(fields, "temp_tables")
     names = (reader.value(word, TableName) for word in reader.words(fields.given.get("temp_tables")))
@@ -127,7 +127,7 @@ def _tables(reader: Reader, fields: Fields) -> Tables | None:
     return Tables(first=first, **reader.values(fields, _TABLES)) if first else None
 
 
-def _counting(reader: Reader, node: Node) -> Counting:
+def _counting(reader: ModelReader, node: Node) -> Counting:
     if not isinstance(node.value, dict):
         return Counting(run=reader.value(node, Function))
     fields = reader.fields(node, ["sql"])
@@ -135,14 +135,14 @@ def _counting(reader: Reader, node: Node) -> Counting:
     return Counting(sql=reader.value(fields.given.get("sql"), str))
 
 
-def _command(reader: Reader, node: Node) -> tuple[str, ...]:
+def _command(reader: ModelReader, node: Node) -> tuple[str, ...]:
     words = _split(reader, node) if isinstance(node.value, str) else reader.value(node, tuple[str, ...])
     if words is not None and not (words and words[0]):
         reader.refuse(node, "names no program", "write such as [sh, export.sh]")
     return tuple(words or ())
 
 
-def _split(reader: Reader, node: Node) -> list[str] | None:
+def _split(reader: ModelReader, node: Node) -> list[str] | None:
     try:
         words = shlex.split(node.text)
     except ValueError:

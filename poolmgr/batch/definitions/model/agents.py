@@ -173,7 +173,7 @@ class WorkAssignment(Model):
                 return f"its workshift {shift.name} has a schedule, but no duration of 1s or more"
         return None
 
-    def unbindable(self, now: float) -> str | None:
+    def why_unbindable(self, now: float) -> str | None:
         """Why it cannot be bound now, in words that can follow "NAME cannot be bound: "."""
         expired = (shift.name for shift in self.workshifts if shift.opening(now) is None)
         return self.flaw() or next((f"the schedule of its workshift {n} has expired" for n in expired), None)

@@ -34,7 +34,7 @@ class Recurrence:
 
 @dataclass(frozen=True)
 class Definitions:
-    places: StorageConfig
+    storage: StorageConfig
     keep: float = 30 * 86400.0  # seconds for which finished requests are kept
     tasks: dict[str, Task] = field(default_factory=dict)  # with the built-in ones and the autopilots
     agents: dict[str, Agent] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Definitions:
         """In a file that defines no agents, any name has the default settings."""
         if self.agents and name not in self.agents:
             fix = suggest(name, self.agents, f"its agents are {brief(', '.join(self.agents))}")
-            raise Error(f"{self.places.file} defines no agent {brief(name)}; {fix}")
+            raise Error(f"{self.storage.file} defines no agent {brief(name)}; {fix}")
         return self.agents.get(name, Agent())
 
     def following(self, edited: "Definitions") -> "Definitions":

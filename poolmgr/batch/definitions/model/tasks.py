@@ -110,7 +110,7 @@ class Task(Model):
         for item in self.items:
             yield from item.processes((*within, self))
 
-    def fanned_out(self) -> "Task":
+    def split_into_partitions(self) -> "Task":
         """The job stands for the whole: it notifies and recovers. Limits apply to the items."""
         if self.partitions == 1 or self.partition or self.mode:
             return self

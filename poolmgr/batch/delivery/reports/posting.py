@@ -35,7 +35,7 @@ def _post(errand: OutboxMessage, definitions: Definitions, _: Database) -> str |
     assert errand.server and errand.instance
     if (settings := definitions.agent(errand.server).distribution) is None:
         raise Error(f"{errand.server} no longer has a `distribution`")
-    node, folder = definitions.report_nodes[settings.node], definitions.places.output
+    node, folder = definitions.report_nodes[settings.node], definitions.storage.output
     reports, log = (
         Path(output.folder_of(folder, errand.instance)),
         Path(output.path_of(folder, errand.instance)),

@@ -11,8 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from poolmgr.batch.definitions.model.secrets import Secret
 from poolmgr.batch.definitions.model.values import Model, Name
-from poolmgr.config.yaml import Node
 from poolmgr.config.yaml_reader import Fields, YamlReader
+from poolmgr.config.yaml_tree import Node
 from ubb.diagnostics import Findings, suggest
 from ubb.values import Invalid
 
@@ -28,7 +28,7 @@ _MESSAGES = {
 }
 
 
-class Reader(YamlReader):
+class ModelReader(YamlReader):
     def __init__(self, findings: Findings, folder: str) -> None:
         super().__init__(findings)
         self._folder = folder
