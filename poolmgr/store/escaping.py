@@ -14,7 +14,7 @@ from sqlalchemy import Dialect, Engine, Text
 _SUB = "\x1a"
 _MAY_NEED_ESCAPE = re.compile(r"[^\x01-\x19\x1b-\x7f]")
 _ESCAPE = re.compile(r"\x1a((?:0[0-9a-f]|10)[0-9a-f]{4})")
-_codecs: weakref.WeakKeyDictionary[Dialect, str] = weakref.WeakKeyDictionary()
+_charsets: weakref.WeakKeyDictionary[Dialect, Callable[[str], bool]] = weakref.WeakKeyDictionary()
 
 
 class EscapedText(Text):
@@ -24,9 +24,8 @@ class EscapedText(Text):
 
     def bind_processor(self, dialect: Dialect) -> Callable[[Any], Any]:
         def escape(match: re.Match[str]) -> str:
-            character, codec = match[0], _codecs.get(dialect, "utf-8")
-            fits = character > _SUB and character.encode(codec, "ignore").decode(codec) == character
-            return character if fits else f"{_SUB}{ord(character):06x}"
+            fits = match[0] > _SUB and _charsets.get(dialect, _fits_utf8)(match[0])
+            return match[0] if fits else f"{_SUB}{ord(match[0]):06x}"
 
         return lambda text: _MAY_NEED_ESCAPE.sub(escape, text) if isinstance(text, str) else text
 
@@ -39,9 +38,13 @@ def escape_all_text(engine: Engine) -> None:
     engine.dialect.colspecs = {**engine.dialect.colspecs, Text: EscapedText}
 
 
-def set_codec(engine: Engine, codec: str) -> None:
-    """Say which characters the engine's database can hold. The default is UTF-8."""
-    _codecs[engine.dialect] = codec
+def set_charset(engine: Engine, can_store: Callable[[str], bool]) -> None:
+    """Give the test of whether the engine's database can hold a character. The default suits UTF-8."""
+    _charsets[engine.dialect] = can_store
+
+
+def _fits_utf8(character: str) -> bool:
+    return bool(character.encode(errors="ignore"))
 
 
 def _unescape(text: str | None) -> str | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -10,7 +11,7 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.exc import DBAPIError
 
 from poolmgr.store.backend import Clock, Schema, Unavailable
-from poolmgr.store.escaping import set_codec
+from poolmgr.store.escaping import set_charset
 
 _LOCK_KEYS = 2**63 - 25  # Lock keys are bigints. This is the largest prime that fits in one.
 _NOW = select(Clock())
@@ -25,6 +26,8 @@ _DEFAULTS = {
 }
 # Python's names for PostgreSQL's encodings, where they differ. SQL_ASCII stores whatever bytes it is given.
 _CODECS = {"SQL_ASCII": "utf-8", "KOI8R": "koi8-r", "KOI8U": "koi8-u", "EUC_TW": "ascii"}
+# Python's codecs have these characters, but PostgreSQL refuses or alters them.
+_MISSING = {"EUC_JP": "\xa2\xa3\xa6\xac\u2016\u2212\u301c", "EUC_JIS_2004": "\u2015\u2985\u2986\uffe3\uffe5"}
 # These SQLSTATE prefixes cover connections, transactions, conflicts, resources, locks, shutdowns and I/O.
 _TEMPORARY_STATES = ("08", "25", "26", "40", "53", "55006", "55P03", "57", "58")
 # A failure to connect has no SQLSTATE, so a refused login is recognized by its message.
@@ -34,6 +37,19 @@ _LOGIN_REFUSED = re.compile(
 )
 
 
+def can_store(encoding: str, character: str) -> bool:
+    """Say whether a database with this server encoding returns the character unchanged."""
+    codec = _CODECS.get(encoding, encoding.replace("WIN", "cp"))
+    encoded = character.encode(codec, "ignore")
+    # Python also composes rare Hangul from 8 bytes, and borrows characters from an older Japanese standard.
+    borrowed = (
+        encoding == "EUC_JIS_2004" and len(encoded) == 3 and not character.encode("sjis_2004", "ignore")
+    )
+    if borrowed or len(encoded) > 4 or character in _MISSING.get(encoding, ""):
+        return False
+    return encoded.decode(codec, "ignore") == character
+
+
 def new_engine(address: str, **options: Any) -> Engine:
     url = make_url(address)
     url = url.set(drivername="postgresql+psycopg", query=_DEFAULTS | dict(url.query))
@@ -41,8 +57,8 @@ def new_engine(address: str, **options: Any) -> Engine:
 
     @event.listens_for(engine, "connect")
     def note_encoding(driver: psycopg.Connection[Any], _: object) -> None:
-        name = driver.info.parameter_status("server_encoding") or "UTF8"
-        set_codec(engine, _CODECS.get(name, name.replace("WIN", "cp")))
+        encoding = driver.info.parameter_status("server_encoding") or "UTF8"
+        set_charset(engine, partial(can_store, encoding))
 
     return engine
 

@@ -48,6 +48,20 @@ def test_any_text_comes_back_as_it_was_stored(request, tmp_path, encoding):
         check()
 
 
+@pytest.mark.parametrize("encoding", ["EUC_JP", "EUC_KR", "EUC_JIS_2004"])
+def test_every_character_comes_back_where_python_and_postgresql_disagree(postgresql, encoding):
+    value = "".join(map(chr, range(0x10000)))
+    with (
+        contextlib.closing(Database(postgresql.create(encoding))) as database,
+        database.locked_transaction() as transaction,
+    ):
+        transaction.execute(insert(schema.run_controls), {"owner": "日", "name": "all", "params": value})
+        stored = transaction.execute(select(schema.run_controls.c.params)).scalar_one()
+        raw_owner = transaction.execute(text("SELECT owner FROM poolmgr_run_controls")).scalar_one()
+    assert [pair for pair in zip(value, stored, strict=True) if pair[0] != pair[1]] == []
+    assert raw_owner == "日"
+
+
 @pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII"])
 def test_a_run_works_in_databases_that_are_not_utf8(postgresql, tmp_path, encoding):
     url, books = postgresql.create(encoding), Books(postgresql.create(encoding) + "?client_encoding=utf8")
