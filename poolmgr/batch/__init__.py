@@ -1,8 +1,8 @@
-"""The batch scheduler. The names below are its public API, with its four servers."""
+"""The batch scheduler. Its public API is the names below and its four servers."""
 
 import importlib
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # The names load on first use, so that importing this package stays cheap.
 if TYPE_CHECKING:
     from poolmgr.batch.api.request import Request
     from poolmgr.batch.api.run import Run

@@ -1,4 +1,4 @@
-"""The server `poolmgr.batch.agent`, which decides what starts, and sees to what has."""
+"""The server `poolmgr.batch.agent`, which starts requests and watches those that are running."""
 
 import threading
 

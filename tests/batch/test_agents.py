@@ -1,5 +1,6 @@
 """Agents, their leases and their recurrences, on SQLite and PostgreSQL, with a given clock."""
 
+import errno
 import time
 
 import pytest
@@ -10,6 +11,7 @@ from poolmgr import Error
 from poolmgr.batch import Status
 from poolmgr.batch.rules.agents import DesiredState
 from poolmgr.batch.rules.recurring import RecurrenceState
+from poolmgr.batch.scheduling import run_cycle
 from poolmgr.batch.store import agents, recurrences, schema
 from poolmgr.batch.store.agent_commands import set_series
 from poolmgr.batch.views.monitor import Monitor
@@ -26,6 +28,10 @@ BINDABLE = """
     agents: {A: {max_concurrent: 5}, B: {}}
 """
 QUARTER = 900
+
+
+def fail_like_a_full_disk(_):
+    raise OSError(errno.ENOSPC, "No space left on device")
 
 
 def status_of(depot, name):
@@ -45,7 +51,7 @@ def pass_time(depot, seconds, name="A"):
 def test_the_heartbeat_is_written_at_its_interval(depot):
     depot.define("agents: {A: {heartbeat: 10}}", "A")
     first = depot.cycle()
-    assert first.again == first.now + 10
+    assert first.next_cycle == first.now + 10
     beats = []
     for depot.ahead in (4, 10):
         depot.cycle()
@@ -110,7 +116,7 @@ def test_a_live_name_is_refused_and_a_stale_one_taken_over_and_fenced(depot):
     with pytest.raises(Error, match="A is running already"):
         depot.start("A", HERE._replace(domain="another"))
     one = scheduler.submit("P")
-    assert old.make(depot.definitions, closing=False) is None
+    assert old.run(depot.definitions, closing=False) is None
     assert depot.started() == [one]
 
 
@@ -215,7 +221,7 @@ def run_all(depot, status=Status.SUCCESS):
 )
 def test_a_late_instant_runs_and_an_outage_is_made_up_as_configured(depot, missed, runs):
     first = recur(depot, missed)
-    assert (depot.cycle().again <= first, depot.scheduler.requests()) == (True, [])
+    assert (depot.cycle().next_cycle <= first, depot.scheduler.requests()) == (True, [])
     for instant in (first + 5, first + 96 * QUARTER + 300):
         depot.go_to(instant)
         run_all(depot)
@@ -226,7 +232,7 @@ def test_an_instant_runs_once_despite_two_agents_a_clock_step_and_a_failed_commi
     first = recur(depot, "after: initiated", "A", "B")
     depot.go_to(first + 1)
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
-        patch.setattr("poolmgr.batch.scheduling.run_cycle.launch", lambda _: open("/nonexistent/disk"))  # noqa: SIM115
+        patch.setattr(run_cycle, "start_requests", fail_like_a_full_disk)
         depot.cycle()
     assert history(depot, first) == ([], [])
     for instant in (first + 2, first - 3600, first + 3, first + QUARTER + 1, first + 4):
@@ -248,7 +254,7 @@ def test_the_next_run_waits_for_the_last_to_complete(depot):
     assert history(depot, first) == ([0, 2], [1])
 
 
-def test_a_series_can_stop_on_error_be_held_and_resume(depot):
+def test_a_recurrence_can_stop_on_error_be_held_and_resume(depot):
     def at(number, state=None):
         depot.go_to(first + number * QUARTER + 1)
         if state:
@@ -257,15 +263,9 @@ def test_a_series_can_stop_on_error_be_held_and_resume(depot):
         run_all(depot, Status.SUCCESS if number else Status.ERROR)
 
     first = recur(depot, "on_error: stop")
-    (
-        at(0),
-        at(1),
-        at(2, RecurrenceState.ACTIVE),
-        at(3),
-        at(4, RecurrenceState.HELD),
-        at(5),
-        at(6, RecurrenceState.ACTIVE),
-    )
+    changes = {2: RecurrenceState.ACTIVE, 4: RecurrenceState.HELD, 6: RecurrenceState.ACTIVE}
+    for number in range(7):
+        at(number, changes.get(number))
     assert history(depot, first) == ([0, 3, 6], [1, 2, 4, 5])
 
 
@@ -284,7 +284,7 @@ def test_an_edited_recurrence_neither_repeats_nor_makes_up_instants(depot):
 def test_a_missing_run_control_is_a_recorded_skip(depot):
     first = recur(depot, "run_control: nightly")
     depot.go_to(first + 1)
-    assert "has no run control" in depot.cycle().notes[0]
+    assert "has no run control" in depot.cycle().warnings[0][1]
     depot.scheduler.save_run_control("nightly", {"unit": "US01"}, user="scheduler")
     depot.go_to(first + QUARTER + 1)
     assert depot.scheduler.get(*depot.started()).params == {"unit": "US01"}
@@ -302,7 +302,9 @@ def test_what_was_due_under_an_edited_schedule_is_a_recorded_skip(depot):
 def test_an_agent_redoes_what_a_crash_of_the_database_has_undone(depot, monkeypatch):
     first = recur(depot, "after: initiated")
     with depot.database.reading() as transaction:
-        before = {table: transaction.execute(select(table)).all() for table in (schema.agents, schema.series)}
+        before = {
+            table: transaction.execute(select(table)).all() for table in (schema.agents, schema.recurrences)
+        }
     depot.define(depot.file.read_text() + "agents: {A: {max_concurrent: 1}}")
     depot.go_to(first + 1)
     assert len(depot.started()) == 1
@@ -312,12 +314,12 @@ def test_an_agent_redoes_what_a_crash_of_the_database_has_undone(depot, monkeypa
         for table, rows in before.items():
             transaction.execute(insert(table), [row._asdict() for row in rows])
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
-        patch.setattr("poolmgr.batch.scheduling.run_cycle.launch", lambda _: open("/nonexistent/disk"))  # noqa: SIM115
+        patch.setattr(run_cycle, "start_requests", fail_like_a_full_disk)
         depot.cycle()
-    assert len(depot.started()) == 1 and depot.cycle().server.setup.agent.max_concurrent == 1
+    assert len(depot.started()) == 1 and depot.cycle().server.config.agent.max_concurrent == 1
 
 
-def test_what_a_later_version_adds_to_a_row_is_passed_over(depot):
+def test_what_a_later_version_adds_to_a_row_is_ignored(depot):
     depot.define(TWO, "A", "B")
     with depot.database.locked_transaction() as transaction:
         agents.write(transaction, "B", setup='{"os": "linux", "agent": {"novel": 1}, "novel": 2}')

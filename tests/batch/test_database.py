@@ -9,6 +9,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import event, insert, select, text
+from support.batch_domain import BatchDomain
 from support.batch_store import BatchStore
 
 from bench.postgresql import PASSWORD
@@ -43,12 +44,12 @@ def test_a_newer_database_is_refused(tmp_path, new_database):
 
 def test_a_submit_wakes_a_listener(depot):
     scheduler = depot.define("")
-    ear = ChangeListener(depot.database)
-    ear.listen()
-    assert not readable(*ear.fds, 0)
+    listener = ChangeListener(depot.database)
+    listener.listen()
+    assert not readable(*listener.fds, 0)
     scheduler.submit("HEALTHCHECK")
-    assert readable(*ear.fds, 30)
-    ear.close()
+    assert readable(*listener.fds, 30)
+    listener.close()
 
 
 def test_ten_thousand_blocked_requests_cost_a_runnable_one_nothing(depot, monkeypatch):
@@ -80,14 +81,17 @@ def test_ten_thousand_blocked_requests_cost_a_runnable_one_nothing(depot, monkey
 
 def test_a_database_that_cannot_be_used_is_named_without_its_password(tmp_path, postgresql):
     (tmp_path / "notes.txt").write_text("not a database " * 99)
-    for url, cause in [
+    cases = [
         (postgresql.url("absent"), "does not exist"),
         (postgresql.url("postgres").replace(PASSWORD, PASSWORD + "2"), "password authentication failed"),
-        ("sqlite:///notes.txt", "not a database"),
+        ("sqlite:///../notes.txt", "not a database"),
         ("sqlite:///no/folder.db", "folder.db"),
-    ]:
-        (tmp_path / "batch.yaml").write_text(f"database: {url}")
-        with Scheduler(tmp_path / "batch.yaml") as scheduler, pytest.raises(Error, match=cause) as caught:
+    ]
+    for number, (url, cause) in enumerate(cases):
+        file = tmp_path / f"{number}/batch.yaml"  # A new folder has no last good file to fall back on.
+        file.parent.mkdir()
+        file.write_text(f"database: {url}")
+        with Scheduler(file) as scheduler, pytest.raises(Error, match=cause) as caught:
             scheduler.requests()
         assert PASSWORD not in str(caught.value)
 
@@ -131,3 +135,39 @@ def test_a_database_of_the_second_version_opens_whole(tmp_path):
             assert scheduler.get(18).report == "/srv/ledger/reports/18/"
             assert rows(columns) == before
             assert scheduler.release(19).params == {"unit": "EU02"}
+
+
+QUEUED_BY_THE_RELEASE = """
+application_database: sqlite:///app.db
+processes:
+  EDIT: {run: "builtins:print", count: {sql: "SELECT 7"}, timings: yes}
+autopilots:
+  GL:
+    rows:
+      us: {process: EDIT, run_control: US01, user: sam, min_count: 5}
+agents: {A: {max_concurrent: 1}}
+"""
+
+
+def test_built_in_programs_that_the_release_queued_still_run(site):
+    with contextlib.closing(sqlite3.connect(site.folder / "batch.db")) as stored:
+        stored.executescript(Path(__file__).with_name("version_2_queued.sql").read_text())
+    programs = {
+        1: "builtins:print",  # BATCHTIMINGS reports on this run.
+        2: "poolmgr.batch.health:check",
+        3: "poolmgr.batch.timings.report:write",
+        4: "poolmgr.batch.autopilot.flight:fly",
+    }
+    domain = BatchDomain(site, QUEUED_BY_THE_RELEASE)
+    with domain.scheduler as scheduler:
+        for instance, program in programs.items():
+            assert (scheduler.get(instance).status, scheduler.get(instance).program) == ("Queued", program)
+        domain.boot(pool="MIN=1 MAX=1")
+        for instance, program in programs.items():
+            request = scheduler.wait(instance, 30)
+            assert (request.status, request.message, request.program) == ("Success", None, program)
+        assert "A runs requests on" in scheduler.output(2).read_text()
+        (report,) = site.folder.rglob("timings.csv")
+        assert "EDIT,run" in report.read_text()
+        submitted = scheduler.wait(5, 30)
+        assert (submitted.name, submitted.status, submitted.params) == ("EDIT", "Success", {"unit": "US01"})

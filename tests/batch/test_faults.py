@@ -125,7 +125,7 @@ def test_a_result_and_its_waiter_outlast_a_restart_of_the_database(plant):
     plant.postgresql.crash()
     plant.site.write(f"gate-{running}")
     wait_for(lambda: "through" in plant.scheduler.output(running).read_text())
-    with pytest.raises(TimeoutError, match="is out of reach"):
+    with pytest.raises(TimeoutError, match="cannot be read"):
         plant.scheduler.wait(running, 0)
     plant.postgresql.start()
     assert (plant.scheduler.wait(running, 30).status, plant.starts(running)) == ("Success", 1)

@@ -44,7 +44,7 @@ def test_a_request_is_not_started_before_its_time_and_the_agent_wakes_for_it(dep
     at = datetime.now(UTC) + timedelta(seconds=8)
     now, later = scheduler.submit("P"), scheduler.submit("P", at=at)
     cycle = depot.cycle()
-    assert ([record.instance for record in cycle.started], cycle.again) == ([now], at.timestamp())
+    assert ([record.instance for record in cycle.started], cycle.next_cycle) == ([now], at.timestamp())
     assert depot.reason(later).startswith("it is not due until")
     depot.ahead = 9
     assert depot.started() == [later]
@@ -53,14 +53,14 @@ def test_a_request_is_not_started_before_its_time_and_the_agent_wakes_for_it(dep
 def test_an_idle_agent_looks_once_in_each_sleep_time(depot):
     depot.define("agents: {A: {sleep: 7}}", "A")
     cycle = depot.cycle()
-    assert cycle.again == cycle.now + 7
+    assert cycle.next_cycle == cycle.now + 7
 
 
 def test_a_long_queue_is_worked_off_over_several_cycles(depot):
     scheduler = depot.define(PLAIN + "\nagents: {A: {max_concurrent: 500, threads: 500}}", "A")
     queued = [scheduler.submit("P") for _ in range(103)]
     first = depot.cycle()
-    assert (len(first.started), first.again) == (100, first.now)
+    assert (len(first.started), first.next_cycle) == (100, first.now)
     assert depot.started() == queued[100:]
 
 
@@ -69,7 +69,7 @@ def test_a_key_makes_a_repeated_submit_harmless(depot):
     with ThreadPoolExecutor(4) as threads:
         (one,) = set(threads.map(lambda _: scheduler.submit("P", key="june"), range(8)))
     assert [request.instance for request in scheduler.requests()] == [one]
-    with pytest.raises(Error, match="is that of P"):
+    with pytest.raises(Error, match="is already used by P"):
         scheduler.submit("Q", key="june")
 
 
@@ -137,7 +137,7 @@ def test_a_cancelled_run_keeps_its_slot_until_its_process_has_gone(depot):
     one, two = scheduler.submit("P"), scheduler.submit("P")
     depot.cycle()
     scheduler.cancel(one)
-    assert len(depot.cycle().doomed) == 1
+    assert len(depot.cycle().to_abort) == 1
     assert not depot.end(one)
     assert depot.statuses(one, two) == ["Cancel", "Blocked"]
     three = scheduler.submit("Q")

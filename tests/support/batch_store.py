@@ -20,7 +20,7 @@ from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.execution.run_state import begin_run
 from poolmgr.batch.scheduling.heartbeat import Heartbeat
 from poolmgr.batch.scheduling.lease import AgentLease
-from poolmgr.batch.scheduling.run_cycle import Rounds
+from poolmgr.batch.scheduling.run_cycle import CycleRunner
 from poolmgr.batch.scheduling.runner_calls import RunnerCalls
 from poolmgr.batch.server_base import ServerConfig, ServiceThread
 from poolmgr.batch.store import attempts, schema
@@ -68,9 +68,9 @@ class BatchStore:
         self.definitions = load.read(self.file)
 
     def start(self, name, worker=HERE):
-        calls, pulse = RunnerCalls(name, lambda: None), Heartbeat(lambda: self.use)
-        tenure = AgentLease(name, worker)
-        self._agents[name] = tenure, Rounds(self.database, tenure, self.definitions, calls, pulse)
+        calls, heartbeat = RunnerCalls(name, lambda: None), Heartbeat(lambda: self.use)
+        lease = AgentLease(name, worker)
+        self._agents[name] = lease, CycleRunner(self.database, lease, self.definitions, calls, heartbeat)
         return self._agents[name][1]
 
     def stop(self, name):
@@ -81,7 +81,7 @@ class BatchStore:
 
     def cycle(self, name="A", worker=HERE):
         """`worker` claims all that it starts."""
-        cycle = self._agents[name][1].make(self.definitions, closing=False)
+        cycle = self._agents[name][1].run(self.definitions, closing=False)
         for record in cycle.started if worker else ():
             self.runs[record.instance] = self.claim(record, worker)
         return cycle
@@ -95,7 +95,7 @@ class BatchStore:
         while True:
             cycle = self.cycle(name, worker)
             instances += [record.instance for record in cycle.started]
-            if not worker or not (cycle.records.transaction.changed or cycle.again <= cycle.now):
+            if not worker or not (cycle.records.transaction.changed or cycle.next_cycle <= cycle.now):
                 return instances
 
     def end(self, instance, status=Status.SUCCESS):

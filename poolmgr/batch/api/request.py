@@ -1,4 +1,4 @@
-"""A request, as programs see it."""
+"""The public record of a request, and helpers that format it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,33 +10,35 @@ from poolmgr.batch.rules.status import Status
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """A snapshot of a request. Its times are in UTC."""
+
     instance: int
     name: str
     status: Status
-    reason: str | None  # why it waits
-    message: str | None  # how it ended
+    reason: str | None  # why the request is waiting
+    message: str | None  # how the request ended
     progress: str | None
     exit_code: int | None
     params: dict[str, Any]
     user: str
     run_control: str | None
     key: str | None
-    program: str | None  # as it was defined at the submit
+    program: str | None  # the function or command, as it was defined at submission
     type: str
     category: str
-    server: str | None  # where it started, or else the one that it asks for
+    server: str | None  # the server that started the request, or else the one that it asks for
     assignment: str | None
     host: str | None
-    pid: int | None  # of its runner
+    pid: int | None  # the pid of its runner
     attempt: int
-    job: int | None  # the one that it is an item of
+    job: int | None  # the job of which this request is an item
     items: tuple[int, ...]
     recurrence: str | None
     scheduled: datetime | None
     recovers: int | None
     partition: int | None
     distribution: str | None  # Generated, Posting, Posted or Not Posted
-    report: str | None  # where it can be viewed, once it is Posted
+    report: str | None  # the address of its report, once that is Posted
     submitted: datetime
     due: datetime
     started: datetime | None
@@ -52,22 +54,19 @@ def moment(seconds: float | None) -> datetime | None:
 
 
 def shown(when: datetime) -> str:
-    """In this host's time zone."""
+    """Format a time in this host's time zone."""
     return f"{when.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def remark(request: Request) -> str:
-    delay = (
-        f"{request.distribution}: {request.reason}"
-        if request.distribution and request.reason
-        else request.reason
-    )
-    told = (request.message, delay) if request.ended else (delay or request.message,)
-    return "; ".join(filter(None, told)) or request.report or request.progress or ""
+    """Summarize a request in one line: its result or wait, or else its report or progress."""
+    delay = request.reason and ": ".join(filter(None, (request.distribution, request.reason)))
+    parts = (request.message, delay) if request.ended else (delay or request.message,)
+    return "; ".join(filter(None, parts)) or request.report or request.progress or ""
 
 
 def descendants(job: Request, get: Callable[[int], Request], depth: int = 0) -> Iterator[tuple[int, Request]]:
-    """Its items and theirs, in order, each with its depth."""
+    """Yield a job's items at every depth, in order, each with its depth."""
     for item in map(get, job.items):
         yield depth, item
         yield from descendants(item, get, depth + 1)

@@ -1,4 +1,4 @@
-"""Submitting requests and following them. It all goes through the database, so no agent need be up."""
+"""Submitting requests and following them. Everything goes through the database, so no agent need be up."""
 
 import contextlib
 import getpass
@@ -20,7 +20,7 @@ from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.execution.run_state import RunState
 from poolmgr.batch.parallel.allocations import Owner
 from poolmgr.batch.rules.status import FINISHED, Status
-from poolmgr.batch.store import actions, numbering, run_controls, submitting
+from poolmgr.batch.store import actions, run_controls, submitting
 from poolmgr.batch.store.attempts import Result
 from poolmgr.batch.store.records import ALL, Records, c
 from poolmgr.batch.store.run_controls import Frequency
@@ -30,14 +30,14 @@ from poolmgr.store.backend import DatabaseRefused, Unavailable
 from poolmgr.store.database import ChangeListener
 from ubb.diagnostics import brief, suggest
 
-_LONGEST_LABEL = 255
-_POLL, _CALM = 0.5, 0.1
+_MAX_LABEL_LENGTH = 255
+_POLL_INTERVAL, _MAX_WAKE_DELAY = 0.5, 0.1
 
 
 class Scheduler:
-    """The scheduler of a batch file, which it reads again whenever it changes.
+    """A client of the scheduler that a batch file defines. It reads the file again when the file changes.
 
-    Threads may share it, and it survives a fork. What it refuses or cannot do raises `poolmgr.Error`.
+    Threads may share it, and it survives a fork. A refusal or a failure raises `poolmgr.Error`.
     """
 
     def __init__(self, file: str | os.PathLike[str] = "batch.yaml") -> None:
@@ -69,23 +69,23 @@ class Scheduler:
         task, user = self._task(name), user_named(user)
         if partitions is not None:
             if task.mode or task.rows or type(partitions) is not int or not 0 < partitions <= MOST_COPIES:
-                raise Error(f"partitions are from 1 to {MOST_COPIES}, and are only for a process")
+                raise Error(f"only a process can have partitions, and it can have from 1 to {MOST_COPIES}")
             task = task.model_copy(update={"partitions": partitions})
         if at is not None and not isinstance(at, datetime):
             raise TypeError(f"`at` must be a datetime, not {at!r}")
         if at is not None and not 1970 < at.year < 9999:
-            raise Error(f"a time is in a year from 1971 to 9998, not {at.year}")
-        if _label("a server", server) is not None:
-            self._batch.definitions.agent(server or "")
-        _label("a key", key)
-        _label("a run control", run_control)
+            raise Error(f"the year must be from 1971 to 9998, not {at.year}")
+        if server := _check_label("a server", server):
+            self._batch.definitions.agent(server)
+        _check_label("a key", key)
+        _check_label("a run control", run_control)
         used = 0 if self._has_submitted else output.highest_instance(self._batch.places.output)
         with self._batch.database.locked_transaction() as transaction:
-            numbering.continue_after(transaction, used)
+            submitting.number_after(transaction, used)
             records = Records(transaction)
             for earlier in records.where(ALL.where(c.request_key == key)) if key else ():
                 if (other := records.terms(earlier.terms).task.name) != name:
-                    raise Error(f"the key {brief(key or '')} is that of {other} ({earlier.instance})")
+                    raise Error(f"the key {brief(key or '')} is already used by {other} ({earlier.instance})")
                 return earlier.instance
             due = None if at is None else at.timestamp()
             instance = submitting.submit(
@@ -105,9 +105,9 @@ class Scheduler:
     def online(
         self, name: str, params: Mapping[str, Any] | None = None, *, user: str | None = None
     ) -> Iterator[Run]:
-        """A run of a process in the caller itself, on the online copies of its temporary tables.
+        """Run a process's code in the caller, on the online copies of its temporary tables.
 
-        It is no request, and its instance is negative. Leaving the block commits, unless by an exception.
+        No request is stored, and the instance is negative. The block commits unless it raises.
         """
         task, batch = self._task(name).model_copy(update={"partitions": 1}), self._batch
         holder = Owner(0, 0, 0, name, ProcessIdentity.this().encode())
@@ -142,28 +142,28 @@ class Scheduler:
         limit: int = 100,
         before: int | None = None,
     ) -> list[Request]:
-        """The latest first. Deleted ones are left out unless `status` asks for them.
+        """List requests, the latest first. Deleted ones are left out unless `status` asks for them.
 
-        For the next page, give the last instance of this one as `before`.
+        For the next page, pass the last instance of this page as `before`.
         """
-        statuses = [Status(each) for each in ([status] if isinstance(status, str) else status)]
-        labels = _label("a name", name), _label("a user", user), _label("a server", server)
+        statuses = [Status(word) for word in ([status] if isinstance(status, str) else status)]
+        labels = _check_label("a name", name), _check_label("a user", user), _check_label("a server", server)
         with self._batch.monitor() as monitor:
             return monitor.find(statuses, *labels, max(0, min(limit, 2**31 - 1)), before)
 
     def wait(self, instance: int, timeout: float | None = None) -> Request:
-        """The request once it has finished, or TimeoutError. This rides out a restart of the database."""
+        """Return a request once it has finished, or raise TimeoutError. This outlasts a database restart."""
         start = time.monotonic()
         until = start + (math.inf if timeout is None else timeout)
         try:
-            if (request := self.get(instance)).status in FINISHED:  # which spares a connection to listen on
+            if (request := self.get(instance)).status in FINISHED:  # This needs no listener.
                 return request
         except Unavailable as error:
             if isinstance(error, DatabaseRefused) or not self._batch.database.has_answered:
                 raise
-        with contextlib.closing(ChangeListener(self._batch.database)) as ear:
+        with contextlib.closing(ChangeListener(self._batch.database)) as listener:
             while True:
-                ear.listen()
+                listener.listen()
                 began = time.monotonic()
                 try:
                     if (request := self.get(instance)).status in FINISHED:
@@ -172,12 +172,12 @@ class Scheduler:
                 except DatabaseRefused:
                     raise
                 except Unavailable as error:
-                    state = f"is out of reach: {error}"
+                    state = f"cannot be read: {error}"
                 if (left := until - time.monotonic()) <= 0:
                     raise TimeoutError(f"after {timeout:g} s, request {instance} {state}")
-                ear.wait(min(left, _POLL))
-                # All news wakes it. The longer it has waited, the less a delay matters.
-                time.sleep(max(0.0, min((began - start) / 20, _CALM, until - time.monotonic())))
+                listener.wait(min(left, _POLL_INTERVAL))
+                # Every change wakes this loop, so slow it down as the wait grows and a delay matters less.
+                time.sleep(max(0.0, min((began - start) / 20, _MAX_WAKE_DELAY, until - time.monotonic())))
 
     def hold(self, instance: int) -> Request:
         return self._perform("hold", instance)
@@ -186,7 +186,7 @@ class Scheduler:
         return self._perform("release", instance)
 
     def cancel(self, instance: int) -> Request:
-        """A running request is Cancel until its processes have gone, and then Cancelled."""
+        """Cancel a request. A running one has the status Cancel until its processes have exited."""
         return self._perform("cancel", instance)
 
     def restart(self, instance: int) -> Request:
@@ -197,20 +197,19 @@ class Scheduler:
         return self._perform("delete", instance)
 
     def resend(self, instance: int) -> Request:
-        """Post again what is Not Posted, without running anything."""
+        """Post a request's Not Posted reports again, without running the request again."""
         with self._batch.monitor(locked_transaction=True) as monitor:
             distribution_status.resend(monitor.records, instance)
             return monitor.request(monitor.records.get(instance))
 
     def output(self, instance: int) -> Path:
-        """The file that has what it prints, on the host that runs it. It exists once the run has started."""
+        """Return the path of a request's output on the host that runs it. The file exists once it starts."""
         return Path(output.path_of(self._batch.places.output, instance))
 
     def run_controls(self, *, user: str | None = None) -> dict[str, dict[str, Any]]:
         with self._batch.database.reading() as transaction:
-            return {
-                name: it.params for name, it in run_controls.of_user(transaction, user_named(user)).items()
-            }
+            found = run_controls.of_user(transaction, user_named(user))
+        return {name: control.params for name, control in found.items()}
 
     def save_run_control(
         self,
@@ -221,10 +220,10 @@ class Scheduler:
         autopilot: bool = False,
         frequency: Frequency = "always",
     ) -> None:
-        """Requests that have been submitted keep the parameters that they had."""
-        _label("a run control", name)
+        """Create or replace a run control. Requests that were already submitted keep their parameters."""
+        _check_label("a run control", name)
         if frequency not in get_args(Frequency):
-            raise ValueError(f"a frequency is always, once or never, not {frequency!r}")
+            raise ValueError(f"the frequency must be always, once or never, not {frequency!r}")
         control = run_controls.RunControl(dict(params), bool(autopilot), frequency)
         if autopilot:
             control.check_for_autopilot(self._batch.definitions.tasks.values())
@@ -236,13 +235,13 @@ class Scheduler:
             )
 
     def delete_run_control(self, name: str, *, user: str | None = None) -> None:
-        _label("a run control", name)
+        _check_label("a run control", name)
         with self._batch.database.locked_transaction() as transaction:
             run_controls.read(transaction, user_named(user), name)
             run_controls.write(transaction, user_named(user), name, None)
 
     def close(self) -> None:
-        """It connects again if it is used again."""
+        """Close the connections. The scheduler connects again if it is used again."""
         self._batch.close()
 
     def _task(self, name: str) -> Task:
@@ -253,22 +252,25 @@ class Scheduler:
         return definitions.tasks[name]
 
     def _perform(self, action: str, instance: int) -> Request:
-        """Returns the request as the action has left it."""
+        """Perform an operator's action, and return the request as it is afterwards."""
         with self._batch.monitor(locked_transaction=True) as monitor:
             actions.perform(monitor.records, action, instance)
             return monitor.request(monitor.records.get(instance))
 
 
 def user_named(user: str | None) -> str:
+    """Check a user's name, or return the current user's if none is given."""
     try:
-        return _label("a user", user) or getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+        return _check_label("a user", user) or getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
         return str(os.getuid())
 
 
-def _label(kind: str, text: str | None) -> str | None:
+def _check_label(kind: str, text: str | None) -> str | None:
     if text is not None and not (
-        isinstance(text, str) and 0 < len(text) <= _LONGEST_LABEL and text.isprintable()
+        isinstance(text, str) and 0 < len(text) <= _MAX_LABEL_LENGTH and text.isprintable()
     ):
-        raise Error(f"{kind} is from 1 to {_LONGEST_LABEL} printable characters, not {brief(repr(text))}")
+        raise Error(
+            f"{kind} must have from 1 to {_MAX_LABEL_LENGTH} printable characters, not {brief(repr(text))}"
+        )
     return text

@@ -1,1 +1,1 @@
-"""The scheduler's decisions. They are given the time and the state, and touch no database or process."""
+"""The scheduler's decisions. Each takes the time and the state as arguments, and does no I/O."""

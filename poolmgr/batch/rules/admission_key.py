@@ -1,6 +1,6 @@
-"""What decides whether a request may start.
+"""The facts about a request that decide whether it may start.
 
-Requests with the same terms and rank form a lane, in which only the due time sets one apart. The rules
+Waiting requests with the same key and rank form a lane, and differ only in when they are due. The rules
 look at each lane once, so a blocked lane costs the same however long it is.
 """
 
@@ -12,10 +12,10 @@ from poolmgr.batch.definitions.model.values import Model
 
 
 class AdmissionKey(Model):
-    task: Task  # without its params and items, which are in the requests
+    task: Task  # Its params and items are left out, since the requests hold them.
     user: str
-    server: str | None = None  # the one asked for
-    within: tuple[str, ...] = ()  # the jobs that it is an item of
+    server: str | None = None  # The request asks for this server.
+    within: tuple[str, ...] = ()  # The request is an item of these jobs, the outermost first.
 
     @property
     def is_job(self) -> bool:
@@ -24,20 +24,20 @@ class AdmissionKey(Model):
 
 class Rank(IntEnum):
     REPEAT = 0  # a retry, a restart or a recovery
-    ITEM = 1  # of a job that has started
+    ITEM = 1  # an item of a job that has started
     FRESH = 2
 
 
 class Lane(NamedTuple):
-    key: int
-    terms: AdmissionKey
+    id: int
+    key: AdmissionKey
     rank: Rank
-    due: float  # of its first request
+    due: float  # The lane's first request is due at this time.
 
 
 class Slot(NamedTuple):
-    """What an active request takes up."""
+    """The capacity that an active request uses."""
 
-    terms: AdmissionKey
+    key: AdmissionKey
     server: str
     assignment: str | None

@@ -1,4 +1,4 @@
-"""A server as every agent sees it: its definition, its bindings and its state."""
+"""A batch server as every agent sees it: its configuration, its work assignments and its state."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.batch.definitions.model.values import Model
 from poolmgr.errors import Error
 
-MISSED_BEATS = 3
+_LEASE_HEARTBEATS = 3
 
 
 class ServerStatus(StrEnum):
@@ -35,21 +35,18 @@ class Binding(Model):
 
 
 class AgentConfig(Model):
-    agent: Agent = Agent()  # as its file last had it
+    agent: Agent = Agent()  # This is the definition in the batch file that was last applied.
     bindings: dict[str, Binding] = Field(default_factory=dict)
     dispatcher: bool = True
-    os: str | None = None  # where it last started; None if it never has
+    os: str | None = None  # The server last started on this system. None means that it never has.
     host: str | None = None
 
-    def following(self, agent: Agent, assignments: Mapping[str, WorkAssignment]) -> "AgentConfig":
-        """With a file applied. What an operator has changed lasts until the file changes the same thing."""
-        was, now = self.agent.assignments, agent.assignments
-        modes = {
-            name: binding.exclusive
-            for name, binding in self.bindings.items()
-            if name in now or name not in was
-        }
-        modes |= {name: mode == "exclusive" for name, mode in now.items() if was.get(name) != mode}
+    def with_file(self, agent: Agent, assignments: Mapping[str, WorkAssignment]) -> "AgentConfig":
+        """Apply a batch file. An operator's change lasts until the file changes the same setting."""
+        old, new = self.agent.assignments, agent.assignments
+        removed = old.keys() - new.keys()
+        modes = {name: binding.exclusive for name, binding in self.bindings.items() if name not in removed}
+        modes |= {name: mode == "exclusive" for name, mode in new.items() if old.get(name) != mode}
         bindings = {
             name: Binding(assignment=assignments[name], exclusive=exclusive)
             for name, exclusive in modes.items()
@@ -58,58 +55,58 @@ class AgentConfig(Model):
         dispatcher = self.dispatcher if agent.dispatcher == self.agent.dispatcher else agent.dispatcher
         return AgentConfig(agent=agent, bindings=bindings, dispatcher=dispatcher, os=self.os, host=self.host)
 
-    def binding(self, binding: Binding) -> "AgentConfig":
+    def with_binding(self, binding: Binding) -> "AgentConfig":
         return self.model_copy(update={"bindings": self.bindings | {binding.assignment.name: binding}})
 
-    def starting(self, os: str, peers: Iterable["AgentState"]) -> "AgentConfig":
-        """A new server must not take all kinds of work where the others have each been given their own."""
-        running = [peer.setup.bindings.values() for peer in peers if peer.status is not ServerStatus.DOWN]
-        allotted = running and all(any(not each.exclusive for each in bindings) for bindings in running)
-        unsafe = self.os is None and not self.bindings and allotted
-        setup = self.binding(Binding(assignment=QUARANTINE)) if unsafe else self
-        return setup.model_copy(update={"os": os})
+    def started_on(self, os: str, peers: Iterable["AgentState"]) -> "AgentConfig":
+        """Record a start. Quarantine a new server if every running peer is limited to assigned work."""
+        running = [peer.config.bindings.values() for peer in peers if peer.status is not ServerStatus.DOWN]
+        all_assigned = running and all(any(not bound.exclusive for bound in bindings) for bindings in running)
+        quarantined = self.os is None and not self.bindings and all_assigned
+        config = self.with_binding(Binding(assignment=QUARANTINE)) if quarantined else self
+        return config.model_copy(update={"os": os})
 
 
 @dataclass(frozen=True)
 class AgentState:
     name: str
-    setup: AgentConfig
-    alive: bool = False  # an agent holds the name
-    beat: float = 0.0
-    order: DesiredState = DesiredState.RUN
+    config: AgentConfig
+    alive: bool = False  # An agent process holds the lease on this name.
+    beat: float = 0.0  # This is the time of the last heartbeat.
+    desired: DesiredState = DesiredState.RUN
     closing: bool = False
     overload: str | None = None
-    trouble: str | None = None  # with its runners
-    announced: str | None = None  # the status that notices have last told of
+    trouble: str | None = None  # This says why the agent cannot reach its runners.
+    announced: str | None = None  # The last notice reported this status.
     overload_announced: float | None = None
 
     @property
     def lease(self) -> float:
-        return MISSED_BEATS * self.setup.agent.heartbeat
+        return _LEASE_HEARTBEATS * self.config.agent.heartbeat
 
     @property
     def status(self) -> ServerStatus:
-        if not self.alive or self.closing or self.order is DesiredState.STOP:
+        if not self.alive or self.closing or self.desired is DesiredState.STOP:
             return ServerStatus.DOWN
-        if self.order is DesiredState.SUSPEND:
+        if self.desired is DesiredState.SUSPEND:
             return ServerStatus.SUSPENDED
         return ServerStatus.OVERLOADED if self.overload else ServerStatus.RUNNING
 
     def as_of(self, now: float) -> "AgentState":
-        """To an onlooker, one that has missed its heartbeats is down, even if no agent is there to notice."""
+        """Return the state with the server down if its lease has expired, even if no agent has noticed."""
         return replace(self, alive=False) if now - self.beat > self.lease else self
 
     def pause(self, now: float) -> str | None:
-        """Why it starts nothing at all, if that is so."""
-        name, agent = self.name, self.setup.agent
+        """Return why the server starts no request at all, or None if it can start some."""
+        name, agent = self.name, self.config.agent
         if not self.alive:
-            return f"{name} is down" if self.setup.os else f"{name} has never been started; boot its domain"
+            return f"{name} is down" if self.config.os else f"{name} has never been started; boot its domain"
         if self.closing:
             return f"{name} is shutting down"
-        if self.order is not DesiredState.RUN:
-            state = "stopped" if self.order is DesiredState.STOP else "suspended"
+        if self.desired is not DesiredState.RUN:
+            state = "stopped" if self.desired is DesiredState.STOP else "suspended"
             return f"{name} is {state}, until `poolmgr agent resume`"
-        if not self.setup.dispatcher:
+        if not self.config.dispatcher:
             return f"the dispatcher of {name} is off"
         if agent.hours and not any(hours.covers(now, agent.zone) for hours in agent.hours):
             return f"{name} is outside its operation times ({', '.join(map(str, agent.hours))})"
@@ -121,22 +118,22 @@ class AgentState:
 def check_binding(
     name: str, binding: Binding, servers: Mapping[str, AgentState], tasks: Collection[Task], now: float
 ) -> list[str]:
-    """Raises if the server may not have it. Returns warnings."""
+    """Raise Error if the server `name` may not have this binding. Otherwise return any warnings."""
     assignment = binding.assignment
     if problem := assignment.why_unbindable(now):
         raise Error(f"{assignment.name} cannot be bound: {problem}")
-    if assignment.name in servers[name].setup.bindings:
+    if assignment.name in servers[name].config.bindings:
         raise Error(f"{assignment.name} is bound to {name} already; to change its mode, unbind it first")
     overlapping = set()
     for server in servers.values():
-        for other_name, other in server.setup.bindings.items():
+        for other_name, other in server.config.bindings.items():
             if other_name == assignment.name and other.exclusive != binding.exclusive:
                 mode = "exclusive" if other.exclusive else "standard"
                 raise Error(
                     f"{other_name} is bound to {server.name} in {mode} mode, and all must use one mode"
                 )
-            rivals = binding.exclusive and other.exclusive and other_name != assignment.name
-            if rivals and assignment.match.overlaps(other.assignment.match, tasks):
+            both_exclusive = binding.exclusive and other.exclusive and other_name != assignment.name
+            if both_exclusive and assignment.match.overlaps(other.assignment.match, tasks):
                 overlapping.add(other_name)
     return [
         f"{other} is exclusive too, and a request that matches both it and {assignment.name} will run nowhere"

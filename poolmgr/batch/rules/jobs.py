@@ -1,6 +1,6 @@
-"""How a job goes on, given its items.
+"""Which items of a job run next, and how the job ends.
 
-A parallel job starts them all. A serial one goes on after Success, or if the next item says that it runs
+A parallel job starts all its items. A serial job goes on after Success, or if the next item is marked to run
 after a warning or an error. Otherwise it stops, and the later items stay Pending for a restart.
 """
 
@@ -11,7 +11,7 @@ from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.batch.rules.status import FAILED, FINISHED, Status
 
 
-class Item(NamedTuple):
+class JobItem(NamedTuple):
     instance: int
     task: Task
     status: Status
@@ -21,28 +21,30 @@ class Item(NamedTuple):
 
 
 class Step(NamedTuple):
-    release: Sequence[Item] = ()
-    ending: Status | None = None
+    release: Sequence[JobItem] = ()  # These items join the queue.
+    final_status: Status | None = None
     message: str | None = None
 
 
-def step(job: Task, items: Sequence[Item], *, beginning: bool) -> Step:
-    """`beginning`: the job has just started or restarted, so its next item runs whatever came before."""
-    left = [item for item in items if item.status not in FINISHED]
-    if not left:
-        return _ending(items)
+def step(job: Task, items: Sequence[JobItem], *, beginning: bool) -> Step:
+    """Decide a job's next step. When it is `beginning` or restarting, earlier items cannot stop it."""
+    unfinished = [item for item in items if item.status not in FINISHED]
+    if not unfinished:
+        return _final_step(items)
     if job.mode == "parallel":
-        return Step([item for item in left if item.status is Status.PENDING])
-    following = left[0]
-    if following.status is not Status.PENDING:
+        return Step([item for item in unfinished if item.status is Status.PENDING])
+    next_item = unfinished[0]
+    if next_item.status is not Status.PENDING:
         return Step()
-    before = [] if beginning else items[: items.index(following)]
+    before = [] if beginning else items[: items.index(next_item)]
     ran = [item for item in before if item.status is not Status.CANCELLED]
     for last in (*ran[-1:], *before[-1:]):
-        if not _runs_after(following.task, last.status):
-            ending = Status.CANCELLED if last.status is Status.CANCELLED else Status.ERROR
-            return Step((), ending, f"it stopped before {following}, as {last} ended as {last.status}")
-    return Step([following])
+        if not _runs_after(next_item.task, last.status):
+            final_status = Status.CANCELLED if last.status is Status.CANCELLED else Status.ERROR
+            return Step(
+                (), final_status, f"the job stopped before {next_item}, because {last} ended as {last.status}"
+            )
+    return Step([next_item])
 
 
 def _runs_after(task: Task, status: Status) -> bool:
@@ -51,9 +53,9 @@ def _runs_after(task: Task, status: Status) -> bool:
     return status is Status.SUCCESS or (status in FAILED and task.run_always_on_error)
 
 
-def _ending(items: Sequence[Item]) -> Step:
+def _final_step(items: Sequence[JobItem]) -> Step:
     for status in (Status.ERROR, Status.NOT_SUCCESSFUL, Status.CANCELLED, Status.SUCCESS_WITH_WARNING):
-        if such := [item for item in items if item.status is status]:
-            more = f" and {len(such) - 1} more" * (len(such) > 1)
-            return Step((), status, f"{such[0]}{more} ended as {status}")
+        if matching := [item for item in items if item.status is status]:
+            more = f" and {len(matching) - 1} more" * (len(matching) > 1)
+            return Step((), status, f"{matching[0]}{more} ended as {status}")
     return Step((), Status.SUCCESS)

@@ -1,4 +1,4 @@
-"""What becomes of a recurrence's instants once they are due. Each gives one run or one recorded skip."""
+"""What happens when a recurrence is due. Each scheduled instant gives one run or one recorded skip."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,43 +8,42 @@ from typing import NamedTuple
 from poolmgr.batch.definitions.model.definitions import Recurrence
 from poolmgr.batch.rules.status import ACTIVE, FINISHED, Status
 
-_AT_ONCE = 2000  # instants; a longer outage is worked off over several cycles
+_MAX_SKIPS = 2000  # One cycle skips at most this many instants, so a long outage takes several.
 
 
 class RecurrenceState(StrEnum):
     ACTIVE = "active"
-    HELD = "held"  # its instants count as missed
-    STOPPED = "stopped"  # its instants are skipped
+    HELD = "held"  # Its instants count as missed when it resumes.
+    STOPPED = "stopped"  # Its instants are skipped.
 
 
-class Turn(NamedTuple):
+class DueInstants(NamedTuple):
     skipped: Sequence[float] = ()
-    reason: str = ""
-    run: float | None = None
+    reason: str = ""  # This says why they are skipped.
+    run: float | None = None  # A request is submitted for this instant.
 
 
 def is_waiting_for(recurrence: Recurrence, last: Status | None) -> bool:
-    """Whether the last request of the series holds the next one back."""
+    """Say whether a recurrence must wait for its previous request, which has the status `last`."""
     return not (last is None or last in FINISHED or (last in ACTIVE and recurrence.after == "initiated"))
 
 
-def turn(
+def due_instants(
     recurrence: Recurrence, state: RecurrenceState, cursor: float, last: Status | None, now: float
-) -> Turn:
-    """`cursor` is the latest instant that has been dealt with. It only advances, whatever the clock does."""
-    if state is RecurrenceState.HELD or (
-        state is RecurrenceState.ACTIVE and is_waiting_for(recurrence, last)
-    ):
-        return Turn()
+) -> DueInstants:
+    """Decide which due instants after `cursor` to skip and to run. The cursor never moves back."""
+    waiting = state is RecurrenceState.ACTIVE and is_waiting_for(recurrence, last)
+    if waiting or state is RecurrenceState.HELD:
+        return DueInstants()
     instants = itertools.takewhile(lambda instant: instant <= now, recurrence.schedule.instants(cursor))
     if state is RecurrenceState.STOPPED:
-        return Turn(list(itertools.islice(instants, _AT_ONCE)), "the recurrence was stopped")
+        return DueInstants(list(itertools.islice(instants, _MAX_SKIPS)), "the recurrence was stopped")
     if recurrence.missed == "all":
-        return Turn(run=next(instants, None))
-    due = list(itertools.islice(instants, _AT_ONCE + 1))
+        return DueInstants(run=next(instants, None))
+    due = list(itertools.islice(instants, _MAX_SKIPS + 1))
     reason = f"missed, and the recurrence has `missed: {recurrence.missed}`"
-    if len(due) > _AT_ONCE:
-        return Turn(due[:-1], reason)
+    if len(due) > _MAX_SKIPS:
+        return DueInstants(due[:-1], reason)
     if not due or (recurrence.missed == "skip" and now - due[-1] > recurrence.grace):
-        return Turn(due, reason)
-    return Turn(due[:-1], reason, due[-1])
+        return DueInstants(due, reason)
+    return DueInstants(due[:-1], reason, due[-1])

@@ -1,7 +1,7 @@
-"""The run statuses, and the moves between them.
+"""The statuses of a request, and the transitions between them.
 
-Blocked is never stored. It is how a queued request is shown while a limit holds it back, so that a limit
-which comes and goes rewrites no rows.
+Blocked is never stored. A queued request is shown as Blocked while a limit holds it back, so no row is
+rewritten when a limit comes and goes. `why_blocked.py` has those limits.
 """
 
 from enum import StrEnum
@@ -24,37 +24,37 @@ class Status(StrEnum):
     DELETE = "Delete"
 
 
-IN_LINE = frozenset({Status.QUEUED, Status.RESTART})
+WAITING = frozenset({Status.QUEUED, Status.RESTART})
 ACTIVE = frozenset({Status.INITIATED, Status.PROCESSING, Status.CANCEL})
 SUCCEEDED = frozenset({Status.SUCCESS, Status.SUCCESS_WITH_WARNING})
 FAILED = frozenset({Status.ERROR, Status.NOT_SUCCESSFUL})
 FINISHED = SUCCEEDED | FAILED | {Status.CANCELLED, Status.DELETE}
 
-_UNSTARTED = {Status.HOLD, Status.CANCELLED}
-_STARTS = {Status.INITIATED, Status.PROCESSING}  # a job needs no runner, so it is never Initiated
-_AGAIN = {Status.QUEUED, Status.PENDING, Status.DELETE}
+_WITHDRAWN = {Status.HOLD, Status.CANCELLED}
+_STARTS = {Status.INITIATED, Status.PROCESSING}  # A job needs no runner, so it is never Initiated.
+_AFTER_FAILURE = {Status.QUEUED, Status.PENDING, Status.DELETE}
 
-MOVES: dict[Status, set[Status]] = {
-    Status.QUEUED: _UNSTARTED | _STARTS,
-    Status.RESTART: _UNSTARTED | _STARTS,
-    Status.PENDING: _UNSTARTED | {Status.QUEUED, Status.DELETE},
+TRANSITIONS: dict[Status, set[Status]] = {
+    Status.QUEUED: _WITHDRAWN | _STARTS,
+    Status.RESTART: _WITHDRAWN | _STARTS,
+    Status.PENDING: _WITHDRAWN | {Status.QUEUED, Status.DELETE},
     Status.HOLD: {Status.QUEUED, Status.PENDING, Status.CANCELLED, Status.DELETE},
-    Status.INITIATED: {Status.PROCESSING, Status.CANCELLED, *IN_LINE},
+    Status.INITIATED: {Status.PROCESSING, Status.CANCELLED, *WAITING},
     Status.PROCESSING: {Status.CANCEL, Status.RESTART, Status.CANCELLED, *SUCCEEDED, *FAILED},
     Status.CANCEL: {Status.CANCELLED, Status.ERROR, Status.RESTART},
     Status.SUCCESS: {Status.DELETE},
     Status.SUCCESS_WITH_WARNING: {Status.DELETE},
-    Status.ERROR: _AGAIN,
-    Status.NOT_SUCCESSFUL: _AGAIN,
+    Status.ERROR: _AFTER_FAILURE,
+    Status.NOT_SUCCESSFUL: _AFTER_FAILURE,
     Status.CANCELLED: {Status.DELETE},
     Status.DELETE: set(),
 }
 
-# What an operator may do to a request, by its status.
+# Each of an operator's actions applies to requests with these statuses.
 ACTIONS: dict[str, frozenset[Status]] = {
-    "hold": IN_LINE | {Status.PENDING},
+    "hold": WAITING | {Status.PENDING},
     "release": frozenset({Status.HOLD}),
-    "cancel": IN_LINE | ACTIVE | {Status.PENDING, Status.HOLD},
+    "cancel": WAITING | ACTIVE | {Status.PENDING, Status.HOLD},
     "restart": FAILED,
     "delete": FINISHED,
 }

@@ -1,4 +1,4 @@
-"""One look at the database, in one transaction."""
+"""The state that the steps of one scheduling cycle share. A cycle is one locked transaction."""
 
 import math
 from dataclasses import dataclass, field
@@ -15,17 +15,18 @@ class Cycle:
     name: str
     servers: dict[str, AgentState]
     active: list[RequestRecord] = field(default_factory=list)
-    again: float = math.inf  # when the next is due at the latest
-    filled: bool = False  # it has taken the last slot
+    next_cycle: float = math.inf  # The next cycle must run by this time.
+    filled: bool = False  # This cycle took the server's last free slot.
 
-    # For when it has been committed.
-    notes: list[str] = field(default_factory=list)
+    # The agent acts on these after the commit.
+    warnings: list[tuple[str, str]] = field(default_factory=list)  # Each is an event key and a message.
     started: list[RequestRecord] = field(default_factory=list)
     withdrawn: list[RequestRecord] = field(default_factory=list)
-    doomed: list[ProcessIdentity] = field(default_factory=list)
-    awaited: list[linux.Process] = field(default_factory=list)  # the end of one calls for the next cycle
+    to_abort: list[ProcessIdentity] = field(default_factory=list)
+    awaited: list[linux.Process] = field(default_factory=list)  # The exit of any of these starts a cycle.
     purged: list[int] = field(default_factory=list)
-    never_ran: set[int] = field(default_factory=set)  # of those; a file with such a number is another run's
+    # These purged requests never ran, so any output with their numbers is from before a restore.
+    never_ran: set[int] = field(default_factory=set)
 
     @property
     def now(self) -> float:
@@ -36,4 +37,4 @@ class Cycle:
         return self.servers[self.name]
 
     def wake_by(self, when: float) -> None:
-        self.again = min(self.again, when)
+        self.next_cycle = min(self.next_cycle, when)

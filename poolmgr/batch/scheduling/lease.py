@@ -1,6 +1,5 @@
-"""An agent's hold on its name. It decides nothing in a cycle unless it finds the name still its own."""
+"""An agent's lease on its name. A cycle decides nothing unless it finds that the agent still holds it."""
 
-import dataclasses
 import platform
 import time
 
@@ -8,108 +7,89 @@ from poolmgr.batch.definitions.model.definitions import Definitions
 from poolmgr.batch.execution import output
 from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.rules.agents import AgentConfig, AgentState, DesiredState
-from poolmgr.batch.rules.leases import FailureDetector
-from poolmgr.batch.scheduling.cycle import Cycle
-from poolmgr.batch.store import agents, numbering, recurrences
+from poolmgr.batch.store import agents, recurrences, submitting
 from poolmgr.batch.store.database import Database
 from poolmgr.errors import Error
 from poolmgr.store.database import Transaction
 
-_LONGEST_WATCH = 45.0  # seconds; a start has a limit of its own
-_LOOK = 0.1
+_MAX_WAIT = 45.0  # An agent waits no longer than this for a lease, since a server's start has a timeout.
+_POLL_INTERVAL = 0.1
 
 
 class AgentLease:
-    def __init__(self, name: str, worker: ProcessIdentity) -> None:
+    def __init__(self, name: str, identity: ProcessIdentity) -> None:
         self.name = name
-        self._worker = worker
-        self._life = self._worker.encode()
+        self._identity = identity
+        self._holder = identity.encode()
 
-    def take(self, database: Database, definitions: Definitions) -> None:
-        """At the start. A holder on another host is watched, until it beats again or its lease runs out."""
+    def acquire(self, database: Database, definitions: Definitions) -> None:
+        """Take the lease at startup. If another host holds it, wait for its next heartbeat or its expiry."""
         name, system = self.name, platform.system().lower()
         if (defined := definitions.agent(name).os) not in (None, system):
             raise Error(f"the agent {name} is defined for {defined}, and this host runs {system}")
         first_beat, used = None, output.highest_instance(definitions.storage.output)
         while True:
             with database.locked_transaction() as transaction:
-                listing = agents.read(transaction, definitions).get(name)
-                holder = ProcessIdentity.decode(listing.life) if listing and listing.life else None
-                if (
-                    not listing
-                    or not holder
-                    or self._succeeds(holder)
-                    or _is_vacant(listing, transaction.now)
-                ):
-                    self._occupy(transaction, definitions)
-                    numbering.continue_after(transaction, used)
+                row = agents.read(transaction, definitions).get(name)
+                holder = ProcessIdentity.decode(row.holder) if row and row.holder else None
+                if not row or not holder or self._replaces(holder) or _is_free(row, transaction.now):
+                    self._take(transaction, definitions)
+                    submitting.number_after(transaction, used)
                     agents.write(transaction, name, announced=None)
-                    if (
-                        listing and not holder and listing.server.order is DesiredState.STOP
-                    ):  # it lasts until a boot
+                    if row and not holder and row.server.desired is DesiredState.STOP:  # A boot ends a stop.
                         agents.write(transaction, name, orders=DesiredState.RUN.value)
                     return
-            server = listing.server
-            first_beat = first_beat or server.beat
-            left = server.beat + server.lease - transaction.now
-            if holder.is_local or server.beat != first_beat or left > _LONGEST_WATCH:
+            first_beat = first_beat or row.server.beat
+            left = row.server.beat + row.server.lease - transaction.now
+            if holder.is_local or row.server.beat != first_beat or left > _MAX_WAIT:
+                expiry = (
+                    "" if holder.is_local else f". If that host is dead, the name is free in {left:.0f} s"
+                )
                 raise Error(
                     f"the agent {name} is running already, as pid {holder.process.pid} on {holder.host}; "
-                    "stop it, or give this one another name with -S"
-                    + f". If that host is dead, the name is free in {left:.0f} s"
-                    * (not holder.is_local)
+                    f"stop it, or give this one another name with -S{expiry}"
                 )
-            time.sleep(_LOOK)
+            time.sleep(_POLL_INTERVAL)
 
-    def hold(
+    def check(
         self, transaction: Transaction, definitions: Definitions, *, edited: bool, regain: bool
     ) -> dict[str, AgentState]:
-        """The servers, or none if the name is another's. One that was frozen or replaced may `regain` it."""
-        listings = agents.read(transaction, definitions)
-        own = listings.get(self.name)
-        held = own is not None and own.life == self._life
-        if not held and not (regain and (own is None or _is_vacant(own, transaction.now))):
+        """Return every server's state, or nothing if the lease is lost. `regain` retakes a free lease."""
+        rows = agents.read(transaction, definitions)
+        own = rows.get(self.name)
+        held = own is not None and own.holder == self._holder
+        if not held and not (regain and (own is None or _is_free(own, transaction.now))):
             return {}
         if edited or not held:
-            self._occupy(transaction, definitions)
-            listings = agents.read(transaction, definitions)
-        return {name: listing.server for name, listing in listings.items()}
+            self._take(transaction, definitions)
+            rows = agents.read(transaction, definitions)
+        return {name: row.server for name, row in rows.items()}
 
     def release(self, database: Database, definitions: Definitions) -> None:
         with database.locked_transaction() as transaction:
             own = agents.read(transaction, definitions).get(self.name)
-            if own and own.life == self._life:
+            if own and own.holder == self._holder:
                 agents.write(transaction, self.name, life=None)
                 transaction.changed = True
 
-    def _succeeds(self, holder: ProcessIdentity) -> bool:
-        """`restart` starts the new server before it stops the old."""
-        return (holder.host, holder.domain) == (self._worker.host, self._worker.domain)
+    def _replaces(self, holder: ProcessIdentity) -> bool:
+        """Say whether the holder is in this domain. `poolmgr restart` starts the new agent first."""
+        return (holder.host, holder.domain) == (self._identity.host, self._identity.domain)
 
-    def _occupy(self, transaction: Transaction, definitions: Definitions) -> None:
-        """And apply the file."""
-        peers = {name: listing.server for name, listing in agents.read(transaction, definitions).items()}
-        own = peers.pop(self.name, None)
-        setup = own.setup if own else AgentConfig()
-        setup = setup.following(definitions.agent(self.name), definitions.assignments)
-        setup = setup.starting(platform.system().lower(), peers.values())
-        setup = setup.model_copy(update={"host": self._worker.host})
-        agents.save(transaction, self.name, setup, life=self._life, beat=transaction.now, closing=False)
+    def _take(self, transaction: Transaction, definitions: Definitions) -> None:
+        """Take the agent's name, and save its settings and the recurrences from the batch file."""
+        peers = {name: row.server for name, row in agents.read(transaction, definitions).items()}
+        config = peers.pop(self.name).config if self.name in peers else AgentConfig()
+        config = config.with_file(definitions.agent(self.name), definitions.assignments)
+        config = config.started_on(platform.system().lower(), peers.values())
+        config = config.model_copy(update={"host": self._identity.host})
+        agents.save(transaction, self.name, config, life=self._holder, beat=transaction.now, closing=False)
         for recurrence in definitions.recurrences.values():
-            recurrences.enrol(transaction, recurrence)
+            recurrences.register(transaction, recurrence)
 
 
-def _is_vacant(listing: agents.AgentRow, now: float) -> bool:
-    if listing.life is None or not listing.server.as_of(now).alive:
+def _is_free(row: agents.AgentRow, now: float) -> bool:
+    if row.holder is None or not row.server.as_of(now).alive:
         return True
-    holder = ProcessIdentity.decode(listing.life)
+    holder = ProcessIdentity.decode(row.holder)
     return holder.is_local and holder.process.wait(0)
-
-
-def declare_dead(cycle: Cycle, contact: FailureDetector) -> None:
-    for name, server in cycle.servers.items():
-        if name != cycle.name and server.alive and contact.expired(server.beat, server.lease):
-            agents.write(cycle.records.transaction, name, life=None)
-            cycle.records.transaction.changed = True
-            cycle.servers[name] = dataclasses.replace(server, alive=False)
-            cycle.notes.append(f"{name} is down: it has had no heartbeat for {cycle.now - server.beat:.1f} s")

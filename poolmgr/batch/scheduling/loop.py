@@ -1,7 +1,7 @@
-"""An agent's cycles.
+"""The agent's event loop, which runs cycles and carries out what they decide.
 
-A cycle follows any news from the database, the failure of a call, the end of a process that is awaited,
-and anything that falls due. Failing all those, it follows the agent's sleep time.
+A cycle runs when the database changes, a call to a runner fails, an awaited process exits, or something
+falls due. If none of those happens, it runs after the agent's `sleep` time.
 """
 
 import asyncio
@@ -15,102 +15,108 @@ from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.scheduling.cycle import Cycle
 from poolmgr.batch.scheduling.heartbeat import Heartbeat
 from poolmgr.batch.scheduling.lease import AgentLease
-from poolmgr.batch.scheduling.run_cycle import Rounds
+from poolmgr.batch.scheduling.run_cycle import CycleRunner
 from poolmgr.batch.scheduling.runner_calls import RunnerCalls
 from poolmgr.batch.server_base import ServerConfig
 from poolmgr.batch.store.database import Database
+from poolmgr.runtime.events import get_logger
 from poolmgr.store.backend import DatabaseRefused, Unavailable
 from poolmgr.store.database import ChangeListener
 
-_LAST_LOOK = 0.6  # seconds to wait for runs that a shutdown is killing; it waits a second for the agent
-_RETRY = 0.25
+_STOP_TIMEOUT = 0.6  # A stopping agent waits this long for killed runs. A shutdown allows it 1 s.
+_RETRY_DELAY = 0.25
 # After a cycle has taken the last slot, the agent waits up to this long for half of the runs to end.
 # Short runs then share a cycle, which halves the agent's work for each.
-_BREATH = 0.01
+_COALESCE_DELAY = 0.01
+
+_log = get_logger()
 
 
 class AgentLoop:
-    """`run` takes up a thread. Other threads may call `close`, `wake` and `stop`."""
+    """Runs an agent's cycles in the thread that calls `run`. Any thread may call the other methods."""
 
     def __init__(self, config: ServerConfig) -> None:
         name, definitions = config.name, config.definitions
         self._name, self._config = name, config
         self._output = definitions.storage.output
         self._database = Database(definitions.storage.database, durable=False)
-        self._events = asyncio.new_event_loop()
-        self._stir = asyncio.Event()
-        self._calls = RunnerCalls(name, self._stir.set)
-        self._tenure = AgentLease(name, ProcessIdentity.this())
-        self._rounds = Rounds(self._database, self._tenure, definitions, self._calls, Heartbeat())
+        self._event_loop = asyncio.new_event_loop()
+        self._wakeup = asyncio.Event()
+        self._calls = RunnerCalls(name, self._wakeup.set)
+        self._lease = AgentLease(name, ProcessIdentity.this())
+        self._cycles = CycleRunner(self._database, self._lease, definitions, self._calls, Heartbeat())
         self._closing = self._filled = False
         self._stop_by = math.inf
-        self._plight: str | None = None
+        self._last_problem: str | None = None
 
     def run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._events) as runner:
+        with asyncio.Runner(loop_factory=lambda: self._event_loop) as runner:
             runner.run(self._run())
 
     def close(self) -> None:
-        """Start nothing more, but go on tending what is running."""
+        """Stop starting requests, but go on watching those that are running."""
         self._closing = True
         self.wake()
 
     def stop(self) -> None:
-        self._stop_by = time.monotonic() + _LAST_LOOK
+        self._stop_by = time.monotonic() + _STOP_TIMEOUT
         self.close()
 
     def wake(self) -> None:
-        with contextlib.suppress(RuntimeError):  # it has ended
-            self._events.call_soon_threadsafe(self._stir.set)
+        with contextlib.suppress(RuntimeError):  # The event loop has closed.
+            self._event_loop.call_soon_threadsafe(self._wakeup.set)
 
     async def _run(self) -> None:
-        with contextlib.closing(ChangeListener(self._database)) as ear:
+        with contextlib.closing(ChangeListener(self._database)) as listener:
             while True:
-                ear.listen()
-                self._stir.clear()
+                listener.listen()
+                self._wakeup.clear()
                 with contextlib.ExitStack() as watches:
                     left = self._stop_by - time.monotonic()
-                    pause, running = self._look(watches)
+                    delay, running = self._run_cycle(watches)
                     if left <= 0 or (left < math.inf and not running):
                         break
                     if self._filled:
-                        await self._calls.halving(min(pause, _BREATH))
-                    for fd in ear.fds:
+                        await self._calls.wait_for_half(min(delay, _COALESCE_DELAY))
+                    for fd in listener.fds:
                         self._watch(fd, watches)
-                    watches.callback(self._events.call_later(min(pause, left), self._stir.set).cancel)
-                    await self._stir.wait()
+                    watches.callback(self._event_loop.call_later(min(delay, left), self._wakeup.set).cancel)
+                    await self._wakeup.wait()
         await self._calls.close()
         with contextlib.suppress(Unavailable):
-            self._tenure.release(self._database, self._config.definitions)
+            self._lease.release(self._database, self._config.definitions)
 
     def _watch(self, fd: int, watches: contextlib.ExitStack) -> None:
-        self._events.add_reader(fd, self._stir.set)
-        watches.callback(self._events.remove_reader, fd)
+        self._event_loop.add_reader(fd, self._wakeup.set)
+        watches.callback(self._event_loop.remove_reader, fd)
 
-    def _look(self, watches: contextlib.ExitStack) -> tuple[float, bool]:
-        """The seconds until the next look, and whether a process of this agent's is running."""
+    def _run_cycle(self, watches: contextlib.ExitStack) -> tuple[float, bool]:
+        """Run a cycle. Return the seconds until the next one, and whether this agent has a run under way."""
         try:
-            cycle = self._rounds.make(self._config.definitions, closing=self._closing)
+            cycle = self._cycles.run(self._config.definitions, closing=self._closing)
         except Unavailable as error:
             permanent = isinstance(error, DatabaseRefused)
             plan = "nothing starts until that is corrected" if permanent else "trying again until it answers"
-            self._tell(f"{error}; {plan}")
-            return _RETRY, False
+            self._log_status("database_unavailable", f"{error}; {plan}")
+            return _RETRY_DELAY, False
         if cycle is None:
-            self._tell(f"another agent has taken the name {self._name}; this one stands by")
+            self._log_status(
+                "lease_lost", f"another agent has taken the name {self._name}; this one stands by"
+            )
             return self._config.definitions.agent(self._name).heartbeat, False
-        self._tell(cycle.server.pause(cycle.now))
+        self._log_status("agent_paused", cycle.server.pause(cycle.now))
         self._carry_out(cycle, watches)
         self._filled = cycle.filled
-        return cycle.again - cycle.now, any(it.worker and it.server == self._name for it in cycle.active)
+        running = any(record.worker and record.server == self._name for record in cycle.active)
+        return cycle.next_cycle - cycle.now, running
 
     def _carry_out(self, cycle: Cycle, watches: contextlib.ExitStack) -> None:
         for record in cycle.withdrawn:
             self._calls.cancel(record)
         for record in cycle.started:
-            self._calls.start(record, cycle.server.setup.agent)
-        for worker in cycle.doomed:
-            worker.abort()
+            self._calls.start(record, cycle.server.config.agent)
+        for runner in cycle.to_abort:
+            runner.abort()
         for process in cycle.awaited:
             if (pidfd := process.open()) is None:
                 cycle.wake_by(cycle.now)
@@ -119,10 +125,13 @@ class AgentLoop:
                 self._watch(pidfd, watches)
         for instance in set(cycle.purged) - cycle.never_ran:
             output.remove(self._output, instance)
-        for note in cycle.notes:
-            print(note, flush=True)
+        for event, message in cycle.warnings:
+            _log.warning(event, message=message)
 
-    def _tell(self, plight: str | None) -> None:
-        if plight != self._plight:
-            print(plight or f"{self._name} is running", flush=True)
-            self._plight = plight
+    def _log_status(self, event: str, problem: str | None) -> None:
+        """Log why the agent starts nothing, or that it has resumed, once for each change."""
+        if problem and problem != self._last_problem:
+            _log.warning(event, message=problem)
+        elif self._last_problem and not problem:
+            _log.info("agent_resumed", message=f"{self._name} is running")
+        self._last_problem = problem

@@ -1,11 +1,11 @@
-"""Keeping the active requests true to their processes.
+"""The step of a cycle that checks active requests against their processes, and enforces timeouts.
 
-Each is its own agent's to tend, and anyone's while that agent is down. A run is lost only when its
-processes have gone or, where those cannot be seen, when its lease has run out.
+Each agent checks its own requests, and those of agents that are down. A run is lost only when its processes
+have exited or, if they are on another host, when its lease has expired.
 """
 
 from poolmgr.batch.execution.identity import ProcessIdentity
-from poolmgr.batch.rules.leases import FailureDetector
+from poolmgr.batch.rules.detectors import FailureDetector
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.scheduling.cycle import Cycle
 from poolmgr.batch.scheduling.runner_calls import RunnerCalls
@@ -14,24 +14,24 @@ from poolmgr.batch.store.records import RequestRecord
 from ubb.durations import format_duration
 
 
-def tend(cycle: Cycle, calls: RunnerCalls, contact: FailureDetector) -> None:
+def reconcile(cycle: Cycle, calls: RunnerCalls, detector: FailureDetector) -> None:
     paused = cycle.server.pause(cycle.now)
     for record in cycle.active:
-        terms = cycle.records.terms(record.terms)
-        if terms.is_job or (record.server != cycle.name and cycle.servers[record.server or ""].alive):
+        key = cycle.records.terms(record.terms)
+        if key.is_job or (record.server != cycle.name and cycle.servers[record.server or ""].alive):
             continue
         if record.status is not Status.INITIATED:
-            _watch(cycle, _timed(cycle, record, terms.task.timeout), calls, contact)
+            _check_runner(cycle, _enforce_timeout(cycle, record, key.task.timeout), calls, detector)
         elif (paused or not calls.is_open(record)) and lifecycle.withdraw(cycle.records, record):
             cycle.withdrawn.append(record)
-            if fault := calls.fault(record):
-                calls.suspect(fault)
-        elif terms.task.timeout:  # nobody says when it is claimed
-            cycle.wake_by(cycle.now + terms.task.timeout)
-    calls.keep(cycle.active)
+            if failure := calls.failure(record):
+                calls.mark_unreachable(failure)
+        elif key.task.timeout:  # A claim sends no notification, so look again in time.
+            cycle.wake_by(cycle.now + key.task.timeout)
+    calls.forget_finished(cycle.active)
 
 
-def _timed(cycle: Cycle, record: RequestRecord, timeout: float | None) -> RequestRecord:
+def _enforce_timeout(cycle: Cycle, record: RequestRecord, timeout: float | None) -> RequestRecord:
     if not (timeout and record.started and record.status is Status.PROCESSING):
         return record
     if cycle.now < record.started + timeout:
@@ -41,24 +41,26 @@ def _timed(cycle: Cycle, record: RequestRecord, timeout: float | None) -> Reques
     return cycle.records.move(record, Status.CANCEL, verdict=Status.ERROR.value, message=message) or record
 
 
-def _watch(cycle: Cycle, record: RequestRecord, calls: RunnerCalls, contact: FailureDetector) -> None:
-    ending = record.status is Status.CANCEL
-    if calls.is_open(record) and not ending:
+def _check_runner(cycle: Cycle, record: RequestRecord, calls: RunnerCalls, detector: FailureDetector) -> None:
+    """End a claimed request if its runner has gone, and have the runner killed if it is being cancelled."""
+    cancelling = record.status is Status.CANCEL
+    if calls.is_open(record) and not cancelling:
         return
     worker = ProcessIdentity.decode(record.worker or "")
     if worker.is_local:
-        if left := [process for process in (worker.process, worker.keeper) if not process.wait(0)]:
-            cycle.awaited.append(left[0])
-            cycle.doomed += [worker] * ending
+        if alive := [process for process in (worker.process, worker.keeper) if not process.wait(0)]:
+            cycle.awaited.append(alive[0])
+            if cancelling:
+                cycle.to_abort.append(worker)
             return
-        loss = f"its runner (pid {worker.process.pid}) died"
-        loss += f": {fault}" if (fault := calls.fault(record)) else ""
+        cause = f"its runner (pid {worker.process.pid}) died"
+        cause += f": {failure}" if (failure := calls.failure(record)) else ""
         if cycle.server.closing:
-            loss = f"it was still running when {cycle.name} shut down, and {loss}"
+            cause = f"it was still running when {cycle.name} shut down, and {cause}"
     else:
-        if not contact.expired(record.beat or 0, cycle.servers[record.server or ""].lease):
+        if not detector.expired(record.beat or 0, cycle.servers[record.server or ""].lease):
             return
-        loss = f"its host {worker.host} was silent for {cycle.now - (record.beat or 0):.1f} s"
-    status, message = (Status(record.verdict or ""), record.message) if ending else (Status.ERROR, loss)
+        cause = f"its host {worker.host} was silent for {cycle.now - (record.beat or 0):.1f} s"
+    status, message = (Status(record.verdict or ""), record.message) if cancelling else (Status.ERROR, cause)
     if lifecycle.end(cycle.records, record, status, message):
-        cycle.notes.append(f"request {record.instance} has ended: {message}")
+        cycle.warnings.append(("run_ended", f"request {record.instance} has ended: {message}"))

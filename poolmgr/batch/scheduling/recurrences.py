@@ -1,41 +1,44 @@
-"""Submitting the recurrences. Any agent may, since a series advances in the transaction that submits."""
+"""The step of a cycle that submits due recurrences.
+
+Any agent may do it, since the transaction that submits an instant also records it as handled.
+"""
 
 import math
 from collections.abc import Mapping
 
 from poolmgr.batch.api.request import moment, shown
 from poolmgr.batch.definitions.model.definitions import Recurrence
-from poolmgr.batch.rules.recurring import turn
+from poolmgr.batch.rules.recurring import due_instants
 from poolmgr.batch.scheduling.cycle import Cycle
-from poolmgr.batch.store import recurrences as series
-from poolmgr.batch.store import submitting
+from poolmgr.batch.store import recurrences, submitting
 from poolmgr.batch.store.recurrences import StoredRecurrence
 
 
 class RecurrenceSubmitter:
-    def __init__(self, recurrences: Mapping[str, Recurrence]) -> None:
-        self._recurrences = recurrences
-        self._next = dict.fromkeys(recurrences, -math.inf)  # before which there is no need to look
+    def __init__(self, defined: Mapping[str, Recurrence]) -> None:
+        self._defined = defined
+        self._next = dict.fromkeys(defined, -math.inf)  # Nothing is due before these times.
 
-    def advance(self, cycle: Cycle) -> None:
+    def submit_due(self, cycle: Cycle) -> None:
         due = [name for name, instant in self._next.items() if instant <= cycle.now]
-        stored = series.read(cycle.records.transaction) if due else {}
+        stored = recurrences.read(cycle.records.transaction) if due else {}
         for name in due:
-            recurrence = self._recurrences[name]
-            # From what was read, not from what is written now, which may yet be rolled back.
+            recurrence = self._defined[name]
+            # Use the stored instant, since what this cycle writes may yet be rolled back.
             self._next[name] = next(recurrence.schedule.instants(stored[name].reached), math.inf)
-            if _take_turn(cycle, recurrence, stored[name]):
+            if _handle_due(cycle, recurrence, stored[name]):
                 cycle.wake_by(cycle.now)
-        cycle.wake_by(
-            min((instant for instant in self._next.values() if instant > cycle.now), default=math.inf)
-        )
+        cycle.wake_by(min((when for when in self._next.values() if when > cycle.now), default=math.inf))
 
 
-def _take_turn(cycle: Cycle, recurrence: Recurrence, stored: StoredRecurrence) -> bool:
+def _handle_due(cycle: Cycle, recurrence: Recurrence, stored: StoredRecurrence) -> bool:
+    """Skip and submit what is due, and say whether the recurrence has advanced."""
     transaction, name, reached = cycle.records.transaction, recurrence.name, stored.reached
-    skipped, reason, instant = turn(recurrence, stored.state, reached, stored.latest_status, cycle.now)
+    skipped, reason, instant = due_instants(
+        recurrence, stored.state, reached, stored.latest_status, cycle.now
+    )
     if skipped:
-        series.skip(transaction, name, reached, skipped, reason)
+        recurrences.skip(transaction, name, reached, skipped, reason)
         reached = skipped[-1]
     if instant is not None:
         try:
@@ -47,11 +50,12 @@ def _take_turn(cycle: Cycle, recurrence: Recurrence, stored: StoredRecurrence) -
                 series=name,
                 instant=instant,
             )
-            series.write(transaction, name, latest=instance)
+            recurrences.write(transaction, name, latest=instance)
         except submitting.Refusal as error:
-            series.skip(transaction, name, reached, [instant], str(error))
-            cycle.notes.append(f"{name} has skipped {shown(moment(instant))}: {error}")
+            recurrences.skip(transaction, name, reached, [instant], str(error))
+            message = f"{name} has skipped {shown(moment(instant))}: {error}"
+            cycle.warnings.append(("recurrence_skipped", message))
         reached = instant
     if reached != stored.reached:
-        series.write(transaction, name, reached=reached)
+        recurrences.write(transaction, name, reached=reached)
     return reached != stored.reached

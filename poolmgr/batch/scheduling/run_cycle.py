@@ -1,76 +1,74 @@
-"""An agent's duties, in the order in which a cycle does them."""
+"""The steps of a scheduling cycle, in order."""
 
 from poolmgr.batch.definitions.model.definitions import Definitions
 from poolmgr.batch.rules.agents import ServerStatus
-from poolmgr.batch.rules.leases import FailureDetector
+from poolmgr.batch.rules.detectors import FailureDetector
 from poolmgr.batch.scheduling.cycle import Cycle
-from poolmgr.batch.scheduling.heartbeat import Heartbeat
-from poolmgr.batch.scheduling.lease import AgentLease, declare_dead
+from poolmgr.batch.scheduling.heartbeat import Heartbeat, announce_status_changes, mark_dead_agents
+from poolmgr.batch.scheduling.lease import AgentLease
 from poolmgr.batch.scheduling.purge import Purger
-from poolmgr.batch.scheduling.reconcile import tend
+from poolmgr.batch.scheduling.reconcile import reconcile
 from poolmgr.batch.scheduling.recurrences import RecurrenceSubmitter
 from poolmgr.batch.scheduling.runner_calls import RunnerCalls
-from poolmgr.batch.scheduling.start import launch
-from poolmgr.batch.scheduling.status_notices import announce
+from poolmgr.batch.scheduling.start import start_requests
 from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.records import Records
 from poolmgr.store.backend import Unavailable
 
 
-class Rounds:
+class CycleRunner:
     def __init__(
         self,
         database: Database,
-        tenure: AgentLease,
+        lease: AgentLease,
         definitions: Definitions,
         calls: RunnerCalls,
-        pulse: Heartbeat,
+        heartbeat: Heartbeat,
     ) -> None:
-        self._database = database
-        self._tenure = tenure
-        self._calls = calls
-        self._pulse = pulse
-        self._contact = FailureDetector()
-        tenure.take(database, definitions)
-        self._definitions: Definitions | None = definitions
-        self._timetable, self._purger = RecurrenceSubmitter(definitions.recurrences), Purger(definitions)
+        self._database, self._lease, self._calls, self._heartbeat = database, lease, calls, heartbeat
+        self._detector = FailureDetector()
+        self._applied: Definitions | None
+        lease.acquire(database, definitions)
+        self._use(definitions)
 
-    def make(self, definitions: Definitions, *, closing: bool) -> Cycle | None:
-        """A committed cycle, or None if the name is another agent's. It may raise Unavailable."""
-        edited = definitions is not self._definitions
+    def run(self, definitions: Definitions, *, closing: bool) -> Cycle | None:
+        """Run and commit one cycle. Return None if another agent holds the lease. May raise Unavailable."""
+        edited = definitions is not self._applied
         try:
             with self._database.locked_transaction() as transaction:
-                servers = self._tenure.hold(transaction, definitions, edited=edited, regain=not closing)
+                servers = self._lease.check(transaction, definitions, edited=edited, regain=not closing)
                 if not servers:
                     return None
-                cycle = Cycle(Records(transaction), self._tenure.name, servers)
-                self._perform(cycle, closing=closing, starting=not edited)
+                cycle = Cycle(Records(transaction), self._lease.name, servers)
+                self._run_steps(cycle, closing=closing, may_start=not edited)
         except Unavailable:
-            self._contact.lose()
-            self._definitions = (
-                None  # a crash may have undone its latest commits, so it must apply them again
-            )
+            self._detector.record_outage()
+            # An agent's commits are not durable, so a crash may have lost the definitions that it stored.
+            self._applied = None
             raise
         if edited:
-            self._definitions = definitions
-            self._timetable, self._purger = RecurrenceSubmitter(definitions.recurrences), Purger(definitions)
+            self._use(definitions)
             cycle.wake_by(cycle.now)
-        self._purger.survey()
+        self._purger.scan_output()
         return cycle
 
-    def _perform(self, cycle: Cycle, *, closing: bool, starting: bool) -> None:
-        records, agent = cycle.records, cycle.server.setup.agent
+    def _use(self, definitions: Definitions) -> None:
+        self._applied = definitions
+        self._recurrences, self._purger = RecurrenceSubmitter(definitions.recurrences), Purger(definitions)
+
+    def _run_steps(self, cycle: Cycle, *, closing: bool, may_start: bool) -> None:
+        records, agent = cycle.records, cycle.server.config.agent
         cycle.wake_by(cycle.now + agent.sleep)
-        self._contact.touch(cycle.now, agent.heartbeat)
-        self._pulse.beat(cycle, closing=closing, trouble=self._calls.trouble)
-        declare_dead(cycle, self._contact)
+        self._detector.record_cycle(cycle.now, agent.heartbeat)
+        self._heartbeat.beat(cycle, closing=closing, trouble=self._calls.unreachable)
+        mark_dead_agents(cycle, self._detector)
         cycle.active = records.active()
-        tend(cycle, self._calls, self._contact)
+        reconcile(cycle, self._calls, self._detector)
         if records.transaction.changed:
-            self._pulse.beat(cycle, closing=closing, trouble=self._calls.trouble)
+            self._heartbeat.beat(cycle, closing=closing, trouble=self._calls.unreachable)
             cycle.active = records.active()
-        announce(cycle)
-        if starting and cycle.server.status is not ServerStatus.DOWN:
-            self._timetable.advance(cycle)
+        announce_status_changes(cycle)
+        if may_start and cycle.server.status is not ServerStatus.DOWN:
+            self._recurrences.submit_due(cycle)
             self._purger.purge(cycle)
-            launch(cycle)
+            start_requests(cycle)

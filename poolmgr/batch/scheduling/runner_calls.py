@@ -11,22 +11,24 @@ from poolmgr.batch.definitions.model.agents import Agent
 from poolmgr.batch.server_base import runner_service
 from poolmgr.batch.store.records import RequestRecord
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
+_MIN_PROBE_DELAY, _MAX_PROBE_DELAY = 0.02, 2.0
 
-Key = tuple[int, int]
+_NOT_FOUND = "the runners cannot find the request; check that they and the agent use the same `database`"
+
+Key = tuple[int, int]  # a request's instance and ticket
 
 
 class RunnerCalls:
     def __init__(self, agent: str, wake: Callable[[], None]) -> None:
-        self.trouble: str | None = None  # why runners cannot be reached
+        self.unreachable: str | None = None  # This says why the runners cannot be reached.
         self._service = runner_service(agent)
         self._wake = wake
         self._client = poolmgr.AsyncClient()
         self._open: dict[Key, asyncio.Task[None]] = {}
-        self._faults: dict[Key, str] = {}
+        self._failures: dict[Key, str] = {}
         self._probe: asyncio.Task[None] | None = None
-        self._failures = 0
-        self._few, self._halved = 0, asyncio.Event()
+        self._probes_sent = 0
+        self._half, self._halved = 0, asyncio.Event()
 
     def start(self, record: RequestRecord, agent: Agent) -> None:
         key = _key(record)
@@ -39,23 +41,23 @@ class RunnerCalls:
     def is_open(self, record: RequestRecord) -> bool:
         return _key(record) in self._open
 
-    def fault(self, record: RequestRecord) -> str | None:
-        """How its call failed, if it has."""
-        return self._faults.get(_key(record))
+    def failure(self, record: RequestRecord) -> str | None:
+        """Return why the call for a request failed, or None if it has not failed."""
+        return self._failures.get(_key(record))
 
-    def keep(self, active: Iterable[RequestRecord]) -> None:
-        if self._faults:
-            self._faults = {key: self._faults[key] for key in map(_key, active) if key in self._faults}
+    def forget_finished(self, active: Iterable[RequestRecord]) -> None:
+        if self._failures:
+            self._failures = {key: self._failures[key] for key in map(_key, active) if key in self._failures}
 
-    def suspect(self, trouble: str) -> None:
-        """A call has failed before its claim. Nothing more is started until a runner answers."""
-        if self.trouble is None:
-            self.trouble = trouble
-            self._probe = asyncio.create_task(self._await_runner())
+    def mark_unreachable(self, reason: str) -> None:
+        """Record that a call failed before its claim. The agent starts nothing until a runner answers."""
+        if self.unreachable is None:
+            self.unreachable = reason
+            self._probe = asyncio.create_task(self._probe_runners())
 
-    async def halving(self, limit: float) -> None:
-        """Until half of the open calls have ended, or so many seconds have passed."""
-        self._few = len(self._open) // 2
+    async def wait_for_half(self, limit: float) -> None:
+        """Wait until half of the open calls have ended, or for `limit` seconds at most."""
+        self._half = len(self._open) // 2
         self._halved.clear()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(limit):
@@ -72,26 +74,26 @@ class RunnerCalls:
             ran = await self._client.call(
                 self._service, [*key, agent.heartbeat, bool(agent.distribution)], timeout=math.inf
             )
-            fault = None if ran else "they do not find its requests; do they use another database?"
+            failure = None if ran else _NOT_FOUND
         except poolmgr.CallError as error:
-            fault = error.message
-        if self._open.get(key) is asyncio.current_task():  # a crash of the database can repeat a ticket
+            failure = error.message
+        if self._open.get(key) is asyncio.current_task():  # A database crash can repeat a ticket.
             del self._open[key]
-        if len(self._open) <= self._few:
+        if len(self._open) <= self._half:
             self._halved.set()
-        if fault:
-            self._faults[key] = fault
+        if failure:
+            self._failures[key] = failure
             self._wake()
         else:
-            self._failures = 0
+            self._probes_sent = 0
 
-    async def _await_runner(self) -> None:
-        while self.trouble:
-            self._failures += 1
-            await asyncio.sleep(backoff(self._failures, _SHORTEST_PAUSE, _LONGEST_PAUSE))
+    async def _probe_runners(self) -> None:
+        while self.unreachable:
+            self._probes_sent += 1
+            await asyncio.sleep(backoff(self._probes_sent, _MIN_PROBE_DELAY, _MAX_PROBE_DELAY))
             with contextlib.suppress(poolmgr.CallError):
                 await self._client.call(self._service, timeout=math.inf)
-                self.trouble = None
+                self.unreachable = None
         self._wake()
 
 

@@ -1,1 +1,1 @@
-"""The database, which is the scheduler's one source of truth."""
+"""The scheduler's tables, and the changes that are made to them. All of its state is stored here."""

@@ -1,4 +1,4 @@
-"""What an operator can do to a request."""
+"""The operator's actions on a request: hold, release, cancel, restart and delete."""
 
 from poolmgr.batch.rules.status import ACTIONS, FAILED, FINISHED, Status
 from poolmgr.batch.store import lifecycle
@@ -11,21 +11,18 @@ _CANCELLED = "an operator cancelled it"
 def perform(records: Records, action: str, instance: int) -> None:
     record = records.get(instance, lock=True)
     if record.status not in ACTIONS[action]:
-        *others, last = sorted(
-            ACTIONS[action] - {Status.DELETE}
-            | ({Status.BLOCKED} if Status.QUEUED in ACTIONS[action] else set())
-        )
+        blocked = {Status.BLOCKED} if Status.QUEUED in ACTIONS[action] else set()
+        *others, last = sorted(ACTIONS[action] - {Status.DELETE} | blocked)
         allowed = f"{', '.join(others)} or {last}" if others else last
         raise Error(
             f"cannot {action} request {instance}: its status is {record.status}, and must be {allowed}"
         )
-    _ACTIONS[action](records, record)
+    _HANDLERS[action](records, record)
 
 
 def _hold(records: Records, record: RequestRecord) -> None:
-    records.move(
-        record, Status.HOLD, verdict=record.status.value if record.status is Status.PENDING else None
-    )
+    after_release = record.status.value if record.status is Status.PENDING else None
+    records.move(record, Status.HOLD, verdict=after_release)
 
 
 def _release(records: Records, record: RequestRecord) -> None:
@@ -45,7 +42,7 @@ def _cancel(records: Records, record: RequestRecord) -> None:
 
 
 def _restart(records: Records, record: RequestRecord) -> None:
-    """An item runs only as part of its job, so that is what restarts."""
+    """Restart the request's outermost job, since an item runs only as part of its job."""
     record = records.root(record)
     if record.status not in ACTIONS["restart"]:
         raise Error(f"cannot restart an item of job {record.instance}, whose status is {record.status}")
@@ -54,9 +51,10 @@ def _restart(records: Records, record: RequestRecord) -> None:
             task = records.terms(member.terms).task
             if not task.restartable:
                 raise Error(f"cannot restart request {member.instance}: {task.name} is not restartable")
-            again = {"attempt": member.attempt + 1, "retried": 0, "message": None}
             status = Status.PENDING if member.parent else Status.QUEUED
-            records.move(member, status, **lifecycle.UNRUN, **again)
+            records.move(
+                member, status, attempt=member.attempt + 1, retried=0, message=None, **lifecycle.CLEARED
+            )
 
 
 def _delete(records: Records, record: RequestRecord) -> None:
@@ -66,4 +64,4 @@ def _delete(records: Records, record: RequestRecord) -> None:
         records.move(member, Status.DELETE, request_key=None)
 
 
-_ACTIONS = {"hold": _hold, "release": _release, "cancel": _cancel, "restart": _restart, "delete": _delete}
+_HANDLERS = {"hold": _hold, "release": _release, "cancel": _cancel, "restart": _restart, "delete": _delete}

@@ -1,4 +1,4 @@
-"""What an operator can do to a server or a recurrence. Agents find it in the database."""
+"""The operator's commands to an agent or a recurrence. They are stored, and agents act on them later."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from poolmgr.batch.definitions.model.definitions import Definitions, Recurrence
 from poolmgr.batch.rules.agents import Binding, DesiredState, check_binding
-from poolmgr.batch.rules.recurring import RecurrenceState, turn
+from poolmgr.batch.rules.recurring import RecurrenceState, due_instants
 from poolmgr.batch.store import agents, recurrences
 from poolmgr.errors import Error
 from poolmgr.store.database import Transaction
@@ -16,11 +16,10 @@ T = TypeVar("T")
 
 
 def named(kind: str, name: str, known: Mapping[str, T]) -> T:
+    """Return `known[name]`, or raise an Error that suggests the nearest name."""
     if name not in known:
-        remedy = suggest(
-            name, known, f"the choices are {brief(', '.join(known))}" if known else "none is defined"
-        )
-        raise Error(f"there is no {kind} {brief(name)}; {remedy}")
+        choices = f"the choices are {brief(', '.join(known))}" if known else "none is defined"
+        raise Error(f"there is no {kind} {brief(name)}; {suggest(name, known, choices)}")
     return known[name]
 
 
@@ -28,45 +27,46 @@ class AgentCommands:
     def __init__(self, transaction: Transaction, definitions: Definitions, agent: str) -> None:
         self._transaction = transaction
         self._definitions = definitions
-        self._servers = {name: it.server for name, it in agents.read(transaction, definitions).items()}
+        self._servers = {name: row.server for name, row in agents.read(transaction, definitions).items()}
         self._name = agent
-        self._setup = named("agent", agent, self._servers).setup
+        self._config = named("agent", agent, self._servers).config
 
-    def give(self, order: DesiredState) -> str | None:
-        """Returns why the server now starts nothing, if that is so."""
-        agents.save(self._transaction, self._name, self._setup, orders=order.value)
+    def give(self, desired: DesiredState) -> str | None:
+        """Set the agent's desired state. Return why it now starts no request, if that is so."""
+        agents.save(self._transaction, self._name, self._config, orders=desired.value)
         now = self._transaction.now
-        return dataclasses.replace(self._servers[self._name].as_of(now), order=order).pause(now)
+        return dataclasses.replace(self._servers[self._name].as_of(now), desired=desired).pause(now)
 
     def switch_dispatcher(self, on: bool) -> None:
-        agents.save(self._transaction, self._name, self._setup.model_copy(update={"dispatcher": on}))
+        agents.save(self._transaction, self._name, self._config.model_copy(update={"dispatcher": on}))
 
     def bind(self, assignment: str, *, exclusive: bool) -> list[str]:
-        """Returns warnings."""
+        """Bind a work assignment to the agent, and return any warnings."""
         chosen = named("work assignment", assignment, self._definitions.assignments)
         binding = Binding(assignment=chosen, exclusive=exclusive)
         tasks = self._definitions.tasks.values()
         warnings = check_binding(self._name, binding, self._servers, tasks, self._transaction.now)
-        agents.save(self._transaction, self._name, self._setup.binding(binding))
+        agents.save(self._transaction, self._name, self._config.with_binding(binding))
         return warnings
 
     def unbind(self, assignment: str) -> None:
-        bindings = dict(self._setup.bindings)
+        bindings = dict(self._config.bindings)
         if bindings.pop(assignment, None) is None:
             bound = ", ".join(bindings) or "no binding"
             raise Error(f"{brief(assignment)} is not bound to {self._name}, which has {bound}")
-        agents.save(self._transaction, self._name, self._setup.model_copy(update={"bindings": bindings}))
+        agents.save(self._transaction, self._name, self._config.model_copy(update={"bindings": bindings}))
 
 
 def set_series(transaction: Transaction, recurrence: Recurrence, state: RecurrenceState) -> None:
+    """Hold, stop or resume a recurrence."""
     name = recurrence.name
     if name not in recurrences.read(transaction):
-        recurrences.enrol(transaction, recurrence)
+        recurrences.register(transaction, recurrence)
     stored = recurrences.read(transaction)[name]
     reached = stored.reached
-    # What fell due while it was stopped must not count as missed, even if no agent was there to skip it.
+    # Skip what fell due while it was stopped. With no agent up, those instants would count as missed.
     while stored.state is RecurrenceState.STOPPED:
-        skipped, reason, _ = turn(recurrence, stored.state, reached, None, transaction.now)
+        skipped, reason, _ = due_instants(recurrence, stored.state, reached, None, transaction.now)
         if not skipped:
             break
         recurrences.skip(transaction, name, reached, skipped, reason)

@@ -1,4 +1,4 @@
-"""The server list."""
+"""Reading and writing the table of agents."""
 
 import functools
 from typing import Any, NamedTuple
@@ -11,40 +11,36 @@ from poolmgr.batch.store.schema import agents
 from poolmgr.store.database import Transaction
 
 _ALL = select(agents).order_by(agents.c.name)
-_ONE = update(agents).where(agents.c.name == bindparam("agent"))
-_setup = functools.lru_cache(256)(AgentConfig.model_validate_json)
+_UPDATE = update(agents).where(agents.c.name == bindparam("agent"))
+_parse_config = functools.lru_cache(256)(AgentConfig.model_validate_json)
 
 
 class AgentRow(NamedTuple):
     server: AgentState
-    life: str | None = None  # the worker that holds the name
+    holder: str | None = None  # This is the encoded ProcessIdentity of the agent that holds the lease.
     cpu: float | None = None
     memory: float | None = None
 
 
 def read(transaction: Transaction, definitions: Definitions) -> dict[str, AgentRow]:
-    """With those that the file defines, but that have never started."""
-    found = {
-        name: AgentRow(
-            AgentState(name, _setup(setup), life is not None, beat, DesiredState(order), *state),
-            life,
-            cpu,
-            memory,
-        )
-        for name, setup, life, beat, order, *state, cpu, memory in transaction.execute(_ALL).all()
-    }
+    """Return every agent by name, including those that the batch file defines but that have never started."""
+    found = {}
+    for name, config, holder, beat, desired, *rest, cpu, memory in transaction.execute(_ALL).all():
+        state = AgentState(name, _parse_config(config), bool(holder), beat, DesiredState(desired), *rest)
+        found[name] = AgentRow(state, holder, cpu, memory)
     for name, agent in definitions.agents.items():
         if name not in found:
-            found[name] = AgentRow(AgentState(name, AgentConfig().following(agent, definitions.assignments)))
+            found[name] = AgentRow(AgentState(name, AgentConfig().with_file(agent, definitions.assignments)))
     return found
 
 
-def setup_of(transaction: Transaction, name: str | None) -> AgentConfig:
-    return _setup(transaction.execute(select(agents.c.setup).filter_by(name=name)).scalar() or "{}")
+def config_of(transaction: Transaction, name: str | None) -> AgentConfig:
+    return _parse_config(transaction.execute(select(agents.c.setup).filter_by(name=name)).scalar() or "{}")
 
 
-def save(transaction: Transaction, name: str, setup: AgentConfig, **values: Any) -> None:
-    values["setup"] = setup.model_dump_json(exclude_defaults=True)
+def save(transaction: Transaction, name: str, config: AgentConfig, **values: Any) -> None:
+    """Store an agent's configuration and other columns, and create its row if it has none."""
+    values["setup"] = config.model_dump_json(exclude_defaults=True)
     blank = {"name": name, "beat": 0, "orders": DesiredState.RUN.value, "closing": False}
     transaction.execute(transaction.database.backend.insert_new(agents), blank | values)
     write(transaction, name, **values)
@@ -52,4 +48,4 @@ def save(transaction: Transaction, name: str, setup: AgentConfig, **values: Any)
 
 
 def write(transaction: Transaction, name: str, **values: Any) -> None:
-    transaction.execute(_ONE, values | {"agent": name})
+    transaction.execute(_UPDATE, values | {"agent": name})

@@ -1,4 +1,8 @@
-"""A runner's writes. Each counts only if the request is still Processing under the runner's ticket."""
+"""A runner's writes to the request that it runs.
+
+The `ticket` column is a fencing token. A write takes effect only if the request still has the ticket and
+the status that the runner saw, so a runner that was given up for dead cannot overwrite a later attempt.
+"""
 
 from typing import Any, NamedTuple
 
@@ -11,20 +15,20 @@ from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.records import (
     ALL,
     COLUMNS,
-    SEEN,
+    UPDATE_IF_UNCHANGED,
     Records,
     RequestRecord,
+    as_read,
     c,
     known_keys,
-    seen,
     storable,
 )
 from poolmgr.store.backend import Clock
 
-_CLAIM = SEEN.values(started=Clock(), beat=Clock()).returning(*COLUMNS)
-_BEAT = SEEN.values(beat=Clock()).returning(c.instance)
-_SUCCEED = SEEN.values(ended=Clock()).returning(c.instance)
-_UNDER = ALL.where(c.instance == bindparam("number"), c.ticket == bindparam("held"))
+_CLAIM = UPDATE_IF_UNCHANGED.values(started=Clock(), beat=Clock()).returning(*COLUMNS)
+_BEAT = UPDATE_IF_UNCHANGED.values(beat=Clock()).returning(c.instance)
+_SUCCEED = UPDATE_IF_UNCHANGED.values(ended=Clock()).returning(c.instance)
+_WITH_TICKET = ALL.where(c.instance == bindparam("number"), c.ticket == bindparam("held"))
 
 
 class Result(NamedTuple):
@@ -34,41 +38,38 @@ class Result(NamedTuple):
 
 
 def claim(database: Database, instance: int, ticket: int, worker: str) -> RequestRecord | None:
-    """None if it is not this runner's to run. It is safe to repeat."""
+    """Mark a request as Processing, or return None if this runner may not run it. A repeat is harmless."""
     values = {"status": Status.PROCESSING.value, "worker": worker, "message": None}
-    if row := database.write(
-        _CLAIM, values | {"number": instance, "held": ticket, "was": Status.INITIATED.value}
-    ):
+    expected = {"number": instance, "held": ticket, "was": Status.INITIATED.value}
+    if row := database.write(_CLAIM, values | expected):
         return RequestRecord.of(row)
     with database.reading() as transaction:
-        found = Records(transaction).where(_UNDER, number=instance, held=ticket)
+        found = Records(transaction).where(_WITH_TICKET, number=instance, held=ticket)
     return next((record for record in found if record.worker == worker and record.status in ACTIVE), None)
 
 
 def terms_of(database: Database, record: RequestRecord) -> AdmissionKey:
-    if terms := known_keys.get(record.terms):
-        return terms
+    if key := known_keys.get(record.terms):
+        return key
     with database.reading() as transaction:
         return Records(transaction).terms(record.terms)
 
 
 def report(database: Database, record: RequestRecord, progress: str | None) -> bool:
-    """Show that the run is alive. False if it is fenced off."""
+    """Write a run's heartbeat and progress. Return False if the request is no longer this runner's."""
     values = {} if progress is None else {"progress": storable(progress)}
-    return bool(database.write(_BEAT, values | seen(record)))
+    return bool(database.write(_BEAT, values | as_read(record)))
 
 
 def finish(
     database: Database, record: RequestRecord, result: Result, progress: str | None, *, plain: bool
 ) -> bool:
-    """`plain`: a success has no report to post and nobody to tell."""
+    """Store a run's result, or return False. `plain` means that a success has no report or notice to send."""
     values: dict[str, Any] = {"exit_code": result.exit_code}
     if progress is not None:
         values["progress"] = storable(progress)
-    if (
-        plain and result.status in SUCCEEDED and not record.parent
-    ):  # nothing follows from it, so it needs no decision
+    if plain and result.status in SUCCEEDED and not record.parent:  # Nothing follows, so no lock is needed.
         values |= {"status": result.status.value, "message": result.message and storable(result.message)}
-        return bool(database.write(_SUCCEED, values | seen(record), notify=True))
+        return bool(database.write(_SUCCEED, values | as_read(record), notify=True))
     with database.locked_transaction() as transaction:
         return lifecycle.end(Records(transaction), record, result.status, result.message, **values)

@@ -1,4 +1,4 @@
-"""The errands that follow from the end of a request, or from a change in a server."""
+"""Putting reports and notices in the outbox when a request ends or a server's status changes."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,37 +14,25 @@ _EVENTS = {Status.SUCCESS: "success", Status.SUCCESS_WITH_WARNING: "warning"} | 
 
 def enqueue_deliveries(records: Records, ended: RequestRecord) -> None:
     transaction, task = records.transaction, records.terms(ended.terms).task
-    setup = agents.setup_of(transaction, ended.server)
-    if setup.agent.distribution and ended.worker:
+    config = agents.config_of(transaction, ended.server)
+    if config.agent.distribution and ended.worker:
         outbox.remove(transaction, outbox.c.instance == ended.instance)
-        places: dict[str, Any] = {
-            "server": ended.server,
-            "instance": ended.instance,
-            "family": records.root(ended).instance,
-        }
-        outbox.add(transaction, outbox.REPORT, {"web": task.output_type == "web"}, **places)
-    if event := _EVENTS.get(ended.status):
-        facts = {
-            "instance": ended.instance,
-            "name": task.name,
-            "status": ended.status,
-            "message": ended.message,
-        }
-        notify(
-            transaction,
-            event,
-            (*task.notify, *setup.agent.notify),
-            agent=ended.server,
-            host=setup.host,
-            **facts,
+        body, root = {"web": task.output_type == "web"}, records.root(ended).instance
+        outbox.add(
+            transaction, outbox.REPORT, body, server=ended.server, instance=ended.instance, family=root
         )
+    if event := _EVENTS.get(ended.status):
+        facts = {"agent": ended.server, "host": config.host, "instance": ended.instance, "name": task.name}
+        recipients = (*task.notify, *config.agent.notify)
+        notify(transaction, event, recipients, **facts, status=ended.status, message=ended.message)
 
 
 def notify(transaction: Transaction, event: str, recipients: Iterable[Recipient], **facts: Any) -> None:
-    if wanting := [each for each in recipients if event in each.on]:
+    """Queue one notice for those of the recipients who have subscribed to the event."""
+    if subscribed := [recipient for recipient in recipients if event in recipient.on]:
         body = {
-            "users": [each.user for each in wanting if each.user],
-            "roles": [each.role for each in wanting if each.role],
+            "users": [recipient.user for recipient in subscribed if recipient.user],
+            "roles": [recipient.role for recipient in subscribed if recipient.role],
             "facts": {"event": event, "database": transaction.database.backend.name, **facts},
         }
         outbox.add(transaction, outbox.NOTICE, body)

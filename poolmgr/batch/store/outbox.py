@@ -1,4 +1,7 @@
-"""The outbox. An errand is written in the transaction that causes it, and a distributor delivers it."""
+"""The outbox of reports and notices.
+
+A message is written in the transaction that causes it, and a distributor delivers it later.
+"""
 
 import json
 from collections.abc import Collection
@@ -7,12 +10,12 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, delete, insert, or_, select, update
 
-from poolmgr.batch.store.schema import errands
+from poolmgr.batch.store.schema import outbox
 from poolmgr.store.database import Transaction
 
 REPORT, NOTICE = "report", "notice"
 
-c = errands.c
+c = outbox.c
 
 
 class OutboxState(StrEnum):
@@ -25,29 +28,24 @@ class OutboxState(StrEnum):
 class OutboxMessage(NamedTuple):
     id: int
     kind: str
-    route: str  # only so many of one route are under way at once, so that a stuck one holds up no other
+    route: str  # Each route has its own limit on deliveries, so a stuck route delays no other.
     body: dict[str, Any]
     state: OutboxState
     attempts: int
     created: float
-    due: float  # while it is active, when its holder's lease runs out
-    server: str | None  # whose distributors must do it, since the files are there
-    instance: int | None  # the request that it posts
-    family: int | None  # that request's outermost job, which is not purged before it is done
+    due: float  # While the message is active, this is when its holder's lease expires.
+    server: str | None  # Only this server's distributors can deliver it, since the files are there.
+    instance: int | None  # The report belongs to this request.
+    family: int | None  # This is the request's outermost job, which is not purged before the delivery.
     holder: str | None
-    message: str | None  # why it has failed, or where it has gone
+    message: str | None  # This says why the delivery failed, or where the report was posted.
 
 
 def add(transaction: Transaction, kind: str, body: dict[str, Any], *, route: str = "", **values: Any) -> int:
-    row: dict[str, Any] = {
-        "kind": kind,
-        "route": route or kind,
-        "body": json.dumps(body),
-        "state": OutboxState.WAITING.value,
-    }
-    row |= values | {"attempts": 0, "created": transaction.now, "due": transaction.now}
+    row = values | {"kind": kind, "route": route or kind, "body": json.dumps(body), "attempts": 0}
+    row |= {"state": OutboxState.WAITING.value, "created": transaction.now, "due": transaction.now}
     transaction.changed = True
-    return int(transaction.execute(insert(errands).returning(c.id), row).scalar_one())
+    return int(transaction.execute(insert(outbox).returning(c.id), row).scalar_one())
 
 
 def where(
@@ -55,7 +53,7 @@ def where(
 ) -> list[OutboxMessage]:
     query = select(*c[OutboxMessage._fields]).where(*conditions).order_by(order).limit(most)
     found = (OutboxMessage(*row) for row in transaction.execute(query).all())
-    return [it._replace(body=json.loads(str(it.body)), state=OutboxState(it.state)) for it in found]
+    return [row._replace(body=json.loads(str(row.body)), state=OutboxState(row.state)) for row in found]
 
 
 def report_of(transaction: Transaction, instance: int) -> OutboxMessage | None:
@@ -63,21 +61,16 @@ def report_of(transaction: Transaction, instance: int) -> OutboxMessage | None:
 
 
 def first_waiting(transaction: Transaction, server: str, full: Collection[str]) -> OutboxMessage | None:
-    """The next to be due, leaving out the routes that are full."""
-    mine = or_(c.server.is_(None), c.server == server)
-    found = where(
-        transaction, c.state == OutboxState.WAITING.value, mine, c.route.not_in(full), order=c.due, most=1
-    )
-    return next(iter(found), None)
+    """Return the server's waiting message that is due first, leaving out the `full` routes."""
+    waiting, mine = c.state == OutboxState.WAITING.value, or_(c.server.is_(None), c.server == server)
+    return next(iter(where(transaction, waiting, mine, c.route.not_in(full), order=c.due, most=1)), None)
 
 
-def write(transaction: Transaction, errand: OutboxMessage, state: OutboxState, **values: Any) -> bool:
-    """False if it has changed hands since it was read."""
-    same = update(errands).where(
-        c.id == errand.id, c.state == errand.state.value, c.attempts == errand.attempts
-    )
+def write(transaction: Transaction, seen: OutboxMessage, state: OutboxState, **values: Any) -> bool:
+    """Update a message. Return False if its state or its attempt has changed since it was read."""
+    same = update(outbox).filter_by(id=seen.id, state=seen.state.value, attempts=seen.attempts)
     return bool(transaction.execute(same, values | {"state": state.value}).rowcount)
 
 
 def remove(transaction: Transaction, *conditions: ColumnElement[bool]) -> None:
-    transaction.execute(delete(errands).where(*conditions))
+    transaction.execute(delete(outbox).where(*conditions))

@@ -1,47 +1,55 @@
-"""Reading and writing rows of requests."""
+"""Reading and writing the table of requests."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Select, bindparam, func, insert, literal_column, select, update
 
 from poolmgr.batch.rules.admission_key import AdmissionKey, Lane, Rank, Slot
-from poolmgr.batch.rules.status import ACTIVE, IN_LINE, MOVES, Status
+from poolmgr.batch.rules.status import ACTIVE, TRANSITIONS, WAITING, Status
 from poolmgr.batch.store import schema
 from poolmgr.errors import Error
 from poolmgr.store.database import Transaction
 
 _RANKS = 4
-_KNOWN_TERMS = 100_000
-_LONGEST_TEXT = 2000
-_LARGEST_INSTANCE = 2**63 - 1
+_MAX_CACHED_KEYS = 100_000
+_MAX_TEXT_LENGTH = 2000
+_MAX_PARAMS_SIZE = 2**16  # A command gets them in one environment variable, which Linux limits to 128 KiB.
+_MAX_INSTANCE = 2**63 - 1
 _STATUSES = {status.value: status for status in Status}
 
 # A key's id is the hash of its body, so one cache is right for every database.
 known_keys: dict[int, AdmissionKey] = {}
 
 
+class ParamsTooLarge(Error):
+    pass
+
+
 class RequestRecord(NamedTuple):
+    """A row of the table of requests. The fields have the names of the columns."""
+
     instance: int
     status: Status
-    terms: int
+    terms: int  # the id of its AdmissionKey
     due: float
     params: str  # JSON
     run_control: str | None
     request_key: str | None
-    parent: int | None  # the job that it is an item of
-    series: str | None
-    instant: float | None  # of its series, or that of its job or of the request that it recovers
-    recovers: int | None
-    ticket: int  # goes up each time that it is initiated, and fences off the holders of earlier ones
-    attempt: int  # goes up with each retry and restart
-    retried: int  # since the last restart
-    server: str | None  # where it was last started
+    parent: int | None  # the job of which this request is an item
+    series: str | None  # the recurrence that submitted it
+    instant: float | None  # the recurrence's scheduled time, which items and recoveries inherit
+    recovers: int | None  # the failed request that this one recovers
+    ticket: int  # the fencing token, which goes up each time the request is initiated
+    attempt: int  # the attempt's number, which goes up with each retry and restart
+    retried: int  # the number of retries since the last restart
+    server: str | None  # the server that last started it
     assignment: str | None
     worker: str | None  # the runner that claimed it
-    beat: float | None  # when that runner last wrote
-    verdict: str | None  # under Cancel, what it will end as; under Hold, Pending if its turn has not come
+    beat: float | None  # the time of that runner's last heartbeat
+    verdict: str | None  # the status that follows Cancel, or Pending for a held item whose turn is to come
     message: str | None
     progress: str | None
     exit_code: int | None
@@ -61,13 +69,14 @@ class RequestRecord(NamedTuple):
 
     @property
     def lane(self) -> int | None:
-        return self.terms * _RANKS + self.rank if self.status in IN_LINE else None
+        return self.terms * _RANKS + self.rank if self.status in WAITING else None
 
 
 c = schema.requests.c
 COLUMNS = [c[name] for name in RequestRecord._fields]
 ALL = select(*COLUMNS)
-SEEN = update(schema.requests).where(
+# This update takes effect only if the request still has the status and ticket given by `as_read`.
+UPDATE_IF_UNCHANGED = update(schema.requests).where(
     c.instance == bindparam("number"), c.status == bindparam("was"), c.ticket == bindparam("held")
 )
 
@@ -77,11 +86,11 @@ _ONE_LOCKED = _ONE.with_for_update()
 _ITEMS = ALL.where(c.parent == bindparam("job")).order_by(c.instance)
 _ACTIVE = ALL.where(c.status.in_([literal_column(f"'{status}'") for status in sorted(ACTIVE)]))
 _HEAD = ALL.where(c.lane == bindparam("key")).order_by(c.due, c.instance).limit(bindparam("most"))
-_TERMS = select(schema.terms.c.body).where(schema.terms.c.id == bindparam("id"))
+_KEY_BODY = select(schema.terms.c.body).where(schema.terms.c.id == bindparam("id"))
 
 
-def _lanes() -> Select[Any, Any]:
-    """Hops along the index from each lane to the next, never reading what is between."""
+def _lanes_query() -> Select[Any, Any]:
+    """Build a query for each lane and its first due time. It skips along the index from lane to lane."""
     keys = select(func.min(c.lane).label("lane")).where(c.lane.is_not(None)).cte("lanes", recursive=True)
     following = select(func.min(c.lane)).where(c.lane > keys.c.lane).scalar_subquery()
     keys = keys.union_all(select(following).where(keys.c.lane.is_not(None)))
@@ -89,36 +98,44 @@ def _lanes() -> Select[Any, Any]:
     return select(keys.c.lane, first_due).where(keys.c.lane.is_not(None))
 
 
-_LANES = _lanes()
+_LANES = _lanes_query()
 
 
-def terms_of(lane: int) -> int:
+def encode_params(params: Mapping[str, Any]) -> str:
+    if not all(isinstance(name, str) for name in params):
+        raise TypeError("the names of parameters must be text")
+    text = json.dumps(dict(params), allow_nan=False, separators=(",", ":"))
+    if len(text) > _MAX_PARAMS_SIZE:
+        problem = f"the parameters take {len(text)} bytes, and the limit is {_MAX_PARAMS_SIZE}"
+        raise ParamsTooLarge(f"{problem}; put the data in a file, and pass its name")
+    return text
+
+
+def key_id_of(lane: int) -> int:
     return lane // _RANKS
 
 
 def storable(text: str) -> str:
-    """Any text, cut short and fit for a column."""
-    return text[:_LONGEST_TEXT].replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+    """Truncate a message, and replace the characters that no database can store."""
+    return text[:_MAX_TEXT_LENGTH].replace("\0", "\\x00").encode(errors="backslashreplace").decode()
 
 
 class Records:
+    """The requests, as one transaction sees them."""
+
     def __init__(self, transaction: Transaction) -> None:
         self.transaction = transaction
         self.now = transaction.now
         self._execute = transaction.execute
 
     def get(self, instance: int, *, lock: bool = False) -> RequestRecord:
-        """With `lock`, its runner cannot change it before the transaction ends."""
+        """Read one request. With `lock`, its runner cannot change it until the transaction ends."""
         if type(instance) is not int:
             raise TypeError(f"an instance is a whole number, not {instance!r}")
-        found = (
-            self.where(_ONE_LOCKED if lock else _ONE, number=instance)
-            if 0 < instance <= _LARGEST_INSTANCE
-            else []
-        )
-        if not found:
-            raise Error(f"there is no request {instance}; it may have been purged")
-        return found[0]
+        query = _ONE_LOCKED if lock else _ONE
+        if 0 < instance <= _MAX_INSTANCE and (found := self.where(query, number=instance)):
+            return found[0]
+        raise Error(f"there is no request {instance}; it may have been purged")
 
     def where(self, statement: Select[*tuple[Any, ...]], **values: Any) -> list[RequestRecord]:
         return [RequestRecord.of(row) for row in self._execute(statement, values).all()]
@@ -127,11 +144,11 @@ class Records:
         return self.where(_ITEMS, job=job.instance) if self.terms(job.terms).is_job else []
 
     def family(self, record: RequestRecord) -> list[RequestRecord]:
-        """It, and then its items with theirs."""
+        """Return a request followed by its items, at every depth."""
         return [record, *(member for item in self.items(record) for member in self.family(item))]
 
     def root(self, record: RequestRecord) -> RequestRecord:
-        """Its outermost job, or itself."""
+        """Return a request's outermost job, or the request itself if it is in no job."""
         return self.root(self.get(record.parent)) if record.parent else record
 
     def active(self) -> list[RequestRecord]:
@@ -142,70 +159,56 @@ class Records:
 
     def lanes(self) -> list[Lane]:
         rows = self._execute(_LANES).all()
-        return [Lane(key, self.terms(terms_of(key)), Rank(key % _RANKS), due) for key, due in rows]
+        return [Lane(lane, self.terms(key_id_of(lane)), Rank(lane % _RANKS), due) for lane, due in rows]
 
-    def head(self, lane: Lane, most: int) -> list[RequestRecord]:
-        return self.where(_HEAD, key=lane.key, most=most)
+    def head(self, lane: Lane, limit: int) -> list[RequestRecord]:
+        return self.where(_HEAD, key=lane.id, most=limit)
 
-    def terms(self, number: int) -> AdmissionKey:
-        known = known_keys
-        if (terms := known.get(number)) is None:
-            if len(known) >= _KNOWN_TERMS:
-                known.clear()
-            terms = known[number] = AdmissionKey.model_validate_json(
-                self._execute(_TERMS, {"id": number}).scalar_one()
-            )
-        return terms
+    def terms(self, key_id: int) -> AdmissionKey:
+        if (key := known_keys.get(key_id)) is None:
+            if len(known_keys) >= _MAX_CACHED_KEYS:
+                known_keys.clear()
+            body = self._execute(_KEY_BODY, {"id": key_id}).scalar_one()
+            key = known_keys[key_id] = AdmissionKey.model_validate_json(body)
+        return key
 
-    def add(self, terms: AdmissionKey, status: Status, **values: Any) -> int:
-        body = terms.model_dump_json(exclude_defaults=True)
-        number = int.from_bytes(hashlib.sha256(body.encode()).digest()[:8]) >> 4  # leaves room for the rank
-        row = {"id": number, "name": terms.task.name, "owner": terms.user, "body": body}
+    def add(self, key: AdmissionKey, status: Status, **values: Any) -> int:
+        body = key.model_dump_json(exclude_defaults=True)
+        # The id is 60 bits long, which leaves room in a lane's number for the rank.
+        key_id = int.from_bytes(hashlib.sha256(body.encode()).digest()[:8]) >> 4
+        row = {"id": key_id, "name": key.task.name, "owner": key.user, "body": body}
         self._execute(self.transaction.database.backend.insert_new(schema.terms), row)
-        fresh = {
-            "terms": number,
-            "status": status,
-            "submitted": self.now,
-            "ticket": 0,
-            "attempt": 1,
-            "retried": 0,
-        }
-        record = RequestRecord(**dict.fromkeys(RequestRecord._fields) | fresh | values)  # type: ignore[arg-type]
+        values |= {"terms": key_id, "submitted": self.now, "ticket": 0, "attempt": 1, "retried": 0}
+        lane = RequestRecord._make(map(values.get, RequestRecord._fields))._replace(status=status).lane
         self.transaction.changed = True
-        row = fresh | values | {"status": status.value, "lane": record.lane}
-        return int(self._execute(_INSERT, row).scalar_one())
+        return int(self._execute(_INSERT, values | {"status": status.value, "lane": lane}).scalar_one())
 
     def move(self, record: RequestRecord, status: Status, **values: Any) -> RequestRecord | None:
-        """None if its runner has moved it since it was read."""
-        moved, row = _moved(record, status, values)
+        """Change a request's status and columns. Return None if it has changed since it was read."""
+        moved, row = _transition(record, status, **values)
         self.transaction.changed = True
-        return moved if self._execute(SEEN, row).rowcount else None
+        return moved if self._execute(UPDATE_IF_UNCHANGED, row).rowcount else None
 
     def initiate(self, starts: Iterable[tuple[RequestRecord, str, str | None]]) -> list[RequestRecord]:
-        """Each on a server, under an assignment. No runner can have them yet, and it is news to nobody."""
+        """Initiate each request on its server and assignment. No listener needs to know of this."""
         moves = [
-            _moved(
-                record,
-                Status.INITIATED,
-                {"ticket": record.ticket + 1, "server": server, "assignment": assignment},
+            _transition(
+                record, Status.INITIATED, ticket=record.ticket + 1, server=server, assignment=assignment
             )
             for record, server, assignment in starts
         ]
         if moves:
-            self._execute(SEEN, [row for _, row in moves])
+            self._execute(UPDATE_IF_UNCHANGED, [row for _, row in moves])
         return [moved for moved, _ in moves]
 
 
-def _moved(
-    record: RequestRecord, status: Status, values: dict[str, Any]
-) -> tuple[RequestRecord, dict[str, Any]]:
-    assert status is record.status or status in MOVES[record.status], (
-        f"{record.status} cannot become {status}"
-    )
+def _transition(record: RequestRecord, status: Status, **values: Any) -> tuple[RequestRecord, dict[str, Any]]:
+    """Return a request as it will be with its new status, and the parameters of the update."""
+    assert status in (record.status, *TRANSITIONS[record.status]), f"{record.status} cannot become {status}"
     moved = record._replace(status=status, **values)
-    return moved, values | seen(record) | {"status": status.value, "lane": moved.lane}
+    return moved, values | as_read(record) | {"status": status.value, "lane": moved.lane}
 
 
-def seen(record: RequestRecord) -> dict[str, Any]:
-    """The values for SEEN."""
+def as_read(record: RequestRecord) -> dict[str, Any]:
+    """Return the parameters with which UPDATE_IF_UNCHANGED checks that a request is as it was read."""
     return {"number": record.instance, "was": record.status.value, "held": record.ticket}

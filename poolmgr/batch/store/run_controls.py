@@ -1,4 +1,4 @@
-"""Named sets of parameters, which each user keeps."""
+"""Run controls, which are named sets of parameters that belong to a user."""
 
 import json
 import shlex
@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import delete, insert, select
 
 from poolmgr.batch.definitions.model.tasks import Task
-from poolmgr.batch.store.lifecycle import encode_params
+from poolmgr.batch.store.records import encode_params
 from poolmgr.batch.store.schema import run_controls
 from poolmgr.errors import Error
 from poolmgr.store.database import Transaction
@@ -21,7 +21,7 @@ _OFF = ("", "0", "n", "no", "false", "off", "none")
 c = run_controls.c
 
 
-class Unusable(Error):
+class RunControlError(Error):
     pass
 
 
@@ -34,7 +34,7 @@ class RunControl(NamedTuple):
         for task in tasks:
             for name in task.manual_params:
                 if str(self.params.get(name)).lower() not in _OFF:
-                    raise Unusable(
+                    raise RunControlError(
                         f"an autopilot's run control cannot set {name}: {task.name} has it in `manual_params`"
                     )
 
@@ -48,6 +48,7 @@ def of_user(transaction: Transaction, user: str, *only: str) -> dict[str, RunCon
 
 
 def read(transaction: Transaction, user: str, name: str, *, autopilot: bool = False) -> RunControl:
+    """Return a run control, or raise an error that gives the command to save it."""
     found = of_user(transaction, user, name).get(name)
     if found and (found.autopilot or not autopilot):
         return found
@@ -55,14 +56,13 @@ def read(transaction: Transaction, user: str, name: str, *, autopilot: bool = Fa
     words = shlex.join([name, "--user", user, *["--autopilot"] * autopilot, *params])
     save = f"save it with `poolmgr job control save {words}`"
     if found:
-        raise Unusable(f"the run control {brief(name)} is not marked for an autopilot; {save}")
-    raise Unusable(
-        f"the user {user} has no run control {brief(name)}; {suggest(name, of_user(transaction, user), save)}"
-    )
+        raise RunControlError(f"the run control {brief(name)} is not marked for an autopilot; {save}")
+    remedy = suggest(name, of_user(transaction, user), save)
+    raise RunControlError(f"the user {user} has no run control {brief(name)}; {remedy}")
 
 
 def write(transaction: Transaction, user: str, name: str, control: RunControl | None) -> None:
-    """None deletes it."""
+    """Save a run control, or delete it if `control` is None."""
     transaction.execute(delete(run_controls).where(c.owner == user, c.name == name))
     if control is not None:
         row = control._asdict() | {"owner": user, "name": name, "params": encode_params(control.params)}

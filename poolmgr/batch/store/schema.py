@@ -1,111 +1,83 @@
-"""The tables. A change here needs a migration. Times are seconds since the epoch, by the database's clock."""
+"""The scheduler's tables. A change here needs a migration, and a new version in `database.py`.
+
+Times are seconds since the epoch, by the database's clock.
+"""
 
 from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
 
+from poolmgr.batch.store.migrations import optional, required
+
 metadata = MetaData()
 _SERIAL = BigInteger().with_variant(Integer, "sqlite")
 
 
-def _index(name: str, *columns: str, unique: bool = False, where: str = "") -> Index:
-    """Of the rows in which its first column is set."""
+def _partial_index(name: str, *columns: str, unique: bool = False, where: str = "") -> Index:
+    """Build an index of the requests in which the first column is not NULL."""
     condition: Any = text(f"{columns[0]} IS NOT NULL{where}")
-    return Index(
-        f"poolmgr_requests_{name}",
-        *columns,
-        unique=unique,
-        sqlite_where=condition,
-        postgresql_where=condition,
-    )
+    name = f"poolmgr_requests_{name}"
+    return Index(name, *columns, unique=unique, sqlite_where=condition, postgresql_where=condition)
 
 
-# Never changed once written: the id is a hash of the body.
+# Each row is an AdmissionKey in JSON. It never changes, and its id is a hash of its body.
 terms = Table(
     "poolmgr_terms",
     metadata,
     Column("id", BigInteger, primary_key=True, autoincrement=False),
-    Column("name", Text, nullable=False),
-    Column("owner", Text, nullable=False),
-    Column("body", Text, nullable=False),
+    *required(name=Text, owner=Text, body=Text),
 )
 
-# `store.records.Record` says what the columns mean.
+# `records.RequestRecord` describes the columns.
 requests = Table(
     "poolmgr_requests",
     metadata,
     Column("instance", _SERIAL, primary_key=True),
-    Column("terms", BigInteger, nullable=False),
-    Column("status", Text, nullable=False),
-    Column("lane", BigInteger),
-    Column("due", Double, nullable=False),
-    Column("params", Text, nullable=False),
-    Column("run_control", Text),
-    Column("request_key", Text),
-    Column("parent", BigInteger),
-    Column("series", Text),
-    Column("instant", Double),
-    Column("recovers", BigInteger),
-    Column("ticket", Integer, nullable=False),
-    Column("attempt", Integer, nullable=False),
-    Column("retried", Integer, nullable=False),
-    Column("server", Text),
-    Column("assignment", Text),
-    Column("worker", Text),
-    Column("beat", Double),
-    Column("verdict", Text),
-    Column("message", Text),
-    Column("progress", Text),
-    Column("exit_code", Integer),
-    Column("submitted", Double, nullable=False),
-    Column("started", Double),
-    Column("ended", Double),
+    *required(terms=BigInteger, status=Text, due=Double, submitted=Double, params=Text),
+    *required(ticket=Integer, attempt=Integer, retried=Integer),
+    *optional(lane=BigInteger, run_control=Text, request_key=Text, parent=BigInteger),
+    *optional(series=Text, instant=Double, recovers=BigInteger),
+    *optional(server=Text, assignment=Text, worker=Text, beat=Double, started=Double, ended=Double),
+    *optional(verdict=Text, message=Text, progress=Text, exit_code=Integer),
     Index("poolmgr_requests_status", "status", "instance"),
-    _index("lane", "lane", "due", "instance"),
-    _index("key", "request_key", unique=True),
-    _index("parent", "parent"),
-    _index("series", "series", "instant", unique=True),
-    _index("ended", "ended", where=" AND parent IS NULL"),
+    _partial_index("lane", "lane", "due", "instance"),
+    _partial_index("key", "request_key", unique=True),
+    _partial_index("parent", "parent"),
+    _partial_index("series", "series", "instant", unique=True),
+    _partial_index("ended", "ended", where=" AND parent IS NULL"),
     sqlite_autoincrement=True,
 )
 
+# `agents.read` unpacks these columns in order. `rules.agents.AgentState` describes the rest of them.
 agents = Table(
     "poolmgr_agents",
     metadata,
     Column("name", Text, primary_key=True),
-    Column("setup", Text, nullable=False),
-    Column("life", Text),  # the worker that holds the name
+    Column("setup", Text, nullable=False),  # an AgentConfig in JSON
+    Column("life", Text),  # the process that holds the lease
     Column("beat", Double, nullable=False),
-    Column("orders", Text, nullable=False),
+    Column("orders", Text, nullable=False),  # a DesiredState
     Column("closing", Boolean, nullable=False),
-    Column("overload", Text),
-    Column("trouble", Text),
-    Column("announced", Text),
-    Column("overload_announced", Double),
-    Column("cpu", Double),
-    Column("memory", Double),
+    *optional(overload=Text, trouble=Text, announced=Text, overload_announced=Double),
+    *optional(cpu=Double, memory=Double),
 )
 
-series = Table(
+# `recurrences.StoredRecurrence` describes the columns.
+recurrences = Table(
     "poolmgr_series",
     metadata,
     Column("name", Text, primary_key=True),
-    Column("schedule", Text, nullable=False),
-    Column("stops_on_error", Boolean, nullable=False),
-    Column("state", Text, nullable=False),
-    Column("message", Text),
-    Column("reached", Double, nullable=False),  # the latest instant that has been dealt with
-    Column("latest", BigInteger),  # its latest request
+    *required(schedule=Text, stops_on_error=Boolean, state=Text, reached=Double),
+    *optional(message=Text, latest=BigInteger),
 )
 
+# Each row is a run of instants that a recurrence has skipped.
 skips = Table(
     "poolmgr_skips",
     metadata,
     Column("series", Text, primary_key=True),
     Column("earliest", Double, primary_key=True),
-    Column("latest", Double, nullable=False),
-    Column("instants", BigInteger, nullable=False),
-    Column("reason", Text, nullable=False),
+    *required(latest=Double, instants=BigInteger, reason=Text),
 )
 
 run_controls = Table(
@@ -113,46 +85,30 @@ run_controls = Table(
     metadata,
     Column("owner", Text, primary_key=True),
     Column("name", Text, primary_key=True),
-    Column("params", Text, nullable=False),
-    Column("autopilot", Boolean),
-    Column("frequency", Text),
+    *required(params=Text),
+    *optional(autopilot=Boolean, frequency=Text),
 )
 
-# What distributors have to deliver. `store.errands.Errand` says what the columns mean.
-errands = Table(
+# `outbox.OutboxMessage` describes the columns.
+outbox = Table(
     "poolmgr_errands",
     metadata,
     Column("id", _SERIAL, primary_key=True),
-    Column("kind", Text, nullable=False),
-    Column("route", Text, nullable=False),
-    Column("body", Text, nullable=False),
-    Column("state", Text, nullable=False),
-    Column("attempts", Integer, nullable=False),
-    Column("created", Double, nullable=False),
-    Column("due", Double, nullable=False),
-    Column("server", Text),
-    Column("instance", BigInteger),
-    Column("family", BigInteger),
-    Column("holder", Text),
-    Column("message", Text),
+    *required(kind=Text, route=Text, body=Text, state=Text, attempts=Integer, created=Double, due=Double),
+    *optional(server=Text, instance=BigInteger, family=BigInteger, holder=Text, message=Text),
     Index("poolmgr_errands_state", "state", "due"),
     Index("poolmgr_errands_instance", "instance"),
     sqlite_autoincrement=True,
 )
 
-# `autopilot.rules.State` says what the columns mean.
+# `autopilot/rules.py` describes the columns.
 autopilot_rows = Table(
     "poolmgr_autopilot_rows",
     metadata,
     Column("autopilot", Text, primary_key=True),
     Column("name", Text, primary_key=True),
-    Column("switch", Boolean),
-    Column("since", Double),
-    Column("tick", Double),
-    Column("backlog", BigInteger),
-    Column("decision", Text),
-    Column("reason", Text),
-    Column("latest", BigInteger),
+    *optional(switch=Boolean, since=Double, tick=Double, backlog=BigInteger),
+    *optional(decision=Text, reason=Text, latest=BigInteger),
 )
 
 daemons = Table(
@@ -160,9 +116,9 @@ daemons = Table(
     metadata,
     Column("server", Text, primary_key=True),
     Column("cycles", BigInteger, nullable=False),
-    Column("life", Text),
-    Column("ended", Double),  # of the last cycle
-    Column("program", Text),  # that it is in
+    Column("life", Text),  # the daemon's process
+    Column("ended", Double),  # the end of its last cycle
+    Column("program", Text),  # the program that it is running
 )
 
 daemon_log = Table(
@@ -175,7 +131,7 @@ daemon_log = Table(
     Column("message", Text, nullable=False),
 )
 
-# Files that have been submitted, and that are still there.
+# Each row is a watched file for which a request was submitted, and which still exists.
 arrivals = Table(
     "poolmgr_arrivals",
     metadata,
@@ -187,15 +143,10 @@ arrivals = Table(
 timings = Table(
     "poolmgr_timings",
     metadata,
-    Column("instance", BigInteger, nullable=False),
-    Column("kind", Text, nullable=False),
-    Column("step", Text, nullable=False),
-    Column("statement", Text, nullable=False),
-    Column("times", BigInteger, nullable=False),
-    Column("total", Double, nullable=False),
-    Column("longest", Double, nullable=False),
+    *required(instance=BigInteger, kind=Text, step=Text, statement=Text),
+    *required(times=BigInteger, total=Double, longest=Double),
     Index("poolmgr_timings_instance", "instance"),
 )
 
-# One row: what tells this scheduler from another, in an application's database.
+# Its one row distinguishes this scheduler from others that use the same application database.
 identity = Table("poolmgr_identity", metadata, Column("id", Text, primary_key=True))

@@ -1,14 +1,31 @@
-"""How programs, recurrences, autopilots and daemons put a request in the queue."""
+"""Putting a request in the queue, for a program, a recurrence, an autopilot or a daemon."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
+
+from sqlalchemy import func, select, text
 
 from poolmgr.batch.definitions.model.tasks import Task
-from poolmgr.batch.store import lifecycle, run_controls
-from poolmgr.batch.store.records import Records
+from poolmgr.batch.rules.admission_key import AdmissionKey
+from poolmgr.batch.rules.status import Status
+from poolmgr.batch.store import run_controls
+from poolmgr.batch.store.records import ParamsTooLarge, Records, encode_params
+from poolmgr.batch.store.run_controls import RunControl, RunControlError
+from poolmgr.batch.store.schema import requests
+from poolmgr.store.database import Transaction
 from ubb.diagnostics import brief
 
-Refusal = (run_controls.Unusable, lifecycle.TooLarge)
+Refusal = (RunControlError, ParamsTooLarge)
+
+_RAISE_POSTGRESQL_COUNTER = (
+    "SELECT setval(counter, :used) "
+    "FROM CAST(pg_get_serial_sequence(:name, 'instance') AS regclass) AS counter "
+    "WHERE coalesce(pg_sequence_last_value(counter), 0) < :used",
+)
+_RAISE_SQLITE_COUNTER = (
+    "INSERT INTO sqlite_sequence SELECT :name, 0 WHERE :name NOT IN (SELECT name FROM sqlite_sequence)",
+    "UPDATE sqlite_sequence SET seq = :used WHERE name = :name AND seq < :used",
+)
 
 
 def submit(
@@ -20,21 +37,59 @@ def submit(
     run_control: str | None = None,
     server: str | None = None,
     due: float | None = None,
+    instant: float | None = None,
     **values: Any,
 ) -> int:
-    """If it raises a Refusal, it has written nothing."""
-    transaction = records.transaction
-    control = (
-        run_controls.read(transaction, user, run_control) if run_control else run_controls.RunControl({})
-    )
-    if control.frequency == "never":
-        raise run_controls.Unusable(
-            f"the run control {brief(run_control or '')} has the frequency `never`; save it again"
+    """Queue a task with its run control's parameters, and return its instance. A Refusal writes nothing."""
+    control = run_controls.read(records.transaction, user, run_control) if run_control else RunControl({})
+    if run_control and control.frequency == "never":
+        raise RunControlError(
+            f"the run control {brief(run_control)} has the frequency `never`; save it again"
         )
-    due = records.now if due is None else due
-    instance = lifecycle.submit(
-        records, task, {**control.params, **params}, user, server, due=due, run_control=run_control, **values
-    )
+    key = AdmissionKey(task=task, user=user, server=server or task.server)
+    shared = {"due": records.now if due is None else due, "run_control": run_control, "instant": instant}
+    instance = enqueue(records, key, {**control.params, **params}, shared, **values)
     if run_control and control.frequency == "once":
-        run_controls.write(transaction, user, run_control, control._replace(frequency="never"))
+        run_controls.write(records.transaction, user, run_control, control._replace(frequency="never"))
+    return instance
+
+
+def enqueue(
+    records: Records, key: AdmissionKey, params: Mapping[str, Any], shared: dict[str, Any], **values: Any
+) -> int:
+    """Insert a request and its items. All get the `shared` columns, and only the request gets `values`."""
+    return _insert(records, _plan(key, {**key.task.params, **params}), Status.QUEUED, shared, **values)
+
+
+def number_after(transaction: Transaction, used: int) -> None:
+    """Keep new instances above `used`, since a restore can put the counter back. This needs the lock."""
+    if used and used > (transaction.execute(select(func.max(requests.c.instance))).scalar() or 0):
+        is_sqlite = transaction.database.backend.engine.dialect.name == "sqlite"
+        for statement in _RAISE_SQLITE_COUNTER if is_sqlite else _RAISE_POSTGRESQL_COUNTER:
+            transaction.execute(text(statement), {"name": requests.name, "used": used})
+
+
+class _Plan(NamedTuple):
+    """A request and its items, encoded in full before any of them is written."""
+
+    key: AdmissionKey
+    params: str
+    items: list["_Plan"]
+
+
+def _plan(key: AdmissionKey, params: Mapping[str, Any]) -> _Plan:
+    """A job's parameters override its items' defaults. An item with no server of its own gets the job's."""
+    task, within = key.task.split_into_partitions(), (*key.within, key.task.name)
+    items = []
+    for item in task.items:
+        item_key = AdmissionKey(task=item, user=key.user, server=item.server or key.server, within=within)
+        items.append(_plan(item_key, {**item.params, **params, **item.item_params}))
+    bare = task.model_copy(update={"params": {}, "item_params": {}, "items": ()})
+    return _Plan(key.model_copy(update={"task": bare}), encode_params(params), items)
+
+
+def _insert(records: Records, plan: _Plan, status: Status, shared: dict[str, Any], **values: Any) -> int:
+    instance = records.add(plan.key, status, params=plan.params, **shared, **values)
+    for item in plan.items:
+        _insert(records, item, Status.PENDING, shared, parent=instance)
     return instance

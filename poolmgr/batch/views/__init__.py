@@ -1,1 +1,1 @@
-"""Read-only views of requests, agents and deliveries, for the commands and the console."""
+"""The status of requests, agents, autopilots and reports, as the commands and the console show it."""

@@ -1,43 +1,27 @@
-"""How each agent stands: its load, its limits, and what runs under them."""
+"""An agent's status: its load, its limits, and how many requests run under each limit."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from poolmgr.batch.api.request import moment
 from poolmgr.batch.daemons import log
+from poolmgr.batch.definitions.model.agents import Limit
 from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.rules.agents import AgentState
-from poolmgr.batch.rules.threads import allot
+from poolmgr.batch.rules.why_blocked import share_threads
 from poolmgr.batch.views.monitor import Monitor
 
-Account = dict[str, Any]  # as in --json
+Account = dict[str, Any]  # This has the fields of `poolmgr agent list --json`.
 
 
 def account(monitor: Monitor, name: str) -> Account:
-    (server, life, cpu, memory), now = monitor.listings[name], monitor.records.now
-    setup, agent = server.setup, server.setup.agent
-    worker = ProcessIdentity.decode(life) if life and server.alive else None
-    slots = [slot for slot in monitor.slots if slot.server == name and not slot.terms.is_job]
-    threads = allot({key: it.assignment.threads(now) for key, it in setup.bindings.items()}, agent.threads)
-    limits = {}
-    for key, listed, running in (
-        ("categories", agent.categories, Counter(slot.terms.task.category for slot in slots)),
-        ("types", agent.types, Counter(slot.terms.task.type for slot in slots)),
-    ):
-        rows = (listed or {}).items()
-        limits[key] = (
-            None
-            if listed is None
-            else [
-                {
-                    "name": each,
-                    "priority": it.priority,
-                    "running": running[each],
-                    "max_concurrent": it.max_concurrent,
-                }
-                for each, it in rows
-            ]
-        )
+    (server, holder, cpu, memory), now = monitor.listings[name], monitor.records.now
+    config, agent = server.config, server.config.agent
+    worker = ProcessIdentity.decode(holder) if holder and server.alive else None
+    slots = [slot for slot in monitor.slots if slot.server == name and not slot.key.is_job]
+    wanted = {key: binding.assignment.threads(now) for key, binding in config.bindings.items()}
+    threads = share_threads(wanted, agent.threads)
     return {
         "name": name,
         "status": server.status,
@@ -54,10 +38,11 @@ def account(monitor: Monitor, name: str) -> Account:
         "load_balancing": agent.load_balancing,
         "redistribute": agent.redistribute,
         "hours": list(map(str, agent.hours)) or ["24x7"],
-        "dispatcher": setup.dispatcher,
+        "dispatcher": config.dispatcher,
         "report_node": agent.distribution and agent.distribution.node,
         "daemon": _daemon(monitor, server),
-        **limits,
+        "categories": _limits(agent.categories, Counter(slot.key.task.category for slot in slots)),
+        "types": _limits(agent.types, Counter(slot.key.task.type for slot in slots)),
         "assignments": [
             {
                 "name": key,
@@ -65,13 +50,27 @@ def account(monitor: Monitor, name: str) -> Account:
                 "running": sum(slot.assignment == key for slot in slots),
                 "threads": threads[key],
             }
-            for key, binding in setup.bindings.items()
+            for key, binding in config.bindings.items()
         ],
     }
 
 
+def _limits(listed: Mapping[str, Limit] | None, running: Counter[str]) -> list[dict[str, Any]] | None:
+    if listed is None:
+        return None
+    return [
+        {
+            "name": name,
+            "priority": limit.priority,
+            "running": running[name],
+            "max_concurrent": limit.max_concurrent,
+        }
+        for name, limit in listed.items()
+    ]
+
+
 def _daemon(monitor: Monitor, server: AgentState) -> Account | None:
-    if (settings := server.setup.agent.daemon) is None:
+    if (settings := server.config.agent.daemon) is None:
         return None
     state = log.state(monitor.records.transaction, server.name)
     worker = state.worker(server)
@@ -79,5 +78,6 @@ def _daemon(monitor: Monitor, server: AgentState) -> Account | None:
 
 
 def use(server: Account, key: str) -> str:
+    """Format an agent's "cpu" or "memory" use, with its threshold if it has one."""
     used, threshold = server[key], server[f"{key}_threshold"]
     return ("-" if used is None else f"{used:.0f}%") + (f" of {threshold:g}%" if threshold else "")

@@ -1,4 +1,4 @@
-"""The rows as an operator sees and switches them."""
+"""Listing the rows of autopilots, and switching them on and off."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from poolmgr.batch.store.agent_commands import named
 
 
 def survey(batch: BatchContext) -> list[dict[str, Any]]:
-    """As in --json."""
+    """Return every row of every autopilot, with the fields that `--json` prints."""
     found = []
     with batch.database.reading() as transaction:
         for task in batch.definitions.tasks.values():
@@ -34,8 +34,7 @@ def survey(batch: BatchContext) -> list[dict[str, Any]]:
 
 
 def switch(batch: BatchContext, autopilot: str, row: str, on: bool) -> None:
-    task = named(
-        "autopilot", autopilot, {name: it for name, it in batch.definitions.tasks.items() if it.rows}
-    )
+    autopilots = {name: task for name, task in batch.definitions.tasks.items() if task.rows}
+    defined = {entry.name: entry for entry in named("autopilot", autopilot, autopilots).rows}
     with batch.database.locked_transaction() as transaction:
-        rows.switch(transaction, autopilot, named("row", row, {it.name: it for it in task.rows}), on)
+        rows.switch(transaction, autopilot, named("row", row, defined), on)

@@ -1,4 +1,4 @@
-"""How the posting of a request's files stands, and sending them again."""
+"""The distribution status of a request's report, and resending a report that was not posted."""
 
 from poolmgr.batch.api.request import moment, shown
 from poolmgr.batch.store import outbox
@@ -14,30 +14,29 @@ _NAMES = {
 }
 
 
-def describe(errand: OutboxMessage | None) -> tuple[str | None, str | None, str | None]:
-    """The distribution status, its reason, and the address of what was posted."""
-    if errand is None:
+def describe(report: OutboxMessage | None) -> tuple[str | None, str | None, str | None]:
+    """Return a report's distribution status, the reason for any delay, and its address once posted."""
+    if report is None:
         return None, None, None
-    if errand.state is OutboxState.DONE:
-        return _NAMES[errand.state], None, errand.message
-    if errand.state is OutboxState.WAITING and not errand.attempts:
-        return "Generated", f"a distributor of {errand.server} has yet to look for reports", None
+    if report.state is OutboxState.DONE:
+        return _NAMES[report.state], None, report.message
+    if report.state is OutboxState.WAITING and not report.attempts:
+        return "Generated", f"a distributor of {report.server} has yet to look for reports", None
     reason = {
-        OutboxState.ACTIVE: f"its files are being posted, in attempt {errand.attempts}",
-        OutboxState.WAITING: f"{errand.message}; trying again at {shown(moment(errand.due))}",
-        OutboxState.FAILED: f"{errand.message}; mend that, and use `poolmgr job resend {errand.instance}`",
+        OutboxState.ACTIVE: f"its files are being posted, in attempt {report.attempts}",
+        OutboxState.WAITING: f"{report.message}; trying again at {shown(moment(report.due))}",
+        OutboxState.FAILED: f"{report.message}; fix that, then run `poolmgr job resend {report.instance}`",
     }
-    return _NAMES[errand.state], reason[errand.state], None
+    return _NAMES[report.state], reason[report.state], None
 
 
 def resend(records: Records, instance: int) -> None:
-    """Of a job, every item that is Not Posted."""
-    found = [
-        outbox.report_of(records.transaction, it.instance) for it in records.family(records.get(instance))
-    ]
-    failed = [errand for errand in found if errand and errand.state is OutboxState.FAILED]
+    """Queue a request's report again if it is Not Posted. For a job, do so for every item."""
+    family = records.family(records.get(instance))
+    found = [outbox.report_of(records.transaction, member.instance) for member in family]
+    failed = [report for report in found if report and report.state is OutboxState.FAILED]
     if not failed:
         raise Error(f"cannot resend request {instance}: it has nothing that is Not Posted")
-    for errand in failed:
-        outbox.write(records.transaction, errand, OutboxState.WAITING, attempts=0, due=records.now)
+    for report in failed:
+        outbox.write(records.transaction, report, OutboxState.WAITING, attempts=0, due=records.now)
     records.transaction.changed = True

@@ -1,4 +1,4 @@
-"""The first schema."""
+"""Create the tables for requests, agents, recurrences and run controls."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Text, text

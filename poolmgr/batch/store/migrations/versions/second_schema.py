@@ -1,4 +1,4 @@
-"""Errands, autopilots, daemons and timings."""
+"""Add the tables for the outbox, autopilots, daemons and timings."""
 
 import uuid
 
