@@ -15,9 +15,7 @@ from poolmgr.runtime.directory import RuntimeDir
 from ubb.diagnostics import Severity
 
 template_options = options.combine(
-    click.option(
-        "--cfg", type=options.path, metavar="FILE", help="A template's .cfg. Default: the one beside it."
-    ),
+    options.file("--cfg", help="A template's .cfg. Default: the one beside it."),
     click.option(
         "--set",
         "values",

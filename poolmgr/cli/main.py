@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from poolmgr.cli import options
 from poolmgr.cli.output import warn
 from poolmgr.errors import Error
 
@@ -88,14 +89,10 @@ class _Commands(click.Group):
             ctx.exit(1)
 
 
+@options.examples("poolmgr init && poolmgr boot app.ubb && poolmgr call TOUPPER hello")
 @click.group(
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @click.version_option(package_name="poolmgr", message="poolmgr %(version)s")
 def main() -> None:
-    """Run pools of servers that share a request queue, and that grow and shrink with demand.
-
-    \b
-    Example:
-      poolmgr init && poolmgr boot app.ubb && poolmgr call TOUPPER hello
-    """
+    """Run pools of servers that share a request queue, and that grow and shrink with demand."""

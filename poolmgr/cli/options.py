@@ -1,14 +1,28 @@
-"""The options that several commands share, and shell completion of names from the running domain."""
+"""The options and help that several commands share, and shell completion from the running domain."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from poolmgr.errors import Error
 
 Command = Callable[..., Any]
+ClickCommand = TypeVar("ClickCommand", bound=click.Command)
+
+
+def examples(*lines: str) -> Callable[[ClickCommand], ClickCommand]:
+    """Return a decorator that ends a command's help with these examples. It goes above `click.command`."""
+
+    def add(command: ClickCommand) -> ClickCommand:
+        title = "Examples:" if len(lines) > 1 else "Example:"
+        block = "\n  ".join([title, *lines])
+        command.help = f"{inspect.cleandoc(command.help or '')}\n\n\b\n{block}"  # \b stops click rewrapping.
+        return command
+
+    return add
 
 
 def combine(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -46,12 +60,16 @@ def seconds(text: str) -> float:
     return parse_duration(str(text))
 
 
-config = click.option(
-    "-c",
-    "--config",
-    type=path,
-    metavar="FILE",
-    help="The domain's .ubb file. Default: POOLMGR_CONFIG, else your only domain.",
+file = functools.partial(click.option, type=path, metavar="FILE")
+duration = functools.partial(click.option, type=seconds, metavar="DURATION")
+
+
+def count(*flags: str, bounds: tuple[int, int | None], **settings: Any) -> Callable[[Command], Command]:
+    return click.option(*flags, type=click.IntRange(*bounds), metavar="N", **settings)
+
+
+config = file(
+    "-c", "--config", help="The domain's .ubb file. Default: POOLMGR_CONFIG, else your only domain."
 )
 limit = click.option(
     "-n",
@@ -66,11 +84,9 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 # These are for a command that is a client, and so may run on another host.
 target = combine(
-    click.option(
-        "-c", "--config", type=path, metavar="FILE", help="The domain's .ubb file, or its ZeroMQ address."
-    ),
-    click.option("--key", type=path, metavar="FILE", help="For CURVE: this client's .key_secret file."),
-    click.option("--server-key", type=path, metavar="FILE", help="For CURVE: the domain's .key file."),
+    file("-c", "--config", help="The domain's .ubb file, or its ZeroMQ address."),
+    file("--key", help="For CURVE: this client's .key_secret file."),
+    file("--server-key", help="For CURVE: the domain's .key file."),
 )
 part = combine(
     click.option("-g", "--group", metavar="GROUP", help="Only the servers of this group."),

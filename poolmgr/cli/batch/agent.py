@@ -15,26 +15,18 @@ if TYPE_CHECKING:
     from poolmgr.batch.views.agent_status import Account
 
 
+@options.examples("poolmgr agent suspend PSUNX")
 @click.group("agent")
 def command() -> None:
-    """Show and control the agents of the batch scheduler.
-
-    \b
-    Example:
-      poolmgr agent suspend PSUNX
-    """
+    """Show and control the agents of the batch scheduler."""
 
 
+@options.examples("poolmgr agent list")
 @command.command("list")
 @options.as_json
 @batch_file
 def list_agents(file: str, as_json: bool) -> None:
-    """Show every agent's status, and its host's load beside the thresholds.
-
-    \b
-    Example:
-      poolmgr agent list
-    """
+    """Show every agent's status, and its host's load beside the thresholds."""
     from poolmgr.batch.api.request import shown
     from poolmgr.batch.views.agent_status import account, use
 
@@ -54,17 +46,13 @@ def list_agents(file: str, as_json: bool) -> None:
     echo_table(titles, rows, "no agent is defined, and none has been started")
 
 
+@options.examples("poolmgr agent show PSUNX")
 @command.command("show")
 @click.argument("name")
 @options.as_json
 @batch_file
 def show(file: str, name: str, as_json: bool) -> None:
-    """Show an agent's limits and work assignments, with what runs under each.
-
-    \b
-    Example:
-      poolmgr agent show PSUNX
-    """
+    """Show an agent's limits and work assignments, with what runs under each."""
     from poolmgr.batch.store.agent_commands import named
     from poolmgr.batch.views.agent_status import account
 
@@ -113,7 +101,8 @@ def _agent_commands(file: str, agent: str) -> Iterator["AgentCommands"]:
 
 
 def _add_state(verb: str, state: str, purpose: str) -> None:
-    @command.command(verb, help=f"{purpose}\n\n\b\nExample:\n  poolmgr agent {verb} PSUNX")
+    @options.examples(f"poolmgr agent {verb} PSUNX")
+    @command.command(verb, help=purpose)
     @click.argument("name")
     @batch_file
     def set_state(file: str, name: str) -> None:
@@ -124,32 +113,19 @@ def _add_state(verb: str, state: str, purpose: str) -> None:
         echo(pause or f"{name} is running")
 
 
-_add_state(
-    "suspend", "suspend", "Start no more requests until `resume`. The agent keeps those that wait for it."
-)
-_add_state(
-    "stop", "stop", "Mark an agent down until `resume` or a boot, so that others can take its requests."
-)
+_add_state("suspend", "suspend", "Start no requests until `resume`. Running ones finish; waiting ones stay.")
+_add_state("stop", "stop", "Mark an agent down until `resume` or a boot, so others can take its requests.")
 _add_state("resume", "run", "Let an agent start requests again, after `suspend` or `stop`.")
 
 
+@options.examples("poolmgr agent bind PSUNX LongWA --exclusive")
 @command.command("bind")
 @click.argument("name")
 @click.argument("assignment")
-@click.option(
-    "-x",
-    "--exclusive",
-    is_flag=True,
-    help="While the binding is active, only it runs the requests it matches.",
-)
+@click.option("-x", "--exclusive", is_flag=True, help="Let nothing else run the matching requests.")
 @batch_file
 def bind(file: str, name: str, assignment: str, exclusive: bool) -> None:
-    """Bind a work assignment to an agent, which then runs only what its assignments match.
-
-    \b
-    Example:
-      poolmgr agent bind PSUNX LongWA --exclusive
-    """
+    """Bind a work assignment to an agent, which then runs only what its assignments match."""
     with _agent_commands(file, name) as commands:
         warnings = commands.bind(assignment, exclusive=exclusive)
     for warning in warnings:
@@ -157,33 +133,25 @@ def bind(file: str, name: str, assignment: str, exclusive: bool) -> None:
     echo(f"{assignment} is bound to {name}, in {'exclusive' if exclusive else 'standard'} mode")
 
 
+@options.examples("poolmgr agent unbind PSUNX ESSInternalWA")
 @command.command("unbind")
 @click.argument("name")
 @click.argument("assignment")
 @batch_file
 def unbind(file: str, name: str, assignment: str) -> None:
-    """Unbind a work assignment. Running requests finish. With no binding left, the agent runs anything.
-
-    \b
-    Example:
-      poolmgr agent unbind PSUNX ESSInternalWA
-    """
+    """Unbind a work assignment. Running requests finish. With no binding left, the agent runs anything."""
     with _agent_commands(file, name) as commands:
         commands.unbind(assignment)
     echo(f"{assignment} is no longer bound to {name}")
 
 
+@options.examples("poolmgr agent dispatcher PSUNX off")
 @command.command("dispatcher")
 @click.argument("name")
 @click.argument("state", type=click.Choice(["on", "off"], case_sensitive=False))
 @batch_file
 def dispatcher(file: str, name: str, state: str) -> None:
-    """Switch an agent's dispatcher. While it is off, the agent starts nothing.
-
-    \b
-    Example:
-      poolmgr agent dispatcher PSUNX off
-    """
+    """Switch an agent's dispatcher. While it is off, the agent starts nothing."""
     with _agent_commands(file, name) as commands:
         commands.switch_dispatcher(state == "on")
     echo(f"the dispatcher of {name} is {state}")

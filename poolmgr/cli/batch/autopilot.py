@@ -9,26 +9,18 @@ from poolmgr.cli.batch.locating import batch_file, opened
 from poolmgr.cli.output import echo, echo_json, echo_table
 
 
+@options.examples("poolmgr autopilot status")
 @click.group("autopilot")
 def command() -> None:
-    """Show and switch autopilots, which start jobs as work piles up.
-
-    \b
-    Example:
-      poolmgr autopilot status
-    """
+    """Show and switch autopilots, which start jobs as work piles up."""
 
 
+@options.examples("poolmgr autopilot status")
 @command.command("status")
 @options.as_json
 @batch_file
 def status(file: str, as_json: bool) -> None:
-    """Show how much work waits for each row, for how long, and what was last decided.
-
-    \b
-    Example:
-      poolmgr autopilot status
-    """
+    """Show how much work waits for each row, for how long, and what was last decided."""
     from poolmgr.batch.api.request import shown
     from poolmgr.batch.views import autopilot_status
     from ubb.durations import format_duration
@@ -55,7 +47,8 @@ def status(file: str, as_json: bool) -> None:
 def _add_switch(word: str) -> None:
     purpose = f"Switch a row {word}, overriding the file until the file agrees or you switch it back."
 
-    @command.command(word, help=f"{purpose}\n\n\b\nExample:\n  poolmgr autopilot {word} GL post-US01")
+    @options.examples(f"poolmgr autopilot {word} GL post-US01")
+    @command.command(word, help=purpose)
     @click.argument("autopilot")
     @click.argument("row")
     @batch_file

@@ -15,15 +15,12 @@ if TYPE_CHECKING:
     from poolmgr.store.database import Transaction
 
 
+@options.examples("poolmgr daemon log PSUNX")
 @click.group("daemon")
 def command() -> None:
     """Read and clear the message log of an agent's daemon.
 
     `poolmgr agent show` shows whether the daemon is running.
-
-    \b
-    Example:
-      poolmgr daemon log PSUNX
     """
 
 
@@ -35,18 +32,14 @@ def _open_agent(file: str, agent: str, *, lock: bool) -> Iterator[tuple["Transac
         yield monitor.records.transaction, named("agent", agent, monitor.listings).server
 
 
+@options.examples("poolmgr daemon log PSUNX -n 10")
 @command.command("log")
 @click.argument("agent")
 @options.limit
 @options.as_json
 @batch_file
 def show_log(file: str, agent: str, limit: int, as_json: bool) -> None:
-    """Show the messages of the daemon and of its programs.
-
-    \b
-    Example:
-      poolmgr daemon log PSUNX -n 10
-    """
+    """Show the messages of the daemon and of its programs."""
     from poolmgr.batch.api.request import moment, shown
     from poolmgr.batch.daemons import log
 
@@ -59,16 +52,12 @@ def show_log(file: str, agent: str, limit: int, as_json: bool) -> None:
         echo_table(("TIME", "PROGRAM", "MESSAGE"), rows, "no messages")
 
 
+@options.examples("poolmgr daemon clear PSUNX")
 @command.command("clear")
 @click.argument("agent")
 @batch_file
 def clear(file: str, agent: str) -> None:
-    """Delete every message. The daemon must not be running.
-
-    \b
-    Example:
-      poolmgr daemon clear PSUNX
-    """
+    """Delete every message. The daemon must not be running."""
     from poolmgr.batch.daemons import log
 
     with _open_agent(file, agent, lock=True) as (transaction, state):

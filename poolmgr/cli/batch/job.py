@@ -22,14 +22,10 @@ _ACTIONS = {
 }
 
 
+@options.examples("poolmgr job submit EDIT --param unit=US01 --wait")
 @click.group("job", commands=[submit.submit, submit.control, job_output.logs, job_output.report])
 def command() -> None:
-    """Submit batch requests, and follow them.
-
-    \b
-    Example:
-      poolmgr job submit EDIT --param unit=US01 --wait
-    """
+    """Submit batch requests, and follow them."""
 
 
 def _parse_status(text: str) -> Status:
@@ -38,6 +34,7 @@ def _parse_status(text: str) -> Status:
     return status
 
 
+@options.examples("poolmgr job list --status queued --status blocked")
 @command.command("list")
 @click.argument("name", required=False)
 @click.option(
@@ -51,12 +48,7 @@ def _parse_status(text: str) -> Status:
 @options.as_json
 @batch_file
 def list_requests(file: str, as_json: bool, **filters: Any) -> None:
-    """Show the latest requests, with the reason for each that is waiting.
-
-    \b
-    Example:
-      poolmgr job list --status queued --status blocked
-    """
+    """Show the latest requests, with the reason for each that is waiting."""
     from poolmgr.cli.batch.formatting import echo_requests
 
     with scheduler_of(file) as scheduler:
@@ -69,17 +61,13 @@ def list_requests(file: str, as_json: bool, **filters: Any) -> None:
             warn(f"these are the latest {len(requests)}; -n shows more")
 
 
+@options.examples("poolmgr job show 7")
 @command.command("show")
 @click.argument("instance", type=int)
 @options.as_json
 @batch_file
 def show(file: str, instance: int, as_json: bool) -> None:
-    """Show every field of a request, and the items of a job.
-
-    \b
-    Example:
-      poolmgr job show 7
-    """
+    """Show every field of a request, and the items of a job."""
     from poolmgr.batch.api.request import descendants
     from poolmgr.cli.batch.formatting import echo_details, echo_requests
 
@@ -96,7 +84,8 @@ def show(file: str, instance: int, as_json: bool) -> None:
 
 
 def _add_action(action: str, purpose: str) -> None:
-    @command.command(action, help=f"{purpose}\n\n\b\nExample:\n  poolmgr job {action} 7 8")
+    @options.examples(f"poolmgr job {action} 7 8")
+    @command.command(action, help=purpose)
     @click.argument("instances", type=int, nargs=-1, required=True, metavar="INSTANCE...")
     @options.as_json
     @batch_file

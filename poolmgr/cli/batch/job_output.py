@@ -11,6 +11,7 @@ import click
 from poolmgr import batch
 from poolmgr.batch.execution import status_reports
 from poolmgr.batch.rules.status import FAILED, FINISHED, Status
+from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, scheduler_of
 from poolmgr.cli.output import safe, warn
 from poolmgr.errors import Error
@@ -23,17 +24,13 @@ _FINAL_STATUSES = {
 }
 
 
+@options.examples("poolmgr job logs 7 --follow")
 @click.command("logs")
 @click.argument("instance", type=int)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the request has finished.")
 @batch_file
 def logs(file: str, instance: int, follow: bool) -> None:
-    """Print what a request has printed. For a job, that is the output of each item in turn.
-
-    \b
-    Example:
-      poolmgr job logs 7 --follow
-    """
+    """Print what a request has printed. For a job, that is the output of each item in turn."""
     with scheduler_of(file) as scheduler, contextlib.suppress(KeyboardInterrupt):
         _print_output(scheduler, scheduler.get(instance), follow, root=instance)
 
@@ -83,6 +80,10 @@ def _copy(path: Path, offset: int) -> int:
         raise Error(f"cannot read {path}: {error.strerror}") from None
 
 
+@options.examples(
+    'poolmgr job report --progress "3 of 8 files"',
+    'poolmgr job report --status warning --message "2 rows were skipped"',
+)
 @click.command("report")
 @click.option("--progress", metavar="TEXT", help="How far the run has got.")
 @click.option(
@@ -90,13 +91,7 @@ def _copy(path: Path, offset: int) -> int:
 )
 @click.option("--message", metavar="TEXT", help="The reason for --status.")
 def report(progress: str | None, status: str | None, message: str | None) -> None:
-    """Report progress or a status from inside a command that the scheduler is running.
-
-    \b
-    Examples:
-      poolmgr job report --progress "3 of 8 files"
-      poolmgr job report --status warning --message "2 rows were skipped"
-    """
+    """Report progress or a status from inside a command that the scheduler is running."""
     if message and not status:
         raise click.UsageError("--message goes with --status")
     fields = {"progress": progress, "status": status and _FINAL_STATUSES[status].value, "message": message}

@@ -6,8 +6,6 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import click
-
 from poolmgr.cli import options
 from poolmgr.cli.output import warn
 from poolmgr.errors import Error
@@ -20,12 +18,7 @@ if TYPE_CHECKING:
 
 _DEFAULT_FILE = "batch.yaml"
 
-batch_option = click.option(
-    "--batch",
-    type=options.path,
-    metavar="FILE",
-    help="The batch file. Default: POOLMGR_BATCH, else the domain's.",
-)
+batch_option = options.file("--batch", help="The batch file. Default: POOLMGR_BATCH, else the domain's.")
 
 
 def batch_file(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,27 +9,19 @@ from poolmgr.cli.output import echo, echo_json, echo_records
 _STATES = {"waiting": "waiting", "active": "sending", "done": "sent", "failed": "given up"}
 
 
+@options.examples("poolmgr notice test sam")
 @click.group("notice")
 def command() -> None:
-    """List the notices sent by mail and webhook, and test a recipient.
-
-    \b
-    Example:
-      poolmgr notice test sam
-    """
+    """List the notices sent by mail and webhook, and test a recipient."""
 
 
+@options.examples("poolmgr notice list")
 @command.command("list")
 @options.limit
 @options.as_json
 @batch_file
 def list_notices(file: str, limit: int, as_json: bool) -> None:
-    """Show the latest notices, with the reason for each that has not been sent.
-
-    \b
-    Example:
-      poolmgr notice list
-    """
+    """Show the latest notices, with the reason for each that has not been sent."""
     from poolmgr.batch.api.request import moment, shown
     from poolmgr.batch.delivery.notices import text
     from poolmgr.batch.store import outbox
@@ -56,16 +48,12 @@ def list_notices(file: str, limit: int, as_json: bool) -> None:
         echo_records(notices, "no notices")
 
 
+@options.examples("poolmgr notice test operators && poolmgr notice list")
 @command.command("test")
 @click.argument("name")
 @batch_file
 def test(file: str, name: str) -> None:
-    """Send a test notice to a user or a role.
-
-    \b
-    Example:
-      poolmgr notice test operators && poolmgr notice list
-    """
+    """Send a test notice to a user or a role."""
     from poolmgr.batch.definitions.model.notices import Recipient
     from poolmgr.batch.store import deliveries
     from poolmgr.batch.store.agent_commands import named

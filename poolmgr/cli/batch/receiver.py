@@ -2,11 +2,13 @@
 
 import click
 
+from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, definitions_of
 from poolmgr.cli.output import warn
 from poolmgr.cli.web import LOOPBACK, address, serve
 
 
+@options.examples("poolmgr receiver Web --batch batch.yaml --listen 0.0.0.0:8443")
 @click.command("receiver")
 @click.argument("node")
 @click.option("--listen", type=address, metavar="HOST:PORT", help="Default: the node's own host and port.")
@@ -15,10 +17,6 @@ def command(file: str, node: str, listen: tuple[str, int] | None) -> None:
     """Run the web server that receives and shows a node's reports.
 
     It stays in the foreground, so run it as a COMMAND of a domain. It needs no database.
-
-    \b
-    Example:
-      poolmgr receiver Web --batch batch.yaml --listen 0.0.0.0:8443
     """
     from poolmgr.batch.delivery.reports import receiver
     from poolmgr.batch.store.agent_commands import named

@@ -10,26 +10,18 @@ from poolmgr.cli.batch.locating import batch_file, definitions_of, opened
 from poolmgr.cli.output import echo, echo_json, echo_table
 
 
+@options.examples("poolmgr recurrence preview NIGHTLY")
 @click.group("recurrence")
 def command() -> None:
-    """Show and control the requests that are submitted on a schedule.
-
-    \b
-    Example:
-      poolmgr recurrence preview NIGHTLY
-    """
+    """Show and control the requests that are submitted on a schedule."""
 
 
+@options.examples("poolmgr recurrence list")
 @command.command("list")
 @options.as_json
 @batch_file
 def list_recurrences(file: str, as_json: bool) -> None:
-    """Show each recurrence's state, its next time and its latest request.
-
-    \b
-    Example:
-      poolmgr recurrence list
-    """
+    """Show each recurrence's state, its next time and its latest request."""
 
     with opened(file) as batch, batch.monitor() as monitor:
         found = monitor.recurrences(batch.definitions.recurrences.values())
@@ -48,16 +40,10 @@ def list_recurrences(file: str, as_json: bool) -> None:
     echo_table(titles, rows, f"{file} has no recurrences")
 
 
+@options.examples("poolmgr recurrence preview NIGHTLY -n 3 --after 2030-03-30")
 @command.command("preview")
 @click.argument("name")
-@click.option(
-    "-n",
-    "--count",
-    type=click.IntRange(1, 100_000),
-    default=10,
-    metavar="N",
-    help="Print N times. Default: 10.",
-)
+@options.count("-n", "--count", bounds=(1, 100_000), default=10, help="Print N times. Default: 10.")
 @click.option(
     "--after",
     default="now",
@@ -67,12 +53,7 @@ def list_recurrences(file: str, as_json: bool) -> None:
 @options.as_json
 @batch_file
 def preview(file: str, name: str, count: int, after: str, as_json: bool) -> None:
-    """Print a recurrence's next times, in its own zone. This reads only the file.
-
-    \b
-    Example:
-      poolmgr recurrence preview NIGHTLY -n 3 --after 2030-03-30
-    """
+    """Print a recurrence's next times, in its own zone. This reads only the file."""
     from poolmgr.batch.definitions.calendars.times import local, parse_time
     from poolmgr.batch.store.agent_commands import named
 
@@ -88,18 +69,14 @@ def preview(file: str, name: str, count: int, after: str, as_json: bool) -> None
         echo("\n".join(f"{each:%a %Y-%m-%d %H:%M:%S %Z}" for each in times) or f"{name} has no time left")
 
 
+@options.examples("poolmgr recurrence skips NIGHTLY")
 @command.command("skips")
 @click.argument("name")
 @options.limit
 @options.as_json
 @batch_file
 def skips(file: str, name: str, limit: int, as_json: bool) -> None:
-    """Show the times at which a recurrence did not run, and why.
-
-    \b
-    Example:
-      poolmgr recurrence skips NIGHTLY
-    """
+    """Show the times at which a recurrence did not run, and why."""
     from poolmgr.batch.api.request import moment, shown
     from poolmgr.batch.store import recurrences
     from poolmgr.batch.store.agent_commands import named
@@ -116,7 +93,8 @@ def skips(file: str, name: str, limit: int, as_json: bool) -> None:
 
 
 def _add_state(verb: str, state: str, purpose: str) -> None:
-    @command.command(verb, help=f"{purpose}\n\n\b\nExample:\n  poolmgr recurrence {verb} NIGHTLY")
+    @options.examples(f"poolmgr recurrence {verb} NIGHTLY")
+    @command.command(verb, help=purpose)
     @click.argument("name")
     @batch_file
     def set_state(file: str, name: str) -> None:

@@ -39,6 +39,10 @@ _params = click.option(
 _user = click.option("-u", "--user", metavar="NAME", help="Act as this user. Default: your login name.")
 
 
+@options.examples(
+    "poolmgr job submit EDIT --param unit=US01 --wait",
+    "poolmgr job submit CLOSE --at 22:00 --key close-2030-12",
+)
 @click.command("submit")
 @click.argument("name")
 @_params
@@ -56,13 +60,7 @@ _user = click.option("-u", "--user", metavar="NAME", help="Act as this user. Def
 @options.as_json
 @batch_file
 def submit(file: str, name: str, wait: bool, as_json: bool, **settings: Any) -> None:
-    """Queue a process or a job, and print its instance number.
-
-    \b
-    Examples:
-      poolmgr job submit EDIT --param unit=US01 --wait
-      poolmgr job submit CLOSE --at 22:00 --key close-2030-12
-    """
+    """Queue a process or a job, and print its instance number."""
     from poolmgr.batch.rules.status import SUCCEEDED
     from poolmgr.cli.batch.formatting import summary
 
@@ -84,17 +82,15 @@ def submit(file: str, name: str, wait: bool, as_json: bool, **settings: Any) -> 
         raise SystemExit(1)
 
 
+@options.examples(
+    "poolmgr job control save monthly --param unit=US01", "poolmgr job submit EDIT --run-control monthly"
+)
 @click.group("control")
 def control() -> None:
-    """Manage run controls, which are named sets of parameters.
-
-    \b
-    Example:
-      poolmgr job control save monthly --param unit=US01
-      poolmgr job submit EDIT --run-control monthly
-    """
+    """Manage run controls, which are named sets of parameters."""
 
 
+@options.examples("poolmgr job control save monthly --param unit=US01")
 @control.command("save")
 @click.argument("name")
 @_params
@@ -108,12 +104,7 @@ def control() -> None:
 )
 @batch_file
 def save(file: str, name: str, params: dict[str, str], **settings: Any) -> None:
-    """Create a run control, or replace all its parameters.
-
-    \b
-    Example:
-      poolmgr job control save monthly --param unit=US01
-    """
+    """Create a run control, or replace all its parameters."""
     with (
         scheduler_of(file) as scheduler,
         warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught,
@@ -124,17 +115,13 @@ def save(file: str, name: str, params: dict[str, str], **settings: Any) -> None:
     echo(f"saved {name}")
 
 
+@options.examples("poolmgr job control list --user sam")
 @control.command("list")
 @_user
 @options.as_json
 @batch_file
 def list_controls(file: str, user: str | None, as_json: bool) -> None:
-    """Show a user's run controls.
-
-    \b
-    Example:
-      poolmgr job control list --user sam
-    """
+    """Show a user's run controls."""
     from poolmgr.batch.api.scheduler import user_named
     from poolmgr.batch.store import run_controls
 
@@ -155,17 +142,13 @@ def list_controls(file: str, user: str | None, as_json: bool) -> None:
         echo_table(("NAME", "FREQUENCY", "AUTOPILOT", "PARAMETERS"), rows, "no run controls")
 
 
+@options.examples("poolmgr job control delete monthly")
 @control.command("delete")
 @click.argument("name")
 @_user
 @batch_file
 def delete(file: str, name: str, user: str | None) -> None:
-    """Delete a run control. Requests that were submitted with it keep its parameters.
-
-    \b
-    Example:
-      poolmgr job control delete monthly
-    """
+    """Delete a run control. Requests that were submitted with it keep its parameters."""
     with scheduler_of(file) as scheduler:
         scheduler.delete_run_control(name, user=user)
     echo(f"deleted {name}")

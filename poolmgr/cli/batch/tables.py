@@ -17,14 +17,10 @@ if TYPE_CHECKING:
     from poolmgr.batch.api.context import BatchContext
 
 
+@options.examples("poolmgr tables build")
 @click.group("tables")
 def command() -> None:
-    """Build, list and free the copies of temporary tables.
-
-    \b
-    Example:
-      poolmgr tables build
-    """
+    """Build, list and free the copies of temporary tables."""
 
 
 @contextlib.contextmanager
@@ -46,17 +42,13 @@ def _open_application(file: str) -> Iterator[tuple["BatchContext", "Connection"]
             raise Error(f"the application's database says: {str(error.orig).strip()}") from None
 
 
+@options.examples("poolmgr tables build --afresh")
 @command.command("build")
 @click.option("--afresh", is_flag=True, help="Rebuild the free copies, as after a change of columns.")
 @options.as_json
 @batch_file
 def build(file: str, afresh: bool, as_json: bool) -> None:
-    """Create the copies that are missing, each like its base table.
-
-    \b
-    Example:
-      poolmgr tables build --afresh
-    """
+    """Create the copies that are missing, each like its base table."""
     from poolmgr.batch.parallel import temporary_tables
 
     with _open_application(file) as (batch, connection):
@@ -64,16 +56,12 @@ def build(file: str, afresh: bool, as_json: bool) -> None:
     echo_changes(changes, as_json, "no process has `temp_tables`")
 
 
+@options.examples("poolmgr tables list")
 @command.command("list")
 @options.as_json
 @batch_file
 def list_copies(file: str, as_json: bool) -> None:
-    """Show which run holds each copy, and which runs have claimed rows.
-
-    \b
-    Example:
-      poolmgr tables list
-    """
+    """Show which run holds each copy, and which runs have claimed rows."""
     from poolmgr.batch.parallel import temporary_tables
 
     with _open_application(file) as (batch, connection):
@@ -84,16 +72,12 @@ def list_copies(file: str, as_json: bool) -> None:
         echo_records(found, "no tables")
 
 
+@options.examples("poolmgr tables free 7")
 @command.command("free", context_settings={"ignore_unknown_options": True})
 @click.argument("instance", type=click.IntRange(-(2**62), 2**62))
 @batch_file
 def free(file: str, instance: int) -> None:
-    """Free a run's copies and claimed rows, and forget its steps, so that a restart begins again.
-
-    \b
-    Example:
-      poolmgr tables free 7
-    """
+    """Free a run's copies and claimed rows, and forget its steps, so that a restart begins again."""
     from poolmgr.batch.parallel import allocations, cleanup
     from poolmgr.batch.rules.status import ACTIVE
     from poolmgr.batch.store.records import ALL, Records

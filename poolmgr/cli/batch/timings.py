@@ -15,34 +15,27 @@ if TYPE_CHECKING:
 _as_csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 
 
+@options.examples("poolmgr timings detail 7")
 @click.group("timings")
 def command() -> None:
-    """Show how long the steps and the SQL of batch runs took.
-
-    \b
-    Example:
-      poolmgr timings detail 7
-    """
+    """Show how long the steps and the SQL of batch runs took."""
 
 
+@options.examples("poolmgr timings detail 7 --csv")
 @command.command("detail")
 @click.argument("instance", type=int)
 @options.as_json
 @_as_csv
 @batch_file
 def detail(file: str, instance: int, as_json: bool, as_csv: bool) -> None:
-    """Show the timings of one request.
-
-    \b
-    Example:
-      poolmgr timings detail 7 --csv
-    """
+    """Show the timings of one request."""
     from poolmgr.batch.timings import report
 
     with opened(file) as batch, batch.monitor() as monitor:
         _print(report.detail(monitor.records, instance), as_json, as_csv)
 
 
+@options.examples("poolmgr timings summary US01 --user scheduler")
 @command.command("summary")
 @click.argument("run_control")
 @click.option("-u", "--user", metavar="NAME", help="The run control's user. Default: your login name.")
@@ -50,12 +43,7 @@ def detail(file: str, instance: int, as_json: bool, as_csv: bool) -> None:
 @_as_csv
 @batch_file
 def summary(file: str, run_control: str, user: str | None, as_json: bool, as_csv: bool) -> None:
-    """Show the timings of all runs under a run control, added up.
-
-    \b
-    Example:
-      poolmgr timings summary US01 --user scheduler
-    """
+    """Show the timings of all runs under a run control, added up."""
     from poolmgr.batch.api.scheduler import user_named
     from poolmgr.batch.timings import report
 

@@ -5,7 +5,10 @@ import signal
 
 import click
 
+from poolmgr.cli import options
 
+
+@options.examples("poolmgr demo", "poolmgr demo ledger")
 @click.command("demo")
 @click.argument("name", type=click.Choice(["pool", "ledger"]), default="pool")
 def command(name: str) -> None:
@@ -13,11 +16,6 @@ def command(name: str) -> None:
 
     `pool` shows a pool that grows and shrinks under load, and `ledger` posts journals in batch.
     Each takes under half a minute, and leaves nothing behind.
-
-    \b
-    Examples:
-      poolmgr demo
-      poolmgr demo ledger
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     importlib.import_module(f"poolmgr.cli.demo.{name}").show()

@@ -29,9 +29,10 @@ _LOCK_TIMEOUT = 10.0  # A domain that no longer answers has this long to release
 _POLL_INTERVAL = 0.2
 
 
+@options.examples("poolmgr boot app.ubb", "poolmgr boot psappsrv.ubx --cfg test.cfg", "poolmgr boot -s shop")
 @click.command("boot")
 @click.argument("file", required=False, type=options.path)
-@click.option("-c", "--config", type=options.path, metavar="FILE", help="The same as giving FILE.")
+@options.file("-c", "--config", help="The same as giving FILE.")
 @click.option(
     "--foreground", is_flag=True, help="Keep running and print the logs. SIGTERM stops, SIGHUP reloads."
 )
@@ -51,12 +52,6 @@ def command(
 
     If a server cannot start, its traceback is shown and nothing is left running. With -g, -s or -i, start
     only those servers. In a running domain, that starts the ones that are stopped or dead.
-
-    \b
-    Examples:
-      poolmgr boot app.ubb
-      poolmgr boot psappsrv.ubx --cfg test.cfg
-      poolmgr boot -s shop
     """
     part = options.chosen_part(**selectors)
     file = file or config or os.environ.get("POOLMGR_CONFIG")

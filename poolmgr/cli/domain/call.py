@@ -11,13 +11,12 @@ from poolmgr.cli.output import echo
 from poolmgr.errors import CallError, Code, Error
 
 
+@options.examples("poolmgr call TOUPPER hello", 'poolmgr call ORDER \'{"item": "tea"}\' --json')
 @click.command("call")
 @click.argument("service", shell_complete=options.complete_services)
 @click.argument("data", required=False)
 @options.target
-@click.option(
-    "-t", "--timeout", type=options.seconds, metavar="DURATION", help="The longest wait. Default: BLOCKTIME."
-)
+@options.duration("-t", "--timeout", help="The longest wait. Default: BLOCKTIME.")
 @click.option(
     "--priority", type=click.IntRange(1, 100), help="Higher runs first. Default: the service's PRIO."
 )
@@ -37,11 +36,6 @@ def command(
     """Call a service, and print its reply.
 
     DATA is sent as text. A dash reads it from standard input. Without it, the service gets None.
-
-    \b
-    Examples:
-      poolmgr call TOUPPER hello
-      poolmgr call ORDER '{"item": "tea"}' --json
     """
     from poolmgr.client.blocking import Client
     from poolmgr.client.call import trace

@@ -22,6 +22,12 @@ class CheckResult(NamedTuple):
     json: dict[str, Any]
 
 
+@options.examples(
+    "poolmgr check app.ubb",
+    "poolmgr check batch.yaml",
+    "poolmgr check psappsrv.ubx --set QUERYSRV=y",
+    "poolmgr check --no-programs --json other-host.ubb",
+)
 @click.command("check")
 @click.argument("file", type=options.path)
 @template_options
@@ -34,13 +40,6 @@ def command(file: str, cfg: str | None, values: tuple[str, ...], no_programs: bo
     PeopleSoft template. A domain's file is checked with the batch files that its entries name.
 
     Exits 1 if there is an error. Warnings, such as that a pool cannot grow, leave the exit status 0.
-
-    \b
-    Examples:
-      poolmgr check app.ubb
-      poolmgr check batch.yaml
-      poolmgr check psappsrv.ubx --set QUERYSRV=y
-      poolmgr check --no-programs --json other-host.ubb
     """
     inputs = template_inputs(file, cfg, values)
     is_batch = file.lower().endswith((".yaml", ".yml"))

@@ -5,23 +5,19 @@ from pathlib import Path
 
 import click
 
+from poolmgr.cli import options
 from poolmgr.cli.output import echo, write_errors
 from poolmgr.errors import Error
 
 _STARTERS = Path(__file__).with_name("starters")
 
 
+@options.examples("poolmgr init myapp", "poolmgr init --batch nightly")
 @click.command("init")
 @click.argument("folder", default=".", metavar="[DIR]", type=click.Path(path_type=Path))
 @click.option("--batch", is_flag=True, help="Write a batch scheduler instead, with its batch.yaml.")
 def command(folder: Path, batch: bool) -> None:
-    """Write a working app.ubb and its server.
-
-    \b
-    Examples:
-      poolmgr init myapp
-      poolmgr init --batch nightly
-    """
+    """Write a working app.ubb and its server."""
     starter, example = ("batch", "job submit EDIT --wait") if batch else ("shop", "call TOUPPER hello")
     files = {
         folder / source.stem: source.read_text() for source in sorted((_STARTERS / starter).glob("*.in"))

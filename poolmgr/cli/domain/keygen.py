@@ -6,6 +6,7 @@ from poolmgr.cli import options
 from poolmgr.cli.output import echo, echo_json, write_errors
 
 
+@options.examples("poolmgr keygen keys/domain")
 @click.command("keygen")
 @click.argument("name")
 @options.as_json
@@ -14,10 +15,6 @@ def command(name: str, as_json: bool) -> None:
 
     NAME.key is public. NAME.key_secret is private, and a domain names its own in CURVEKEY. To admit a
     client, copy its .key file into the domain's CURVECLIENTS folder.
-
-    \b
-    Example:
-      poolmgr keygen keys/domain
     """
     from poolmgr.wire.keys import write_keys
 

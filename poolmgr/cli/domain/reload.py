@@ -13,6 +13,7 @@ from poolmgr.client import admin
 from poolmgr.runtime.directory import find
 
 
+@options.examples("poolmgr reload --dry-run")
 @click.command("reload")
 @click.option("-n", "--dry-run", is_flag=True, help="Print what differs, and change nothing.")
 @options.config
@@ -23,10 +24,6 @@ def command(dry_run: bool, config: str | None, as_json: bool) -> None:
     Only a server whose program, arguments or environment changed is replaced; for changed code, use
     `restart`. If the file has an error or a new server cannot start, the old servers keep running. A batch
     agent reads its file again. A template is read with the --cfg and --set that it was booted with.
-
-    \b
-    Example:
-      poolmgr reload --dry-run
     """
     runtime_dir = find(config)
     settings = load_or_fail(runtime_dir.config, "not reloaded", booted_with(runtime_dir))

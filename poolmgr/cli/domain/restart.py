@@ -8,6 +8,7 @@ from poolmgr.client import admin
 from poolmgr.runtime.directory import find
 
 
+@options.examples("poolmgr restart shop")
 @click.command("restart")
 @click.argument("name", shell_complete=options.complete_pools)
 @options.config
@@ -17,10 +18,6 @@ def command(name: str, config: str | None, as_json: bool) -> None:
 
     NAME is a server or a queue. Each replacement is ready before the old server stops; if one
     cannot start, the old servers keep running.
-
-    \b
-    Example:
-      poolmgr restart shop
     """
     changes = admin.request(find(config), "restart", name=name)
     echo_changes(changes, as_json, f"{name} has no server running; the next one gets the new code")

@@ -9,6 +9,7 @@ from poolmgr.config.tuning import parse_tuning
 from poolmgr.runtime.directory import find
 
 
+@options.examples("poolmgr set ORDERS MAX=20 HIGH=3 CREATE=500ms")
 @click.command("set")
 @click.argument("queue", shell_complete=options.complete_pools)
 @click.argument("words", nargs=-1, required=True, metavar="KEY=VALUE...")
@@ -19,10 +20,6 @@ def command(queue: str, words: tuple[str, ...], config: str | None, as_json: boo
 
     The keys are MIN, MAX, MAXQUEUE, and either TARGETWAIT or the four fields of -p: LOW, TERMINATE, HIGH
     and CREATE. A value lasts until `shutdown`, or until a `reload` of a file that changes that key.
-
-    \b
-    Example:
-      poolmgr set ORDERS MAX=20 HIGH=3 CREATE=500ms
     """
     try:
         values = parse_tuning(words)

@@ -12,14 +12,9 @@ from poolmgr.runtime import linux
 from poolmgr.runtime.directory import NotFound, RuntimeDir, find
 
 
+@options.examples("poolmgr shutdown -w 30", "poolmgr shutdown -s shop")
 @click.command("shutdown")
-@click.option(
-    "-w",
-    "--wait",
-    type=options.seconds,
-    metavar="DURATION",
-    help="End any request that is unfinished after this long.",
-)
+@options.duration("-w", "--wait", help="End any request that is unfinished after this long.")
 @options.config
 @options.part
 @options.as_json
@@ -28,11 +23,6 @@ def command(wait: float | None, config: str | None, as_json: bool, **selectors: 
 
     Servers stop in the reverse of their boot order. With -g, -s or -i, only that part stops, and stays
     stopped until `boot` names it.
-
-    \b
-    Examples:
-      poolmgr shutdown -w 30
-      poolmgr shutdown -s shop
     """
     part = options.chosen_part(**selectors)
     try:
@@ -41,11 +31,10 @@ def command(wait: float | None, config: str | None, as_json: bool, **selectors: 
         message = f"the domain of {config} is not running" if config else "no domain is running"
         echo_changes([], as_json, message)
         return
-    result = (
-        _stop_all(runtime_dir, wait)
-        if part is None
-        else admin.request(runtime_dir, "stop", part=part, wait=wait)
-    )
+    if part is None:
+        result = _stop_all(runtime_dir, wait)
+    else:
+        result = admin.request(runtime_dir, "stop", part=part, wait=wait)
     if result["unfinished"]:
         warn(f"the wait ran out, and {counted(result['unfinished'], 'request')} had to be ended")
     echo_changes(result["changes"], as_json, "those servers are already stopped")

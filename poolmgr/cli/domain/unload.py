@@ -11,6 +11,7 @@ from poolmgr.runtime.directory import RuntimeDir, find
 from ubb.secrets import MASK
 
 
+@options.examples("poolmgr unload psappsrv.ubx", "poolmgr unload -c app.ubb --secrets > tuned.ubb")
 @click.command("unload")
 @click.argument("file", required=False, type=options.path)
 @options.config
@@ -23,11 +24,6 @@ def command(
 
     With FILE, print the configuration of that .ubb file or .ubx template. Without it, print the running
     domain's, with the changes of `poolmgr set`. The text can be saved under any name and in any folder.
-
-    \b
-    Examples:
-      poolmgr unload psappsrv.ubx
-      poolmgr unload -c app.ubb --secrets > tuned.ubb
     """
     if file and config:
         raise click.UsageError("Give FILE for a file, or -c FILE for its running domain, not both.")

@@ -17,30 +17,25 @@ if TYPE_CHECKING:
     from poolmgr.loadtest.generator.payloads import Source
 
 
+@options.examples(
+    "poolmgr bench TOUPPER hello --rate 500 --duration 30s --require 'latency.p99<20ms'",
+    "poolmgr bench ORDER --payloads orders.jsonl --callers 16 --baseline last.json",
+    "poolmgr bench --scenario burst.yaml --html burst.html",
+)
 @click.command("bench")
 @click.argument("service", required=False, shell_complete=options.complete_services)
 @click.argument("data", required=False)
 @options.target
 @load_options
-@click.option(
-    "--payloads", type=options.path, metavar="FILE", help="Send the values of this JSON-lines file, in turn."
-)
+@options.file("--payloads", help="Send the values of this JSON-lines file, in turn.")
 @click.option("--function", metavar="FILE.py:NAME", help="Send what NAME(number, random) returns.")
-@click.option(
-    "-p", "--processes", type=click.IntRange(1, 256), default=1, metavar="N", help="Send from N processes."
-)
+@options.count("-p", "--processes", bounds=(1, 256), default=1, help="Send from N processes.")
 @report_options
 def command(service: str | None, config: str | None, **given: Any) -> None:
     """Measure a running domain's latency and throughput under load.
 
     A request carries DATA as text, or a payload, or else its --time in seconds, for a service that
     sleeps. Latency counts from when a request was meant to be sent. Ctrl-C ends the run with a report.
-
-    \b
-    Examples:
-      poolmgr bench TOUPPER hello --rate 500 --duration 30s --require 'latency.p99<20ms'
-      poolmgr bench ORDER --payloads orders.jsonl --callers 16 --baseline last.json
-      poolmgr bench --scenario burst.yaml --html burst.html
     """
     from poolmgr.loadtest.generator.bench import bench
 

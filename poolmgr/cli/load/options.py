@@ -6,11 +6,12 @@ import contextlib
 import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from poolmgr.cli.options import combine, path, seconds
+from poolmgr.cli import options
 from poolmgr.cli.output import safe
 
 if TYPE_CHECKING:
@@ -49,10 +50,10 @@ def usage_errors() -> Iterator[None]:
         raise click.UsageError(safe(str(error))) from None
 
 
-positive_duration = lazy_type("loads.inputs", "span")
+period_option = partial(click.option, type=lazy_type("loads.inputs", "span"), metavar="DURATION")  # Not 0.
 
-load_options = combine(
-    click.option("-s", "--scenario", type=path, metavar="FILE", help="A YAML file of phases and services."),
+load_options = options.combine(
+    options.file("-s", "--scenario", help="A YAML file of phases and services."),
     click.option(
         "-r",
         "--rate",
@@ -60,43 +61,20 @@ load_options = combine(
         metavar="RATE",
         help="Send this many requests a second (open loop).",
     ),
-    click.option(
-        "-n",
-        "--callers",
-        type=click.IntRange(0, 100_000),
-        metavar="N",
-        help="Run N callers that each wait for a reply (closed loop).",
+    options.count(
+        "-n", "--callers", bounds=(0, 100_000), help="Run N callers that each wait for a reply (closed loop)."
     ),
     click.option("--ramp", metavar="TO", help="Change steadily to this rate or number of callers."),
     click.option(
         "--burst", metavar="RATE,LASTS,EVERY", help="Add bursts: 60,1m,5m is 60/s for 1m in every 5m."
     ),
-    click.option("--think", type=seconds, metavar="DURATION", help="A caller's pause after each reply."),
-    click.option(
-        "-d",
-        "--duration",
-        type=positive_duration,
-        metavar="DURATION",
-        help="The length of the run. Default: 10s, or three bursts.",
-    ),
+    options.duration("--think", help="A caller's pause after each reply."),
+    period_option("-d", "--duration", help="The length of the run. Default: 10s, or three bursts."),
     click.option("--time", metavar="DURATION", help="Service time: 200ms, 'exponential 200ms', ..."),
     click.option("--even", is_flag=True, help="Space requests evenly, not at random."),
-    click.option(
-        "-w", "--warmup", type=seconds, metavar="DURATION", help="Do not count the start of the run."
-    ),
-    click.option(
-        "-t",
-        "--timeout",
-        type=positive_duration,
-        metavar="DURATION",
-        help="Each request's timeout. Default: BLOCKTIME.",
-    ),
-    click.option(
-        "--seed",
-        type=click.IntRange(0),
-        metavar="N",
-        help="The random seed. Default: the scenario's, else 1.",
-    ),
+    options.duration("-w", "--warmup", help="Do not count the start of the run."),
+    period_option("-t", "--timeout", help="Each request's timeout. Default: BLOCKTIME."),
+    options.count("--seed", bounds=(0, None), help="The random seed. Default: the scenario's, else 1."),
 )
 
 

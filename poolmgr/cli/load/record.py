@@ -7,7 +7,7 @@ import time
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.load.options import positive_duration
+from poolmgr.cli.load.options import period_option
 from poolmgr.cli.load.progress import ProgressLine, interruption
 from poolmgr.cli.output import counted, echo, echo_json, warn
 from poolmgr.errors import Error
@@ -16,9 +16,10 @@ from poolmgr.runtime.directory import NotFound, find
 _POLL_INTERVAL = 0.1
 
 
+@options.examples("poolmgr record monday.trace --duration 1h")
 @click.command("record")
 @click.argument("file", type=options.path)
-@click.option("-d", "--duration", type=positive_duration, metavar="DURATION", help="Default: until Ctrl-C.")
+@period_option("-d", "--duration", help="Default: until Ctrl-C.")
 @click.option("-f", "--force", is_flag=True, help="Overwrite FILE.")
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 @options.config
@@ -29,10 +30,6 @@ def command(
     """Record a running domain's load, for `simulate --trace`.
 
     For each request, FILE gets its arrival time, service, service time and priority, and never its payload.
-
-    \b
-    Example:
-      poolmgr record monday.trace --duration 1h
     """
     from poolmgr.loadtest.loads.recording import Recording
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from poolmgr.cli import options
 from poolmgr.cli.load.options import lazy_type
-from poolmgr.cli.options import as_json, combine, path
 from poolmgr.cli.output import echo, echo_json, echo_table, one_line, safe, write_errors
 from poolmgr.errors import Error
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _DEFAULT_TOLERANCE = 0.1
 
-report_options = combine(
+report_options = options.combine(
     click.option(
         "--require",
         "thresholds",
@@ -31,19 +31,17 @@ report_options = combine(
         metavar="RULE",
         help="Fail unless this rule holds, such as 'wait.p99<250ms' or 'errors<1%'. May be repeated.",
     ),
-    click.option(
-        "--baseline", type=path, metavar="FILE", help="Fail if the run is worse than this saved report."
-    ),
+    options.file("--baseline", help="Fail if the run is worse than this saved report."),
     click.option(
         "--tolerance",
         type=lazy_type("loads.inputs", "share"),
         metavar="PERCENT",
         help="How much worse than --baseline the run may be. Default: 10%.",
     ),
-    click.option("--save", type=path, metavar="FILE", help="Also write the report as JSON."),
-    click.option("--html", type=path, metavar="FILE", help="Also write the report as HTML, with plots."),
+    options.file("--save", help="Also write the report as JSON."),
+    options.file("--html", help="Also write the report as HTML, with plots."),
     click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
-    as_json,
+    options.as_json,
 )
 
 
@@ -61,24 +59,24 @@ class ReportOptions:
 class Reporter:
     """Delivers a run's report. It checks its options before the run, so that a mistake wastes no long run."""
 
-    def __init__(self, options: ReportOptions, load: Load, inputs: Iterable[str | None]) -> None:
+    def __init__(self, chosen: ReportOptions, load: Load, inputs: Iterable[str | None]) -> None:
         from poolmgr.loadtest.results.checks import read_baseline
         from poolmgr.loadtest.results.page import require_plots
         from poolmgr.runtime.directory import same_file
 
-        self._options = options
-        if options.tolerance is not None and options.baseline is None:
+        self._options = chosen
+        if chosen.tolerance is not None and chosen.baseline is None:
             raise click.UsageError("--tolerance needs --baseline")
-        for threshold in options.thresholds:
+        for threshold in chosen.thresholds:
             if threshold.service and threshold.service not in load.offered_by:
                 raise click.UsageError(
                     safe(f"{threshold.rule}: the load has only {', '.join(load.offered_by)}")
                 )
-        self._baseline = None if options.baseline is None else read_baseline(options.baseline)
-        if options.html is not None:
+        self._baseline = None if chosen.baseline is None else read_baseline(chosen.baseline)
+        if chosen.html is not None:
             require_plots()
         in_use = [path for path in inputs if path]
-        for file in (options.save, options.html):
+        for file in (chosen.save, chosen.html):
             if file is None:
                 continue
             if any(same_file(file, other) for other in in_use):
@@ -91,15 +89,15 @@ class Reporter:
     def deliver(self, report: Report) -> None:
         from poolmgr.loadtest.results.page import page
 
-        options, report = self._options, self._checked(report)
-        if options.as_json:
+        chosen, report = self._options, self._checked(report)
+        if chosen.as_json:
             echo_json(report.to_json())
         else:
             _echo_report(report)
-        if options.save:
-            _write(options.save, json.dumps(report.to_json(), indent=2) + "\n")
-        if options.html:
-            _write(options.html, safe(page(report)))
+        if chosen.save:
+            _write(chosen.save, json.dumps(report.to_json(), indent=2) + "\n")
+        if chosen.html:
+            _write(chosen.html, safe(page(report)))
         if not report.ok:
             raise Error(_failure(report))
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.load.options import LoadOptions, from_options, load_options, positive_duration, usage_errors
+from poolmgr.cli.load.options import LoadOptions, from_options, load_options, period_option, usage_errors
 from poolmgr.cli.load.progress import ProgressLine
 from poolmgr.cli.load.report import Reporter, ReportOptions, report_options
 
@@ -22,50 +22,35 @@ if TYPE_CHECKING:
 _SEEDS_TO_RECOMMEND = 3
 
 
+@options.examples(
+    "poolmgr simulate app.ubb --rate 30 --duration 1h --time 'exponential 200ms'",
+    "poolmgr simulate app.ubb --scenario burst.yaml --seeds 5 TARGETWAIT=250ms MAX=24",
+    "poolmgr simulate app.ubb --trace monday.trace --recommend --wait 250ms",
+)
 @click.command("simulate")
 @click.argument("file", type=options.path)
 @click.argument("words", nargs=-1, metavar="[KEY=VALUE]...")
-@click.option("--trace", type=options.path, metavar="FILE", help="Replay what `poolmgr record` wrote.")
+@options.file("--trace", help="Replay what `poolmgr record` wrote.")
 @click.option("--service", metavar="NAME", help="The service that --rate or --callers loads.")
 @load_options
-@click.option(
-    "--seeds", type=click.IntRange(1, 1000), metavar="N", help="Average N runs. Default: 1; to recommend, 3."
-)
+@options.count("--seeds", bounds=(1, 1000), help="Average N runs. Default: 1; to recommend, 3.")
 @click.option("--queue", metavar="NAME", help="The queue to load and tune, if there are several.")
-@click.option(
-    "--start-time",
-    type=options.seconds,
-    metavar="DURATION",
-    help="How long a server takes to start. Default: 10ms, or as recorded.",
-)
+@options.duration("--start-time", help="How long a server takes to start. Default: 10ms, or as recorded.")
 @click.option("--recommend", is_flag=True, help="Search for the cheapest MIN, MAX and -p that meet --wait.")
-@click.option(
-    "--wait",
-    type=positive_duration,
-    metavar="DURATION",
-    help="The wait to meet. Default: the queue's TARGETWAIT.",
-)
+@period_option("--wait", help="The wait to meet. Default: the queue's TARGETWAIT.")
 @click.option(
     "--percentile",
     type=click.FloatRange(50, 100),
     metavar="P",
     help="The percentile for --wait. Default: 99.",
 )
-@click.option(
-    "--max-servers", type=click.IntRange(1, 1000), metavar="N", help="The highest MAX to try. Default: 200."
-)
+@options.count("--max-servers", bounds=(1, 1000), help="The highest MAX to try. Default: 200.")
 @report_options
 def command(file: str, words: tuple[str, ...], queue: str | None, recommend: bool, **given: Any) -> None:
     """Predict how a configuration handles a load, without booting it.
 
     It runs poolmgr's own queues and policies on a simulated clock, and imports no program. KEY=VALUE words
     override the file's values, as in `poolmgr set`.
-
-    \b
-    Examples:
-      poolmgr simulate app.ubb --rate 30 --duration 1h --time 'exponential 200ms'
-      poolmgr simulate app.ubb --scenario burst.yaml --seeds 5 TARGETWAIT=250ms MAX=24
-      poolmgr simulate app.ubb --trace monday.trace --recommend --wait 250ms
     """
     from poolmgr.config.tuning import parse_tuning
     from poolmgr.loadtest.simulation.model import read_model

@@ -21,6 +21,7 @@ _TOKEN_VARIABLE = "POOLMGR_CONSOLE_TOKEN"
 _TIMEOUT = 10
 
 
+@options.examples("poolmgr console", "poolmgr console -c app.ubb --read-only --token-file console.token")
 @click.command("console")
 @click.option(
     "--listen",
@@ -30,21 +31,12 @@ _TIMEOUT = 10
     help="The address to serve on. Port 0 picks a free port. Default: 127.0.0.1:8070.",
 )
 @click.option("-r", "--read-only", is_flag=True, help="Refuse every change.")
-@click.option(
+@options.file(
     "--token-file",
-    type=options.path,
-    metavar="FILE",
     help=f"Keep the token here; it is created if missing. Default: {_TOKEN_VARIABLE}, else a new one.",
 )
-@click.option(
-    "--certificate", type=options.path, metavar="FILE", help="Serve HTTPS with this PEM certificate."
-)
-@click.option(
-    "--key",
-    type=options.path,
-    metavar="FILE",
-    help="The certificate's private key, if it is a separate file.",
-)
+@options.file("--certificate", help="Serve HTTPS with this PEM certificate.")
+@options.file("--key", help="The certificate's private key, if it is a separate file.")
 @batch_option
 @options.config
 def command(
@@ -59,11 +51,6 @@ def command(
     """Serve the web console, with /metrics and /health.
 
     It stays in the foreground, and prints the address to open. It can be a COMMAND of the domain.
-
-    \b
-    Examples:
-      poolmgr console
-      poolmgr console -c app.ubb --read-only --token-file console.token
     """
     from poolmgr.console.app import application
     from poolmgr.console.sampler import DomainSampler

@@ -19,27 +19,17 @@ _POLL_INTERVAL = 0.1
 _LINES_BEFORE_FOLLOW = 20
 
 
+@options.examples("poolmgr logs --follow", "poolmgr logs shop -n 50")
 @click.command("logs")
 @click.argument("name", required=False, shell_complete=options.complete_pools)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing, until Ctrl-C.")
-@click.option(
-    "-n",
-    "--lines",
-    type=click.IntRange(0),
-    metavar="N",
-    help="Print only the last N. Default with --follow: 20.",
-)
+@options.count("-n", "--lines", bounds=(0, None), help="Print only the last N. Default with --follow: 20.")
 @options.config
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 def command(name: str | None, follow: bool, lines: int | None, config: str | None, as_json: bool) -> None:
     """Show the event log, or one server's or queue's events and output.
 
     With -c, this works for a domain that has stopped too.
-
-    \b
-    Examples:
-      poolmgr logs --follow
-      poolmgr logs shop -n 50
     """
     state_dir, members = _locate(config, with_members=name is not None)
     names = None

@@ -16,17 +16,12 @@ _SERVER_TITLES = "SERVER", "GROUP", "SRVID", "PID", "QUEUE", "STATE", "DONE", "R
 _MAX_SERVICES_SHOWN = 6
 
 
+@options.examples("poolmgr status", "poolmgr status -c app.ubb --json")
 @click.command("status")
 @options.config
 @options.as_json
 def command(config: str | None, as_json: bool) -> None:
-    """Show the queues and servers of a running domain.
-
-    \b
-    Examples:
-      poolmgr status
-      poolmgr status -c app.ubb --json
-    """
+    """Show the queues and servers of a running domain."""
     status = admin.request(find(config), "status") | {"installed": installed()}
     if as_json:
         echo_json(status)

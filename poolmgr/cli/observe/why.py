@@ -11,6 +11,7 @@ from poolmgr.runtime.directory import find
 from ubb.durations import format_duration
 
 
+@options.examples("poolmgr why ORDERS")
 @click.command("why")
 @click.argument("queue", required=False, shell_complete=options.complete_pools)
 @options.config
@@ -19,10 +20,6 @@ def command(queue: str | None, config: str | None, as_json: bool) -> None:
     """Explain the size of a pool, and why it is not growing.
 
     QUEUE is the name of a queue or a server. Without it, every queue is explained.
-
-    \b
-    Example:
-      poolmgr why ORDERS
     """
     queues = admin.request(find(config), "why", name=queue)
     if as_json:

@@ -13,6 +13,7 @@ from poolmgr.errors import Error
 from poolmgr.runtime.directory import find
 
 
+@options.examples("echo pq | poolmgr admin")
 @click.command("admin")
 @click.option("-r", "--read-only", is_flag=True, help="Refuse the commands that change anything.")
 @options.config
@@ -20,10 +21,6 @@ def command(read_only: bool, config: str | None) -> None:
     """Run the commands of Tuxedo's tmadmin, from a terminal or a pipe.
 
     The command `help` lists them.
-
-    \b
-    Example:
-      echo pq | poolmgr admin
     """
     run_session(config, read_only=read_only)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from poolmgr.cli import options
 from poolmgr.cli.output import echo, write_errors
 from poolmgr.errors import Error
 
@@ -14,6 +15,7 @@ COMMANDS = ("tmloadcf", "tmunloadcf", "tmboot", "tmshutdown", "tmadmin")
 _MARK = "# Written by `poolmgr shims`."
 
 
+@options.examples("poolmgr shims ~/tm")
 @click.command("shims")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def command(folder: Path) -> None:
@@ -21,10 +23,6 @@ def command(folder: Path) -> None:
 
     They are tmloadcf, tmunloadcf, tmboot, tmshutdown, tmadmin and a `tuxedo` module. Only files that this
     command wrote are overwritten.
-
-    \b
-    Example:
-      poolmgr shims ~/tm
     """
     quoted = shlex.quote(str(folder.absolute()))
     path_line = f'export PYTHONPATH={quoted}"${{PYTHONPATH:+:$PYTHONPATH}}"'

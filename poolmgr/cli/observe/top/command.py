@@ -19,26 +19,16 @@ from poolmgr.runtime.directory import NotFound, RuntimeDir, find
 _MIN_INTERVAL, _MAX_INTERVAL = 0.1, 3600.0
 
 
+@options.examples("poolmgr top", "poolmgr top ORDERS --interval 5s")
 @click.command("top")
 @click.argument("queue", required=False, shell_complete=options.complete_pools)
 @options.config
-@click.option(
-    "--interval",
-    type=options.seconds,
-    default="1s",
-    metavar="DURATION",
-    help="Sample this often. Default: 1s.",
-)
+@options.duration("--interval", default="1s", help="Sample this often. Default: 1s.")
 @click.option("--once", is_flag=True, help="Print once, as when piped.")
 def command(queue: str | None, config: str | None, interval: float, once: bool) -> None:
     """Watch the queues and servers of a running domain. Press q to quit.
 
     QUEUE is the name of a queue or a server. When piped, it watches for one interval and prints once.
-
-    \b
-    Examples:
-      poolmgr top
-      poolmgr top ORDERS --interval 5s
     """
     if not _MIN_INTERVAL <= interval <= _MAX_INTERVAL:
         raise click.BadParameter("the interval must be from 100ms to 1h", param_hint="--interval")
