@@ -64,10 +64,9 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _COMMANDS))
         for title, names in _GROUPS.items():
+            rows = [(name.ljust(width), _import(name).get_short_help_str(100)) for name in names]
             with formatter.section(title):
-                formatter.write_dl(
-                    [(name.ljust(width), _import(name).get_short_help_str(100)) for name in names]
-                )
+                formatter.write_dl(rows)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in _COMMANDS and not ctx.resilient_parsing:

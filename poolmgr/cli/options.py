@@ -96,7 +96,7 @@ part = combine(
         "name",
         metavar="NAME",
         shell_complete=complete_pools,
-        help="Only the servers of this entry or queue.",
+        help="Only this entry or queue.",
     ),
     click.option("-i", "--srvid", type=click.IntRange(1), metavar="SRVID", help="Only this server."),
 )

@@ -86,9 +86,7 @@ def _copy(path: Path, offset: int) -> int:
 )
 @click.command("report")
 @click.option("--progress", metavar="TEXT", help="How far the run has got.")
-@click.option(
-    "--status", type=click.Choice(list(_FINAL_STATUSES)), help="The run's status once the command exits."
-)
+@click.option("--status", type=click.Choice(list(_FINAL_STATUSES)), help="The status to end the run with.")
 @click.option("--message", metavar="TEXT", help="The reason for --status.")
 def report(progress: str | None, status: str | None, message: str | None) -> None:
     """Report progress or a status from inside a command that the scheduler is running."""

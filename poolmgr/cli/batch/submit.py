@@ -52,9 +52,7 @@ _user = click.option("-u", "--user", metavar="NAME", help="Act as this user. Def
 @_user
 @click.option("-r", "--run-control", metavar="NAME", help="Take parameters from this run control.")
 @click.option("-s", "--agent", "--server", "server", metavar="NAME", help="Run the request on this agent.")
-@click.option(
-    "-k", "--key", metavar="KEY", help="If a request already has this key, print its number instead."
-)
+@click.option("-k", "--key", metavar="KEY", help="If a request has this key, print its number instead.")
 @click.option("--partitions", type=int, metavar="N", help="Run N numbered copies of a process at once.")
 @click.option("-w", "--wait", is_flag=True, help="Wait for the request to end, and exit 1 if it fails.")
 @options.as_json
@@ -130,15 +128,10 @@ def list_controls(file: str, user: str | None, as_json: bool) -> None:
     if as_json:
         echo_json({name: saved._asdict() for name, saved in controls.items()})
     else:
-        rows = [
-            (
-                name,
-                saved.frequency,
-                "yes" if saved.autopilot else "no",
-                json.dumps(saved.params, ensure_ascii=False),
-            )
-            for name, saved in controls.items()
-        ]
+        rows = []
+        for name, saved in controls.items():
+            params = json.dumps(saved.params, ensure_ascii=False)
+            rows.append((name, saved.frequency, "yes" if saved.autopilot else "no", params))
         echo_table(("NAME", "FREQUENCY", "AUTOPILOT", "PARAMETERS"), rows, "no run controls")
 
 

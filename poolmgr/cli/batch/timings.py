@@ -12,6 +12,7 @@ from poolmgr.cli.output import echo, echo_json, echo_table, safe
 if TYPE_CHECKING:
     from poolmgr.batch.timings.report import TimingLine
 
+_TITLES = "PROCESS", "COUNT", " TOTAL s", "  MEAN s", "   MAX s", "SHARE", "STEP"
 _as_csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 
 
@@ -61,9 +62,7 @@ def _print(lines: Sequence["TimingLine"], as_json: bool, as_csv: bool) -> None:
     elif as_csv:
         echo(report.as_csv(lines).removesuffix("\n"))
     else:
-        echo_table(
-            ("PROCESS", "COUNT", " TOTAL s", "  MEAN s", "   MAX s", "SHARE", "STEP"), map(_row, lines)
-        )
+        echo_table(_TITLES, map(_row, lines))
 
 
 def _row(line: "TimingLine") -> list[object]:

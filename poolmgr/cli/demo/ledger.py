@@ -59,9 +59,8 @@ def _watch(domain: Domain, scheduler: Scheduler) -> list[Request]:
                 generator.choice(["cash", "receivables"]): amount + imbalance,
                 generator.choice(["sales", "loans"]): -amount,
             }
-            domain.client.call(
-                "JOURNAL", {"unit": generator.choice(["US01", "US01", "EU02"]), "lines": lines}
-            )
+            unit = generator.choice(["US01", "US01", "EU02"])
+            domain.client.call("JOURNAL", {"unit": unit, "lines": lines})
             entered += 1
         unposted = domain.client.call("STATUSES").keys() - {"P", "E"}
         requests = [request for request in scheduler.requests(limit=1000) if request.name != "GL"]

@@ -116,9 +116,8 @@ def _use_running(runtime_dir: RuntimeDir, part: dict[str, Any] | None, as_json: 
             warn(f"an operator has stopped servers of {name}: `poolmgr boot -s {name}` starts them")
         warn("to apply an edited file, run `poolmgr reload`")
     else:
-        echo_changes(
-            admin.request(runtime_dir, "boot", part=part), as_json, "those servers are already running"
-        )
+        changes = admin.request(runtime_dir, "boot", part=part)
+        echo_changes(changes, as_json, "those servers are already running")
     return True
 
 

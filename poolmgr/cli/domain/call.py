@@ -17,9 +17,7 @@ from poolmgr.errors import CallError, Code, Error
 @click.argument("data", required=False)
 @options.target
 @options.duration("-t", "--timeout", help="The longest wait. Default: BLOCKTIME.")
-@click.option(
-    "--priority", type=click.IntRange(1, 100), help="Higher runs first. Default: the service's PRIO."
-)
+@click.option("--priority", type=click.IntRange(1, 100), help="Higher runs first. Default: PRIO.")
 @click.option("--route", metavar="VALUE", help="The value of the service's *ROUTING field.")
 @click.option("--traceparent", metavar="VALUE", help="A W3C trace context to send with the request.")
 @click.option("--json", "as_json", is_flag=True, help="DATA and the reply are JSON.")
@@ -46,9 +44,8 @@ def command(
     try:
         text = sys.stdin.read() if data == "-" else data
         with Client(config, key=key, server_key=server_key) as client, trace(traceparent):
-            reply = client.call(
-                service, json.loads(text) if as_json and text is not None else text, **call_options
-            )
+            payload = json.loads(text) if as_json and text is not None else text
+            reply = client.call(service, payload, **call_options)
     except json.JSONDecodeError as error:
         raise click.UsageError(f"DATA is not JSON: {error}") from None
     except (ValueError, TypeError, RecursionError) as error:

@@ -50,7 +50,8 @@ def usage_errors() -> Iterator[None]:
         raise click.UsageError(safe(str(error))) from None
 
 
-period_option = partial(click.option, type=lazy_type("loads.inputs", "span"), metavar="DURATION")  # Not 0.
+# Unlike `options.duration`, this refuses 0.
+period_option = partial(click.option, type=lazy_type("loads.inputs", "span"), metavar="DURATION")
 
 load_options = options.combine(
     options.file("-s", "--scenario", help="A YAML file of phases and services."),
@@ -59,10 +60,10 @@ load_options = options.combine(
         "--rate",
         type=lazy_type("loads.inputs", "rate"),
         metavar="RATE",
-        help="Send this many requests a second (open loop).",
+        help="Requests a second (open loop).",
     ),
     options.count(
-        "-n", "--callers", bounds=(0, 100_000), help="Run N callers that each wait for a reply (closed loop)."
+        "-n", "--callers", bounds=(0, 100_000), help="Callers that wait for replies (closed loop)."
     ),
     click.option("--ramp", metavar="TO", help="Change steadily to this rate or number of callers."),
     click.option(
@@ -139,9 +140,8 @@ class LoadOptions:
             last_count = self.callers if self.ramp is None else inputs.whole(self.ramp, most=MOST_CALLERS)
             ramp = f" to {last_count}" if last_count != self.callers else ""
             name = f"from {self.callers}{ramp} caller{'s' * (last_count != 1)}"
-            return name, (
-                LoadPhase(duration, self.callers, last_count, closed=True, think=self.think or 0.0),
-            )
+            phase = LoadPhase(duration, self.callers, last_count, closed=True, think=self.think or 0.0)
+            return name, (phase,)
         if self.rate is None:
             raise ValueError("say how much load: --rate 30, or --callers 8")
         self.exclude("--rate", "think")

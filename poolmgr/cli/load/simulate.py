@@ -46,7 +46,7 @@ _SEEDS_TO_RECOMMEND = 3
 )
 @options.count("--max-servers", bounds=(1, 1000), help="The highest MAX to try. Default: 200.")
 @report_options
-def command(file: str, words: tuple[str, ...], queue: str | None, recommend: bool, **given: Any) -> None:
+def command(file: str, words: tuple[str, ...], recommend: bool, **given: Any) -> None:
     """Predict how a configuration handles a load, without booting it.
 
     It runs poolmgr's own queues and policies on a simulated clock, and imports no program. KEY=VALUE words
@@ -59,7 +59,7 @@ def command(file: str, words: tuple[str, ...], queue: str | None, recommend: boo
     for name in ("wait", "percentile", "max_servers"):
         if given[name] is not None and not recommend:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --recommend")
-    reporting = from_options(ReportOptions, given)
+    reporting, queue = from_options(ReportOptions, given), given["queue"]
     with usage_errors():
         values = parse_tuning(words)
         if recommend and values.keys() - {"MAXQUEUE"}:
@@ -70,7 +70,7 @@ def command(file: str, words: tuple[str, ...], queue: str | None, recommend: boo
     model = tuned(model, values, queue) if values else model
     with contextlib.closing(ProgressLine(reporting.quiet, None if recommend else len(seeds))) as progress:
         if recommend:
-            report = _recommend(model, load, seeds, queue, given, progress)
+            report = _recommend(model, load, seeds, given, progress)
         else:
             report = simulate(model, load, _with_progress(seeds, progress))
     reporter.deliver(replace(report, target=" ".join([report.target, *words])))
@@ -102,36 +102,26 @@ def _with_progress(seeds: Sequence[int], progress: ProgressLine) -> Iterator[int
 
 
 def _recommend(
-    model: DomainModel,
-    load: Load,
-    seeds: range,
-    queue: str | None,
-    given: dict[str, Any],
-    progress: ProgressLine,
+    model: DomainModel, load: Load, seeds: range, given: dict[str, Any], progress: ProgressLine
 ) -> Report:
     from poolmgr.loadtest.simulation.recommend import MOST_SERVERS, Goal, recommend
     from poolmgr.loadtest.simulation.simulator import simulate
 
     goals = {}
     for name, entries in model.loaded.items():
-        if queue in (None, name, *(entry.name for entry in entries)):
+        if given["queue"] in (None, name, *(entry.name for entry in entries)):
             if not (wait := given["wait"] or entries[0].target_wait):
                 raise click.UsageError("--recommend needs the wait to meet, such as --wait 250ms")
             goals[name] = Goal(wait, given["percentile"] or Goal.percent)
     if not goals:
         raise click.UsageError(f"the load does not reach that --queue, only {', '.join(model.loaded)}")
-    recommendations = []
-    max_servers = given["max_servers"] or MOST_SERVERS
+
+    def show_runs(runs: int) -> None:
+        progress.show(f"searching: {runs} runs so far")
+
+    recommendations, max_servers = [], given["max_servers"] or MOST_SERVERS
     for name, goal in goals.items():
-        model, recommendation = recommend(
-            model,
-            load,
-            seeds,
-            goal,
-            name,
-            max_servers,
-            lambda runs: progress.show(f"searching: {runs} runs so far"),
-        )
+        model, recommendation = recommend(model, load, seeds, goal, name, max_servers, show_runs)
         recommendations.append(recommendation)
     report = simulate(model, load, seeds)
     note = "the figures are for the settings recommended, which fit this load closely; leave a margin"

@@ -60,9 +60,7 @@ class LogReader:
 
     def _read_events(self) -> Iterator[LogRecord]:
         for text in self._events.lines():
-            with contextlib.suppress(
-                ValueError, KeyError, TypeError
-            ):  # A full disk may have cut a line short.
+            with contextlib.suppress(ValueError, KeyError, TypeError):  # A full disk may cut a line short.
                 event = json.loads(text)
                 if self._names is None or event.get("server", event.get("queue")) in self._names:
                     yield LogRecord(event["timestamp"], event)

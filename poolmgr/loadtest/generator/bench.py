@@ -73,14 +73,10 @@ def bench(
             finished = senders.results is not None and at >= min(scenario.duration, stopped_at)
             if at >= due or finished:
                 poller.read(at)
-                progress(
-                    Progress(
-                        at, senders.count(SENT), senders.count(ENDED), senders.count(FAILED), poller.gauge
-                    )
-                )
-                due = min(
-                    mark for mark in (at + _POLL_INTERVAL, scenario.warmup, scenario.duration) if mark > at
-                )
+                sent, ended, failed = map(senders.count, (SENT, ENDED, FAILED))
+                progress(Progress(at, sent, ended, failed, poller.gauge))
+                marks = at + _POLL_INTERVAL, scenario.warmup, scenario.duration
+                due = min(mark for mark in marks if mark > at)
             if finished:
                 break
             if interrupted() and stopped_at == math.inf:
@@ -150,10 +146,7 @@ class _QueuePoller:
 def _runtime_dir_at(address: str) -> RuntimeDir | None:
     """Return this user's running domain that has the address, if there is one."""
     own = homes(user_folder(os.geteuid()), os.geteuid())
-    return next(
-        (runtime_dir for runtime_dir in own if runtime_dir.address == address and runtime_dir.is_running()),
-        None,
-    )
+    return next((domain for domain in own if domain.address == address and domain.is_running()), None)
 
 
 def _generator_figures(results: list[GeneratorResult]) -> Generator:

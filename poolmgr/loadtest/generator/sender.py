@@ -88,11 +88,8 @@ class Sender:
                 unsent, due = max(1.0, self._scenario.requests(due) / self._parts), math.inf
             if due == math.inf and not self._pending:
                 break
-            if (
-                len(self._pending) >= _MAX_PENDING
-                or self._bytes >= _MAX_PENDING_BYTES
-                or self._connection.unwritten
-            ):
+            full = len(self._pending) >= _MAX_PENDING or self._bytes >= _MAX_PENDING_BYTES
+            if full or self._connection.unwritten:
                 due = math.inf
             if due <= now:
                 self._send(schedule.take())

@@ -112,15 +112,12 @@ def recommend(
     """Tune one queue of `model.loaded`. Its services must meet the goal without errors, with every seed."""
     entry, *others = model.loaded[queue]
     if others:
-        raise Error(
-            f"{len(others) + 1} entries read {queue}, but --recommend tunes one; simulate with only one entry"
-        )
+        raise Error(f"{len(others) + 1} entries read {queue}, but --recommend can tune only a single entry")
     if entry.rqaddr is None:
         raise Error(f"{entry.name} has no RQADDR, so it cannot spawn; give it one in the file")
     if (limit := model.settings.max_servers) is not None:
-        max_servers = min(
-            max_servers, limit - sum(other.min for other in model.settings.entries if other is not entry)
-        )
+        reserved = sum(other.min for other in model.settings.entries if other is not entry)
+        max_servers = min(max_servers, limit - reserved)
     search = _Search(model, entry, load, seeds, goal, progress)
     fixed = search.fixed(max(1, max_servers))
     best = search.cheapest(fixed, max_servers)
@@ -174,15 +171,9 @@ class _Search:
     def cheapest(self, fixed: _Candidate, max_servers: int) -> _Candidate:
         """Return the cheapest growing pool that the search finds, or `fixed` if that costs no more."""
         generous_max = min(max_servers, 2 * fixed.max)
-        starts = [
-            self._first(
-                [
-                    _Candidate(least, generous_max, WaterMarks(False, 1, terminate, 0, 0))
-                    for least in range(fixed.min + 1)
-                ]
-            )
-            for terminate in _FIRST_TERMINATES
-        ]
+        eager = (WaterMarks(False, 1, terminate, 0, 0) for terminate in _FIRST_TERMINATES)
+        mins = range(fixed.min + 1)
+        starts = [self._first([_Candidate(least, generous_max, marks) for least in mins]) for marks in eager]
         best = min(starts, key=self.cost)
         while better := next(
             (near for near in _neighbours(best, max_servers) if self._saves(near, best)), None
@@ -221,9 +212,8 @@ class _Search:
             met = not counts.errors and (counts.wait.percentile(self._goal.percent) or 0.0) <= self._goal.wait
             assert run.queues is not None and self._entry.rqaddr is not None
             usage = run.queues.usage[self._entry.rqaddr]
-            self.trials[candidate, seed] = _Trial(
-                usage.server_seconds if met else math.inf, usage.peak_servers
-            )
+            cost = usage.server_seconds if met else math.inf
+            self.trials[candidate, seed] = _Trial(cost, usage.peak_servers)
             self._progress(len(self.trials))
         return self.trials[candidate, seed]
 
