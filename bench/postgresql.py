@@ -27,7 +27,7 @@ def programs() -> str:
 
 
 class Postgresql:
-    def __init__(self, parent: str = "/tmp", *, fsync: bool) -> None:
+    def __init__(self, parent: str = "/tmp", *, fsync: bool, port: int = 0) -> None:
         self._programs = programs()
         self._fsync = fsync
         self._numbers = itertools.count()
@@ -36,7 +36,7 @@ class Postgresql:
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
             self._popen_options["user"] = "nobody"
             shutil.chown(self._folder, "nobody")
-        with socket.create_server(("127.0.0.1", 0)) as listener:
+        with socket.create_server(("127.0.0.1", port)) as listener:  # Port 0 picks a free one.
             self._port = listener.getsockname()[1]
         (self._folder / "password").write_text(PASSWORD)
         settings = ["-U", "poolmgr", "-A", "md5", f"--pwfile={self._folder}/password"]

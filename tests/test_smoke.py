@@ -6,7 +6,8 @@ import sys
 import httpx
 import pytest
 from support.batch_domain import BatchDomain, entries
-from support.domains import free_port, wait_for
+from support.domains import wait_for
+from support.ports import free_port
 
 from bench.postgresql import Postgresql
 
@@ -33,7 +34,7 @@ def databases(request):
     if request.param == "sqlite":
         yield "sqlite:///batch.db", "sqlite:///books.db"
     else:
-        with contextlib.closing(Postgresql(fsync=False)) as server:
+        with contextlib.closing(Postgresql(fsync=False, port=free_port())) as server:
             yield server.create(), server.create()
 
 

@@ -2,13 +2,14 @@ import pytest
 import trustme
 from support.batch_store import BatchStore
 from support.books import Books
+from support.ports import free_port
 
 from bench.postgresql import Postgresql
 
 
 @pytest.fixture(scope="session")
 def postgresql():
-    server = Postgresql(fsync=False)
+    server = Postgresql(fsync=False, port=free_port())
     yield server
     server.close()
 

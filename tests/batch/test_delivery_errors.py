@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 import support
 from aiosmtpd.controller import Controller
-from support.domains import free_port, wait_for
+from support.domains import wait_for
+from support.ports import free_port
 
 from poolmgr.batch.delivery import errors
 from poolmgr.batch.delivery.notices import sending

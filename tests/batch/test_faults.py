@@ -14,6 +14,7 @@ import pytest
 from support import batch_domain as support
 from support.batch_domain import BatchDomain
 from support.domains import DomainFolder, alive, kill, wait_for
+from support.ports import free_port
 
 from bench.postgresql import Postgresql
 from poolmgr.batch.rules.status import FINISHED, Status
@@ -37,7 +38,7 @@ def plant(request):
     with contextlib.ExitStack() as stack:
         server = None
         if request.param == "postgresql":
-            server = stack.enter_context(contextlib.closing(Postgresql(fsync=False)))
+            server = stack.enter_context(contextlib.closing(Postgresql(fsync=False, port=free_port())))
         site = stack.enter_context(contextlib.closing(DomainFolder()))
         plant = BatchDomain(site, DEFINITIONS, *[server.create()] if server else [])
         stack.callback(plant.scheduler.close)

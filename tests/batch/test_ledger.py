@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from support.domains import kill, wait_for
+from support.ports import free_port
 
 from poolmgr.batch import Scheduler
 from poolmgr.cli.demo.ledger import lay_out
@@ -18,7 +19,7 @@ PAUSE = """    if not __import__("os").path.exists("paused"):
 
 
 def test_the_books_balance_though_a_runner_is_killed_in_the_middle_of_a_post(site):
-    lay_out(site.folder)
+    lay_out(site.folder, free_port())
     marking = "    run.db.execute(\n        \"UPDATE journals SET status = 'P'"
     site.edit(
         "books.py", marking, PAUSE + marking

@@ -13,7 +13,8 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 from support.batch_domain import BatchDomain
 from support.batch_store import GONE, elsewhere
-from support.domains import free_port, kill, wait_for
+from support.domains import kill, wait_for
+from support.ports import free_port
 
 from poolmgr.batch import Status
 from poolmgr.batch.rules.agents import DesiredState

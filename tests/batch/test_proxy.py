@@ -6,8 +6,9 @@ import ssl
 
 import httpx
 import pytest
-from support.domains import free_port, wait_for
+from support.domains import wait_for
 from support.nginx import nginx
+from support.ports import free_port
 
 TOKEN = "a-token-for-the-proxy-test"
 FORWARDING = "proxy_set_header Host $host; proxy_set_header X-Forwarded-Proto $scheme;"

@@ -15,7 +15,8 @@ import httpx
 import pytest
 from support import batch_domain as support
 from support.batch_domain import BatchDomain
-from support.domains import DomainFolder, free_port, kill, wait_for
+from support.domains import DomainFolder, kill, wait_for
+from support.ports import free_port
 
 from poolmgr.batch import Status
 from poolmgr.batch.delivery.reports import http

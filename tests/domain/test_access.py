@@ -6,7 +6,8 @@ import pwd
 import shutil
 
 import pytest
-from support.domains import failure, free_port, kill
+from support.domains import failure, kill
+from support.ports import free_port
 
 pytestmark = pytest.mark.transports
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.domains import POOLMGR, REPOSITORY, alive, free_port, verdict, wait_for
+from support.domains import POOLMGR, REPOSITORY, alive, verdict, wait_for
+from support.ports import free_port
 
 import poolmgr
 

@@ -7,7 +7,8 @@ import socket
 import threading
 
 import pytest
-from support.domains import failure, free_port, verdict, wait_for
+from support.domains import failure, verdict, wait_for
+from support.ports import free_port
 
 from poolmgr.client import admin
 

@@ -11,7 +11,8 @@ import msgpack
 import psutil
 import pytest
 import zmq
-from support.domains import free_port, verdict, wait_for
+from support.domains import verdict, wait_for
+from support.ports import free_port
 
 MIB = 2**20
 

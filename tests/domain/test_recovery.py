@@ -10,7 +10,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.domains import POOLMGR, REPOSITORY, alive, failure, free_port, kill, verdict, wait_for
+from support.domains import POOLMGR, REPOSITORY, alive, failure, kill, verdict, wait_for
+from support.ports import free_port
 
 from poolmgr import CallError
 from poolmgr.runtime import linux

@@ -9,7 +9,8 @@ from collections import Counter
 
 import psutil
 import pytest
-from support.domains import REPOSITORY, alive, free_port, kill, wait_for
+from support.domains import REPOSITORY, alive, kill, wait_for
+from support.ports import free_port
 
 
 @pytest.fixture(scope="module")

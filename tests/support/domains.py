@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -45,11 +44,6 @@ def alive(pid):
 def kill(pid):
     os.kill(pid, signal.SIGKILL)
     wait_for(lambda: not alive(pid))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def failure(action, *args, **terms):

@@ -6,7 +6,8 @@ import socket
 import subprocess
 
 from bench.programs import find
-from support.domains import free_port, wait_for
+from support.domains import wait_for
+from support.ports import free_port
 
 _BUFFERS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 

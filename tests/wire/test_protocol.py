@@ -8,7 +8,8 @@ import sys
 import msgpack
 import pytest
 import zmq
-from support.domains import REPOSITORY, free_port, kill, verdict, wait_for
+from support.domains import REPOSITORY, kill, verdict, wait_for
+from support.ports import free_port
 
 pytestmark = pytest.mark.transports
 

@@ -21,14 +21,14 @@ _JOURNALS, _UNBALANCED = 120, 2
 _TIMEOUT = 90.0
 
 
-def lay_out(folder: Path) -> None:
-    """Copy the application to a folder, ready to boot on a free port. The source is a wheel or a checkout."""
+def lay_out(folder: Path, port: int = 0) -> None:
+    """Copy the application from a wheel or a checkout, ready to boot. Port 0 picks a free one."""
     source = next(filter(Path.is_dir, (_PACKAGE / "configs/ledger", _PACKAGE.parent / "configs/ledger")))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
+    with socket.create_server(("127.0.0.1", port)) as probe:
+        port = probe.getsockname()[1]
     for file in source.iterdir():
         if file.suffix in (".py", ".ubb", ".yaml"):
-            (folder / file.name).write_text(file.read_text().replace(_PORT, port))
+            (folder / file.name).write_text(file.read_text().replace(_PORT, str(port)))
     subprocess.run([sys.executable, folder / "prepare.py"], check=True, stdout=subprocess.DEVNULL)
 
 
