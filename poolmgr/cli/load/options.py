@@ -51,7 +51,7 @@ def usage_errors() -> Iterator[None]:
 
 
 # Unlike `options.duration`, this refuses 0.
-period_option = partial(click.option, type=lazy_type("loads.inputs", "span"), metavar="DURATION")
+period_option = partial(click.option, type=lazy_type("loads.inputs", "nonzero_duration"), metavar="DURATION")
 
 load_options = options.combine(
     options.file("-s", "--scenario", help="A YAML file of phases and services."),

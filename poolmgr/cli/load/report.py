@@ -34,7 +34,7 @@ report_options = options.combine(
     options.file("--baseline", help="Fail if the run is worse than this saved report."),
     click.option(
         "--tolerance",
-        type=lazy_type("loads.inputs", "share"),
+        type=lazy_type("loads.inputs", "percentage"),
         metavar="PERCENT",
         help="How much worse than --baseline the run may be. Default: 10%.",
     ),
