@@ -1,4 +1,7 @@
-"""Tuxedo-style server pools over ZeroMQ. Public: the names below, `atmi`, `batch` and `testing`."""
+"""Tuxedo-style server pools over ZeroMQ.
+
+The public API is the names below, and the modules `atmi`, `batch` and `testing`.
+"""
 
 import importlib
 
@@ -40,32 +43,24 @@ __all__ = [
     "trace",
 ]
 
+# Each name is imported when it is first used, so that a process loads only what it needs.
+# The names that are not listed here come from poolmgr.server.api.
 _MODULES = {
     "client.asynchronous": ("AsyncClient", "AsyncPending"),
     "client.blocking": ("Client", "Pending"),
     "client.call": ("trace",),
     "client.conversation": ("Conversation",),
     "errors": ("CallError", "Error", "ServiceFailure"),
-    "server.api": (
-        "Forward",
-        "background",
-        "conversation",
-        "current_request",
-        "on_reload",
-        "on_start",
-        "on_stop",
-        "service",
-    ),
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        for module, names in _MODULES.items():
-            if name in names:
-                value = globals()[name] = getattr(importlib.import_module(f"poolmgr.{module}"), name)
-                return value
-        raise AttributeError(f"module 'poolmgr' has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module 'poolmgr' has no attribute {name!r}")
+        module = next((module for module, names in _MODULES.items() if name in names), "server.api")
+        value = globals()[name] = getattr(importlib.import_module(f"poolmgr.{module}"), name)
+        return value
 
     def __dir__():
         return __all__

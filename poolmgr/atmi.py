@@ -1,6 +1,10 @@
-"""ATMI, as the `tuxedo` package spells it. docs/tuxedo.md lists what each call does here."""
+"""ATMI, with the names and signatures of the `tuxedo` package. docs/tuxedo.md says what each call does."""
 
 # ruff: noqa: F401, F403
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from poolmgr.compat.atmi import names
 from poolmgr.compat.atmi.buffers import Fldid32, Fldno32, Fldtype32, Fmkfldid32, Fname32
 from poolmgr.compat.atmi.calling import (
     TpReply,
@@ -18,34 +22,36 @@ from poolmgr.compat.atmi.calling import (
 from poolmgr.compat.atmi.conversing import TpEvent, tpconnect, tpdiscon, tprecv, tpsend
 from poolmgr.compat.atmi.names import *
 from poolmgr.compat.atmi.serving import run, tpadvertise, tpadvertisex, tpforward, tpreturn, tpunadvertise
-from poolmgr.compat.atmi.unsupported import (
-    TPQCTL,
-    Fboolev32,
-    Fboolpr32,
-    Fextread32,
-    Ffloatev32,
-    Ffprint32,
-    tpabort,
-    tpadmcall,
-    tpbegin,
-    tpcommit,
-    tpdequeue,
-    tpenqueue,
-    tpexport,
-    tpgetlev,
-    tpimport,
-    tppost,
-    tpresume,
-    tpsubscribe,
-    tpsuspend,
-    xaoSvcCtx,
-)
 
+
+def _unsupported(feature: str, calls: str) -> list[Callable[..., NoReturn]]:
+    """Make a function for each of the calls, which raises an error that names the missing feature."""
+
+    def make(name: str) -> Callable[..., NoReturn]:
+        def refuse(*_: Any, **__: Any) -> NoReturn:
+            raise names.refusal("TPEPROTO", f"{name}: poolmgr does not support {feature}")
+
+        return refuse
+
+    return list(map(make, calls.split()))
+
+
+def tpgetlev() -> int:
+    """Return 0, since there is never a transaction."""
+    return 0
+
+
+tpbegin, tpcommit, tpabort, tpsuspend, tpresume, xaoSvcCtx = _unsupported(
+    "transactions", "tpbegin tpcommit tpabort tpsuspend tpresume xaoSvcCtx"
+)
+tpenqueue, tpdequeue, TPQCTL = _unsupported("durable queues", "tpenqueue tpdequeue TPQCTL")
+tppost, tpsubscribe = _unsupported("events", "tppost tpsubscribe")
+(tpadmcall,) = _unsupported("the MIB", "tpadmcall")
+tpexport, tpimport = _unsupported("Oracle's format of buffers", "tpexport tpimport")
+Fboolpr32, Fboolev32, Ffloatev32, Ffprint32, Fextread32 = _unsupported(
+    "FML's expressions and text format", "Fboolpr32 Fboolev32 Ffloatev32 Ffprint32 Fextread32"
+)
 tpappthrinit, tpappthrterm = tpinit, tpterm
 
-__all__ = [
-    name
-    for name in dir()
-    if name.startswith(("tp", "Tp", "TP", "F", "BAD", "X", "xao", "Q", "MIB", "TA"))
-    or name in ("run", "userlog")
-]
+_PUBLIC_PREFIXES = ("tp", "Tp", "TP", "F", "BAD", "X", "xao", "Q", "MIB", "TA")
+__all__ = [name for name in dir() if name.startswith(_PUBLIC_PREFIXES) or name in ("run", "userlog")]

@@ -23,13 +23,15 @@ class Code(StrEnum):
 
 
 class Outcome(StrEnum):
+    """Whether the service ran, for a call that failed."""
+
     NOT_RUN = "not_run"
     FAILED = "failed"
     UNKNOWN = "unknown"
 
 
 class Error(Exception):
-    """The root of poolmgr's exceptions."""
+    """The base class of poolmgr's exceptions."""
 
 
 class CallError(Error):

@@ -1,4 +1,4 @@
-"""pytest loads this by itself wherever poolmgr is installed, so it imports nothing until it is used."""
+"""The `poolmgr_domain` fixture. pytest loads it wherever poolmgr is installed, so it imports lazily."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def poolmgr_domain() -> Iterator[Callable[[str | os.PathLike[str]], Domain]]:
-    """Call it with a .ubb file to get a `poolmgr.testing.Domain` that lasts until the test ends."""
+    """Give a function that boots a .ubb file as a `poolmgr.testing.Domain`, until the test ends."""
     from poolmgr.testing import Domain
 
     with contextlib.ExitStack() as domains:

@@ -23,7 +23,7 @@ _STOP_WAIT = 10.0
 
 
 class Domain:
-    """Boots a .ubb file, with real processes. Raises `poolmgr.Error` with the cause if it cannot.
+    """A running domain, booted from a .ubb file. A failed boot raises `poolmgr.Error` with the cause.
 
     It has its own sockets and logs and ignores LISTEN, so it can run beside any other domain of that file.
     For a .ubx template, `cfg` and `values` are `--cfg` and `--set`.
@@ -39,23 +39,22 @@ class Domain:
         given = tuple((name, str(value)) for name, value in (values or {}).items())
         report = load(os.fspath(file), inputs=Inputs(os.fspath(cfg) if cfg else None, given))
         if report.settings is None:
-            raise Error(
-                "\n".join(found.render() for found in report.diagnostics if found.severity == "error")
-            )
+            errors = [found.render() for found in report.diagnostics if found.severity == "error"]
+            raise Error("\n".join(errors))
         with contextlib.ExitStack() as undo:
-            # In /tmp, since a long $TMPDIR would not fit in a socket's path.
+            # The folder is in /tmp, since a long $TMPDIR would not fit in a socket's path.
             folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="poolmgr-test-", dir="/tmp")))
             folder.chmod(0o711)
             settings = replace(report.settings, state_dir=str(folder / "state"), listen=(), curve=None)
-            launch = self._launch = BootHandle(settings, root=folder / "run")
-            undo.callback(launch.close)
-            undo.callback(launch.ended, None)
-            undo.callback(launch.stop, _STOP_WAIT)
-            while not launch.booted:
-                if launch.ended(0.01):
-                    failure = launch.failure() or admin.Failed("the domain was shut down while it booted")
+            boot = self._boot = BootHandle(settings, root=folder / "run")
+            undo.callback(boot.close)
+            undo.callback(boot.ended, None)
+            undo.callback(boot.stop, _STOP_WAIT)
+            while not boot.booted:
+                if boot.ended(0.01):
+                    failure = boot.failure() or admin.Failed("the domain was shut down while it booted")
                     raise Error(f"{failure}\n{failure.detail}".rstrip())
-            self.address = launch.home.address
+            self.address = boot.home.address
             self.client = undo.enter_context(Client(self.address))
             self._undo = undo.pop_all()
 
@@ -66,19 +65,19 @@ class Domain:
         self.close()
 
     def status(self) -> dict[str, Any]:
-        """As `poolmgr status --json`."""
-        return dict(admin.request(self._launch.home, "status"))
+        """Return what `poolmgr status --json` prints."""
+        return dict(admin.request(self._boot.home, "status"))
 
     def events(self) -> list[dict[str, Any]]:
-        """The event log, as `poolmgr logs --json`."""
-        *lines, _ = Path(events_path(self._launch.home.state_dir)).read_bytes().split(b"\n")
+        """Return the event log, as `poolmgr logs --json` prints it."""
+        *lines, _ = Path(events_path(self._boot.home.state_dir)).read_bytes().split(b"\n")
         return [json.loads(text) for text in lines]
 
     def output(self) -> str:
-        """What the servers have printed."""
-        logs = sorted(Path(output_dir(self._launch.home.state_dir)).glob("*.log"))
+        """Return what the servers have printed."""
+        logs = sorted(Path(output_dir(self._boot.home.state_dir)).glob("*.log"))
         return "".join(log.read_text(errors="replace") for log in logs)
 
     def close(self) -> None:
-        """Shuts it down, waiting ten seconds at most for unfinished work."""
+        """Shut the domain down, waiting at most ten seconds for unfinished work."""
         self._undo.close()

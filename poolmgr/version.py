@@ -1,4 +1,4 @@
-"""The version on disk, which a running domain may be behind."""
+"""Finds the installed version of poolmgr, which may be newer than that of a running domain."""
 
 
 def installed() -> str:

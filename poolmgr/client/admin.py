@@ -1,4 +1,4 @@
-"""Commands to a running domain, over its control socket."""
+"""Sends commands to a running domain, over its control socket."""
 
 import contextlib
 import socket
@@ -9,54 +9,56 @@ from poolmgr.runtime.directory import NotFound, RuntimeDir
 from poolmgr.wire.json_lines import line, messages
 
 _TRIES = 5
-_PATIENCE = 5.0
+_TIMEOUT = 5.0
 
 
 class Failed(Error):
-    """The supervisor could not do it. `detail` is a server's own account, such as its traceback."""
+    """A command failed. `detail` holds what a server reported, such as its traceback."""
 
     def __init__(self, message: str, detail: str = "") -> None:
         super().__init__(message)
         self.detail = detail
 
 
-def request(home: RuntimeDir, command: str, **arguments: Any) -> Any:
-    """Waits for the result. Every command is safe to repeat, so one that a supervisor dies over is."""
-    return _ask(home, {"command": command, **arguments}, None)
+def request(domain: RuntimeDir, command: str, **arguments: Any) -> Any:
+    """Run a command and return its result. If the supervisor dies, ask the next: repeating is safe."""
+    return _exchange(domain, {"command": command, **arguments}, None)
 
 
-def request_promptly(home: RuntimeDir, command: str, **arguments: Any) -> Any:
-    """For a watcher, which must report a stuck supervisor rather than wait for it."""
+def request_promptly(domain: RuntimeDir, command: str, **arguments: Any) -> Any:
+    """Run a command with a time limit, for monitors that must report a stuck supervisor."""
     try:
-        return _ask(home, {"command": command, **arguments}, _PATIENCE)
+        return _exchange(domain, {"command": command, **arguments}, _TIMEOUT)
     except (TimeoutError, BlockingIOError):
-        raise Failed(f"the supervisor of {home.name} has not answered for {_PATIENCE:g} s") from None
+        raise Failed(f"the supervisor of {domain.name} has not answered for {_TIMEOUT:g} s") from None
 
 
-def _ask(home: RuntimeDir, message: dict[str, Any], patience: float | None) -> Any:
+def _exchange(domain: RuntimeDir, message: dict[str, Any], timeout: float | None) -> Any:
     for _ in range(_TRIES):
         with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(patience)
+            connection.settimeout(timeout)
             try:
-                connection.connect(home.control)
+                connection.connect(domain.control)
                 connection.sendall(line(message))
                 reply = next(messages(connection), None)
             except PermissionError:
-                raise Failed(f"only root and the user who booted {home.name} may run this command") from None
+                raise Failed(
+                    f"only root and the user who booted {domain.name} may run this command"
+                ) from None
             except (FileNotFoundError, ConnectionRefusedError):
-                raise NotFound(f"the domain {home.name} has stopped") from None
+                raise NotFound(f"the domain {domain.name} has stopped") from None
             except ConnectionError:
                 continue
         if reply is not None:
             if not reply["ok"]:
                 raise Failed(reply["message"], reply["detail"])
             return reply["result"]
-    raise Failed(f"the supervisor of {home.name} keeps dying; see `poolmgr logs`")
+    raise Failed(f"the supervisor of {domain.name} keeps dying; see `poolmgr logs`")
 
 
-def send_nowait(home: RuntimeDir, message: dict[str, Any]) -> None:
-    """Without waiting, not even for there to be a supervisor."""
+def send_nowait(domain: RuntimeDir, message: dict[str, Any]) -> None:
+    """Send a command without waiting for an answer. If no supervisor is listening, it is dropped."""
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
         connection.setblocking(False)
-        connection.connect(home.control)
+        connection.connect(domain.control)
         connection.send(line(message))

@@ -13,74 +13,74 @@ from typing import Any, Self
 from poolmgr.client import exiting
 from poolmgr.client.call import Call, Route, Uncollected, serving
 from poolmgr.client.connection import CLOSE_LIMIT, Connection
-from poolmgr.client.connector import CONNECT_LIMIT, Connector, Path, local_failures
+from poolmgr.client.connector import CONNECT_LIMIT, Connector, PathLike, local_failures
 from poolmgr.errors import CallError, Code, Outcome
 
 
-class _Session:
-    """One event loop's connection."""
+class _AsyncSession:
+    """A client's connection in one event loop of one process."""
 
-    def __init__(self, target: Connector) -> None:
-        self._target = target
-        self._line: Connection | None = None
-        self._dialing: asyncio.Lock | None = None  # it would keep the loop alive, so only while in use
-        self._diallers = 0
+    def __init__(self, connector: Connector) -> None:
+        self._connector = connector
+        self._connection: Connection | None = None
+        self._connect_lock: asyncio.Lock | None = None  # dropped after use: it keeps the loop alive
+        self._connecting = 0
         self._writers: list[asyncio.Future[None]] = []  # submits that wait for room in the socket
         self._loop = weakref.ref(asyncio.get_running_loop())
         self._pid = os.getpid()
         self.uncollected = Uncollected()
 
     async def start(self, call: Call, *, blocking: bool) -> None:
-        if call.reply is not None or (not self._diallers and self._send(call, blocking)):
+        if call.reply is not None or (not self._connecting and self._send(call, blocking)):
             return
         until = min(time.monotonic() + CONNECT_LIMIT, call.give_up)
-        self._dialing = self._dialing or asyncio.Lock()
-        self._diallers += 1
+        self._connect_lock = self._connect_lock or asyncio.Lock()
+        self._connecting += 1
         try:
-            async with self._dialing:  # first come, first served, which keeps the calls in order
+            async with self._connect_lock:  # the lock is fair, which keeps the calls in order
                 if not self._send(call, blocking):
-                    await self._redial(until)
+                    await self._reconnect(until)
                     if not self._send(call, blocking):
                         call.fail(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain closed the connection")
         except CallError as error:
             call.fail(error.code, error.outcome, error.message)
         finally:
-            self._diallers -= 1
-            if not self._diallers:
-                self._dialing = None
+            self._connecting -= 1
+            if not self._connecting:
+                self._connect_lock = None
 
     def send_control(self, op: str, call: Call) -> None:
-        if self._line is not None:
-            self._line.send_control(op, call)
-            self._after_send(self._line)
+        if self._connection is not None:
+            self._connection.send_control(op, call)
+            self._after_send(self._connection)
 
     async def submit(self, call: Call) -> Call:
         """Send a call, and wait until it has left this process, since the event loop may soon stop."""
         call.submitted(self.uncollected)
         await self.start(call, blocking=False)
-        if self._line is not None and self._line.unwritten:
+        if self._connection is not None and self._connection.unwritten:
             self._writers.append(done := asyncio.get_running_loop().create_future())
             await asyncio.wait([done], timeout=_seconds_until(call.give_up))
         if call.reply is None:
-            _submitting.add(self)
+            _kept_open.add(self)
             if exiting.may_end_abruptly():
                 await self.start(ping := Call.ping(CLOSE_LIMIT), blocking=True)
                 await self.wait(ping)
         return call
 
     def poll(self, call: Call) -> bool:
-        """Whether the call has ended, without waiting."""
-        if call.reply is None and call.give_up <= time.monotonic() and self._line is not None:
-            self._line.give_up(call)
+        """Return whether the call has ended, without waiting."""
+        if call.reply is None and call.give_up <= time.monotonic() and self._connection is not None:
+            self._connection.give_up(call)
         return call.reply is not None
 
     def mark_cancelled(self, call: Call) -> bool:
-        if self._line is not None:
-            self._line.forget(call)
+        if self._connection is not None:
+            self._connection.forget(call)
         return call.mark_cancelled()
 
     async def wait(self, call: Call, until: float = math.inf) -> bool:
-        """True once the call has ended; False if `until` comes first."""
+        """Wait for a call to end. Return False if `until` comes first."""
         while not self.poll(call) and time.monotonic() < until:
             ended = asyncio.Event()
             with call.on_done(ended.set), contextlib.suppress(TimeoutError):
@@ -89,65 +89,68 @@ class _Session:
         return call.reply is not None
 
     async def aclose(self) -> None:
-        line, self._line = self._line, None  # a call that starts meanwhile makes a new connection
-        if line is not None:
-            with contextlib.closing(line.close_in_steps()) as steps:
+        connection, self._connection = (
+            self._connection,
+            None,
+        )  # a call that starts meanwhile makes a new connection
+        if connection is not None:
+            with contextlib.closing(connection.close_in_steps()) as steps:
                 for ping, until in steps:
-                    self._after_send(line)
+                    self._after_send(connection)
                     await self.wait(ping, until)
         self.uncollected.warn()
 
     def close(self) -> None:
-        """As `aclose`, from outside the event loop, which may have ended."""
+        """Close the session from outside its event loop, which may have ended."""
         loop = self._loop()
         if loop is not None and loop.is_running():
             with contextlib.suppress(TimeoutError):
                 asyncio.run_coroutine_threadsafe(self.aclose(), loop).result(2 * CLOSE_LIMIT)
-        elif self._line is not None:
-            for call in self._line.in_flight():
+        elif self._connection is not None:
+            for call in self._connection.in_flight():
                 call.listeners = ()  # they would wake tasks that cannot run
             self._writers.clear()
-            self._line.close_when_received()
+            self._connection.close_when_received()
         self.uncollected.warn()
 
     def release_if_finished(self) -> None:
         """Stop keeping this session open, if it has no request out or its event loop has been closed."""
         loop = self._loop()
         with contextlib.suppress(KeyError):  # another thread has released it
-            if self._pid != os.getpid() or self._line is None or not self._line.has_calls():
-                _submitting.remove(self)
+            if self._pid != os.getpid() or self._connection is None or not self._connection.has_calls():
+                _kept_open.remove(self)
             elif loop is None or loop.is_closed():
-                _submitting.remove(self)
+                _kept_open.remove(self)
                 self.close()
 
     def _send(self, call: Call, blocking: bool) -> bool:
-        line = self._line
-        if line is None or not line.send(call, blocking):
+        connection = self._connection
+        if connection is None or not connection.send(call, blocking):
             return False
-        if not line.armed or line.link.unwritten:
-            self._after_send(line)
+        if not connection.armed or connection.link.unwritten:
+            self._after_send(connection)
         return True
 
-    def _after_send(self, line: Connection) -> None:
-        line.pump()
-        if line.unwritten and (loop := self._loop()) is not None and not loop.is_closed():
-            loop.add_writer(line.link.fds[0], self._write, line)
+    def _after_send(self, connection: Connection) -> None:
+        connection.pump()
+        if connection.unwritten and (loop := self._loop()) is not None and not loop.is_closed():
+            loop.add_writer(connection.link.fds[0], self._write, connection)
 
-    def _write(self, line: Connection) -> None:
-        line.write()
-        if line.open and not line.unwritten:
-            asyncio.get_running_loop().remove_writer(line.link.fds[0])
+    def _write(self, connection: Connection) -> None:
+        connection.write()
+        if connection.open and not connection.unwritten:
+            asyncio.get_running_loop().remove_writer(connection.link.fds[0])
             self._wake_writers()
 
     def _wake_writers(self) -> None:
         while self._writers:
             self._writers.pop().set_result(None)
 
-    async def _redial(self, until: float) -> None:
-        for session in list(_submitting):
+    async def _reconnect(self, until: float) -> None:
+        for session in list(_kept_open):
             session.release_if_finished()
         with local_failures():
-            link = await asyncio.to_thread(self._target.connect, until)
+            link = await asyncio.to_thread(self._connector.connect, until)
 
         def unwatch() -> None:
             if (running := self._loop()) is not None and not running.is_closed():
@@ -156,14 +159,14 @@ class _Session:
                     running.remove_reader(fd)
                 self._wake_writers()
 
-        self._line = Connection(link, unwatch)
+        self._connection = Connection(link, unwatch)
         exiting.close_at_exit(self)
         for fd in link.fds:
-            asyncio.get_running_loop().add_reader(fd, self._line.pump)
+            asyncio.get_running_loop().add_reader(fd, self._connection.pump)
 
 
 # Sessions that may have submitted requests out. They are kept open even if their loop or client is discarded.
-_submitting: set[_Session] = set()
+_kept_open: set[_AsyncSession] = set()
 
 
 def _seconds_until(when: float) -> float | None:
@@ -171,13 +174,17 @@ def _seconds_until(when: float) -> float | None:
 
 
 class AsyncClient:
-    """`Client` for asyncio: the same arguments, and the same methods as coroutines."""
+    """The asyncio form of `Client`. It takes the same arguments, and its methods are coroutines."""
 
     def __init__(
-        self, target: Path | None = None, *, key: Path | None = None, server_key: Path | None = None
+        self,
+        target: PathLike | None = None,
+        *,
+        key: PathLike | None = None,
+        server_key: PathLike | None = None,
     ) -> None:
-        self._target = Connector(target, key, server_key)
-        self._sessions: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, _Session]]
+        self._connector = Connector(target, key, server_key)
+        self._sessions: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, _AsyncSession]]
         self._sessions = weakref.WeakKeyDictionary()
 
     async def __aenter__(self) -> Self:
@@ -195,7 +202,7 @@ class AsyncClient:
         priority: int | None = None,
         route: Route = None,
     ) -> Any:
-        """Cancelling the task cancels the request."""
+        """Call a service, and return its reply. Cancelling the task cancels the request."""
         return await self._exchange(Call(service, data, timeout, priority, route))
 
     async def send(
@@ -224,29 +231,29 @@ class AsyncClient:
         timeout: float | None = None,
         priority: int | None = None,
     ) -> AsyncIterator[Any]:
-        """The replies in order, with at most `window` requests out. Leaving early cancels the rest."""
+        """Yield each item's reply in order, with at most `window` requests out. Leaving cancels the rest."""
         if window < 1:
             raise ValueError(f"window must be at least 1, not {window}")
-        session, out = self._session(), deque[Call]()
+        session, in_flight = self._session(), deque[Call]()
         try:
-            async for item in items if isinstance(items, AsyncIterable) else _each(items):
-                out.append(await session.submit(Call(service, item, timeout, priority)))
-                if len(out) == window:
-                    yield await _pop_result(session, out)
-            while out:
-                yield await _pop_result(session, out)
+            async for item in items if isinstance(items, AsyncIterable) else _as_async(items):
+                in_flight.append(await session.submit(Call(service, item, timeout, priority)))
+                if len(in_flight) == window:
+                    yield await _pop_result(session, in_flight)
+            while in_flight:
+                yield await _pop_result(session, in_flight)
         finally:
-            for call in reversed(out):
+            for call in reversed(in_flight):
                 call.collect()
                 session.send_control("cancel", call)
 
     async def close(self) -> None:
-        """As `Client.close`."""
+        """Disconnect once the domain has every request, as `Client.close` does."""
         await self._session().aclose()
 
-    def _session(self) -> _Session:
+    def _session(self) -> _AsyncSession:
         sessions = self._sessions.setdefault(asyncio.get_running_loop(), {})
-        return sessions.get(os.getpid()) or sessions.setdefault(os.getpid(), _Session(self._target))
+        return sessions.get(os.getpid()) or sessions.setdefault(os.getpid(), _AsyncSession(self._connector))
 
     async def _exchange(self, call: Call) -> Any:
         session = self._session()
@@ -260,19 +267,18 @@ class AsyncClient:
 
 
 class AsyncPending:
-    """A submitted request."""
+    """A submitted request, whose reply can be awaited later."""
 
-    def __init__(self, session: _Session, call: Call) -> None:
+    def __init__(self, session: _AsyncSession, call: Call) -> None:
         self._session = session
         self._call = call
 
     async def result(self, timeout: float | None = None) -> Any:
-        """As `Pending.result`. If the task is cancelled, the request goes on, and its reply is kept."""
+        """Return the reply, as `Pending.result` does. Cancelling the task leaves the request running."""
         if timeout is None and serving.get() is not None:
             self._session.send_control("wait", self._call)
-        if not await self._session.wait(
-            self._call, math.inf if timeout is None else time.monotonic() + timeout
-        ):
+        until = math.inf if timeout is None else time.monotonic() + timeout
+        if not await self._session.wait(self._call, until):
             raise TimeoutError(f"no reply within {timeout} s")
         return self._call.result()
 
@@ -280,18 +286,18 @@ class AsyncPending:
         return self._session.poll(self._call)
 
     async def cancel(self) -> bool:
-        """True if the request never started, and now never will."""
+        """Cancel the request. Return True if it never started, and now never will."""
         self._session.send_control("cancel", self._call)
         await self._session.wait(self._call, time.monotonic() + CONNECT_LIMIT)
         return self._session.mark_cancelled(self._call)
 
 
-async def _each(items: Iterable[Any]) -> AsyncIterator[Any]:
+async def _as_async(items: Iterable[Any]) -> AsyncIterator[Any]:
     for item in items:
         yield item
 
 
-async def _pop_result(session: _Session, out: deque[Call]) -> Any:
-    result = await AsyncPending(session, out[0]).result()
-    out.popleft()
+async def _pop_result(session: _AsyncSession, in_flight: deque[Call]) -> Any:
+    result = await AsyncPending(session, in_flight[0]).result()
+    in_flight.popleft()
     return result

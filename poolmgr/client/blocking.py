@@ -1,4 +1,4 @@
-"""The client for threads."""
+"""The blocking client, which threads may share."""
 
 import math
 import os
@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from poolmgr.client.call import Call, Route, serving
-from poolmgr.client.connector import CONNECT_LIMIT, Connector, Path
+from poolmgr.client.connector import CONNECT_LIMIT, Connector, PathLike
 from poolmgr.client.conversation import Conversation
-from poolmgr.client.session import Session, Sessions
+from poolmgr.client.session import ClientSession, SessionsByPid
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire import headers
 
@@ -18,15 +18,19 @@ from poolmgr.wire import headers
 class Client:
     """Calls the services of one domain. Threads may share it, and it survives a fork.
 
-    `target` is a .ubb file or a ZeroMQ address. With none, it is a server's own domain, else
-    POOLMGR_ADDRESS, else POOLMGR_CONFIG, else the user's only running domain. It connects when first used.
+    `target` is a .ubb file or a ZeroMQ address. The default is a server's own domain, else POOLMGR_ADDRESS,
+    else POOLMGR_CONFIG, else the user's only running domain. The client connects when it is first used.
     For CURVE, `key` is this client's .key_secret file, and `server_key` the domain's .key file.
     """
 
     def __init__(
-        self, target: Path | None = None, *, key: Path | None = None, server_key: Path | None = None
+        self,
+        target: PathLike | None = None,
+        *,
+        key: PathLike | None = None,
+        server_key: PathLike | None = None,
     ) -> None:
-        self._sessions = Sessions(Connector(target, key, server_key))
+        self._sessions = SessionsByPid(Connector(target, key, server_key))
 
     def __enter__(self) -> Self:
         return self
@@ -43,13 +47,13 @@ class Client:
         priority: int | None = None,
         route: Route = None,
     ) -> Any:
-        """The service's reply, or CallError. `timeout` defaults to BLOCKTIME; math.inf sets none."""
+        """Return the reply, or raise CallError. `timeout` defaults to BLOCKTIME; math.inf sets none."""
         return self._sessions[os.getpid()].exchange(Call(service, data, timeout, priority, route))
 
     def send(
         self, service: str, data: Any = None, *, priority: int | None = None, route: Route = None
     ) -> None:
-        """A request with no reply and no deadline. Returns once it is queued, in memory."""
+        """Send a request that has no reply and no deadline. Return once it is queued, in memory."""
         self._sessions[os.getpid()].exchange(Call.one_way(service, data, priority, route))
 
     def submit(
@@ -91,33 +95,32 @@ class Client:
         timeout: float | None = None,
         priority: int | None = None,
     ) -> Iterator[Any]:
-        """The replies in order, with at most `window` requests out. Leaving early cancels the rest."""
+        """Yield each item's reply in order, with at most `window` requests out. Leaving cancels the rest."""
         if window < 1:
             raise ValueError(f"window must be at least 1, not {window}")
         return _in_order(self._sessions, (Call(service, item, timeout, priority) for item in items), window)
 
     def close(self) -> None:
-        """Disconnect, once the domain has every request. A RuntimeWarning tells of any that it refused.
+        """Disconnect once the domain has every request. A RuntimeWarning reports any that it refused.
 
         The requests still run, and their replies are dropped. The client connects again if it is used again.
         """
-        session = self._sessions.get(os.getpid())
-        if session is not None:
+        if session := self._sessions.get(os.getpid()):
             session.close()
 
-    def _session(self) -> Session:
+    def _session(self) -> ClientSession:
         return self._sessions[os.getpid()]
 
 
 class Pending:
-    """A submitted request."""
+    """A submitted request, whose reply can be collected later."""
 
-    def __init__(self, session: Session, call: Call) -> None:
+    def __init__(self, session: ClientSession, call: Call) -> None:
         self._session = session
         self._call = call
 
     def result(self, timeout: float | None = None) -> Any:
-        """The reply, or CallError. After `timeout` seconds, TimeoutError: the request itself goes on."""
+        """Return the reply, or raise CallError. After `timeout`, raise TimeoutError; the request goes on."""
         if self._call.reply is None:
             session = self._own_session()
             if timeout is None and serving.get() is not None:
@@ -127,40 +130,39 @@ class Pending:
         return self._call.result()
 
     def done(self) -> bool:
-        """Whether `result` would return or raise at once."""
+        """Return whether `result` would return or raise at once."""
         return self._call.reply is not None or self._own_session().poll(self._call)
 
     def cancel(self) -> bool:
-        """True if the request never started, and now never will. A running one finishes, unheard."""
+        """Cancel the request. Return True if it never started. If it has, it finishes without a reply."""
         session = self._own_session()
         session.send_control("cancel", self._call)
         session.wait(self._call, time.monotonic() + CONNECT_LIMIT)
         return session.mark_cancelled(self._call)
 
-    def _own_session(self) -> Session:
+    def _own_session(self) -> ClientSession:
         if self._session.pid != os.getpid():
-            raise CallError(
-                Code.TPEBADDESC, Outcome.UNKNOWN, "it was submitted by the parent of this process"
-            )
+            message = "it was submitted by the parent of this process"
+            raise CallError(Code.TPEBADDESC, Outcome.UNKNOWN, message)
         return self._session
 
 
-def _in_order(sessions: Sessions, calls: Iterator[Call], window: int) -> Iterator[Any]:
-    out: deque[tuple[Session, Call]] = deque()
+def _in_order(sessions: SessionsByPid, calls: Iterator[Call], window: int) -> Iterator[Any]:
+    in_flight: deque[tuple[ClientSession, Call]] = deque()
     try:
         for call in calls:
             session = sessions[os.getpid()]
-            out.append((session, session.submit(call)))
-            if len(out) == window:
-                yield _pop_result(out)
-        while out:
-            yield _pop_result(out)
+            in_flight.append((session, session.submit(call)))
+            if len(in_flight) == window:
+                yield _pop_result(in_flight)
+        while in_flight:
+            yield _pop_result(in_flight)
     finally:
-        if own := [call for session, call in reversed(out) if session.pid == os.getpid()]:
+        if own := [call for session, call in reversed(in_flight) if session.pid == os.getpid()]:
             sessions[os.getpid()].abandon(own)
 
 
-def _pop_result(out: deque[tuple[Session, Call]]) -> Any:
-    result = Pending(*out[0]).result()
-    out.popleft()
+def _pop_result(in_flight: deque[tuple[ClientSession, Call]]) -> Any:
+    result = Pending(*in_flight[0]).result()
+    in_flight.popleft()
     return result

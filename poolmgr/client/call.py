@@ -1,4 +1,4 @@
-"""One call: its request, and then its reply."""
+"""The state of one call, from its request to its reply."""
 
 import contextlib
 import itertools
@@ -20,14 +20,13 @@ from poolmgr.wire.headers import make_request
 serving: ContextVar[Header | None] = ContextVar("serving", default=None)
 _traceparent: ContextVar[str | None] = ContextVar("traceparent", default=None)
 
-_VERDICT_WAIT = 0.1  # seconds after a deadline, by which the supervisor has usually said whether the call ran
-_NEVER = math.inf
+_DEADLINE_GRACE = 0.1  # seconds that the supervisor usually needs to say whether an expired call ran
 _ids = itertools.count(1)
 
 
 @contextlib.contextmanager
 def trace(traceparent: str | None) -> Iterator[None]:
-    """Requests made within carry this W3C `traceparent`. One that is None or not valid changes nothing."""
+    """Add this W3C `traceparent` to the requests made in the block. None or an invalid one is ignored."""
     token = _traceparent.set(headers.traceparent(traceparent) or _traceparent.get())
     try:
         yield
@@ -36,7 +35,7 @@ def trace(traceparent: str | None) -> Iterator[None]:
 
 
 class Call:
-    """A request, and then its reply."""
+    """A request and, once it has ended, its reply. `payload` is first the request's and then the reply's."""
 
     __slots__ = ("give_up", "header", "id", "listeners", "payload", "reply", "uncollected")
 
@@ -44,16 +43,16 @@ class Call:
         self, service: str, data: Any, timeout: float | None, priority: int | None, route: Route = None
     ) -> None:
         self.reply: Header | None = None
-        self.give_up = _NEVER
-        self.listeners: tuple[Callable[[], object], ...] = ()  # called when it ends
-        self.uncollected: Uncollected | None = None  # set while a submitted call's result is not asked for
+        self.give_up = math.inf  # when to stop waiting for the reply
+        self.listeners: tuple[Callable[[], object], ...] = ()  # called when the call ends
+        self.uncollected: Uncollected | None = None  # set until a submitted call's result is asked for
         number = self.id = next(_ids)
         deadline = None
         if timeout is not None:
             if not timeout >= 0:
                 raise ValueError(f"timeout must be a number of seconds, not {timeout!r}")
             deadline = time.monotonic() + float(timeout)
-            self.give_up = deadline + _VERDICT_WAIT
+            self.give_up = deadline + _DEADLINE_GRACE
         try:
             self.header = make_request(
                 number, service, priority, route, deadline, serving.get(), _traceparent.get()
@@ -66,9 +65,9 @@ class Call:
 
     @classmethod
     def one_way(cls, service: str, data: Any, priority: int | None, route: Route) -> "Call":
-        """A `send`, which ends once it is queued."""
+        """Make a `send`, which ends as soon as it is queued."""
         call = cls(service, data, None, priority, route)
-        call.header |= headers.send_fields()
+        call.header |= headers.SEND_FIELDS
         return call
 
     @classmethod
@@ -82,7 +81,7 @@ class Call:
     @classmethod
     def ping(cls, timeout: float | None = None) -> "Call":
         """Make a ping. Its answer shows that the supervisor has read every request sent before it."""
-        return cls.for_supervisor(headers.ping_fields(), None, timeout)
+        return cls.for_supervisor(headers.PING_FIELDS, None, timeout)
 
     @contextlib.contextmanager
     def on_done(self, listener: Callable[[], object]) -> Iterator[None]:
@@ -105,7 +104,7 @@ class Call:
         self.finish(headers.make_failure(self.id, code, outcome, message), NIL)
 
     def submitted(self, uncollected: "Uncollected") -> None:
-        """Note that the caller may never ask for the result."""
+        """Note that the caller may never ask for the result, so that an error can be warned of."""
         self.uncollected = uncollected
         if self.reply is not None:
             uncollected.add(self)
@@ -117,11 +116,11 @@ class Call:
             self.uncollected = None
 
     def mark_cancelled(self) -> bool:
-        """Its caller has cancelled it, whatever came back. True if it never started."""
+        """End the call as cancelled, whatever its reply was. Return True if it never started."""
         self.collect()
-        unstarted = self.reply is not None and self.reply.get("outcome") == Outcome.NOT_RUN
-        self.fail(Code.TPEBADDESC, Outcome.NOT_RUN if unstarted else Outcome.UNKNOWN, "it was cancelled")
-        return unstarted
+        never_started = self.reply is not None and self.reply.get("outcome") == Outcome.NOT_RUN
+        self.fail(Code.TPEBADDESC, Outcome.NOT_RUN if never_started else Outcome.UNKNOWN, "it was cancelled")
+        return never_started
 
     def result(self) -> Any:
         reply = self.reply

@@ -1,4 +1,4 @@
-"""A connection to one supervisor process, with its calls in flight. Nothing here locks."""
+"""A connection to one supervisor process, with its calls in flight. The session does all the locking."""
 
 import contextlib
 import copy
@@ -14,8 +14,8 @@ from poolmgr.wire import headers
 from poolmgr.wire.codec import NIL, Header
 from poolmgr.wire.transport import ClientLink, Waiter
 
-# Seconds of the supervisor's silence after which closing goes on in the background, and then gives up.
-_CLOSE_WAIT, CLOSE_LIMIT = 1.0, 20.0
+_CLOSE_WAIT = 1.0  # seconds of silence from the supervisor after which a thread takes over the closing
+CLOSE_LIMIT = 20.0  # seconds of silence after which closing gives up
 _PING_WAIT = 0.7  # seconds of silence after which a call that is past its deadline is given up
 
 _INTERRUPTED = "the client was interrupted in the middle of a message"
@@ -24,9 +24,10 @@ _UNCONFIRMED = "its client was closed before the supervisor confirmed that it ha
 
 
 class Connection:
-    def __init__(self, link: ClientLink, closing: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, link: ClientLink, on_close: Callable[[], None] = lambda: None) -> None:
+        """`on_close` is called just before the link is closed or handed to another thread."""
         self.link = link
-        self._closing = closing
+        self._on_close = on_close
         self.open = True
         self.armed = False  # whether the link's descriptors would signal a new message
         self._calls: dict[int, Call | None] = {}  # None where the reply is no longer wanted
@@ -35,21 +36,21 @@ class Connection:
         self._ping = 0  # the id of the last ping that asked whether the supervisor is alive
         # Marks the calls of a domain's own servers, which a shutdown still accepts.
         self._origin = os.environ.get("POOLMGR_CALLER")
-        self._indirect = bool(self._origin) or not link.local
+        self._adapts_headers = bool(self._origin) or not link.local
 
     @property
     def unwritten(self) -> bool:
-        """Whether part of what was sent waits for room in the socket. `write` then has to be called."""
+        """Whether sent data is waiting for room in the socket. If so, `write` has to be called."""
         return self.open and bool(self.link.unwritten)
 
     def send(self, call: Call, blocking: bool) -> bool:
-        """Never waits. False if the connection is lost; the call was then not sent."""
+        """Send a call without waiting. Return False, with the call unsent, if the connection is lost."""
         link = self.link
         if self.open and (self._calls or link.buffered) and link.readable():
             self.pump(None, True)
         if not self.open:
             return False
-        header = self._addressed(call.header, blocking) if self._indirect else call.header
+        header = self._adapt_header(call.header, blocking) if self._adapts_headers else call.header
         self.armed = not self._calls
         self._calls[call.id] = call
         try:
@@ -59,7 +60,7 @@ class Connection:
             raise
         except BaseException as error:
             self.forget(call)
-            self._broken(error)
+            self._close_after_error(error)
             return False
         call.payload = NIL
         return True
@@ -69,15 +70,15 @@ class Connection:
             try:
                 self.link.write()
             except BaseException as error:
-                self._broken(error)
+                self._close_after_error(error)
 
     def send_control(self, op: str, call: Call) -> None:
-        """Tell the supervisor something about a call in flight: "cancel" or "wait"."""
+        """Send a "cancel" or a "wait" for a call, if it is still in flight."""
         if self._calls.get(call.id):
             self._send_header(headers.make_control(op, call.id, self._origin))
 
     def pump(self, until: Call | None = None, readable: object = False) -> None:
-        """Take in the replies that have arrived, stopping early at that of `until`."""
+        """Read the replies that have arrived, but stop after the reply to `until`."""
         self.armed = False
         try:
             while self.open:
@@ -85,7 +86,7 @@ class Connection:
                     self.armed = True
                     return
                 readable = False
-                if message := self.link.take():
+                if message := self.link.recv_nowait():
                     header, payload = message
                     number = header["id"]
                     self._received += 1
@@ -98,7 +99,7 @@ class Connection:
                         return
         except ConnectionError:
             self.close(Code.TPESYSTEM, _LOST)
-        except BaseException:  # Ctrl-C, with a reply half taken
+        except BaseException:  # Ctrl-C, with a reply half read
             self.close(Code.TPESYSTEM, _INTERRUPTED)
             raise
 
@@ -116,10 +117,10 @@ class Connection:
             self._calls[call.id] = None
 
     def give_up(self, call: Call) -> None:
-        """End a call whose `give_up` time has come, or else put that time off.
+        """End a call whose `give_up` time has come, or else postpone that time.
 
         Only the supervisor knows whether the request started, and it may have many such answers to send. So
-        the call waits on for as long as the supervisor sends anything, and a ping makes sure that it does.
+        the call keeps waiting while the supervisor sends anything at all, and a ping makes sure that it does.
         """
         self.pump()
         now = monotonic()
@@ -138,10 +139,10 @@ class Connection:
                 call.fail(Code.TPETIME, Outcome.UNKNOWN, message)
 
     def close_in_steps(self, *, last_chance: bool = False) -> Generator[tuple[Call, float], None, None]:
-        """Close, once the supervisor has every request. Yields a call to wait for, and until when.
+        """Close once the supervisor has every request. Each step yields a call to wait for, and a time limit.
 
-        Closing sooner would discard what is still in a buffer. The supervisor reads a connection in order,
-        so its answer to a ping confirms all that came before. If it is slow, a thread takes the wait over.
+        Closing sooner would discard what is still in a buffer. The supervisor reads a connection in order, so
+        its answer to a ping confirms all that came before. If it is slow, a thread takes the wait over.
         """
         last_chance = last_chance or exiting.has_begun()
         self.pump()
@@ -160,7 +161,7 @@ class Connection:
             self.close(Code.TPEBADDESC, "its client was closed")
 
     def close_when_received(self, *, last_chance: bool = False) -> None:
-        """As `close_in_steps`, waiting in this thread."""
+        """Run `close_in_steps`, and do its waiting in this thread."""
         with contextlib.closing(self.close_in_steps(last_chance=last_chance)) as steps:
             for ping, until in steps:
                 self.pump()
@@ -173,11 +174,11 @@ class Connection:
     def _close_in_background(self) -> None:
         """Give the link to a thread, with copies of the calls, so that it can warn of those that fail."""
         self.open = False
-        self._closing()
+        self._on_close()
         successor, uncollected = Connection(self.link), Uncollected()
         for call in self.in_flight():
-            successor._calls[call.id] = twin = copy.copy(call)
-            twin.listeners, twin.uncollected = (), call.uncollected and uncollected
+            successor._calls[call.id] = duplicate = copy.copy(call)
+            duplicate.listeners, duplicate.uncollected = (), call.uncollected and uncollected
 
         def finish() -> None:
             successor.close_when_received(last_chance=True)
@@ -188,7 +189,7 @@ class Connection:
     def close(self, code: Code, message: str) -> None:
         if self.open:
             self.open = False
-            self._closing()
+            self._on_close()
             self.link.close()
         while self._calls:
             if (call := self._calls.popitem()[1]) and call.reply is None:
@@ -199,17 +200,18 @@ class Connection:
         try:
             self.link.send(header, NIL)
         except BaseException as error:
-            self._broken(error)
+            self._close_after_error(error)
 
-    def _addressed(self, header: Header, blocking: bool) -> Header:
+    def _adapt_header(self, header: Header, blocking: bool) -> Header:
+        """Return the header as it must be sent from inside a server, or to another host."""
         if not self.link.local and "deadline" in header:
             header = headers.with_timeout(header, monotonic())
         if self._origin:
             header = headers.with_origin(header, self._origin, blocking and serving.get() is not None)
         return header
 
-    def _broken(self, error: BaseException) -> None:
-        """A message may have gone in part, and the next would be taken for the rest of it."""
+    def _close_after_error(self, error: BaseException) -> None:
+        """Close after a failed write. Part of a message may have gone, so the stream cannot be used again."""
         if not isinstance(error, OSError):
             self.close(Code.TPESYSTEM, _INTERRUPTED)
             raise error

@@ -1,4 +1,4 @@
-"""From a client's target to a connected link."""
+"""Finds the domain that a client's target names, and opens a link to it."""
 
 import contextlib
 import os
@@ -18,67 +18,11 @@ from poolmgr.wire.transport import ClientLink, Rejected
 from poolmgr.wire.zeromq.link import ZmqClientLink
 
 CONNECT_LIMIT = 5.0  # long enough for a supervisor to be restarted
-_FIRST_TRY = 0.25
-_PAUSE = 0.02
+_FIRST_HANDSHAKE_LIMIT = 0.25
+_RETRY_DELAY = 0.02
 _NATIVE_FDS, _ZMQ_FDS = 2, 9  # descriptors that connecting may take
 
-Path = str | os.PathLike[str]
-
-
-class Connector:
-    def __init__(self, target: Path | None, key: Path | None = None, server_key: Path | None = None) -> None:
-        text = None if target is None else os.fspath(target)
-        self._address = text if text and "://" in text else None
-        self._config = os.path.abspath(text) if text and not self._address else None
-        if self._address:
-            parse_address(self._address)
-        if (key is None) != (server_key is None):
-            raise ValueError("give both key and server_key, or neither")
-        self._keys = (read_keys(key, secret=True), read_keys(server_key)) if key and server_key else None
-
-    def connect(self, until: float) -> ClientLink:
-        """Raises CallError, with the cause, if there is no connection by then."""
-        with local_failures():
-            return self._connect(until)
-
-    def _connect(self, until: float) -> ClientLink:
-        tries, patience = 1, _FIRST_TRY
-        while True:  # a handshake that a supervisor died in is never resumed
-            _require_descriptors(_NATIVE_FDS)
-            try:
-                address = self._resolve()
-                _knock(address, until)
-            except (directory.NotFound, directory.Ambiguous, ValueError) as error:
-                raise _unreachable(Code.TPESYSTEM, str(error)) from None
-            path = find_native_path(address)
-            if not path:
-                _require_descriptors(_ZMQ_FDS)
-            link: ClientLink = NativeClientLink(path) if path else ZmqClientLink(address, self._keys)
-            again_at = min(until, time.monotonic() + patience)
-            try:
-                if link.connected(again_at):
-                    return link
-            except Rejected as error:
-                raise _unreachable(Code.TPEPERM, f"the domain at {address} {error}") from None
-            if time.monotonic() >= until:
-                raise _unreachable(Code.TPESYSTEM, f"the domain at {address} does not answer")
-            time.sleep(_PAUSE)
-            from poolmgr.backoff import backoff  # A client that connects at once never loads it.
-
-            tries += 1
-            patience = backoff(tries, _FIRST_TRY, CONNECT_LIMIT)
-
-    def _resolve(self) -> str:
-        if self._address:
-            return self._address
-        address, own = os.environ.get("POOLMGR_ADDRESS"), os.environ.get("POOLMGR_CONFIG")
-        # A server that names its own file means its own domain, even a test's that runs beside a real one.
-        is_own = (
-            "POOLMGR_CALLER" in os.environ and own and self._config and directory.same_file(own, self._config)
-        )
-        if address and (self._config is None or is_own):
-            return address
-        return directory.find(self._config).address
+PathLike = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
@@ -94,24 +38,82 @@ def local_failures() -> Iterator[None]:
         ) from None
 
 
+class Connector:
+    def __init__(
+        self, target: PathLike | None, key: PathLike | None = None, server_key: PathLike | None = None
+    ) -> None:
+        text = None if target is None else os.fspath(target)
+        self._address = text if text and "://" in text else None
+        self._config = os.path.abspath(text) if text and not self._address else None
+        if self._address:
+            parse_address(self._address)
+        if (key is None) != (server_key is None):
+            raise ValueError("give both key and server_key, or neither")
+        self._keys = (read_keys(key, secret=True), read_keys(server_key)) if key and server_key else None
+
+    @local_failures()
+    def connect(self, until: float) -> ClientLink:
+        """Return a connected link. Raises CallError, with the cause, if there is none by `until`."""
+        tries, handshake_limit = 1, _FIRST_HANDSHAKE_LIMIT
+        while True:  # if the supervisor dies during a handshake, only a new link can succeed
+            _require_descriptors(_NATIVE_FDS)
+            try:
+                address = self._resolve()
+                _probe_socket(address, until)
+            except (directory.NotFound, directory.Ambiguous, ValueError) as error:
+                raise _unreachable(Code.TPESYSTEM, str(error)) from None
+            path = find_native_path(address)
+            if not path:
+                _require_descriptors(_ZMQ_FDS)
+            link: ClientLink = NativeClientLink(path) if path else ZmqClientLink(address, self._keys)
+            retry_at = min(until, time.monotonic() + handshake_limit)
+            try:
+                if link.connected(retry_at):
+                    return link
+            except Rejected as error:
+                raise _unreachable(Code.TPEPERM, f"the domain at {address} {error}") from None
+            if time.monotonic() >= until:
+                raise _unreachable(Code.TPESYSTEM, f"the domain at {address} does not answer")
+            time.sleep(_RETRY_DELAY)
+            from poolmgr.backoff import backoff  # imported late, since most clients connect at once
+
+            tries += 1
+            handshake_limit = backoff(tries, _FIRST_HANDSHAKE_LIMIT, CONNECT_LIMIT)
+
+    def _resolve(self) -> str:
+        if self._address:
+            return self._address
+        address, own_config = os.environ.get("POOLMGR_ADDRESS"), os.environ.get("POOLMGR_CONFIG")
+        # A server that names its own file gets its own domain, even if that file is also booted elsewhere.
+        is_own = (
+            "POOLMGR_CALLER" in os.environ
+            and own_config
+            and self._config
+            and directory.same_file(own_config, self._config)
+        )
+        if address and (self._config is None or is_own):
+            return address
+        return directory.find(self._config).address
+
+
 def _require_descriptors(count: int) -> None:
-    """Without enough of them libzmq aborts or waits in silence, and a running domain looks stopped."""
+    """Raise OSError unless this many descriptors are free. Without them, libzmq aborts or hangs."""
     with contextlib.ExitStack() as opened:
         for _ in range(count):
             opened.callback(os.close, linux.doorbell())
 
 
-def _knock(address: str, until: float) -> None:
-    """ZeroMQ would keep quiet about why it cannot connect; a plain socket says so at once."""
-    family, place = parse_address(address)
+def _probe_socket(address: str, until: float) -> None:
+    """Try the address with a plain socket, because ZeroMQ never says why it cannot connect."""
+    family, location = parse_address(address)
     timeout = max(0.05, until - time.monotonic())
     try:
-        if isinstance(place, tuple):
-            socket.create_connection(place, timeout).close()
+        if isinstance(location, tuple):
+            socket.create_connection(location, timeout).close()
         else:
             with socket.socket(family) as probe:
                 probe.settimeout(timeout)
-                probe.connect(place)
+                probe.connect(location)
     except BlockingIOError:
         pass
     except PermissionError:

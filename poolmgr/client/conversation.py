@@ -1,30 +1,32 @@
-"""One side of a conversation."""
+"""One side of a conversation, in which a caller and a service exchange several messages."""
 
 import os
 from typing import Any
 
 from poolmgr.client.call import Call
 from poolmgr.client.connector import Connector
-from poolmgr.client.session import Session, Sessions
+from poolmgr.client.session import ClientSession, SessionsByPid
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire import headers
 from poolmgr.wire.codec import Header
 
-_server_sessions = Sessions(Connector(None))
+_server_sessions = SessionsByPid(Connector(None))
 
 
 class Conversation:
-    """The two sides take turns. A send returns once the other side has received it.
+    """A conversation, in which the two sides take turns to send.
 
     Once it is over, `send` and `receive` raise EOFError.
     """
 
-    def __init__(self, session: Session, key: Header, *, my_turn: bool, opening: Call | None = None) -> None:
+    def __init__(
+        self, session: ClientSession, key: Header, *, my_turn: bool, opening: Call | None = None
+    ) -> None:
         self.my_turn = my_turn
         self._session, self._key, self._opening = session, key, opening
 
     def send(self, data: Any, *, give: bool = False, timeout: float | None = None) -> None:
-        """With `give`, it becomes the other side's turn."""
+        """Send a message, and return once the other side has received it. `give` hands over the turn."""
         self._exchange(Call.for_supervisor(headers.say_fields(self._key, give), data, timeout))
         self.my_turn = not give
 
@@ -34,14 +36,14 @@ class Conversation:
         return data
 
     def result(self) -> Any:
-        """For the caller: what the service returned, or CallError."""
-        opening = self._own()
+        """Return what the service returned, or raise CallError. Only the caller may use this."""
+        opening = self._opening_call()
         self._session.wait(opening)
         return opening.result()
 
     def close(self) -> None:
-        """For the caller: end it, if it is not over."""
-        self._session.send_control("cancel", self._own())
+        """End the conversation, if it is not over. Only the caller may use this."""
+        self._session.send_control("cancel", self._opening_call())
 
     def __enter__(self) -> "Conversation":
         return self
@@ -49,7 +51,7 @@ class Conversation:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _own(self) -> Call:
+    def _opening_call(self) -> Call:
         if self._opening is None:
             raise CallError(Code.TPEPROTO, Outcome.NOT_RUN, "a service ends its conversation by returning")
         return self._opening

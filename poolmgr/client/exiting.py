@@ -30,18 +30,18 @@ def close_at_exit(session: Closable) -> None:
 
 
 def has_begun() -> bool:
-    """Whether the clients have been closed for the exit. A later request gets no such help."""
+    """Return whether the clients have been closed for the exit. Nothing will close one that is used later."""
     return _exiting
 
 
 def may_end_abruptly() -> bool:
-    """Whether no exit handler will help, as in a worker of `multiprocessing.Pool`, which is terminated."""
+    """Return whether this process may end with no exit handler, as a `multiprocessing.Pool` worker does."""
     module = sys.modules.get("multiprocessing.process")
     return _exiting or (module is not None and module.current_process().daemon)
 
 
 def finish_before_exit(work: Callable[[], None]) -> None:
-    """Do the work in a thread that the exit waits for, or else at once."""
+    """Do the work in a thread that the exit waits for, or at once if no thread can start."""
     thread = threading.Thread(target=work, name="poolmgr-closing", daemon=True)
     try:
         thread.start()
@@ -61,11 +61,11 @@ def close_all() -> None:
         thread.join()
 
 
-def _forget_parents() -> None:
+def _reset_after_fork() -> None:
     global _registered, _exiting
     _registered = _exiting = False
     _sessions.clear()
     _threads.clear()
 
 
-os.register_at_fork(after_in_child=_forget_parents)
+os.register_at_fork(after_in_child=_reset_after_fork)

@@ -1,1 +1,1 @@
-"""Tuxedo's spellings of what poolmgr does."""
+"""Tuxedo's own interfaces, ATMI and tmadmin, built on poolmgr's."""

@@ -1,4 +1,4 @@
-"""Plain sockets: the addresses that they know, and listening on them."""
+"""Parses ZeroMQ addresses, and opens the plain sockets that listen on them."""
 
 import contextlib
 import os
@@ -7,14 +7,14 @@ import socket
 from pathlib import Path
 
 BACKLOG = 1024
-_RESERVE = 24  # descriptors: for commands, new servers, and clients that come before they can be stopped
+_RESERVED_FDS = 24  # kept for commands, new servers, and clients that connect before accepting is paused
 
 
 def parse_address(address: str) -> tuple[socket.AddressFamily, str | tuple[str, int]]:
-    scheme, _, place = address.partition("://")
-    host, _, port = place.rpartition(":")
-    if scheme == "ipc" and place:
-        return socket.AF_UNIX, place
+    scheme, _, location = address.partition("://")
+    host, _, port = location.rpartition(":")
+    if scheme == "ipc" and location:
+        return socket.AF_UNIX, location
     if scheme == "tcp" and host and port.isdecimal() and int(port) < 2**16:
         family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
         return family, ("" if host == "*" else host.strip("[]"), int(port))
@@ -22,7 +22,7 @@ def parse_address(address: str) -> tuple[socket.AddressFamily, str | tuple[str, 
 
 
 def bind_unix(path: str) -> socket.socket:
-    """A listener that only its owner may connect to. It replaces whatever has the name."""
+    """Listen on a Unix socket that only its owner may connect to, replacing any file at the path."""
     Path(path).unlink(missing_ok=True)
     with contextlib.ExitStack() as undo:
         listener = undo.enter_context(socket.socket(socket.AF_UNIX))
@@ -34,11 +34,11 @@ def bind_unix(path: str) -> socket.socket:
 
 
 def crowded(fd: int) -> bool:
-    """Whether this process has only a reserve of descriptors left. `fd` is any open one."""
+    """Return whether this process is close to its limit of descriptors. `fd` is any open descriptor."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     try:
         lowest_free = os.dup(fd)
     except OSError:
         return True
     os.close(lowest_free)
-    return lowest_free >= limit - max(_RESERVE, limit // 8)
+    return lowest_free >= limit - max(_RESERVED_FDS, limit // 8)

@@ -1,4 +1,4 @@
-"""A message is a header (a msgpack map) and a payload that only clients and servers decode."""
+"""Encodes and decodes a message's two parts: a header, which is a map, and a payload, which is any value."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,22 +9,22 @@ VERSION = 1
 MAX_PAYLOAD = 64 * 2**20 + 5  # 64 MiB of text or bytes, with msgpack's prefix
 MAX_HEADER = 64 * 2**10
 MAX_SERVER_HEADER = 8 * 2**20  # a server lists all its services in one header
-MAX_INLINE = 16 * 2**10  # a payload up to this size may ride in the header, which saves a frame
+MAX_INLINE = 16 * 2**10  # a payload up to this size may be sent inside the header, which saves a frame
 MAX_NAME = 255
 NIL = b"\xc0"
 
 Header = dict[str, Any]
 Payload = bytes | memoryview
 
-_KEPT = 2**16
-_idle_packers: list[Callable[[Any], bytes]] = []  # making one costs more than packing a small value
+_MAX_REUSED_BUFFER = 2**16
+_idle_packers: list[Callable[[Any], bytes]] = []  # a new packer costs more than packing a small value
 
 
 class Malformed(ValueError):
     """A peer's message breaks the protocol."""
 
 
-def _refuse(value: object) -> None:
+def _refuse_type(value: object) -> None:
     if isinstance(value, int):
         raise TypeError("cannot send an integer beyond 64 bits")
     raise TypeError(
@@ -33,25 +33,26 @@ def _refuse(value: object) -> None:
 
 
 def header_packer() -> Callable[[Any], bytes]:
-    """For one thread at a time. An error's text may hold what is not Unicode."""
+    """Return a function that packs headers, for one thread at a time. It replaces lone surrogates."""
     return Packer(unicode_errors="replace", buf_size=1024).pack  # type: ignore[call-arg]
 
 
 def encode(data: Any) -> Payload:
-    """Raises TypeError for what cannot be sent."""
-    if type(data) is bytes and len(data) > _KEPT:  # in a packer of its own, whose buffer need not be copied
+    """Pack a payload. Raises TypeError for data that msgpack cannot carry."""
+    if type(data) is bytes and len(data) > _MAX_REUSED_BUFFER:
+        # A packer of its own can return its buffer without a copy.
         packer = Packer(autoreset=False, buf_size=len(data) + 8)  # type: ignore[call-arg]
         packer.pack(data)
         return packer.getbuffer()
     try:
         pack = _idle_packers.pop()
     except IndexError:
-        pack = Packer(default=_refuse, buf_size=1024).pack  # type: ignore[call-arg]
+        pack = Packer(default=_refuse_type, buf_size=1024).pack  # type: ignore[call-arg]
     try:
         payload = pack(data)
     except ValueError as error:  # a lone surrogate, or a list that holds itself
         raise TypeError(f"cannot send this data: {error}") from None
-    if len(payload) <= _KEPT:  # a packer never gives back its buffer
+    if len(payload) <= _MAX_REUSED_BUFFER:  # a packer never shrinks its buffer
         _idle_packers.append(pack)
     return payload
 
@@ -60,18 +61,18 @@ def decode(payload: Payload) -> Any:
     try:
         try:
             return unpackb(payload, strict_map_key=False)
-        except TypeError:  # a tuple as a key has arrived as a list, which cannot be one
+        except TypeError:  # a key that was a tuple has arrived as a list, which is not hashable
             return unpackb(payload, strict_map_key=False, object_pairs_hook=_with_tuple_keys)
     except (ValueError, TypeError, RecursionError) as error:
         raise Malformed(f"the payload is not one msgpack value ({type(error).__name__})") from None
 
 
 def _with_tuple_keys(pairs: Any) -> dict[Any, Any]:
-    return {_frozen(key): value for key, value in pairs}
+    return {_hashable(key): value for key, value in pairs}
 
 
-def _frozen(key: Any) -> Any:
-    return tuple(map(_frozen, key)) if isinstance(key, list) else key
+def _hashable(key: Any) -> Any:
+    return tuple(map(_hashable, key)) if isinstance(key, list) else key
 
 
 def decode_header(frame: Payload, limit: int = MAX_HEADER) -> Header:

@@ -24,6 +24,10 @@ _TRACEPARENT = r"(?!ff)([0-9a-f]{2})-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}
 
 # From a client to the supervisor.
 
+SEND_FIELDS: Header = {"op": "send"}  # a `send` is answered as soon as it is queued
+PING_FIELDS: Header = {"op": "ping"}
+LEAVE_FIELDS: Header = {"op": "leave"}
+
 
 def make_request(
     number: int,
@@ -36,7 +40,7 @@ def make_request(
 ) -> Header:
     """Build a `call`. `cause` is the call that the sender is serving, whose trace this request continues.
 
-    To make it another kind of request, merge in the result of one of the `_fields` functions below.
+    To make it another kind of request, merge in that kind's fields, such as SEND_FIELDS.
     """
     header: Header = {"v": VERSION, "id": number, "service": name}
     if type(name) is not str or not 0 < len(name) <= MAX_NAME:
@@ -53,18 +57,13 @@ def make_request(
     return header
 
 
-def send_fields() -> Header:
-    """A `send` is answered as soon as it is queued."""
-    return {"op": "send"}
-
-
 def connect_fields(give: bool) -> Header:
     """A `connect` opens a conversation. With `give`, the server has the first turn."""
     return {"op": "connect", "give": bool(give)}
 
 
 def say_fields(conversation: Header, give: bool) -> Header:
-    """`conversation` is {"connect": the connect's id} for a caller, or {"request": its id} for a server."""
+    """A caller names the `conversation` as {"connect": id}, and a server names it as {"request": id}."""
     return {"op": "say", "give": give, **conversation}
 
 
@@ -75,14 +74,6 @@ def hear_fields(conversation: Header) -> Header:
 def join_fields(user: str, name: str, pid: int | None) -> Header:
     """A `join` asks for the domain's routing fields. With a `pid`, it also lists the client in `pclt`."""
     return {"op": "join"} if pid is None else {"op": "join", "user": user, "name": name, "pid": pid}
-
-
-def leave_fields() -> Header:
-    return {"op": "leave"}
-
-
-def ping_fields() -> Header:
-    return {"op": "ping"}
 
 
 def make_control(op: str, number: int, origin: str | None) -> Header:

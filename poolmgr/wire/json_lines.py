@@ -15,11 +15,12 @@ def is_admin(connection: socket.socket) -> bool:
 
 
 def line(message: dict[str, Any]) -> bytes:
+    """Encode a message as one line."""
     return json.dumps(message).encode() + b"\n"
 
 
 def messages(connection: socket.socket) -> Generator[dict[str, Any], None, None]:
-    """Blocks for each message, until the other end closes."""
+    """Yield each message as it arrives, until the other end closes. An unfinished last line is dropped."""
     with connection.makefile("rb") as stream, contextlib.suppress(ConnectionResetError):
         for text in stream:
             if text.endswith(b"\n"):

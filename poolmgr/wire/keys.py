@@ -1,4 +1,4 @@
-"""CURVE keys, in ZeroMQ's own certificate files."""
+"""Reads and writes CURVE keys, in ZeroMQ's format of certificate files."""
 
 import os
 from typing import NamedTuple
@@ -16,7 +16,7 @@ class Keys(NamedTuple):
 
 
 def read_keys(path: str | os.PathLike[str], *, secret: bool = False) -> Keys:
-    """Raises ValueError, which never quotes the file."""
+    """Read a key file. Raises ValueError, with a message that never quotes the file's contents."""
     from zmq.auth.certs import load_certificate
 
     try:
@@ -34,7 +34,7 @@ def read_keys(path: str | os.PathLike[str], *, secret: bool = False) -> Keys:
 
 
 def write_keys(stem: str) -> tuple[str, str]:
-    """The paths of the public and the secret file. Raises OSError rather than replace either."""
+    """Write a new key pair, and return the public and the secret file's paths. No file is replaced."""
     public, secret = (key.decode() for key in zmq.curve_keypair())
     text = f'curve\n    public-key = "{public}"\n'
     files = {

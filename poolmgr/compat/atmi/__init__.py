@@ -1,1 +1,1 @@
-"""What `poolmgr.atmi` is made of."""
+"""The implementation of `poolmgr.atmi`."""

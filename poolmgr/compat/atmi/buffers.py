@@ -26,10 +26,10 @@ _TYPES = {
 _NUMBER = re.compile(r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 
 
-class _Tables(NamedTuple):
+class _FieldTables(NamedTuple):
     ids: dict[str, int]
     names: dict[int, str]
-    complete: bool  # false if one is missing, as those that come with Tuxedo are
+    complete: bool  # false if a table was not found, such as one that comes with Tuxedo
 
 
 def Fmkfldid32(type: int, num: int) -> int:
@@ -57,19 +57,20 @@ def Fname32(fieldid: int) -> str:
 
 
 def sent(data: Any) -> Any:
+    """Check a buffer that is about to be sent, and give its fields their types."""
     if not isinstance(data, str | bytes | dict):
         raise ValueError(f"Unsupported buffer type: {type(data).__name__}; use str, bytes or dict")
     return _fields(data, _tables()) if isinstance(data, dict) else data
 
 
 def received(data: Any) -> Any:
-    """The other side may be no ATMI program. Having no data is an empty FML32 buffer."""
+    """Turn any program's data into a buffer. No data becomes an empty FML32 buffer."""
     if isinstance(data, dict):
         return {key: value if isinstance(value, list) else [value] for key, value in data.items()}
     return {} if data is None else data
 
 
-def _fields(data: dict[Any, Any], tables: _Tables) -> dict[Any, list[Any]]:
+def _fields(data: dict[Any, Any], tables: _FieldTables) -> dict[Any, list[Any]]:
     fields = {}
     for key, given in data.items():
         values = list(given) if isinstance(given, list) else [given]
@@ -80,12 +81,12 @@ def _fields(data: dict[Any, Any], tables: _Tables) -> dict[Any, list[Any]]:
             kind = None if number is None else Fldtype32(number)
             blank = type(values[-1])()
             fields[tables.names.get(key, key)] = [
-                _typed(blank if it is None else it, kind, tables) for it in values
+                _convert(blank if value is None else value, kind, tables) for value in values
             ]
     return fields
 
 
-def _typed(value: Any, kind: int | None, tables: _Tables) -> Any:
+def _convert(value: Any, kind: int | None, tables: _FieldTables) -> Any:
     if not isinstance(value, str | bytes | int | float | dict):
         raise ValueError(
             f"Unsupported type: {type(value).__name__}; a field holds str, bytes, int, float or dict"
@@ -104,22 +105,22 @@ def _typed(value: Any, kind: int | None, tables: _Tables) -> Any:
         return value[:1] if isinstance(value, str) else chr(int(value) % 256)
     if kind == n.FLD_STRING:
         return str(value)
-    if isinstance(value, str):  # as C reads one: as far as it is a number
+    if isinstance(value, str):  # as in C, the number ends at the first character that is not part of it
         text = found[0] if (found := _NUMBER.match(value)) else "0"
         value = int(text) if text.strip().lstrip("+-").isdigit() else float(text)
     return float(value) if kind in (n.FLD_FLOAT, n.FLD_DOUBLE) else int(value)
 
 
-def _tables() -> _Tables:
-    return _read(os.environ.get("FIELDTBLS32", ""), os.environ.get("FLDTBLDIR32", "."))
+def _tables() -> _FieldTables:
+    return _read_tables(os.environ.get("FIELDTBLS32", ""), os.environ.get("FLDTBLDIR32", "."))
 
 
 @functools.cache
-def _read(files: str, folders: str) -> _Tables:
+def _read_tables(files: str, folders: str) -> _FieldTables:
     ids: dict[str, int] = {}
     complete = bool(files)
     for name in filter(None, files.split(",")):
-        path = next((it for folder in folders.split(":") if (it := Path(folder, name)).is_file()), None)
+        path = next(filter(Path.is_file, (Path(folder, name) for folder in folders.split(":"))), None)
         complete &= path is not None
         base = 0
         for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines() if path else (), 1):
@@ -130,7 +131,6 @@ def _read(files: str, folders: str) -> _Tables:
                 elif words and words[0][0] not in "#$":
                     ids[words[0]] = Fmkfldid32(_TYPES.get(words[2], n.FLD_CARRAY), base + int(words[1]))
             except (IndexError, ValueError):
-                raise Fml32Exception(
-                    f"FFTSYNTAX - {path}:{number}: write NAME NUMBER TYPE", n.FFTSYNTAX
-                ) from None
-    return _Tables(ids, {number: name for name, number in ids.items()}, complete)
+                message = f"FFTSYNTAX - {path}:{number}: write NAME NUMBER TYPE"
+                raise Fml32Exception(message, n.FFTSYNTAX) from None
+    return _FieldTables(ids, {number: name for name, number in ids.items()}, complete)

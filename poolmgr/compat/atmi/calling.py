@@ -1,4 +1,4 @@
-"""A client's calls."""
+"""ATMI's calls for clients: requests, replies, their settings, and the ULOG."""
 
 import contextlib
 import math
@@ -17,12 +17,12 @@ from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.runtime import logs
 from poolmgr.wire import headers
 
-_LOOK = 0.002  # seconds between looks for any reply
+_POLL_INTERVAL = 0.002  # seconds between checks while waiting for any of several replies
 
 
 @dataclass(frozen=True)
 class TpReply:
-    """It unpacks as (rval, rcode, data). `rval` is 0, or TPESVCFAIL."""
+    """A service's reply, which unpacks as (rval, rcode, data). `rval` is 0 or TPESVCFAIL."""
 
     rval: int
     rcode: int
@@ -43,47 +43,46 @@ def tpinit(
     grpname: str | None = None,
     flags: int = 0,
 ) -> None:
-    """The names are only shown by `pclt`. A domain has no passwords: PERM says who may connect."""
+    """Join the domain. The names are only for `pclt`. Passwords are ignored: PERM says who may connect."""
     context.current().join(usrname or "", cltname or "")
 
 
 def tpterm() -> None:
-    own = context.current()
-    own.leave()
-    for talk, _ in own.talks.values():
+    state = context.current()
+    state.leave()
+    for conversation, _ in state.conversations.values():
         with contextlib.suppress(CallError):
-            talk.close()
-    own.session.close()
+            conversation.close()
+    state.session.close()
     context.replace(context.Context())
 
 
 def tpcall(svc: str, idata: Any, flags: int = 0) -> TpReply:
-    own = context.current()
+    state = context.current()
     if flags & n.TPNOREPLY:
         raise n.refusal("TPEINVAL", "TPNOREPLY is for tpacall")
-    call = own.request(svc, idata, own.patience(flags))
-    with contextlib.suppress(CallError):
-        own.session.exchange(call)
-    return reply_of(call)
+    return _exchange(state.request(svc, idata, state.timeout_for(flags)))
 
 
 def tpacall(svc: str, idata: Any, flags: int = 0) -> int:
-    """The descriptor for `tpgetrply`, or 0 with TPNOREPLY."""
-    own = context.current()
+    """Send a request, and return its descriptor for `tpgetrply`, or 0 with TPNOREPLY."""
+    state = context.current()
     if flags & n.TPNOREPLY:
-        call = own.request(svc, idata, None, headers.send_fields())
-        with contextlib.suppress(CallError):
-            own.session.exchange(call)
-        reply_of(call)
+        _exchange(state.request(svc, idata, None, headers.SEND_FIELDS))
         return 0
-    call = own.request(svc, idata, math.inf)
-    start(call)
-    own.calls[number := own.descriptor()] = call
+    start(call := state.request(svc, idata, math.inf))
+    state.calls[number := state.descriptor()] = call
     return number
 
 
+def _exchange(call: Call) -> TpReply:
+    with contextlib.suppress(CallError):
+        context.current().session.exchange(call)
+    return reply_of(call)
+
+
 def start(call: Call) -> None:
-    """ATMI refuses a request when it is sent, not when its reply is asked for."""
+    """Send a call, and raise now if the domain refuses it, as ATMI does."""
     with contextlib.suppress(CallError):
         context.current().session.start_checked(call)
     if call.reply is not None and call.reply.get("outcome") == Outcome.NOT_RUN:
@@ -91,28 +90,25 @@ def start(call: Call) -> None:
 
 
 def tpgetrply(cd: int = 0, flags: int = 0) -> TpReply:
-    """After TPETIME or TPEBLOCK, the descriptor is still good."""
-    own = context.current()
-    wanted = own.calls if flags & n.TPGETANY else {cd: own.calls[cd]} if cd in own.calls else {}
+    """Wait for a reply. After TPETIME or TPEBLOCK, the descriptor is still valid."""
+    state = context.current()
+    wanted = state.calls if flags & n.TPGETANY else {cd: state.calls[cd]} if cd in state.calls else {}
     if not wanted:
         raise n.refusal("TPEBADDESC", "no such reply is outstanding")
-    until = time.monotonic() + (0 if flags & n.TPNOBLOCK else own.patience(flags) or own.facts()["blocktime"])
-    while (
-        number := next((number for number, call in wanted.items() if own.session.poll(call)), None)
-    ) is None:
+    until = time.monotonic() + (
+        0 if flags & n.TPNOBLOCK else state.timeout_for(flags) or state.domain_info()["blocktime"]
+    )
+    while not (ended := next((number for number, call in wanted.items() if state.session.poll(call)), 0)):
         if (left := until - time.monotonic()) <= 0:
             raise n.refusal("TPEBLOCK" if flags & n.TPNOBLOCK else "TPETIME", "the reply has not come")
+        wait = min(left, _POLL_INTERVAL) if len(wanted) > 1 else left
         with contextlib.suppress(CallError, TimeoutError):
-            Pending(own.session, next(iter(wanted.values()))).result(
-                None
-                if left == math.inf and len(wanted) == 1
-                else min(left, _LOOK if len(wanted) > 1 else left)
-            )
-    return reply_of(own.calls.pop(number), number)
+            Pending(state.session, next(iter(wanted.values()))).result(None if wait == math.inf else wait)
+    return reply_of(state.calls.pop(ended), ended)
 
 
 def tpcancel(cd: int) -> None:
-    """The request still runs; only its reply is dropped."""
+    """Drop a request's reply. The request itself still runs."""
     if context.current().calls.pop(cd, None) is None:
         raise n.refusal("TPEBADDESC", "no such reply is outstanding")
 
@@ -126,16 +122,20 @@ def tpsprio(prio: int, flags: int = 0) -> None:
 def tpsblktime(blktime: int, flags: int) -> None:
     if blktime < 0:
         raise n.refusal("TPEINVAL", "a block time cannot be negative")
-    context.current().times[_scope(flags)] = blktime / (1000 if flags & n.TPBLK_MILLISECOND else 1)
+    context.current().block_times[_scope(flags)] = blktime / (1000 if flags & n.TPBLK_MILLISECOND else 1)
 
 
 def tpgblktime(flags: int) -> int:
-    """0 if none is set. With neither TPBLK_NEXT nor TPBLK_ALL, that which the next call would have."""
-    own = context.current()
+    """Return a block time, or 0 if it is not set. With no scope, return the next call's."""
+    state = context.current()
     if flags & (n.TPBLK_NEXT | n.TPBLK_ALL):
-        seconds = own.times.get(_scope(flags), 0)
+        seconds = state.block_times.get(_scope(flags), 0)
     else:
-        seconds = own.times.get(n.TPBLK_NEXT) or own.times.get(n.TPBLK_ALL) or own.facts()["blocktime"]
+        seconds = (
+            state.block_times.get(n.TPBLK_NEXT)
+            or state.block_times.get(n.TPBLK_ALL)
+            or state.domain_info()["blocktime"]
+        )
     return round(seconds * (1000 if flags & n.TPBLK_MILLISECOND else 1))
 
 
@@ -152,7 +152,7 @@ def reply_of(call: Call, cd: int = -1) -> TpReply:
         data = call.result()
     except CallError as error:
         if error.code != Code.TPESVCFAIL:
-            raise context.translated(error) from None
+            raise n.refusal(error.code, error.message) from None
         return TpReply(n.TPESVCFAIL, error.rcode, buffers.received(error.data), cd)
     return TpReply(0, (call.reply or {}).get("rcode", 0), buffers.received(data), cd)
 

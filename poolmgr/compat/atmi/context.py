@@ -1,4 +1,4 @@
-"""What ATMI keeps for each thread: its connection, its descriptors, and its settings for the next call."""
+"""The state that ATMI keeps for each thread: its connection, its descriptors and the next call's settings."""
 
 import contextlib
 import itertools
@@ -13,14 +13,14 @@ from typing import Any
 from poolmgr.client.call import Call, Route
 from poolmgr.client.connector import Connector
 from poolmgr.client.conversation import Conversation
-from poolmgr.client.session import Session
+from poolmgr.client.session import ClientSession
 from poolmgr.compat.atmi import buffers
 from poolmgr.compat.atmi import names as n
 from poolmgr.errors import CallError
 from poolmgr.wire import headers
-from poolmgr.wire.codec import Header
+from poolmgr.wire.codec import MAX_NAME, Header
 
-_FRESH = 2.0  # seconds for which what the domain has said of its routing is believed
+_CACHE_TIME = 2.0  # seconds for which the domain's routing fields and BLOCKTIME are cached
 
 _local = threading.local()
 
@@ -30,41 +30,42 @@ class Context:
     user: str = ""
     name: str = ""
     pid: int = field(default_factory=os.getpid)
-    session: Session = field(
-        default_factory=lambda: Session(Connector(None if in_domain() else os.environ.get("TUXCONFIG")))
+    session: ClientSession = field(
+        default_factory=lambda: ClientSession(Connector(None if in_domain() else os.environ.get("TUXCONFIG")))
     )
     cltid: bytes = field(default_factory=lambda: secrets.token_bytes(16))
     calls: dict[int, Call] = field(default_factory=dict)
-    talks: dict[int, tuple[Conversation, Call | None]] = field(default_factory=dict)  # with its `connect`
-    times: dict[int, float] = field(default_factory=dict)  # by TPBLK_NEXT and TPBLK_ALL
+    # Each conversation comes with the call that opened it, or with None on the server's side.
+    conversations: dict[int, tuple[Conversation, Call | None]] = field(default_factory=dict)
+    block_times: dict[int, float] = field(default_factory=dict)  # seconds, by TPBLK_NEXT and TPBLK_ALL
     priority: int | None = None
-    ending: Any = None  # of the service that is running
-    _facts: dict[str, Any] = field(default_factory=dict)
-    _asked: float = -math.inf
+    ending: Any = None  # what the running service has passed to tpreturn or tpforward
+    _domain_info: dict[str, Any] = field(default_factory=dict)
+    _asked_at: float = -math.inf
     _numbers: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
 
     def join(self, user: str, name: str) -> None:
-        self.user, self.name, self._asked = user, name, -math.inf
-        self.facts()
+        self.user, self.name, self._asked_at = user, name, -math.inf
+        self.domain_info()
 
     def leave(self) -> None:
-        if self._facts:
+        if self._domain_info:
             with contextlib.suppress(CallError):
-                self.session.exchange(Call.for_supervisor(headers.leave_fields()))
+                self.session.exchange(Call.for_supervisor(headers.LEAVE_FIELDS))
 
-    def facts(self) -> dict[str, Any]:
-        """Asking also gives this client's name, to a new supervisor too."""
-        if time.monotonic() - self._asked > _FRESH:
+    def domain_info(self) -> dict[str, Any]:
+        """Return the domain's routing fields and BLOCKTIME. Asking also registers this client's name."""
+        if time.monotonic() - self._asked_at > _CACHE_TIME:
             join = headers.join_fields(self.user, self.name, None if in_domain() else self.pid)
             try:
-                self._facts = self.session.exchange(Call.for_supervisor(join))
+                self._domain_info = self.session.exchange(Call.for_supervisor(join))
             except CallError as error:
-                raise translated(error) from None
-            self._asked = time.monotonic()
-        return self._facts
+                raise n.refusal(error.code, error.message) from None
+            self._asked_at = time.monotonic()
+        return self._domain_info
 
     def route(self, service: str, data: Any) -> Route:
-        if (name := self.facts()["fields"].get(service)) is None:
+        if (name := self.domain_info()["fields"].get(service)) is None:
             return None
         value = data.get(name, [None])[0] if isinstance(data, dict) else None
         if not isinstance(value, str | int | float):
@@ -73,21 +74,25 @@ class Context:
 
     def request(self, service: str, data: Any, timeout: float | None, fields: Header | None = None) -> Call:
         data, priority, self.priority = buffers.sent(data), self.priority, None
-        if not (isinstance(service, str) and 0 < len(service) < 256):
-            raise n.refusal("TPEINVAL", "a service's name has 1 to 255 characters")
+        check_service_name(service)
         if service == ".TMIB":
             raise n.refusal("TPENOENT", ".TMIB: poolmgr does not support the MIB")
         call = Call(service, data, timeout, priority, self.route(service, data))
         call.header |= (fields or {}) | {"client": self.cltid}
         return call
 
-    def patience(self, flags: int) -> float | None:
-        """For a call that blocks. None for BLOCKTIME."""
-        once = self.times.pop(n.TPBLK_NEXT, None)
-        return math.inf if flags & n.TPNOTIME else once or self.times.get(n.TPBLK_ALL) or None
+    def timeout_for(self, flags: int) -> float | None:
+        """Return the timeout for a call that blocks, or None for BLOCKTIME. This uses up TPBLK_NEXT."""
+        once = self.block_times.pop(n.TPBLK_NEXT, None)
+        return math.inf if flags & n.TPNOTIME else once or self.block_times.get(n.TPBLK_ALL) or None
 
     def descriptor(self) -> int:
         return next(self._numbers)
+
+
+def check_service_name(name: object) -> None:
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME):
+        raise n.refusal("TPEINVAL", f"a service's name has 1 to {MAX_NAME} characters")
 
 
 def in_domain() -> bool:
@@ -102,7 +107,3 @@ def current() -> Context:
 def replace(context: Context) -> Context:
     _local.context = context
     return context
-
-
-def translated(error: CallError) -> n.XatmiException:
-    return n.refusal(error.code, error.message)

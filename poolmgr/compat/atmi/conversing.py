@@ -1,4 +1,4 @@
-"""Conversations."""
+"""ATMI's calls for conversations."""
 
 from typing import Any, NamedTuple
 
@@ -10,63 +10,63 @@ from poolmgr.wire import headers
 
 
 class TpEvent(NamedTuple):
-    revent: int  # 0 for none
+    revent: int  # 0 if there is no event
     rcode: int = 0
     data: Any = None
 
 
 def tpconnect(svc: str, data: Any, flags: int) -> int:
-    own, give = context.current(), bool(flags & n.TPRECVONLY)
+    state, give = context.current(), bool(flags & n.TPRECVONLY)
     if give == bool(flags & n.TPSENDONLY):
         raise n.refusal("TPEINVAL", "pass one of TPSENDONLY and TPRECVONLY")
-    calling.start(call := own.request(svc, data, None, headers.connect_fields(give)))
-    talk = Conversation(own.session, {"connect": call.id}, my_turn=not give, opening=call)
-    own.talks[number := own.descriptor()] = talk, call
+    calling.start(call := state.request(svc, data, None, headers.connect_fields(give)))
+    conversation = Conversation(state.session, {"connect": call.id}, my_turn=not give, opening=call)
+    state.conversations[number := state.descriptor()] = conversation, call
     return number
 
 
 def tpsend(cd: int, data: Any, flags: int = 0) -> TpEvent:
-    """With TPRECVONLY, it becomes the other side's turn."""
+    """Send a message. With TPRECVONLY, it becomes the other side's turn."""
+    conversation, give = _lookup(cd, flags), bool(flags & n.TPRECVONLY)
     try:
-        _talk(cd, flags).send(
-            buffers.sent(data), give=bool(flags & n.TPRECVONLY), timeout=context.current().patience(flags)
-        )
+        conversation.send(buffers.sent(data), give=give, timeout=context.current().timeout_for(flags))
     except EOFError:
-        return _ending(cd)
+        return _final_event(cd)
     except CallError as error:
-        raise context.translated(error) from None
+        raise n.refusal(error.code, error.message) from None
     return TpEvent(0)
 
 
 def tprecv(cd: int, flags: int = 0) -> TpEvent:
-    talk = _talk(cd, flags)
+    conversation = _lookup(cd, flags)
     try:
-        data = talk.receive(context.current().patience(flags))
+        data = conversation.receive(context.current().timeout_for(flags))
     except EOFError:
-        return _ending(cd)
+        return _final_event(cd)
     except CallError as error:
-        raise context.translated(error) from None
-    return TpEvent(n.TPEV_SENDONLY * talk.my_turn, 0, buffers.received(data))
+        raise n.refusal(error.code, error.message) from None
+    return TpEvent(n.TPEV_SENDONLY * conversation.my_turn, 0, buffers.received(data))
 
 
 def tpdiscon(cd: int) -> None:
     try:
-        _talk(cd, 0).close()
+        _lookup(cd, 0).close()
     except CallError as error:
         raise n.refusal("TPEBADDESC", error.message) from None
-    del context.current().talks[cd]
+    del context.current().conversations[cd]
 
 
-def _talk(cd: int, flags: int) -> Conversation:
+def _lookup(cd: int, flags: int) -> Conversation:
     if flags & n.TPNOBLOCK:
         raise n.refusal("TPEINVAL", "poolmgr does not support TPNOBLOCK in a conversation")
-    if cd not in context.current().talks:
+    if cd not in context.current().conversations:
         raise n.refusal("TPEBADDESC", "no such conversation is open")
-    return context.current().talks[cd][0]
+    return context.current().conversations[cd][0]
 
 
-def _ending(cd: int) -> TpEvent:
-    _, opening = context.current().talks.pop(cd)
+def _final_event(cd: int) -> TpEvent:
+    """Forget a conversation that is over, and return the event that says how it ended."""
+    _, opening = context.current().conversations.pop(cd)
     if opening is None:
         return TpEvent(n.TPEV_DISCONIMM)
     context.current().session.wait(opening)

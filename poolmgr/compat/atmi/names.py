@@ -1,4 +1,4 @@
-"""ATMI's numbers and exceptions."""
+"""ATMI's constants and exceptions."""
 
 from poolmgr.errors import Error
 
@@ -19,7 +19,7 @@ TPACK, TPACK_INTL, TPNOCOPY, TPEX_STRING = 0x2000, 0x4000, 0x8000, 1
 FLD_SHORT, FLD_LONG, FLD_CHAR, FLD_FLOAT, FLD_DOUBLE, FLD_STRING, FLD_CARRAY, FLD_FML32 = *range(7), 10
 BADFLDID, FBADFLD, FTYPERR, FBADNAME, FFTSYNTAX = 0, 5, 6, 8, 13
 
-# Only so that a program gets as far as the call that says what is not supported.
+# These exist only so that a program reaches the call that says which feature is not supported.
 (
     TPQCORRID, TPQFAILUREQ, TPQBEFOREMSGID, TPQGETBYMSGIDOLD, TPQMSGID, TPQPRIORITY, TPQTOP,
     TPQWAIT, TPQREPLYQ,
@@ -36,7 +36,7 @@ TAOK, TAUPDATED, TAPARTIAL = range(3)
 ERRORS = {name: value for name, value in globals().items() if name.startswith("TPE") and name[3] not in "XV"}
 
 
-class _Coded(Error):
+class _CodedError(Error):
     def __init__(self, message: str, code: int) -> None:
         super().__init__(message, code)
         self.code = code
@@ -45,16 +45,16 @@ class _Coded(Error):
         return str(self.args[0])
 
 
-class XatmiException(_Coded):
-    pass
+class XatmiException(_CodedError):
+    """An ATMI call failed. `code` is its TPE number."""
 
 
-class Fml32Exception(_Coded):
-    pass
+class Fml32Exception(_CodedError):
+    """An operation on an FML32 buffer failed. `code` is its FML error number."""
 
 
-class QmException(_Coded):
-    pass
+class QmException(_CodedError):
+    """A queue operation failed. poolmgr never raises this, but programs name it."""
 
 
 def refusal(name: str, message: str) -> XatmiException:

@@ -1,4 +1,4 @@
-"""A server that is an object, with a method for each service."""
+"""ATMI's calls for servers. A server is an object with a method for each service."""
 
 import inspect
 import os
@@ -17,13 +17,13 @@ from poolmgr.runtime.directory import directory_of_server
 from poolmgr.server.api import AtmiReturn, Forward, conversation, registry
 from poolmgr.server.loader import StartupError
 
-ROUTINE = "PY"  # calls the method that has the service's name
+ROUTINE = "PY"  # the routine that calls the method that has the service's name
 
 _server: object = None
 
 
 def run(server: object, args: Sequence[str], rmname: str = "NONE") -> None:
-    """Returns when the server has stopped; under PRELOAD, at once."""
+    """Serve with the object's methods until the server stops. Under PRELOAD, return at once."""
     global _server
     if rmname != "NONE":
         raise StartupError(f"poolmgr does not support transactions, so there is no resource manager {rmname}")
@@ -33,9 +33,8 @@ def run(server: object, args: Sequence[str], rmname: str = "NONE") -> None:
     methods = [
         name for name, _ in inspect.getmembers_static(server, callable) if not name.startswith(("_", "tpsvr"))
     ]
-    registry.routines |= {name: partial(_dispatch, name) for name in methods} | {
-        ROUTINE: partial(_dispatch, None)
-    }
+    registry.routines |= {name: partial(_dispatch, name) for name in methods}
+    registry.routines[ROUTINE] = partial(_dispatch, None)
     registry.on_start.append(partial(_initialise, "tpsvrinit"))
     registry.on_thread_start.append(partial(_initialise, "tpsvrthrinit", None))
     for hooks, name in ((registry.on_stop, "tpsvrdone"), (registry.on_thread_stop, "tpsvrthrdone")):
@@ -46,7 +45,7 @@ def run(server: object, args: Sequence[str], rmname: str = "NONE") -> None:
 
 
 def tpreturn(rval: int, rcode: int, data: Any, flags: int = 0) -> None:
-    """It takes effect when the method returns."""
+    """Set the service's reply, which is sent when the method returns."""
     _end(AtmiReturn(buffers.sent(data), int(rcode), failed=rval != n.TPSUCCESS, exits=rval == n.TPEXIT))
 
 
@@ -58,10 +57,9 @@ def tpforward(svc: str, data: Any, flags: int = 0) -> None:
 def tpadvertise(svcname: str) -> None:
     if _server is None:
         raise n.refusal("TPEPROTO", "only a server can advertise")
-    if not (isinstance(svcname, str) and 0 < len(svcname) < 256):
-        raise n.refusal("TPEINVAL", "a service's name has 1 to 255 characters")
+    context.check_service_name(svcname)
     if registry.ready:
-        _amend(svcname, {"routine": ROUTINE}, "TPEMATCH")
+        _override_service(svcname, {"routine": ROUTINE}, "TPEMATCH")
     else:
         registry.advertised[svcname] = ROUTINE
 
@@ -74,36 +72,28 @@ def tpadvertisex(svcname: str, flags: int = 0) -> None:
 
 def tpunadvertise(svcname: str) -> None:
     if registry.ready:
-        _amend(svcname, {"withdrawn": True}, "TPENOENT")
+        _override_service(svcname, {"withdrawn": True}, "TPENOENT")
     elif registry.advertised.pop(svcname, None) is None:
         raise n.refusal("TPENOENT", f"{svcname} has not been advertised")
 
 
-def _amend(service: str, change: dict[str, Any], code: str) -> None:
-    assert registry.order
-    part = {"name": registry.order.name, "group": registry.order.group, "srvid": registry.order.srvid}
+def _override_service(service: str, change: dict[str, Any], code: str) -> None:
+    spawn = registry.order
+    assert spawn
+    part = {"name": spawn.name, "group": spawn.group, "srvid": spawn.srvid}
     try:
-        admin.request(
-            directory_of_server(registry.order.address, registry.order.domain),
-            "amend",
-            part=part,
-            service=service,
-            change=change,
-        )
+        domain = directory_of_server(spawn.address, spawn.domain)
+        admin.request(domain, "amend", part=part, service=service, change=change)
     except Error as error:
         raise n.refusal(code, str(error)) from None
 
 
 def _initialise(hook: str, _: object) -> None:
-    order = registry.order
-    assert order
-    system = {"-g": order.grpno, "-i": order.srvid, "-u": os.uname().nodename, "-U": calling.ulog_prefix()}
-    argv = [
-        order.name,
-        *(str(word) for pair in system.items() for word in pair),
-        *["-A"] * order.launch.offer_all,
-    ]
-    if hasattr(_server, hook) and (getattr(_server, hook)([*argv, "--", *order.launch.args]) or 0) < 0:
+    spawn = registry.order
+    assert spawn
+    argv = [spawn.name, "-g", str(spawn.grpno), "-i", str(spawn.srvid), "-u", os.uname().nodename]
+    argv += ["-U", calling.ulog_prefix(), *["-A"] * spawn.launch.offer_all]
+    if hasattr(_server, hook) and (getattr(_server, hook)([*argv, "--", *spawn.launch.args]) or 0) < 0:
         raise StartupError(f"{hook} has failed")
 
 
@@ -116,43 +106,39 @@ def _end(ending: AtmiReturn | Forward) -> None:
 
 
 def _dispatch(routine: str | None, data: Any) -> AtmiReturn | Forward:
-    """A method that raises, or that never returns or forwards, ends as with TPEXIT."""
-    own, header = context.current(), serving.get() or {}
-    own.ending = None
-    calls, talks = set(own.calls), set(own.talks)
+    """Call a service's method. If it raises, or neither returns nor forwards, act as for TPEXIT."""
+    state, header = context.current(), serving.get() or {}
+    state.ending = None
+    calls, conversations = set(state.calls), set(state.conversations)
     try:
         method: Callable[..., Any] = getattr(_server, routine or header["service"])
         wanted = inspect.signature(method).parameters
-        method(
-            buffers.received(data),
-            **{key: value for key, value in _particulars(header, own).items() if key in wanted},
-        )
-        if own.ending is None:
+        optional = {key: value for key, value in _service_info(header, state).items() if key in wanted}
+        method(buffers.received(data), **optional)
+        if state.ending is None:
             raise RuntimeError("tpreturn() not called")
     except Exception:
         calling.userlog(f"ERROR: {header['service']} has failed\n{traceback.format_exc()}")
         traceback.print_exc()
-        own.ending = AtmiReturn({}, 0, failed=True, exits=True)
-    own = context.current()
-    left = [own.calls.pop(number) for number in own.calls.keys() - calls]
-    for talk, opening in [own.talks.pop(number) for number in own.talks.keys() - talks]:
+        state.ending = AtmiReturn({}, 0, failed=True, exits=True)
+    state = context.current()
+    outstanding = [state.calls.pop(number) for number in state.calls.keys() - calls]
+    for unfinished, opening in [
+        state.conversations.pop(number) for number in state.conversations.keys() - conversations
+    ]:
         if opening:
-            talk.close()
-    if left and not (isinstance(own.ending, AtmiReturn) and own.ending.failed):
+            unfinished.close()
+    if outstanding and not (isinstance(state.ending, AtmiReturn) and state.ending.failed):
         raise Error(f"{header['service']} ended with replies outstanding")
-    ending: AtmiReturn | Forward = own.ending
+    ending: AtmiReturn | Forward = state.ending
     return ending
 
 
-def _particulars(header: dict[str, Any], own: context.Context) -> dict[str, Any]:
+def _service_info(header: dict[str, Any], state: context.Context) -> dict[str, Any]:
+    """Return the fields of TPSVCINFO, which a method may take as keyword arguments."""
     flags, cd = n.TPNOREPLY * bool(header.get("send")), 0
     if "turn" in header:
         flags |= n.TPCONV | (n.TPSENDONLY if header["turn"] else n.TPRECVONLY)
-        own.talks[cd := own.descriptor()] = conversation(), None
-    return {
-        "name": header["service"],
-        "flags": flags,
-        "cd": cd,
-        "appkey": -1,
-        "cltid": header.get("client", bytes(16)),
-    }
+        state.conversations[cd := state.descriptor()] = conversation(), None
+    cltid = header.get("client", bytes(16))
+    return {"name": header["service"], "flags": flags, "cd": cd, "appkey": -1, "cltid": cltid}

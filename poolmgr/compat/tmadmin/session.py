@@ -1,4 +1,4 @@
-"""One sitting: its defaults and switches, and what each command does."""
+"""Parses and runs the commands of one tmadmin session."""
 
 import getopt
 import shlex
@@ -16,9 +16,9 @@ Options = dict[str, str]
 
 class Verb(NamedTuple):
     short: str
-    letters: str  # of the options that take a value
+    letters: str  # the options that take a value
     usage: str
-    changes: bool = False
+    changes: bool = False  # so the command is refused in read-only mode
 
 
 _WHERE = "[-q queue] [-g group] [-i srvid]"
@@ -44,11 +44,12 @@ VERBS = {
     "help": Verb("h", "", "[command]"),
     "quit": Verb("q", "", ""),
 }
-_LONG = {verb.short: name for name, verb in VERBS.items()}
+_SERVER_FILTERS = {"g": "group", "i": "srvid", "q": "queue"}
+_FULL_NAMES = {verb.short: name for name, verb in VERBS.items()}
 
 
 class AdminSession:
-    """`operate` runs tmboot or tmshutdown with some arguments."""
+    """A session, with its defaults and switches. `operate` runs tmboot or tmshutdown with arguments."""
 
     def __init__(
         self, find: Callable[[], RuntimeDir], operate: Callable[[str, list[str]], None], *, read_only: bool
@@ -58,14 +59,14 @@ class AdminSession:
         self.switches = {"verbose": False, "echo": False}
 
     def perform(self, line: str) -> Iterable[str]:
-        """Returns the lines to print. `quit` raises EOFError."""
+        """Run one command line, and return the lines to print. `quit` raises EOFError."""
         try:
             word, *words = shlex.split(line, comments=True) or [""]
         except ValueError:
             raise Error("a quote is not closed") from None
         if not word:
             return []
-        name = _named(word)
+        name = _full_name(word)
         verb = VERBS[name]
         if verb.changes and self._read_only:
             raise Error(f"{name} is not allowed in read-only mode")
@@ -76,68 +77,53 @@ class AdminSession:
             pairs, rest = getopt.gnu_getopt(words, "".join(f"{letter}:" for letter in verb.letters))
             given = {key[1]: value for key, value in pairs}
             if name != "default":
-                given = {
-                    key: value
-                    for key, value in (self._defaults | given).items()
-                    if key in verb.letters and value != "*"
-                }
+                merged = (self._defaults | given).items()
+                given = {key: value for key, value in merged if key in verb.letters and value != "*"}
             if not given.get("i", "0").replace("*", "0").isdecimal():
                 raise getopt.GetoptError("an id is a number")
-            return list(self._do(name, given, rest))
+            return list(self._run(name, given, rest))
         except getopt.GetoptError as error:
             raise Error(f"{brief(error.msg)}; write {name} {verb.usage}") from None
 
-    def _do(self, name: str, options: Options, rest: list[str]) -> Iterable[str]:
+    def _run(self, name: str, options: Options, rest: list[str]) -> Iterable[str]:
         match name, rest:
             case "quit", []:
                 raise EOFError
             case "help", [] | [_]:
-                return (
-                    f"{it} ({VERBS[it].short}) {VERBS[it].usage}".rstrip()
-                    for it in map(_named, rest or VERBS)
-                )
+                names = map(_full_name, rest or VERBS)
+                return (f"{verb} ({VERBS[verb].short}) {VERBS[verb].usage}".rstrip() for verb in names)
             case "verbose" | "echo", [] | ["on" | "off"]:
                 on = self.switches[name] = rest == ["on"] if rest else not self.switches[name]
                 return [f"{name.capitalize()} now {'on' if on else 'off'}."]
             case "paginate", [] | ["on" | "off"]:
                 return []
             case "default", []:
-                self._defaults = {
-                    key: value for key, value in (self._defaults | options).items() if value != "*"
-                }
-                return (
-                    []
-                    if options
-                    else [f"-{key} {self._defaults.get(key, '(not set)')}" for key in VERBS[name].letters]
-                )
+                merged = (self._defaults | options).items()
+                self._defaults = {key: value for key, value in merged if value != "*"}
+                shown = "" if options else VERBS[name].letters
+                return [f"-{key} {self._defaults.get(key, '(not set)')}" for key in shown]
             case "suspend" | "resume", [] if options:
-                return self._amend(
-                    options, options.get("s"), {"suspended": name == "suspend"}, name.rstrip("e") + "ed"
-                )
+                done = name.rstrip("e") + "ed"
+                return self._override(options, options.get("s"), {"suspended": name == "suspend"}, done)
             case "advertise", [offer] if options:
                 service, _, routine = offer.partition(":")
-                return self._amend(options, service, {"routine": routine or service}, "advertised")
+                return self._override(options, service, {"routine": routine or service}, "advertised")
             case "unadvertise", [service] if options:
-                return self._amend(options, service, {"withdrawn": True}, "unadvertised")
+                return self._override(options, service, {"withdrawn": True}, "unadvertised")
             case "changeload" | "changepriority", [number] if "s" in options and number.isdecimal():
-                return self._amend(
-                    options, options["s"], {name.removeprefix("change"): int(number)}, "changed"
-                )
-            case ("printqueue", [_]) | (
-                "printserver" | "printservice" | "printqueue" | "printclient" | "bbstats" | "bbparms",
-                [],
-            ):
-                return self._print(name, options | {"q": rest[0]} if rest else options)
+                change = {name.removeprefix("change"): int(number)}
+                return self._override(options, options["s"], change, "changed")
+            case "printqueue", [queue]:
+                return self._print(name, options | {"q": queue})
+            case _, [] if name.startswith(("print", "bb")):
+                return self._print(name, options)
         raise getopt.GetoptError("something is missing, or is too much")
 
-    def _amend(
+    def _override(
         self, options: Options, service: str | None, change: dict[str, Any], done: str
-    ) -> Iterable[str]:
-        part = {
-            "name": options.get("q"),
-            "group": options.get("g"),
-            "srvid": int(options["i"]) if "i" in options else None,
-        }
+    ) -> list[str]:
+        srvid = int(options["i"]) if "i" in options else None
+        part = {"name": options.get("q"), "group": options.get("g"), "srvid": srvid}
         found = admin.request(self._find(), "amend", part=part, service=service, change=change)
         return [f"Service {name} {done} on queue {queue}." for queue, name in found]
 
@@ -147,18 +133,11 @@ class AdminSession:
             raise Error(f"there is no machine {brief(options['m'])}; the only one is {tables.machine(board)}")
         if name.startswith("bb"):
             return tables.statistics(board) if name == "bbstats" else tables.parameters(board)
-        wanted = {
-            key: options[letter]
-            for letter, key in (("g", "group"), ("i", "srvid"), ("q", "queue"))
-            if letter in options
-        }
-        chosen = [
-            it for it in board["servers"] if all(str(it[key]) == value for key, value in wanted.items())
-        ]
-        if wanted and not chosen and not any(it["name"] == options.get("q") for it in board["queues"]):
-            raise Error(
-                f"no running server has {', '.join(f'the {key} {brief(it)}' for key, it in wanted.items())}"
-            )
+        wanted = {key: options[letter] for letter, key in _SERVER_FILTERS.items() if letter in options}
+        chosen = [row for row in board["servers"] if all(str(row[key]) == wanted[key] for key in wanted)]
+        if wanted and not chosen and not any(queue["name"] == options.get("q") for queue in board["queues"]):
+            filters = ", ".join(f"the {key} {brief(value)}" for key, value in wanted.items())
+            raise Error(f"no running server has {filters}")
         table, rows = {
             "printserver": (tables.SERVERS, tables.servers(board, chosen, with_supervisor=not wanted)),
             "printservice": (tables.SERVICES, tables.services(board, chosen, options.get("s"))),
@@ -168,10 +147,9 @@ class AdminSession:
         return table.lines(rows, verbose=self.switches["verbose"])
 
 
-def _named(word: str) -> str:
-    name = _LONG.get(word, word)
+def _full_name(word: str) -> str:
+    name = _FULL_NAMES.get(word, word)
     if name not in VERBS:
-        raise Error(
-            f"poolmgr has no command {brief(word)}; {suggest(word, [*VERBS, *_LONG], '`help` lists them')}"
-        )
+        hint = suggest(word, [*VERBS, *_FULL_NAMES], "`help` lists them")
+        raise Error(f"poolmgr has no command {brief(word)}; {hint}")
     return name

@@ -1,5 +1,5 @@
-"""TRANSPORT NATIVE: plain Unix sockets, which spare each message two hops through libzmq's threads.
+"""TRANSPORT NATIVE: plain Unix sockets, which save each message two hops through libzmq's threads.
 
-It is private to poolmgr. Each ZeroMQ socket in a domain's own folder has a native twin, and a peer that
-finds the twin uses it. The first message each way is a greeting.
+The format is private to poolmgr. Beside each ZeroMQ socket in a domain's own folder there is a native socket,
+and a peer that finds it uses it. The first message in each direction is a greeting.
 """

@@ -1,4 +1,4 @@
-"""Messages on a stream: the length of the header, the length of the payload, and then the two."""
+"""Frames messages on a stream socket: the header's length, the payload's length, the header, the payload."""
 
 import contextlib
 import mmap
@@ -14,7 +14,7 @@ from poolmgr.wire.transport import Message
 _PREFIX = struct.Struct("<II")
 CHUNK = 2**16
 _PARTS_PER_WRITE = 512  # Linux takes 1,024 at most
-_ON_TRUST = 2**20
+_MAX_PREALLOCATED = 2**20
 _SEND_BUFFER = 4 * 2**20  # the kernel caps it at net.core.wmem_max
 _lengths = _PREFIX.unpack_from
 
@@ -27,7 +27,7 @@ def native_path(path: str) -> str:
 
 
 def find_native_path(address: str) -> str | None:
-    """The native socket beside a ZeroMQ one, if their owner has made one."""
+    """Return the path of the native socket beside a ZeroMQ one, if the same user owns both."""
     path = address.removeprefix("ipc://")
     with contextlib.suppress(OSError):
         if path != address and os.lstat(native_path(path)).st_uid == os.lstat(path).st_uid:
@@ -35,56 +35,56 @@ def find_native_path(address: str) -> str | None:
     return None
 
 
-def _room(size: int) -> memoryview:
-    """A mapping takes memory only as it is filled, so a peer cannot spend much by announcing a payload."""
-    return memoryview(bytearray(size) if size <= _ON_TRUST else mmap.mmap(-1, size, mmap.MAP_PRIVATE))
+def _allocate(size: int) -> memoryview:
+    """Allocate a payload's buffer. A large one is mapped, so it takes memory only as the data arrives."""
+    return memoryview(bytearray(size) if size <= _MAX_PREALLOCATED else mmap.mmap(-1, size, mmap.MAP_PRIVATE))
 
 
 class FrameReader:
     """The receiving side of a connection. A large payload is read straight into a buffer of its own."""
 
-    __slots__ = ("_filled", "_large", "_rest", "_socket", "max_header")
+    __slots__ = ("_filled", "_large", "_partial", "_socket", "max_header")
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
         self._socket = connection
-        self._rest = b""
+        self._partial = b""
         self._large: tuple[bytes, memoryview] | None = None
         self._filled = 0
         self.max_header = MAX_HEADER
 
     def read(self, chunk: int = CHUNK) -> list[Message]:
-        """The messages that one more read completes. Raises OSError, or Malformed."""
+        """Read once, and return the messages that are now complete. Raises OSError or Malformed."""
         if self._large is not None:
             return self._read_large(*self._large)
         data = self._socket.recv(chunk)
         if not data:
             raise ConnectionResetError
-        if self._rest:
-            data = self._rest + data
+        if self._partial:
+            data = self._partial + data
         messages: list[Message] = []
         start, size = 0, len(data)
         while start + 8 <= size:
-            head, body = _lengths(data, start)
-            middle = start + 8 + head
-            end = middle + body
-            if end == size and not start:  # as is usual
-                self._rest = b""
+            header_size, payload_size = _lengths(data, start)
+            middle = start + 8 + header_size
+            end = middle + payload_size
+            if end == size and not start:  # the usual case: exactly one whole message
+                self._partial = b""
                 return [(decode_header(data[8:middle], self.max_header), data[middle:])]
             if end > size:
-                if head > self.max_header or body > MAX_PAYLOAD:
+                if header_size > self.max_header or payload_size > MAX_PAYLOAD:
                     if messages:  # one of them may be a server's greeting, which raises the limit
                         break
                     raise Malformed("a message is too long")
-                if body > MAX_INLINE and middle <= size:
-                    self._large = data[start + 8 : middle], _room(body)
+                if payload_size > MAX_INLINE and middle <= size:
+                    self._large = data[start + 8 : middle], _allocate(payload_size)
                     self._filled = size - middle
                     self._large[1][: self._filled] = memoryview(data)[middle:]
                     start = size
                 break
             messages.append((decode_header(data[start + 8 : middle], self.max_header), data[middle:end]))
             start = end
-        self._rest = data[start:]
+        self._partial = data[start:]
         return messages
 
     def _read_large(self, header: bytes, payload: memoryview) -> list[Message]:
@@ -110,7 +110,7 @@ class FrameWriter:
         self._offset = 0  # how much of the first part has been written
 
     def send(self, header: Payload, payload: Payload) -> None:
-        """Raises OSError if the connection is lost."""
+        """Write a message, or keep it for later. Raises OSError if the connection is lost."""
         data = prefix(len(header), len(payload)) + header
         if len(payload) > MAX_INLINE:
             self.add(data, payload)
@@ -133,7 +133,7 @@ class FrameWriter:
             self.write()
 
     def write(self) -> None:
-        """Raises OSError if the connection is lost, and then keeps nothing."""
+        """Write what the socket has room for. If the connection is lost, drop the rest and raise OSError."""
         parts = self.parts
         try:
             first = memoryview(parts[0])[self._offset :]

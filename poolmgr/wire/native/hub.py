@@ -1,4 +1,4 @@
-"""The supervisor's end. Whatever is not for a native peer it leaves to the ZeroMQ hub."""
+"""The supervisor's end of the native transport. It passes the traffic of other peers to the ZeroMQ hub."""
 
 import contextlib
 import os
@@ -9,25 +9,26 @@ from time import monotonic
 
 from poolmgr.runtime import linux
 from poolmgr.wire.addresses import bind_unix, crowded
-from poolmgr.wire.codec import MAX_SERVER_HEADER, NIL, VERSION, Header, Malformed, Payload, header_packer
+from poolmgr.wire.codec import MAX_SERVER_HEADER, NIL, Header, Malformed, Payload, header_packer
+from poolmgr.wire.headers import make_command
 from poolmgr.wire.native.framing import CHUNK, FrameReader, FrameWriter, native_path, prefix
 from poolmgr.wire.transport import BUFFERED, IDLE_TIMEOUT, MAX_READ_TIME, Message, Peer, Unsent
 from poolmgr.wire.zeromq.hub import ZmqHub
 
 _IN, _OUT = select.POLLIN, select.POLLOUT
-# One turn reads little, however many peers are sending. epoll gives the others the next turn.
-_EVENTS = 32
-_LEAST_CHUNK = 2**12
+# These bound what one poll reads, however many peers are sending. epoll reports the others next time.
+_MAX_EVENTS = 32
+_MIN_CHUNK = 2**12
 
 
-class _Connection:
-    __slots__ = ("inlet", "name", "socket", "waiting_to_write", "writer")
+class _PeerConnection:
+    __slots__ = ("name", "reader", "socket", "waiting_to_write", "writer")
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
         self.socket = connection
-        self.inlet = FrameReader(connection)
-        self.name = b""  # until it has greeted us
+        self.reader = FrameReader(connection)
+        self.name = b""  # empty until the peer's greeting has arrived
         self.writer = FrameWriter(connection)
         self.waiting_to_write = False
 
@@ -37,18 +38,18 @@ class NativeHub:
     reject: Callable[[Peer, Malformed], None]
     on_unsent: Callable[[bytes], None]
 
-    def __init__(self, rest: int, router: ZmqHub, servers: Container[bytes]) -> None:
-        """`rest` is readable when the rest of the loop has work. Only `servers` may choose their names."""
-        self._rest = rest
+    def __init__(self, other_work: int, router: ZmqHub, servers: Container[bytes]) -> None:
+        """`other_work` is readable when the main loop has work. Only `servers` may choose their names."""
+        self._other_work = other_work
         self._router = router
-        self._router_used = True  # which may have spent the signal of its descriptor
+        self._router_used = True  # any use of the router may clear its descriptor's signal
         self._servers = servers
         self._pack = header_packer()
         self._poller = linux.poller()
         self._listeners: dict[int, socket.socket] = {}
-        self._by_fd: dict[int, _Connection] = {}
-        self._by_name: dict[Peer, _Connection] = {}
-        for fd in (rest, router.fd):
+        self._by_fd: dict[int, _PeerConnection] = {}
+        self._by_name: dict[Peer, _PeerConnection] = {}
+        for fd in (other_work, router.fd):
             self._poller.register(fd, _IN)
 
     def listen_locally(self, path: str, listener: socket.socket) -> list[str]:
@@ -64,23 +65,23 @@ class NativeHub:
 
     def pump(self, seconds: float) -> bool:
         poll, by_fd, handle = self._poller.poll, self._by_fd, self.handle
-        wait, until, others = max(seconds, 0.0), None, False
+        wait, until, has_other_work = max(seconds, 0.0), None, False
         self._router_used = True
         while True:
             if self._router_used and self._drain_router():
                 wait = 0.0
-            events = poll(wait, _EVENTS)
+            events = poll(wait, _MAX_EVENTS)
             now = monotonic()
-            chunk = CHUNK if len(events) < 2 else max(_LEAST_CHUNK, CHUNK // len(events))
+            chunk = CHUNK if len(events) < 2 else max(_MIN_CHUNK, CHUNK // len(events))
             for fd, mask in events:
                 connection = by_fd.get(fd)
                 if connection is None:
-                    others |= self._attend(fd)
+                    has_other_work |= self._handle_other(fd)
                     continue
                 if connection.waiting_to_write and mask != _IN:
                     self._write(connection)
                 try:
-                    messages = connection.inlet.read(chunk)
+                    messages = connection.reader.read(chunk)
                 except BlockingIOError:
                     continue
                 except (OSError, Malformed) as error:
@@ -94,10 +95,10 @@ class NativeHub:
                     handle(connection.name, header, payload, now)
             if until is None:
                 wait, until = IDLE_TIMEOUT, now + min(MAX_READ_TIME, seconds - IDLE_TIMEOUT)
-            if others or now >= until or not events:
+            if has_other_work or now >= until or not events:
                 if self._router_used:
                     self._drain_router()
-                return others
+                return has_other_work
 
     def send(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> bool:
         connection = self._by_name.get(peer)
@@ -152,7 +153,7 @@ class NativeHub:
         return peer in self._by_name or self._router.is_connected(peer, inline)
 
     def disconnect(self, name: bytes) -> None:
-        """The next turn reads what the peer had sent, and then drops the connection."""
+        """Shut the socket down. The next poll reads what the peer had sent, and drops the connection."""
         connection = self._by_name.get(name)
         if connection is None:
             self._router.disconnect(name)
@@ -167,44 +168,46 @@ class NativeHub:
             self._poller.modify(fd, _IN)
 
     def close(self) -> None:
-        for each in (*self._listeners.values(), *(connection.socket for connection in self._by_fd.values())):
-            each.close()
+        for listener in self._listeners.values():
+            listener.close()
+        for connection in self._by_fd.values():
+            connection.socket.close()
         self._router.close()
 
     def _drain_router(self) -> bool:
-        """True if it had messages. It may then have more."""
+        """Handle the ZeroMQ hub's messages. Return True if there were any, since there may be more."""
         self._router_used = self._router.drain()
         return self._router_used
 
-    def _attend(self, fd: int) -> bool:
-        """True if it is for the rest of the loop."""
+    def _handle_other(self, fd: int) -> bool:
+        """Handle a readable descriptor that is not a peer's. Return True if the main loop has work."""
         if fd == self._router.fd:
             self._router_used = True
         elif fd in self._listeners:
-            if crowded(fd):  # newcomers wait in the backlog until `housekeep`
+            if crowded(fd):  # new peers wait in the backlog until `housekeep`
                 self._poller.modify(fd, 0)
                 return False
             with contextlib.suppress(OSError):
                 connection, _ = self._listeners[fd].accept()
-                self._by_fd[connection.fileno()] = _Connection(connection)
+                self._by_fd[connection.fileno()] = _PeerConnection(connection)
                 self._poller.register(connection, _IN)
-        return fd == self._rest
+        return fd == self._other_work
 
-    def _greet(self, connection: _Connection, greeting: Header) -> None:
+    def _greet(self, connection: _PeerConnection, greeting: Header) -> None:
         claimed = greeting.get("identity")
         is_server = type(claimed) is bytes and claimed in self._servers and claimed not in self._by_name
         connection.name = greeting["identity"] if is_server else os.urandom(16)
         self._by_name[connection.name] = connection
         if is_server:
-            connection.inlet.max_header = MAX_SERVER_HEADER
-        self.send(connection.name, {"v": VERSION, "op": "hello"}, NIL, False)
+            connection.reader.max_header = MAX_SERVER_HEADER
+        self.send(connection.name, make_command("hello"), NIL, False)
 
-    def _wait_to_write(self, connection: _Connection) -> None:
+    def _wait_to_write(self, connection: _PeerConnection) -> None:
         if not connection.waiting_to_write:
             connection.waiting_to_write = True
             self._poller.modify(connection.socket, _IN | _OUT)
 
-    def _write(self, connection: _Connection) -> None:
+    def _write(self, connection: _PeerConnection) -> None:
         if connection.writer.parts:
             with contextlib.suppress(OSError):  # the peer has gone, but what it sent is still to be read
                 connection.writer.write()
@@ -212,7 +215,7 @@ class NativeHub:
             connection.waiting_to_write = False
             self._poller.modify(connection.socket, _IN)
 
-    def _drop(self, connection: _Connection) -> None:
+    def _drop(self, connection: _PeerConnection) -> None:
         self._poller.unregister(connection.socket)
         del self._by_fd[connection.socket.fileno()]
         self._by_name.pop(connection.name, None)

@@ -1,4 +1,4 @@
-"""A client's or a server's end."""
+"""A client's or a server's end of the native transport."""
 
 import contextlib
 import os
@@ -12,10 +12,10 @@ from poolmgr.wire.codec import NIL, VERSION, Header, Payload, header_packer
 from poolmgr.wire.native.framing import FrameReader, FrameWriter
 from poolmgr.wire.transport import Message, Waiter
 
-_RECONNECT = 0.05
+_RECONNECT_DELAY = 0.05
 
 
-class _Link:
+class _NativeLink:
     def __init__(self) -> None:
         self._pack = header_packer()
         self._messages: deque[Message] = deque()
@@ -23,7 +23,7 @@ class _Link:
     def _open(self, *, blocking: bool) -> None:
         connection = self._socket = socket.socket(socket.AF_UNIX)
         connection.setblocking(blocking)
-        self._inlet = FrameReader(connection)
+        self._reader = FrameReader(connection)
         self._writer = FrameWriter(connection)
         self.unwritten = self._writer.parts
         self.fd = connection.fileno()
@@ -31,7 +31,7 @@ class _Link:
         self._poller.register(self.fd, select.POLLIN)
 
 
-class NativeServerLink(_Link):
+class NativeServerLink(_NativeLink):
     def __init__(self, path: str, identity: str) -> None:
         super().__init__()
         self._path = path
@@ -44,7 +44,7 @@ class NativeServerLink(_Link):
     def receive(self) -> Message:
         while not self._messages:
             try:
-                self._messages += self._inlet.read()
+                self._messages += self._reader.read()
             except ConnectionError:
                 self.close()
                 self._connect()
@@ -66,10 +66,10 @@ class NativeServerLink(_Link):
                 self.send(self._greeting, NIL)
                 return
             self.close()
-            time.sleep(_RECONNECT)
+            time.sleep(_RECONNECT_DELAY)
 
 
-class NativeClientLink(_Link):
+class NativeClientLink(_NativeLink):
     local = True
     buffered = False
 
@@ -85,7 +85,7 @@ class NativeClientLink(_Link):
             self._socket.connect(self._path)
             self.send({"v": VERSION}, NIL)
             while time.monotonic() < until:
-                if Waiter(self.fd).wait(until - time.monotonic()) and self.take():
+                if Waiter(self.fd).wait(until - time.monotonic()) and self.recv_nowait():
                     return True
         self.close()
         return False
@@ -100,18 +100,18 @@ class NativeClientLink(_Link):
     def readable(self) -> object:
         return self._messages or self._poller.poll(0)
 
-    def take(self) -> Message | None:
+    def recv_nowait(self) -> Message | None:
         messages = self._messages
         if not messages:
             try:
-                messages += self._inlet.read()
+                messages += self._reader.read()
             except BlockingIOError:
                 return None
         return messages.popleft() if messages else None
 
 
 def _close(pid: int, connection: socket.socket) -> None:
-    if pid == os.getpid():
+    if pid == os.getpid():  # shutting down wakes a reader, and works even if a forked child has the socket
         with contextlib.suppress(OSError):
-            connection.shutdown(socket.SHUT_RDWR)  # a forked child may hold it too; and this wakes a reader
+            connection.shutdown(socket.SHUT_RDWR)
     connection.close()

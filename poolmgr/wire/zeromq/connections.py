@@ -1,4 +1,4 @@
-"""What the ROUTER socket does not tell about a peer: how much waits for it, and whether it reads.
+"""Finds out how much data waits for a ZeroMQ peer, and whether the peer is reading it.
 
 libzmq neither reports the bytes that it holds nor lets a program close one connection. So the hub asks libzmq
 to report when a message has left, once for every TRACK_EVERY bytes. It also learns each connection's
@@ -36,7 +36,7 @@ class PeerSocket:
         self._inode = _inode(fd)
 
     def track(self, tracker: zmq.MessageTracker) -> None:
-        """Once this message has left, so have all the bytes before it."""
+        """Track a message. Once it has left, so have all the bytes that were sent before it."""
         self._tracked.append((tracker, self.untracked))
         self._tracked_bytes += self.untracked
         self.untracked = 0
@@ -46,11 +46,11 @@ class PeerSocket:
         return bool(self.untracked or self._tracked)
 
     def is_open(self) -> bool:
-        """libzmq may have closed the descriptor, and another connection may have taken its number."""
+        """Compare inodes, since libzmq may have closed the descriptor and its number may have been reused."""
         return self._inode is not None and _inode(self._fd) == self._inode
 
     def unsent(self) -> Unsent:
-        """Bytes in the kernel count too, since a ZeroMQ peer may discard them if the socket closes."""
+        """Count the kernel's bytes as well, since a ZeroMQ peer may discard them if the socket closes."""
         while self._tracked and self._tracked[0][0].done:
             self._tracked_bytes -= self._tracked.popleft()[1]
             self._left += 1
@@ -64,7 +64,7 @@ class PeerSocket:
         return Unsent(max(1, self._tracked_bytes + self.untracked), (self._left, queued, acknowledged))
 
     def has_vanished(self) -> bool:
-        """Whether a TCP peer has stopped acknowledging data, during which the kernel sends no keepalive.
+        """Return whether a TCP peer has stopped acknowledging data. Keepalives are not sent in that state.
 
         TCP_USER_TIMEOUT would notice this too, but would also drop a live peer that only reads late.
         """
@@ -74,7 +74,7 @@ class PeerSocket:
         return False
 
     def disconnect(self) -> None:
-        """libzmq sees the connection end, and frees what it held for the peer."""
+        """Reset the connection. libzmq then frees what it held for the peer."""
         with contextlib.suppress(OSError), self._socket() as connection:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             connection.shutdown(socket.SHUT_RDWR)

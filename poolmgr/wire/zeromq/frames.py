@@ -1,4 +1,4 @@
-"""What both ends of the ZeroMQ transport share."""
+"""The low-level socket calls and options that both ends of the ZeroMQ transport use."""
 
 from collections.abc import Callable
 from typing import Any, Final
@@ -8,7 +8,7 @@ import zmq.backend
 
 from poolmgr.wire.transport import KEEPALIVE_LIMIT
 
-# Plain integers, and the functions beneath pyzmq's wrappers: enums and wrappers cost more than the I/O.
+# pyzmq's enums and wrappers cost more than the I/O, so these are plain integers and unwrapped functions.
 NOBLOCK: Final = int(zmq.NOBLOCK)
 MORE: Final = int(zmq.SNDMORE | zmq.NOBLOCK)
 RCVMORE: Final = int(zmq.RCVMORE)
@@ -16,7 +16,7 @@ READABLE: Final = int(zmq.POLLIN)
 send: Callable[..., Any] = zmq.backend.Socket.send
 recv: Callable[..., Any] = zmq.backend.Socket.recv
 option: Callable[..., int] = zmq.backend.Socket.get  # type: ignore[assignment]
-# With a timeout of 0 it is also the quickest way to ask whether a socket is readable.
+# With a timeout of 0, this is also the quickest way to ask whether a socket is readable.
 poll: Callable[[list[tuple[Any, int]], int], list[tuple[Any, int]]] = zmq.backend.zmq_poll
 
 

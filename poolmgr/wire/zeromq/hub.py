@@ -1,4 +1,4 @@
-"""The supervisor's end: one ROUTER socket for every client and server."""
+"""The supervisor's end of the ZeroMQ transport: one ROUTER socket for every client and server."""
 
 import os
 import socket
@@ -13,13 +13,13 @@ from poolmgr.wire.codec import (
     MAX_PAYLOAD,
     MAX_SERVER_HEADER,
     NIL,
-    VERSION,
     Header,
     Malformed,
     Payload,
     decode_header,
     header_packer,
 )
+from poolmgr.wire.headers import make_probe
 from poolmgr.wire.keys import Keys
 from poolmgr.wire.transport import (
     BUFFERED,
@@ -35,8 +35,8 @@ from poolmgr.wire.transport import (
 from poolmgr.wire.zeromq.connections import TRACK_EVERY, PeerSocket
 from poolmgr.wire.zeromq.frames import MORE, NOBLOCK, RCVMORE, READABLE, keep_alive, option, poll, recv, send
 
-_BATCH = 256  # messages in one go, before timers and commands have their turn
-_MAX_FRAME = 4 * MAX_PAYLOAD  # libzmq hangs up on a larger frame; a smaller one can be given an error
+_BATCH = 256  # messages that are handled before timers and commands get a turn
+_MAX_FRAME = 4 * MAX_PAYLOAD  # libzmq disconnects on a larger frame; a smaller one gets an error reply
 _MAX_FRAMES = 12  # a header, a payload and an envelope
 _HEADER_SIZE = 100  # about what the header of a reply takes
 _TOO_MANY_FRAMES = "a message is a header and at most one more frame"
@@ -47,8 +47,8 @@ class ZmqHub:
     reject: Callable[[Peer, Malformed], None]
     on_unsent: Callable[[bytes], None]
 
-    def __init__(self, rest: int, servers: Container[bytes]) -> None:
-        """`rest` is readable when the rest of the loop has work. `servers` holds the servers' names."""
+    def __init__(self, other_work: int, servers: Container[bytes]) -> None:
+        """`other_work` is readable when the main loop has work. `servers` holds the servers' names."""
         self._servers = servers
         self.context = zmq.Context()
         router = self._socket = self.context.socket(zmq.ROUTER)
@@ -60,11 +60,11 @@ class ZmqHub:
         keep_alive(router)
         self._pack = header_packer()
         self._connections: dict[Peer, PeerSocket] = {}
-        self._discarding = False  # the rest of a message that has too many frames
+        self._discarding = False  # true while skipping the rest of a message that has too many frames
         self._endpoints: dict[str, str] = {}
         self.accepting: dict[str, int] = {}  # libzmq's descriptor for each address
-        self._message = [(router, READABLE)]
-        self._anything = [(router, READABLE), (rest, READABLE)]
+        self._router_only = [(router, READABLE)]
+        self._router_and_other_work = [(router, READABLE), (other_work, READABLE)]
         self.fd = router.fileno()  # it signals a message only if `drain` was the last use of the socket
 
     def listen_locally(self, path: str, listener: socket.socket) -> list[str]:
@@ -83,23 +83,23 @@ class ZmqHub:
         self._endpoints[address] = router.get_string(zmq.LAST_ENDPOINT)
 
     def unlisten(self, address: str) -> None:
-        """Its connections are closed too."""
+        """Stop listening at an address, and close the connections that were made to it."""
         del self.accepting[address]
         self._socket.unbind(self._endpoints.pop(address))
 
     def pump(self, seconds: float) -> bool:
-        if seconds > 0 and poll(self._anything, int(seconds * 1000) + 1) == self._message:
-            self._take(monotonic() + min(MAX_READ_TIME, seconds - IDLE_TIMEOUT))
+        if seconds > 0 and poll(self._router_and_other_work, int(seconds * 1000) + 1) == self._router_only:
+            self._read_until(monotonic() + min(MAX_READ_TIME, seconds - IDLE_TIMEOUT))
             return False
         self.drain()
         return True
 
     def drain(self) -> bool:
-        """Pass on the messages that have arrived, or a batch of them. False if there was none."""
+        """Handle the messages that have arrived, up to one batch. Return False if there were none."""
         for count in range(_BATCH):
-            if not poll(self._message, 0):
+            if not poll(self._router_only, 0):
                 return count > 0
-            self._take(0.0)
+            self._read_until(0.0)
         return True
 
     def send(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> bool:
@@ -111,7 +111,7 @@ class ZmqHub:
 
     def reply(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> bool:
         connection = self._connections.get(peer if type(peer) is bytes else identity(peer))
-        if connection is None:  # it has gone, or has come back under its own name and sent nothing yet
+        if connection is None:  # the peer has gone, or has reconnected and sent nothing yet
             connection = self._connections[identity(peer)] = PeerSocket(-1)
         untracked = connection.untracked + len(payload) + _HEADER_SIZE
         try:
@@ -125,7 +125,7 @@ class ZmqHub:
         return True
 
     def reply_together(self, peer: Peer, messages: list[Message]) -> bool:
-        return False  # libzmq's thread joins what is sent in quick succession
+        return False  # libzmq's thread already joins messages that are sent in quick succession
 
     def unsent(self, name: bytes) -> Unsent:
         connection = self._connections.get(name)
@@ -134,7 +134,7 @@ class ZmqHub:
     def is_connected(self, peer: Peer, inline: bool) -> bool:
         """ZeroMQ reports a closed peer only when a send fails, so send a probe."""
         try:
-            self._send(peer, {"v": VERSION, "id": None, "probe": True}, NIL, inline, False)
+            self._send(peer, make_probe(), NIL, inline, False)
         except zmq.ZMQError as error:
             return error.errno == zmq.EAGAIN
         return True
@@ -177,8 +177,8 @@ class ZmqHub:
         send(router, payload, NOBLOCK, len(payload) <= MAX_INLINE)
         return None
 
-    def _take(self, until: float) -> None:
-        """One message, and more until then. Waiting in `recv` is much cheaper than in `poll`."""
+    def _read_until(self, until: float) -> None:
+        """Handle one message, and more until the time. Waiting in `recv` is much cheaper than in `poll`."""
         router, handle, connections = self._socket, self.handle, self._connections
         while not self._discarding:
             try:
@@ -234,5 +234,5 @@ class ZmqHub:
 
 
 def _payload(frame: zmq.Frame) -> Payload:
-    """A small frame shares libzmq's read buffer, and would keep all of it alive while it waits."""
+    """Copy a small frame, which would otherwise keep all of libzmq's shared read buffer alive."""
     return frame.bytes if len(frame) <= MAX_INLINE else frame.buffer

@@ -1,4 +1,4 @@
-"""A client's or a server's end: a DEALER socket."""
+"""A client's or a server's end of the ZeroMQ transport: a DEALER socket."""
 
 import functools
 import os
@@ -17,7 +17,7 @@ from poolmgr.wire.zeromq.frames import MORE, NOBLOCK, READABLE, keep_alive, poll
 
 # With reconnection switched off, or with IMMEDIATE, libzmq discards unread replies when the peer goes.
 _NEVER_MS = 2**30 - 1
-_NEWS = (
+_MONITORED_EVENTS = (
     zmq.EVENT_HANDSHAKE_SUCCEEDED
     | zmq.EVENT_HANDSHAKE_FAILED_AUTH
     | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
@@ -27,14 +27,14 @@ _NEWS = (
 
 @functools.cache
 def _context(pid: int) -> "zmq.Context[zmq.Socket[bytes]]":
-    """One for each process: a forked child must leave its parent's alone."""
+    """Return this process's context. A forked child must not use its parent's."""
     context = zmq.Context()
     context.set(zmq.MAX_SOCKETS, context.get(zmq.SOCKET_LIMIT))
     return context
 
 
-class _Link:
-    """Every message from the supervisor has a payload: in its header, or else in the next frame."""
+class _ZmqLink:
+    """A DEALER socket. A message from the supervisor has its payload in the header or in the next frame."""
 
     def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", address: str) -> None:
         socket = self._socket = context.socket(zmq.DEALER)
@@ -45,7 +45,7 @@ class _Link:
         self.fd = socket.fileno()
 
     def send(self, header: Header, payload: Payload) -> None:
-        """libzmq gets a copy. Its thread could still be reading Python's memory while the process exits."""
+        """Send a copy, or libzmq's thread could be reading Python's memory while the process exits."""
         try:
             if len(payload) > MAX_INLINE:
                 send(self._socket, self._pack(header), MORE)
@@ -53,11 +53,11 @@ class _Link:
             else:
                 header["data"] = payload
                 send(self._socket, self._pack(header), NOBLOCK)
-        except zmq.Again:  # its buffer has no limit, so libzmq has given the connection up
+        except zmq.Again:  # its buffer has no limit, so libzmq has dropped the connection
             raise ConnectionResetError from None
 
 
-class ZmqServerLink(_Link):
+class ZmqServerLink(_ZmqLink):
     def __init__(self, address: str, identity: str) -> None:
         super().__init__(zmq.Context(), address)
         self._socket.routing_id = identity.encode()
@@ -71,62 +71,62 @@ class ZmqServerLink(_Link):
         return header, header["data"] if "data" in header else recv(self._socket, 0, False).buffer
 
     def close(self) -> None:
-        """Ending the context, which is this link's own, waits for the last reply to leave."""
+        """Destroy this link's own context, which waits for the last reply to leave."""
         self._socket.context.destroy()
 
 
-class ZmqClientLink(_Link):
+class ZmqClientLink(_ZmqLink):
     buffered = True
     unwritten = False
 
     def __init__(self, address: str, keys: tuple[Keys, Keys] | None) -> None:
-        """`keys` are the client's own, and the domain's."""
+        """`keys` holds the client's own keys, and then the domain's."""
         super().__init__(_context(os.getpid()), address)
         socket = self._socket
         socket.reconnect_ivl = _NEVER_MS
         keep_alive(socket)
         socket.tcp_maxrt = 1000 * KEEPALIVE_LIMIT  # the same limit, while data is unacknowledged
-        self.local = address.startswith("ipc://")  # both ends read one monotonic clock
-        self._keyed = keys is not None and not self.local
-        if keys is not None and self._keyed:
+        self.local = address.startswith("ipc://")
+        self._uses_curve = keys is not None and not self.local
+        if keys is not None and self._uses_curve:
             own, domain = keys
             socket.curve_publickey, socket.curve_secretkey = own.public, own.secret or b""
             socket.curve_serverkey = domain.public
-        self._monitor = socket.get_monitor_socket(_NEWS, f"inproc://{os.urandom(8).hex()}")
+        self._monitor = socket.get_monitor_socket(_MONITORED_EVENTS, f"inproc://{os.urandom(8).hex()}")
         self.close = weakref.finalize(self, _close, os.getpid(), socket, self._monitor)
         self.fds: tuple[int, ...] = self.fd, self._monitor.fileno()
-        self._news: list[tuple[object, int]] = [(socket, READABLE), (self.fds[1], READABLE)]
-        self.readable: Callable[[], object] = functools.partial(poll, self._news, 0)
+        self._poll_items: list[tuple[object, int]] = [(socket, READABLE), (self.fds[1], READABLE)]
+        self.readable: Callable[[], object] = functools.partial(poll, self._poll_items, 0)
         socket.connect(address)
 
     def connected(self, until: float) -> bool:
-        waiter, news = Waiter(self.fds[1]), None
+        waiter, event = Waiter(self.fds[1]), None
         while not self._monitor.poll(0) and time.monotonic() < until:
             waiter.wait(until - time.monotonic())
         if self._monitor.poll(0):
-            news = int.from_bytes(self._monitor.recv_multipart()[0][:2], sys.byteorder)
-        if news == zmq.EVENT_HANDSHAKE_SUCCEEDED and not self._monitor.poll(0):  # which arms it
+            event = int.from_bytes(self._monitor.recv_multipart()[0][:2], sys.byteorder)
+        if event == zmq.EVENT_HANDSHAKE_SUCCEEDED and not self._monitor.poll(0):  # the poll arms its fd
             return True
         self.close()
-        if news == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+        if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
             raise Rejected("does not know this client's key: add its .key file to the CURVECLIENTS folder")
-        if news not in (None, zmq.EVENT_HANDSHAKE_SUCCEEDED) and not self.local:
-            remedy = "check server_key" if self._keyed else "if it uses CURVE, give key and server_key"
+        if event not in (None, zmq.EVENT_HANDSHAKE_SUCCEEDED) and not self.local:
+            remedy = "check server_key" if self._uses_curve else "if it uses CURVE, give key and server_key"
             raise Rejected(f"broke off the handshake: {remedy}")
         return False
 
     def write(self) -> None:
         """libzmq's thread does all the writing."""
 
-    def take(self) -> Message | None:
+    def recv_nowait(self) -> Message | None:
         try:
             header = unpackb(recv(self._socket, NOBLOCK))
         except zmq.Again:
             if not self._monitor.poll(0):
                 return None
-            self._news[1] = self._monitor, READABLE  # asking has spent the signal of its descriptor
+            self._poll_items[1] = self._monitor, READABLE  # the poll has cleared its descriptor's signal
             if self._socket.poll(0):  # all that the supervisor sent is readable before its loss is reported
-                return self.take()
+                return self.recv_nowait()
             raise ConnectionResetError from None
         return header, header["data"] if "data" in header else recv(self._socket, 0, False).buffer
 
@@ -134,6 +134,6 @@ class ZmqClientLink(_Link):
 def _close(pid: int, socket: "zmq.Socket[bytes]", monitor: "zmq.Socket[bytes]") -> None:
     if pid == os.getpid() and not socket.closed:
         lost = monitor.poll(0)
-        socket.disable_monitor()  # first, or libzmq's thread could wait for ever to report to it
+        socket.disable_monitor()  # otherwise libzmq's thread could block on the closed monitor
         monitor.close(0)
         socket.close(0 if lost else None)
