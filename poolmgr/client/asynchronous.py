@@ -89,10 +89,7 @@ class _AsyncSession:
         return call.reply is not None
 
     async def aclose(self) -> None:
-        connection, self._connection = (
-            self._connection,
-            None,
-        )  # a call that starts meanwhile makes a new connection
+        connection, self._connection = self._connection, None  # a later call makes a new connection
         if connection is not None:
             with contextlib.closing(connection.close_in_steps()) as steps:
                 for ping, until in steps:
@@ -127,12 +124,12 @@ class _AsyncSession:
         connection = self._connection
         if connection is None or not connection.send(call, blocking):
             return False
-        if not connection.armed or connection.link.unwritten:
+        if not connection.wakeup_armed or connection.link.unwritten:
             self._after_send(connection)
         return True
 
     def _after_send(self, connection: Connection) -> None:
-        connection.pump()
+        connection.read_replies()
         if connection.unwritten and (loop := self._loop()) is not None and not loop.is_closed():
             loop.add_writer(connection.link.fds[0], self._write, connection)
 
@@ -162,7 +159,7 @@ class _AsyncSession:
         self._connection = Connection(link, unwatch)
         exiting.close_at_exit(self)
         for fd in link.fds:
-            asyncio.get_running_loop().add_reader(fd, self._connection.pump)
+            asyncio.get_running_loop().add_reader(fd, self._connection.read_replies)
 
 
 # Sessions that may have submitted requests out. They are kept open even if their loop or client is discarded.

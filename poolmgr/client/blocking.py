@@ -108,9 +108,6 @@ class Client:
         if session := self._sessions.get(os.getpid()):
             session.close()
 
-    def _session(self) -> ClientSession:
-        return self._sessions[os.getpid()]
-
 
 class Pending:
     """A submitted request, whose reply can be collected later."""

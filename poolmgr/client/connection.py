@@ -29,7 +29,7 @@ class Connection:
         self.link = link
         self._on_close = on_close
         self.open = True
-        self.armed = False  # whether the link's descriptors would signal a new message
+        self.wakeup_armed = False  # whether the link's descriptors would signal a new message
         self._calls: dict[int, Call | None] = {}  # None where the reply is no longer wanted
         self._received = 0
         self._silence = -1, 0.0  # a count of messages received, and since when it has not changed
@@ -47,11 +47,11 @@ class Connection:
         """Send a call without waiting. Return False, with the call unsent, if the connection is lost."""
         link = self.link
         if self.open and (self._calls or link.buffered) and link.readable():
-            self.pump(None, True)
+            self.read_replies(None, True)
         if not self.open:
             return False
         header = self._adapt_header(call.header, blocking) if self._adapts_headers else call.header
-        self.armed = not self._calls
+        self.wakeup_armed = not self._calls
         self._calls[call.id] = call
         try:
             link.send(header, call.payload)
@@ -77,13 +77,13 @@ class Connection:
         if self._calls.get(call.id):
             self._send_header(headers.make_control(op, call.id, self._origin))
 
-    def pump(self, until: Call | None = None, readable: object = False) -> None:
+    def read_replies(self, until: Call | None = None, readable: object = False) -> None:
         """Read the replies that have arrived, but stop after the reply to `until`."""
-        self.armed = False
+        self.wakeup_armed = False
         try:
             while self.open:
                 if not (readable or self.link.readable()):
-                    self.armed = True
+                    self.wakeup_armed = True
                     return
                 readable = False
                 if message := self.link.recv_nowait():
@@ -122,7 +122,7 @@ class Connection:
         Only the supervisor knows whether the request started, and it may have many such answers to send. So
         the call keeps waiting while the supervisor sends anything at all, and a ping makes sure that it does.
         """
-        self.pump()
+        self.read_replies()
         now = monotonic()
         if self._silence[0] != self._received:
             self._silence = self._received, now
@@ -130,7 +130,7 @@ class Connection:
                 ping = Call.ping()
                 self._ping, self._calls[ping.id] = ping.id, None
                 self._send_header(ping.header)
-                self.pump()
+                self.read_replies()
         if call.reply is None:
             call.give_up = self._silence[1] + _PING_WAIT
             if call.give_up <= now:
@@ -145,7 +145,7 @@ class Connection:
         its answer to a ping confirms all that came before. If it is slow, a thread takes the wait over.
         """
         last_chance = last_chance or exiting.has_begun()
-        self.pump()
+        self.read_replies()
         ping, received = Call.ping(), -1
         unconfirmed = self.oldest() is not None and self.send(ping, False)
         try:
@@ -164,12 +164,12 @@ class Connection:
         """Run `close_in_steps`, and do its waiting in this thread."""
         with contextlib.closing(self.close_in_steps(last_chance=last_chance)) as steps:
             for ping, until in steps:
-                self.pump()
+                self.read_replies()
                 while ping.reply is None and monotonic() < until:
                     events = select.POLLIN | select.POLLOUT * self.unwritten
                     Waiter(*self.link.fds, events=events).wait(until - monotonic())
                     self.write()
-                    self.pump()
+                    self.read_replies()
 
     def _close_in_background(self) -> None:
         """Give the link to a thread, with copies of the calls, so that it can warn of those that fail."""
@@ -196,7 +196,7 @@ class Connection:
                 call.fail(code, Outcome.UNKNOWN, message)
 
     def _send_header(self, header: Header) -> None:
-        self.armed = False
+        self.wakeup_armed = False
         try:
             self.link.send(header, NIL)
         except BaseException as error:
@@ -215,5 +215,5 @@ class Connection:
         if not isinstance(error, OSError):
             self.close(Code.TPESYSTEM, _INTERRUPTED)
             raise error
-        self.pump()
+        self.read_replies()
         self.close(Code.TPESYSTEM, _LOST)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import zmq
 
+from poolmgr.backoff import backoff
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.runtime import directory, linux
 from poolmgr.wire.addresses import parse_address
@@ -75,8 +76,6 @@ class Connector:
             if time.monotonic() >= until:
                 raise _unreachable(Code.TPESYSTEM, f"the domain at {address} does not answer")
             time.sleep(_RETRY_DELAY)
-            from poolmgr.backoff import backoff  # imported late, since most clients connect at once
-
             tries += 1
             handshake_limit = backoff(tries, _FIRST_HANDSHAKE_LIMIT, CONNECT_LIMIT)
 

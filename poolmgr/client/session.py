@@ -171,8 +171,8 @@ class ClientSession:
                 connection = self._connection
                 assert connection is not None
                 remaining = (until if until < call.give_up else call.give_up) - monotonic()
-                if self._reading is None and not connection.armed:
-                    connection.pump(call)
+                if self._reading is None and not connection.wakeup_armed:
+                    connection.read_replies(call)
                 elif remaining <= 0:
                     if monotonic() < call.give_up:
                         return
@@ -186,11 +186,11 @@ class ClientSession:
                     finally:
                         self._lock.acquire()
                         self._reading = None
-                        connection.armed = False
+                        connection.wakeup_armed = False
                         if self._wakeup_sent:
                             self._wakeup_sent = readable = False
                             os.read(self._wakeup_fd, 8)
-                    connection.pump(call, readable)
+                    connection.read_replies(call, readable)
                 else:
                     self._follow(call, remaining)
         finally:
@@ -227,7 +227,7 @@ class ClientSession:
     def _read_and_wake(self) -> None:
         """Read replies for the polling thread, since using the socket may clear the signal it waits for."""
         if self._connection is not None:
-            self._connection.pump()
+            self._connection.read_replies()
         if self._reading is not None and self._reading.reply is not None and not self._wakeup_sent:
             self._wakeup_sent = True
             os.write(self._wakeup_fd, _WAKEUP)

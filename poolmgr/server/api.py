@@ -1,6 +1,5 @@
 """The API with which an application offers services. Decorated functions can still be called directly."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
@@ -10,7 +9,6 @@ from poolmgr.wire import headers
 from poolmgr.wire.codec import Malformed, encode
 
 if TYPE_CHECKING:
-    from poolmgr.client.blocking import Client
     from poolmgr.client.conversation import Conversation
     from poolmgr.runtime.spawn_request import SpawnRequest
 
@@ -136,21 +134,12 @@ def current_request() -> RequestInfo:
 
 def conversation() -> "Conversation":
     """Return the conversation that the running service was called for. The server needs CONV=Y."""
-    from poolmgr.client.conversation import Conversation
+    from poolmgr.client.conversation import server_side
 
     header = serving.get()
     if header is None or "turn" not in header:
         raise RuntimeError("conversation() was called outside a service of a server with CONV=Y")
     if "conversation" not in header:
-        header["conversation"] = Conversation(
-            _client()._session(), {"request": header["request"]}, my_turn=header["turn"]
-        )
+        header["conversation"] = server_side(header)
     current: Conversation = header["conversation"]
     return current
-
-
-@functools.cache
-def _client() -> "Client":
-    from poolmgr.client.blocking import Client
-
-    return Client()

@@ -288,9 +288,6 @@ def read_forward(header: Header) -> tuple[str, Route]:
     return service(header.get("service")), route(header.get("route"))
 
 
-ready, error = read_ready, read_error
-
-
 # Single fields. Each function returns the field's value if it is valid.
 
 

@@ -1,4 +1,4 @@
-"""A client's thread can be taken from it at any point: by Ctrl-C, or by the garbage collector."""
+"""Ctrl-C or the garbage collector can interrupt a client at any point."""
 
 import signal
 import subprocess
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.transports
 
 
 def during(function, action):
-    """A tracer that acts once, as a function of that name returns."""
+    """Return a tracer that runs the action once, when a function of that name returns a value."""
 
     def trace(frame, event, result):
         if frame.f_code.co_name == function and event == "return" and result is not None:
@@ -23,13 +23,13 @@ def during(function, action):
     return trace
 
 
-def test_an_interrupt_with_a_reply_half_taken_ends_its_call(site):
+def test_an_interrupt_with_a_reply_half_read_ends_its_call(site):
     def interrupt():
         raise KeyboardInterrupt
 
     client = site.boot("lab")
     (pending,) = site.hold(client, "open")
-    sys.settrace(during("take", interrupt))
+    sys.settrace(during("recv_nowait", interrupt))
     with pytest.raises(KeyboardInterrupt):
         site.write("open")
         pending.result()
@@ -43,7 +43,7 @@ def test_a_map_that_is_collected_in_the_middle_of_a_call_is_cancelled(site):
     next(replies)
 
     def call():
-        sys.settrace(during("take", replies.close))
+        sys.settrace(during("recv_nowait", replies.close))
         client.call("ECHO")
 
     caller = threading.Thread(target=call, daemon=True)

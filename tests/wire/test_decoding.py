@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from poolmgr import ServiceFailure
-from poolmgr.wire import headers as answers
-from poolmgr.wire import headers as requests
+from poolmgr.wire import headers
 from poolmgr.wire.codec import Malformed, decode, decode_header, encode
 from poolmgr.wire.native.framing import FrameReader, prefix
 
@@ -23,12 +22,12 @@ values = st.recursive(
     max_leaves=8,
 )
 KEYS = "v id service priority timeout expires deadline services slots inline hooks code message rcode ran"
-headers = st.dictionaries(st.sampled_from(KEYS.split()), st.just(1) | values | st.floats(), max_size=6)
+any_header = st.dictionaries(st.sampled_from(KEYS.split()), st.just(1) | values | st.floats(), max_size=6)
 
 
 @st.composite
 def damaged(draw):
-    data = bytearray(msgpack.packb(draw(headers)))
+    data = bytearray(msgpack.packb(draw(any_header)))
     for _ in range(draw(st.integers(0, 3))):
         data[draw(st.integers(0, len(data) - 1))] = draw(st.integers(0, 255))
     return bytes(data)
@@ -50,12 +49,12 @@ def test_any_frame_is_read_or_refused(frame):
     except Malformed:
         return
     checks = [
-        lambda: isinstance(hash(requests.call_id(header)), int),
-        lambda: 0 < len(requests.service(header.get("service"))) <= 255,
-        lambda: requests.priority(header.get("priority")) in (None, *range(1, 101)),
-        lambda: (deadline := requests.deadline(header, 0.0)) is None or deadline == deadline,
-        lambda: answers.ready(header).slots >= 1,
-        lambda: isinstance(answers.error(header).message, str),
+        lambda: isinstance(hash(headers.call_id(header)), int),
+        lambda: 0 < len(headers.service(header.get("service"))) <= 255,
+        lambda: headers.priority(header.get("priority")) in (None, *range(1, 101)),
+        lambda: (deadline := headers.deadline(header, 0.0)) is None or deadline == deadline,
+        lambda: headers.read_ready(header).slots >= 1,
+        lambda: isinstance(headers.read_error(header).message, str),
     ]
     for check in checks:
         with contextlib.suppress(Malformed):
@@ -68,7 +67,7 @@ def test_a_key_nested_beyond_pythons_stack_is_refused():
 
 
 def test_a_boolean_rcode_goes_as_an_integer():
-    assert answers.error({"rcode": ServiceFailure(rcode=True).rcode}).rcode == 1
+    assert headers.read_error({"rcode": ServiceFailure(rcode=True).rcode}).rcode == 1
 
 
 @seeded

@@ -93,15 +93,15 @@ class Sender:
                 due = math.inf
             if due <= now:
                 self._send(schedule.take())
-            elif self._connection.open and not self._connection.armed:
-                self._connection.pump()
+            elif self._connection.open and not self._connection.wakeup_armed:
+                self._connection.read_replies()
             else:
                 # poll() would round up to a millisecond, which would then count as latency.
                 fds = self._connection.link.fds if self._connection.open else ()
                 writable = fds if self._connection.unwritten else ()
                 if any(select.select(fds, writable, [], min(due, next_check) - now)):
                     self._connection.write()
-                    self._connection.pump(None, True)
+                    self._connection.read_replies(None, True)
         self._connection.link.close()
         return GeneratorResult(self._stats, self._lag, cpu_share, unsent)
 
@@ -156,6 +156,6 @@ class Sender:
     def _expire_calls(self) -> None:
         """End the calls that have timed out. All have the same timeout, so the oldest expire first."""
         now = time.monotonic()
-        self._connection.pump()
+        self._connection.read_replies()
         for call in list(itertools.takewhile(lambda call: call.give_up <= now, self._pending.values())):
             self._connection.give_up(call)

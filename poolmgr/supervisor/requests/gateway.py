@@ -237,7 +237,7 @@ class Gateway:
         return self._contacts.by_caller.get(marker) if type(marker) is str else None
 
     def _ready(self, contact: ServerConnection, header: Header, _: Payload, now: float) -> None:
-        ready = headers.ready(header)
+        ready = headers.read_ready(header)
         contact.inline, contact.hooks, contact.routines = ready.inline, ready.hooks, ready.routines
         if ready.traceback:
             self._hooks.note_failure(contact.server, ready.traceback, now)
@@ -279,7 +279,7 @@ class Gateway:
             self._batches.release(now)
 
     def _error(self, contact: ServerConnection, header: Header, payload: Payload, now: float) -> None:
-        server, error = contact.server, headers.error(header)
+        server, error = contact.server, headers.read_error(header)
         request = server.running.get(_attempt(header))
         if request is None:
             return
