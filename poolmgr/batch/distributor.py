@@ -9,17 +9,17 @@ from poolmgr.batch.delivery.reports import posting
 from poolmgr.batch.server_base import ServerConfig, ServiceThread, as_startup_error
 
 _config: ServerConfig
-_courier: OutboxDispatcher
+_dispatcher: OutboxDispatcher
 _thread: ServiceThread
 
 
 @poolmgr.on_start
 def start(args: list[str]) -> None:
-    global _config, _courier, _thread
+    global _config, _dispatcher, _thread
     _config = ServerConfig(args)
     with as_startup_error():
-        _courier = OutboxDispatcher(_config, posting.CARRIERS | sending.CARRIERS)
-    _thread = ServiceThread(_courier.run)
+        _dispatcher = OutboxDispatcher(_config, posting.CARRIERS | sending.CARRIERS)
+    _thread = ServiceThread(_dispatcher.run)
 
 
 @poolmgr.background
@@ -34,5 +34,5 @@ def reload() -> None:
 
 @poolmgr.on_stop
 def stop() -> None:
-    _courier.stop()
+    _dispatcher.stop()
     _thread.join()

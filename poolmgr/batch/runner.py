@@ -28,7 +28,7 @@ def start() -> None:
 
 @poolmgr.service(runner_service(_name))
 def run(order: Any) -> bool:
-    """The order only points at a row, so a caller cannot make it run anything that no agent has started."""
+    """Run a request that an agent has started. The order only names a row, so it can start nothing else."""
     if order is None:  # the agent asks whether there is a runner
         return False
     instance, ticket, heartbeat, posts = order

@@ -32,7 +32,7 @@ def log_mistake(file: str, mistake: Error) -> None:
 
 @contextlib.contextmanager
 def as_startup_error() -> Iterator[None]:
-    """A mistake in the configuration fails the start with its message, and no traceback."""
+    """Turn a mistake in the configuration into a failed start, with its message and no traceback."""
     try:
         yield
     except Error as error:
@@ -40,25 +40,27 @@ def as_startup_error() -> Iterator[None]:
 
 
 class ServerConfig:
-    """A server's agent, and its definitions. Threads may share it."""
+    """The agent's name and the definitions that a batch server uses. Threads may share it."""
 
     def __init__(self, args: list[str]) -> None:
         self._lock = threading.Lock()
         with as_startup_error():
             self._file, self.name = arguments.parse(args, os.getcwd())
             self._detector = ChangeDetector(self._file)
-            self._detector.changed()
+            self._detector.changed()  # the first call records the file's current version
             self._definitions = self._read_at_start()
         if address := os.environ.get("POOLMGR_ADDRESS"):
             last_good.mark_in_use(self._definitions.storage, os.path.dirname(address.removeprefix("ipc://")))
 
     @property
     def definitions(self) -> "Definitions":
-        """As of the start or the last reload, with the later edits that need no reload."""
+        """The definitions from the start or the last reload, with later edits that need no reload."""
         with self._lock:
             if self._detector.changed():
                 try:
-                    self._definitions = self._definitions.following(self._read(self._definitions.storage))
+                    self._definitions = self._definitions.with_live_edits(
+                        self._read(self._definitions.storage)
+                    )
                 except Error as mistake:
                     log_mistake(self._file, mistake)
             return self._definitions
@@ -71,11 +73,11 @@ class ServerConfig:
         try:
             return self._read(None)
         except Error as mistake:
-            kept = last_good.read_copy(self._file)
-            if kept is None or (kept.agents and self.name not in kept.agents):
+            copy = last_good.read_copy(self._file)
+            if copy is None or (copy.agents and self.name not in copy.agents):
                 raise
             log_mistake(self._file, mistake)
-            return kept
+            return copy
 
     def _read(self, storage: StorageConfig | None) -> "Definitions":
         def check(definitions: "Definitions") -> None:
@@ -87,26 +89,26 @@ class ServerConfig:
 
 
 class ServiceThread:
-    """Work in a thread of its own. Unlike a `background` function, it goes on while a shutdown drains."""
+    """Runs work in its own thread. Unlike a `background` function, it goes on while a shutdown drains."""
 
     def __init__(self, work: Callable[[], None]) -> None:
-        self._ending: Future[None] = Future()
+        self._outcome: Future[None] = Future()
         threading.Thread(target=self._run, args=[work], name="poolmgr-batch", daemon=True).start()
 
     def watch(self, stopping: threading.Event) -> None:
-        """For a `background` function, so that its failure is the server's."""
-        self._ending.add_done_callback(lambda _: stopping.set())
+        """Wait until the server stops or the work ends. Raise the work's exception, to fail the server."""
+        self._outcome.add_done_callback(lambda _: stopping.set())
         stopping.wait()
-        if self._ending.done():
+        if self._outcome.done():
             self.join()
 
     def join(self) -> None:
-        self._ending.result()
+        self._outcome.result()
 
     def _run(self, work: Callable[[], None]) -> None:
         try:
             work()
         except BaseException as error:
-            self._ending.set_exception(error)
+            self._outcome.set_exception(error)
         else:
-            self._ending.set_result(None)
+            self._outcome.set_result(None)

@@ -1,1 +1,1 @@
-"""From a .ubb file to frozen settings."""
+"""Reads a .ubb file into frozen settings, and YAML files into checked values."""

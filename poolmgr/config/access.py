@@ -1,4 +1,4 @@
-"""Where clients may connect, and with which keys."""
+"""Reads LISTEN, CURVEKEY and CURVECLIENTS: where clients may connect, and with which keys."""
 
 import os
 
@@ -9,13 +9,13 @@ from ubb.address import Ipc, Tcp
 from ubb.diagnostics import Findings
 from ubb.document import Record
 
-# `sun_path` on Linux, less its closing NUL.
-LONGEST_SOCKET_PATH = 107
+_MAX_SOCKET_PATH = 107  # the size of `sun_path` on Linux, less its closing NUL
 
 
 def curve(resources: Record, host: Host, findings: Findings) -> Curve | None:
     if resources.get(kw.CURVEKEY) and resources.get(kw.CURVECLIENTS):
-        return Curve(host.file(resources, kw.CURVEKEY), host.folder(resources, kw.CURVECLIENTS))
+        key_file = host.existing(resources, kw.CURVEKEY, "file")
+        return Curve(key_file, host.existing(resources, kw.CURVECLIENTS, "folder"))
     for present, absent in ((kw.CURVEKEY, kw.CURVECLIENTS), (kw.CURVECLIENTS, kw.CURVEKEY)):
         if resources.get(present):
             fix = "write both: the domain's secret key, and the folder of its clients' public keys"
@@ -36,8 +36,8 @@ def listen(resources: Record, host: Host, findings: Findings) -> tuple[str, ...]
 def _ipc(address: Ipc, resources: Record, host: Host, findings: Findings) -> str:
     span = resources.at(kw.LISTEN)
     path = host.creatable(address.path, span)
-    if (length := len(os.fsencode(path))) > LONGEST_SOCKET_PATH:
-        message = f"the socket path {path} has {length} bytes, and the most is {LONGEST_SOCKET_PATH}"
+    if (length := len(os.fsencode(path))) > _MAX_SOCKET_PATH:
+        message = f"the socket path {path} has {length} bytes, and the most is {_MAX_SOCKET_PATH}"
         findings.error(span, message, "use a shorter absolute path, such as ipc:///run/shop.sock")
     return f"ipc://{path}"
 
@@ -48,16 +48,10 @@ def _tcp(address: Tcp, resources: Record, findings: Findings) -> str:
     if resources.get(kw.CURVEKEY) or resources.get(kw.CURVECLIENTS):
         return endpoint
     if address.loopback:
-        findings.warning(
-            resources.at(kw.LISTEN),
-            f"{endpoint} has no keys, so it admits every local user, whatever PERM says",
-            "use an ipc:// address, or add CURVEKEY and CURVECLIENTS",
-        )
+        problem = "has no keys, so it admits every local user, whatever PERM says"
+        fix = "use an ipc:// address, or add CURVEKEY and CURVECLIENTS"
     else:
-        findings.warning(
-            resources.at(kw.LISTEN),
-            f"{endpoint} is open to the network with no keys, so boot will refuse this file",
-            "add CURVEKEY and CURVECLIENTS (poolmgr keygen makes keys), or listen on 127.0.0.1",
-            blocks_boot=True,
-        )
+        problem = "is open to the network with no keys, so boot will refuse this file"
+        fix = "add CURVEKEY and CURVECLIENTS (poolmgr keygen makes keys), or listen on 127.0.0.1"
+    findings.warning(resources.at(kw.LISTEN), f"{endpoint} {problem}", fix, blocks_boot=not address.loopback)
     return endpoint

@@ -1,4 +1,4 @@
-"""Frozen dataclasses, back from the JSON that `dataclasses.asdict` gave them."""
+"""Rebuilds frozen dataclasses from the JSON that `dataclasses.asdict` gave for them."""
 
 import dataclasses
 import functools
@@ -13,18 +13,18 @@ _hints = functools.cache(typing.get_type_hints)
 
 
 def from_json(kind: type[T], data: Any) -> T:
-    return typing.cast(T, _revive(kind, data))
+    return typing.cast(T, _decode(kind, data))
 
 
-def _revive(kind: Any, data: Any) -> Any:
+def _decode(kind: Any, data: Any) -> Any:
     if data is None:
         return None
     if isinstance(kind, UnionType):
-        return _revive(typing.get_args(kind)[0], data)
+        return _decode(typing.get_args(kind)[0], data)
     if typing.get_origin(kind) is tuple:
-        return tuple(_revive(typing.get_args(kind)[0], item) for item in data)
+        return tuple(_decode(typing.get_args(kind)[0], item) for item in data)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return kind(**{name: _revive(_hints(kind)[name], value) for name, value in data.items()})
+        return kind(**{name: _decode(_hints(kind)[name], value) for name, value in data.items()})
     if isinstance(kind, type) and issubclass(kind, Enum):
         return kind(data)
     return data

@@ -1,14 +1,14 @@
-"""What differs between two versions of a domain's settings, in the file's own words.
+"""Lists what differs between two versions of a domain's settings, by the file's keywords.
 
 The environment, arguments and commands may hold secrets, so their values are never shown.
 """
 
 from collections.abc import Iterator, Mapping
 
-from poolmgr.config.settings import Entry, ServiceSettings, Settings, WaterMarks
+from poolmgr.config.settings import Entry, ProcessSpec, ServiceSettings, Settings, WaterMarks
 from ubb.durations import format_duration
 
-_UNSHOWN = frozenset({"the environment", "the arguments", "RCMD", "-s", "*ROUTING"})
+_SECRET_KEYS = frozenset({"the environment", "the arguments", "RCMD", "-s", "*ROUTING"})
 
 
 def differences(old: Settings, new: Settings) -> list[str]:
@@ -21,13 +21,12 @@ def differences(old: Settings, new: Settings) -> list[str]:
             changes.append(f"{name}: {'added' if key in after else 'removed'}{queue}")
         else:
             changes += _compare(name, _pool(before[key]), _pool(entry))
-            changes += (
-                f"{change} (new servers)" for change in _compare(name, _launch(before[key]), _launch(entry))
-            )
+            in_process = _compare(name, _process(before[key].launch), _process(entry.launch))
+            changes += (f"{change} (new servers)" for change in in_process)
     was, now = ({(s.name, s.group): s for s in settings.services} for settings in (old, new))
     for listed in was | now:
-        terms = _service(was.get(listed, old.unlisted)), _service(now.get(listed, new.unlisted))
-        changes += _compare(f"service {listed[0]}", *terms)
+        versions = _service(was.get(listed, old.unlisted)), _service(now.get(listed, new.unlisted))
+        changes += _compare(f"service {listed[0]}", *versions)
     changes += _compare("other services", _service(old.unlisted), _service(new.unlisted))
     return changes
 
@@ -35,11 +34,11 @@ def differences(old: Settings, new: Settings) -> list[str]:
 def _compare(subject: str, old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[str]:
     for key, value in new.items():
         if value != old[key]:
-            change = "changed" if key in _UNSHOWN else f"{_shown(old[key])} -> {_shown(value)}"
+            change = "changed" if key in _SECRET_KEYS else f"{_format(old[key])} -> {_format(value)}"
             yield f"{subject}: {key} {change}"
 
 
-def _shown(value: object) -> str:
+def _format(value: object) -> str:
     if isinstance(value, bool):
         return "Y" if value else "N"
     if isinstance(value, float):
@@ -90,25 +89,24 @@ def _pool(entry: Entry) -> dict[str, object]:
     }
 
 
-def _launch(entry: Entry) -> dict[str, object]:
-    launch = entry.launch
+def _process(spec: ProcessSpec) -> dict[str, object]:
     return {
-        "the program": f"{launch.program} ({launch.kind})",
-        "the arguments": launch.args,
-        "the environment": launch.environment,
-        "APPDIR": launch.appdir,
-        "DIRECTORY": launch.directory,
-        "-A": launch.offer_all,
-        "-s": launch.offers,
-        "-o": launch.stdout,
-        "-e": launch.stderr,
-        "-n": launch.nice,
-        "PRELOAD": launch.preload,
-        "USER": launch.user,
-        "STOPSIGNAL": launch.stop_signal,
-        "MINDISPATCHTHREADS": launch.min_threads,
-        "MAXDISPATCHTHREADS": launch.threads,
-        "CONV": launch.conversational,
+        "the program": f"{spec.program} ({spec.kind})",
+        "the arguments": spec.args,
+        "the environment": spec.environment,
+        "APPDIR": spec.appdir,
+        "DIRECTORY": spec.directory,
+        "-A": spec.offer_all,
+        "-s": spec.offers,
+        "-o": spec.stdout,
+        "-e": spec.stderr,
+        "-n": spec.nice,
+        "PRELOAD": spec.preload,
+        "USER": spec.user,
+        "STOPSIGNAL": spec.stop_signal,
+        "MINDISPATCHTHREADS": spec.min_threads,
+        "MAXDISPATCHTHREADS": spec.threads,
+        "CONV": spec.conversational,
     }
 
 

@@ -1,8 +1,8 @@
-"""*SERVERS and *SERVICES as settings."""
+"""Turns the records of *SERVERS, *SERVICES and *ROUTING into settings."""
 
 from collections import Counter
 
-from poolmgr.config.environment import Lines, literal
+from poolmgr.config.environment import EnvLines, literal
 from poolmgr.config.host import Host
 from poolmgr.config.programs import Program
 from poolmgr.config.settings import Criterion, Entry, Kind, ProcessSpec, Restart, ServiceSettings, WaterMarks
@@ -10,7 +10,7 @@ from ubb import keywords as kw
 from ubb.document import Document, Record
 from ubb.servers import Server
 
-MOST_THREADS = 128
+_MAX_THREADS = 128
 
 
 def entries(document: Document, machine: Record, servers: list[Server], host: Host) -> tuple[Entry, ...]:
@@ -52,7 +52,7 @@ def _keys(servers: list[Server]) -> list[str]:
     ranks: Counter[str] = Counter()
     keys = []
     for server in servers:
-        # Neither a group's name nor a queue's length holds a colon, so no two entries' keys can coincide.
+        # A queue's name may hold a colon, so its length is included to keep the keys distinct.
         queue = server.queue or ""
         stem = f"{server.group}:{len(queue)}:{queue}:{server.record.name}"
         srvid = server.record.get(kw.SRVID)
@@ -61,7 +61,7 @@ def _keys(servers: list[Server]) -> list[str]:
     return keys
 
 
-def _entry(server: Server, key: str, inherited: Lines, host: Host) -> Entry:
+def _entry(server: Server, key: str, inherited: EnvLines, host: Host) -> Entry:
     record = server.record
     marks = None if server.is_command else record[kw.CLOPT].marks
     lines = host.envfile(record, kw.ENVFILE, inherited)
@@ -89,11 +89,11 @@ def _entry(server: Server, key: str, inherited: Lines, host: Host) -> Entry:
         max_rss=record.get(kw.MAXRSS),
         start_wait=record[kw.STARTWAIT],
         stop_wait=record[kw.STOPWAIT],
-        launch=_launch(server, lines, host),
+        launch=_process_spec(server, lines, host),
     )
 
 
-def _launch(server: Server, lines: Lines, host: Host) -> ProcessSpec:
+def _process_spec(server: Server, lines: EnvLines, host: Host) -> ProcessSpec:
     record = server.record
     options = record[kw.CLOPT]
     if server.is_command:
@@ -109,7 +109,7 @@ def _launch(server: Server, lines: Lines, host: Host) -> ProcessSpec:
         program=program.program,
         args=args,
         appdir=host.appdir,
-        directory=host.folder(record, kw.DIRECTORY),
+        directory=host.existing(record, kw.DIRECTORY, "folder"),
         environment=lines,
         offer_all=offer_all,
         offers=tuple(offers),
@@ -119,7 +119,7 @@ def _launch(server: Server, lines: Lines, host: Host) -> ProcessSpec:
         preload=record[kw.PRELOAD] and program.kind not in (Kind.EXECUTABLE, Kind.COMMAND),
         user=host.user(record),
         stop_signal=record[kw.STOPSIGNAL],
-        threads=max(1, min(record[kw.MAXDISPATCHTHREADS], MOST_THREADS)),
-        min_threads=min(record[kw.MINDISPATCHTHREADS], MOST_THREADS),
+        threads=max(1, min(record[kw.MAXDISPATCHTHREADS], _MAX_THREADS)),
+        min_threads=min(record[kw.MINDISPATCHTHREADS], _MAX_THREADS),
         conversational=record[kw.CONV],
     )

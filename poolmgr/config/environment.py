@@ -1,10 +1,10 @@
-"""ENVFILE: lines of `NAME=value`, in which `${NAME}` expands and quotes mean nothing."""
+"""Reads an ENVFILE: lines of `NAME=value`, in which `${NAME}` expands and quotes mean nothing."""
 
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-Lines = tuple[tuple[str, str], ...]
+EnvLines = tuple[tuple[str, str], ...]
 
 RESERVED = ("APPDIR", "TUXDIR", "TUXCONFIG", "TUXOFFSET")
 
@@ -14,7 +14,7 @@ _SPECIAL = re.compile(rf"\\([$\\])|\$\{{({_NAME})\}}")
 
 
 class EnvFile(NamedTuple):
-    lines: Lines
+    lines: EnvLines
     malformed: list[int]  # line numbers only: the text may be a secret
     reserved: list[str]
 
@@ -33,20 +33,20 @@ def parse(text: str) -> EnvFile:
 
 
 def literal(value: str) -> str:
-    """What `expand` turns back into exactly this value."""
+    """Escape a value, so that `expand` gives it back unchanged."""
     return value.replace("\\", "\\\\").replace("$", "\\$")
 
 
 def expand(base: Mapping[str, str], lines: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """`base` with each line applied in turn. A name that is not yet set expands to nothing."""
+    """Return `base` with each line applied in turn. A name that is not yet set expands to nothing."""
     environment = dict(base)
     for name, value in lines:
         environment[name] = _SPECIAL.sub(lambda match: match[1] or environment.get(match[2], ""), value)
     return environment
 
 
-def unset(known: Iterable[str], lines: Lines) -> list[str]:
-    """The names that `lines` expand before they are set, given those that are `known` at the start."""
+def unset(known: Iterable[str], lines: EnvLines) -> list[str]:
+    """Return the names that `lines` use before they are set. The `known` names are set from the start."""
     names, missing = set(known), []
     for name, value in lines:
         missing += [match[2] for match in _SPECIAL.finditer(value) if match[2] and match[2] not in names]

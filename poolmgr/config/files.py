@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterable
 
 from poolmgr.errors import Error
-from ubb.diagnostics import Diagnostic, Severity
+from ubb.diagnostics import Diagnostic, Findings, Severity
 
 _MAX_BYTES = 10 * 1024 * 1024
 
@@ -15,8 +15,7 @@ class Unreadable(Exception):
 
     def __init__(self, problem: str, fix: str) -> None:
         super().__init__(problem)
-        self.problem = problem
-        self.fix = fix
+        self.problem, self.fix = problem, fix
 
 
 def read_text(path: str) -> str:
@@ -37,6 +36,14 @@ def read_text(path: str) -> str:
     if "\0" in text:
         raise Unreadable("holds NUL bytes, so it is UTF-16 or binary", "save it as UTF-8 text")
     return text
+
+
+def read_or_report(path: str, findings: Findings, subject: str = "the file") -> str | None:
+    try:
+        return read_text(path)
+    except Unreadable as error:
+        findings.error(None, f"{subject} {error.problem}", error.fix)
+        return None
 
 
 def error_from(diagnostics: Iterable[Diagnostic]) -> Error:

@@ -1,6 +1,6 @@
-"""What the file names on this host: folders, files, programs, users and groups.
+"""Looks up the folders, files, programs, users and groups that a .ubb file names.
 
-With `looking` off, each answer is what the file alone suggests, and nothing is reported.
+If `check_host` is false, nothing is looked up or reported, and each answer comes from the file alone.
 """
 
 import contextlib
@@ -8,8 +8,10 @@ import grp
 import os
 import pwd
 from functools import cached_property
+from typing import Literal
 
 from poolmgr.config import environment, programs
+from poolmgr.config.environment import EnvLines
 from poolmgr.config.files import Unreadable, read_text
 from poolmgr.config.programs import Program
 from ubb import keywords as kw
@@ -25,72 +27,63 @@ _ACCOUNT_VARIABLES = ("HOME", "LOGNAME", "USER")  # set for an entry that has US
 
 
 def app_folders(path: str, appdir: str | None) -> list[str]:
-    """The folders that APPDIR means in the file at `path`."""
+    """Return the folders that APPDIR means in the file at `path`."""
     written = [folder for folder in (appdir or "").split(":") if folder] or ["."]
     return [os.path.abspath(os.path.join(os.path.dirname(path), folder)) for folder in written]
 
 
 class Host:
-    def __init__(self, path: str, machine: Record, findings: Findings, *, looking: bool) -> None:
+    def __init__(self, path: str, machine: Record, findings: Findings, *, check_host: bool) -> None:
         self._findings = findings
-        self._looking = looking
+        self._check_host = check_host
         self._folders = app_folders(path, machine.get(kw.APPDIR))
         self.appdir = self._folders[0]
         self._programs: dict[str, Program | None] = {}
-        self._envfiles: dict[str, environment.Lines] = {}
-        self._unset: set[tuple[str, str]] = set()  # each ENVFILE and variable that has had its warning
-        if looking and not os.path.isdir(self.appdir):
+        self._envfiles: dict[str, EnvLines] = {}
+        self._warned: set[tuple[str, str]] = set()  # pairs of an ENVFILE and an unset variable
+        if check_host and not os.path.isdir(self.appdir):
             fix = "create it, or correct APPDIR; check --no-programs does not look for it"
             findings.error(machine.at(kw.APPDIR), f"APPDIR {self.appdir} is not a folder on this host", fix)
-            # Everything else would be missing for the same reason.
-            self._looking = False
+            self._check_host = False  # everything else would be missing for the same reason
 
     def path(self, written: str) -> str:
         return os.path.abspath(os.path.join(self.appdir, written))
 
-    def folder(self, record: Record, keyword: Keyword[str]) -> str:
+    def existing(self, record: Record, keyword: Keyword[str], kind: Literal["file", "folder"]) -> str:
+        """Return the keyword's path, and report it unless it names an existing file or folder."""
         path = self.path(record.get(keyword) or ".")
-        if self._looking and not os.path.isdir(path):
-            message = f"{keyword.name} {path} is not a folder"
-            self._findings.error(record.at(keyword), message, "create it, or correct the path")
-        return path
-
-    def file(self, record: Record, keyword: Keyword[str]) -> str:
-        path = self.path(record[keyword])
-        if self._looking and not os.path.isfile(path):
-            message = f"{keyword.name} {path} is not a file"
+        if self._check_host and not (os.path.isfile if kind == "file" else os.path.isdir)(path):
+            message = f"{keyword.name} {path} is not a {kind}"
             self._findings.error(record.at(keyword), message, "create it, or correct the path")
         return path
 
     def creatable(self, written: str, span: Span) -> str:
-        """A file or socket that will be made when the domain runs."""
+        """Return the path of a file or socket that the domain will create."""
         path = self.path(written)
-        if self._looking and os.path.isdir(path):
+        if self._check_host and os.path.isdir(path):
             self._findings.error(span, f"{path} is a folder", "name a file in it")
-        elif self._looking and not os.path.isdir(folder := os.path.dirname(path)):
+        elif self._check_host and not os.path.isdir(folder := os.path.dirname(path)):
             self._findings.warning(span, f"the folder {folder} does not exist", "create it before booting")
         return path
 
     def program(self, record: Record) -> Program:
         name = record.name
-        if self._looking and name not in self._programs:
+        if self._check_host and name not in self._programs:
             self._programs[name] = programs.find(name, self._folders)
         found = self._programs.get(name)
-        if self._looking and found is None and record.sure(kw.COMMAND):
+        if self._check_host and found is None and record.sure(kw.COMMAND):
             places = f"no {brief(name)}.py in {self.appdir}, and no such module or executable"
             if name.endswith(".py"):
                 places = f"it is not in {self.appdir}"
             message = f"cannot find the program {brief(name)}: {places}"
-            self._findings.error(record.span, message, self._remedy(name))
+            self._findings.error(record.span, message, self._fix_for_missing(name))
         return found or programs.assume(name, self.appdir)
 
-    def command(
-        self, record: Record, keyword: Keyword[tuple[str, ...]], lines: environment.Lines
-    ) -> tuple[str, ...]:
-        """The words of a command line, the first of them a path. `lines` may set the PATH to search."""
+    def command(self, record: Record, keyword: Keyword[tuple[str, ...]], lines: EnvLines) -> tuple[str, ...]:
+        """Return a command's words, with the path of its program first. `lines` may set PATH."""
         name, *args = record[keyword]
         found = None
-        if self._looking:
+        if self._check_host:
             search_path = environment.expand(os.environ, lines).get("PATH")
             folders = [self.path(record.get(kw.DIRECTORY) or "."), *self._folders]
             found = programs.find_executable(name, folders, search_path)
@@ -100,24 +93,24 @@ class Host:
                 self._findings.error(record.at(keyword), message, fix)
         return (found or self.path(name), *args)
 
-    def envfile(self, record: Record, keyword: Keyword[str], earlier: environment.Lines) -> environment.Lines:
-        """`earlier` followed by the lines of the record's ENVFILE."""
+    def envfile(self, record: Record, keyword: Keyword[str], earlier: EnvLines) -> EnvLines:
+        """Return `earlier`, followed by the lines of the record's ENVFILE."""
         written = record.get(keyword)
-        if written is None or not self._looking:
+        if written is None or not self._check_host:
             return earlier
         path = self.path(written)
         if path not in self._envfiles:
             self._envfiles[path] = self._read_envfile(path, record.at(keyword))
         known = [*os.environ, *(name for name, _ in earlier), *_ACCOUNT_VARIABLES * record.has(kw.USER)]
         for name in environment.unset(known, self._envfiles[path]):
-            if (path, name) not in self._unset:
-                self._unset.add((path, name))
+            if (path, name) not in self._warned:
+                self._warned.add((path, name))
                 message = f"ENVFILE {path} uses ${{{brief(name)}}}, which is not set, and expands to nothing"
                 fix = "set it on an earlier line or before `boot`; for a dollar sign, write \\$"
                 self._findings.warning(record.at(keyword), message, fix)
         return earlier + self._envfiles[path]
 
-    def variables(self, resources: Record) -> environment.Lines:
+    def variables(self, resources: Record) -> EnvLines:
         lines = resources.get(kw.ENVIRONMENT) or ()
         for token in resources.written[kw.ENVIRONMENT].tokens if lines else ():
             if (name := token.text.partition("=")[0]) in environment.RESERVED:
@@ -126,8 +119,8 @@ class Host:
         return tuple(line for line in lines if line[0] not in environment.RESERVED)
 
     def offers(self, file: Word) -> list[tuple[str, str]]:
-        """The services listed in the file of `-s @file`, one `-s` value to a line."""
-        if not self._looking:
+        """Return the services in the file of `-s @file`, which has one `-s` value on each line."""
+        if not self._check_host:
             return []
         path = self.path(file.text)
         try:
@@ -139,7 +132,7 @@ class Host:
 
     def user(self, record: Record) -> str | None:
         name = record.get(kw.USER)
-        if name is None or not self._looking:
+        if name is None or not self._check_host:
             return name
         try:
             return (pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)).pw_name
@@ -155,13 +148,13 @@ class Host:
         with contextlib.suppress(Invalid):
             return Number(0, 2**32 - 2).parse(name)
         try:
-            return grp.getgrnam(name).gr_gid if self._looking else None
+            return grp.getgrnam(name).gr_gid if self._check_host else None
         except (KeyError, ValueError):
             message = f"this host has no Unix group {brief(name)}"
             self._findings.error(resources.at(kw.GID), message, "create the group, or write its number")
             return None
 
-    def _read_envfile(self, path: str, span: Span) -> environment.Lines:
+    def _read_envfile(self, path: str, span: Span) -> EnvLines:
         try:
             parsed = environment.parse(read_text(path))
         except Unreadable as error:
@@ -175,7 +168,7 @@ class Host:
             self._findings.warning(span, f"ENVFILE {path} cannot set {name}", "set it in *MACHINES")
         return parsed.lines
 
-    def _remedy(self, name: str) -> str:
+    def _fix_for_missing(self, name: str) -> str:
         if os.path.isfile(self.path(name)):
             return f"make it executable: chmod +x {self.path(name)}"
         if meant := closest(name.removesuffix(".py"), self._stems):

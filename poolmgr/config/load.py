@@ -1,4 +1,4 @@
-"""A .ubb file or a .ubx template to settings, with everything that is wrong with it."""
+"""Reads a .ubb file or a .ubx template into settings, and reports everything that is wrong with it."""
 
 import dataclasses
 import os
@@ -10,7 +10,7 @@ from typing import Any
 
 from poolmgr.config import access
 from poolmgr.config.entries import criterion, entries, service, ulog
-from poolmgr.config.files import Unreadable, read_text
+from poolmgr.config.files import read_or_report
 from poolmgr.config.host import Host
 from poolmgr.config.settings import NO_INPUTS, Entry, Inputs, Settings
 from poolmgr.config.templates import is_template, read_template
@@ -25,7 +25,7 @@ from ubb.servers import Server, place
 from ubb.source import Source, Span
 from ubb.values import Invalid
 
-# Given each entry with its place in the file, a layer above says what else is wrong.
+# A further check from a higher layer. It is given each entry with its record in the file.
 Inspector = Callable[[list[tuple[Entry, Record]]], Iterable[Diagnostic]]
 
 
@@ -40,44 +40,25 @@ class LoadResult:
         return self.settings is not None
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "ok": self.ok,
-            "diagnostics": [diagnostic_json(diagnostic) for diagnostic in self.diagnostics],
-            "servers": self._servers_json(),
-        }
-
-    def _servers_json(self) -> list[dict[str, Any]]:
-        if self.settings is None or self.document is None:
-            return []
-        servers = place(self.document, Findings(self.settings.path))
-        return [_entry_json(e, s.record) for e, s in zip(self.settings.entries, servers, strict=True)]
+        servers = []
+        if self.settings and self.document:
+            placed = place(self.document, Findings(self.settings.path))
+            servers = [_entry_json(e, s.record) for e, s in zip(self.settings.entries, placed, strict=True)]
+        return {"ok": self.ok, "diagnostics": [*map(diagnostic_json, self.diagnostics)], "servers": servers}
 
 
 def load(
     path: str, *, programs: bool = True, inputs: Inputs = NO_INPUTS, inspect: Inspector = lambda _: ()
 ) -> LoadResult:
-    """Bad input never raises. With `programs` off, nothing but this file and its .cfg is looked at."""
+    """Load a file without raising on bad input. If `programs` is false, only it and its .cfg are read."""
     findings = Findings(path)
-    settings = document = None
-    further: Iterable[Diagnostic] = ()
-    try:
-        source = Source(path, read_text(path))
-    except Unreadable as error:
-        findings.error(None, f"the file {error.problem}", error.fix)
-    else:
-        document = read_template(source, inputs, findings) if is_template(path) else read(source, findings)
-        if masked := re.search(rf"(?m)^[^#\n]*?({re.escape(MASK)})(?!\*)(?<!\*{{6}})", source.text):
-            fix = "write the secret in its place, or use `poolmgr unload --secrets`"
-            findings.warning(
-                Span(source, *masked.span(1)), "these stars are what `unload` shows for a secret", fix
-            )
-        if document:
-            servers = place(document, findings)
-            settings = _settings(os.path.abspath(path), document, servers, findings, programs)
-            further = inspect([(e, s.record) for e, s in zip(settings.entries, servers, strict=True)])
+    if (document := _read_document(path, inputs, findings)) is None:
+        return LoadResult(None, findings.in_order())
+    servers = place(document, findings)
+    settings = _settings(os.path.abspath(path), document, servers, findings, programs)
+    further = inspect([(e, s.record) for e, s in zip(settings.entries, servers, strict=True)])
     diagnostics = sorted([*findings.in_order(), *further], key=lambda d: d.severity is Severity.NOTE)
-    failed = any(diagnostic.severity is Severity.ERROR for diagnostic in diagnostics)
-    if failed or settings is None or document is None:
+    if any(diagnostic.severity is Severity.ERROR for diagnostic in diagnostics):
         return LoadResult(None, tuple(diagnostics))
     settings = dataclasses.replace(
         settings,
@@ -88,8 +69,21 @@ def load(
     return LoadResult(settings, tuple(diagnostics), document)
 
 
+def _read_document(path: str, inputs: Inputs, findings: Findings) -> Document | None:
+    if (text := read_or_report(path, findings)) is None:
+        return None
+    source = Source(path, text)
+    document = read_template(source, inputs, findings) if is_template(path) else read(source, findings)
+    if masked := re.search(rf"(?m)^[^#\n]*?({re.escape(MASK)})(?!\*)(?<!\*{{6}})", source.text):
+        fix = "write the secret in its place, or use `poolmgr unload --secrets`"
+        findings.warning(
+            Span(source, *masked.span(1)), "these stars are what `unload` shows for a secret", fix
+        )
+    return document
+
+
 def _settings(
-    path: str, document: Document, servers: list[Server], findings: Findings, looking: bool
+    path: str, document: Document, servers: list[Server], findings: Findings, check_host: bool
 ) -> Settings:
     references.check(document, findings)
     pools.check(document, servers, findings)
@@ -98,7 +92,7 @@ def _settings(
     resources = document.resources
     blank = Record("", resources.span, {})
     machine = next(iter(document[kw.MACHINES]), blank)
-    host = Host(path, machine, findings, looking=looking and machine.sure(kw.APPDIR))
+    host = Host(path, machine, findings, check_host=check_host and machine.sure(kw.APPDIR))
     name = resources.get(kw.DOMAINID) or PurePath(path).stem
     return Settings(
         path=path,
@@ -126,25 +120,13 @@ def _settings(
 
 
 def diagnostic_json(diagnostic: Diagnostic) -> dict[str, Any]:
-    return {
-        "severity": diagnostic.severity.value,
-        "file": diagnostic.file,
-        "line": diagnostic.line,
-        "column": diagnostic.column,
-        "message": diagnostic.message,
-        "fix": diagnostic.fix,
-        "blocks_boot": diagnostic.blocks_boot,
-    }
+    keys = ("file", "line", "column", "message", "fix", "blocks_boot")
+    return {"severity": diagnostic.severity.value} | {key: getattr(diagnostic, key) for key in keys}
 
 
 def _entry_json(entry: Entry, record: Record) -> dict[str, Any]:
     return {
-        "name": entry.name,
-        "group": entry.group,
-        "srvid": entry.srvid,
-        "min": entry.min,
-        "max": entry.max,
-        "rqaddr": entry.rqaddr,
+        **{key: getattr(entry, key) for key in ("name", "group", "srvid", "min", "max", "rqaddr")},
         "args": _shown_args(record),
         "spawn": dataclasses.asdict(entry.spawn) if entry.spawn else None,
         "target_wait": entry.target_wait,
@@ -152,7 +134,7 @@ def _entry_json(entry: Entry, record: Record) -> dict[str, Any]:
 
 
 def _shown_args(record: Record) -> list[str]:
-    """The program's arguments, without the secrets of a template's macros."""
+    """Return the program's arguments, without the secrets of a template's macros."""
     command, options = (
         masked_text(record.written[keyword].tokens[0]) if record.has(keyword) else ""
         for keyword in (kw.COMMAND, kw.CLOPT)

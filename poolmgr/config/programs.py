@@ -1,4 +1,4 @@
-"""Which program an entry runs. Nothing here imports the application's code."""
+"""Finds the program that an entry runs, without importing the application's code."""
 
 import importlib.machinery
 import importlib.util
@@ -18,7 +18,7 @@ class Program(NamedTuple):
 
 
 def assume(name: str, appdir: str) -> Program:
-    """The likeliest meaning of a name, without looking at this host."""
+    """Guess what a name means, without looking at this host."""
     if name.endswith(".py"):
         return Program(Kind.SCRIPT, os.path.abspath(os.path.join(appdir, name)))
     if "." in name and _is_dotted(name):
@@ -27,7 +27,7 @@ def assume(name: str, appdir: str) -> Program:
 
 
 def find(name: str, folders: Sequence[str]) -> Program | None:
-    """`folders` are those of APPDIR."""
+    """Look for a program in the folders of APPDIR, and then among modules and executables."""
     kind, filename = (Kind.SCRIPT, name) if name.endswith(".py") else (Kind.FILE, name + ".py")
     for folder in folders:
         if os.path.isfile(path := os.path.join(folder, filename)):
@@ -41,14 +41,14 @@ def find(name: str, folders: Sequence[str]) -> Program | None:
 
 
 def search_path(path: str | None) -> str:
-    """This PATH, followed by the folder where `poolmgr` and the commands beside it are installed."""
+    """Return this PATH, followed by the folder where the `poolmgr` command is installed."""
     folders = (os.defpath if path is None else path).split(os.pathsep)
     installed = sysconfig.get_path("scripts")
     return os.pathsep.join(folders if installed in folders else [*folders, installed])
 
 
 def find_executable(name: str, folders: Sequence[str], path: str | None = None) -> str | None:
-    """In `folders`, then, if the name has no slash, on `path` or else PATH, and then beside `poolmgr`."""
+    """Look in `folders`. Look for a name without a slash on `path` or PATH too, and beside `poolmgr`."""
     for folder in folders:
         if shutil.which(file := os.path.join(folder, name)):
             return os.path.abspath(file)
@@ -65,7 +65,7 @@ def is_module(name: str, appdir: str) -> bool:
     # A server called `queue` or `test` whose file is missing must not boot the standard library's module.
     if not _is_dotted(name) or top in sys.stdlib_module_names or top in ("test", "__main__"):
         return False
-    if _holds(appdir, [top, *rest]):
+    if _has_module(appdir, [top, *rest]):
         return True
     try:
         # For a dotted name this would import the parents, so it is only asked about the first part.
@@ -74,10 +74,10 @@ def is_module(name: str, appdir: str) -> bool:
         return False
     if spec is None or not rest:
         return spec is not None and spec.origin is not None
-    return any(_holds(folder, rest) for folder in spec.submodule_search_locations or ())
+    return any(_has_module(folder, rest) for folder in spec.submodule_search_locations or ())
 
 
-def _holds(folder: str, parts: list[str]) -> bool:
+def _has_module(folder: str, parts: list[str]) -> bool:
     stem = os.path.join(folder, *parts)
     return any(
         os.path.isfile(base + suffix)

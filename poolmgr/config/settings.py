@@ -6,7 +6,7 @@ from enum import StrEnum
 
 @dataclass(frozen=True)
 class WaterMarks:
-    """CLOPT's `-p`."""
+    """The spawn and decay thresholds that CLOPT's `-p` gives."""
 
     load: bool
     low: int
@@ -73,7 +73,7 @@ class Entry:
     rqaddr: str | None
     sequence: int | None
     spawn: WaterMarks | None  # as written on this entry; it has no effect without RQADDR
-    target_wait: float | None  # likewise
+    target_wait: float | None  # it too has no effect without RQADDR
     max_queue: int
     max_queue_bytes: int
     restart: Restart
@@ -140,8 +140,8 @@ class Settings:
     curve: Curve | None
     perm: int
     gid: int | None
-    balance: bool
-    reach: bool
+    balance: bool  # LDBAL
+    reach: bool  # HIGHWATER REACH
     blocktime: float
     max_servers: int | None
     max_reply_bytes: int
@@ -149,9 +149,9 @@ class Settings:
     log_size: int
     entries: tuple[Entry, ...]  # in file order, without Oracle's own servers
     services: tuple[ServiceSettings, ...]
-    unlisted: ServiceSettings  # the terms of a service that *SERVICES does not list
+    unlisted: ServiceSettings  # the settings of a service that *SERVICES does not list
     criteria: tuple[Criterion, ...] = ()
-    ulog: str | None = None  # the prefix of its files
+    ulog: str | None = None  # the prefix of the ULOG's files
     machine: str = ""  # LMID
     inputs: Inputs = NO_INPUTS
     # The file in normal form, for `unload`: with the secrets that servers need, and with none.

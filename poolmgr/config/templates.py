@@ -1,11 +1,11 @@
-"""A PeopleSoft template on this host: finding its .cfg, and the built-in variables."""
+"""Reads a PeopleSoft template, with its .cfg and the built-in variables of this host."""
 
 import contextlib
 import os
 import socket
 from pathlib import PurePath
 
-from poolmgr.config.files import Unreadable, read_text
+from poolmgr.config.files import read_or_report
 from poolmgr.config.settings import Inputs
 from ubb import cfg, template
 from ubb import keywords as kw
@@ -22,26 +22,24 @@ def is_template(path: str) -> bool:
 
 
 def read_template(source: Source, inputs: Inputs, findings: Findings) -> Document | None:
-    """None if there is nothing to go on, which is then among the findings."""
-    path = inputs.cfg or _beside(source.name)
+    """Expand and parse a template. Return None after an error that leaves nothing to check."""
+    path = inputs.cfg or _cfg_beside(source.name)
     values: dict[str, cfg.Setting] | NoCfg = NoCfg(path)
     if inputs.cfg or os.path.lexists(path):
-        try:
-            values = cfg.read(Source(path, read_text(path)), findings)
-        except Unreadable as error:
-            findings.error(None, f"its .cfg, {path}, {error.problem}", error.fix)
+        if (text := read_or_report(path, findings, f"its .cfg, {path},")) is None:
             return None
+        values = cfg.read(Source(path, text), findings)
     built_in = _built_in(source.name, path)
     generated = template.expand(source, Macros(values, built_in, dict(inputs.values), findings), findings)
     document = read(generated, findings) if generated else None
     if document:
         _drop_generated_envfile(document, built_in["ENVFILE"])
-        _note_reading(document, findings)
+        _note_highwater(document, findings)
     return document
 
 
-def _beside(path: str) -> str:
-    """PSAPPSRV.ubx goes with psappsrv.cfg too."""
+def _cfg_beside(path: str) -> str:
+    """Return the path of the .cfg beside a template. The case of its name does not matter."""
     folder, name = os.path.dirname(path), PurePath(path).stem + ".cfg"
     with contextlib.suppress(OSError):
         names = sorted(os.listdir(folder or "."))
@@ -67,14 +65,14 @@ def _built_in(path: str, cfg_path: str) -> dict[str, str]:
 
 
 def _drop_generated_envfile(document: Document, name: str) -> None:
-    """*PS_ENVFILE is applied directly, so the file that would have been made from it is absent or stale."""
+    """Ignore the ENVFILE that PeopleSoft makes from *PS_ENVFILE, since that section is applied directly."""
     if document.resources.has(kw.ENVIRONMENT):
         for machine in document[kw.MACHINES]:
             if os.path.basename(machine.get(kw.MACHINE_ENVFILE) or "") == name:
                 del machine.written[kw.MACHINE_ENVFILE]
 
 
-def _note_reading(document: Document, findings: Findings) -> None:
+def _note_highwater(document: Document, findings: Findings) -> None:
     spans = (record[kw.CLOPT].marks_span for record in document[kw.SERVERS])
     if not document.resources.has(kw.HIGHWATER) and (span := next(filter(None, spans), None)):
         findings.note(

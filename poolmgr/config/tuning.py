@@ -1,4 +1,4 @@
-"""Values typed on the command line, read by the same rules as in the file."""
+"""Parses values typed on the command line, by the same rules as in a .ubb file."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ _KEYS: dict[str, Type[int] | Type[float]] = {
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from a bare number or one with ms, s, m or h."""
+    """Return the seconds in a bare number, or in one with ms, s, m or h."""
     try:
         return Duration().parse(text.strip())
     except Invalid as error:
@@ -28,7 +28,7 @@ def parse_duration(text: str) -> float:
 
 
 def parse_tuning(words: Sequence[str]) -> dict[str, float]:
-    """`KEY=VALUE` words, by upper-case key: whole numbers for counts, seconds for lags."""
+    """Parse `KEY=VALUE` words. The result has upper-case keys, and durations in seconds."""
     tuning: dict[str, float] = {}
     for word in words:
         key, equals, text = word.partition("=")
@@ -38,16 +38,12 @@ def parse_tuning(words: Sequence[str]) -> dict[str, float]:
                 raise Invalid("is not KEY=VALUE", "write it with no blanks, such as MAX=10")
             if key in tuning:
                 raise Invalid(f"sets {key} a second time", "give each key once")
-            tuning[key] = _value(key, text.strip())
+            if key not in _KEYS:
+                raise Invalid("has an unknown key", suggest(key, _KEYS, "the keys are " + ", ".join(_KEYS)))
+            tuning[key] = _KEYS[key].parse(text.strip())
         except Invalid as error:
             raise _refusal(word, error) from None
     return tuning
-
-
-def _value(key: str, text: str) -> float:
-    if key not in _KEYS:
-        raise Invalid("has an unknown key", suggest(key, _KEYS, "the keys are " + ", ".join(_KEYS)))
-    return _KEYS[key].parse(text)
 
 
 def _refusal(word: str, error: Invalid) -> ValueError:

@@ -1,4 +1,4 @@
-"""Settings back to a .ubb file, which means the same under any name and in any folder."""
+"""Writes settings as a .ubb file that means the same under any name and in any folder."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -17,31 +17,29 @@ from ubb.source import Source
 
 
 def unload_file(path: str, inputs: Inputs = NO_INPUTS, *, secrets: bool = False) -> str:
-    """Looks for no programs or folders. Raises `Error`, with the diagnostics, if the file has errors."""
+    """Return a file in normal form, or raise Error with its errors. Nothing is looked up on this host."""
     report = load(path, programs=False, inputs=inputs)
     if report.settings is None or report.document is None:
         errors = [found.render() for found in report.diagnostics if found.severity is Severity.ERROR]
         raise Error("\n".join(["not unloaded: the file has errors", *errors]))
     sections = outline(report.document, Secrets.ALL if secrets else Secrets.MASKED)
-    _anchor(sections, report.document, report.settings)
+    _add_implied(sections, report.document, report.settings)
     return write(sections)
 
 
 def unload_settings(settings: Settings, tuned: Sequence[Entry], *, secrets: bool = False) -> str:
-    """`tuned` is `settings.entries` with their live changes. Settings never hold OPENINFO or CLOSEINFO."""
-    unheard = Findings(settings.path)  # the text was checked when it was loaded
-    document = read(Source(settings.path, settings.text if secrets else settings.masked_text), unheard)
+    """Return a running domain's file, without OPENINFO or CLOSEINFO. `tuned` has its live entries."""
+    ignored = Findings(settings.path)  # the text was checked when it was loaded
+    document = read(Source(settings.path, settings.text if secrets else settings.masked_text), ignored)
     if document is None:
         raise Error(f"{settings.name} was booted by a poolmgr that did not keep its text; reload it first")
     sections = outline(document, Secrets.ALL)
-    _anchor(sections, document, settings)
-    items = {
-        id(record): item for record, item in zip(document[kw.SERVERS], sections[kw.SERVERS], strict=True)
-    }
+    _add_implied(sections, document, settings)
+    items = dict(zip(map(id, document[kw.SERVERS]), sections[kw.SERVERS], strict=True))
     # A queue follows the first of its entries that has a policy, and a file may not give it two.
     leaders = {entry.rqaddr: entry for entry in reversed(tuned) if entry.rqaddr and entry.has_policy}
     remarks = ""
-    for server, old, new in zip(place(document, unheard), settings.entries, tuned, strict=True):
+    for server, old, new in zip(place(document, ignored), settings.entries, tuned, strict=True):
         item = items[id(server.record)]
         _resize(item, old, new)
         if (old.spawn, old.target_wait) != (new.spawn, new.target_wait):
@@ -52,15 +50,12 @@ def unload_settings(settings: Settings, tuned: Sequence[Entry], *, secrets: bool
     return remarks + write(sections)
 
 
-def _anchor(sections: Outline, document: Document, settings: Settings) -> None:
-    """Write down the two things that the file's own name and folder imply."""
+def _add_implied(sections: Outline, document: Document, settings: Settings) -> None:
+    """Write APPDIR and DOMAINID, which the file's folder and name would otherwise imply."""
     machine = next(iter(document[kw.MACHINES]), None)
     folders = app_folders(settings.path, machine.get(kw.APPDIR) if machine else None)
-    for folder in folders:
-        if ":" in folder:
-            raise Error(
-                f"not unloaded: APPDIR cannot name {folder}, as a colon divides it; rename the folder"
-            )
+    if bad := next((folder for folder in folders if ":" in folder), None):
+        raise Error(f"not unloaded: APPDIR cannot name {bad}, as a colon divides it; rename the folder")
     if machine is None:
         sections[kw.MACHINES].append(Item("localhost", {}))
     sections[kw.MACHINES][0].values[kw.APPDIR] = (":".join(folders),)
@@ -88,7 +83,7 @@ def _marks(marks: WaterMarks) -> str:
 
 
 def _number(value: float) -> str:
-    """Exact, and with no exponent."""
+    """Format a number exactly, with no exponent."""
     return f"{Decimal(str(value)).normalize():f}"
 
 

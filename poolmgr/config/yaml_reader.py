@@ -1,7 +1,7 @@
 """Checks the shape of YAML nodes. A bad value is reported and left out, so that the rest is still checked."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from poolmgr.config.yaml_tree import Node
@@ -13,32 +13,32 @@ T = TypeVar("T")
 _COLON_FIX = "put a blank after the colon, and a value that has commas in quotes"
 
 
-@dataclass
-class Fields:
-    """The keys of one entry, with their values."""
+class Fields(dict[str, Node]):
+    """The known keys that one entry gives, with their values."""
 
-    node: Node
-    given: dict[str, Node] = field(default_factory=dict)
-    mistyped: set[str] = field(default_factory=set)  # keys that a reported mistake may have been meant as
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.mistyped: set[str] = set()  # keys that a reported mistake may have been meant as
 
 
 class YamlReader:
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
+        self.error, self.warning = findings.error, findings.warning
 
     def refuse(self, node: Node, problem: str, fix: str) -> None:
         """Report a bad value. `problem` finishes a sentence that starts with the value."""
         if not isinstance(node.value, str):
-            self.findings.error(node.head, f"{node.name} {problem}", fix)
+            self.error(node.head, f"{node.name} {problem}", fix)
         else:
             label = f"{node.name}: {node.shown}" if node.key else node.shown
-            self.findings.error(node.span, f"{label} {problem}", fix)
+            self.error(node.span, f"{label} {problem}", fix)
 
     def text(self, node: Node) -> str | None:
         if isinstance(node.value, str):
             return node.value
         fix = "put it in quotes if it has brackets, or a colon and a blank"
-        self.findings.error(node.span, f"{node.name} takes a single value here", fix)
+        self.error(node.span, f"{node.name} takes a single value here", fix)
         return None
 
     def parse(self, node: Node | None, parse: Callable[[str], T], default: Any = None) -> T | Any:
@@ -47,7 +47,7 @@ class YamlReader:
             try:
                 return parse(text)
             except ValueError as error:
-                self.findings.error(node.span, f"{node.name}: {error}" if node.key else str(error))
+                self.error(node.span, f"{node.name}: {error}" if node.key else str(error))
         return default
 
     def pairs(self, node: Node | None) -> dict[str, Node]:
@@ -55,11 +55,11 @@ class YamlReader:
             return {}
         if isinstance(node.value, dict):
             return node.value
-        fix = (
-            "put a blank after each colon" if ":" in node.text else "check its indent, or write {KEY: VALUE}"
-        )
+        fix = "check its indent, or write {KEY: VALUE}"
         if isinstance(node.value, list):
             fix = "remove the dashes or [ ]"
+        elif ":" in node.text:
+            fix = "put a blank after each colon"
         self.refuse(node, "is not made of `key: value` pairs", fix)
         return {}
 
@@ -98,28 +98,28 @@ class YamlReader:
             fields.mistyped.update(keys)
         for key, value in self.pairs(node).items():
             if key in keys and (keep_empty or not value.empty):
-                fields.given[key] = value
+                fields[key] = value
             elif key not in keys and key != "description":
                 word, colon, _ = key.partition(":")
                 fix = suggest(word, keys, f"the keys are {', '.join(keys)}")
                 message = f"{node.name} has no key {value.name}"
-                self.findings.error(value.head, message, _COLON_FIX if colon or value.lacks_colon else fix)
+                self.error(value.head, message, _COLON_FIX if colon or value.lacks_colon else fix)
                 fields.mistyped.add(closest(word, keys) or "")
         return fields
 
     def one_of(self, fields: Fields, *keys: str) -> str | None:
         """Require exactly one of the keys, and return it."""
-        given = [key for key in fields.given if key in keys]
+        given = [key for key in fields if key in keys]
         if len(given) > 1:
             message = f"{fields.node.name} has both `{given[0]}` and `{given[1]}`"
-            self.findings.error(fields.given[given[1]].head, message, "remove one")
+            self.error(fields[given[1]].head, message, "remove one")
         elif not given and fields.mistyped.isdisjoint(keys):
             wanted = " or ".join(f"`{key}`" for key in keys)
-            self.findings.error(fields.node.head, f"{fields.node.name} needs {wanted}", "add it")
+            self.error(fields.node.head, f"{fields.node.name} needs {wanted}", "add it")
         return given[0] if given else None
 
     def all_or_none(self, fields: Fields, *keys: str) -> None:
-        if not fields.given.keys().isdisjoint(keys):
+        if not fields.keys().isdisjoint(keys):
             for key in keys:
                 self.one_of(fields, key)
 
@@ -128,7 +128,7 @@ class YamlReader:
         pairs = self.pairs(node)
         for value in pairs.values():
             if value.lacks_colon:
-                self.findings.error(value.head, f"{value.name} is a key without a value", _COLON_FIX)
+                self.error(value.head, f"{value.name} is a key without a value", _COLON_FIX)
         return {key: self._plain(value) for key, value in pairs.items()}
 
     def _plain(self, node: Node) -> Any:

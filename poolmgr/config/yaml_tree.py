@@ -1,7 +1,7 @@
 """Reads a YAML file into a tree of nodes, with its aliases and merges resolved.
 
 Each node knows its position in the file. A scalar stays text until the key that holds it gives it a type,
-so `no`, `08` and `17:00` mean what was typed.
+so `no`, `08` and `17:00` mean what was typed. yaml_reader.py takes values from the tree.
 """
 
 import re
@@ -10,15 +10,23 @@ from dataclasses import dataclass, replace
 
 import yaml
 
-from poolmgr.config.files import Unreadable, read_text
+from poolmgr.config.files import read_or_report
 from ubb.diagnostics import Findings, brief
 from ubb.source import Source, Span
 
 _MAX_BYTES = 2**20
 _MAX_DEPTH = 50
+_NESTING_FIX = "check its brackets and indents"
 _MAX_EXPANDED = 4 * 2**20  # the largest `Node.size`
 _NOT_TEXT = re.compile("[\0\ud800-\udfff\ufffd]")
 _NON_BREAKING_SPACE = re.compile("(?:^ *|[:-])\xa0", re.MULTILINE)
+_FIXES = {  # by a part of the parser's message; the first match counts
+    "'\\t'": "indent and separate with spaces, not tabs",
+    "cannot start any token": "remove it, or put the value that it starts in quotes",
+    "single document": "remove this ---",
+    "alias": "put a value that starts with * in quotes; an alias needs its &anchor further up",
+    "escape": "put text with a \\ in single quotes",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +90,9 @@ def read_tree(
     `text` replaces the file's contents, and `make_source` may hide secrets from messages. `only` chooses the
     top-level keys to read. `strict` refuses tags, and escapes such as NUL that a database cannot store.
     """
-    try:
-        source = make_source(path, read_text(path) if text is None else text)
-    except Unreadable as error:
-        findings.error(None, f"the file {error.problem}", error.fix)
+    if text is None and (text := read_or_report(path, findings)) is None:
         return None
+    source = make_source(path, text)
     try:
         if (root := _compose(source.text)) is None:
             return Node("", Span(source, 0, 0), empty=True)
@@ -117,25 +123,17 @@ def _compose(text: str) -> yaml.Node | None:
     except yaml.reader.ReaderError as error:
         raise _FatalError("YAML allows no control characters", "remove it", error.position) from None
     except RecursionError:
-        raise _FatalError("the file is nested too deeply", "check its brackets and indents") from None
+        raise _FatalError("the file is nested too deeply", _NESTING_FIX) from None
     except (ValueError, OverflowError):
-        raise _FatalError("a \\U escape is not a character", "put text with a \\ in single quotes") from None
+        raise _FatalError("a \\U escape is not a character", _FIXES["escape"]) from None
     return root
 
 
 def _explain(text: str, error: yaml.MarkedYAMLError) -> _FatalError:
     problem = ", ".join(filter(None, (error.context, error.problem)))
     mark, fix = error.problem_mark, "check the indents and quotes"
-    if "'\\t'" in problem:
-        fix = "indent and separate with spaces, not tabs"
-    elif "cannot start any token" in problem:
-        fix = "remove it, or put the value that it starts in quotes"
-    elif "single document" in problem:
-        fix = "remove this ---"
-    elif "alias" in problem:
-        fix = "put a value that starts with * in quotes; an alias needs its &anchor further up"
-    elif "escape" in problem:
-        fix = "put text with a \\ in single quotes"
+    if part := next((part for part in _FIXES if part in problem), None):
+        fix = _FIXES[part]
     elif "expected ':'" in problem:
         mark, fix = error.context_mark, "write `key: value`, with a blank after the colon"
     elif "quoted scalar" in problem:
@@ -164,9 +162,7 @@ class _TreeBuilder:
             self._built[raw] = self._build(raw, level)
         node = self._built.get(raw)
         if level + (node.depth if node else 0) > _MAX_DEPTH:
-            raise _FatalError(
-                f"this is nested more than {_MAX_DEPTH} deep", "check its brackets and indents", at
-            )
+            raise _FatalError(f"this is nested more than {_MAX_DEPTH} deep", _NESTING_FIX, at)
         if node is None:
             raise _FatalError("this holds an alias of itself", "remove that alias", at)
         if node.size > _MAX_EXPANDED:

@@ -1,1 +1,1 @@
-"""What batch.yaml says, as frozen values."""
+"""The batch file: `loading` reads it into the frozen values of `model` and `calendars`."""

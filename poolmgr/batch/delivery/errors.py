@@ -11,7 +11,6 @@ from datetime import UTC
 import certifi
 import httpx
 
-from poolmgr.batch.definitions.model.secrets import trusting
 from poolmgr.errors import Error
 
 # Where Debian, Red Hat, SUSE and Alpine keep their CAs. A Python from conda looks only at its own.
@@ -36,7 +35,10 @@ class DeliveryError(Error):
 
 def tls_context(ca_file: str | None) -> ssl.SSLContext:
     """It trusts the CAs in the file. Without a file, it trusts the system's and certifi's."""
-    context = trusting(ca_file)
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise Error(f"cannot use the ca_file {ca_file}: {error.strerror}") from None
     if not ca_file:
         loaded = os.path.realpath(ssl.get_default_verify_paths().cafile or "")
         for bundle in {*map(os.path.realpath, (*_SYSTEM_BUNDLES, certifi.where()))} - {loaded}:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from poolmgr.batch.definitions.model.notices import Recipient
+from poolmgr.batch.definitions.model.delivery import Recipient
 from poolmgr.batch.rules.status import FAILED, Status
 from poolmgr.batch.store import agents, outbox
 from poolmgr.batch.store.records import Records, RequestRecord

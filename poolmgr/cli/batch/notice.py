@@ -54,7 +54,7 @@ def list_notices(file: str, limit: int, as_json: bool) -> None:
 @batch_file
 def test(file: str, name: str) -> None:
     """Send a test notice to a user or a role."""
-    from poolmgr.batch.definitions.model.notices import Recipient
+    from poolmgr.batch.definitions.model.delivery import Recipient
     from poolmgr.batch.store import deliveries
     from poolmgr.batch.store.agent_commands import named
 

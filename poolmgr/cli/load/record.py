@@ -31,7 +31,7 @@ def command(
 
     For each request, FILE gets its arrival time, service, service time and priority, and never its payload.
     """
-    from poolmgr.loadtest.loads.recording import Recording
+    from poolmgr.loadtest.loads.trace import Recording
 
     runtime_dir = find(config)
     try:

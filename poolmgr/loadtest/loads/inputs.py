@@ -1,4 +1,4 @@
-"""Reading what users write: numbers, durations and files, with errors that name the place and the remedy."""
+"""Parses the numbers, durations and files of a load. A parser of one value raises ValueError."""
 
 import json
 import os
@@ -12,8 +12,8 @@ from poolmgr.errors import Error
 from ubb.diagnostics import brief
 
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.ASCII | re.IGNORECASE)
-_PER = {"s": 1, "m": 60, "min": 60, "h": 3600}
-_FASTEST = 10**6
+_SECONDS_PER = {"s": 1, "m": 60, "min": 60, "h": 3600}
+_MAX_RATE = 10**6
 
 
 class BadInput(Error):
@@ -22,7 +22,6 @@ class BadInput(Error):
 
 
 def number(text: str, most: float = 1e9) -> float:
-    """This and the other readers of a value raise ValueError."""
     if not _NUMBER.fullmatch(text.strip()) or float(text) > most:
         raise ValueError(f"{brief(text)} is not a number from 0 to {most:.0f}; write one such as 5 or 0.5")
     return float(text)
@@ -36,32 +35,31 @@ def whole(text: str, least: int = 0, most: int = 2**63) -> int:
 
 
 def rate(text: str) -> float:
-    """Requests a second, from `30`, `30/s`, `90/m` or `1000/h`."""
+    """Return the requests per second in `30`, `30/s`, `90/m` or `1000/h`."""
     count, slash, unit = text.partition("/")
-    seconds = _PER.get(unit.strip().lower()) if slash else 1
+    seconds = _SECONDS_PER.get(unit.strip().lower()) if slash else 1
     if seconds is None or not _NUMBER.fullmatch(count.strip()):
         raise ValueError(f"{brief(text)} is not a rate; write one such as 30, 0.5/s, 90/m or 1000/h")
-    if float(count) / seconds > _FASTEST:
-        raise ValueError(f"{brief(text)} is above the highest rate, {_FASTEST}/s")
+    if float(count) / seconds > _MAX_RATE:
+        raise ValueError(f"{brief(text)} is above the highest rate, {_MAX_RATE}/s")
     return float(count) / seconds
 
 
 def nonzero_duration(text: str) -> float:
-    """A duration that is not zero."""
     if seconds := parse_duration(text):
         return seconds
     raise ValueError(f"{brief(text)} is no time at all; write a duration above 0, such as 10s")
 
 
 def percentage(text: str) -> float:
-    """A fraction, from `10%`."""
+    """Return the fraction that a text such as `10%` stands for."""
     if not text.strip().endswith("%"):
         raise ValueError(f"{brief(text)} is not a percentage; write one such as 10%")
     return number(text.strip()[:-1]) / 100
 
 
 def is_amount(value: object) -> bool:
-    """Whether a value from a JSON file is a finite number, and not negative."""
+    """Tell whether a value from a JSON file is a finite number, and not negative."""
     return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e18
 
 
@@ -73,9 +71,9 @@ def read_text(path: str) -> str:
 
 
 def json_lines(path: str, longest: int, *, torn_end: bool = False) -> Iterator[tuple[int, Any]]:
-    """Each value, with its line number. `torn_end` forgives a last line whose writer was cut short."""
+    """Yield each line's number and value. `torn_end` ignores a last line that was not written whole."""
     if not os.path.isfile(path):
-        read_text(path)  # which says what it is instead
+        read_text(path)  # raises an error that says what is wrong with the path
     line = 0
     try:
         with open(path, encoding="utf-8-sig") as file:

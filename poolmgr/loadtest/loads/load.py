@@ -1,4 +1,4 @@
-"""What a load is. A scenario and a trace are both loads, and `bench` and `simulate` read them alike."""
+"""The interface of scenarios and traces, through which `bench` and `simulate` read both."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -9,7 +9,7 @@ class Arrival(NamedTuple):
     service: str
     takes: float | None  # the service time, if the load gives one
     priority: int | None
-    caller: int | None  # in a closed loop
+    caller: int | None  # the caller's number, in a closed loop
 
 
 class ArrivalSchedule(Protocol):
@@ -20,7 +20,7 @@ class ArrivalSchedule(Protocol):
     def take(self) -> Arrival: ...
 
     def ended(self, caller: int, at: float) -> None:
-        """A caller of a closed loop has had its answer."""
+        """Record that a caller in a closed loop has had its answer."""
 
 
 class Load(Protocol):
@@ -36,11 +36,11 @@ class Load(Protocol):
 
     @property
     def timeout(self) -> float | None:
-        """None for BLOCKTIME."""
+        """The seconds that a request may take, or None for BLOCKTIME."""
 
     @property
     def offered_by(self) -> Mapping[str, Sequence[str]]:
-        """Each service, and the queues or entries that the load says offer it."""
+        """Each service, with the queues or entries that the load says offer it."""
 
     @property
     def notes(self) -> Sequence[str]:

@@ -1,4 +1,4 @@
-"""A load that is described: phases, and a mix of services. A seed decides every request in it."""
+"""A scenario is a load made of phases and a mix of services. A seed decides every request in it."""
 
 import bisect
 import heapq
@@ -12,7 +12,7 @@ from poolmgr.loadtest.generator.payloads import Source
 from poolmgr.loadtest.loads.load import Arrival, check_warmup
 from poolmgr.loadtest.loads.service_times import Draw
 
-MOST_PHASES = 100_000
+MAX_PHASES = 100_000
 MOST_CALLERS = 100_000
 
 
@@ -28,7 +28,7 @@ class Service:
 
 @dataclass(frozen=True)
 class LoadPhase:
-    """The level goes in a straight line from `first` to `last`: requests a second, or callers if `closed`."""
+    """A period in which the rate, or the number of callers if `closed`, ramps from `first` to `last`."""
 
     duration: float
     first: float
@@ -38,18 +38,18 @@ class LoadPhase:
     mix: Mapping[str, float] = field(default_factory=dict)  # if not empty, in place of the services' weights
 
     def requests(self, seconds: float) -> float:
-        """How many an open loop sends in the phase's first seconds, on average."""
+        """Return the mean number of requests that an open loop sends in the phase's first seconds."""
         slope = (self.last - self.first) / self.duration
         return 0.0 if self.closed else seconds * (self.first + slope * seconds / 2)
 
-    def reaches(self, requests: float) -> float:
-        """The inverse of `requests`."""
+    def time_of(self, requests: float) -> float:
+        """Return the seconds that an open loop takes to send this many requests."""
         slope = (self.last - self.first) / self.duration
         root = math.sqrt(max(0.0, self.first**2 + 2 * slope * requests))
         return 2 * requests / (self.first + root) if requests else 0.0
 
-    def shift(self, caller: int) -> tuple[float, float]:
-        """From when until when a caller takes part. Each number of callers gets an equal share of a ramp."""
+    def active_period(self, caller: int) -> tuple[float, float]:
+        """Return when a caller joins and leaves. Each number of callers gets an equal share of a ramp."""
         low, high = sorted((self.first, self.last))
         part = self.duration * min(1.0, max(0.0, (high - caller) / (high - low + 1))) * self.closed
         return (0.0, part) if self.first >= self.last else (self.duration - part, self.duration)
@@ -79,11 +79,11 @@ class Scenario:
     def offered_by(self) -> dict[str, list[str]]:
         return {service.name: [service.queue] if service.queue else [] for service in self.services}
 
-    def schedule(self, seed: int, part: int = 0, parts: int = 1) -> "Plan":
-        return Plan(self, seed, part, parts)
+    def schedule(self, seed: int, part: int = 0, parts: int = 1) -> "ScenarioSchedule":
+        return ScenarioSchedule(self, seed, part, parts)
 
     def requests(self, since: float) -> float:
-        """How many the open loop sends from then on, on average."""
+        """Return the mean number of requests that the open loop sends from this time on."""
         total = 0.0
         for phase in self.phases:
             total += phase.requests(phase.duration) - phase.requests(min(max(0.0, since), phase.duration))
@@ -92,11 +92,11 @@ class Scenario:
 
 
 def bursts(duration: float, quiet: float, peak: float, lasts: float, every: float) -> tuple[LoadPhase, ...]:
-    """`peak` requests a second at the start of each period, and `quiet` for the rest of it."""
+    """Return phases with the rate `peak` at the start of each period, and `quiet` for the rest."""
     if lasts >= every:
         raise ValueError(f"a burst of {lasts:g} s does not fit in a period of {every:g} s")
-    if 2 * duration / every > MOST_PHASES:
-        raise ValueError(f"that makes more than {MOST_PHASES} phases; make the period longer")
+    if 2 * duration / every > MAX_PHASES:
+        raise ValueError(f"that makes more than {MAX_PHASES} phases; make the period longer")
     phases = []
     for period in range(math.ceil(duration / every)):
         left = duration - period * every
@@ -104,8 +104,8 @@ def bursts(duration: float, quiet: float, peak: float, lasts: float, every: floa
     return tuple(phase for phase in phases if phase.duration > 0)
 
 
-class Plan:
-    """One of `parts` shares of a scenario. In an open loop, they add up to the same requests however many."""
+class ScenarioSchedule:
+    """One of `parts` shares of a scenario. An open loop's requests do not depend on the number of parts."""
 
     def __init__(self, scenario: Scenario, seed: int, part: int, parts: int) -> None:
         self._services = scenario.services
@@ -113,47 +113,47 @@ class Plan:
         self._starts = [0.0, *itertools.accumulate(phase.duration for phase in phases)]
         self._random = Random(f"callers {seed} {part}")
         self._open = itertools.islice(self._arrivals(Random(seed), scenario.even), part, None, parts)
-        self._coming = next(self._open, None)
-        self._callers: list[tuple[float, int, int]] = []  # when, who, and in which phase
+        self._next = next(self._open, None)
+        self._callers: list[tuple[float, int, int]] = []  # a heap of (time, caller, phase)
         most = max((max(phase.first, phase.last) for phase in phases if phase.closed), default=0)
         for caller in range(part, int(most), parts):
-            self._enlist(caller, 0.0)
-        self._look_ahead()
+            self._schedule_caller(caller, 0.0)
+        self._update_next_at()
 
     def take(self) -> Arrival:
-        arrival = self._coming
+        arrival = self._next
         if arrival is not None and arrival.at == self.next_at:
-            self._coming = next(self._open, None)
+            self._next = next(self._open, None)
         else:
             at, caller, index = heapq.heappop(self._callers)
             arrival = self._draw(self._random, self._weights(self._phases[index]), at, caller)
-        self._look_ahead()
+        self._update_next_at()
         return arrival
 
     def ended(self, caller: int, at: float) -> None:
         if at < self._starts[-1]:
-            self._enlist(caller, at + self._phases[bisect.bisect(self._starts, at) - 1].think)
-            self._look_ahead()
+            self._schedule_caller(caller, at + self._phases[bisect.bisect(self._starts, at) - 1].think)
+            self._update_next_at()
 
-    def _look_ahead(self) -> None:
-        at = math.inf if self._coming is None else self._coming.at
+    def _update_next_at(self) -> None:
+        at = math.inf if self._next is None else self._next.at
         self.next_at = min(at, self._callers[0][0]) if self._callers else at
 
-    def _enlist(self, caller: int, at: float) -> None:
+    def _schedule_caller(self, caller: int, at: float) -> None:
         for index in range(bisect.bisect(self._starts, at) - 1, len(self._phases)):
             start = self._starts[index]
-            joins, leaves = self._phases[index].shift(caller)
+            joins, leaves = self._phases[index].active_period(caller)
             if (turn := max(at, start + joins)) < start + leaves:
                 heapq.heappush(self._callers, (turn, caller, index))
                 return
 
     def _arrivals(self, random: Random, even: bool) -> Iterator[Arrival]:
-        """Gaps are drawn in requests and then turned into seconds, which is exact for a changing rate."""
+        """Yield the open loop's requests. Gaps are drawn in requests, which is exact for a changing rate."""
         position = 0.5 if even else random.expovariate(1.0)
         for start, phase in zip(self._starts, self._phases, strict=False):
             weights, total = self._weights(phase), phase.requests(phase.duration)
             while position < total:
-                yield self._draw(random, weights, start + phase.reaches(position), None)
+                yield self._draw(random, weights, start + phase.time_of(position), None)
                 position += 1.0 if even else random.expovariate(1.0)
             position -= total
 

@@ -12,7 +12,7 @@ from poolmgr.config.yaml_reader import Fields, YamlReader
 from poolmgr.config.yaml_tree import Node, read_tree
 from poolmgr.loadtest.generator import payloads
 from poolmgr.loadtest.loads import inputs
-from poolmgr.loadtest.loads.scenario import MOST_CALLERS, MOST_PHASES, LoadPhase, Scenario, Service
+from poolmgr.loadtest.loads.scenario import MAX_PHASES, MOST_CALLERS, LoadPhase, Scenario, Service
 from poolmgr.loadtest.loads.service_times import parse_time
 from poolmgr.wire import headers
 from ubb.diagnostics import Findings, brief
@@ -43,34 +43,32 @@ def json_data(text: str) -> payloads.Fixed:
 
 def _scenario(reader: YamlReader, root: Node, path: str) -> Scenario | None:
     findings, fields = reader.findings, reader.fields(root, _SCENARIO)
-    given = fields.given
     if not (reader.one_of(fields, "services") and reader.one_of(fields, "phases")):
         return None
-    entries = reader.pairs(given["services"])
+    entries = reader.pairs(fields["services"])
     services = tuple(_service(reader, name, node, os.path.dirname(path)) for name, node in entries.items())
     phases = tuple(
-        _phase(reader, node.labelled("a phase"), entries) for node in reader.items(given["phases"])
+        _phase(reader, node.labelled("a phase"), entries) for node in reader.items(fields["phases"])
     )
-    repeat = reader.parse(
-        given.get("repeat"), partial(inputs.whole, least=1, most=MOST_PHASES // (len(phases) or 1)), 1
-    )
-    warmup = reader.parse(given.get("warmup"), parse_duration, 0.0)
-    timeout = reader.parse(given.get("timeout"), inputs.nonzero_duration)
-    even = reader.parse(given.get("arrivals"), _is_even, False)
-    seed = reader.parse(given.get("seed"), inputs.whole, 1)
+    max_repeat = MAX_PHASES // (len(phases) or 1)
+    repeat = reader.parse(fields.get("repeat"), partial(inputs.whole, least=1, most=max_repeat), 1)
+    warmup = reader.parse(fields.get("warmup"), parse_duration, 0.0)
+    timeout = reader.parse(fields.get("timeout"), inputs.nonzero_duration)
+    even = reader.parse(fields.get("arrivals"), _is_even, False)
+    seed = reader.parse(fields.get("seed"), inputs.whole, 1)
     if findings.errors:
         return None
     if not services:
-        reader.refuse(given["services"], "is empty", "name one, as in `WORK: {time: 200ms}`")
+        reader.refuse(fields["services"], "is empty", "name one, as in `WORK: {time: 200ms}`")
     elif not phases:
-        reader.refuse(given["phases"], "is empty", "list one, as in `- {duration: 10s, rate: 5}`")
+        reader.refuse(fields["phases"], "is empty", "list one, as in `- {duration: 10s, rate: 5}`")
     elif not any(service.weight for service in services) and not all(phase.mix for phase in phases):
-        findings.error(given["services"].head, "every weight is 0", "raise one")
+        findings.error(fields["services"].head, "every weight is 0", "raise one")
     else:
         try:
             return Scenario(os.path.basename(path), services, phases * repeat, warmup, timeout, even, seed)
         except ValueError as error:
-            findings.error(given.get("warmup", given["phases"]).head, str(error))
+            findings.error(fields.get("warmup", fields["phases"]).head, str(error))
     return None
 
 
@@ -80,11 +78,11 @@ def _service(reader: YamlReader, name: str, node: Node, folder: str) -> Service:
     fields = reader.fields(replace(node, empty=node.empty or node.value == ""), _SERVICE, keep_empty=True)
     return Service(
         name=name,
-        weight=reader.parse(fields.given.get("weight"), inputs.number, 1.0),
-        time=reader.parse(fields.given.get("time"), parse_time),
-        priority=reader.parse(fields.given.get("priority"), partial(inputs.whole, least=1, most=100)),
-        queue=reader.parse(fields.given.get("queue"), str),
-        payloads=_payloads(reader, fields, folder) if fields.given.keys() & _SOURCES else None,
+        weight=reader.parse(fields.get("weight"), inputs.number, 1.0),
+        time=reader.parse(fields.get("time"), parse_time),
+        priority=reader.parse(fields.get("priority"), partial(inputs.whole, least=1, most=100)),
+        queue=reader.parse(fields.get("queue"), str),
+        payloads=_payloads(reader, fields, folder) if fields.keys() & _SOURCES else None,
     )
 
 
@@ -96,30 +94,29 @@ def _payloads(reader: YamlReader, fields: Fields, folder: str) -> payloads.Sourc
         "function": lambda text: payloads.Function(text, folder),
     }
     key = reader.one_of(fields, *_SOURCES)
-    return reader.parse(fields.given[key], parsers[key]) if key else None
+    return reader.parse(fields[key], parsers[key]) if key else None
 
 
 def _phase(reader: YamlReader, node: Node, services: Collection[str]) -> LoadPhase:
     fields = reader.fields(node, _PHASE)
-    given = fields.given
     reader.one_of(fields, "duration")
     closed = reader.one_of(fields, "rate", "callers") == "callers"
-    if "rate" in given:
+    if "rate" in fields:
         reader.one_of(fields, "rate", "think")
     level: Callable[[str], float] = partial(inputs.whole, most=MOST_CALLERS) if closed else inputs.rate
-    first = reader.parse(given.get("callers" if closed else "rate"), level, 0)
+    first = reader.parse(fields.get("callers" if closed else "rate"), level, 0)
     mix = {}
-    if "mix" in given:
-        errors, weights = reader.findings.errors, reader.fields(given["mix"], services).given
+    if "mix" in fields:
+        errors, weights = reader.findings.errors, reader.fields(fields["mix"], services)
         mix = {name: reader.parse(weight, inputs.number) for name, weight in weights.items()}
         if reader.findings.errors == errors and not any(mix.values()):
-            reader.refuse(given["mix"], "has no weight above 0", "raise one")
+            reader.refuse(fields["mix"], "has no weight above 0", "raise one")
     return LoadPhase(
-        duration=reader.parse(given.get("duration"), inputs.nonzero_duration),
+        duration=reader.parse(fields.get("duration"), inputs.nonzero_duration),
         first=first,
-        last=reader.parse(given.get("to"), level, first),
+        last=reader.parse(fields.get("to"), level, first),
         closed=closed,
-        think=reader.parse(given.get("think"), parse_duration, 0.0),
+        think=reader.parse(fields.get("think"), parse_duration, 0.0),
         mix=mix,
     )
 

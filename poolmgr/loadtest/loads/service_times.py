@@ -1,4 +1,4 @@
-"""How long a service takes: `200ms`, or a distribution such as `exponential 200ms`."""
+"""Parses a service time: `200ms`, or a distribution such as `exponential 200ms`."""
 
 import math
 import re
@@ -51,7 +51,7 @@ _KINDS: dict[str, tuple[Callable[..., Draw], str]] = {
 
 
 def parse_time(text: str) -> Draw:
-    """Raises ValueError."""
+    """Return a function that draws times from the distribution, or raise ValueError."""
     words = re.sub(r"(?<=\d)\s+(?=(ms|s|m|h)\b)", "", text.lower()).split()
     kind, *values = words if words and words[0][0].isalpha() else ["constant", *words]
     if kind not in _KINDS:

@@ -1,21 +1,25 @@
-"""A load that was recorded. The file is a format that users keep: docs/load-testing.md describes it.
+"""Writes and reads traces, which are recorded loads. Users keep them; docs/load-testing.md has the format.
 
-Requests are written as they end, so that a recording that is cut short is still good. They are put back
-in order of arrival as they are read, holding no more of them than overtook one another.
+Requests are written as they end, so that a recording that is cut short is still valid. The reader sorts
+them by arrival, and holds only as many in memory as are out of order.
 """
 
 import heapq
+import json
 import math
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, TextIO
 
+from poolmgr.client import admin
 from poolmgr.loadtest.loads.inputs import BadInput, is_amount, json_lines
 from poolmgr.loadtest.loads.load import Arrival, check_warmup
+from poolmgr.runtime.directory import RuntimeDir
 
 FORMAT, VERSION = "poolmgr-trace", 1
 
-_LONGEST_LINE = 10 * 2**20
+_MAX_LINE = 10 * 2**20
 _FORM = "[arrival, service, seconds or null, priority or null]"
 
 
@@ -27,7 +31,7 @@ class Row(NamedTuple):
 
 
 class Trace:
-    """Reads the file once to check it, and again for each run."""
+    """A trace file. It is read once to check it, and again for each run."""
 
     def __init__(self, path: str, warmup: float = 0.0, timeout: float | None = None) -> None:
         self._path = path
@@ -37,15 +41,15 @@ class Trace:
         self.start_times: dict[str, float] = {}  # by entry
         self._entries: dict[str, list[str]] = {}  # by service
         self._first_times: dict[str, float] = {}
-        self._disorder = latest = self.duration = 0.0
+        self._max_lateness = latest = self.duration = 0.0
         self._lost = self._restarts = self._lines = untimed = 0
         services: dict[str, None] = {}
         for self._lines, item in self._items():  # noqa: B020
             if not isinstance(item, Row):
-                self._note(item)
+                self._read_metadata(item)
                 continue
             latest = max(latest, item.at)
-            self._disorder = max(self._disorder, latest - item.at)
+            self._max_lateness = max(self._max_lateness, latest - item.at)
             services[item.service] = None
             if item.took is None:
                 untimed += 1
@@ -65,8 +69,8 @@ class Trace:
         )
         self.notes = [note for applies, note in notes if applies]
 
-    def schedule(self, seed: int) -> "Replay":
-        return Replay(self._arrivals())
+    def schedule(self, seed: int) -> "TraceSchedule":
+        return TraceSchedule(self._arrivals())
 
     def _arrivals(self) -> Iterator[Arrival]:
         times = dict(self._first_times)
@@ -76,15 +80,14 @@ class Trace:
                 break
             if isinstance(item, Row) and item.service in times:
                 takes = times[item.service] = times[item.service] if item.took is None else item.took
-                heapq.heappush(
-                    held, (item.at, line, Arrival(item.at, item.service, takes, item.priority, None))
-                )
-                while held[0][0] < item.at - self._disorder:
+                arrival = Arrival(item.at, item.service, takes, item.priority, None)
+                heapq.heappush(held, (item.at, line, arrival))
+                while held[0][0] < item.at - self._max_lateness:
                     yield heapq.heappop(held)[2]
         yield from (arrival for _, _, arrival in sorted(held))
 
     def _items(self) -> Iterator[tuple[int, Row | dict[str, Any]]]:
-        lines = json_lines(self._path, _LONGEST_LINE, torn_end=True)
+        lines = json_lines(self._path, _MAX_LINE, torn_end=True)
         line, head = next(lines, (1, None))
         if not isinstance(head, dict) or head.get("format") != FORMAT:
             raise BadInput(self._path, line, "this is not a trace; make one with `poolmgr record`")
@@ -100,32 +103,32 @@ class Trace:
             else:
                 raise BadInput(self._path, line, f"a request must be {_FORM}")
 
-    def _note(self, facts: dict[str, Any]) -> None:
+    def _read_metadata(self, metadata: dict[str, Any]) -> None:
         try:
-            for queue in facts.get("queues", ()):
+            for queue in metadata.get("queues", ()):
                 entries = [str(name) for name in (*queue["entries"], queue["name"])]
                 for service in queue["services"]:
                     self._entries[service] = list(dict.fromkeys(self._entries.get(service, []) + entries))
                 if _amount(queue["start_time"]):
                     self.start_times |= dict.fromkeys(entries, queue["start_time"])
-            self.duration = _amount(facts.get("duration", self.duration))
-            self._lost = int(_amount(facts.get("lost", self._lost)))
-            self._restarts = int(_amount(facts.get("restarts", self._restarts)))
+            self.duration = _amount(metadata.get("duration", self.duration))
+            self._lost = int(_amount(metadata.get("lost", self._lost)))
+            self._restarts = int(_amount(metadata.get("restarts", self._restarts)))
         except (KeyError, TypeError):
             problem = "this line is not as `poolmgr record` writes it"
             raise BadInput(self._path, self._lines, problem) from None
 
 
-class Replay:
+class TraceSchedule:
     def __init__(self, arrivals: Iterator[Arrival]) -> None:
         self._arrivals = arrivals
-        self._coming = next(arrivals)
-        self.next_at = self._coming.at
+        self._next = next(arrivals)
+        self.next_at = self._next.at
 
     def take(self) -> Arrival:
-        arrival = self._coming
-        self._coming = next(self._arrivals, arrival)
-        self.next_at = math.inf if self._coming is arrival else self._coming.at
+        arrival = self._next
+        self._next = next(self._arrivals, arrival)
+        self.next_at = math.inf if self._next is arrival else self._next.at
         return arrival
 
     def ended(self, caller: int, at: float) -> None:
@@ -148,3 +151,50 @@ def _is_row(value: Any) -> bool:
         and (took is None or is_amount(took))
         and (priority is None or (type(priority) is int and 1 <= priority <= 100))
     )
+
+
+_QUEUE_KEYS = ("name", "entries", "services", "start_time")
+
+
+class Recording:
+    """A recording starts when it is created. Call `collect` several times a second, and then `finish`."""
+
+    def __init__(self, runtime_dir: RuntimeDir, file: TextIO) -> None:
+        self._runtime_dir = runtime_dir
+        self._file = file
+        self.requests = self.lost = self.restarts = 0
+        self.duration = 0.0
+        queues = self._queues()
+        answer = admin.request(runtime_dir, "record", cursor=None)
+        self._cursor, self._origin = answer["cursor"], answer["now"]
+        began = datetime.now(UTC).isoformat(timespec="seconds")
+        self._write(
+            {"format": FORMAT, "version": VERSION, "domain": runtime_dir.name, "began": began} | queues
+        )
+
+    def collect(self) -> None:
+        answer = admin.request(self._runtime_dir, "record", cursor=self._cursor)
+        self.restarts += answer["cursor"][0] != self._cursor[0]
+        self._cursor = answer["cursor"]
+        self.lost += answer["lost"]
+        self.duration = answer["now"] - self._origin
+        rows = [
+            [round(at - self._origin, 6), service, took and round(took, 6), priority]
+            for at, service, took, priority in answer["rows"]
+            if at >= self._origin
+        ]
+        self.requests += len(rows)
+        self._write(*rows)
+
+    def finish(self, *, running: bool) -> None:
+        """Write the totals, and the start times again, since those of spawns are better than the boot's."""
+        totals = {"duration": round(self.duration, 6), "lost": self.lost, "restarts": self.restarts}
+        self._write(totals | (self._queues() if running else {}))
+
+    def _queues(self) -> dict[str, Any]:
+        queues = admin.request(self._runtime_dir, "status")["queues"]
+        return {"queues": [{key: queue[key] for key in _QUEUE_KEYS} for queue in queues]}
+
+    def _write(self, *values: Any) -> None:
+        self._file.writelines(json.dumps(value) + "\n" for value in values)
+        self._file.flush()

@@ -1,6 +1,6 @@
-"""The three kinds of schedule. Each says on which dates it runs, and when on such a date.
+"""The three kinds of schedule: interval, cron and calendar. Each gives its dates, and its runs on a date.
 
-Ticks are whole microseconds since the epoch, so that no instant depends on where a sum began.
+Ticks are whole microseconds since the epoch, so that sums have no rounding errors.
 """
 
 import functools
@@ -13,21 +13,11 @@ from datetime import date, datetime, time, timedelta
 from typing import Annotated, Protocol, Self
 
 from cronsim import CronSim, CronSimError
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-from poolmgr.batch.definitions.calendars import times as names
-from poolmgr.batch.definitions.calendars.times import (
-    DAY,
-    LAST_YEAR,
-    ONE_DAY,
-    Day,
-    local,
-    parse_date,
-    parse_wall,
-    show_wall,
-    wall_of,
-)
-from poolmgr.batch.definitions.model.values import Model, Span, listed
+from poolmgr.batch.definitions.calendars import times
+from poolmgr.batch.definitions.calendars.times import DAY, LAST_YEAR, ONE_DAY, Day, local
+from poolmgr.batch.definitions.model.values import Duration, Model, listed
 from ubb.durations import format_duration
 from ubb.values import Invalid
 
@@ -44,34 +34,36 @@ _NICKNAMES = {
     "@annually": "0 0 1 1 *",
 }
 # The rarest day, such as a fifth Friday in February, comes at least every 40 years.
-_BARREN_MONTHS = 41 * 12
+_MAX_GAP_MONTHS = 41 * 12
 
 
 class Pattern(Protocol):
     def own_dates(self, first: date, zone: str | None) -> Iterator[date]:
-        """In order, from `first` on."""
+        """Yield in order the dates that have runs, from `first` on."""
 
     def ticks(self, due: date, day: date, zone: str | None) -> list[Sequence[int]]:
-        """The runs of `due` when held on `day`, as rising series from its midnight to two days later."""
+        """Return the runs of the date `due` if they take place on `day`, as rising series within two days."""
 
 
 @dataclass(frozen=True)
-class Interval:
+class Every:
     grid: range
 
     def own_dates(self, first: date, zone: str | None) -> Iterator[date]:
-        while rest := self.since(Day.of(first, zone).once(0) * TICKS):
+        while rest := self.since(Day.of(first, zone).instant(0) * TICKS):
             first = max(first, local(rest[0] // TICKS, zone).date())
             yield first
             first += ONE_DAY
 
     def ticks(self, due: date, day: date, zone: str | None) -> list[Sequence[int]]:
         clock = Day.of(due, zone)
-        own = range(self.since(clock.once(0) * TICKS).start, clock.once(DAY) * TICKS, self.grid.step)
+        own = range(self.since(clock.instant(0) * TICKS).start, clock.instant(DAY) * TICKS, self.grid.step)
         if due == day:
             return [own]
         moved = Day.of(day, zone)
-        return [[moved.once(wall_of(local(tick // TICKS, zone))) * TICKS + tick % TICKS] for tick in own]
+        return [
+            [moved.instant(times.wall_of(local(tick // TICKS, zone))) * TICKS + tick % TICKS] for tick in own
+        ]
 
     def since(self, tick: int) -> range:
         return self.grid[max(0, -((self.grid.start - tick) // self.grid.step)) :]
@@ -79,11 +71,11 @@ class Interval:
 
 @dataclass(frozen=True)
 class Cron:
-    """cronsim finds the dates. It is given no zone, since in a repeated hour it can step backwards."""
+    """A cron expression. cronsim finds its dates with no zone, since it can step back in a repeated hour."""
 
-    at_midnight: str
+    at_midnight: str  # the expression with its time set to 00:00
     walls: tuple[int, ...]
-    follows_clock: bool  # as in Debian's cron: it is meant as "so often", not as "at this time"
+    follows_clock: bool  # as in Debian's cron, it runs twice in a repeated hour and not in a skipped one
 
     def own_dates(self, first: date, zone: str | None) -> Iterator[date]:
         eve = datetime.combine(first, time()) - timedelta(seconds=1)
@@ -91,7 +83,7 @@ class Cron:
 
     def ticks(self, due: date, day: date, zone: str | None) -> list[Sequence[int]]:
         clock = Day.of(day, zone)
-        instants = clock.whenever(self.walls) if self.follows_clock else map(clock.once, self.walls)
+        instants = clock.all_instants(self.walls) if self.follows_clock else map(clock.instant, self.walls)
         return [[instant * TICKS for instant in instants]]
 
 
@@ -104,27 +96,25 @@ def parse_cron(text: str) -> Cron:
         why = f" ({str(error).lower()})" if isinstance(error, CronSimError) else ""
         fix = 'write MINUTE HOUR DAY MONTH WEEKDAY, such as "30 2 * * mon-fri"'
         raise Invalid(f"is not a cron expression{why}", fix) from None
-    times = itertools.product(parsed.hours, parsed.minutes, parsed.seconds)
-    walls = tuple(sorted(hour * 3600 + minute * 60 + second for hour, minute, second in times))
+    of_day = itertools.product(parsed.hours, parsed.minutes, parsed.seconds)
+    walls = tuple(sorted(hour * 3600 + minute * 60 + second for hour, minute, second in of_day))
     follows_clock = len(parsed.hours) == 24 or any(field.startswith("*") for field in fields[-5:-3])
     return Cron(" ".join(["0 0", *fields[-3:]]), walls, follows_clock)
 
 
 def _monthly(text: str) -> list[str]:
-    names.parse_monthly(text)
+    times.parse_monthly(text)
     return [text.lower()]
 
 
 class Calendar(Model):
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
-
-    at: Annotated[tuple[int, ...], listed(lambda text: [parse_wall(text)])] = (0,)  # seconds after midnight
-    days: Annotated[tuple[int, ...], listed(names.parse_weekdays)] = ()  # Monday is 0
+    at: Annotated[tuple[int, ...], listed(lambda text: [times.parse_wall(text)])] = (0,)  # wall times
+    days: Annotated[tuple[int, ...], listed(times.parse_weekdays)] = ()  # Monday is 0
     monthly: Annotated[tuple[str, ...], listed(_monthly)] = ()
-    months: Annotated[tuple[int, ...], listed(names.parse_months)] = ()  # none for all
-    dates: Annotated[tuple[date, ...], listed(lambda text: [parse_date(text)])] = ()
-    repeat: Annotated[Span, Field(ge=1)] | None = None
-    lasting: Annotated[Span, Field(ge=1, le=DAY)] | None = Field(default=None, alias="for")
+    months: Annotated[tuple[int, ...], listed(times.parse_months)] = ()  # none for all
+    dates: Annotated[tuple[date, ...], listed(lambda text: [times.parse_date(text)])] = ()
+    repeat: Annotated[Duration, Field(ge=1)] | None = None
+    lasting: Annotated[Duration, Field(ge=1, le=DAY)] | None = Field(default=None, alias="for")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -143,38 +133,38 @@ class Calendar(Model):
         return heapq.merge(named, (day for day in self._by_rule(first) if day >= first))
 
     def _by_rule(self, first: date) -> Iterator[date]:
-        count = fruitful = first.year * 12 + first.month - 1
-        while count - fruitful < _BARREN_MONTHS:
+        count = last_match = first.year * 12 + first.month - 1
+        while count - last_match < _MAX_GAP_MONTHS:
             year, month = count // 12, count % 12 + 1
             if not self.months or month in self.months:
                 for number in self._in_month(year, month):
-                    fruitful = count
+                    last_match = count
                     yield date(year, month, number)
             count += 1
 
     def _in_month(self, year: int, month: int) -> list[int]:
         if self.monthly:
-            return sorted(filter(None, {names.day_of_month(rule, year, month) for rule in self.monthly}))
+            return sorted(filter(None, {times.day_of_month(rule, year, month) for rule in self.monthly}))
         weekday, length = monthrange(year, month)
         return [day + 1 for day in range(length) if not self.days or (weekday + day) % 7 in self.days]
 
     def ticks(self, due: date, day: date, zone: str | None) -> list[Sequence[int]]:
         clock = Day.of(day, zone)
         if not (self.repeat and self.lasting):
-            return [[clock.once(wall) * TICKS for wall in sorted(self.at)]]
+            return [[clock.instant(wall) * TICKS for wall in sorted(self.at)]]
         # The end is a wall time, so that a series of 24h fills a day of 25 hours too.
-        spans = [(clock.once(wall), clock.once(wall + round(self.lasting))) for wall in self.at]
+        spans = [(clock.instant(wall), clock.instant(wall + round(self.lasting))) for wall in self.at]
         step = round(self.repeat * TICKS)
         return [range(start * TICKS, max(end, start + 1) * TICKS, step) for start, end in spans]
 
     def describe(self) -> str:
-        rules = [names.show_weekdays(self.days)] if self.days else []
+        rules = [times.show_weekdays(self.days)] if self.days else []
         rules += [f"monthly {', '.join(self.monthly)}"] * bool(self.monthly)
-        rules += [f"in {','.join(names.YEAR[month - 1][:3] for month in self.months)}"] * bool(self.months)
+        rules += [f"in {','.join(times.YEAR[month - 1][:3] for month in self.months)}"] * bool(self.months)
         if self.dates:
             dates = str(self.dates[0]) if len(self.dates) == 1 else f"{len(self.dates)} dates"
             rules.append(f"and {dates}" if rules else dates)
-        words = f"{' '.join(rules) or 'daily'} at {', '.join(map(show_wall, self.at))}"
+        words = f"{' '.join(rules) or 'daily'} at {', '.join(map(times.show_wall, self.at))}"
         if self.repeat and self.lasting:
             words += f" every {format_duration(self.repeat, exact=True)}"
             words += f" for {format_duration(self.lasting, exact=True)}"

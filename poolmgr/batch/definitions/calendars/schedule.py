@@ -1,7 +1,4 @@
-"""What becomes of the runs of an exception date.
-
-When things happen. Instants are seconds since the epoch.
-"""
+"""A schedule: a pattern, a start, an end and exception dates. Instants are seconds since the epoch."""
 
 import heapq
 import re
@@ -10,26 +7,12 @@ from collections.abc import Container, Iterator, Sequence
 from datetime import date
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from poolmgr.batch.definitions.calendars.patterns import (
-    LAST_TICK,
-    TICKS,
-    Calendar,
-    Interval,
-    Pattern,
-    parse_cron,
-)
-from poolmgr.batch.definitions.calendars.times import (
-    DAY,
-    ONE_DAY,
-    Day,
-    instant_of,
-    local,
-    parse_date,
-    parse_moment,
-)
-from poolmgr.batch.definitions.model.values import Model, Span, Zone, typed
+from poolmgr.batch.definitions.calendars import patterns, times
+from poolmgr.batch.definitions.calendars.patterns import LAST_TICK, TICKS, Calendar, Pattern, parse_cron
+from poolmgr.batch.definitions.calendars.times import DAY, ONE_DAY, Day, instant_of, local
+from poolmgr.batch.definitions.model.values import Duration, Model, Zone, typed
 from ubb.diagnostics import suggest
 from ubb.durations import format_duration
 from ubb.values import Invalid
@@ -45,13 +28,13 @@ def parse_move(text: str) -> str:
     if words == SKIP or words in _BUSINESS or _DAYS.fullmatch(words):
         return words
     if re.match(r"\d+[-/.]", words):
-        return parse_date(words).isoformat()
+        return times.parse_date(words).isoformat()
     forms = "write skip, a date, next business day, previous business day, 2 days before or 1 day after"
     raise Invalid("does not say where the run goes", suggest(words, [SKIP, *_BUSINESS], forms))
 
 
 def destination(due: date, move: str, excepted: Container[date]) -> date | None:
-    """A move that is counted in days goes on in its direction until it is clear of exception dates."""
+    """Return the date to which a run moves. A move by days goes on until it is clear of exception dates."""
     if move == SKIP:
         return None
     if counted := _DAYS.fullmatch(move):
@@ -71,20 +54,18 @@ def _cron(text: str) -> str:
     return " ".join(text.split())
 
 
-Date = Annotated[date, typed(parse_date)]
+Date = Annotated[date, typed(times.parse_date)]
 Move = Annotated[str, AfterValidator(parse_move)]
-Moment = Annotated[str, AfterValidator(parse_moment)]
+Moment = Annotated[str, AfterValidator(times.parse_moment)]
 
 
 class Schedule(Model):
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
-
-    every: Annotated[Span, Field(ge=0.1)] | None = None
+    every: Annotated[Duration, Field(ge=0.1)] | None = None
     cron: Annotated[str, AfterValidator(_cron)] | None = None
     calendar: Calendar | None = None
     zone: Zone | None = None  # None for the host's
     start: Moment | None = None
-    end: Moment | None = None  # included, and all of it if it is a date
+    end: Moment | None = None  # inclusive; a date includes its whole day
     exceptions: dict[Date, Move] = Field(default={}, alias="except")
 
     @model_validator(mode="after")
@@ -99,16 +80,16 @@ class Schedule(Model):
         return self
 
     def instants(self, after: float) -> Iterator[float]:
-        """Strictly increasing, and all later than `after`. It ends if the schedule does."""
+        """Yield the times of the runs later than `after`, in strictly increasing order."""
         bounds = self._bounds()
-        # Early by more than a float's error. The comparison below is the exact one.
+        # Start a millisecond early, to allow for rounding. The comparison below is exact.
         since = max(bounds.start, int(min(max(after, -1) * TICKS, LAST_TICK)) - 1000)
         for tick in self._ticks(bounds, since):
             if (instant := tick / TICKS) > after:
                 yield (after := instant)
 
     def describe(self) -> str:
-        """Short words, for a table."""
+        """Describe the schedule briefly, for a table."""
         if self.calendar:
             words = self.calendar.describe()
         else:
@@ -125,13 +106,13 @@ class Schedule(Model):
             return range(start, LAST_TICK)
         if "T" in self.end:
             return range(start, round(instant_of(self.end, self.zone) * TICKS) + 1)
-        return range(start, Day.of(date.fromisoformat(self.end), self.zone).once(DAY) * TICKS)
+        return range(start, Day.of(date.fromisoformat(self.end), self.zone).instant(DAY) * TICKS)
 
     def _ticks(self, bounds: range, since: int) -> Iterator[int]:
-        """In order, but perhaps with repeats."""
+        """Yield the ticks from `since` on, in order. A tick may repeat."""
         pattern: Pattern
         if self.every:
-            pattern = Interval(bounds[:: round(self.every * TICKS)])
+            pattern = patterns.Every(bounds[:: round(self.every * TICKS)])
             if not self.exceptions:
                 yield from pattern.since(since)
                 return
@@ -141,7 +122,7 @@ class Schedule(Model):
         series: list[Sequence[int]] = []
         for day, due in self._dates(pattern, bounds, self._date(since) - 2 * ONE_DAY):
             fresh = [ticks for ticks in pattern.ticks(due, day, self.zone) if ticks]
-            until = min(Day.of(day, self.zone).once(0) * TICKS, bounds.stop)
+            until = min(Day.of(day, self.zone).instant(0) * TICKS, bounds.stop)
             yield from _between(series, since, until)
             since = max(since, until)
             if since >= bounds.stop:
@@ -150,7 +131,7 @@ class Schedule(Model):
         yield from _between(series, since, bounds.stop)
 
     def _dates(self, pattern: Pattern, bounds: range, first: date) -> Iterator[tuple[date, date]]:
-        """Each date with runs, and the date on which they were due."""
+        """Yield each date that has runs, with the date on which those runs were due."""
 
         def own(day: date) -> bool:
             within = self._date(bounds.start) <= day <= self._date(bounds.stop - 1)

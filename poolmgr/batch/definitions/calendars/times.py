@@ -1,9 +1,7 @@
-"""Days of the week and of the month, and months, by name.
+"""Parses days, months, dates and times of day, and turns them into instants.
 
-Wall times and dates: as they are typed, and as instants.
-
-A wall time that the clocks jump over stands for the moment of the jump. One that they repeat stands for its
-first occurrence.
+A wall time is what a local clock shows, in seconds after midnight. One that the clocks jump over stands for
+the moment of the jump. One that they repeat stands for its first occurrence.
 """
 
 import calendar
@@ -25,27 +23,33 @@ YEAR = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
 )
+DAY = 86400
+ONE_DAY = timedelta(days=1)
+LAST_YEAR = 9000
 
+_EPOCH = date(1970, 1, 1).toordinal()
+_TIME = re.compile(r"(\d\d?)(?:[:.](\d\d)(?::(\d\d))?)? ?([ap]m)?", re.ASCII)
+_MOMENT = re.compile(r"(\S+?)(?:(?:t| +)(\d[\d:]*(?: ?[ap]m)?)(\.\d+)? ?(z|utc|[+-]\d\d(?::?\d\d)?)?)?", re.A)
 _SETS = {"daily": range(7), "day": range(7), "weekday": range(5), "weekend": range(5, 7)}
 _ORDINALS = {"first": 1, "second": 2, "third": 3, "fourth": 4, "fifth": 5, "last": 0}
 
 
 def parse_weekdays(text: str) -> list[int]:
-    """Monday is 0."""
+    """Return the days of the week that the text names. Monday is 0."""
     named = _SETS.get(text.lower().removesuffix("s"))
     fix = "write days such as mon, mon-fri, weekdays or daily"
-    return list(named) if named else _stretch(text, WEEK, "a day of the week", fix)
+    return list(named) if named else _name_range(text, WEEK, "a day of the week", fix)
 
 
 def parse_months(text: str) -> list[int]:
-    """January is 1."""
+    """Return the months that the text names. January is 1."""
     if re.fullmatch("0?[1-9]|1[0-2]", text):
         return [int(text)]
-    return [month + 1 for month in _stretch(text, YEAR, "a month", "write months such as jan or oct-mar")]
+    return [month + 1 for month in _name_range(text, YEAR, "a month", "write months such as jan or oct-mar")]
 
 
-def _stretch(text: str, names: Sequence[str], noun: str, fix: str) -> list[int]:
-    """One name, or a range that may go round the end."""
+def _name_range(text: str, names: Sequence[str], noun: str, fix: str) -> list[int]:
+    """Parse one name, or a range of names that may wrap around, such as fri-mon."""
     ends = []
     for word in re.split("[-\u2013]", text.lower(), maxsplit=1):
         word = word.strip()
@@ -66,7 +70,7 @@ def show_weekdays(days: Collection[int]) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def parse_monthly(text: str) -> tuple[int, tuple[int, ...]]:
-    """`15`, `last` or `2nd tue`: which one (0 for the last), among which days of the week."""
+    """Parse `15`, `last` or `2nd tue` into an ordinal (0 for the last) and the weekdays that it counts."""
     which, _, among = text.lower().partition(" ")
     number = re.fullmatch("(0?[1-9]|[12][0-9]|3[01])(?:st|nd|rd|th)?", which)
     if not number and which not in _ORDINALS:
@@ -88,21 +92,12 @@ def _day_of_month(rule: str, first_weekday: int, length: int) -> int | None:
     return days[nth - 1] if nth <= len(days) else None
 
 
-DAY = 86400
-ONE_DAY = timedelta(days=1)
-LAST_YEAR = 9000
-
-_EPOCH = date(1970, 1, 1).toordinal()
-_TIME = re.compile(r"(\d\d?)(?:[:.](\d\d)(?::(\d\d))?)? ?([ap]m)?", re.ASCII)
-_MOMENT = re.compile(r"(\S+?)(?:(?:t| +)(\d[\d:]*(?: ?[ap]m)?)(\.\d+)? ?(z|utc|[+-]\d\d(?::?\d\d)?)?)?", re.A)
-
-
 class Day(NamedTuple):
     """A date in a zone. Its wall times are seconds after midnight, and may run into the next day."""
 
     before: int  # the instant of its midnight, by the offset from UTC before the clocks change
-    after: int  # and by the offset after
-    change: int  # any instant, if they do not
+    after: int  # the same, by the offset after they change
+    change: int  # when the clocks change; any instant if they do not
 
     @classmethod
     def of(cls, day: date, zone: str | None) -> "Day":
@@ -112,22 +107,18 @@ class Day(NamedTuple):
         steps = 0 if old == new else bisect_left(around, True, key=lambda at: _offset(at, zone) != old)
         return cls(midnight - old, midnight - new, around.start + steps)
 
-    def once(self, wall: int) -> int:
+    def instant(self, wall: int) -> int:
         return self.before + wall if self.before + wall < self.change else max(self.after + wall, self.change)
 
-    def whenever(self, walls: tuple[int, ...]) -> list[int]:
-        """Each instant at which a clock shows one of these: twice in a repeated hour, never in a lost one."""
+    def all_instants(self, walls: tuple[int, ...]) -> list[int]:
+        """Return when the clock shows these times: twice in a repeated hour, and never in a skipped one."""
         early = walls[: bisect_left(walls, self.change - self.before)]
         late = walls[bisect_left(walls, self.change - self.after) :]
         return [self.before + wall for wall in early] + [self.after + wall for wall in late]
 
 
 def local(instant: float, zone: str | None) -> datetime:
-    return (
-        datetime.fromtimestamp(instant, ZoneInfo(zone))
-        if zone
-        else datetime.fromtimestamp(instant, UTC).astimezone()
-    )
+    return datetime.fromtimestamp(instant, UTC).astimezone(ZoneInfo(zone) if zone else None)
 
 
 def wall_of(moment: datetime) -> int:
@@ -165,7 +156,7 @@ def parse_date(text: str) -> date:
 
 
 def parse_moment(text: str) -> str:
-    """A date, perhaps with a time, perhaps with an offset, in ISO's own spelling."""
+    """Return a date, with an optional time and offset, in ISO form."""
     match = _MOMENT.fullmatch(text.strip().lower())
     if not match:
         raise Invalid("is not a date or a date and time", "write one such as 2030-12-31 or 2030-12-31 17:00")
@@ -183,15 +174,15 @@ def parse_moment(text: str) -> str:
 
 
 def instant_of(moment: str, zone: str | None) -> float:
-    """Of what `parse_moment` gave."""
+    """Return the instant of a text from `parse_moment`."""
     parsed = datetime.fromisoformat(moment)
     if parsed.tzinfo:
         return parsed.timestamp()
-    return Day.of(parsed.date(), zone).once(wall_of(parsed)) + parsed.microsecond / 1e6
+    return Day.of(parsed.date(), zone).instant(wall_of(parsed)) + parsed.microsecond / 1e6
 
 
 def parse_time(text: str, zone: str | None, now: float) -> float:
-    """An ISO date and time, the next time of day such as `17:00`, or `+10m`. Raises ValueError."""
+    """Parse an ISO date and time, the next time of day such as `17:00`, or `+10m`, or raise ValueError."""
     text = text.strip()
     try:
         if text.lower() == "now":
@@ -201,7 +192,9 @@ def parse_time(text: str, zone: str | None, now: float) -> float:
         if re.match(r"\d+[-/]", text):
             return instant_of(parse_moment(text), zone)
         wall, today = parse_wall(text), local(now, zone).date()
-        return float(next(at for n in range(3) if (at := Day.of(today + n * ONE_DAY, zone).once(wall)) > now))
+        return float(
+            next(at for n in range(3) if (at := Day.of(today + n * ONE_DAY, zone).instant(wall)) > now)
+        )
     except Invalid as error:
         forms = "17:00, +10m, 2030-12-31T17:00 or 2030-12-31T17:00+02:00"
         raise ValueError(f"{brief(text)} {error.problem}; write a time such as {forms}") from None

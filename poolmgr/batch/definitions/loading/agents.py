@@ -18,7 +18,7 @@ from poolmgr.batch.definitions.model.agents import (
     Workshift,
 )
 from poolmgr.batch.definitions.model.daemons import DaemonProgram, FileWatch
-from poolmgr.batch.definitions.model.notices import AgentEvent
+from poolmgr.batch.definitions.model.delivery import AgentEvent
 from poolmgr.batch.definitions.model.tasks import JOB_TYPE, Task
 from poolmgr.config.yaml_tree import Node
 
@@ -38,21 +38,23 @@ def assignment(
     errors = reader.findings.errors
     fields = reader.fields(node, ["enabled", "match", "workshifts"])
     values = reader.values(fields, field_types(WorkAssignment, "enabled"))
-    if match := fields.given.get("match"):
+    if match := fields.get("match"):
         values["match"] = _match(reader, match)
-    shifts = [workshifts[shift] for shift in reader.references(fields.given.get("workshifts"), "workshift")]
+    shifts = [workshifts[shift] for shift in reader.references(fields.get("workshifts"), "workshift")]
     if reader.findings.errors > errors or None in shifts:
         return None
     return WorkAssignment(name=name, workshifts=tuple(filter(None, shifts)), **values)
 
 
 def _match(reader: ModelReader, node: Node) -> Match:
-    given = reader.fields(node, [*_NOUNS, "all", "any", "not"]).given
-    reader.refuse_empty_lists(*given.values())
-    values: dict[str, Any] = {key: reader.references(given.get(key), noun) for key, noun in _NOUNS.items()}
-    values |= {key: [_match(reader, item) for item in reader.items(given.get(key))] for key in ("all", "any")}
-    if "not" in given:
-        values["not"] = _match(reader, given["not"])
+    fields = reader.fields(node, [*_NOUNS, "all", "any", "not"])
+    reader.refuse_empty_lists(*fields.values())
+    values: dict[str, Any] = {key: reader.references(fields.get(key), noun) for key, noun in _NOUNS.items()}
+    values |= {
+        key: [_match(reader, item) for item in reader.items(fields.get(key))] for key in ("all", "any")
+    }
+    if "not" in fields:
+        values["not"] = _match(reader, fields["not"])
     return Match(**values)
 
 
@@ -61,8 +63,8 @@ def daemon_program(reader: ModelReader, name: str, node: Node) -> DaemonProgram:
     fields = reader.fields(node, [*_PROGRAM, "watch", *["submit", *_WATCH] * watches])
     values = reader.values(fields, _PROGRAM)
     if reader.one_of(fields, "run", "watch") == "watch" and reader.one_of(fields, "submit"):
-        pattern = reader.value(fields.given["watch"], str)
-        task = reader.reference(fields.given["submit"], TASK)
+        pattern = reader.value(fields["watch"], str)
+        task = reader.reference(fields["submit"], TASK)
         values["watch"] = FileWatch(pattern or "", task or "", **reader.values(fields, _WATCH))
     return DaemonProgram(name, **values)
 
@@ -82,13 +84,12 @@ def daemon_group(
 
 
 class AgentReader:
-    """Reads one agent after another, since a binding must agree with those before it."""
+    """Reads the agents in turn, and checks each binding against those of the agents before it."""
 
     def __init__(
         self, reader: ModelReader, assignments: dict[str, WorkAssignment], tasks: dict[str, Task], now: float
     ) -> None:
         self._reader = reader
-        self._findings = reader.findings
         self._assignments = assignments
         self._tasks = tasks
         self._now = now
@@ -97,32 +98,34 @@ class AgentReader:
     def read(self, name: str, node: Node) -> Agent:
         reader = self._reader
         if not AGENT_NAME.fullmatch(name):
-            self._findings.error(node.head, f"{name} cannot be part of a service's name", AGENT_NAME_RULE)
+            self._reader.error(node.head, f"{name} cannot be part of a service's name", AGENT_NAME_RULE)
         fields = reader.fields(node, [*_AGENT, *_STRUCTURED])
-        values, given = reader.values(fields, _AGENT), fields.given
-        values["notify"] = recipients(reader, given.get("notify"), AgentEvent)
-        values["distribution"] = self._naming(given.get("distribution"), "node", "report node", _DISTRIBUTION)
-        values["daemon"] = self._naming(given.get("daemon"), "group", "daemon group", _DAEMON)
-        reader.warn_if_no_unit(given.get("overload_limit"), "minutes")
-        if isinstance(node.value, dict) and "overload_limit" in node.value.keys() - given.keys():
+        values = reader.values(fields, _AGENT)
+        values["notify"] = recipients(reader, fields.get("notify"), AgentEvent)
+        values["distribution"] = self._named_settings(
+            fields.get("distribution"), "node", "report node", _DISTRIBUTION
+        )
+        values["daemon"] = self._named_settings(fields.get("daemon"), "group", "daemon group", _DAEMON)
+        reader.warn_if_no_unit(fields.get("overload_limit"), "minutes")
+        if isinstance(node.value, dict) and "overload_limit" in node.value.keys() - fields.keys():
             values["overload_limit"] = 0  # as PeopleSoft reads a blank
         for key, noun in (("categories", "category"), ("types", "type")):
-            if key in fields.given:
-                values[key] = self._limits(fields.given[key], noun)
-        reader.refuse_empty_lists(fields.given.get("hours"))
-        self._check_commas(fields.given.get("hours"))
-        return Agent(**values, assignments=self._bindings(name, fields.given.get("assignments")))
+            if key in fields:
+                values[key] = self._limits(fields[key], noun)
+        reader.refuse_empty_lists(fields.get("hours"))
+        self._check_commas(fields.get("hours"))
+        return Agent(**values, assignments=self._bindings(name, fields.get("assignments")))
 
-    def _naming(
+    def _named_settings(
         self, node: Node | None, key: str, noun: str, others: dict[str, Any]
     ) -> dict[str, Any] | None:
-        """A name alone, or under `key` among other settings."""
+        """Read a reference that stands alone, or under `key` among other settings."""
         reader, values = self._reader, {}
         if node and isinstance(node.value, dict):
             fields = reader.fields(node, [key, *others])
             reader.one_of(fields, key)
-            reader.warn_if_no_unit(fields.given.get("sleep"), "minutes")
-            node, values = fields.given.get(key), reader.values(fields, others)
+            reader.warn_if_no_unit(fields.get("sleep"), "minutes")
+            node, values = fields.get(key), reader.values(fields, others)
         name = reader.reference(node, noun)
         return {key: name, **values} if name else None
 
@@ -134,16 +137,16 @@ class AgentReader:
                 limits[name] = limit
             if (noun, name) == ("type", JOB_TYPE) and limit != Limit():
                 fix = "set `max_concurrent` and `priority` on the job"
-                self._findings.warning(key.span, "a type's limit and priority do not apply to jobs", fix)
+                self._reader.warning(key.span, "a type's limit and priority do not apply to jobs", fix)
         return limits
 
     def _check_commas(self, hours: Node | None) -> None:
-        """In brackets, `sat,sun 22:00-06:00` is two items, of which the first is all of Saturday."""
+        """Refuse `[sat,sun 22:00-06:00]`, which YAML reads as two items, the first being all of Saturday."""
         for one, other in itertools.pairwise(self._reader.items(hours)):
             source, _, end = one.span
             if source.text[end - 1 : end].isalpha() and other.span.start == end + 1 and ":" in other.text:
                 message = f"this comma ends an item of the list, so {one.shown} would be the whole day"
-                self._findings.error(one.span.through(other.span), message, "put each item in quotes")
+                self._reader.error(one.span.through(other.span), message, "put each item in quotes")
 
     def _bindings(self, agent: str, node: Node | None) -> dict[str, Mode]:
         bindings = {}
@@ -157,22 +160,22 @@ class AgentReader:
 
     def _check_binding(self, agent: str, assignment: WorkAssignment, mode: Mode, key: Node) -> None:
         name = assignment.name
-        if flaw := assignment.flaw():
-            self._findings.error(key.span, f"{name} cannot be bound: {flaw}", "correct that, or unbind it")
+        if problem := assignment.why_invalid():
+            self._reader.error(key.span, f"{name} cannot be bound: {problem}", "correct that, or unbind it")
         elif reason := assignment.why_unbindable(self._now):
             # Time alone must not stop a domain from booting.
-            self._findings.warning(key.span, f"{name} is bound, but {reason}", "renew it, or unbind it")
+            self._reader.warning(key.span, f"{name} is bound, but {reason}", "renew it, or unbind it")
         if name in self._bound:
             first_mode, first = self._bound[name]
             if first_mode != mode:
                 message = f"{name} is {mode} on {agent}, but {first_mode} on {first}"
-                self._findings.error(key.span, message, "bind it in one mode everywhere")
+                self._reader.error(key.span, message, "bind it in one mode everywhere")
             return
-        rivals = [other for other, (how, _) in self._bound.items() if how == mode == "exclusive"]
-        for other in rivals:
+        exclusive = [other for other, (how, _) in self._bound.items() if how == mode == "exclusive"]
+        for other in exclusive:
             if assignment.match.overlaps(self._assignments[other].match, self._tasks.values()):
                 message = (
                     f"{name} and {other} are both exclusive, so a request that matches both runs nowhere"
                 )
-                self._findings.warning(key.span, message, "bind one as standard, or narrow it with `not`")
+                self._reader.warning(key.span, message, "bind one as standard, or narrow it with `not`")
         self._bound[name] = mode, agent

@@ -1,4 +1,4 @@
-"""The arguments of an agent or a runner: `-C FILE -S NAME`."""
+"""Parses the arguments of a batch server: `-C FILE -S NAME`."""
 
 import getopt
 import os
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from poolmgr.errors import Error
 from ubb.diagnostics import brief
 
-# It becomes part of a service's name, which CLOPT's -s and *SERVICES must be able to hold.
+# An agent's name becomes part of a service's name, which CLOPT's -s and *SERVICES must be able to hold.
 AGENT_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 AGENT_NAME_RULE = "use up to 64 ASCII letters, digits and any of _ . -"
 
@@ -18,12 +18,11 @@ _USAGE = 'write CLOPT="-A -- -C batch.yaml -S NAME"'
 class BadArguments(Error):
     def __init__(self, problem: str, fix: str = _USAGE) -> None:
         super().__init__(f"{problem}; {fix}")
-        self.problem = problem
-        self.fix = fix
+        self.problem, self.fix = problem, fix
 
 
 def parse(args: Sequence[str], directory: str | os.PathLike[str]) -> tuple[str, str]:
-    """The batch file's absolute path, and the agent's name."""
+    """Return the batch file's absolute path, and the agent's name."""
     try:
         pairs, rest = getopt.getopt(list(args), "C:S:")
     except getopt.GetoptError as error:

@@ -1,4 +1,4 @@
-"""A .ubb file together with the batch files that its entries name."""
+"""Loads a .ubb file, and checks its batch servers and the batch files that they name."""
 
 import os
 from collections import defaultdict
@@ -17,9 +17,10 @@ AGENT = "poolmgr.batch.agent"
 RUNNER = "poolmgr.batch.runner"
 DISTRIBUTOR = "poolmgr.batch.distributor"
 DAEMON = "poolmgr.batch.daemon"
+_ADD = 'add "{}" with the same -C and -S'
 
 
-class _Member(NamedTuple):
+class _BatchServer(NamedTuple):
     entry: Entry
     record: Record
     file: str
@@ -27,14 +28,14 @@ class _Member(NamedTuple):
 
 
 def load(path: str, *, programs: bool = True, inputs: Inputs = NO_INPUTS) -> ubb_file.LoadResult:
-    """With `programs` off, a batch file that is not on this host is passed over."""
+    """Load a .ubb file. If `programs` is false, a batch file that is not on this host is skipped."""
     return ubb_file.load(
         path, programs=programs, inputs=inputs, inspect=lambda entries: _inspect(path, entries, programs)
     )
 
 
 def agents_of(settings: Settings) -> Iterator[tuple[str, str, ProcessSpec]]:
-    """The file and the name of each."""
+    """Yield the batch file, the name and the process settings of each agent."""
     for entry in settings.entries:
         if entry.launch.program == AGENT:
             yield *arguments.parse(entry.launch.args, entry.launch.directory), entry.launch
@@ -42,53 +43,48 @@ def agents_of(settings: Settings) -> Iterator[tuple[str, str, ProcessSpec]]:
 
 def _inspect(path: str, entries: list[tuple[Entry, Record]], programs: bool) -> list[Diagnostic]:
     findings = Findings(path)
-    members = []
+    servers = []
     for entry, record in entries:
-        if entry.launch.program in (AGENT, RUNNER, DISTRIBUTOR, DAEMON) and record.sure(
-            kw.CLOPT, kw.DIRECTORY
-        ):
+        spec = entry.launch
+        if spec.program in (AGENT, RUNNER, DISTRIBUTOR, DAEMON) and record.sure(kw.CLOPT, kw.DIRECTORY):
             try:
-                members.append(
-                    _Member(entry, record, *arguments.parse(entry.launch.args, entry.launch.directory))
-                )
+                servers.append(_BatchServer(entry, record, *arguments.parse(spec.args, spec.directory)))
             except arguments.BadArguments as error:
                 findings.error(record.at(kw.CLOPT), f"{entry.name}: {error.problem}", error.fix)
-    _check_teams(members, findings)
-    in_files = _check_files(members, findings, programs) if members else []
+    _check_agents(servers, findings)
+    in_files = _check_files(servers, findings, programs) if servers else []
     return [*findings.in_order(), *in_files]
 
 
-def _check_teams(members: list[_Member], findings: Findings) -> None:
-    teams = defaultdict(list)
-    for member in members:
-        teams[os.path.realpath(member.file), member.agent].append(member)
-    for (_, name), team in teams.items():
+def _check_agents(servers: list[_BatchServer], findings: Findings) -> None:
+    by_agent = defaultdict(list)
+    for server in servers:
+        by_agent[os.path.realpath(server.file), server.agent].append(server)
+    for (_, name), group in by_agent.items():
         for program, noun in ((AGENT, "agent"), (DAEMON, "the daemon of")):
-            alike = [member for member in team if member.entry.launch.program == program]
+            alike = [server for server in group if server.entry.launch.program == program]
             for entry, record, *_ in alike:
                 if entry.max > 1:
                     message = f"{noun} {name} may have {entry.max} servers, but only one can hold its name"
-                    findings.error(
-                        record.at(kw.MAX, kw.MIN), message, "set MIN=1 MAX=1; it is runners that scale"
-                    )
+                    findings.error(record.at(kw.MAX, kw.MIN), message, "set MIN=1 MAX=1; only runners scale")
                 if record is not alike[0].record:
                     message = f"{noun} {name} already has an entry, on line {alike[0].record.span.line}"
                     findings.error(record.span, message, "remove one, or give it another name with -S")
-        present = {member.entry.launch.program for member in team}
+        present = {server.entry.launch.program for server in group}
         if AGENT not in present and RUNNER in present:
             message = f"these runners get no work: no entry runs agent {name} with the same file"
-            findings.warning(team[0].record.span, message, f'add "{AGENT}" with the same -C and -S')
+            findings.warning(group[0].record.span, message, _ADD.format(AGENT))
         elif AGENT in present and RUNNER not in present:
             message = f"agent {name} can run nothing: it has no runners with the same file and name"
-            findings.warning(team[0].record.span, message, f'add "{RUNNER}" with the same -C and -S')
+            findings.warning(group[0].record.span, message, _ADD.format(RUNNER))
 
 
-def _check_files(members: list[_Member], findings: Findings, programs: bool) -> list[Diagnostic]:
+def _check_files(servers: list[_BatchServer], findings: Findings, programs: bool) -> list[Diagnostic]:
     # Imported here, so that a domain without batch entries does not pay for pydantic and YAML.
     from poolmgr.batch.definitions.loading import load as batch_file
 
     loaded = {}
-    for entry, record, file, name in members:
+    for entry, record, file, name in servers:
         if not os.path.exists(file):
             if programs:
                 message = f"the batch file {file} does not exist"
@@ -105,19 +101,11 @@ def _check_files(members: list[_Member], findings: Findings, programs: bool) -> 
             findings.error(record.at(kw.CLOPT), f"{file} defines no agent {name}", fix)
         elif definitions and entry.launch.program == AGENT:
             agent = definitions.agent(name)
-            team = {it.entry.launch.program for it in members if (it.file, it.agent) == (file, name)}
-            for program, needed, lack in (
-                (
-                    DISTRIBUTOR,
-                    agent.distribution or definitions.address_book.users,
-                    "post no report and send no notice",
-                ),
-                (DAEMON, agent.daemon, "run no daemon program"),
-            ):
-                if needed and program not in team:
-                    findings.warning(
-                        record.span, f"{name} will {lack}", f'add "{program}" with the same -C and -S'
-                    )
-    return list(
-        {found.render(): found for _, diagnostics in loaded.values() for found in diagnostics}.values()
-    )
+            group = {it.entry.launch.program for it in servers if (it.file, it.agent) == (file, name)}
+            if (agent.distribution or definitions.address_book.users) and DISTRIBUTOR not in group:
+                message = f"{name} will post no report and send no notice"
+                findings.warning(record.span, message, _ADD.format(DISTRIBUTOR))
+            if agent.daemon and DAEMON not in group:
+                findings.warning(record.span, f"{name} will run no daemon program", _ADD.format(DAEMON))
+    distinct = {found.render(): found for _, diagnostics in loaded.values() for found in diagnostics}
+    return list(distinct.values())

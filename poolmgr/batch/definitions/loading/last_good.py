@@ -41,9 +41,8 @@ def read(path: str, check: Callable[["Definitions"], object] | None = None) -> "
     definitions = _parse_edit(path, text)
     if check:
         check(definitions)
-    if text is not None and (
-        check or text == _load(path, _COPY) or _keeps_agents(definitions, read_copy(path))
-    ):
+    # A command must not save a version that drops an agent, whose server could then not restart.
+    if text is not None and (check or text == _load(path, _COPY) or _keeps_agents(definitions, path)):
         _save(path, _COPY, text)
     return definitions
 
@@ -65,14 +64,14 @@ def storage_to_use(path: str) -> tuple[StorageConfig, Error | None]:
         try:
             return _parse_edit(path, text).storage, None
         except Error as mistake:
-            if storage := _kept_storage(path):
+            if storage := _storage_of_copy(path):
                 return storage, mistake
     return read_storage(path), None
 
 
 def mark_in_use(storage: StorageConfig, domain_folder: str) -> None:
     """Record that a domain uses the last good version's storage. The record lapses when the domain stops."""
-    if _kept_storage(storage.file) == storage and (boot := _boot_id(domain_folder)):
+    if _storage_of_copy(storage.file) == storage and (boot := _boot_id(domain_folder)):
         _save(storage.file, _DOMAINS, "\n".join(sorted({boot, *_running_domains(storage.file)})))
 
 
@@ -95,7 +94,7 @@ def _parse_edit(path: str, text: str | None) -> "Definitions":
         raise Error(f"{path} has become empty; if that is meant, put a comment in it")
     definitions = _parse(path, text)
     # A booting server saves the copy and then lists its domain, so the list must be read first.
-    if _running_domains(path) and (storage := _kept_storage(path)):
+    if _running_domains(path) and (storage := _storage_of_copy(path)):
         check_same_storage(storage, definitions.storage)
     return definitions
 
@@ -106,16 +105,16 @@ def _parse(path: str, text: str | None) -> "Definitions":
     return load.read(path, text=text)
 
 
-def _kept_storage(path: str) -> StorageConfig | None:
+def _storage_of_copy(path: str) -> StorageConfig | None:
     if (text := _load(path, _COPY)) is not None:
         with contextlib.suppress(Error):
             return read_storage(path, text=text)
     return None
 
 
-def _keeps_agents(new: "Definitions", old: "Definitions | None") -> bool:
+def _keeps_agents(new: "Definitions", path: str) -> bool:
     """Tell whether an edit leaves every agent defined. A command cannot tell which of them are running."""
-    if old is None or old.storage != new.storage:
+    if (old := read_copy(path)) is None or old.storage != new.storage:
         return True
     return new.agents.keys() >= old.agents.keys() if old.agents else not new.agents
 
@@ -158,7 +157,7 @@ def _load(path: str, suffix: str) -> str | None:
 
 
 def _is_trusted(hidden: Path, path: str) -> bool:
-    """A copy names commands to run, so it counts only if its owner could have changed the file itself."""
+    """Tell whether a hidden file's owner could have changed the batch file. A copy names commands to run."""
     folder = Path(os.path.abspath(path)).parent
     if hidden.parent == folder and not folder.stat().st_mode & stat.S_ISVTX:
         return True

@@ -1,4 +1,4 @@
-"""Warnings about what is well written, but is not going to run."""
+"""Finds entries that are valid but cannot run: no agent takes them, or a file is missing."""
 
 import os
 import sys
@@ -16,23 +16,25 @@ from ubb.diagnostics import Findings, brief, suggest
 def check_agents(
     uses: Iterable[tuple[Task, str | None, Node]], agents: dict[str, Agent], findings: Findings
 ) -> None:
-    """Each use is a task, a server for the parts that name none, and its entry. Only the first is blamed."""
+    """Warn once of each process that no agent can run. A use is a task, its default agent and its node."""
     seen = set()
     for task, server, node in uses:
-        for way in task.processes():
-            process = way[-1]
-            chosen = next((step.server for step in reversed(way) if step.server), server)
+        for path in task.processes():
+            process = path[-1]
+            chosen = next((step.server for step in reversed(path) if step.server), server)
             if (process.name, chosen) in seen:
                 continue
             seen.add((process.name, chosen))
-            offered = {chosen: agents[chosen]} if chosen else agents
-            reasons = list(filter(None, (_obstacle(process, name, agent) for name, agent in offered.items())))
-            if len(reasons) == len(offered):
+            candidates = {chosen: agents[chosen]} if chosen else agents
+            reasons = list(
+                filter(None, (_why_cannot_run(process, name, agent) for name, agent in candidates.items()))
+            )
+            if len(reasons) == len(candidates):
                 message = f"no agent can run {process.name}: {'; '.join(reasons[:3])}"
-                findings.warning(node.head, message, _remedy(process, offered))
+                findings.warning(node.head, message, _fix(process, candidates))
 
 
-def _obstacle(process: Task, name: str, agent: Agent) -> str | None:
+def _why_cannot_run(process: Task, name: str, agent: Agent) -> str | None:
     for noun, value, limits in (
         ("type", process.type, agent.types),
         ("category", process.category, agent.categories),
@@ -44,7 +46,7 @@ def _obstacle(process: Task, name: str, agent: Agent) -> str | None:
     return None if agent.max_concurrent else f"{name} has a max_concurrent of 0"
 
 
-def _remedy(process: Task, agents: dict[str, Agent]) -> str:
+def _fix(process: Task, agents: dict[str, Agent]) -> str:
     fix = "list its type and its category on an agent, with limits above 0"
     types = {name for agent in agents.values() for name in agent.types or ()}
     categories = {name for agent in agents.values() for name in agent.categories or ()}
@@ -66,16 +68,16 @@ def check_sqlite_folders(storage: StorageConfig, top: Mapping[str, Node], findin
 
 
 def check_program(draft: Draft, folder: str, environ: Mapping[str, str], findings: Findings) -> None:
-    task, given = draft.task, draft.fields.given
+    task, fields = draft.task, draft.fields
     if task.run:
         module = task.run.partition(":")[0]
         if module.partition(".")[0] not in sys.stdlib_module_names and not programs.is_module(module, folder):
             message = f"cannot find the module {brief(module)} in {folder}, or among those installed"
-            findings.warning(given["run"].span, message, "create it, or correct its name")
+            findings.warning(fields["run"].span, message, "create it, or correct its name")
     elif task.command and not programs.find_executable(task.command[0], [folder], environ.get("PATH")):
         if os.path.isfile(os.path.join(folder, task.command[0])):
             message, fix = f"the program of {task.name} is not executable", "run chmod +x on it"
         else:
             message = f"cannot find the program of {task.name} in {folder} or on PATH"
             fix = "correct the command's first word, or install it"
-        findings.warning(given["command"].span, message, fix)
+        findings.warning(fields["command"].span, message, fix)

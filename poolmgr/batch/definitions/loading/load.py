@@ -1,20 +1,22 @@
-"""A batch file to definitions, with everything that is wrong with it."""
+"""Reads a batch file into definitions, and reports everything that is wrong with it."""
 
 import itertools
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import TypeVar
 
-from poolmgr.batch.definitions.loading import autopilots, delivery, lint, resolve, schedules, storage
+from poolmgr.batch.definitions.loading import delivery, lint, schedules, storage
 from poolmgr.batch.definitions.loading.agents import AgentReader, assignment, daemon_group, daemon_program
 from poolmgr.batch.definitions.loading.model_reader import ModelReader
 from poolmgr.batch.definitions.loading.redaction import redacted_source
+from poolmgr.batch.definitions.loading.resolve import TABLE_KEYS, number_temp_tables, resolve
 from poolmgr.batch.definitions.loading.tasks import COMMAND_TYPE, TASK, Draft, job, process
 from poolmgr.batch.definitions.model.agents import QUARANTINE
 from poolmgr.batch.definitions.model.definitions import Definitions, Recurrence
 from poolmgr.batch.definitions.model.tasks import BUILT_IN, HEALTH_CHECK, JOB_TYPE, Task
-from poolmgr.batch.definitions.model.values import Span
+from poolmgr.batch.definitions.model.values import Duration
 from poolmgr.config.files import error_from
 from poolmgr.config.yaml_tree import Node, read_tree
 from ubb.diagnostics import Diagnostic, Findings
@@ -23,7 +25,7 @@ _SECTIONS = (
     *("processes", "jobs", "agents", "recurrences", "workshifts", "assignments"),
     *("autopilots", "report_nodes", "users", "roles", "daemon_programs", "daemon_groups"),
 )
-_KEYS = (*storage.KEYS, *resolve.KEYS, "keep", "types", "categories", "timings", "mail", *_SECTIONS)
+_KEYS = (*storage.KEYS, *TABLE_KEYS, "keep", "types", "categories", "timings", "mail", *_SECTIONS)
 _NOUNS = {
     "workshift": "workshifts",
     "report node": "report_nodes",
@@ -33,6 +35,7 @@ _NOUNS = {
     "daemon group": "daemon_groups",
 }
 
+T = TypeVar("T")
 Sections = dict[str, dict[str, Node]]
 
 
@@ -44,7 +47,7 @@ def load(
     now: float | None = None,
     text: str | None = None,
 ) -> tuple[Definitions | None, tuple[Diagnostic, ...]]:
-    """None exactly when there is an error; bad input never raises. `programs` looks for them on this host."""
+    """Return the definitions, or None after an error. `programs` also checks for files on this host."""
     path = os.fspath(path)
     findings = Findings(path)
     if (root := read_tree(path, findings, text=text, make_source=redacted_source)) is None:
@@ -57,7 +60,7 @@ def load(
 def read(
     path: str | os.PathLike[str], environ: Mapping[str, str] = os.environ, *, text: str | None = None
 ) -> Definitions:
-    """Raises Error, with every error in the file."""
+    """Return the definitions, or raise Error with every error in the file."""
     definitions, diagnostics = load(path, environ=environ, text=text)
     if definitions is None:
         raise error_from(diagnostics)
@@ -72,23 +75,21 @@ def _definitions(
         # A key that starts with x- only holds anchors.
         pairs = {key: node for key, node in root.value.items() if not key.startswith("x-")}
         root = replace(root, value=pairs)
-    top = reader.fields(root, _KEYS).given
-    where = storage.parse_storage(path, top, environ, findings, here=programs)
+    top = reader.fields(root, _KEYS)
+    storage_config = storage.parse_storage(path, top, environ, findings, here=programs)
     sections = {section: reader.entries(top.get(section)) for section in _SECTIONS}
     _declare(reader, top, sections)
 
+    def each(section: str, read_entry: Callable[..., T], *args: object) -> dict[str, T]:
+        return {name: read_entry(reader, name, node, *args) for name, node in sections[section].items()}
+
     drafts = _drafts(reader, sections, timings=bool(reader.value(top.get("timings"), bool)))
-    resolve.share_out(reader, drafts.values(), top)
-    tasks = resolve.resolve(drafts, findings)
+    number_temp_tables(reader, drafts.values(), top)
+    tasks = resolve(drafts, findings)
     recurrences = _recurrences(reader, sections, tasks, now)
-    shifts = {
-        name: schedules.workshift(reader, name, node, now) for name, node in sections["workshifts"].items()
-    }
-    assignments = {
-        name: found
-        for name, node in sections["assignments"].items()
-        if (found := assignment(reader, name, node, shifts))
-    } | {QUARANTINE.name: QUARANTINE}
+    shifts = each("workshifts", schedules.workshift, now)
+    valid = filter(None, each("assignments", assignment, shifts).values())
+    assignments = {found.name: found for found in (*valid, QUARANTINE)}
     agent_reader = AgentReader(reader, assignments, tasks, now)
     agents = {name: agent_reader.read(name, node) for name, node in sections["agents"].items()}
 
@@ -97,41 +98,39 @@ def _definitions(
         recurring = [(r.task, r.server, _entry(sections, name)) for name, r in recurrences.items()]
         lint.check_agents([*defined, *recurring], agents, findings)
     if programs:
-        lint.check_sqlite_folders(where, top, findings)
+        lint.check_sqlite_folders(storage_config, top, findings)
         for draft in drafts.values():
-            lint.check_program(draft, os.path.dirname(where.file), environ, findings)
-    keep = reader.value(top.get("keep"), Span) or Definitions.keep
+            lint.check_program(draft, os.path.dirname(storage_config.file), environ, findings)
+    keep = reader.value(top.get("keep"), Duration) or Definitions.keep
     reader.warn_if_no_unit(top.get("keep"), "days")
-    report_nodes = {
-        name: delivery.report_node(reader, name, node) for name, node in sections["report_nodes"].items()
-    }
+    report_nodes = each("report_nodes", delivery.report_node)
     address_book = delivery.address_book(reader, sections["users"], sections["roles"], top.get("mail"))
-    daemons = {name: daemon_program(reader, name, node) for name, node in sections["daemon_programs"].items()}
+    daemons = each("daemon_programs", daemon_program)
     groups = {name: daemon_group(reader, node, daemons) for name, node in sections["daemon_groups"].items()}
     return Definitions(
-        where, keep, tasks, agents, recurrences, assignments, report_nodes, address_book, groups
+        storage_config, keep, tasks, agents, recurrences, assignments, report_nodes, address_book, groups
     )
 
 
 def _recurrences(
     reader: ModelReader, sections: Sections, tasks: dict[str, Task], now: float
 ) -> dict[str, Recurrence]:
-    """The autopilots join the tasks here: a recurrence may run one, but a job or a row may not."""
-    flown = {
-        name: autopilots.autopilot(reader, name, node, tasks) for name, node in sections["autopilots"].items()
+    """Read the recurrences. The autopilots join `tasks` only now, so that no job or row can name one."""
+    pilots = {
+        name: schedules.autopilot(reader, name, node, tasks) for name, node in sections["autopilots"].items()
     }
-    for name, (task, recurrence) in flown.items():
+    for name, (task, recurrence) in pilots.items():
         if name in reader.known[TASK] or (recurrence and name in sections["recurrences"]):
             message = f"{name} is also the name of a process, a job or a recurrence"
-            reader.findings.error(sections["autopilots"][name].head, message, "rename one")
+            reader.error(sections["autopilots"][name].head, message, "rename one")
         tasks.setdefault(name, task)
-    reader.known[TASK] = {*reader.known[TASK], *flown}
-    found = {name: recurrence for name, (_, recurrence) in flown.items() if recurrence}
+    reader.known[TASK] = {*reader.known[TASK], *pilots}
+    found = {name: recurrence for name, (_, recurrence) in pilots.items() if recurrence}
     for name, node in sections["recurrences"].items():
         if recurrence := schedules.recurrence(reader, name, node, tasks, now):
             found[name] = recurrence
     for name, recurrence in found.items():
-        autopilots.check_interval(reader, recurrence, _entry(sections, name), now)
+        schedules.check_interval(reader, recurrence, _entry(sections, name), now)
     return found
 
 
@@ -140,13 +139,11 @@ def _entry(sections: Sections, recurrence: str) -> Node:
 
 
 def _declare(reader: ModelReader, top: dict[str, Node], sections: Sections) -> None:
-    """Names come first, so that a mistake in an entry does not also fault every mention of it."""
-    for section, name in (
-        *itertools.product(("processes", "jobs"), BUILT_IN),
-        ("assignments", QUARANTINE.name),
-    ):
+    """Collect all names first, so that a mistake in an entry is not reported at every mention of it too."""
+    reserved = [*itertools.product(("processes", "jobs"), BUILT_IN), ("assignments", QUARANTINE.name)]
+    for section, name in reserved:
         if node := sections[section].pop(name, None):
-            reader.findings.error(node.head, f"the name {name} is reserved", "choose another")
+            reader.error(node.head, f"the name {name} is reserved", "choose another")
     reader.known[TASK] = {*sections["processes"], *sections["jobs"], *BUILT_IN}
     for noun, section in _NOUNS.items():
         reader.known[noun] = sections[section]
@@ -169,5 +166,5 @@ def _drafts(reader: ModelReader, sections: Sections, *, timings: bool) -> dict[s
         draft = job(reader, name, node)
         if drafts.setdefault(name, draft) is not draft:
             message = f"{name} is a process too, on line {drafts[name].fields.node.head.line}"
-            reader.findings.error(node.head, message, "rename one: processes and jobs share their names")
+            reader.error(node.head, message, "rename one: processes and jobs share their names")
     return drafts

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
-from poolmgr.batch.definitions.model.secrets import Secret
+from poolmgr.batch.definitions.model.delivery import Secret
 from poolmgr.batch.definitions.model.values import Model, Name
 from poolmgr.config.yaml_reader import Fields, YamlReader
 from poolmgr.config.yaml_tree import Node
@@ -45,7 +45,7 @@ class ModelReader(YamlReader):
         """Warn of a duration without a unit, where PeopleSoft counts in the `likely` unit."""
         if node and node.text.isdecimal() and node.text.strip("0"):
             fix = f"write {node.shown}{likely[0]} for {likely}, or {node.shown}s"
-            self.findings.warning(node.span, "a duration without a unit is in seconds", fix)
+            self.warning(node.span, "a duration without a unit is in seconds", fix)
 
     def entries(self, node: Node | None) -> dict[str, Node]:
         """Return the entries of a section whose names are valid."""
@@ -53,7 +53,7 @@ class ModelReader(YamlReader):
 
     def values(self, fields: Fields, kinds: Mapping[str, Any]) -> dict[str, Any]:
         """Return the values of those keys in `kinds` that are given and valid."""
-        found = {key: self.value(node, kinds[key]) for key, node in fields.given.items() if key in kinds}
+        found = {key: self.value(node, kinds[key]) for key, node in fields.items() if key in kinds}
         return {key: value for key, value in found.items() if value is not None}
 
     def value(self, node: Node | None, kind: Any) -> Any:
@@ -74,7 +74,7 @@ class ModelReader(YamlReader):
         if node is None or name is None or known is None or name in known:
             return name
         fix = suggest(name, known, f"correct the name, or define that {noun}")
-        self.findings.error(node.span, f"there is no {noun} {node.shown}", fix)
+        self.error(node.span, f"there is no {noun} {node.shown}", fix)
         return None
 
     def references(self, node: Node | None, noun: str) -> tuple[str, ...]:
@@ -90,7 +90,7 @@ class ModelReader(YamlReader):
             return model.model_validate(values)
         except ValidationError as error:
             problem, fix = _explain(error)
-            self.findings.error(node.head, f"{node.name} {problem}", fix)
+            self.error(node.head, f"{node.name} {problem}", fix)
             return None
 
     def secret(self, node: Node | None) -> Secret | None:
@@ -98,7 +98,7 @@ class ModelReader(YamlReader):
             return None
         if not (isinstance(node.value, dict) and node.value.keys() in ({"env"}, {"file"})):
             fix = "write {env: VARIABLE} or {file: PATH}"
-            self.findings.error(node.head, f"{node.name} must say where the secret is kept", fix)
+            self.error(node.head, f"{node.name} must say where the secret is kept", fix)
             return None
         variable = (self.value(node.value.get("env"), str) or "").strip("${}")
         return Secret(variable or None, self.path(node.value.get("file")))

@@ -1,17 +1,21 @@
-"""The `recurrences` and `workshifts` sections, and the schedules in them."""
+"""Reads the sections whose entries have a schedule: `recurrences`, `workshifts` and `autopilots`."""
 
+import itertools
 from datetime import date
 
 from poolmgr.batch.definitions.calendars.patterns import Calendar
 from poolmgr.batch.definitions.calendars.schedule import SKIP, Date, Move, Schedule
-from poolmgr.batch.definitions.loading.model_reader import ModelReader, field_types
+from poolmgr.batch.definitions.loading.delivery import recipients
+from poolmgr.batch.definitions.loading.model_reader import ModelReader, field_types, field_types_except
 from poolmgr.batch.definitions.loading.tasks import target
 from poolmgr.batch.definitions.model.agents import Workshift
 from poolmgr.batch.definitions.model.definitions import Recurrence
-from poolmgr.batch.definitions.model.tasks import Task
-from poolmgr.batch.definitions.model.values import Name, Seconds
+from poolmgr.batch.definitions.model.delivery import TaskEvent
+from poolmgr.batch.definitions.model.tasks import AutopilotRow, Task
+from poolmgr.batch.definitions.model.values import Duration, Name, Priority, Seconds
 from poolmgr.config.yaml_reader import Fields
 from poolmgr.config.yaml_tree import Node
+from ubb.durations import format_duration
 
 _SCHEDULE = field_types(Schedule, "every", "cron", "zone", "start", "end")
 SCHEDULE_KEYS = (*_SCHEDULE, "calendar", "except")
@@ -20,7 +24,7 @@ _CALENDAR["for"] = field_types(Calendar, "lasting")["lasting"]
 _RECURRENCE = field_types(Recurrence, "params", "missed", "after", "on_error")
 _RECURRENCE |= {"user": Name, "run_control": Name, "grace": Seconds}
 _WORKSHIFT = field_types(Workshift, "threads", "duration")
-_MOST_EXCEPTIONS = 1000
+_MAX_EXCEPTIONS = 1000
 
 
 def recurrence(
@@ -28,11 +32,11 @@ def recurrence(
 ) -> Recurrence | None:
     fields = reader.fields(node, ["process", "job", *SCHEDULE_KEYS, "server", *_RECURRENCE])
     values = reader.values(fields, _RECURRENCE)
-    server = reader.reference(fields.given.get("server"), "agent")
+    server = reader.reference(fields.get("server"), "agent")
     link = target(reader, fields)
     schedule = schedule_of(reader, fields)
     if schedule and next(schedule.instants(now), None) is None:
-        _never(reader, node)
+        _warn_expired(reader, node)
     if schedule is None or link is None or link.name not in tasks:
         return None
     return Recurrence(name, tasks[link.name], schedule, server=server, **values)
@@ -42,31 +46,31 @@ def workshift(reader: ModelReader, name: str, node: Node, now: float) -> Workshi
     errors = reader.findings.errors
     fields = reader.fields(node, [*_WORKSHIFT, *SCHEDULE_KEYS])
     values = {"threads": 1} | reader.values(fields, _WORKSHIFT)
-    schedule = schedule_of(reader, fields) if fields.given.keys() - {"threads"} else None
+    schedule = schedule_of(reader, fields) if fields.keys() - {"threads"} else None
     if reader.findings.errors > errors:
         return None
     shift = Workshift(name=name, schedule=schedule, **values)
-    duration = fields.given.get("duration")
+    duration = fields.get("duration")
     if schedule and duration is None:
-        reader.findings.warning(node.head, f"workshift {name} is never active", "give it a `duration`")
+        reader.warning(node.head, f"workshift {name} is never active", "give it a `duration`")
     elif shift.opening(now) is None:
-        _never(reader, node)
+        _warn_expired(reader, node)
     reader.warn_if_no_unit(duration, "minutes")
     return shift
 
 
-def _never(reader: ModelReader, node: Node) -> None:
+def _warn_expired(reader: ModelReader, node: Node) -> None:
     message = f"the schedule of {node.name} has no time left in the future"
-    reader.findings.warning(node.head, message, "check its dates, or remove it")
+    reader.warning(node.head, message, "check its dates, or remove it")
 
 
 def schedule_of(reader: ModelReader, fields: Fields) -> Schedule | None:
     errors = reader.findings.errors
     kind = reader.one_of(fields, "every", "cron", "calendar")
     values = reader.values(fields, _SCHEDULE)
-    if node := fields.given.get("calendar"):
+    if node := fields.get("calendar"):
         values["calendar"] = _calendar(reader, node)
-    if node := fields.given.get("except"):
+    if node := fields.get("except"):
         values["except"] = _exceptions(reader, node)
     if kind is None or reader.findings.errors > errors:
         return None
@@ -81,8 +85,8 @@ def _exceptions(reader: ModelReader, node: Node) -> dict[date, str]:
             reader.refuse(key, "is given twice", "remove one")
         elif due:
             moves[due] = move
-    if len(moves) > _MOST_EXCEPTIONS:
-        reader.refuse(node, f"has more than {_MOST_EXCEPTIONS:,} dates", "remove past ones")
+    if len(moves) > _MAX_EXCEPTIONS:
+        reader.refuse(node, f"has more than {_MAX_EXCEPTIONS:,} dates", "remove past ones")
     return moves
 
 
@@ -90,5 +94,59 @@ def _calendar(reader: ModelReader, node: Node) -> Calendar | None:
     errors = reader.findings.errors
     fields = reader.fields(node, _CALENDAR)
     values = reader.values(fields, _CALENDAR)
-    reader.refuse_empty_lists(*(fields.given[key] for key in values))
+    reader.refuse_empty_lists(*(fields[key] for key in values))
     return reader.build(Calendar, node, values) if reader.findings.errors == errors else None
+
+
+_ROW = field_types_except(AutopilotRow, "name", "task")
+_SAMPLED = 200  # how many of a schedule's times are searched for its shortest gap
+
+
+def autopilot(
+    reader: ModelReader, name: str, node: Node, tasks: dict[str, Task]
+) -> tuple[Task, Recurrence | None]:
+    fields = reader.fields(node, ["rows", "category", "server", "timeout", "notify", *SCHEDULE_KEYS])
+    reader.one_of(fields, "rows")
+    rows = (_row(reader, key, entry, tasks) for key, entry in reader.entries(fields.get("rows")).items())
+    task = Task(
+        name=name,
+        run="poolmgr.batch.autopilot.flight:fly",
+        priority=Priority.HIGH,
+        notify=recipients(reader, fields.get("notify"), TaskEvent),
+        timeout=reader.value(fields.get("timeout"), Duration) or 600,
+        category=reader.reference(fields.get("category"), "category") or "Default",
+        server=reader.reference(fields.get("server"), "agent"),
+        rows=tuple(filter(None, rows)),
+    )
+    schedule = schedule_of(reader, fields) if fields.keys() & SCHEDULE_KEYS else None
+    return task, Recurrence(name, task, schedule) if schedule else None
+
+
+def check_interval(reader: ModelReader, recurrence: Recurrence, node: Node, now: float) -> None:
+    """Refuse a `min_wait` below the schedule's shortest gap. Longer gaps may skip busy hours on purpose."""
+    waits = [row for row in recurrence.task.rows if row.min_wait]
+    times = itertools.islice(recurrence.schedule.instants(now), _SAMPLED * bool(waits))
+    interval = round(min((b - a for a, b in itertools.pairwise(times)), default=0), 3)
+    if interval and (row := min(waits, key=lambda row: row.min_wait)).min_wait < interval:
+        message = (
+            f"{recurrence.name} recurs every {format_duration(interval, exact=True)} at best, "
+            f"which is longer than the min_wait of {row.name}, {format_duration(row.min_wait, exact=True)}"
+        )
+        reader.error(node.head, message, "have it recur more often, or raise that min_wait")
+
+
+def _row(reader: ModelReader, name: str, node: Node, tasks: dict[str, Task]) -> AutopilotRow | None:
+    fields = reader.fields(node, ["process", "job", *_ROW])
+    values, link = reader.values(fields, _ROW), target(reader, fields)
+    reader.one_of(fields, "run_control")
+    for key in ("min_wait", "max_wait"):
+        reader.warn_if_no_unit(fields.get(key), "minutes")
+    for low, high in (("min_wait", "max_wait"), ("min_count", "max_count")):
+        if values.get(high) and values.get(low, 0) > values[high]:
+            reader.refuse(fields[low], f"is above {high}", f"lower it, or raise {high}")
+    if link is None or link.name not in tasks or "run_control" not in values:
+        return None
+    if (task := tasks[link.name]).count is None:
+        fix = f'give {task.name} such as count: "ledger:backlog", or count: {{sql: "SELECT ..."}}'
+        reader.refuse(link.node, "has no `count`", fix)
+    return AutopilotRow(name=name, task=task, **values)

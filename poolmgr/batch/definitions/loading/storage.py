@@ -20,8 +20,8 @@ _POSTGRES = re.compile(r"([^:/@]*(:[^@]*)?@)?(\[[^\]@]*\]|[^/:?@\s]*)(:\d{1,5})?
 _FORMS = "write sqlite:///FILE or postgresql://USER:PASSWORD@HOST:PORT/NAME"
 
 
-class _UnsetVariable(Invalid):
-    pass
+class _Unset(Invalid):
+    """A variable in a database's URL is not set."""
 
 
 def read_storage(
@@ -68,7 +68,7 @@ def parse_storage(
                 raise Invalid("takes one line of text", "write it after the colon, or leave the key out")
             return parse(node.text.strip())
         except Invalid as error:
-            report = findings.warning if isinstance(error, _UnsetVariable) and not here else findings.error
+            report = findings.warning if isinstance(error, _Unset) and not here else findings.error
             report(node.span if node else None, f"{key} {error.problem}", error.fix)
             return ""
 
@@ -94,12 +94,8 @@ def _expand_variables(url: str, environ: Mapping[str, str]) -> str:
         around = [(start, end) for start, end in secret_ranges(url) if start <= match.start() < end]
         if around and match[1] and not (name.isupper() and match.span() in around):
             # The variable's name may be a part of the password, so the message leaves it out.
-            raise _UnsetVariable(
-                "has a $ in its password, and no such variable is set", "write $$ for a $ itself"
-            )
-        raise _UnsetVariable(
-            f"needs ${name}, which is not set", "set it in the environment, or in an ENVFILE"
-        )
+            raise _Unset("has a $ in its password, and no such variable is set", "write $$ for a $ itself")
+        raise _Unset(f"needs ${name}, which is not set", "set it in the environment, or in an ENVFILE")
 
     return _VARIABLE.sub(value, url)
 

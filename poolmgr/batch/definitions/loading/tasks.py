@@ -1,4 +1,4 @@
-"""The `processes` and `jobs` sections, each entry by itself."""
+"""Reads each entry of `processes` and `jobs` into a draft. resolve.py links the drafts together."""
 
 import re
 import shlex
@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from poolmgr.batch.definitions.loading.delivery import recipients
 from poolmgr.batch.definitions.loading.model_reader import ModelReader, field_types
-from poolmgr.batch.definitions.model.notices import TaskEvent
-from poolmgr.batch.definitions.model.tasks import JOB_TYPE, Counting, Tables, Task
+from poolmgr.batch.definitions.model.delivery import TaskEvent
+from poolmgr.batch.definitions.model.tasks import JOB_TYPE, Tables, Task, WorkCount
 from poolmgr.batch.definitions.model.values import Function, TableName
 from poolmgr.config.yaml_reader import Fields
 from poolmgr.config.yaml_tree import Node
@@ -28,7 +28,7 @@ _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*+\"""", re.DOTALL)
 
 
 class Link(NamedTuple):
-    """A mention of another process or job, with what it changes of that definition."""
+    """A reference to another process or job, with the settings that it overrides."""
 
     name: str
     node: Node
@@ -41,7 +41,7 @@ class Draft:
     fields: Fields
     recovery: Link | None
     items: list[Link] = field(default_factory=list)
-    retries: int | None = None  # a job's, for its items
+    retries: int | None = None  # a job's retries, which apply to its items
 
     @property
     def links(self) -> list[Link]:
@@ -51,18 +51,15 @@ class Draft:
 def process(reader: ModelReader, name: str, node: Node, *, timings: bool) -> Draft:
     fields = reader.fields(node, ["command", "type", "temp_tables", *_TABLES, *_PROCESS, *_REFERENCES])
     values = {"timings": timings, "tables": _tables(reader, fields)} | reader.values(fields, _PROCESS)
-    given = fields.given
-    way = reader.one_of(fields, "run", "command")
-    if way == "command" and values["tables"]:
-        reader.findings.error(
-            given["temp_tables"].head, "temp_tables is only for a Python process", "remove it"
-        )
-    if way == "run" and values.get("api_aware"):
-        reader.findings.error(given["api_aware"].head, "api_aware is only for a command", "remove it")
-    if "command" in given:
-        values |= {"command": _command(reader, given["command"]), "type": COMMAND_TYPE}
-    if (kind := reader.reference(given.get("type"), "type")) == JOB_TYPE:
-        reader.refuse(given["type"], "is the type of jobs", "choose another, or move this under `jobs`")
+    kind_key = reader.one_of(fields, "run", "command")
+    if kind_key == "command" and values["tables"]:
+        reader.error(fields["temp_tables"].head, "temp_tables is only for a Python process", "remove it")
+    if kind_key == "run" and values.get("api_aware"):
+        reader.error(fields["api_aware"].head, "api_aware is only for a command", "remove it")
+    if "command" in fields:
+        values |= {"command": _command(reader, fields["command"]), "type": COMMAND_TYPE}
+    if (kind := reader.reference(fields.get("type"), "type")) == JOB_TYPE:
+        reader.refuse(fields["type"], "is the type of jobs", "choose another, or move this under `jobs`")
     elif kind:
         values["type"] = kind
     return _draft(reader, name, fields, values)
@@ -73,33 +70,32 @@ def job(reader: ModelReader, name: str, node: Node) -> Draft:
     values = reader.values(fields, _JOB)
     draft = _draft(reader, name, fields, {"mode": "serial", "type": JOB_TYPE, **values})
     draft.task, draft.retries = draft.task.model_copy(update={"retries": 0}), values.get("retries")
-    items = reader.words(fields.given.get("items"))
+    items = reader.words(fields.get("items"))
     if not items and "items" not in fields.mistyped:
-        reader.findings.error(node.head, f"job {name} has no items", "list them, such as items: [EDIT, POST]")
+        reader.error(node.head, f"job {name} has no items", "list them, such as items: [EDIT, POST]")
     draft.items = [link for item in items if (link := _item(reader, item))]
     return draft
 
 
 def target(reader: ModelReader, fields: Fields) -> Link | None:
-    """What `process:` or `job:` names. They share their names, so either key will do for both."""
+    """Return the task that `process:` or `job:` names. Either key may name either kind."""
     key = reader.one_of(fields, "process", "job")
-    return _link(reader, fields.given[key]) if key else None
+    return _link(reader, fields[key]) if key else None
 
 
 def _draft(reader: ModelReader, name: str, fields: Fields, values: dict[str, Any]) -> Draft:
-    given = fields.given
     if values.get("retries") and values.get("restartable") is False:
         message = f"{name} has retries, but is not restartable"
-        reader.findings.error(given["retries"].head, message, "remove `retries`, or `restartable: false`")
+        reader.error(fields["retries"].head, message, "remove `retries`, or `restartable: false`")
     named: dict[str, Any] = {
-        "category": reader.reference(given.get("category"), "category"),
-        "server": reader.reference(given.get("server"), "agent"),
-        "excludes": reader.references(given.get("excludes"), TASK),
-        "notify": recipients(reader, given.get("notify"), TaskEvent),
-        "count": _counting(reader, given["count"]) if "count" in given else None,
+        "category": reader.reference(fields.get("category"), "category"),
+        "server": reader.reference(fields.get("server"), "agent"),
+        "excludes": reader.references(fields.get("excludes"), TASK),
+        "notify": recipients(reader, fields.get("notify"), TaskEvent),
+        "count": _work_count(reader, fields["count"]) if "count" in fields else None,
     }
     task = Task(name=name, **values, **{key: value for key, value in named.items() if value})
-    return Draft(task, fields, _link(reader, given["recovery"]) if "recovery" in given else None)
+    return Draft(task, fields, _link(reader, fields["recovery"]) if "recovery" in fields else None)
 
 
 def _link(reader: ModelReader, node: Node) -> Link | None:
@@ -113,26 +109,26 @@ def _item(reader: ModelReader, node: Node) -> Link | None:
     fields = reader.fields(node.labelled("item"), ["process", "job", "server", *_ITEM])
     changes = reader.values(fields, _ITEM)
     changes["item_params"] = changes.pop("params", {})
-    if server := reader.reference(fields.given.get("server"), "agent"):
+    if server := reader.reference(fields.get("server"), "agent"):
         changes["server"] = server
     link = target(reader, fields)
     return link._replace(changes=changes) if link else None
 
 
 def _tables(reader: ModelReader, fields: Fields) -> Tables | None:
-    if fields.given.keys() & _TABLES:
+    if fields.keys() & _TABLES:
         reader.one_of(fields, "temp_tables")
-    names = (reader.value(word, TableName) for word in reader.words(fields.given.get("temp_tables")))
+    names = (reader.value(word, TableName) for word in reader.words(fields.get("temp_tables")))
     first = {name.upper(): 0 for name in names if name}
     return Tables(first=first, **reader.values(fields, _TABLES)) if first else None
 
 
-def _counting(reader: ModelReader, node: Node) -> Counting:
+def _work_count(reader: ModelReader, node: Node) -> WorkCount:
     if not isinstance(node.value, dict):
-        return Counting(run=reader.value(node, Function))
+        return WorkCount(run=reader.value(node, Function))
     fields = reader.fields(node, ["sql"])
     reader.one_of(fields, "sql")
-    return Counting(sql=reader.value(fields.given.get("sql"), str))
+    return WorkCount(sql=reader.value(fields.get("sql"), str))
 
 
 def _command(reader: ModelReader, node: Node) -> tuple[str, ...]:
@@ -153,7 +149,5 @@ def _split(reader: ModelReader, node: Node) -> list[str] | None:
     if operator := re.search(r"[|&;<>()`\n]", bare):
         reader.refuse(node, f"has {operator[0]!r}, but no shell reads it", fix)
     elif pattern := re.search(r"[$*]", bare):
-        reader.findings.warning(
-            node.span, f"no shell reads this command, so {pattern[0]} is not expanded", fix
-        )
+        reader.warning(node.span, f"no shell reads this command, so {pattern[0]} is not expanded", fix)
     return words

@@ -1,9 +1,4 @@
-"""An agent's operation times.
-
-Work assignments, with their workshifts filled in.
-
-Server definitions.
-"""
+"""Agents, with their operation times, work assignments and workshifts."""
 
 import itertools
 import re
@@ -11,28 +6,21 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from poolmgr.batch.definitions.calendars import times
 from poolmgr.batch.definitions.calendars.schedule import Schedule
-from poolmgr.batch.definitions.calendars.times import (
-    DAY,
-    local,
-    parse_wall,
-    parse_weekdays,
-    show_wall,
-    show_weekdays,
-)
-from poolmgr.batch.definitions.model.notices import Recipient
+from poolmgr.batch.definitions.model.delivery import Recipient
 from poolmgr.batch.definitions.model.tasks import HEALTH_CHECK, Task
 from poolmgr.batch.definitions.model.values import (
     Ceiling,
     Count,
+    Duration,
     Model,
     Name,
     Names,
     Priority,
     Seconds,
-    Span,
     Zone,
     typed,
 )
@@ -43,11 +31,11 @@ _FORM = "write such as mon-fri 08:00-17:00, sun, 22:00-06:00 or 24x7"
 
 
 class Hours(Model):
-    """One stretch of an agent's operation times, written as `mon-fri 08:00-17:00`."""
+    """One period of an agent's operation times, written as `mon-fri 08:00-17:00`."""
 
-    days: tuple[int, ...]  # on which it opens; Monday is 0
+    days: tuple[int, ...]  # the days on which the period opens; Monday is 0
     opens: int  # minutes after midnight
-    closes: int  # the next day, if that is not after it opens
+    closes: int  # on the next day, unless it is later than `opens`
 
     @model_validator(mode="before")
     @classmethod
@@ -56,12 +44,16 @@ class Hours(Model):
             return value
         text = "daily" if value.lower() in ("24x7", "24/7") else value
         names = re.split(r"\d", text, maxsplit=1)[0]
-        times = re.split("[-\u2013]", text[len(names) :] or "00:00-24:00")
-        if len(times) != 2 or not text.strip():
+        ends = re.split("[-\u2013]", text[len(names) :] or "00:00-24:00")
+        if len(ends) != 2 or not text.strip():
             raise Invalid("is not days and a range of times", _FORM)
-        days = {day for part in (names.strip() or "daily").split(",") for day in parse_weekdays(part.strip())}
+        days = {
+            day
+            for part in (names.strip() or "daily").split(",")
+            for day in times.parse_weekdays(part.strip())
+        }
         try:
-            opens, closes = parse_wall(times[0]), parse_wall(times[1], latest=DAY)
+            opens, closes = times.parse_wall(ends[0]), times.parse_wall(ends[1], latest=times.DAY)
         except Invalid:
             raise Invalid("has a time that is not from 00:00 to 24:00", _FORM) from None
         if opens % 60 or closes % 60:
@@ -69,7 +61,7 @@ class Hours(Model):
         return {"days": sorted(days), "opens": opens // 60, "closes": closes // 60}
 
     def covers(self, instant: float, zone: str | None) -> bool:
-        now = local(instant, zone)
+        now = times.local(instant, zone)
         minute = now.hour * 60 + now.minute
         closes = self.closes if self.closes > self.opens else self.closes + 1440
         return any(
@@ -78,21 +70,17 @@ class Hours(Model):
         )
 
     def __str__(self) -> str:
-        days, times = show_weekdays(self.days), f"{show_wall(self.opens * 60)}-{show_wall(self.closes * 60)}"
-        if times == "00:00-24:00":
+        days = times.show_weekdays(self.days)
+        hours = f"{times.show_wall(self.opens * 60)}-{times.show_wall(self.closes * 60)}"
+        if hours == "00:00-24:00":
             return "24x7" if days == "daily" else days
-        return times if days == "daily" else f"{days} {times}"
-
-
-PROPERTIES = ("process", "user", "category", "type")
+        return hours if days == "daily" else f"{days} {hours}"
 
 
 class Match(Model):
-    """A specialization. All that it gives must hold, and a list of values means any one of them."""
+    """The requests that an assignment takes. Every condition must hold; a list means any of its values."""
 
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
-
-    process: Names = ()  # its own name, or that of a job that it is part of
+    process: Names = ()  # the request's name, or that of a job that contains it
     user: Names = ()
     category: Names = ()
     type: Names = ()
@@ -101,7 +89,7 @@ class Match(Model):
     unless: "Match | None" = Field(default=None, alias="not")
 
     def holds(self, names: Collection[str], user: str, category: str, type: str) -> bool:
-        """`names` are the request's own and those of the jobs that it is part of."""
+        """Tell whether a request matches. `names` has its own name and those of the jobs that contain it."""
         request = (names, user, category, type)
         return (
             (not self.process or any(name in names for name in self.process))
@@ -114,29 +102,33 @@ class Match(Model):
         )
 
     def overlaps(self, other: "Match", tasks: Iterable[Task] | None = None) -> bool:
-        """Whether a request can match both. Without `tasks`, no process is taken to be part of a job."""
+        """Tell whether a request can match both. Without `tasks`, no process counts as part of a job."""
         both = Match(all=(self, other))
-        names, users, categories, types = (both._samples(key) for key in PROPERTIES)
+        names, users, categories, types = (
+            _samples(both, key) for key in ("process", "user", "category", "type")
+        )
         kinds: Iterable[tuple[tuple[str, ...], str, str]]
         if tasks is None:
             kinds = itertools.product([(name,) for name in names], categories, types)
         else:
-            ways = (way for task in tasks for way in task.processes())
-            kinds = ((tuple(step.name for step in way), way[-1].category, way[-1].type) for way in ways)
+            paths = (path for task in tasks for path in task.processes())
+            kinds = ((tuple(step.name for step in path), path[-1].category, path[-1].type) for path in paths)
         return any(both.holds(own, user, category, type) for own, category, type in kinds for user in users)
 
-    def _parts(self) -> Iterator["Match"]:
-        yield self
-        for part in filter(None, (*self.all_of, *self.any_of, self.unless)):
-            yield from part._parts()
 
-    def _samples(self, key: str) -> list[str]:
-        """One of each set of values that no condition tells apart. "" is for those that none mentions."""
-        mentions = defaultdict(list)
-        for number, part in enumerate(self._parts()):
-            for value in getattr(part, key):
-                mentions[value].append(number)
-        return ["", *{tuple(numbers): value for value, numbers in mentions.items()}.values()]
+def _parts(match: Match) -> Iterator[Match]:
+    yield match
+    for part in filter(None, (*match.all_of, *match.any_of, match.unless)):
+        yield from _parts(part)
+
+
+def _samples(match: Match, key: str) -> list[str]:
+    """Return one of each set of values that the match treats alike. "" stands for those it never names."""
+    mentions = defaultdict(list)
+    for number, part in enumerate(_parts(match)):
+        for value in getattr(part, key):
+            mentions[value].append(number)
+    return ["", *{tuple(numbers): value for value, numbers in mentions.items()}.values()]
 
 
 class Workshift(Model):
@@ -146,7 +138,7 @@ class Workshift(Model):
     duration: Seconds = 0
 
     def opening(self, now: float) -> float | None:
-        """When it opened if it is open, else when it next will. None if it never will."""
+        """Return when the workshift opened if it is open, or else when it next opens. None means never."""
         return next(self.schedule.instants(now - self.duration), None) if self.schedule else now
 
     def active(self, now: float) -> bool:
@@ -160,8 +152,8 @@ class WorkAssignment(Model):
     match: Match = Match()
     workshifts: tuple[Workshift, ...] = ()
 
-    def flaw(self) -> str | None:
-        """Why it cannot be bound at any time."""
+    def why_invalid(self) -> str | None:
+        """Return why the assignment can never be bound, or None."""
         if not self.enabled:
             return "it is disabled"
         if not self.workshifts:
@@ -174,12 +166,12 @@ class WorkAssignment(Model):
         return None
 
     def why_unbindable(self, now: float) -> str | None:
-        """Why it cannot be bound now, in words that can follow "NAME cannot be bound: "."""
-        expired = (shift.name for shift in self.workshifts if shift.opening(now) is None)
-        return self.flaw() or next((f"the schedule of its workshift {n} has expired" for n in expired), None)
+        """Return why the assignment cannot be bound now, in words that follow "NAME cannot be bound: "."""
+        expired = next((shift.name for shift in self.workshifts if shift.opening(now) is None), None)
+        return self.why_invalid() or (expired and f"the schedule of its workshift {expired} has expired")
 
     def threads(self, now: float) -> int:
-        """Of the active workshifts, a scheduled one counts first, then the shortest, then the first."""
+        """Return the active workshift's threads. A scheduled one wins, then the shortest, then the first."""
         active = [shift for shift in self.workshifts if self.enabled and shift.active(now)]
         return min(active, key=lambda s: (s.schedule is None, s.duration)).threads if active else 0
 
@@ -225,13 +217,13 @@ class Distribution(Model):
 
 class DaemonSettings(Model):
     group: Name
-    sleep: Span = 60
+    sleep: Duration = 60
     recycle: Count = 0  # cycles; 0 for never
 
 
 class Agent(Model):
-    sleep: Annotated[Span, Field(le=9999)] = 15
-    heartbeat: Span = 10
+    sleep: Annotated[Duration, Field(le=9999)] = 15
+    heartbeat: Duration = 10
     max_concurrent: Count = 5
     os: Annotated[str, AfterValidator(_system)] | None = None  # as platform.system(), in lower case
     cpu_threshold: Percent | None = None

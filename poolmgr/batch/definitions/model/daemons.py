@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from poolmgr.batch.definitions.model.values import Function, Name, Seconds, Span
+from poolmgr.batch.definitions.model.values import Duration, Function, Name, Seconds
 
 
 @dataclass(frozen=True)
@@ -21,4 +21,4 @@ class DaemonProgram:
     run: Function | None = None
     watch: FileWatch | None = None
     params: dict[str, Any] = field(default_factory=dict)
-    timeout: Span = 600
+    timeout: Duration = 600

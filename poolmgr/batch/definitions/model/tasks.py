@@ -1,21 +1,21 @@
-"""Processes and jobs, with every reference filled in. A request keeps one of these for life."""
+"""Processes and jobs, with every reference filled in. A request keeps the task that it was given."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from poolmgr.batch.definitions.model.notices import Recipient
+from poolmgr.batch.definitions.model.delivery import Recipient
 from poolmgr.batch.definitions.model.values import (
     Ceiling,
     Count,
+    Duration,
     Function,
     Model,
     Name,
     Names,
     Priority,
     Seconds,
-    Span,
 )
 
 JOB_TYPE = "PSJob"
@@ -26,21 +26,18 @@ Copies = Annotated[Count, Field(le=MOST_COPIES)]
 class Tables(Model):
     """A process's temporary tables."""
 
-    first: dict[str, int]  # the number of its first copy of each
+    first: dict[str, int]  # for each table, the number of the process's first copy
     instances: Copies = 1
     when_busy: Literal["shared", "abort"] = "shared"
     online: int = 0
     prefix: str = ""
 
     def copies(self, name: str, *, online: bool) -> range:
-        return (
-            range(1, self.online + 1)
-            if online
-            else range(self.first[name], self.first[name] + self.instances)
-        )
+        first, count = (1, self.online) if online else (self.first[name], self.instances)
+        return range(first, first + count)
 
 
-class Counting(Model):
+class WorkCount(Model):
     """How an autopilot finds out how much work there is."""
 
     run: Function | None = None
@@ -48,7 +45,7 @@ class Counting(Model):
 
 
 class AutopilotRow(Model):
-    """Of an autopilot."""
+    """A task that an autopilot submits, and the conditions under which it does."""
 
     name: Name
     task: "Task"
@@ -56,9 +53,9 @@ class AutopilotRow(Model):
     user: Name = "scheduler"
     active: bool = True
     min_wait: Seconds = 0
-    max_wait: Span | None = None
+    max_wait: Duration | None = None
     min_count: Annotated[int, Field(ge=0)] = 1
-    max_count: Annotated[int, Field(ge=0)] = 0  # for no ceiling
+    max_count: Annotated[int, Field(ge=0)] = 0  # 0 for no limit
     skip_if_empty: bool = False
 
 
@@ -74,15 +71,15 @@ class Task(Model):
     restartable: bool = True
     retries: Count = 0
     retry_delay: Seconds = 0
-    timeout: Span | None = None
+    timeout: Duration | None = None
     recovery: "Task | None" = None
     notify: tuple[Recipient, ...] = ()
     timings: bool = False
     output_type: Literal["web", "file"] = "web"
     tables: Tables | None = None
-    count: Counting | None = None
-    manual_params: tuple[str, ...] = ()  # that an autopilot's run control may not have
-    rows: tuple[AutopilotRow, ...] = ()  # of an autopilot
+    count: WorkCount | None = None
+    manual_params: tuple[str, ...] = ()  # parameters that an autopilot's run control may not have
+    rows: tuple[AutopilotRow, ...] = ()  # only an autopilot has rows
 
     # A process with partitions is submitted as a job of so many items, each with its number.
     partitions: Annotated[Copies, Field(ge=1)] = 1
@@ -97,21 +94,21 @@ class Task(Model):
     mode: Literal["serial", "parallel"] | None = None
     items: tuple["Task", ...] = ()
 
-    item_params: dict[str, Any] = Field(default_factory=dict)  # of an item; they outrank its job's
+    item_params: dict[str, Any] = Field(default_factory=dict)  # an item's own, which override its job's
 
-    # Of an item of a serial job: whether it runs after the one before it has ended that way.
+    # Whether an item of a serial job runs after the previous item has ended with a warning or an error.
     run_always_on_warning: bool = False
     run_always_on_error: bool = False
 
     def processes(self, within: tuple["Task", ...] = ()) -> Iterator[tuple["Task", ...]]:
-        """The way down to each process that it is made of: the jobs, outermost first, then the process."""
+        """Yield the path to each process in this task: the jobs, outermost first, and then the process."""
         if self.mode is None:
             yield (*within, self)
         for item in self.items:
             yield from item.processes((*within, self))
 
     def split_into_partitions(self) -> "Task":
-        """The job stands for the whole: it notifies and recovers. Limits apply to the items."""
+        """Make a job of a partitioned process. The job notifies and recovers; its items have the limits."""
         if self.partitions == 1 or self.partition or self.mode:
             return self
         items = tuple(

@@ -1,4 +1,4 @@
-"""The kinds of value in batch.yaml. Each is read from the text that was typed, and from its own JSON."""
+"""The types of value in a batch file. Each accepts both the typed text and its own stored JSON."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -12,15 +12,15 @@ from ubb.diagnostics import suggest
 from ubb.durations import to_seconds
 from ubb.values import Invalid
 
-NAME = re.compile(r"\w[\w .@/-]{0,63}(?<! )")
-
-_LONGEST = 36500 * 86400
+_NAME = r"\w[\w .@/-]{0,63}(?<! )"
+_HOST = r"[\w.-]{1,253}|(?i:[0-9a-f.]*:){2}[0-9a-fA-F:.]*"
+_MAX_SECONDS = 36500 * 86400
 
 
 class Model(BaseModel):
-    """Stored as JSON in users' databases, without its defaults. A field's name and default are for good."""
+    """A value that users' databases hold as JSON without defaults. Field names and defaults are fixed."""
 
-    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
+    model_config = ConfigDict(frozen=True, defer_build=True, validate_by_name=True, serialize_by_alias=True)
 
 
 class Priority(StrEnum):
@@ -30,23 +30,23 @@ class Priority(StrEnum):
 
 
 def parse_seconds(text: str) -> float:
-    """Unlike in a .ubb file, there are days, terms add up, and a leading 0 is not octal."""
+    """Parse a duration. Unlike in a .ubb file, there are days, terms add up, and a leading 0 is not octal."""
     if re.fullmatch(r"[0-9.]+ ?M", text.strip()):
         raise Invalid("could be minutes or months", "write a small m for minutes, or count in days: 30d")
     if (seconds := to_seconds(text.strip(), extended=True)) is None:
         raise Invalid("is not a duration", "write seconds, or add a unit: 250ms, 10s, 5m, 1h30m, 7d")
-    if seconds > _LONGEST:
+    if seconds > _MAX_SECONDS:
         raise Invalid("is out of range", "the most is 36500d")
     return round(seconds, 9)
 
 
 def typed(parse: Callable[[str], object]) -> BeforeValidator:
-    """For a value that is stored in another form than it is typed in."""
+    """Return a validator that parses typed text, and leaves a stored value as it is."""
     return BeforeValidator(lambda value: parse(value) if isinstance(value, str) else value)
 
 
 def listed(parse: Callable[[str], Iterable[object]]) -> BeforeValidator:
-    """For a list, of which each text may stand for several values, and may have commas between them."""
+    """Return a validator for a list. Each text is split at commas, and each part may give several values."""
 
     def values(given: Any) -> list[object]:
         found: list[object] = []
@@ -64,12 +64,6 @@ def _whole(text: str) -> str:
     # pydantic would read 1.000 as 1, where much of the world means a thousand.
     if "." in text:
         raise Invalid("is not a whole number", "write digits alone, such as 1000")
-    return text
-
-
-def _name(text: str) -> str:
-    if not NAME.fullmatch(text):
-        raise Invalid("is not a name", "use up to 64 letters, digits, blanks and any of _ . @ / -")
     return text
 
 
@@ -107,23 +101,18 @@ def matching(pattern: str, problem: str, fix: str) -> AfterValidator:
 
 
 Seconds = Annotated[float, Field(ge=0), typed(parse_seconds)]
-Span = Annotated[Seconds, Field(gt=0)]
+Duration = Annotated[Seconds, Field(gt=0)]
 Count = Annotated[int, Field(ge=0, le=10**6), typed(_whole)]
 Ceiling = Annotated[Count | None, typed(lambda text: None if text.lower() == "unlimited" else text)]
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[
+    str, matching(_NAME, "is not a name", "use up to 64 letters, digits, blanks and any of _ . @ / -")
+]
 Zone = Annotated[str, AfterValidator(_zone)]
 Names = Annotated[tuple[Name, ...], listed(lambda text: [text])]
 Function = Annotated[str, AfterValidator(_function)]
 Bytes = Annotated[int, Field(ge=1), typed(_bytes)]
 Port = Annotated[int, Field(ge=1, le=65535), typed(_whole)]
-Host = Annotated[
-    str,
-    matching(
-        r"[\w.-]{1,253}|(?i:[0-9a-f.]*:){2}[0-9a-fA-F:.]*",
-        "is not a host",
-        "write its name or its address alone; `port` is apart",
-    ),
-]
+Host = Annotated[str, matching(_HOST, "is not a host", "write only its name or address; `port` is apart")]
 # The number of a copy follows the name, so T1 would clash with the copies of T.
 TableName = Annotated[
     str,

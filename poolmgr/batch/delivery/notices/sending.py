@@ -12,7 +12,7 @@ import httpx
 from poolmgr.backoff import backoff
 from poolmgr.batch.api.request import moment
 from poolmgr.batch.definitions.model.definitions import Definitions
-from poolmgr.batch.definitions.model.notices import User
+from poolmgr.batch.definitions.model.delivery import User
 from poolmgr.batch.delivery.dispatcher import DeliveryHandler
 from poolmgr.batch.delivery.errors import DeliveryError, http_error, tls_context
 from poolmgr.batch.delivery.notices import text

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from poolmgr.batch.definitions.model.report_nodes import ReportNode
+from poolmgr.batch.definitions.model.delivery import ReportNode
 from poolmgr.batch.delivery.reports.report_file import NameTaken, ReportFile, digest_of, publish
 from poolmgr.errors import Error
 

@@ -8,7 +8,7 @@ import ssl
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from poolmgr.batch.definitions.model.report_nodes import ReportNode
+from poolmgr.batch.definitions.model.delivery import ReportNode
 from poolmgr.batch.delivery.errors import DeliveryError, tls_context
 from poolmgr.batch.delivery.reports.report_file import BLOCK, NameTaken, ReportFile
 from poolmgr.errors import Error

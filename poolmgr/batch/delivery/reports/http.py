@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import httpx
 
-from poolmgr.batch.definitions.model.report_nodes import ReportNode
+from poolmgr.batch.definitions.model.delivery import ReportNode
 from poolmgr.batch.delivery.errors import http_error, tls_context
 from poolmgr.batch.delivery.reports.report_file import NameTaken, ReportFile
 from poolmgr.errors import Error

@@ -10,7 +10,7 @@ import httpx
 
 from poolmgr.batch.api.request import moment
 from poolmgr.batch.definitions.model.definitions import Definitions
-from poolmgr.batch.definitions.model.report_nodes import ReportNode
+from poolmgr.batch.definitions.model.delivery import ReportNode
 from poolmgr.batch.delivery.dispatcher import DeliveryHandler
 from poolmgr.batch.delivery.errors import DeliveryError
 from poolmgr.batch.delivery.reports import directory, ftp, http

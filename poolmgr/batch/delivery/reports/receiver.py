@@ -10,8 +10,7 @@ from flask import Flask, Response, render_template_string, request, send_file
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import BadRequest, HTTPException, NotFound, PreconditionFailed, Unauthorized
 
-from poolmgr.batch.definitions.model.report_nodes import ReportNode
-from poolmgr.batch.definitions.model.secrets import Secret
+from poolmgr.batch.definitions.model.delivery import ReportNode, Secret
 from poolmgr.batch.delivery.reports.report_file import BLOCK, digest_of
 from poolmgr.batch.delivery.reports.repository import Repository
 from poolmgr.errors import Error
