@@ -15,10 +15,10 @@ __all__ = ["Daemon", "Request", "Run", "Scheduler", "Session", "Status"]
 
 _MODULES = {
     "Daemon": "daemons.program",
-    "Session": "parallel.session",
     "Request": "api.request",
     "Run": "api.run",
     "Scheduler": "api.scheduler",
+    "Session": "parallel.session",
     "Status": "rules.status",
 }
 

@@ -182,14 +182,20 @@ def retry_while_unavailable(action: Callable[[], T]) -> T:
         except DatabaseRefused as error:
             deadline = min(deadline, time.monotonic() + _REFUSAL_TIMEOUT)
             if time.monotonic() >= deadline:
-                print(f"{error}; giving up, since waiting cannot cure that", flush=True)
+                _warn("database_refused", f"{error}; giving up, since waiting cannot cure that")
                 raise
         except Unavailable as error:
             deadline = math.inf
             if not failures:
-                print(f"{error}; trying again until it answers", flush=True)
+                _warn("database_unavailable", f"{error}; trying again until it answers")
         failures += 1
         time.sleep(backoff(failures, 0.02, _MAX_RETRY_DELAY))
+
+
+def _warn(event: str, message: str) -> None:
+    from poolmgr.runtime.events import get_logger  # structlog is slow to import, and commands never need it.
+
+    get_logger().warning(event, message=message)
 
 
 @contextlib.contextmanager

@@ -41,13 +41,11 @@ def can_store(encoding: str, character: str) -> bool:
     """Say whether a database with this server encoding returns the character unchanged."""
     codec = _CODECS.get(encoding, encoding.replace("WIN", "cp"))
     encoded = character.encode(codec, "ignore")
-    # Python also composes rare Hangul from 8 bytes, and borrows characters from an older Japanese standard.
-    borrowed = (
-        encoding == "EUC_JIS_2004" and len(encoded) == 3 and not character.encode("sjis_2004", "ignore")
-    )
-    if borrowed or len(encoded) > 4 or character in _MISSING.get(encoding, ""):
+    if encoding == "EUC_JIS_2004" and len(encoded) == 3 and not character.encode("sjis_2004", "ignore"):
+        return False  # Python borrows this character from an older Japanese standard.
+    if len(encoded) > 4:  # Python composes a rare Hangul syllable from its letters.
         return False
-    return encoded.decode(codec, "ignore") == character
+    return character not in _MISSING.get(encoding, "") and encoded.decode(codec, "ignore") == character
 
 
 def new_engine(address: str, **options: Any) -> Engine:

@@ -14,45 +14,44 @@ from poolmgr.errors import Error
 
 
 class BatchContext:
-    """While the file has a mistake, the last good file stands in for it."""
+    """While the batch file has a mistake, its last good version is used instead."""
 
     def __init__(self, path: str) -> None:
         self.places, _ = last_good.storage_to_use(path)
         self.database = Database(self.places.database, check=True)
-        self.has_been_good = False  # the file was good at some time since this was opened
+        self.has_been_good = False  # The file has had no mistake at some time since it was opened.
         self._detector = ChangeDetector(self.places.file)
-        self._locks: dict[int, threading.Lock] = {}  # by pid, since a lock may be held at a fork
+        self._locks: dict[int, threading.Lock] = {}  # Each pid has one, since a fork may copy a held lock.
         self._definitions: Definitions | None = None
         self._mistake: Error | None = None
 
     @property
     def definitions(self) -> Definitions:
-        """Raises the file's mistake if there is no good file to use."""
+        """The file's definitions. This raises the file's mistake if it has no good version."""
         self._refresh()
         if self._definitions is None:
             raise Error(str(self._mistake))
         return self._definitions
 
     def definitions_to_submit(self) -> Definitions:
-        """Whoever edits the file and then submits means the edit, so a new command refuses a mistake."""
+        """Refuse a file that has had a mistake since it was opened: the user expects the edit to apply."""
         definitions = self.definitions
         if not self.has_been_good:
             raise Error(str(self._mistake))
         return definitions
 
     def warning(self) -> str | None:
-        """What to tell the user, if the last good file is in use."""
+        """Return a warning for the user if the file's last good version is in use."""
         self._refresh()
-        return (
-            last_good.notice(self.places.file, self._mistake) if self._mistake and self._definitions else None
-        )
+        if self._mistake and self._definitions:
+            return last_good.notice(self.places.file, self._mistake)
+        return None
 
     @contextlib.contextmanager
-    def monitor(self, *, locked_transaction: bool = False) -> Iterator[Monitor]:
+    def monitor(self, *, lock: bool = False) -> Iterator[Monitor]:
         self._refresh()
-        with (
-            self.database.locked_transaction if locked_transaction else self.database.reading
-        )() as transaction:
+        begin = self.database.locked_transaction if lock else self.database.reading
+        with begin() as transaction:
             yield Monitor(transaction, self._definitions or Definitions(self.places))
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""What a Python process is given."""
+"""The object that a process's Python function receives."""
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -21,10 +21,10 @@ class Run:
     user: str
     run_control: str | None = None
     server: str | None = None
-    attempt: int = 1  # one more for each retry or restart
-    job: int | None = None  # the instance of the job that it is an item of
+    attempt: int = 1  # the attempt's number, which goes up with each retry and restart
+    job: int | None = None  # the job of which this run is an item
     recovers: int | None = None  # for a recovery process, the instance that failed
-    scheduled: datetime | None = None  # the time of the recurrence that it, or its job, runs for
+    scheduled: datetime | None = None  # the recurrence's scheduled time, for this run or its job
     partition: int = 1
     partitions: int = 1
     _context: "RunState" = field(repr=False)
@@ -32,12 +32,12 @@ class Run:
 
     @property
     def db(self) -> "Session":
-        """Its connection to the application's database."""
+        """The run's connection to the application's database."""
         return self._context.tenancy().session
 
     @property
     def folder(self) -> Path:
-        """Where to write reports."""
+        """The folder in which the run writes its reports."""
         return self._context.folder()
 
     def step(self, name: str) -> AbstractContextManager[None]:
@@ -45,7 +45,7 @@ class Run:
         return self._context.stopwatch.step(str(name)) if self._context.stopwatch else nullcontext()
 
     def progress(self, text: object) -> None:
-        """Say how far it has got. This never waits, so call it as often as you like."""
+        """Report how far the run has got. This never waits, so call it as often as you like."""
         self._context.report(str(text))
 
     def warn(self, message: str) -> None:

@@ -24,7 +24,6 @@ from poolmgr.batch.store import actions, run_controls, submitting
 from poolmgr.batch.store.attempts import Result
 from poolmgr.batch.store.records import ALL, Records, c
 from poolmgr.batch.store.run_controls import Frequency
-from poolmgr.batch.views import distribution_status
 from poolmgr.errors import Error
 from poolmgr.store.backend import DatabaseRefused, Unavailable
 from poolmgr.store.database import ChangeListener
@@ -66,7 +65,7 @@ class Scheduler:
 
         If a request has this `key` already, nothing is queued and its instance is returned.
         """
-        task, user = self._task(name), user_named(user)
+        task, params, user = self._task(name), params or {}, user_named(user)
         if partitions is not None:
             if task.mode or task.rows or type(partitions) is not int or not 0 < partitions <= MOST_COPIES:
                 raise Error(f"only a process can have partitions, and it can have from 1 to {MOST_COPIES}")
@@ -89,14 +88,7 @@ class Scheduler:
                 return earlier.instance
             due = None if at is None else at.timestamp()
             instance = submitting.submit(
-                records,
-                task,
-                params or {},
-                user,
-                run_control=run_control,
-                server=server,
-                due=due,
-                request_key=key,
+                records, task, params, user, run_control=run_control, server=server, due=due, request_key=key
             )
         self._has_submitted = True
         return instance
@@ -110,27 +102,20 @@ class Scheduler:
         No request is stored, and the instance is negative. The block commits unless it raises.
         """
         task, batch = self._task(name).model_copy(update={"partitions": 1}), self._batch
-        holder = Owner(0, 0, 0, name, ProcessIdentity.this().encode())
-        context = RunState(batch.places, batch.database, task, holder, lambda _: None)
-        tenancy, status = context.tenancy(), Status.ERROR
+        params, user = {**task.params, **(params or {})}, user_named(user)
+        owner = Owner(0, 0, 0, name, ProcessIdentity.this().encode())
+        state = RunState(batch.places, batch.database, task, owner, lambda _: None)
+        connection, status = state.tenancy(), Status.ERROR
         try:
-            own = {**task.params, **(params or {})}
-            yield (
-                run := Run(
-                    instance=tenancy.holder.instance,
-                    name=name,
-                    params=own,
-                    user=user_named(user),
-                    _context=context,
-                )
-            )
+            run = Run(instance=connection.holder.instance, name=name, params=params, user=user, _context=state)
+            yield run
             status = run._verdict[0]
         finally:
-            tenancy.end(Result(status))
+            connection.end(Result(status))
 
     def get(self, instance: int) -> Request:
         with self._batch.monitor() as monitor:
-            return monitor.request(monitor.records.get(instance))
+            return monitor.get(instance)
 
     def requests(
         self,
@@ -180,27 +165,25 @@ class Scheduler:
                 time.sleep(max(0.0, min((began - start) / 20, _MAX_WAKE_DELAY, until - time.monotonic())))
 
     def hold(self, instance: int) -> Request:
-        return self._perform("hold", instance)
+        return self._perform(actions.hold, instance)
 
     def release(self, instance: int) -> Request:
-        return self._perform("release", instance)
+        return self._perform(actions.release, instance)
 
     def cancel(self, instance: int) -> Request:
         """Cancel a request. A running one has the status Cancel until its processes have exited."""
-        return self._perform("cancel", instance)
+        return self._perform(actions.cancel, instance)
 
     def restart(self, instance: int) -> Request:
         """Run a failed request again, as the same instance. A job goes on from where it stopped."""
-        return self._perform("restart", instance)
+        return self._perform(actions.restart, instance)
 
     def delete(self, instance: int) -> Request:
-        return self._perform("delete", instance)
+        return self._perform(actions.delete, instance)
 
     def resend(self, instance: int) -> Request:
         """Post a request's Not Posted reports again, without running the request again."""
-        with self._batch.monitor(locked_transaction=True) as monitor:
-            distribution_status.resend(monitor.records, instance)
-            return monitor.request(monitor.records.get(instance))
+        return self._perform(actions.resend, instance)
 
     def output(self, instance: int) -> Path:
         """Return the path of a request's output on the host that runs it. The file exists once it starts."""
@@ -251,11 +234,11 @@ class Scheduler:
             raise Error(f"there is no process or job {brief(name)}; {remedy}")
         return definitions.tasks[name]
 
-    def _perform(self, action: str, instance: int) -> Request:
+    def _perform(self, action: actions.Action, instance: int) -> Request:
         """Perform an operator's action, and return the request as it is afterwards."""
-        with self._batch.monitor(locked_transaction=True) as monitor:
+        with self._batch.monitor(lock=True) as monitor:
             actions.perform(monitor.records, action, instance)
-            return monitor.request(monitor.records.get(instance))
+            return monitor.get(instance)
 
 
 def user_named(user: str | None) -> str:
@@ -267,10 +250,6 @@ def user_named(user: str | None) -> str:
 
 
 def _check_label(kind: str, text: str | None) -> str | None:
-    if text is not None and not (
-        isinstance(text, str) and 0 < len(text) <= _MAX_LABEL_LENGTH and text.isprintable()
-    ):
-        raise Error(
-            f"{kind} must have from 1 to {_MAX_LABEL_LENGTH} printable characters, not {brief(repr(text))}"
-        )
-    return text
+    if text is None or (isinstance(text, str) and 0 < len(text) <= _MAX_LABEL_LENGTH and text.isprintable()):
+        return text
+    raise Error(f"{kind} must have from 1 to {_MAX_LABEL_LENGTH} printable characters, not {brief(repr(text))}")

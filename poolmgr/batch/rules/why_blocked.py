@@ -186,9 +186,8 @@ class Admission:
         if full := next(filter(threads.get, candidates), None):
             reason = f"work assignment {full} is at its limit of {threads[full]} on {server.name}"
             return Wait(WaitStage.LIMIT, reason)
-        return Wait(
-            WaitStage.STATE, f"work assignment {candidates[0]} has no active workshift on {server.name}"
-        )
+        reason = f"work assignment {candidates[0]} has no active workshift on {server.name}"
+        return Wait(WaitStage.STATE, reason)
 
 
 def _matches(assignment: WorkAssignment, key: AdmissionKey) -> bool:

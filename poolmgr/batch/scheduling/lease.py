@@ -42,9 +42,7 @@ class AgentLease:
             first_beat = first_beat or row.server.beat
             left = row.server.beat + row.server.lease - transaction.now
             if holder.is_local or row.server.beat != first_beat or left > _MAX_WAIT:
-                expiry = (
-                    "" if holder.is_local else f". If that host is dead, the name is free in {left:.0f} s"
-                )
+                expiry = f". If that host is dead, the name is free in {left:.0f} s" * (not holder.is_local)
                 raise Error(
                     f"the agent {name} is running already, as pid {holder.process.pid} on {holder.host}; "
                     f"stop it, or give this one another name with -S{expiry}"

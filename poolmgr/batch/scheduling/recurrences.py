@@ -33,10 +33,9 @@ class RecurrenceSubmitter:
 
 def _handle_due(cycle: Cycle, recurrence: Recurrence, stored: StoredRecurrence) -> bool:
     """Skip and submit what is due, and say whether the recurrence has advanced."""
-    transaction, name, reached = cycle.records.transaction, recurrence.name, stored.reached
-    skipped, reason, instant = due_instants(
-        recurrence, stored.state, reached, stored.latest_status, cycle.now
-    )
+    transaction, now = cycle.records.transaction, cycle.now
+    name, reached = recurrence.name, stored.reached
+    skipped, reason, instant = due_instants(recurrence, stored.state, reached, stored.latest_status, now)
     if skipped:
         recurrences.skip(transaction, name, reached, skipped, reason)
         reached = skipped[-1]

@@ -10,25 +10,15 @@ from sqlalchemy import bindparam
 
 from poolmgr.batch.rules.admission_key import AdmissionKey
 from poolmgr.batch.rules.status import ACTIVE, SUCCEEDED, Status
-from poolmgr.batch.store import lifecycle
+from poolmgr.batch.store import lifecycle, records
 from poolmgr.batch.store.database import Database
-from poolmgr.batch.store.records import (
-    ALL,
-    COLUMNS,
-    UPDATE_IF_UNCHANGED,
-    Records,
-    RequestRecord,
-    as_read,
-    c,
-    known_keys,
-    storable,
-)
+from poolmgr.batch.store.records import UPDATE_IF_UNCHANGED, Records, RequestRecord, as_read, c, storable
 from poolmgr.store.backend import Clock
 
-_CLAIM = UPDATE_IF_UNCHANGED.values(started=Clock(), beat=Clock()).returning(*COLUMNS)
+_CLAIM = UPDATE_IF_UNCHANGED.values(started=Clock(), beat=Clock()).returning(*records.COLUMNS)
 _BEAT = UPDATE_IF_UNCHANGED.values(beat=Clock()).returning(c.instance)
 _SUCCEED = UPDATE_IF_UNCHANGED.values(ended=Clock()).returning(c.instance)
-_WITH_TICKET = ALL.where(c.instance == bindparam("number"), c.ticket == bindparam("held"))
+_WITH_TICKET = records.ALL.where(c.instance == bindparam("number"), c.ticket == bindparam("held"))
 
 
 class Result(NamedTuple):
@@ -49,7 +39,7 @@ def claim(database: Database, instance: int, ticket: int, worker: str) -> Reques
 
 
 def terms_of(database: Database, record: RequestRecord) -> AdmissionKey:
-    if key := known_keys.get(record.terms):
+    if key := records.known_keys.get(record.terms):
         return key
     with database.reading() as transaction:
         return Records(transaction).terms(record.terms)

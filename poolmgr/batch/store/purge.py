@@ -26,9 +26,8 @@ def requests_before(transaction: Transaction, cutoff: float, limit: int) -> dict
             chunk, remaining = remaining[:_CHUNK], remaining[_CHUNK:]
             remaining += transaction.execute(select(c.instance).where(c.parent.in_(chunk))).scalars()
             deleted = delete(requests).where(c.instance.in_(chunk)).returning(c.instance, c.worker, c.attempt)
-            purged |= {
-                row.instance: bool(row.worker or row.attempt > 1) for row in transaction.execute(deleted)
-            }
+            for instance, worker, attempt in transaction.execute(deleted):
+                purged[instance] = bool(worker or attempt > 1)
             for table in (outbox, timings):
                 transaction.execute(delete(table).where(table.c.instance.in_(chunk)))
     return purged

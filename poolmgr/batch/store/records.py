@@ -159,12 +159,15 @@ class Records:
 
     def lanes(self) -> list[Lane]:
         rows = self._execute(_LANES).all()
-        return [Lane(lane, self.terms(key_id_of(lane)), Rank(lane % _RANKS), due) for lane, due in rows]
+        return [Lane(lane, self.key_by_id(key_id_of(lane)), Rank(lane % _RANKS), due) for lane, due in rows]
 
     def head(self, lane: Lane, limit: int) -> list[RequestRecord]:
         return self.where(_HEAD, key=lane.id, most=limit)
 
-    def terms(self, key_id: int) -> AdmissionKey:
+    def key_of(self, record: RequestRecord) -> AdmissionKey:
+        return self.key_by_id(record.terms)
+
+    def key_by_id(self, key_id: int) -> AdmissionKey:
         if (key := known_keys.get(key_id)) is None:
             if len(known_keys) >= _MAX_CACHED_KEYS:
                 known_keys.clear()
@@ -192,10 +195,8 @@ class Records:
     def initiate(self, starts: Iterable[tuple[RequestRecord, str, str | None]]) -> list[RequestRecord]:
         """Initiate each request on its server and assignment. No listener needs to know of this."""
         moves = [
-            _transition(
-                record, Status.INITIATED, ticket=record.ticket + 1, server=server, assignment=assignment
-            )
-            for record, server, assignment in starts
+            _transition(record, Status.INITIATED, ticket=record.ticket + 1, server=server, assignment=name)
+            for record, server, name in starts
         ]
         if moves:
             self._execute(UPDATE_IF_UNCHANGED, [row for _, row in moves])

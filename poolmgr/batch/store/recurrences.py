@@ -72,10 +72,9 @@ def write(transaction: Transaction, name: str, **values: Any) -> None:
 
 
 def note_failure(transaction: Transaction, name: str, message: str) -> None:
+    """Stop a recurrence whose request has failed, if it has `on_error: stop`."""
     stopped = {"state": RecurrenceState.STOPPED.value, "message": f"{message}, and it has `on_error: stop`"}
-    transaction.execute(
-        update(recurrences).where(recurrences.c.name == name, recurrences.c.stops_on_error), stopped
-    )
+    transaction.execute(update(recurrences).filter_by(name=name, stops_on_error=True), stopped)
 
 
 def skip(transaction: Transaction, name: str, reached: float, instants: Sequence[float], reason: str) -> None:

@@ -7,7 +7,7 @@ import json
 import shlex
 from collections.abc import Collection, Iterable
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, and_, or_, select
@@ -43,7 +43,7 @@ class Monitor:
         self.records = Records(transaction)
         self._definitions = definitions
         self._waits: dict[int, Wait | None] = {}
-        self._items: dict[int, list[RequestRecord]] = {}
+        self._items_of = cache(self.records.items)
 
     @cached_property
     def listings(self) -> dict[str, agents.AgentRow]:
@@ -53,6 +53,9 @@ class Monitor:
     @cached_property
     def slots(self) -> list[Slot]:
         return [self.records.slot(record) for record in self.records.active()]
+
+    def get(self, instance: int) -> Request:
+        return self._request(self.records.get(instance))
 
     def find(
         self,
@@ -74,7 +77,7 @@ class Monitor:
             query = query.where(c.server == server)
         if before is not None:
             query = query.where(c.instance < before)
-        return list(map(self.request, self.records.where(query.order_by(c.instance.desc()).limit(limit))))
+        return list(map(self._request, self.records.where(query.order_by(c.instance.desc()).limit(limit))))
 
     def recurrences(self, defined: Iterable[Recurrence]) -> list[RecurrenceStatus]:
         stored = recurrences.read(self.records.transaction)
@@ -97,7 +100,7 @@ class Monitor:
         runs = recurrence.task.name
         return RecurrenceStatus(name, runs, schedule.describe(), stored.state, when, stored.latest, reason)
 
-    def request(self, record: RequestRecord) -> Request:
+    def _request(self, record: RequestRecord) -> Request:
         key = self.records.terms(record.terms)
         worker = ProcessIdentity.decode(record.worker) if record.worker else None
         due = record.status is Status.QUEUED and record.due <= self.records.now
@@ -155,7 +158,7 @@ class Monitor:
 
     def _wait(self, key_id: int) -> Wait | None:
         if key_id not in self._waits:
-            self._waits[key_id] = self._admission.why(self.records.terms(key_id))
+            self._waits[key_id] = self._admission.why(self.records.key_by_id(key_id))
         return self._waits[key_id]
 
     def _is_blocked(self, key_id: int) -> bool:
@@ -168,11 +171,6 @@ class Monitor:
         lanes = [lane.id for lane in self.records.lanes() if self._is_blocked(key_id_of(lane.id))]
         blocked = and_(c.lane.in_(lanes), c.due <= self.records.now)
         return and_(c.status == Status.QUEUED.value, blocked if status is Status.BLOCKED else ~blocked)
-
-    def _items_of(self, job: RequestRecord) -> list[RequestRecord]:
-        if job.instance not in self._items:
-            self._items[job.instance] = self.records.items(job)
-        return self._items[job.instance]
 
     def _reason(self, record: RequestRecord) -> str | None:
         status, is_job = record.status, self.records.terms(record.terms).is_job
