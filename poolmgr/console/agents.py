@@ -6,7 +6,7 @@ from werkzeug.exceptions import NotFound
 
 from poolmgr.batch.daemons import log
 from poolmgr.batch.views import autopilot_status
-from poolmgr.batch.views.agent_status import account
+from poolmgr.batch.views.agent_status import describe_agent
 from poolmgr.console.actions import ActionRunner, Done
 from poolmgr.console.scheduler import LazyScheduler
 
@@ -19,20 +19,21 @@ def pages(desk: LazyScheduler, changes: ActionRunner) -> Blueprint:
     @agents.get("/agents")
     def listing() -> str:
         with desk.batch.monitor() as monitor:
-            found = [account(monitor, name) for name in monitor.listings]
+            found = [describe_agent(monitor, name) for name in monitor.agent_rows]
         return render_template("agents.html", found=found)
 
     @agents.get("/agents/<path:name>")
     def detail(name: str) -> str:
         with desk.batch.monitor() as monitor:
-            if name not in monitor.listings:
+            if name not in monitor.agent_rows:
                 raise NotFound(f"there is no agent {name}")
-            agent, messages = account(monitor, name), log.latest(monitor.records.transaction, name, _MESSAGES)
+            agent = describe_agent(monitor, name)
+            messages = log.latest(monitor.records.transaction, name, _MESSAGES)
         return render_template("agent.html", agent=agent, messages=messages[::-1])
 
     @agents.get("/autopilot")
     def autopilot() -> str:
-        return render_template("autopilot.html", rows=autopilot_status.survey(desk.batch))
+        return render_template("autopilot.html", rows=autopilot_status.list_rows(desk.batch))
 
     @agents.post("/autopilot/<any(on, off):word>")
     def switch(word: str) -> ResponseReturnValue:

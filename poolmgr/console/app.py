@@ -9,8 +9,8 @@ from flask import Flask, Response, render_template, request
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
-from poolmgr.batch.api.request import moment, remark, shown
-from poolmgr.batch.views.agent_status import use
+from poolmgr.batch.api.request import format_time, summarize, to_datetime
+from poolmgr.batch.views.agent_status import format_use
 from poolmgr.console import access, agents, pools, requests
 from poolmgr.console.actions import ActionRunner
 from poolmgr.console.metrics import CONTENT_TYPE, exposition
@@ -29,7 +29,7 @@ def application(
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = _LARGEST_FORM
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": _dashed}
-    app.jinja_env.filters.update(shown=_shown, remark=remark, use=use, duration=format_duration)
+    app.jinja_env.filters.update(shown=_shown, remark=summarize, use=format_use, duration=format_duration)
     app.jinja_env.globals["running_domain"] = lambda: _running(watch)
     app.jinja_env.globals["batch_warning"] = desk.warning
     changes = ActionRunner(watch, tell)
@@ -78,4 +78,4 @@ def _dashed(value: object) -> object:
 
 
 def _shown(when: datetime | float | None) -> str | None:
-    return None if when is None else shown(when if isinstance(when, datetime) else moment(when))
+    return None if when is None else format_time(when if isinstance(when, datetime) else to_datetime(when))

@@ -63,7 +63,7 @@ def _has_run(it: Request) -> bool:
 
 
 def _folder(desk: LazyScheduler, it: Request) -> Path:
-    return Path(folder_of(desk.batch.places.output, it.instance)).absolute()
+    return Path(folder_of(desk.batch.storage.output, it.instance)).absolute()
 
 
 def _is_within(path: Path, folder: Path) -> bool:

@@ -8,7 +8,7 @@ from flask import Blueprint, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import BadRequest, NotFound
 
-from poolmgr.batch.api.request import Request, descendants, moment
+from poolmgr.batch.api.request import Request, descendants, to_datetime
 from poolmgr.batch.definitions.calendars.times import parse_time
 from poolmgr.batch.rules.status import ACTIONS, Status
 from poolmgr.batch.timings import report
@@ -69,7 +69,7 @@ def pages(desk: LazyScheduler, changes: ActionRunner) -> Blueprint:
         it = existing(instance)
         timings: list[report.TimingLine] = []
         with desk.batch.monitor() as monitor:
-            items = list(descendants(it, lambda item: monitor.request(monitor.records.get(item))))
+            items = list(descendants(it, monitor.get))
             with contextlib.suppress(Error):
                 timings = report.detail(monitor.records, instance)
         return render_template(
@@ -117,7 +117,7 @@ def pages(desk: LazyScheduler, changes: ActionRunner) -> Blueprint:
             instance = desk.scheduler.submit(
                 name,
                 _params(params),
-                at=moment(parse_time(given["at"], None, time.time())) if "at" in given else None,
+                at=to_datetime(parse_time(given["at"], None, time.time())) if "at" in given else None,
                 user=given.get("user"),
                 run_control=given.get("run_control"),
                 server=given.get("server"),

@@ -13,7 +13,7 @@ from poolmgr.batch.rules.agents import DesiredState
 from poolmgr.batch.rules.recurring import RecurrenceState
 from poolmgr.batch.scheduling import run_cycle
 from poolmgr.batch.store import agents, recurrences, schema
-from poolmgr.batch.store.agent_commands import set_series
+from poolmgr.batch.store.agent_commands import set_recurrence_state
 from poolmgr.batch.views.monitor import Monitor
 from poolmgr.store.backend import Unavailable
 
@@ -36,7 +36,7 @@ def fail_like_a_full_disk(_):
 
 def status_of(depot, name):
     with depot.database.reading() as transaction:
-        return Monitor(transaction, depot.definitions).listings[name].server.status
+        return Monitor(transaction, depot.definitions).agent_rows[name].server.status
 
 
 def pass_time(depot, seconds, name="A"):
@@ -64,8 +64,8 @@ def test_suspend_stop_resume_and_the_dispatchers_switch(depot):
     assert status_of(depot, "A") == "Down"
     depot.start("A")
     for verb, off, on, status, reason in [
-        ("give", DesiredState.SUSPEND, DesiredState.RUN, "Suspended", "A is suspended"),
-        ("give", DesiredState.STOP, DesiredState.RUN, "Down", "A is stopped"),
+        ("set_desired_state", DesiredState.SUSPEND, DesiredState.RUN, "Suspended", "A is suspended"),
+        ("set_desired_state", DesiredState.STOP, DesiredState.RUN, "Down", "A is stopped"),
         ("switch_dispatcher", False, True, "Running", "the dispatcher of A is off"),
     ]:
         one = scheduler.submit("P", server="A")
@@ -82,7 +82,7 @@ def test_suspend_stop_resume_and_the_dispatchers_switch(depot):
 def test_a_boot_ends_a_stop_but_not_a_suspension(depot, order, status):
     depot.define(TWO, "A")
     depot.stop("A")
-    depot.order("A", "give", order)
+    depot.order("A", "set_desired_state", order)
     assert status_of(depot, "A") == "Down"
     depot.start("A")
     assert status_of(depot, "A") == status
@@ -259,7 +259,7 @@ def test_a_recurrence_can_stop_on_error_be_held_and_resume(depot):
         depot.go_to(first + number * QUARTER + 1)
         if state:
             with depot.database.locked_transaction() as transaction:
-                set_series(transaction, depot.definitions.recurrences["R"], state)
+                set_recurrence_state(transaction, depot.definitions.recurrences["R"], state)
         run_all(depot, Status.SUCCESS if number else Status.ERROR)
 
     first = recur(depot, "on_error: stop")

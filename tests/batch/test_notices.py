@@ -138,7 +138,7 @@ def test_a_process_tells_of_its_own_endings(batch):
 
 def test_a_suspension_and_a_stop_are_each_told_once(batch):
     for order in (DesiredState.SUSPEND, DesiredState.RUN, DesiredState.STOP, DesiredState.RUN):
-        batch.order("A", "give", order)
+        batch.order("A", "set_desired_state", order)
         batch.cycle()
         batch.cycle()
     assert posted(batch) == [(event, "A", ["ops"]) for event in ("suspended", "down", "started")]

@@ -106,7 +106,7 @@ class BatchStore:
     def begin(self, instance):
         """The Run of a request that has started. Here the test is its function."""
         record = self.runs[instance]
-        terms = attempts.terms_of(self.database, record)
+        terms = attempts.admission_key(self.database, record)
         self._begun.append(begin_run(self.definitions.storage, self.database, record, terms, lambda _: None))
         return self._begun[-1]
 

@@ -17,10 +17,10 @@ class BatchContext:
     """While the batch file has a mistake, its last good version is used instead."""
 
     def __init__(self, path: str) -> None:
-        self.places, _ = last_good.storage_to_use(path)
-        self.database = Database(self.places.database, check=True)
+        self.storage, _ = last_good.storage_to_use(path)
+        self.database = Database(self.storage.database, check=True)
         self.has_been_good = False  # The file has had no mistake at some time since it was opened.
-        self._detector = ChangeDetector(self.places.file)
+        self._detector = ChangeDetector(self.storage.file)
         self._locks: dict[int, threading.Lock] = {}  # Each pid has one, since a fork may copy a held lock.
         self._definitions: Definitions | None = None
         self._mistake: Error | None = None
@@ -44,7 +44,7 @@ class BatchContext:
         """Return a warning for the user if the file's last good version is in use."""
         self._refresh()
         if self._mistake and self._definitions:
-            return last_good.notice(self.places.file, self._mistake)
+            return last_good.notice(self.storage.file, self._mistake)
         return None
 
     @contextlib.contextmanager
@@ -52,7 +52,7 @@ class BatchContext:
         self._refresh()
         begin = self.database.locked_transaction if lock else self.database.reading
         with begin() as transaction:
-            yield Monitor(transaction, self._definitions or Definitions(self.places))
+            yield Monitor(transaction, self._definitions or Definitions(self.storage))
 
     def close(self) -> None:
         self.database.close()
@@ -61,8 +61,8 @@ class BatchContext:
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             if self._detector.changed():
                 try:
-                    self._definitions = last_good.read(self.places.file)
+                    self._definitions = last_good.read(self.storage.file)
                     self._mistake, self.has_been_good = None, True
                 except Error as mistake:
                     self._mistake = mistake
-                    self._definitions = self._definitions or last_good.read_copy(self.places.file)
+                    self._definitions = self._definitions or last_good.read_copy(self.storage.file)

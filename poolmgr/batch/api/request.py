@@ -46,19 +46,19 @@ class Request:
 
 
 @overload
-def moment(seconds: float) -> datetime: ...
+def to_datetime(seconds: float) -> datetime: ...
 @overload
-def moment(seconds: float | None) -> datetime | None: ...
-def moment(seconds: float | None) -> datetime | None:
+def to_datetime(seconds: float | None) -> datetime | None: ...
+def to_datetime(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
-def shown(when: datetime) -> str:
+def format_time(when: datetime) -> str:
     """Format a time in this host's time zone."""
     return f"{when.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
-def remark(request: Request) -> str:
+def summarize(request: Request) -> str:
     """Summarize a request in one line: its result or wait, or else its report or progress."""
     delay = request.reason and ": ".join(filter(None, (request.distribution, request.reason)))
     parts = (request.message, delay) if request.ended else (delay or request.message,)

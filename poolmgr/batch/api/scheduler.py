@@ -65,7 +65,7 @@ class Scheduler:
 
         If a request has this `key` already, nothing is queued and its instance is returned.
         """
-        task, params, user = self._task(name), params or {}, user_named(user)
+        task, params, user = self._task(name), params or {}, user_or_current(user)
         if partitions is not None:
             if task.mode or task.rows or type(partitions) is not int or not 0 < partitions <= MOST_COPIES:
                 raise Error(f"only a process can have partitions, and it can have from 1 to {MOST_COPIES}")
@@ -78,12 +78,12 @@ class Scheduler:
             self._batch.definitions.agent(server)
         _check_label("a key", key)
         _check_label("a run control", run_control)
-        used = 0 if self._has_submitted else output.highest_instance(self._batch.places.output)
+        used = 0 if self._has_submitted else output.highest_instance(self._batch.storage.output)
         with self._batch.database.locked_transaction() as transaction:
             submitting.number_after(transaction, used)
             records = Records(transaction)
             for earlier in records.where(ALL.where(c.request_key == key)) if key else ():
-                if (other := records.terms(earlier.terms).task.name) != name:
+                if (other := records.key_of(earlier).task.name) != name:
                     raise Error(f"the key {brief(key or '')} is already used by {other} ({earlier.instance})")
                 return earlier.instance
             due = None if at is None else at.timestamp()
@@ -102,12 +102,13 @@ class Scheduler:
         No request is stored, and the instance is negative. The block commits unless it raises.
         """
         task, batch = self._task(name).model_copy(update={"partitions": 1}), self._batch
-        params, user = {**task.params, **(params or {})}, user_named(user)
+        params, user = {**task.params, **(params or {})}, user_or_current(user)
         owner = Owner(0, 0, 0, name, ProcessIdentity.this().encode())
-        state = RunState(batch.places, batch.database, task, owner, lambda _: None)
+        state = RunState(batch.storage, batch.database, task, owner, lambda _: None)
         connection, status = state.tenancy(), Status.ERROR
         try:
-            run = Run(instance=connection.holder.instance, name=name, params=params, user=user, _context=state)
+            instance = connection.holder.instance
+            run = Run(instance=instance, name=name, params=params, user=user, _context=state)
             yield run
             status = run._verdict[0]
         finally:
@@ -140,29 +141,25 @@ class Scheduler:
         """Return a request once it has finished, or raise TimeoutError. This outlasts a database restart."""
         start = time.monotonic()
         until = start + (math.inf if timeout is None else timeout)
-        try:
-            if (request := self.get(instance)).status in FINISHED:  # This needs no listener.
-                return request
-        except Unavailable as error:
-            if isinstance(error, DatabaseRefused) or not self._batch.database.has_answered:
-                raise
+        interval = 0.0  # The first read is made before listening, since a finished request needs no listener.
         with contextlib.closing(ChangeListener(self._batch.database)) as listener:
             while True:
-                listener.listen()
                 began = time.monotonic()
                 try:
                     if (request := self.get(instance)).status in FINISHED:
                         return request
                     state = f"is still {request.status}" + f": {request.reason}" * bool(request.reason)
-                except DatabaseRefused:
-                    raise
                 except Unavailable as error:
+                    if isinstance(error, DatabaseRefused) or not self._batch.database.has_answered:
+                        raise
                     state = f"cannot be read: {error}"
                 if (left := until - time.monotonic()) <= 0:
                     raise TimeoutError(f"after {timeout:g} s, request {instance} {state}")
-                listener.wait(min(left, _POLL_INTERVAL))
+                listener.wait(min(left, interval))
                 # Every change wakes this loop, so slow it down as the wait grows and a delay matters less.
                 time.sleep(max(0.0, min((began - start) / 20, _MAX_WAKE_DELAY, until - time.monotonic())))
+                listener.listen()
+                interval = _POLL_INTERVAL
 
     def hold(self, instance: int) -> Request:
         return self._perform(actions.hold, instance)
@@ -187,11 +184,11 @@ class Scheduler:
 
     def output(self, instance: int) -> Path:
         """Return the path of a request's output on the host that runs it. The file exists once it starts."""
-        return Path(output.path_of(self._batch.places.output, instance))
+        return Path(output.path_of(self._batch.storage.output, instance))
 
     def run_controls(self, *, user: str | None = None) -> dict[str, dict[str, Any]]:
         with self._batch.database.reading() as transaction:
-            found = run_controls.of_user(transaction, user_named(user))
+            found = run_controls.of_user(transaction, user_or_current(user))
         return {name: control.params for name, control in found.items()}
 
     def save_run_control(
@@ -211,7 +208,7 @@ class Scheduler:
         if autopilot:
             control.check_for_autopilot(self._batch.definitions.tasks.values())
         with self._batch.database.locked_transaction() as transaction:
-            run_controls.write(transaction, user_named(user), name, control)
+            run_controls.write(transaction, user_or_current(user), name, control)
         if autopilot and frequency != "always":
             warnings.warn(
                 f"{name} is for an autopilot, but its frequency is {frequency} and not always", stacklevel=2
@@ -220,8 +217,8 @@ class Scheduler:
     def delete_run_control(self, name: str, *, user: str | None = None) -> None:
         _check_label("a run control", name)
         with self._batch.database.locked_transaction() as transaction:
-            run_controls.read(transaction, user_named(user), name)
-            run_controls.write(transaction, user_named(user), name, None)
+            run_controls.read(transaction, user_or_current(user), name)
+            run_controls.write(transaction, user_or_current(user), name, None)
 
     def close(self) -> None:
         """Close the connections. The scheduler connects again if it is used again."""
@@ -241,7 +238,7 @@ class Scheduler:
             return monitor.get(instance)
 
 
-def user_named(user: str | None) -> str:
+def user_or_current(user: str | None) -> str:
     """Check a user's name, or return the current user's if none is given."""
     try:
         return _check_label("a user", user) or getpass.getuser()
@@ -252,4 +249,5 @@ def user_named(user: str | None) -> str:
 def _check_label(kind: str, text: str | None) -> str | None:
     if text is None or (isinstance(text, str) and 0 < len(text) <= _MAX_LABEL_LENGTH and text.isprintable()):
         return text
-    raise Error(f"{kind} must have from 1 to {_MAX_LABEL_LENGTH} printable characters, not {brief(repr(text))}")
+    rule = f"must have from 1 to {_MAX_LABEL_LENGTH} printable characters"
+    raise Error(f"{kind} {rule}, not {brief(repr(text))}")

@@ -64,7 +64,7 @@ class Cycles:
                 f"started as pid {self._worker.process.pid}, with the group {settings.group}",
                 life=self._worker.encode(),
             )
-        if (plight := server.pause(now)) != self._plight:
+        if (plight := server.pause_reason(now)) != self._plight:
             self._note(None, f"paused: {plight}" if plight else "going on")
             self._plight = plight
         if plight:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from poolmgr.batch.api.request import moment
+from poolmgr.batch.api.request import to_datetime
 from poolmgr.batch.api.run import Run
 from poolmgr.batch.definitions.model.storage import StorageConfig
 from poolmgr.batch.definitions.model.tasks import Task
@@ -104,7 +104,7 @@ def begin_run(
         attempt=record.attempt,
         job=record.parent,
         recovers=record.recovers,
-        scheduled=moment(record.instant),
+        scheduled=to_datetime(record.instant),
         partition=task.partition or 1,
         partitions=task.partitions,
         _context=context,

@@ -75,7 +75,7 @@ class Runner:
         if heartbeat != self._heartbeat:
             self._heartbeat = heartbeat
             self._stir.set()
-        terms = retry_while_unavailable(partial(attempts.terms_of, self._database, record))
+        terms = retry_while_unavailable(partial(attempts.admission_key, self._database, record))
         run = begin_run(self._places, self._database, record, terms, partial(self._note_progress, record))
         result = self._execute(record, terms.task, run)
         with self._reporting:

@@ -55,7 +55,7 @@ def _abandoned(found: list[Owner], scheduler: Database) -> Iterator[Owner]:
             batch = {it.instance: it for it in found if it.instance > 0 and it.scheduler == own}
             for record in records.where(ALL.where(c.instance.in_(batch))):
                 whole = records.root(record).status
-                may_resume = record.status in FAILED and records.terms(record.terms).task.restartable
+                may_resume = record.status in FAILED and records.key_of(record).task.restartable
                 alive = record.status not in FINISHED or (
                     may_resume and (whole in FAILED or whole not in FINISHED)
                 )

@@ -96,7 +96,7 @@ class AgentState:
         """Return the state with the server down if its lease has expired, even if no agent has noticed."""
         return replace(self, alive=False) if now - self.beat > self.lease else self
 
-    def pause(self, now: float) -> str | None:
+    def pause_reason(self, now: float) -> str | None:
         """Return why the server starts no request at all, or None if it can start some."""
         name, agent = self.name, self.config.agent
         if not self.alive:

@@ -47,7 +47,7 @@ class Admission:
 
     def __init__(self, servers: Mapping[str, AgentState], active: Iterable[Slot], now: float) -> None:
         self._servers = servers
-        self._pause_reasons = {name: server.pause(now) for name, server in servers.items()}
+        self._pause_reasons = {name: server.pause_reason(now) for name, server in servers.items()}
         self._threads: dict[str, dict[str, int]] = {}
         self._exclusive: dict[str, WorkAssignment] = {}
         for name, server in servers.items():

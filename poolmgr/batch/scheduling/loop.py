@@ -104,7 +104,7 @@ class AgentLoop:
                 "lease_lost", f"another agent has taken the name {self._name}; this one stands by"
             )
             return self._config.definitions.agent(self._name).heartbeat, False
-        self._log_status("agent_paused", cycle.server.pause(cycle.now))
+        self._log_status("agent_paused", cycle.server.pause_reason(cycle.now))
         self._carry_out(cycle, watches)
         self._filled = cycle.filled
         running = any(record.worker and record.server == self._name for record in cycle.active)
@@ -123,7 +123,7 @@ class AgentLoop:
             else:
                 watches.callback(os.close, pidfd)
                 self._watch(pidfd, watches)
-        for instance in set(cycle.purged) - cycle.never_ran:
+        for instance in cycle.purged:
             output.remove(self._output, instance)
         for event, message in cycle.warnings:
             _log.warning(event, message=message)

@@ -15,9 +15,9 @@ from ubb.durations import format_duration
 
 
 def reconcile(cycle: Cycle, calls: RunnerCalls, detector: FailureDetector) -> None:
-    paused = cycle.server.pause(cycle.now)
+    paused = cycle.server.pause_reason(cycle.now)
     for record in cycle.active:
-        key = cycle.records.terms(record.terms)
+        key = cycle.records.key_of(record)
         if key.is_job or (record.server != cycle.name and cycle.servers[record.server or ""].alive):
             continue
         if record.status is not Status.INITIATED:

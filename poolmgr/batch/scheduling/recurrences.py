@@ -6,7 +6,7 @@ Any agent may do it, since the transaction that submits an instant also records 
 import math
 from collections.abc import Mapping
 
-from poolmgr.batch.api.request import moment, shown
+from poolmgr.batch.api.request import format_time, to_datetime
 from poolmgr.batch.definitions.model.definitions import Recurrence
 from poolmgr.batch.rules.recurring import due_instants
 from poolmgr.batch.scheduling.cycle import Cycle
@@ -52,7 +52,7 @@ def _handle_due(cycle: Cycle, recurrence: Recurrence, stored: StoredRecurrence) 
             recurrences.write(transaction, name, latest=instance)
         except submitting.Refusal as error:
             recurrences.skip(transaction, name, reached, [instant], str(error))
-            message = f"{name} has skipped {shown(moment(instant))}: {error}"
+            message = f"{name} has skipped {format_time(to_datetime(instant))}: {error}"
             cycle.warnings.append(("recurrence_skipped", message))
         reached = instant
     if reached != stored.reached:

@@ -15,7 +15,7 @@ _MAX_STARTS = 100  # One cycle starts at most this many, since other writers wai
 def start_requests(cycle: Cycle) -> None:
     records, server = cycle.records, cycle.server
     admission = Admission(cycle.servers, map(records.slot, cycle.active), cycle.now)
-    if server.pause(cycle.now) or admission.room(server) <= 0:
+    if server.pause_reason(cycle.now) or admission.room(server) <= 0:
         return
 
     def is_due(when: float) -> bool:

@@ -52,7 +52,7 @@ def restart(records: Records, record: RequestRecord) -> None:
         raise Error(f"cannot restart an item of job {record.instance}, whose status is {record.status}")
     for member in records.family(record):
         if member.status in FAILED:
-            task = records.terms(member.terms).task
+            task = records.key_of(member).task
             if not task.restartable:
                 raise Error(f"cannot restart request {member.instance}: {task.name} is not restartable")
             status = Status.PENDING if member.parent else Status.QUEUED

@@ -15,7 +15,7 @@ from ubb.diagnostics import brief, suggest
 T = TypeVar("T")
 
 
-def named(kind: str, name: str, known: Mapping[str, T]) -> T:
+def look_up(kind: str, name: str, known: Mapping[str, T]) -> T:
     """Return `known[name]`, or raise an Error that suggests the nearest name."""
     if name not in known:
         choices = f"the choices are {brief(', '.join(known))}" if known else "none is defined"
@@ -29,20 +29,20 @@ class AgentCommands:
         self._definitions = definitions
         self._servers = {name: row.server for name, row in agents.read(transaction, definitions).items()}
         self._name = agent
-        self._config = named("agent", agent, self._servers).config
+        self._config = look_up("agent", agent, self._servers).config
 
-    def give(self, desired: DesiredState) -> str | None:
+    def set_desired_state(self, desired: DesiredState) -> str | None:
         """Set the agent's desired state. Return why it now starts no request, if that is so."""
         agents.save(self._transaction, self._name, self._config, orders=desired.value)
         now = self._transaction.now
-        return dataclasses.replace(self._servers[self._name].as_of(now), desired=desired).pause(now)
+        return dataclasses.replace(self._servers[self._name].as_of(now), desired=desired).pause_reason(now)
 
     def switch_dispatcher(self, on: bool) -> None:
         agents.save(self._transaction, self._name, self._config.model_copy(update={"dispatcher": on}))
 
     def bind(self, assignment: str, *, exclusive: bool) -> list[str]:
         """Bind a work assignment to the agent, and return any warnings."""
-        chosen = named("work assignment", assignment, self._definitions.assignments)
+        chosen = look_up("work assignment", assignment, self._definitions.assignments)
         binding = Binding(assignment=chosen, exclusive=exclusive)
         tasks = self._definitions.tasks.values()
         warnings = check_binding(self._name, binding, self._servers, tasks, self._transaction.now)
@@ -57,7 +57,7 @@ class AgentCommands:
         agents.save(self._transaction, self._name, self._config.model_copy(update={"bindings": bindings}))
 
 
-def set_series(transaction: Transaction, recurrence: Recurrence, state: RecurrenceState) -> None:
+def set_recurrence_state(transaction: Transaction, recurrence: Recurrence, state: RecurrenceState) -> None:
     """Hold, stop or resume a recurrence."""
     name = recurrence.name
     if name not in recurrences.read(transaction):

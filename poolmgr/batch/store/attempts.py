@@ -38,11 +38,11 @@ def claim(database: Database, instance: int, ticket: int, worker: str) -> Reques
     return next((record for record in found if record.worker == worker and record.status in ACTIVE), None)
 
 
-def terms_of(database: Database, record: RequestRecord) -> AdmissionKey:
+def admission_key(database: Database, record: RequestRecord) -> AdmissionKey:
     if key := records.known_keys.get(record.terms):
         return key
     with database.reading() as transaction:
-        return Records(transaction).terms(record.terms)
+        return Records(transaction).key_of(record)
 
 
 def report(database: Database, record: RequestRecord, progress: str | None) -> bool:

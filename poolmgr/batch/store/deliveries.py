@@ -13,7 +13,7 @@ _EVENTS = {Status.SUCCESS: "success", Status.SUCCESS_WITH_WARNING: "warning"} | 
 
 
 def enqueue_deliveries(records: Records, ended: RequestRecord) -> None:
-    transaction, task = records.transaction, records.terms(ended.terms).task
+    transaction, task = records.transaction, records.key_of(ended).task
     config = agents.config_of(transaction, ended.server)
     if config.agent.distribution and ended.worker:
         outbox.remove(transaction, outbox.c.instance == ended.instance)

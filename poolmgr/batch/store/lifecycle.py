@@ -28,7 +28,7 @@ def withdraw(records: Records, record: RequestRecord) -> bool:
 
 def end(records: Records, record: RequestRecord, status: Status, message: str | None, **values: Any) -> bool:
     """End a request, or queue its retry. Return False if the request has changed since it was read."""
-    key = records.terms(record.terms)
+    key = records.key_of(record)
     task, message = key.task, message and storable(message)
     if status is Status.ERROR and not key.is_job and task.restartable and record.retried < task.retries:
         counts = {"attempt": record.attempt + 1, "retried": record.retried + 1}
@@ -69,8 +69,8 @@ def _advance_job(records: Records, job: RequestRecord, *, beginning: bool = Fals
     items = []
     for item in members.values():
         status = Status(item.verdict) if item.status is Status.HOLD and item.verdict else item.status
-        items.append(jobs.JobItem(item.instance, records.terms(item.terms).task, status))
-    step = jobs.step(records.terms(job.terms).task, items, beginning=beginning)
+        items.append(jobs.JobItem(item.instance, records.key_of(item).task, status))
+    step = jobs.step(records.key_of(job).task, items, beginning=beginning)
     for member in (members[item.instance] for item in step.release):
         records.move(member, Status.HOLD if member.status is Status.HOLD else Status.QUEUED, verdict=None)
     if step.final_status:

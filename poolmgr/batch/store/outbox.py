@@ -49,9 +49,9 @@ def add(transaction: Transaction, kind: str, body: dict[str, Any], *, route: str
 
 
 def where(
-    transaction: Transaction, *conditions: ColumnElement[bool], order: Any = c.id, most: int | None = None
+    transaction: Transaction, *conditions: ColumnElement[bool], order: Any = c.id, limit: int | None = None
 ) -> list[OutboxMessage]:
-    query = select(*c[OutboxMessage._fields]).where(*conditions).order_by(order).limit(most)
+    query = select(*c[OutboxMessage._fields]).where(*conditions).order_by(order).limit(limit)
     found = (OutboxMessage(*row) for row in transaction.execute(query).all())
     return [row._replace(body=json.loads(str(row.body)), state=OutboxState(row.state)) for row in found]
 
@@ -63,7 +63,7 @@ def report_of(transaction: Transaction, instance: int) -> OutboxMessage | None:
 def first_waiting(transaction: Transaction, server: str, full: Collection[str]) -> OutboxMessage | None:
     """Return the server's waiting message that is due first, leaving out the `full` routes."""
     waiting, mine = c.state == OutboxState.WAITING.value, or_(c.server.is_(None), c.server == server)
-    return next(iter(where(transaction, waiting, mine, c.route.not_in(full), order=c.due, most=1)), None)
+    return next(iter(where(transaction, waiting, mine, c.route.not_in(full), order=c.due, limit=1)), None)
 
 
 def write(transaction: Transaction, seen: OutboxMessage, state: OutboxState, **values: Any) -> bool:

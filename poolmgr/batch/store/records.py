@@ -141,7 +141,7 @@ class Records:
         return [RequestRecord.of(row) for row in self._execute(statement, values).all()]
 
     def items(self, job: RequestRecord) -> list[RequestRecord]:
-        return self.where(_ITEMS, job=job.instance) if self.terms(job.terms).is_job else []
+        return self.where(_ITEMS, job=job.instance) if self.key_of(job).is_job else []
 
     def family(self, record: RequestRecord) -> list[RequestRecord]:
         """Return a request followed by its items, at every depth."""
@@ -155,7 +155,7 @@ class Records:
         return self.where(_ACTIVE)
 
     def slot(self, record: RequestRecord) -> Slot:
-        return Slot(self.terms(record.terms), record.server or "", record.assignment)
+        return Slot(self.key_of(record), record.server or "", record.assignment)
 
     def lanes(self) -> list[Lane]:
         rows = self._execute(_LANES).all()

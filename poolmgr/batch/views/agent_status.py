@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from poolmgr.batch.api.request import moment
+from poolmgr.batch.api.request import to_datetime
 from poolmgr.batch.daemons import log
 from poolmgr.batch.definitions.model.agents import Limit
 from poolmgr.batch.execution.identity import ProcessIdentity
@@ -12,11 +12,11 @@ from poolmgr.batch.rules.agents import AgentState
 from poolmgr.batch.rules.why_blocked import share_threads
 from poolmgr.batch.views.monitor import Monitor
 
-Account = dict[str, Any]  # This has the fields of `poolmgr agent list --json`.
+AgentStatus = dict[str, Any]  # This has the fields of `poolmgr agent list --json`.
 
 
-def account(monitor: Monitor, name: str) -> Account:
-    (server, holder, cpu, memory), now = monitor.listings[name], monitor.records.now
+def describe_agent(monitor: Monitor, name: str) -> AgentStatus:
+    (server, holder, cpu, memory), now = monitor.agent_rows[name], monitor.records.now
     config, agent = server.config, server.config.agent
     worker = ProcessIdentity.decode(holder) if holder and server.alive else None
     slots = [slot for slot in monitor.slots if slot.server == name and not slot.key.is_job]
@@ -25,10 +25,10 @@ def account(monitor: Monitor, name: str) -> Account:
     return {
         "name": name,
         "status": server.status,
-        "reason": server.pause(now),
+        "reason": server.pause_reason(now),
         "host": worker.host if worker else None,
         "pid": worker.process.pid if worker else None,
-        "heartbeat": moment(server.beat or None),
+        "heartbeat": to_datetime(server.beat or None),
         "running": len(slots),
         "max_concurrent": agent.max_concurrent,
         "cpu": round(cpu, 1) if worker and cpu is not None else None,
@@ -69,7 +69,7 @@ def _limits(listed: Mapping[str, Limit] | None, running: Counter[str]) -> list[d
     ]
 
 
-def _daemon(monitor: Monitor, server: AgentState) -> Account | None:
+def _daemon(monitor: Monitor, server: AgentState) -> AgentStatus | None:
     if (settings := server.config.agent.daemon) is None:
         return None
     state = log.state(monitor.records.transaction, server.name)
@@ -77,7 +77,7 @@ def _daemon(monitor: Monitor, server: AgentState) -> Account | None:
     return {"group": settings.group, "pid": worker and worker.process.pid, "cycles": state.cycles}
 
 
-def use(server: Account, key: str) -> str:
+def format_use(server: AgentStatus, key: str) -> str:
     """Format an agent's "cpu" or "memory" use, with its threshold if it has one."""
     used, threshold = server[key], server[f"{key}_threshold"]
     return ("-" if used is None else f"{used:.0f}%") + (f" of {threshold:g}%" if threshold else "")

@@ -3,12 +3,12 @@
 from typing import Any
 
 from poolmgr.batch.api.context import BatchContext
-from poolmgr.batch.api.request import moment
+from poolmgr.batch.api.request import to_datetime
 from poolmgr.batch.autopilot import rows
-from poolmgr.batch.store.agent_commands import named
+from poolmgr.batch.store.agent_commands import look_up
 
 
-def survey(batch: BatchContext) -> list[dict[str, Any]]:
+def list_rows(batch: BatchContext) -> list[dict[str, Any]]:
     """Return every row of every autopilot, with the fields that `--json` prints."""
     found = []
     with batch.database.reading() as transaction:
@@ -25,7 +25,7 @@ def survey(batch: BatchContext) -> list[dict[str, Any]]:
                         "count": state.backlog,
                         "wait": None if state.since is None else round(transaction.now - state.since, 3),
                         "latest": state.latest,
-                        "decided": moment(state.tick),
+                        "decided": to_datetime(state.tick),
                         "decision": state.decision,
                         "reason": state.reason or f"{task.name} has not run yet",
                     }
@@ -35,6 +35,6 @@ def survey(batch: BatchContext) -> list[dict[str, Any]]:
 
 def switch(batch: BatchContext, autopilot: str, row: str, on: bool) -> None:
     autopilots = {name: task for name, task in batch.definitions.tasks.items() if task.rows}
-    defined = {entry.name: entry for entry in named("autopilot", autopilot, autopilots).rows}
+    defined = {entry.name: entry for entry in look_up("autopilot", autopilot, autopilots).rows}
     with batch.database.locked_transaction() as transaction:
-        rows.switch(transaction, autopilot, named("row", row, defined), on)
+        rows.switch(transaction, autopilot, look_up("row", row, defined), on)

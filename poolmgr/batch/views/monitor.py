@@ -1,4 +1,4 @@
-"""Requests, recurrences and agents as they are at one moment, with the reason for each wait.
+"""Requests, their reports, recurrences and agents as they are at one moment, with the reason for each wait.
 
 The reasons why a due request cannot start come from `rules/why_blocked.py`.
 """
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, and_, or_, select
 
-from poolmgr.batch.api.request import Request, moment, shown
+from poolmgr.batch.api.request import Request, format_time, to_datetime
 from poolmgr.batch.definitions.calendars.times import local
 from poolmgr.batch.definitions.model.definitions import Definitions, Recurrence
 from poolmgr.batch.execution import output
@@ -22,9 +22,9 @@ from poolmgr.batch.rules.recurring import RecurrenceState, is_waiting_for
 from poolmgr.batch.rules.status import FINISHED, SUCCEEDED, WAITING, Status
 from poolmgr.batch.rules.why_blocked import Admission, Wait, WaitStage
 from poolmgr.batch.store import agents, outbox, recurrences, schema
+from poolmgr.batch.store.outbox import OutboxMessage, OutboxState
 from poolmgr.batch.store.records import ALL, Records, RequestRecord, c, key_id_of
 from poolmgr.batch.store.recurrences import StoredRecurrence
-from poolmgr.batch.views import distribution_status
 from poolmgr.store.database import Transaction
 
 
@@ -46,7 +46,7 @@ class Monitor:
         self._items_of = cache(self.records.items)
 
     @cached_property
-    def listings(self) -> dict[str, agents.AgentRow]:
+    def agent_rows(self) -> dict[str, agents.AgentRow]:
         found = agents.read(self.records.transaction, self._definitions)
         return {name: row._replace(server=row.server.as_of(self.records.now)) for name, row in found.items()}
 
@@ -101,11 +101,11 @@ class Monitor:
         return RecurrenceStatus(name, runs, schedule.describe(), stored.state, when, stored.latest, reason)
 
     def _request(self, record: RequestRecord) -> Request:
-        key = self.records.terms(record.terms)
+        key = self.records.key_of(record)
         worker = ProcessIdentity.decode(record.worker) if record.worker else None
         due = record.status is Status.QUEUED and record.due <= self.records.now
         posted = outbox.report_of(self.records.transaction, record.instance) if record.ended else None
-        distribution, delay, report = distribution_status.describe(posted)
+        distribution, delay, report = _distribution_status(posted)
         return Request(
             instance=record.instance,
             name=key.task.name,
@@ -129,15 +129,15 @@ class Monitor:
             job=record.parent,
             items=tuple(item.instance for item in self._items_of(record)),
             recurrence=record.series,
-            scheduled=moment(record.instant),
+            scheduled=to_datetime(record.instant),
             recovers=record.recovers,
             partition=key.task.partition,
             distribution=distribution,
             report=report,
-            submitted=moment(record.submitted),
-            due=moment(record.due),
-            started=moment(record.started),
-            ended=moment(record.ended),
+            submitted=to_datetime(record.submitted),
+            due=to_datetime(record.due),
+            started=to_datetime(record.started),
+            ended=to_datetime(record.ended),
         )
 
     def _progress(self, record: RequestRecord) -> str | None:
@@ -147,13 +147,13 @@ class Monitor:
 
     @cached_property
     def _admission(self) -> Admission:
-        servers = {name: row.server for name, row in self.listings.items()}
+        servers = {name: row.server for name, row in self.agent_rows.items()}
         return Admission(servers, self.slots, self.records.now)
 
     @cached_property
     def _needs_reload(self) -> bool:
         """Whether the batch file has changes to an agent that the running agent has not applied."""
-        applied = {name: row.server.config.agent for name, row in self.listings.items() if row.server.alive}
+        applied = {name: row.server.config.agent for name, row in self.agent_rows.items() if row.server.alive}
         return any(applied.get(name, agent) != agent for name, agent in self._definitions.agents.items())
 
     def _wait(self, key_id: int) -> Wait | None:
@@ -173,10 +173,10 @@ class Monitor:
         return and_(c.status == Status.QUEUED.value, blocked if status is Status.BLOCKED else ~blocked)
 
     def _reason(self, record: RequestRecord) -> str | None:
-        status, is_job = record.status, self.records.terms(record.terms).is_job
+        status, is_job = record.status, self.records.key_of(record).is_job
         if status in WAITING:
             if record.due > self.records.now:
-                return f"it is not due until {shown(moment(record.due))}"
+                return f"it is not due until {format_time(to_datetime(record.due))}"
             wait = self._wait(record.terms)
             if wait is None:
                 return "it is ready, and waits for an agent's next cycle"
@@ -190,7 +190,7 @@ class Monitor:
             return None
         if is_job:
             return self._job_reason(record)
-        if record.server in self.listings and not self.listings[record.server].server.alive:
+        if record.server in self.agent_rows and not self.agent_rows[record.server].server.alive:
             return f"{record.server} is down, so the request will be checked once its runner has exited"
         if status is Status.INITIATED:
             return f"it waits for a free runner on {record.server}"
@@ -204,5 +204,20 @@ class Monitor:
     def _job_reason(self, job: RequestRecord) -> str | None:
         for item in self._items_of(job):
             if item.status not in FINISHED:
-                return f"it waits for {self.records.terms(item.terms).task.name} ({item.instance})"
+                return f"it waits for {self.records.key_of(item).task.name} ({item.instance})"
         return None
+
+
+def _distribution_status(report: OutboxMessage | None) -> tuple[str | None, str | None, str | None]:
+    """Return a report's distribution status, the reason for any delay, and its address once posted."""
+    if report is None:
+        return None, None, None
+    if report.state is OutboxState.DONE:
+        return "Posted", None, report.message
+    if report.state is OutboxState.WAITING and not report.attempts:
+        return "Generated", f"a distributor of {report.server} has yet to look for reports", None
+    if report.state is OutboxState.WAITING:
+        return "Posting", f"{report.message}; trying again at {format_time(to_datetime(report.due))}", None
+    if report.state is OutboxState.ACTIVE:
+        return "Posting", f"its files are being posted, in attempt {report.attempts}", None
+    return "Not Posted", f"{report.message}; fix that, then run `poolmgr job resend {report.instance}`", None

@@ -12,7 +12,7 @@ from poolmgr.cli.output import echo, echo_json, echo_table, warn
 
 if TYPE_CHECKING:
     from poolmgr.batch.store.agent_commands import AgentCommands
-    from poolmgr.batch.views.agent_status import Account
+    from poolmgr.batch.views.agent_status import AgentStatus
 
 
 @options.examples("poolmgr agent suspend PSUNX")
@@ -27,18 +27,19 @@ def command() -> None:
 @batch_file
 def list_agents(file: str, as_json: bool) -> None:
     """Show every agent's status, and its host's load beside the thresholds."""
-    from poolmgr.batch.api.request import shown
-    from poolmgr.batch.views.agent_status import account, use
+    from poolmgr.batch.api.request import format_time
+    from poolmgr.batch.views.agent_status import describe_agent, format_use
 
     with opened(file) as batch, batch.monitor() as monitor:
-        agents = [account(monitor, name) for name in monitor.listings]
+        agents = [describe_agent(monitor, name) for name in monitor.agent_rows]
     if as_json:
         echo_json(agents)
         return
     rows = [
         (
-            *(agent["name"], agent["status"], agent["host"], _running(agent), use(agent, "cpu")),
-            *(use(agent, "memory"), agent["heartbeat"] and shown(agent["heartbeat"]), agent["reason"] or ""),
+            *(agent["name"], agent["status"], agent["host"], _running(agent), format_use(agent, "cpu")),
+            *(format_use(agent, "memory"), agent["heartbeat"] and format_time(agent["heartbeat"])),
+            agent["reason"] or "",
         )
         for agent in agents
     ]
@@ -53,28 +54,28 @@ def list_agents(file: str, as_json: bool) -> None:
 @batch_file
 def show(file: str, name: str, as_json: bool) -> None:
     """Show an agent's limits and work assignments, with what runs under each."""
-    from poolmgr.batch.store.agent_commands import named
-    from poolmgr.batch.views.agent_status import account
+    from poolmgr.batch.store.agent_commands import look_up
+    from poolmgr.batch.views.agent_status import describe_agent
 
     with opened(file) as batch, batch.monitor() as monitor:
-        named("agent", name, monitor.listings)
-        agent = account(monitor, name)
+        look_up("agent", name, monitor.agent_rows)
+        agent = describe_agent(monitor, name)
     (echo_json if as_json else _echo_agent)(agent)
 
 
-def _running(agent: "Account") -> str:
+def _running(agent: "AgentStatus") -> str:
     return f"{agent['running']} of {agent['max_concurrent']}"
 
 
-def _echo_agent(agent: "Account") -> None:
-    from poolmgr.batch.views.agent_status import use
+def _echo_agent(agent: "AgentStatus") -> None:
+    from poolmgr.batch.views.agent_status import format_use
     from poolmgr.cli.batch.formatting import echo_details
 
     daemon = agent["daemon"]
     state = f"running as pid {daemon['pid']}" if daemon and daemon["pid"] else "not running"
     echo_details(
         {key: agent[key] for key in ("name", "status", "reason", "host", "pid", "heartbeat")}
-        | {"running": _running(agent), "cpu": use(agent, "cpu"), "memory": use(agent, "memory")}
+        | {"running": _running(agent), "cpu": format_use(agent, "cpu"), "memory": format_use(agent, "memory")}
         | {key: "on" if agent[key] else "off" for key in ("load_balancing", "dispatcher")}
         | {"redistribute": agent["redistribute"], "hours": ", ".join(agent["hours"])}
         | {"report_node": agent["report_node"]}
@@ -109,7 +110,7 @@ def _add_state(verb: str, state: str, purpose: str) -> None:
         from poolmgr.batch.rules.agents import DesiredState
 
         with _agent_commands(file, name) as commands:
-            pause = commands.give(DesiredState(state))
+            pause = commands.set_desired_state(DesiredState(state))
         echo(pause or f"{name} is running")
 
 

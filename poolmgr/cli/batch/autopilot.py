@@ -21,12 +21,12 @@ def command() -> None:
 @batch_file
 def status(file: str, as_json: bool) -> None:
     """Show how much work waits for each row, for how long, and what was last decided."""
-    from poolmgr.batch.api.request import shown
+    from poolmgr.batch.api.request import format_time
     from poolmgr.batch.views import autopilot_status
     from ubb.durations import format_duration
 
     with opened(file) as batch:
-        rows = autopilot_status.survey(batch)
+        rows = autopilot_status.list_rows(batch)
     if as_json:
         echo_json(rows)
         return
@@ -35,7 +35,7 @@ def status(file: str, as_json: bool) -> None:
             *(row["autopilot"], row["row"], "on" if row["active"] else "off", row["count"]),
             format_duration(round(row["wait"]), exact=True) if isinstance(row["wait"], float) else None,
             row["latest"],
-            shown(row["decided"]) if isinstance(row["decided"], datetime) else None,
+            format_time(row["decided"]) if isinstance(row["decided"], datetime) else None,
             *(row["decision"], row["reason"]),
         )
         for row in rows

@@ -26,10 +26,10 @@ def command() -> None:
 
 @contextlib.contextmanager
 def _open_agent(file: str, agent: str, *, lock: bool) -> Iterator[tuple["Transaction", "AgentState"]]:
-    from poolmgr.batch.store.agent_commands import named
+    from poolmgr.batch.store.agent_commands import look_up
 
-    with opened(file) as batch, batch.monitor(locked_transaction=lock) as monitor:
-        yield monitor.records.transaction, named("agent", agent, monitor.listings).server
+    with opened(file) as batch, batch.monitor(lock=lock) as monitor:
+        yield monitor.records.transaction, look_up("agent", agent, monitor.agent_rows).server
 
 
 @options.examples("poolmgr daemon log PSUNX -n 10")
@@ -40,15 +40,15 @@ def _open_agent(file: str, agent: str, *, lock: bool) -> Iterator[tuple["Transac
 @batch_file
 def show_log(file: str, agent: str, limit: int, as_json: bool) -> None:
     """Show the messages of the daemon and of its programs."""
-    from poolmgr.batch.api.request import moment, shown
+    from poolmgr.batch.api.request import format_time, to_datetime
     from poolmgr.batch.daemons import log
 
     with _open_agent(file, agent, lock=False) as (transaction, _):
         entries = log.latest(transaction, agent, limit)
     if as_json:
-        echo_json([entry._asdict() | {"time": moment(entry.time)} for entry in entries])
+        echo_json([entry._asdict() | {"time": to_datetime(entry.time)} for entry in entries])
     else:
-        rows = [(shown(moment(entry.time)), entry.program, entry.message) for entry in entries]
+        rows = [(format_time(to_datetime(entry.time)), entry.program, entry.message) for entry in entries]
         echo_table(("TIME", "PROGRAM", "MESSAGE"), rows, "no messages")
 
 

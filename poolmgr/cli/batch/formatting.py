@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from poolmgr.batch.api.request import Request, remark, shown
+from poolmgr.batch.api.request import Request, format_time, summarize
 from poolmgr.cli.output import echo_table, one_line
 
 
@@ -17,12 +17,12 @@ def echo_details(fields: Mapping[str, Any]) -> None:
 
 def _text(value: Any) -> str:
     if isinstance(value, datetime):
-        return shown(value)
+        return format_time(value)
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)
 
 
 def summary(request: Request) -> str:
-    reason = remark(request)
+    reason = summarize(request)
     return one_line(f"{request.instance} {request.name}: {request.status}" + f": {reason}" * bool(reason))
 
 
@@ -31,7 +31,7 @@ def echo_requests(requests: Iterable[tuple[int, Request]]) -> None:
     rows = (
         (
             *(request.instance, "  " * depth + request.name, request.status, request.user, request.server),
-            *(shown(request.started or request.due), remark(request)),
+            *(format_time(request.started or request.due), summarize(request)),
         )
         for depth, request in requests
     )

@@ -22,17 +22,17 @@ def command() -> None:
 @batch_file
 def list_notices(file: str, limit: int, as_json: bool) -> None:
     """Show the latest notices, with the reason for each that has not been sent."""
-    from poolmgr.batch.api.request import moment, shown
+    from poolmgr.batch.api.request import format_time, to_datetime
     from poolmgr.batch.delivery.notices import text
     from poolmgr.batch.store import outbox
 
     with opened(file) as batch, batch.database.reading() as transaction:
         latest = outbox.where(
-            transaction, outbox.c.kind != outbox.REPORT, order=outbox.c.id.desc(), most=limit
+            transaction, outbox.c.kind != outbox.REPORT, order=outbox.c.id.desc(), limit=limit
         )
     notices = [
         {
-            "time": moment(notice.created) if as_json else shown(moment(notice.created)),
+            "time": to_datetime(notice.created) if as_json else format_time(to_datetime(notice.created)),
             "to": notice.body.get("user") or ", ".join(notice.body["users"] + notice.body["roles"]),
             "by": None if notice.kind == outbox.NOTICE else notice.kind,
             "state": _STATES[notice.state],
@@ -56,13 +56,13 @@ def test(file: str, name: str) -> None:
     """Send a test notice to a user or a role."""
     from poolmgr.batch.definitions.model.delivery import Recipient
     from poolmgr.batch.store import deliveries
-    from poolmgr.batch.store.agent_commands import named
+    from poolmgr.batch.store.agent_commands import look_up
 
     with opened(file) as batch:
         book = batch.definitions.address_book
         known = {role: Recipient(role=role, on=("test",)) for role in book.roles}
         known |= {user: Recipient(user=user, on=("test",)) for user in book.users}
-        recipient = named("user or role", name, known)
+        recipient = look_up("user or role", name, known)
         with batch.database.locked_transaction() as transaction:
             deliveries.notify(transaction, "test", [recipient])
     echo("the notice is in the outbox; `poolmgr notice list` shows whether it was sent")

@@ -19,9 +19,9 @@ def command(file: str, node: str, listen: tuple[str, int] | None) -> None:
     It stays in the foreground, so run it as a COMMAND of a domain. It needs no database.
     """
     from poolmgr.batch.delivery.reports import receiver
-    from poolmgr.batch.store.agent_commands import named
+    from poolmgr.batch.store.agent_commands import look_up
 
-    report_node = named("report node", node, definitions_of(file).report_nodes)
+    report_node = look_up("report node", node, definitions_of(file).report_nodes)
     host, port = listen or (report_node.host, report_node.port)
     if host not in LOOPBACK and not report_node.password:
         warn(f"warning: {node} has no password, so whoever can reach it can post and read reports")

@@ -55,9 +55,9 @@ def list_recurrences(file: str, as_json: bool) -> None:
 def preview(file: str, name: str, count: int, after: str, as_json: bool) -> None:
     """Print a recurrence's next times, in its own zone. This reads only the file."""
     from poolmgr.batch.definitions.calendars.times import local, parse_time
-    from poolmgr.batch.store.agent_commands import named
+    from poolmgr.batch.store.agent_commands import look_up
 
-    schedule = named("recurrence", name, definitions_of(file).recurrences).schedule
+    schedule = look_up("recurrence", name, definitions_of(file).recurrences).schedule
     try:
         start = parse_time(after, schedule.zone, time.time())
     except ValueError as error:
@@ -77,18 +77,20 @@ def preview(file: str, name: str, count: int, after: str, as_json: bool) -> None
 @batch_file
 def skips(file: str, name: str, limit: int, as_json: bool) -> None:
     """Show the times at which a recurrence did not run, and why."""
-    from poolmgr.batch.api.request import moment, shown
+    from poolmgr.batch.api.request import format_time, to_datetime
     from poolmgr.batch.store import recurrences
-    from poolmgr.batch.store.agent_commands import named
+    from poolmgr.batch.store.agent_commands import look_up
 
     with opened(file) as batch, batch.database.reading() as transaction:
-        named("recurrence", name, batch.definitions.recurrences)
+        look_up("recurrence", name, batch.definitions.recurrences)
         found = recurrences.skipped(transaction, name, limit)
-    rows = [(moment(skip.earliest), moment(skip.latest), skip.instants, skip.reason) for skip in found]
+    rows = [
+        (to_datetime(skip.earliest), to_datetime(skip.latest), skip.instants, skip.reason) for skip in found
+    ]
     if as_json:
         echo_json([dict(zip(("first", "last", "count", "reason"), row, strict=True)) for row in rows])
     else:
-        lines = [(shown(first), shown(last), *rest) for first, last, *rest in reversed(rows)]
+        lines = [(format_time(first), format_time(last), *rest) for first, last, *rest in reversed(rows)]
         echo_table(("FIRST", "LAST", "COUNT", "REASON"), lines, f"{name} has skipped nothing")
 
 
@@ -99,11 +101,11 @@ def _add_state(verb: str, state: str, purpose: str) -> None:
     @batch_file
     def set_state(file: str, name: str) -> None:
         from poolmgr.batch.rules.recurring import RecurrenceState
-        from poolmgr.batch.store.agent_commands import named, set_series
+        from poolmgr.batch.store.agent_commands import look_up, set_recurrence_state
 
         with opened(file) as batch, batch.database.locked_transaction() as transaction:
-            recurrence = named("recurrence", name, batch.definitions.recurrences)
-            set_series(transaction, recurrence, RecurrenceState(state))
+            recurrence = look_up("recurrence", name, batch.definitions.recurrences)
+            set_recurrence_state(transaction, recurrence, RecurrenceState(state))
         echo(f"{name} is {state}")
 
 

@@ -21,10 +21,10 @@ def _parse_params(_: click.Context, __: click.Parameter, given: tuple[str, ...])
 
 
 def _parse_time(text: str) -> Any:
-    from poolmgr.batch.api.request import moment
+    from poolmgr.batch.api.request import to_datetime
     from poolmgr.batch.definitions.calendars.times import parse_time
 
-    return moment(parse_time(text, None, time.time()))
+    return to_datetime(parse_time(text, None, time.time()))
 
 
 _params = click.option(
@@ -120,11 +120,11 @@ def save(file: str, name: str, params: dict[str, str], **settings: Any) -> None:
 @batch_file
 def list_controls(file: str, user: str | None, as_json: bool) -> None:
     """Show a user's run controls."""
-    from poolmgr.batch.api.scheduler import user_named
+    from poolmgr.batch.api.scheduler import user_or_current
     from poolmgr.batch.store import run_controls
 
     with opened(file) as batch, batch.database.reading() as transaction:
-        controls = run_controls.of_user(transaction, user_named(user))
+        controls = run_controls.of_user(transaction, user_or_current(user))
     if as_json:
         echo_json({name: saved._asdict() for name, saved in controls.items()})
     else:

@@ -30,7 +30,7 @@ def _open_application(file: str) -> Iterator[tuple["BatchContext", "Connection"]
 
     from poolmgr.batch.parallel import allocations, application, cleanup
 
-    with opened(file) as batch, application.connect(batch.places) as connection:
+    with opened(file) as batch, application.connect(batch.storage) as connection:
         try:
             allocations.prepare(connection)
             for fault in cleanup.sweep(connection, batch.database):

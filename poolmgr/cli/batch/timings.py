@@ -45,11 +45,11 @@ def detail(file: str, instance: int, as_json: bool, as_csv: bool) -> None:
 @batch_file
 def summary(file: str, run_control: str, user: str | None, as_json: bool, as_csv: bool) -> None:
     """Show the timings of all runs under a run control, added up."""
-    from poolmgr.batch.api.scheduler import user_named
+    from poolmgr.batch.api.scheduler import user_or_current
     from poolmgr.batch.timings import report
 
     with opened(file) as batch, batch.monitor() as monitor:
-        _print(report.summary(monitor.records, safe(run_control), user_named(user)), as_json, as_csv)
+        _print(report.summary(monitor.records, safe(run_control), user_or_current(user)), as_json, as_csv)
 
 
 def _print(lines: Sequence["TimingLine"], as_json: bool, as_csv: bool) -> None:

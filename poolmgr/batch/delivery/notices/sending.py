@@ -10,7 +10,7 @@ from email.message import EmailMessage
 import httpx
 
 from poolmgr.backoff import backoff
-from poolmgr.batch.api.request import moment
+from poolmgr.batch.api.request import to_datetime
 from poolmgr.batch.definitions.model.definitions import Definitions
 from poolmgr.batch.definitions.model.delivery import User
 from poolmgr.batch.delivery.dispatcher import DeliveryHandler
@@ -39,7 +39,7 @@ def _expand(errand: OutboxMessage, definitions: Definitions, database: Database)
     }
     addresses |= {(WEBHOOK, it.webhook): name for name, it in users.items()}
     addresses |= {(EMAIL, name): name for name in strangers}  # which fail, and say why
-    facts = body["facts"] | {"time": moment(errand.created).isoformat(timespec="seconds")}
+    facts = body["facts"] | {"time": to_datetime(errand.created).isoformat(timespec="seconds")}
     with database.locked_transaction() as transaction:
         if outbox.write(transaction, errand, OutboxState.DONE):
             outbox.remove(transaction, outbox.c.id == errand.id)

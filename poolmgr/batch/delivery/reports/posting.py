@@ -8,7 +8,7 @@ from pathlib import Path
 
 import httpx
 
-from poolmgr.batch.api.request import moment
+from poolmgr.batch.api.request import to_datetime
 from poolmgr.batch.definitions.model.definitions import Definitions
 from poolmgr.batch.definitions.model.delivery import ReportNode
 from poolmgr.batch.delivery.dispatcher import DeliveryHandler
@@ -73,7 +73,7 @@ def _send(node: ReportNode, errand: OutboxMessage, files: dict[str, Path], folde
             with contextlib.suppress(OSError):  # then a later attempt's files go to a subfolder
                 record.write_text("\n".join(posted | {address + name for name in parcels}), "utf-8")
             return address
-    own = f"run-{moment(errand.created):%Y%m%dT%H%M%S.%fZ}/"
+    own = f"run-{to_datetime(errand.created):%Y%m%dT%H%M%S.%fZ}/"
     send(node, [it._replace(name=f"{errand.instance}/{own}{name}") for name, it in parcels.items()])
     return address + own
 
