@@ -24,7 +24,9 @@ class Cycle:
     withdrawn: list[RequestRecord] = field(default_factory=list)
     to_abort: list[ProcessIdentity] = field(default_factory=list)
     awaited: list[linux.Process] = field(default_factory=list)  # The exit of any of these starts a cycle.
-    purged: set[int] = field(default_factory=set)  # The output of these requests is to be removed.
+    purged: list[int] = field(default_factory=list)
+    # These purged requests never ran, so any output with their numbers is from before a restore.
+    never_ran: set[int] = field(default_factory=set)
 
     @property
     def now(self) -> float:

@@ -123,7 +123,7 @@ class AgentLoop:
             else:
                 watches.callback(os.close, pidfd)
                 self._watch(pidfd, watches)
-        for instance in cycle.purged:
+        for instance in set(cycle.purged) - cycle.never_ran:
             output.remove(self._output, instance)
         for event, message in cycle.warnings:
             _log.warning(event, message=message)

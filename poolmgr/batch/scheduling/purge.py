@@ -25,16 +25,16 @@ class Purger:
         if not 0 <= cycle.now - self._last_purge < self._interval:
             transaction, cutoff = cycle.records.transaction, cycle.now - self._keep
             purged = purge.requests_before(transaction, cutoff, _BATCH_SIZE)
-            # If a request never ran, any output with its number is from before a restore, and must stay.
-            cycle.purged = {instance for instance, ran in purged.items() if ran}
-            if len(purged) >= _BATCH_SIZE:
+            cycle.purged += purged
+            cycle.never_ran = {instance for instance, ran in purged.items() if not ran}
+            if len(cycle.purged) >= _BATCH_SIZE:
                 cycle.wake_by(cycle.now + 0.05)  # Other writers get the lock meanwhile.
                 return
             purge.history_before(transaction, cutoff)
-            if purged and not 0 <= cycle.now - self._last_key_purge < _DAY:
+            if cycle.purged and not 0 <= cycle.now - self._last_key_purge < _DAY:
                 self._last_key_purge = cycle.now
                 purge.unused_keys(transaction)
-            cycle.purged |= purge.absent(transaction, self._old_output) - purged.keys()
+            cycle.purged += purge.absent(transaction, self._old_output)
             self._last_purge, self._old_output, self._cutoff = cycle.now, [], cutoff
         cycle.wake_by(self._last_purge + self._interval)
 
