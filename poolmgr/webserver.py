@@ -1,4 +1,4 @@
-"""The HTTP server under the console and the report receiver."""
+"""The HTTP server that the console and the report receiver run on."""
 
 import ssl
 import sys
@@ -14,7 +14,7 @@ _THREADS = 32
 
 
 class _Tls(BuiltinSSLAdapter):
-    """The handshake is left to a worker, or one silent client would keep all others from being accepted."""
+    """Leaves the TLS handshake to a worker thread, so that one silent client cannot block all others."""
 
     def wrap(self, sock: Any) -> Any:
         secured = self.context.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
@@ -22,16 +22,16 @@ class _Tls(BuiltinSSLAdapter):
 
 
 class _Server(wsgi.Server):
-    expiration_interval = 0.1  # also how long a stop goes unnoticed
+    expiration_interval = 0.1  # this is also the longest delay before the server notices a stop
 
     def error_log(self, msg: str = "", level: int = 20, traceback: bool = False) -> None:
-        """A client that rejects the certificate is no fault of the server's, and would log two tracebacks."""
+        """Log an error, unless it is a TLS failure, such as a client that rejects the certificate."""
         if not isinstance(sys.exception(), ssl.SSLError):
             super().error_log(msg, level, traceback)
 
 
 def _redirect_by_path(response: Response) -> Response:
-    """Behind a proxy, only the browser is sure of the scheme, host and port that it has used."""
+    """Strip a redirect to its path. Behind a proxy, only the browser knows the scheme, host and port."""
     if response.location:
         target = urllib.parse.urlsplit(response.location)
         response.location = urllib.parse.urlunsplit(("", "", "/" + target.path.lstrip("/"), *target[3:]))
@@ -41,9 +41,9 @@ def _redirect_by_path(response: Response) -> Response:
 def listening(
     application: Flask, host: str, port: int, timeout: int, certificate: str | None, key: str | None
 ) -> wsgi.Server:
-    """It is yet to `serve`. Raises OSError."""
+    """Return a server that is listening. The caller must then call `serve`. Raises OSError."""
     application.after_request(_redirect_by_path)
-    # These headers shape only the answer to whoever sent them. X-Forwarded-For could falsify the log.
+    # These headers affect only the response to their sender. X-Forwarded-For could falsify the log.
     proxied = ProxyFix(application, x_for=0, x_proto=1, x_host=1, x_port=1, x_prefix=1)
     server = _Server((host, port), proxied, _THREADS, timeout=timeout)
     if certificate and key:

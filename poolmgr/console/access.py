@@ -1,8 +1,8 @@
-"""Who may look, and who may change.
+"""Access control for the console.
 
 Every route but the sign-in page and its two static files needs the token: as a bearer header, or through
-the cookie that signing in sets. A browser sends that cookie unasked, so a change that relies on it must also
-carry the session's own secret, and come from the console's origin.
+the cookie that signing in sets. A browser sends that cookie by itself, so a change that relies on it must
+also carry the session's CSRF secret, and come from the console's origin.
 """
 
 import hmac
@@ -19,9 +19,10 @@ from werkzeug.exceptions import Forbidden
 
 from poolmgr.errors import Error
 
-_SHORTEST_TOKEN = 16
+_MIN_TOKEN_LENGTH = 16
 _OWN_PAGE = re.compile(r"/(\w+/?)*+(\?[\w=&%+.-]*)?", re.ASCII)
-_HEADERS = {
+_NOT_FROM_OWN_PAGE = "That change did not come from this console's own page. Reload it, and try again."
+_SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -40,15 +41,14 @@ def new_token() -> str:
 
 
 def checked_token(token: str, source: str) -> str:
-    if len(token) < _SHORTEST_TOKEN or not (token.isascii() and token.isprintable()) or " " in token:
-        raise Error(
-            f"the token in {source} must be {_SHORTEST_TOKEN} or more ASCII characters, with no blank"
-        )
+    if len(token) < _MIN_TOKEN_LENGTH or not (token.isascii() and token.isprintable()) or " " in token:
+        rule = f"{_MIN_TOKEN_LENGTH} or more ASCII characters, with no blank"
+        raise Error(f"the token in {source} must be {rule}")
     return token
 
 
 def token_in(path: str) -> str:
-    """A missing file is created, for its owner alone to read."""
+    """Read the token from a file. A missing file is created with a new token, for its owner alone."""
     try:
         if not os.path.exists(path):
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
@@ -58,7 +58,7 @@ def token_in(path: str) -> str:
         raise Error(f"cannot keep the token in {path}: {error.strerror}") from None
 
 
-def guard(app: Flask, token: str, refused: Callable[[str], None], *, read_only: bool) -> None:
+def protect(app: Flask, token: str, on_forbidden: Callable[[str], None], *, read_only: bool) -> None:
     app.secret_key = hmac.digest(token.encode(), b"session %d" % read_only, "sha256")
     # A host's cookies are shared by all its ports, so each console needs a name of its own.
     name = "poolmgr-" + hmac.digest(token.encode(), b"cookie %d" % read_only, "sha256").hex()[:8]
@@ -67,7 +67,7 @@ def guard(app: Flask, token: str, refused: Callable[[str], None], *, read_only: 
     app.jinja_env.globals["read_only"] = read_only
 
     def sign_in(given: str) -> ResponseReturnValue:
-        if not _same(given.strip(), token):
+        if not _matches(given.strip(), token):
             return _challenge(wrong=True)
         session.setdefault("csrf", new_token())
         # The sign-in form's Origin shows TLS even if a proxy sends no X-Forwarded-Proto.
@@ -76,7 +76,7 @@ def guard(app: Flask, token: str, refused: Callable[[str], None], *, read_only: 
         return redirect(request.script_root + (wanted if _OWN_PAGE.fullmatch(wanted) else "/"), 303)
 
     def forbidden(reason: str) -> Forbidden:
-        refused(reason)
+        on_forbidden(reason)
         return Forbidden(reason)
 
     @app.post("/login")
@@ -89,39 +89,39 @@ def guard(app: Flask, token: str, refused: Callable[[str], None], *, read_only: 
         return redirect(url_for("pools.overview"), 303)
 
     @app.before_request
-    def admit() -> ResponseReturnValue | None:
+    def check_access() -> ResponseReturnValue | None:
         if request.endpoint in ("static", "login"):
             return None
         if request.endpoint == "pools.overview" and "token" in request.args:
             return sign_in(request.args["token"])
         header = request.authorization
-        bearer = header is not None and header.type == "bearer" and _same(header.token or "", token)
+        bearer = header is not None and header.type == "bearer" and _matches(header.token or "", token)
         if not bearer and "csrf" not in session:
             return _challenge(wrong=False)
         if request.method not in ("GET", "HEAD", "OPTIONS"):
-            if not bearer and not (
-                _same(request.form.get("csrf", ""), session["csrf"]) and _is_same_origin()
-            ):
-                raise forbidden(
-                    "That change did not come from this console's own page. Reload it, and try again."
-                )
+            if not bearer and not (_has_csrf_secret() and _is_same_origin()):
+                raise forbidden(_NOT_FROM_OWN_PAGE)
             if read_only and request.endpoint != "logout":
                 raise forbidden("This console is read-only.")
         return None
 
     @app.after_request
-    def confine(response: Response) -> Response:
-        for key, value in _HEADERS.items():
+    def add_security_headers(response: Response) -> Response:
+        for key, value in _SECURITY_HEADERS.items():
             response.headers.setdefault(key, value)
         return response
 
 
-def _same(given: str, secret: str) -> bool:
+def _matches(given: str, secret: str) -> bool:
     return secrets.compare_digest(given.encode(errors="replace"), secret.encode())
 
 
+def _has_csrf_secret() -> bool:
+    return _matches(request.form.get("csrf", ""), session["csrf"])
+
+
 def _is_same_origin() -> bool:
-    """The browser's own verdict comes first, since it holds behind a proxy that rewrites Host."""
+    """Check the request's origin. Sec-Fetch-Site comes first, since a proxy may rewrite Host."""
     if site := request.headers.get("Sec-Fetch-Site"):
         return site == "same-origin"
     origin = request.headers.get("Origin")

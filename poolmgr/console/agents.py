@@ -7,42 +7,42 @@ from werkzeug.exceptions import NotFound
 from poolmgr.batch.daemons import log
 from poolmgr.batch.views import autopilot_status
 from poolmgr.batch.views.agent_status import describe_agent
-from poolmgr.console.actions import ActionRunner, Done
+from poolmgr.console.actions import ActionResult, ActionRunner
 from poolmgr.console.scheduler import LazyScheduler
 
-_MESSAGES = 200
+_MAX_DAEMON_MESSAGES = 200
 
 
-def pages(desk: LazyScheduler, changes: ActionRunner) -> Blueprint:
+def blueprint(batch: LazyScheduler, runner: ActionRunner) -> Blueprint:
     agents = Blueprint("agents", __name__, url_prefix="/batch")
 
     @agents.get("/agents")
     def listing() -> str:
-        with desk.batch.monitor() as monitor:
-            found = [describe_agent(monitor, name) for name in monitor.agent_rows]
-        return render_template("agents.html", found=found)
+        with batch.context.monitor() as monitor:
+            described = [describe_agent(monitor, name) for name in monitor.agent_rows]
+        return render_template("agents.html", agents=described)
 
     @agents.get("/agents/<path:name>")
     def detail(name: str) -> str:
-        with desk.batch.monitor() as monitor:
+        with batch.context.monitor() as monitor:
             if name not in monitor.agent_rows:
                 raise NotFound(f"there is no agent {name}")
             agent = describe_agent(monitor, name)
-            messages = log.latest(monitor.records.transaction, name, _MESSAGES)
+            messages = log.latest(monitor.records.transaction, name, _MAX_DAEMON_MESSAGES)
         return render_template("agent.html", agent=agent, messages=messages[::-1])
 
     @agents.get("/autopilot")
     def autopilot() -> str:
-        return render_template("autopilot.html", rows=autopilot_status.list_rows(desk.batch))
+        return render_template("autopilot.html", rows=autopilot_status.list_rows(batch.context))
 
     @agents.post("/autopilot/<any(on, off):word>")
     def switch(word: str) -> ResponseReturnValue:
         name, row, page = request.form["autopilot"], request.form["row"], url_for(".autopilot")
 
-        def change() -> Done:
-            autopilot_status.switch(desk.batch, name, row, word == "on")
-            return Done(f"{row} is {word}", page)
+        def change() -> ActionResult:
+            autopilot_status.switch(batch.context, name, row, word == "on")
+            return ActionResult(f"{row} is {word}", page)
 
-        return changes.make(f"switch {word} row {row} of {name}", change, page)
+        return runner.run(f"switch {word} row {row} of {name}", change, page)
 
     return agents

@@ -1,4 +1,4 @@
-"""The web application: its pages put together, /metrics and /health."""
+"""Assembles the console's Flask application, and serves /metrics and /health."""
 
 import threading
 from collections.abc import Callable
@@ -19,39 +19,46 @@ from poolmgr.console.scheduler import LazyScheduler
 from poolmgr.errors import Error
 from ubb.durations import format_duration
 
-_LARGEST_FORM = 2**18
+_MAX_FORM_BYTES = 2**18
 
 
 def application(
-    watch: DomainSampler, desk: LazyScheduler, token: str, tell: Callable[[str], None], *, read_only: bool
+    sampler: DomainSampler,
+    batch: LazyScheduler,
+    token: str,
+    write_log: Callable[[str], None],
+    *,
+    read_only: bool,
 ) -> Flask:
-    """It starts the sampling. `tell` is given a line for each change."""
+    """Build the application, and start the sampler. `write_log` gets a line for each change."""
     app = Flask(__name__)
-    app.config["MAX_CONTENT_LENGTH"] = _LARGEST_FORM
-    app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": _dashed}
-    app.jinja_env.filters.update(shown=_shown, remark=summarize, use=format_use, duration=format_duration)
-    app.jinja_env.globals["running_domain"] = lambda: _running(watch)
-    app.jinja_env.globals["batch_warning"] = desk.warning
-    changes = ActionRunner(watch, tell)
-    access.guard(app, token, changes.forbidden, read_only=read_only)
-    for pages in (pools.pages(watch, changes), requests.pages(desk, changes), agents.pages(desk, changes)):
-        app.register_blueprint(pages)
+    app.config["MAX_CONTENT_LENGTH"] = _MAX_FORM_BYTES
+    app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": _dash_for_none}
+    app.jinja_env.filters.update(
+        time=_format_time, remark=summarize, use=format_use, duration=format_duration
+    )
+    app.jinja_env.globals["running_domain"] = lambda: _running_domain(sampler)
+    app.jinja_env.globals["batch_warning"] = batch.warning
+    runner = ActionRunner(sampler, write_log)
+    access.protect(app, token, runner.log_forbidden, read_only=read_only)
+    app.register_blueprint(pools.blueprint(sampler, runner))
+    app.register_blueprint(requests.blueprint(batch, runner))
+    app.register_blueprint(agents.blueprint(batch, runner))
 
     @app.get("/metrics")
     def metrics() -> Response:
-        return Response(exposition(watch.status()), content_type=CONTENT_TYPE)
+        return Response(exposition(sampler.status()), content_type=CONTENT_TYPE)
 
     @app.get("/health")
     def health() -> ResponseReturnValue:
-        status = watch.status()
+        status = sampler.status()
         state = status["state"] if status else "down"
         return {"state": state}, HTTPStatus.OK if state == "running" else HTTPStatus.SERVICE_UNAVAILABLE
 
     @app.errorhandler(HTTPException)
     def refuse(error: HTTPException) -> ResponseReturnValue:
-        message = (
-            f"The field {error.args[0]} is missing." if isinstance(error, KeyError) else error.description
-        )
+        missing = isinstance(error, KeyError)
+        message = f"The field {error.args[0]} is missing." if missing else error.description
         if request.authorization:
             return Response(f"{message}\n", error.code, mimetype="text/plain")
         return render_template("error.html", title=error.name, message=message), error.code or 500
@@ -61,21 +68,21 @@ def application(
         page = render_template("error.html", title="No batch scheduler to show", message=str(error))
         return page, HTTPStatus.SERVICE_UNAVAILABLE
 
-    threading.Thread(target=watch.run, name="watch", daemon=True).start()
+    threading.Thread(target=sampler.run, name="sampler", daemon=True).start()
     return app
 
 
-def _running(watch: DomainSampler) -> tuple[str | None, str | None]:
-    """The domain's name, or else why there is none."""
+def _running_domain(sampler: DomainSampler) -> tuple[str | None, str | None]:
+    """Return the running domain's name and None, or else None and the reason why it is down."""
     try:
-        return watch.home().name, None
+        return sampler.home().name, None
     except Error as error:
         return None, str(error)
 
 
-def _dashed(value: object) -> object:
+def _dash_for_none(value: object) -> object:
     return "-" if value is None else value
 
 
-def _shown(when: datetime | float | None) -> str | None:
+def _format_time(when: datetime | float | None) -> str | None:
     return None if when is None else format_time(when if isinstance(when, datetime) else to_datetime(when))

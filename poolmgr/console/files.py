@@ -1,4 +1,4 @@
-"""What a run has left on this host: its output and its reports."""
+"""The files that a batch request has left on this host: its output and its reports."""
 
 import contextlib
 import itertools
@@ -13,65 +13,58 @@ from poolmgr.batch.api.request import Request
 from poolmgr.batch.execution.output import folder_of
 from poolmgr.console.scheduler import LazyScheduler
 
-_SHOWN = 2**16  # bytes of output
-_LISTED = 200
+_MAX_OUTPUT_BYTES = 2**16
+_MAX_REPORTS = 200
 
 
-class Ending(NamedTuple):
+class OutputTail(NamedTuple):
     text: str
     size: int
     is_cut: bool
 
 
-def end_of_output(desk: LazyScheduler, it: Request) -> Ending | None:
-    if _has_run(it):
-        with contextlib.suppress(OSError), desk.scheduler.output(it.instance).open("rb") as file:
-            size = file.seek(0, os.SEEK_END)
-            file.seek(max(0, size - _SHOWN))
-            return Ending(file.read(_SHOWN).decode(errors="replace"), size, size > _SHOWN)
-    return None
+class RequestFiles:
+    def __init__(self, batch: LazyScheduler, request: Request) -> None:
+        self._instance = request.instance
+        self._output = batch.scheduler.output(request.instance)
+        self._folder = Path(folder_of(batch.context.storage.output, request.instance)).absolute()
+        # Until the request has run, any file with its number belongs to another database's request.
+        self._has_run = bool(request.started) or request.attempt > 1
 
+    def output_tail(self) -> OutputTail | None:
+        if self._has_run:
+            with contextlib.suppress(OSError), self._output.open("rb") as file:
+                size = file.seek(0, os.SEEK_END)
+                start = file.seek(max(0, size - _MAX_OUTPUT_BYTES))
+                return OutputTail(file.read(_MAX_OUTPUT_BYTES).decode(errors="replace"), size, start > 0)
+        return None
 
-def reports(desk: LazyScheduler, it: Request) -> list[tuple[str, int]]:
-    """Names and sizes."""
-    folder, found = _folder(desk, it), []
-    for path in itertools.islice(folder.rglob("*"), _LISTED if _has_run(it) else 0):
+    def reports(self) -> list[tuple[str, int]]:
+        """Return the name and the size of each report."""
+        found = []
+        for path in itertools.islice(self._folder.rglob("*"), _MAX_REPORTS if self._has_run else 0):
+            with contextlib.suppress(OSError):
+                if str(path).isprintable() and self._is_report(path):
+                    found.append((path.relative_to(self._folder).as_posix(), path.stat().st_size))
+        return sorted(found)
+
+    def send_output(self) -> Response:
+        if not (self._has_run and self._output.is_file()):
+            raise NotFound(f"request {self._instance} has no output on this host")
+        return _download(self._output)
+
+    def send_report(self, name: str) -> Response:
         with contextlib.suppress(OSError):
-            if str(path).isprintable() and _is_within(path, folder):
-                found.append((path.relative_to(folder).as_posix(), path.stat().st_size))
-    return sorted(found)
+            if self._has_run and name.isprintable() and self._is_report(self._folder / name):
+                return _download(self._folder / name)
+        raise NotFound(f"request {self._instance} has no such report on this host")
 
-
-def send_output(desk: LazyScheduler, it: Request) -> Response:
-    path = desk.scheduler.output(it.instance)
-    if not (_has_run(it) and path.is_file()):
-        raise NotFound(f"request {it.instance} has no output on this host")
-    return _download(path)
-
-
-def send_report(desk: LazyScheduler, it: Request, name: str) -> Response:
-    folder = _folder(desk, it)
-    with contextlib.suppress(OSError):
-        if _has_run(it) and name.isprintable() and _is_within(folder / name, folder):
-            return _download(folder / name)
-    raise NotFound(f"request {it.instance} has no such report on this host")
-
-
-def _has_run(it: Request) -> bool:
-    """Any file from before is another database's."""
-    return bool(it.started) or it.attempt > 1
-
-
-def _folder(desk: LazyScheduler, it: Request) -> Path:
-    return Path(folder_of(desk.batch.storage.output, it.instance)).absolute()
-
-
-def _is_within(path: Path, folder: Path) -> bool:
-    return path.is_file() and path.resolve().is_relative_to(folder.resolve())
+    def _is_report(self, path: Path) -> bool:
+        return path.is_file() and path.resolve().is_relative_to(self._folder.resolve())
 
 
 def _download(path: Path) -> Response:
-    """It is whatever a process wrote, and must not act with the viewer's session."""
+    """Send a file in a sandbox. A process wrote it, so it must not be able to use the viewer's session."""
     response = send_file(path.absolute(), "application/octet-stream", as_attachment=True)
     response.headers["Content-Security-Policy"] = "sandbox allow-downloads"
     return response

@@ -26,21 +26,21 @@ from poolmgr.histogram import Histogram
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _STAGES = "booting", "running", "stopping"
-# Each is one of the supervisor's own bounds, so the counts are exact.
+# The supervisor's histograms have all these bounds, so the counts are exact.
 _BOUNDS = (*(float(f"{step}e{decade}") for decade in range(-4, 2) for step in (1, 2.5, 5)), 100.0, math.inf)
 
-# The name after poolmgr_queue_, the field of a queue, and the help.
+# Each row has the name after poolmgr_queue_, the key in a queue's status, and the help text.
 _GAUGES = (
     ("depth", "depth", "Requests waiting and not yet started."),
     ("depth_limit", "max_queue", "MAXQUEUE: the depth above which requests are refused."),
     ("load", "load", "The sum of the waiting requests' LOAD."),
     ("size_bytes", "bytes", "The size of the waiting requests."),
     ("oldest_wait_seconds", "oldest_wait", "How long the oldest waiting request has waited."),
-    ("target_wait_seconds", "target_wait", "TARGETWAIT."),
+    ("target_wait_seconds", "target_wait", "TARGETWAIT: the wait that the pool is sized for."),
     ("servers", "servers", "Servers that have a process."),
     ("busy_servers", "busy", "Servers that are running a request."),
-    ("min_servers", "min", "MIN."),
-    ("max_servers", "max", "MAX."),
+    ("min_servers", "min", "MIN: the fewest servers."),
+    ("max_servers", "max", "MAX: the most servers."),
     ("server_startup_seconds", "start_time", "How long servers have lately taken to start."),
 )
 _COUNTERS = (
@@ -59,7 +59,7 @@ _HISTOGRAMS = (
 
 
 def exposition(status: dict[str, Any] | None) -> bytes:
-    """`status` is what `poolmgr status --json` prints, or None if the domain is down."""
+    """Render the metrics. `status` is what `poolmgr status --json` prints, or None if the domain is down."""
     return generate_latest(_Scrape(status))
 
 
@@ -80,20 +80,14 @@ class _Scrape(Collector):
 def _domain(status: dict[str, Any]) -> Iterator[Metric]:
     about = {key: status[key] for key in ("domain", "version", "transport")}
     yield InfoMetricFamily("poolmgr_domain", "The domain, and the poolmgr that it runs.", about)
-    stage = GaugeMetricFamily("poolmgr_domain_state", "1 for the state that it is in.", labels=["state"])
+    stages = GaugeMetricFamily("poolmgr_domain_state", "1 for the current state.", labels=["state"])
     for name in _STAGES:
-        stage.add_metric([name], int(name == status["state"]))
-    yield stage
-    yield GaugeMetricFamily(
-        "poolmgr_supervisor_uptime_seconds", "The age of the supervisor's counts.", status["uptime"]
-    )
-    replies = status["replies"]
-    yield GaugeMetricFamily(
-        "poolmgr_replies_held_bytes", "Replies held for slow clients.", replies["held_bytes"]
-    )
-    yield CounterMetricFamily(
-        "poolmgr_replies_dropped", "Replies dropped at MAXREPLYBYTES.", replies["dropped"]
-    )
+        stages.add_metric([name], int(name == status["state"]))
+    yield stages
+    uptime, held, dropped = status["uptime"], status["replies"]["held_bytes"], status["replies"]["dropped"]
+    yield GaugeMetricFamily("poolmgr_supervisor_uptime_seconds", "How long the supervisor has run.", uptime)
+    yield GaugeMetricFamily("poolmgr_replies_held_bytes", "Replies held for slow clients.", held)
+    yield CounterMetricFamily("poolmgr_replies_dropped", "Replies dropped at MAXREPLYBYTES.", dropped)
 
 
 def _queues(queues: list[dict[str, Any]]) -> Iterator[Metric]:
@@ -130,13 +124,13 @@ def _histograms(queues: list[dict[str, Any]]) -> Iterator[Metric]:
 
 
 def _servers(status: dict[str, Any]) -> Metric:
-    census = Counter((server["name"], server["state"]) for server in status["servers"])
-    names = {name for name, _ in census} | {command["name"] for command in status["commands"]}
+    counts = Counter((server["name"], server["state"]) for server in status["servers"])
+    names = {name for name, _ in counts} | {command["name"] for command in status["commands"]}
     names.update(name for queue in status["queues"] for name in queue["entries"])
     family = GaugeMetricFamily(
         "poolmgr_servers", "Servers of an entry, by state.", labels=["server", "state"]
     )
     for name in sorted(names):
         for state in STATES:
-            family.add_metric([name, state], census[name, state])
+            family.add_metric([name, state], counts[name, state])
     return family

@@ -1,4 +1,4 @@
-"""The Pools page, and its changes."""
+"""The Pools page, and its forms for tuning a queue and restarting servers."""
 
 import os
 import time
@@ -9,20 +9,20 @@ from flask.typing import ResponseReturnValue
 
 from poolmgr.config.tuning import parse_tuning
 from poolmgr.console import chart
-from poolmgr.console.actions import ActionRunner, Done
-from poolmgr.console.sampler import KEPT, DomainSampler
+from poolmgr.console.actions import ActionResult, ActionRunner
+from poolmgr.console.sampler import MAX_SAMPLES, DomainSampler
 from poolmgr.errors import Error
 
-_SPANS = 60, 300, KEPT
-_KEYS = "MIN", "MAX", "LOW", "TERMINATE", "HIGH", "CREATE", "TARGETWAIT", "MAXQUEUE"
+_SPANS = 60, 300, MAX_SAMPLES
+_TUNABLE = "MIN", "MAX", "LOW", "TERMINATE", "HIGH", "CREATE", "TARGETWAIT", "MAXQUEUE"
 
 
-def pages(watch: DomainSampler, changes: ActionRunner) -> Blueprint:
+def blueprint(sampler: DomainSampler, runner: ActionRunner) -> Blueprint:
     pools = Blueprint("pools", __name__)
 
     @pools.get("/")
     def overview() -> str:
-        status = watch.status()
+        status = sampler.status()
         queues = {queue["name"]: queue for queue in status["queues"]} if status else {}
         scaled = (queue for queue in queues.values() if queue["meant_to_grow"])
         queue = queues.get(request.args.get("queue", "")) or next(scaled, next(iter(queues.values()), None))
@@ -30,12 +30,12 @@ def pages(watch: DomainSampler, changes: ActionRunner) -> Blueprint:
             return render_template("pools.html", status=status)
         span = request.args.get("span", type=int)
         span = span if span in _SPANS else _SPANS[1]
-        samples, decisions = watch.history(queue["name"])
+        samples, decisions = sampler.history(queue["name"])
         return render_template(
             "pools.html",
             status=status,
             queue=queue,
-            reasons=_reasons(watch, queue["name"]),
+            reasons=_reasons(sampler, queue["name"]),
             chart=chart.draw(queue, samples, decisions, time.time(), span),
             span=span,
             spans=_SPANS,
@@ -45,41 +45,42 @@ def pages(watch: DomainSampler, changes: ActionRunner) -> Blueprint:
     def tune() -> ResponseReturnValue:
         queue = request.form["queue"]
         name = request.form.get("entry") or queue
-        words = [f"{key}={text}" for key in _KEYS if (text := request.form.get(key, "").strip())]
+        words = [f"{key}={text}" for key in _TUNABLE if (text := request.form.get(key, "").strip())]
         page = url_for(".overview", queue=queue)
 
-        def change() -> Done:
+        def change() -> ActionResult:
             if not words:
                 raise Error("nothing was changed; fill in at least one field")
-            changed = watch.ask("set", name=name, values=parse_tuning(words))
-            return Done("; ".join(changed) or f"{name} has those values already", page)
+            changed = sampler.request("set", name=name, values=parse_tuning(words))
+            return ActionResult("; ".join(changed) or f"{name} has those values already", page)
 
-        return changes.make(" ".join(["set", name, *words]), change, page)
+        return runner.run(" ".join(["set", name, *words]), change, page)
 
     @pools.post("/restart")
     def restart() -> ResponseReturnValue:
         name = request.form["name"]
         page = url_for(".overview", queue=request.form.get("queue"))
 
-        def change() -> Done:
-            if name in _own_names(watch):  # the restart would wait for this request, and this for it
+        def change() -> ActionResult:
+            if name in _own_names(sampler):  # the restart and this request would wait for each other
                 raise Error(f"the console cannot restart itself; run `poolmgr restart {name}`")
-            changed = watch.ask("restart", name=name)
-            return Done("; ".join(changed) or f"{name} has no server running", page)
+            changed = sampler.request("restart", name=name)
+            return ActionResult("; ".join(changed) or f"{name} has no server running", page)
 
-        return changes.make(f"restart {name}", change, page)
+        return runner.run(f"restart {name}", change, page)
 
     return pools
 
 
-def _own_names(watch: DomainSampler) -> set[str]:
+def _own_names(sampler: DomainSampler) -> set[str]:
+    """Return the names of the entry and the queue that this console runs under, if any."""
     pids = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
-    servers = watch.ask("status")["servers"]
-    return {it[key] for it in servers if it["pid"] in pids for key in ("name", "queue")}
+    servers = sampler.request("status")["servers"]
+    return {server[key] for server in servers if server["pid"] in pids for key in ("name", "queue")}
 
 
-def _reasons(watch: DomainSampler, queue: str) -> list[str]:
+def _reasons(sampler: DomainSampler, queue: str) -> list[str]:
     try:
-        return [reason for found in watch.ask("why", name=queue) for reason in found["reasons"]]
+        return [reason for answer in sampler.request("why", name=queue) for reason in answer["reasons"]]
     except Error as error:
         return [str(error)]

@@ -1,142 +1,135 @@
-"""The pages of batch requests, and what an operator can do to one."""
+"""The pages that list, show, submit and control batch requests."""
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from flask import Blueprint, render_template, request, url_for
 from flask.typing import ResponseReturnValue
-from werkzeug.exceptions import BadRequest, NotFound
+from werkzeug.exceptions import BadRequest, HTTPException, NotFound
 
 from poolmgr.batch.api.request import Request, descendants, to_datetime
 from poolmgr.batch.definitions.calendars.times import parse_time
 from poolmgr.batch.rules.status import ACTIONS, Status
 from poolmgr.batch.timings import report
-from poolmgr.console import files
-from poolmgr.console.actions import ActionRunner, Done
+from poolmgr.console.actions import ActionResult, ActionRunner
+from poolmgr.console.files import RequestFiles
 from poolmgr.console.scheduler import LazyScheduler
 from poolmgr.errors import Error
 from poolmgr.store.backend import Unavailable
 
-_PAGE = 50
+_PAGE_SIZE = 50
 _ACTIONS = "hold", "release", "cancel", "restart", "resend"
-_FILTERS = "status", "name", "user", "server"
-_LAST_INSTANCE = 2**63 - 1
+_MAX_INSTANCE = 2**63 - 1
 
 
-def pages(desk: LazyScheduler, changes: ActionRunner) -> Blueprint:
+def blueprint(batch: LazyScheduler, runner: ActionRunner) -> Blueprint:
     requests = Blueprint("requests", __name__, url_prefix="/batch")
     requests.add_app_template_global(_actions, "actions")
 
     def existing(instance: int) -> Request:
-        scheduler = desk.scheduler
-        try:
+        scheduler = batch.scheduler
+        with _errors_as(NotFound):
             return scheduler.get(instance)
-        except Unavailable:
-            raise
-        except Error as error:
-            raise NotFound(str(error)) from None
 
     @requests.get("/")
     def listing() -> str:
-        filters = {key: text for key in _FILTERS if (text := request.args.get(key, "").strip())}
-        before, scheduler = request.args.get("before", type=int), desk.scheduler
-        try:
+        filters = _filled_in(request.args, "status", "name", "user", "server")
+        before, scheduler = request.args.get("before", type=int), batch.scheduler
+        with _errors_as(BadRequest):
             found = scheduler.requests(
                 status=filters.get("status", ()),
                 name=filters.get("name"),
                 user=filters.get("user"),
                 server=filters.get("server"),
-                limit=_PAGE + 1,
-                before=None if before is None else max(0, min(before, _LAST_INSTANCE)),
+                limit=_PAGE_SIZE + 1,
+                before=None if before is None else max(0, min(before, _MAX_INSTANCE)),
             )
-        except Unavailable:
-            raise
-        except (Error, ValueError) as error:
-            raise BadRequest(str(error)) from None
-        older = found[_PAGE - 1].instance if len(found) > _PAGE else None
-        return render_template(
-            "requests.html",
-            rows=[(0, it) for it in found[:_PAGE]],
-            filters=filters,
-            statuses=Status,
-            before=before,
-            older=older,
-        )
+        rows = [(0, row) for row in found[:_PAGE_SIZE]]
+        paging = {
+            "before": before,
+            "older": found[_PAGE_SIZE - 1].instance if len(found) > _PAGE_SIZE else None,
+        }
+        return render_template("requests.html", rows=rows, filters=filters, statuses=Status, **paging)
 
     @requests.get("/<int:instance>")
     def detail(instance: int) -> str:
-        it = existing(instance)
+        run = existing(instance)
         timings: list[report.TimingLine] = []
-        with desk.batch.monitor() as monitor:
-            items = list(descendants(it, monitor.get))
+        with batch.context.monitor() as monitor:
+            items = list(descendants(run, monitor.get))
             with contextlib.suppress(Error):
                 timings = report.detail(monitor.records, instance)
-        return render_template(
-            "request.html",
-            it=it,
-            items=items,
-            timings=timings,
-            output=files.end_of_output(desk, it),
-            reports=files.reports(desk, it),
-        )
+        files = RequestFiles(batch, run)
+        return render_template("request.html", run=run, items=items, timings=timings, files=files)
 
     @requests.get("/<int:instance>/output")
     def output(instance: int) -> ResponseReturnValue:
-        return files.send_output(desk, existing(instance))
+        return RequestFiles(batch, existing(instance)).send_output()
 
     @requests.get("/<int:instance>/reports/<path:name>")
     def download(instance: int, name: str) -> ResponseReturnValue:
-        return files.send_report(desk, existing(instance), name)
+        return RequestFiles(batch, existing(instance)).send_report(name)
 
     @requests.post(f"/<int:instance>/<any({', '.join(_ACTIONS)}):action>")
     def perform(instance: int, action: str) -> ResponseReturnValue:
         page = url_for(".detail", instance=instance)
 
-        def change() -> Done:
-            after: Request = getattr(desk.scheduler, action)(instance)
+        def change() -> ActionResult:
+            after: Request = getattr(batch.scheduler, action)(instance)
             state = after.distribution if action == "resend" and after.distribution else after.status
-            return Done(f"{after.name} ({instance}) is now {state}", page)
+            return ActionResult(f"{after.name} ({instance}) is now {state}", page)
 
-        return changes.make(f"{action} request {instance}", change, page)
+        return runner.run(f"{action} request {instance}", change, page)
 
     @requests.get("/submit")
     def form() -> str:
-        return render_template("submit.html", definitions=desk.batch.definitions)
+        return render_template("submit.html", definitions=batch.context.definitions)
 
     @requests.post("/submit")
     def submit() -> ResponseReturnValue:
         name, params = request.form["name"], request.form.get("params", "")
-        given = {
-            key: text
-            for key in ("at", "user", "run_control", "server")
-            if (text := request.form.get(key, "").strip())
-        }
+        given = _filled_in(request.form, "at", "user", "run_control", "server")
 
-        def change() -> Done:
-            instance = desk.scheduler.submit(
+        def change() -> ActionResult:
+            instance = batch.scheduler.submit(
                 name,
-                _params(params),
+                _parse_params(params),
                 at=to_datetime(parse_time(given["at"], None, time.time())) if "at" in given else None,
                 user=given.get("user"),
                 run_control=given.get("run_control"),
                 server=given.get("server"),
             )
-            return Done(f"{name} is request {instance}", url_for(".detail", instance=instance))
+            return ActionResult(f"{name} is request {instance}", url_for(".detail", instance=instance))
 
-        return changes.make(f"submit {name}", change, form)
+        return runner.run(f"submit {name}", change, form)
 
     return requests
 
 
-def _actions(it: Request, items: Sequence[tuple[int, Request]] = ()) -> list[str]:
-    stored = Status.QUEUED if it.status is Status.BLOCKED else it.status
-    unposted = any(each.distribution == "Not Posted" for _, each in [(0, it), *items])
+@contextlib.contextmanager
+def _errors_as(http_error: type[HTTPException]) -> Iterator[None]:
+    """Blame the user's input for an error in the block, unless the database is unavailable."""
+    try:
+        yield
+    except Unavailable:
+        raise
+    except (Error, ValueError) as error:
+        raise http_error(str(error)) from None
+
+
+def _filled_in(fields: Mapping[str, str], *keys: str) -> dict[str, str]:
+    return {key: text for key in keys if (text := fields.get(key, "").strip())}
+
+
+def _actions(run: Request, items: Sequence[tuple[int, Request]] = ()) -> list[str]:
+    stored = Status.QUEUED if run.status is Status.BLOCKED else run.status
+    unposted = any(item.distribution == "Not Posted" for _, item in [(0, run), *items])
     return [action for action in _ACTIONS if stored in ACTIONS.get(action, ())] + ["resend"] * unposted
 
 
-def _params(text: str) -> dict[str, str]:
-    """A refusal is logged, so it does not quote what may be a secret."""
+def _parse_params(text: str) -> dict[str, str]:
+    """Parse KEY=VALUE lines. An error is logged, so it does not quote a line, which may hold a secret."""
     params = {}
     for number, line in enumerate(text.splitlines(), 1):
         key, equals, value = line.partition("=")

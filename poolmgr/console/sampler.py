@@ -1,4 +1,4 @@
-"""The domain that the console shows, and what it has seen of each queue lately."""
+"""Samples the console's domain every second, and keeps the recent history of each queue."""
 
 import contextlib
 import json
@@ -15,15 +15,15 @@ from poolmgr.histogram import BOUNDS, Histogram
 from poolmgr.runtime.directory import RuntimeDir, find
 from poolmgr.runtime.logs import Tail, events_path
 
-KEPT = 1800  # samples of each queue, a second apart
-_DECISIONS_KEPT = 1000
+MAX_SAMPLES = 1800  # samples of each queue, a second apart
+_MAX_DECISIONS = 1000
 
 
-class Sample(NamedTuple):
+class QueueSample(NamedTuple):
     time: float
-    depth: int  # or the load, where the water marks count that
+    depth: int  # or the load, if the water marks count load
     servers: int
-    wait: float  # the p99 of those that ended since the last sample, or the oldest's that still waits
+    wait: float  # the p99 wait since the last sample, or the oldest waiting request's, if longer
 
 
 class Decision(NamedTuple):
@@ -33,32 +33,32 @@ class Decision(NamedTuple):
 
 
 class DomainSampler:
-    """It keeps to the first domain that it finds, through any number of shutdowns and boots."""
+    """Follows the first domain that it finds, through any number of shutdowns and boots."""
 
     def __init__(self, config: str | None) -> None:
         self.config = config
-        self.last_home: RuntimeDir | None = None
+        self.last_directory: RuntimeDir | None = None
         self._lock = threading.Lock()
-        self._samples: dict[str, deque[Sample]] = defaultdict(lambda: deque(maxlen=KEPT))
-        self._decisions: dict[str, deque[Decision]] = defaultdict(lambda: deque(maxlen=_DECISIONS_KEPT))
+        self._samples: dict[str, deque[QueueSample]] = defaultdict(lambda: deque(maxlen=MAX_SAMPLES))
+        self._decisions: dict[str, deque[Decision]] = defaultdict(lambda: deque(maxlen=_MAX_DECISIONS))
         self._waits: dict[tuple[int, str], dict[str, Any]] = {}
         self._events: tuple[str, Tail] | None = None
 
     def home(self) -> RuntimeDir:
-        home = self.last_home = find(self.config)
-        self.config = home.config
-        return home
+        directory = self.last_directory = find(self.config)
+        self.config = directory.config
+        return directory
 
-    def ask(self, command: str, **arguments: Any) -> Any:
+    def request(self, command: str, **arguments: Any) -> Any:
         return admin.request(self.home(), command, **arguments)
 
     def status(self) -> dict[str, Any] | None:
-        """None while the domain is down, or does not answer."""
+        """Return the domain's status, or None if it is down or does not answer."""
         with contextlib.suppress(Error, OSError):
             return dict(admin.request_promptly(self.home(), "status"))
         return None
 
-    def history(self, queue: str) -> tuple[list[Sample], list[Decision]]:
+    def history(self, queue: str) -> tuple[list[QueueSample], list[Decision]]:
         with self._lock:
             return list(self._samples.get(queue, ())), list(self._decisions.get(queue, ()))
 
@@ -79,8 +79,8 @@ class DomainSampler:
             p99 = Histogram.from_json(waits, since=earlier.get(key, waits)).percentile(99)
             wait = max(BOUNDS[-1] if p99 == math.inf else p99 or 0, queue["oldest_wait"])
             depth = queue["load" if queue["spawn"] and queue["spawn"]["load"] else "depth"]
-            self._samples[queue["name"]].append(Sample(now, depth, queue["servers"], wait))
-        for name in [name for name, samples in self._samples.items() if samples[-1].time < now - KEPT]:
+            self._samples[queue["name"]].append(QueueSample(now, depth, queue["servers"], wait))
+        for name in [name for name, samples in self._samples.items() if samples[-1].time < now - MAX_SAMPLES]:
             del self._samples[name]
             self._decisions.pop(name, None)
 
@@ -93,6 +93,5 @@ class DomainSampler:
                     event = json.loads(line)
                     if event["event"] in ("spawn", "decay") and event["queue"] in self._samples:
                         when = datetime.fromisoformat(event["timestamp"]).timestamp()
-                        self._decisions[event["queue"]].append(
-                            Decision(when, event["event"], event["message"])
-                        )
+                        decision = Decision(when, event["event"], event["message"])
+                        self._decisions[event["queue"]].append(decision)

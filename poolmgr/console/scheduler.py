@@ -8,7 +8,7 @@ from poolmgr.batch.api.scheduler import Scheduler
 
 
 class LazyScheduler:
-    """It is opened when first needed, since a domain may have no scheduler, or gain one by a reload."""
+    """Opens the scheduler on first use, since a domain may have none, or gain one by a reload."""
 
     def __init__(self, locate: Callable[[], str]) -> None:
         self._locate = locate
@@ -23,9 +23,9 @@ class LazyScheduler:
             return self._scheduler
 
     @property
-    def batch(self) -> BatchContext:
+    def context(self) -> BatchContext:
         return self.scheduler._batch
 
     def warning(self) -> str | None:
-        """What to tell the user, if a page has opened the scheduler and the last good file is in use."""
-        return self.batch.warning() if self._scheduler else None
+        """Return the warning to show if the scheduler is open and is using the last good batch file."""
+        return self.context.warning() if self._scheduler else None

@@ -20,17 +20,8 @@ from poolmgr.server.background import BackgroundThreads
 from poolmgr.server.executors.threads import ThreadExecutor
 from poolmgr.server.loader import Handler, explain
 from poolmgr.server.spawn.output import OutputFile
-from poolmgr.wire.codec import (
-    MAX_PAYLOAD,
-    NIL,
-    VERSION,
-    Header,
-    Malformed,
-    Payload,
-    decode,
-    encode,
-    too_large,
-)
+from poolmgr.wire.codec import MAX_PAYLOAD, NIL, Header, Malformed, Payload, decode, encode, too_large
+from poolmgr.wire.headers import ErrorReply, make_error, make_forward, make_ready, make_reply
 from poolmgr.wire.native.framing import find_native_path
 from poolmgr.wire.native.link import NativeServerLink
 from poolmgr.wire.transport import Message, ServerLink
@@ -51,12 +42,9 @@ class Worker:
         files: list[OutputFile],
     ) -> None:
         self._spawn = spawn
-        self._services = {name: _with_optional_argument(handler) for name, handler in services.items()}
+        self._services, self._routines = _wrap_all(services), _wrap_all(registry.routines)
         self._status_page = status_page
         self._files = files
-        self._routines = {
-            name: _with_optional_argument(handler) for name, handler in registry.routines.items()
-        }
         self._event_loop: EventLoopExecutor | None = None
         self._stopping = False
         self._pid = getpid()
@@ -82,16 +70,9 @@ class Worker:
         if self._event_loop is not None:
             self._event_loop.close()
 
-    def _ready(self) -> Header:
-        return {
-            "v": VERSION,
-            "op": "ready",
-            "services": sorted(self._services),
-            "routines": sorted(self._routines),
-            "slots": self._spawn.launch.threads,
-            "inline": True,
-            "hooks": ["reload"] * bool(registry.on_reload) + ["closing"] * bool(registry.background),
-        }
+    def _ready(self, traceback: str = "") -> Header:
+        hooks = ["reload"] * bool(registry.on_reload) + ["closing"] * bool(registry.background)
+        return make_ready(self._services, self._routines, self._spawn.launch.threads, hooks, traceback)
 
     def _serve_inline(self, link: ServerLink) -> None:
         ready, attempt = self._ready(), self._status_page.attempt
@@ -111,11 +92,10 @@ class Worker:
             header, payload = link.receive()
             op = header["op"]
             if op == "call":
-                number = attempt[0] = header["attempt"]
+                attempt[0] = header["attempt"]
                 reply, payload = self._answer(header, payload)
-                reply["attempt"] = number
             elif op == "reload":
-                reply = ready | {"traceback": self._reload()}
+                reply = self._ready(self._reload())
             elif op == "stop":
                 return
             else:
@@ -140,11 +120,12 @@ class Worker:
                     self._status_page.attempt[0] = header["attempt"]
                     threads.submit(header, payload)
                 elif header["op"] == "reload":
-                    replies.append((self._ready() | {"traceback": self._reload()}, NIL))
+                    replies.append((self._ready(self._reload()), NIL))
                 pinged |= header["op"] == "ping"
                 self._stopping |= header["op"] == "stop"
 
     def _reload(self) -> str:
+        """Run the reload hooks. Return the traceback of any that fails."""
         try:
             for hook in registry.on_reload:
                 self._run_hook(hook)
@@ -171,50 +152,48 @@ class Worker:
         return self._event_loop.run(result)
 
     def _answer(self, header: Header, payload: Payload) -> Message:
-        name, deadline = header["service"], header["deadline"]
+        """Run one request, and return its reply. A few helpers are inlined, since every request pays here."""
+        name, deadline, attempt = header["service"], header["deadline"], header["attempt"]
         handler = self._services.get(name) or self._routines.get(header.get("routine", ""))
         if handler is None:
-            return _refusal(Code.TPENOENT, f"{self._spawn.name} no longer offers {name}")
+            return _refusal(attempt, Code.TPENOENT, f"{self._spawn.name} no longer offers {name}")
         if deadline is not None and deadline <= monotonic():
-            return _refusal(Code.TPETIME, "its deadline passed on the way to a server")
+            return _refusal(attempt, Code.TPETIME, "its deadline passed on the way to a server")
         try:
             data = decode(payload)
         except Malformed as error:
-            return _refusal(Code.TPEITYPE, str(error))
+            return _refusal(attempt, Code.TPEITYPE, str(error))
         token = serving.set(header)
         try:
             try:
                 try:
                     result = handler(data)
-                finally:  # this is `ending_forks`, inlined to save several calls on every request
+                finally:  # `ending_forks`, inlined
                     if getpid() != self._pid:
                         exiting.end_fork(sys.exception())
                 if type(result) is CoroutineType:
                     result = self._await_if_coroutine(result)
             except ServiceFailure as failure:
-                reply = _error(Code.TPESVCFAIL, f"{name} failed", rcode=_checked_rcode(failure.rcode))
-                result = failure.data
+                result = AtmiReturn(failure.data, failure.rcode, failed=True, exits=False)
+            if type(result) is Forward:
+                reply, result = make_forward(attempt, result.service, result.route), result.data
+            elif type(result) is AtmiReturn:
+                self._stopping |= result.exits
+                reply, result = _reply_with_rcode(attempt, name, result), result.data
             else:
-                reply = {"op": "reply"}
-                if type(result) is Forward:
-                    reply = {"op": "forward", "service": result.service, "route": result.route}
-                    result = result.data
-                elif type(result) is AtmiReturn:
-                    if result.failed:
-                        reply = _error(Code.TPESVCFAIL, f"{name} failed", leaving=result.exits)
-                    self._stopping |= result.exits
-                    reply["rcode"], result = _checked_rcode(result.rcode), result.data
+                reply = {"op": "reply", "attempt": attempt}  # `make_reply`, inlined
             payload = encode(result)
         except SystemExit:
             raise
         except BaseException as error:
-            return _error(Code.TPESVCERR, _summary(error), traceback=own_traceback(error)), NIL
+            report = ErrorReply(Code.TPESVCERR, _summary(error), traceback=own_traceback(error))
+            return make_error(attempt, report), NIL
         finally:
             serving.reset(token)
             for file in self._files:
                 file.await_written()
         if len(payload) > MAX_PAYLOAD:
-            return _error(Code.TPELIMIT, too_large("reply", len(payload))), NIL
+            return make_error(attempt, ErrorReply(Code.TPELIMIT, too_large("reply", len(payload)))), NIL
         return reply, payload
 
 
@@ -233,18 +212,21 @@ def _with_optional_argument(function: Callable[..., Any]) -> Callable[[Any], Any
     return (lambda _: function()) if takes_none else function
 
 
-def _checked_rcode(value: object) -> int:
-    if not isinstance(value, int) or not -(2**63) <= value < 2**63:
+def _wrap_all(handlers: dict[str, Handler]) -> dict[str, Handler]:
+    return {name: _with_optional_argument(handler) for name, handler in handlers.items()}
+
+
+def _reply_with_rcode(attempt: int, service: str, result: AtmiReturn) -> Header:
+    if not isinstance(result.rcode, int) or not -(2**63) <= result.rcode < 2**63:
         raise TypeError("rcode must be a 64-bit integer")
-    return int(value)
+    if not result.failed:
+        return make_reply(attempt, int(result.rcode))
+    failure = ErrorReply(Code.TPESVCFAIL, f"{service} failed", int(result.rcode), leaving=result.exits)
+    return make_error(attempt, failure)
 
 
-def _refusal(code: Code, message: str) -> Message:
-    return _error(code, message, ran=False), NIL
-
-
-def _error(code: Code, message: str, **more: object) -> Header:
-    return {"op": "error", "code": code, "message": message, **more}
+def _refusal(attempt: int, code: Code, message: str) -> Message:
+    return make_error(attempt, ErrorReply(code, message, ran=False)), NIL
 
 
 def _summary(error: BaseException) -> str:

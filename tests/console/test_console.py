@@ -52,8 +52,8 @@ class Console(httpx.Client):
     def change(self, path, **fields):
         return words(self.post(path, data=fields | {"csrf": self.csrf}))
 
-    def stranger(self, method, path, **terms):
-        return httpx.request(method, self.base_url.join(path), trust_env=False, verify=False, **terms)
+    def anonymous_request(self, method, path, **options):
+        return httpx.request(method, self.base_url.join(path), trust_env=False, verify=False, **options)
 
 
 def words(response):
@@ -63,48 +63,51 @@ def words(response):
 
 
 @pytest.fixture(scope="module")
-def plant(shared):
-    plant = BatchDomain(shared, DEFINITIONS)
+def batch(shared):
+    batch = BatchDomain(shared, DEFINITIONS)
     shared.configure(
         'lab RQADDR=ORDERS MIN=1 MAX=2 CLOPT="-A -p 1,0:1,0"\n'
         f'console COMMAND="{CONSOLE}"\n' + entries(pool="MIN=1 MAX=1", also=("daemon", "distributor"))
     )
     shared.run("boot", "app.ubb")
-    yield plant
-    plant.scheduler.close()
+    yield batch
+    batch.scheduler.close()
 
 
 @pytest.fixture(scope="module")
-def console(shared, plant):
+def console(shared, batch):
     log = shared.folder / ".poolmgr/app/output/console.log"
-    said = wait_for(
+    found = wait_for(
         lambda: log.exists() and re.search(r"(http\S+) and its token is in (\S+)\n", log.read_text())
     )
-    with closing(Console(said[1], Path(said[2]).read_text().strip())) as console:
+    with closing(Console(found[1], Path(found[2]).read_text().strip())) as console:
         yield console
 
 
 def test_everything_needs_the_token(console):
     for path in ("/", "/metrics", "/health", "/batch/", "/batch/1/output", "/nowhere", "/?token=%C3%A9"):
-        assert console.stranger("GET", path).status_code == 401
-    assert console.stranger("GET", "/health", headers={"Authorization": "Bearer wrong"}).status_code == 401
-    assert console.stranger("POST", "/restart", data={"name": "lab"}).status_code == 401
-    assert console.stranger("POST", "/login", data={"token": ""}).status_code == 401
+        assert console.anonymous_request("GET", path).status_code == 401
+    assert (
+        console.anonymous_request("GET", "/health", headers={"Authorization": "Bearer wrong"}).status_code
+        == 401
+    )
+    assert console.anonymous_request("POST", "/restart", data={"name": "lab"}).status_code == 401
+    assert console.anonymous_request("POST", "/login", data={"token": ""}).status_code == 401
     bearer = {"Authorization": f"Bearer {console.token}"}
-    assert console.stranger("GET", "/health", headers=bearer).json() == {"state": "running"}
-    assert "poolmgr_up 1" in console.stranger("GET", "/metrics", headers=bearer).text
-    refused = console.stranger("POST", "/set", headers=bearer, data={"queue": "ORDERS", "MIN": "9"})
+    assert console.anonymous_request("GET", "/health", headers=bearer).json() == {"state": "running"}
+    assert "poolmgr_up 1" in console.anonymous_request("GET", "/metrics", headers=bearer).text
+    refused = console.anonymous_request("POST", "/set", headers=bearer, data={"queue": "ORDERS", "MIN": "9"})
     assert (refused.status_code, refused.text) == (409, "MIN=9 would be above MAX=2; set both\n")
-    assert console.stranger("POST", "/set", headers=bearer).text == "The field queue is missing.\n"
+    assert console.anonymous_request("POST", "/set", headers=bearer).text == "The field queue is missing.\n"
 
 
-def test_a_mistake_in_the_batch_file_is_shown_and_stops_no_page(console, plant):
-    good = plant.file.read_text()
-    plant.file.write_text(f"{good}jobs: [\n")
+def test_a_mistake_in_the_batch_file_is_shown_and_stops_no_page(console, batch):
+    good = batch.file.read_text()
+    batch.file.write_text(f"{good}jobs: [\n")
     try:
         assert "using the last good version" in console.read("/batch/")
     finally:
-        plant.file.write_text(good)
+        batch.file.write_text(good)
     assert "last good" not in console.read("/batch/")
 
 
@@ -123,9 +126,9 @@ def test_a_change_must_come_from_the_consoles_own_page(console, shared):
 
 
 def test_signing_in_leads_to_the_page_that_was_wanted_if_it_is_ours(console):
-    assert 'name="next" value="/batch/1?a=b"' in console.stranger("GET", "/batch/1?a=b").text
+    assert 'name="next" value="/batch/1?a=b"' in console.anonymous_request("GET", "/batch/1?a=b").text
     for wanted, page in (("/batch/1?a=b", "/batch/1?a=b"), ("//localhost", "/"), ("/\t/localhost", "/")):
-        answer = console.stranger("POST", "/login", data={"token": console.token, "next": wanted})
+        answer = console.anonymous_request("POST", "/login", data={"token": console.token, "next": wanted})
         assert answer.headers["Location"] == page
 
 
@@ -136,8 +139,8 @@ def test_it_does_not_restart_itself(console):
 def test_a_console_in_a_tests_domain_keeps_to_that_domain_and_a_viewer_has_its_own_token(shared):
     file = shared.write("other/app.ubb", f'*SERVERS\nviewer COMMAND="{CONSOLE} -r"\n')
     with Domain(file) as domain:
-        said = wait_for(lambda: re.search(r"its token is in (\S+)\n", domain.output()))
-        assert said[1] == f"{domain.status()['state_dir']}/console-read-only.token"
+        found = wait_for(lambda: re.search(r"its token is in (\S+)\n", domain.output()))
+        assert found[1] == f"{domain.status()['state_dir']}/console-read-only.token"
 
 
 def test_tuning_and_restarting_are_logged_and_the_token_is_not(console, shared):
@@ -150,6 +153,7 @@ def test_tuning_and_restarting_are_logged_and_the_token_is_not(console, shared):
     assert tuned == "127.0.0.1 asked to set ORDERS CREATE=10ms: ORDERS: CREATE 0 -> 0.01"
     assert "refused" in refused and "asked to restart lab" in restarted
     state = shared.folder / ".poolmgr/app"
+    wait_for(lambda: f"info console: {tuned}\n" in (state / "output/console.log").read_text())
     assert (state / "console.token").stat().st_mode & 0o077 == 0
     assert not any(
         console.token in log.read_text() for log in [state / "events.jsonl", *state.glob("**/*.log")]
@@ -160,8 +164,8 @@ def submit(console, name, **fields):
     return int(re.search(r"is request (\d+)", console.change("/batch/submit", name=name, **fields))[1])
 
 
-def test_a_jobs_tree_output_and_timings(console, plant):
-    job = plant.scheduler.wait(submit(console, "OUTER", params=f"note={MARKUP}\r\n"), 30)
+def test_a_jobs_tree_output_and_timings(console, batch):
+    job = batch.scheduler.wait(submit(console, "OUTER", params=f"note={MARKUP}\r\n"), 30)
     page = console.read(f"/batch/{job.instance}")
     assert re.search(r"TALK Success .* INNER Success .* └ QUICK Success .* TALK the whole run 1", page)
     assert f"to stdout {{'note': '{MARKUP}'}}" in console.read(f"/batch/{job.items[0]}")
@@ -170,42 +174,42 @@ def test_a_jobs_tree_output_and_timings(console, plant):
     assert console.get(f"/batch/{10**30}").status_code == 404
 
 
-def test_holding_releasing_cancelling_and_restarting(console, plant):
+def test_holding_releasing_cancelling_and_restarting(console, batch):
     instance = submit(console, "QUICK", at="+1h")
     assert "it is not due until" in console.read("/batch/", status="Queued")
-    for action, said in (
+    for action, found in (
         ("hold", "is now Hold"),
         ("release", "is now Queued"),
         ("cancel", "is now Cancelled"),
         ("hold", "cannot hold"),
     ):
-        assert said in console.change(f"/batch/{instance}/{action}")
-    assert plant.run("FLAKY").status == "Error"
+        assert found in console.change(f"/batch/{instance}/{action}")
+    assert batch.run("FLAKY").status == "Error"
     console.change(f"/batch/{instance + 1}/restart")
-    assert plant.scheduler.wait(instance + 1, 30).status == "Success"
+    assert batch.scheduler.wait(instance + 1, 30).status == "Success"
     assert "line 1 of the parameters" in console.change("/batch/submit", name="QUICK", params="oops")
     again = console.change("/batch/submit", name="QUICK", at="soon", params=f"note={MARKUP}")
     assert "write a time such as" in again and f"note={MARKUP}" in again
 
 
-def test_reports_and_resending(console, plant, shared):
-    instance = plant.run("REPORT").instance
-    wait_for(lambda: plant.scheduler.get(instance).distribution == "Not Posted")
+def test_reports_and_resending(console, batch, shared):
+    instance = batch.run("REPORT").instance
+    wait_for(lambda: batch.scheduler.get(instance).distribution == "Not Posted")
     assert re.search("Resend .* report.bin", console.read(f"/batch/{instance}"))
     assert len(console.get(f"/batch/{instance}/reports/report.bin").content) == 2**20
-    (plant.scheduler.output(instance).with_suffix("") / "link").symlink_to(shared.file)
+    (batch.scheduler.output(instance).with_suffix("") / "link").symlink_to(shared.file)
     for name in ("link", f"..%2F{instance}.log", "%00", "x" * 300):
         assert console.get(f"/batch/{instance}/reports/{name}").status_code == 404
     (shared.folder / "shelf").mkdir()
     console.change(f"/batch/{instance}/resend")
-    wait_for(lambda: plant.scheduler.get(instance).distribution == "Posted")
+    wait_for(lambda: batch.scheduler.get(instance).distribution == "Posted")
 
 
-def test_filters_and_paging(console, plant):
+def test_filters_and_paging(console, batch):
     first = submit(console, "LATER", at="+1h", user=MARKUP)
-    due = plant.scheduler.get(first).due
+    due = batch.scheduler.get(first).due
     for _ in range(50):
-        plant.scheduler.submit("LATER", at=due, user=MARKUP)
+        batch.scheduler.submit("LATER", at=due, user=MARKUP)
     latest = console.get("/batch/", params={"user": MARKUP})
     assert words(latest).count("LATER Queued") == 50
     older = words(console.get(html.unescape(re.search('rel="next" href="(.+?)"', latest.text)[1])))
@@ -245,7 +249,7 @@ def test_in_a_browser(console, shared):
         pending = [client.submit("HOLD", "gate") for _ in range(4)]
         wait_for(lambda: shared.queue("ORDERS")["servers"] == 2)
         shared.write("gate")
-        assert all(each.result() for each in pending)
+        assert all(call.result() for call in pending)
         assert "above high water 1" in page.locator("#chart .spawn title").first.text_content()
         assert "2 -> 1 servers" in page.locator("#chart .decay title").first.text_content()
         assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -258,7 +262,7 @@ def test_in_a_browser(console, shared):
     assert all(url.startswith(str(console.base_url)) for url in fetched)
 
 
-def test_a_read_only_console_outlives_its_domain(plant, shared):
+def test_a_read_only_console_outlives_its_domain(batch, shared):
     process = shared.start("console", "--read-only", "--listen", "127.0.0.1:0")
     try:
         url, token = process.stdout.readline().split()[-1].split("?token=")

@@ -1,8 +1,8 @@
-// Fetches this page again and again, and swaps in the parts marked data-live. Forms are left as they are.
+// Fetches this page every second, and swaps in the parts marked data-live. Forms are left as they are.
 "use strict";
 
 const PERIOD = 1000;
-const PATIENCE = 10000;
+const TIMEOUT = 10000;
 const pause = document.getElementById("pause");
 const lost = document.getElementById("lost");
 let paused = false;
@@ -17,13 +17,13 @@ function swap(part, fresh) {
   const focused = part.contains(document.activeElement) && document.activeElement;
   part.replaceWith(fresh);
   if (focused) {
-    const twin = [...fresh.querySelectorAll(focused.tagName)].find((each) => each.isEqualNode(focused));
-    (twin ?? fresh.closest("[tabindex]"))?.focus({ preventScroll: true });
+    const replacement = [...fresh.querySelectorAll(focused.tagName)].find((element) => element.isEqualNode(focused));
+    (replacement ?? fresh.closest("[tabindex]"))?.focus({ preventScroll: true });
   }
 }
 
 async function refresh() {
-  const options = { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(PATIENCE) };
+  const options = { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(TIMEOUT) };
   const response = await fetch(location.href, options);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (paused || pressing) return;

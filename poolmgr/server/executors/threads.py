@@ -75,8 +75,7 @@ class ThreadExecutor:
                     hook()
             self._post_result(None)  # the thread has started
             for header, payload in iter(self._requests.get, None):
-                reply, payload = self._answer(header, payload)
-                self._post_result((reply | {"attempt": header["attempt"]}, payload))
+                self._post_result(self._answer(header, payload))
             for hook in registry.on_thread_stop:
                 with ending_forks():
                     hook()
