@@ -14,6 +14,9 @@ DEFINITIONS = """
 processes:
   DO: {run: "vandals:perform"}
   LOOK: {run: "vandals:look"}
+  ASYNC: {run: "vandals:asynchronous"}
+  INSERT: {run: "vandals:insert", retries: 1}
+  POOL: {run: "pool:main"}
   SETUP: {run: "setup:main"}
   LATE: {run: "late:main"}
   SHELL: {command: [sh, -c, 'eval "$PARAM_script"']}
@@ -44,6 +47,18 @@ def main(run):
     helper.stdin.write(b"x")
     print(len(runs), os.environ["IMPORTED"], oct(os.umask(0)), helper.stdout.read(1))
 """
+POOL = """
+from concurrent.futures import ProcessPoolExecutor
+
+def double(number):
+    return 2 * number
+
+def main(run):
+    print(pool.submit(double, 21).result())
+
+pool = ProcessPoolExecutor(1)
+pool.submit(int).result()
+"""
 REPAIRED = {
     "SIGCHLD": "signal.signal(signal.SIGCHLD, signal.SIG_IGN)",
     "signals": "signal.signal(signal.SIGTERM, signal.SIG_IGN); signal.signal(signal.SIGPIPE, signal.SIG_DFL)",
@@ -60,6 +75,12 @@ REPAIRED = {
     "C's buffer": "ctypes.CDLL(None).printf(b'unflushed')",
     "interpreter": "sys.setrecursionlimit(100); socket.setdefaulttimeout(0.001)",
     "forked child": "os.fork() and os.wait()",
+    "logging": "logging.basicConfig(filename=run.folder / 'log', level=50, force=True); logging.disable()",
+    "logger": "log.handlers.clear(); log.propagate = False; log.disabled = True",
+    "temporary folder": "os.environ['TMPDIR'] = str(run.folder); tempfile.mkstemp()",
+    "decimal": "decimal.getcontext().prec = 2",
+    "event loop": "asyncio.run(asyncio.sleep(0))",
+    "start method": "multiprocessing.set_start_method('spawn')",
     "idle executor": "executor.submit(print).result()",
 }
 REPLACED = {
@@ -114,6 +135,38 @@ def test_the_next_runs_find_nothing_of_a_change(plant, clean, change):
     assert (view_of_command(plant), view_of_function(plant)) == clean
     if change not in EITHER:
         assert alive(request.pid) == (change in REPAIRED)
+
+
+def test_an_async_process_leaves_the_event_loop_usable(plant, clean):
+    assert plant.run("ASYNC").status == "Success"
+    assert view_of_function(plant) == clean[1]
+
+
+def test_an_import_does_not_keep_the_temporary_folder_of_its_run(plant, clean):
+    plant.site.write("cacher.py", "import tempfile; tempfile.gettempdir()")
+    assert plant.run("DO", code="os.environ['TMPDIR'] = str(run.folder); import cacher").status == "Success"
+    assert view_of_function(plant) == clean[1]
+
+
+def test_a_faulthandler_timer_does_not_reach_the_next_run(plant):
+    first = plant.run("DO", code="faulthandler.dump_traceback_later(0.5, exit=True)")
+    second = plant.run("DO", code="time.sleep(0.6)")
+    assert (second.status, second.pid) == ("Success", first.pid)
+
+
+def test_a_connection_that_a_run_has_dropped_holds_no_lock(plant):
+    requests = [plant.run("INSERT", end=end) for end in ("return", "commit", "raise", "commit")]
+    assert [(request.status, request.attempt) for request in requests] == [
+        ("Success", attempt) for attempt in (1, 1, 2, 1)
+    ]
+    assert len({request.pid for request in requests}) == 1
+
+
+def test_a_process_pool_that_an_import_has_started_stays(plant):
+    plant.site.write("pool.py", POOL)
+    requests = [plant.run("POOL") for _ in range(3)]
+    assert {(request.pid, printed(plant, request)) for request in requests} == {(requests[0].pid, "42\n")}
+    plant.site.run("restart", "Q")
 
 
 def test_a_process_pool_works_in_every_run(plant):
@@ -174,6 +227,19 @@ def test_output_that_cannot_be_written_is_a_warning(plant):
     kill(sidecar.pid)
     after = plant.run("SHELL", script="echo again")
     assert (after.status, after.attempt, printed(plant, after)) == ("Success", 1, "again\n")
+
+
+def test_a_stopped_copier_does_not_hang_a_run(plant):
+    sidecar_of(plant.run("LOOK").pid).suspend()
+    request = plant.run("SHELL", script="head -c 200000 /dev/zero")
+    assert (request.status, len(printed(plant, request))) == ("Success", 200000)
+
+
+def test_a_run_whose_copier_is_killed_says_that_output_is_lost(plant):
+    copier = sidecar_of(plant.run("LOOK").pid)
+    request = plant.run("SHELL", script=f"kill -KILL {copier.pid}")
+    assert request.status == "Success With Warning" and "copies it has died" in request.message
+    assert printed(plant, plant.run("SHELL", script="echo again")) == "again\n"
 
 
 def sidecar_of(runner):

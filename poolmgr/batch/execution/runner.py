@@ -130,9 +130,10 @@ class Runner:
                     result = (
                         programs.call(task.run, run) if task.run else programs.execute(task, run, places.file)
                     )
-            if self._sidecar.fault and result.status is Status.SUCCESS:
-                message = f"some of its output could not be written: {self._sidecar.fault}"
-                result = result._replace(status=Status.SUCCESS_WITH_WARNING, message=message)
+            if self._sidecar.fault:
+                loss = f"some of its output could not be written: {self._sidecar.fault}"
+                status = Status.SUCCESS_WITH_WARNING if result.status is Status.SUCCESS else result.status
+                result = Result(status, "; ".join(filter(None, (result.message, loss))), result.exit_code)
             return run._context.end(result)
         except OSError as error:
             return Result(Status.ERROR, f"it could not be started: {error}")
@@ -169,6 +170,7 @@ class Runner:
             leftovers.still_working([it for it in self._guard.left_threads if not it.daemon], _THREADS_WAIT)
             if not self._guard.lost_descriptors:
                 atexit._run_exitfuncs()
+                gc.unfreeze()
                 exiting.flush(exiting.open_files(gc.get_objects()))
         finally:
             self._abort()

@@ -6,10 +6,13 @@ is `damage`, and a damaged runner takes no further run.
 """
 
 import contextlib
+import faulthandler
 import gc
 import importlib
 import os
 import signal
+import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -41,6 +44,7 @@ class RunGuard:
         self._threads = leftovers.threads()
         self._helpers: set[psutil.Process] = set()
         self._module: str | None = None  # of the function that is running, except during an import
+        self._frozen_modules = 0  # how many modules there were at the last gc.freeze
         self._watch_imports()
 
     def note_descriptors(self) -> None:
@@ -67,7 +71,10 @@ class RunGuard:
             self._module = None
             for timer in _TIMERS:
                 signal.setitimer(timer, 0)
-            self._restore_settings(module or "")
+            faulthandler.cancel_dump_traceback_later()
+            self._restore_settings()
+            if module:
+                self._collect_garbage()
             self._check_process()
             self._end_leftovers(of_function=bool(module))
             linux.adopt_orphans(on=False)
@@ -92,13 +99,20 @@ class RunGuard:
         }
         return state.updated(self._clean, {state.HANDLERS: handlers})
 
-    def _restore_settings(self, module: str) -> None:
+    def _restore_settings(self) -> None:
         streams.flush()
         os.environ = self._environ  # noqa: B003  (the run may have put another object there)
-        current = state.read()
-        self._change(current, self._idle)
-        if current.pop(state.STREAMS) != self._for_function(module)[state.STREAMS]:
-            gc.collect()  # a stream that the run made may close descriptor 1, and must do so now
+        self._change(state.read(), self._idle)
+
+    def _collect_garbage(self) -> None:
+        """Close the files and connections that the run has dropped, so that they hold no lock.
+
+        What survives a run that has imported modules is frozen, which keeps later collections quick.
+        """
+        gc.collect()
+        if len(sys.modules) != self._frozen_modules:
+            self._frozen_modules = len(sys.modules)
+            gc.freeze()
 
     def _change(self, current: State, wanted: State) -> None:
         for name in state.change(current, wanted):
@@ -153,6 +167,8 @@ class RunGuard:
             yield
             self._threads |= leftovers.threads() - threads
             self._helpers |= leftovers.children() - children
+            if tempfile.tempdir == os.path.abspath(os.environ.get("TMPDIR", "")):
+                tempfile.tempdir = None  # The import has only cached TMPDIR, which may be the run's.
             self._keep(module, state.differences(before, state.read()))
         finally:
             self._module = module

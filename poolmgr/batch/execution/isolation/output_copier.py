@@ -12,6 +12,7 @@ import os
 import select
 import signal
 import socket
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -34,17 +35,20 @@ class OutputCopier:
         near, far = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         # It is forked twice, so that a run which waits for all its children does not wait for this one.
         if (child := os.fork()) == 0:
-            if os.fork() == 0:
+            if (copier := os.fork()) == 0:
                 os.close(sink)
                 near.close()
                 _Copier(source, far, finish).run()
+            far.send(b"%d" % copier)
             os._exit(0)
         os.waitpid(child, 0)
         os.close(source)
         far.close()
+        self._pid = int(near.recv(_LONGEST_MESSAGE))
         self._sink = _moved(sink)
         self._socket = socket.socket(fileno=_moved(near.detach()))
         self._standard = [_moved(os.dup(fd)) for fd in range(3)]
+        threading.Thread(target=self._keep_running, name="poolmgr-copier", daemon=True).start()
 
     @property
     def is_alive(self) -> bool:
@@ -63,9 +67,12 @@ class OutputCopier:
         try:
             yield
         finally:
-            self.fault = None
-            with contextlib.suppress(OSError):  # the run may have closed these descriptors
+            try:
                 self.fault = self._ask(_END)
+            except ConnectionError:
+                self.fault = "the process that copies it has died"
+            except OSError:  # The run has closed the runner's descriptors.
+                self.fault = None
             for fd, original in enumerate(self._standard):
                 try:
                     os.dup2(original, fd)
@@ -80,6 +87,14 @@ class OutputCopier:
         except OSError:
             return False
         return True
+
+    def _keep_running(self) -> None:
+        """Send SIGCONT every second for as long as the copier lives. A stopped copier would block the run."""
+        hangup = select.poll()
+        hangup.register(self._socket, select.POLLHUP)
+        with contextlib.suppress(OSError):
+            while not hangup.poll(1000):
+                os.kill(self._pid, signal.SIGCONT)
 
     def _ask(self, message: bytes) -> str | None:
         self._socket.send(message)

@@ -1,17 +1,23 @@
 """The settings of a process that a run can change, and that the runner can change back."""
 
+import asyncio
+import decimal
 import functools
 import gc
 import locale
+import logging
+import multiprocessing
 import os
 import resource
 import signal
 import socket
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
 import psutil
@@ -20,11 +26,12 @@ from poolmgr.batch.execution.isolation import streams
 
 _SIGNALS = sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD})
 _LIMITS = sorted({getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")})
+_LOGGER_DEFAULTS = {"level": logging.NOTSET, "propagate": True, "disabled": False}
 _process = functools.cache(psutil.Process)
 
 
 class Scope(IntEnum):
-    """Where a change holds, if an import has made it. A change that a run makes ends with the run."""
+    """Where a change holds if an import has made it. A change that a run makes ends with the run."""
 
     MODULE = 1  # in the runs of the module that was imported
     FUNCTIONS = 2  # in all Python runs
@@ -32,18 +39,26 @@ class Scope(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
+class ProcessSetting:
+    """A group of keyed values, such as the environment. `write` takes a key and its value, or None."""
+
     name: str
     scope: Scope
     read: Callable[[], Mapping[Any, Any]]
-    write: Callable[[Any, Any], object]  # takes a key, and its value or None
+    write: Callable[[Any, Any], object]
 
 
-State = dict[Setting, Mapping[Any, Any]]
+State = dict[ProcessSetting, Mapping[Any, Any]]
 
 
-def _single(name: str, read: Callable[[], Any], write: Callable[[Any], object]) -> Setting:
-    return Setting(name, Scope.FUNCTIONS, lambda: {name: read()}, lambda _, value: write(value))
+def _single(
+    name: str, read: Callable[[], Any], write: Callable[[Any], object], scope: Scope = Scope.FUNCTIONS
+) -> ProcessSetting:
+    return ProcessSetting(name, scope, lambda: {name: read()}, lambda _, value: write(value))
+
+
+def _handlers(*signals: int) -> dict[int, Any]:
+    return {number: signal.getsignal(number) for number in signals}
 
 
 def _set_variable(name: bytes, value: bytes | None) -> None:
@@ -62,23 +77,70 @@ def _umask() -> int:
 
 
 def _set_signal_mask(blocked: set[int]) -> None:
-    """A signal that waits behind the old mask is dropped, since it could kill the runner."""
+    """Drop the signals that wait behind the old mask, since they could kill the runner."""
     while signal.sigtimedwait(signal.sigpending() - blocked, 0):
         pass
     signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
-ENVIRONMENT = Setting("environment", Scope.RUNNER, lambda: os.environb.copy(), _set_variable)
-HANDLERS = Setting(
-    "signal handlers", Scope.RUNNER, lambda: {it: signal.getsignal(it) for it in _SIGNALS}, signal.signal
-)
+def _loggers() -> dict[tuple[logging.Logger, object], Any]:
+    """Return a key for each handler of each logger, and for each option that is not at its default."""
+    values: dict[tuple[logging.Logger, object], Any] = {}
+    for logger in (logging.root, *logging.root.manager.loggerDict.values()):
+        if isinstance(logger, logging.Logger):
+            for handler in logger.handlers:
+                values[logger, handler] = True
+            for option, default in _LOGGER_DEFAULTS.items():
+                if (value := getattr(logger, option)) != default:
+                    values[logger, option] = value
+    return values
+
+
+def _set_logger(key: tuple[logging.Logger, Any], value: Any) -> None:
+    logger, part = key
+    if part in _LOGGER_DEFAULTS:
+        setattr(logger, part, _LOGGER_DEFAULTS[part] if value is None else value)
+        logger.setLevel(logger.level)  # This clears the cache of enabled levels.
+    elif value:
+        logger.addHandler(part)
+    else:
+        logger.removeHandler(part)
+        streams.flush(part)
+
+
+def _event_loop() -> tuple[Any, dict[str, Any]]:
+    """Return asyncio's policy and its record of the current loop. No public call reads or clears them."""
+    policy = vars(asyncio.events).get("_event_loop_policy")
+    return policy, dict(_loop_record(policy))
+
+
+def _set_event_loop(value: tuple[Any, dict[str, Any]]) -> None:
+    policy, record = value
+    vars(asyncio.events)["_event_loop_policy"] = policy
+    _loop_record(policy).clear()
+    _loop_record(policy).update(record)
+
+
+def _loop_record(policy: object) -> dict[str, Any]:
+    return getattr(getattr(policy, "_local", None), "__dict__", {})
+
+
+def _attributes(name: str, owner: Callable[[], object], *attributes: str) -> ProcessSetting:
+    return ProcessSetting(
+        name,
+        Scope.FUNCTIONS,
+        lambda: {attribute: getattr(owner(), attribute) for attribute in attributes},
+        lambda attribute, value: setattr(owner(), attribute, value),
+    )
+
+
+HANDLERS = ProcessSetting("signal handlers", Scope.RUNNER, partial(_handlers, *_SIGNALS), signal.signal)
 # While SIGCHLD is ignored, every child seems to exit with 0. One module must not do that to another.
-CHILD_HANDLER = Setting(
-    "SIGCHLD handler", Scope.MODULE, lambda: {signal.SIGCHLD: signal.getsignal(signal.SIGCHLD)}, signal.signal
+CHILD_HANDLER = ProcessSetting(
+    "SIGCHLD handler", Scope.MODULE, partial(_handlers, signal.SIGCHLD), signal.signal
 )
-STREAMS = Setting("standard streams", Scope.MODULE, streams.current, streams.replace)
 _SETTINGS = (
-    Setting(
+    ProcessSetting(
         "resource limits",
         Scope.FUNCTIONS,
         lambda: {limit: resource.getrlimit(limit) for limit in _LIMITS},
@@ -87,21 +149,32 @@ _SETTINGS = (
     _single("recursion limit", sys.getrecursionlimit, sys.setrecursionlimit),
     _single("trace function", sys.gettrace, sys.settrace),
     _single("profile function", sys.getprofile, sys.setprofile),
-    _single("signal mask", lambda: signal.pthread_sigmask(signal.SIG_BLOCK, ()), _set_signal_mask),
-    *(HANDLERS, CHILD_HANDLER, ENVIRONMENT, STREAMS),
-    Setting("stream encodings", Scope.MODULE, streams.options, streams.reconfigure),
+    _single("signal mask", partial(signal.pthread_sigmask, signal.SIG_BLOCK, ()), _set_signal_mask),
+    HANDLERS,
+    CHILD_HANDLER,
+    ProcessSetting("environment", Scope.RUNNER, lambda: os.environb.copy(), _set_variable),
+    ProcessSetting("loggers", Scope.RUNNER, _loggers, _set_logger),
+    _single("disabled log level", lambda: logging.root.manager.disable, logging.disable),
+    ProcessSetting("standard streams", Scope.MODULE, streams.current, partial(setattr, sys)),
+    ProcessSetting("stream encodings", Scope.MODULE, streams.options, streams.reconfigure),
     _single("umask", _umask, os.umask),
     _single(
-        "nice value",
-        functools.partial(os.getpriority, os.PRIO_PROCESS, 0),
-        functools.partial(os.setpriority, os.PRIO_PROCESS, 0),
+        "nice value", partial(os.getpriority, os.PRIO_PROCESS, 0), partial(os.setpriority, os.PRIO_PROCESS, 0)
     ),
     _single("I/O priority", lambda: _process().ionice(), lambda value: _process().ionice(*value)),
-    _single("CPU affinity", lambda: os.sched_getaffinity(0), lambda cpus: os.sched_setaffinity(0, cpus)),
+    _single("CPU affinity", partial(os.sched_getaffinity, 0), partial(os.sched_setaffinity, 0)),
     _single("garbage collection", gc.isenabled, lambda on: gc.enable() if on else gc.disable()),
     _single("socket timeout", socket.getdefaulttimeout, socket.setdefaulttimeout),
+    _single("locale", partial(locale.setlocale, locale.LC_ALL), partial(locale.setlocale, locale.LC_ALL)),
+    _attributes("temporary folder", lambda: tempfile, "tempdir"),
+    _attributes("decimal context", decimal.getcontext, "prec", "rounding"),
+    # Python lets a program choose these two only once, so one module's choice must not bind another.
+    _single("event loop", _event_loop, _set_event_loop, Scope.MODULE),
     _single(
-        "locale", lambda: locale.setlocale(locale.LC_ALL), functools.partial(locale.setlocale, locale.LC_ALL)
+        "start method",
+        partial(multiprocessing.get_start_method, allow_none=True),
+        partial(multiprocessing.set_start_method, force=True),
+        Scope.MODULE,
     ),
 )
 
@@ -111,13 +184,13 @@ def read() -> State:
 
 
 def differences(old: State, new: State) -> State:
-    """The new values of what has changed. A key that has gone has the value None."""
-    found: State = {}
+    """Return the new values of the keys that have changed. A key that has gone gets the value None."""
+    changes: State = {}
     for setting, values in new.items():
-        if values is not (was := old[setting]) and values != was:
-            keys = was.keys() | values.keys()
-            found[setting] = {key: values.get(key) for key in keys if values.get(key) != was.get(key)}
-    return found
+        if values is not (before := old[setting]) and values != before:
+            keys = {**before, **values}
+            changes[setting] = {key: values.get(key) for key in keys if values.get(key) != before.get(key)}
+    return changes
 
 
 def updated(state: State, changes: State) -> State:
@@ -125,7 +198,7 @@ def updated(state: State, changes: State) -> State:
 
 
 def change(current: State, wanted: State) -> list[str]:
-    """Returns the names of the settings that could not be changed."""
+    """Put the process in the wanted state. Return the names of the settings that could not be changed."""
     failed = []
     for setting, values in differences(current, wanted).items():
         for key, value in values.items():

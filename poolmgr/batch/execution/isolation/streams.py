@@ -57,10 +57,6 @@ def current() -> dict[str, Any]:
     return {name: getattr(sys, name, None) for name in _NAMES}
 
 
-def replace(name: str, stream: Any) -> None:
-    setattr(sys, name, stream)
-
-
 def options() -> dict[int, dict[str, Any]]:
     return {fd: {option: getattr(_own[fd], option) for option in _OPTIONS} for fd in (1, 2)}
 
@@ -69,6 +65,6 @@ def reconfigure(fd: int, values: dict[str, Any]) -> None:
     _own[fd].reconfigure(**values)
 
 
-def flush() -> None:
+def flush(*others: object) -> None:
     """Flush what the run has left in the buffers of Python and of C."""
-    exiting.flush((sys.stdout, sys.stderr, *_own[1:]))
+    exiting.flush((*others, sys.stdout, sys.stderr, *_own[1:]))
