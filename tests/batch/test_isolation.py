@@ -16,7 +16,8 @@ processes:
   LOOK: {run: "vandals:look"}
   ASYNC: {run: "vandals:asynchronous"}
   INSERT: {run: "vandals:insert", retries: 1}
-  POOL: {run: "pool:main"}
+  fork: {run: "fork_pool:main"}
+  forkserver: {run: "forkserver_pool:main"}
   SETUP: {run: "setup:main"}
   LATE: {run: "late:main"}
   SHELL: {command: [sh, -c, 'eval "$PARAM_script"']}
@@ -48,6 +49,7 @@ def main(run):
     print(len(runs), os.environ["IMPORTED"], oct(os.umask(0)), helper.stdout.read(1))
 """
 POOL = """
+import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 def double(number):
@@ -56,8 +58,7 @@ def double(number):
 def main(run):
     print(pool.submit(double, 21).result())
 
-pool = ProcessPoolExecutor(1)
-pool.submit(int).result()
+pool = ProcessPoolExecutor(1, multiprocessing.get_context({method!r}))
 """
 REPAIRED = {
     "SIGCHLD": "signal.signal(signal.SIGCHLD, signal.SIG_IGN)",
@@ -162,11 +163,13 @@ def test_a_connection_that_a_run_has_dropped_holds_no_lock(plant):
     assert len({request.pid for request in requests}) == 1
 
 
-def test_a_process_pool_that_an_import_has_started_stays(plant):
-    plant.site.write("pool.py", POOL)
-    requests = [plant.run("POOL") for _ in range(3)]
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+def test_a_process_pool_that_an_import_has_made_stays(plant, method):
+    plant.site.write(f"{method}_pool.py", POOL.format(method=method))
+    requests = [plant.run(method) for _ in range(3)]
     assert {(request.pid, printed(plant, request)) for request in requests} == {(requests[0].pid, "42\n")}
-    plant.site.run("restart", "Q")
+    busy = plant.run("DO", code=f"import {method}_pool as it; it.pool.submit(time.sleep, 0.3)")
+    assert plant.run("LOOK").pid != busy.pid == requests[0].pid
 
 
 def test_a_process_pool_works_in_every_run(plant):
@@ -213,7 +216,7 @@ def test_a_run_can_print_much_while_it_holds_the_gil(plant):
 
 
 def test_the_last_words_of_a_runner_that_dies_are_kept(plant):
-    code = "from poolmgr import linux; print('last words'); signal.raise_signal(linux.SIGABORTED)"
+    code = "from poolmgr.runtime import linux; print('last words'); signal.raise_signal(linux.SIGABORTED)"
     request = plant.run("DO", code=code)
     assert (request.status, printed(plant, request)) == ("Error", "last words\n")
 

@@ -1,8 +1,6 @@
 """A runner's work: claim a request, run it, and write its result. It needs neither agent nor supervisor."""
 
-import atexit
 import contextlib
-import gc
 import os
 import signal
 import threading
@@ -26,6 +24,7 @@ from poolmgr.batch.store.attempts import Result
 from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.records import RequestRecord, storable
 from poolmgr.runtime import linux
+from poolmgr.runtime.events import get_logger
 from poolmgr.server import exiting
 from poolmgr.store.backend import DatabaseRefused, Unavailable
 from poolmgr.store.database import retry_while_unavailable
@@ -33,6 +32,8 @@ from poolmgr.store.database import retry_while_unavailable
 _QUIET = 0.1  # seconds between reports of progress, at the least
 _LAST_WRITE = 30  # seconds for which an impaired runner tries to write its result by itself
 _THREADS_WAIT, _EXIT_WAIT = 2, 4  # seconds that a damaged runner gives to threads, and to all its exit
+
+_log = get_logger()
 
 
 class Runner:
@@ -53,7 +54,7 @@ class Runner:
     def run(self, instance: int, ticket: int, heartbeat: float, *, posts: bool) -> bool:
         """False if the request is not to be run under this ticket."""
         if not self._sidecar.is_alive:  # the agent gives the request to another runner
-            self._retire("the process that copies its output has died")
+            self._exit_for_replacement("the process that copies its output has died")
         self._guard.note_descriptors()
         record = retry_while_unavailable(
             partial(attempts.claim, self._database, instance, ticket, self._signature)
@@ -63,7 +64,7 @@ class Runner:
         try:
             if record.status is Status.PROCESSING and self._see_through(record, heartbeat, posts):
                 if self._guard.damage:
-                    self._retire(f"request {instance} has {' and '.join(self._guard.damage)}")
+                    self._exit_for_replacement(f"request {instance} has {' and '.join(self._guard.damage)}")
                 return True
         except BaseException:
             traceback.print_exc()
@@ -88,7 +89,7 @@ class Runner:
             facts = record.instance, record.ticket, result.status, result.exit_code, *texts
             if not self._guard.lost_descriptors and self._sidecar.delegate(*facts):
                 return True
-            self._abort_after(_LAST_WRITE)
+            exiting.set_alarm(_LAST_WRITE, self._abort)
             self._guard.close_other_descriptors()
             self._database.close()
         if stopwatch := run._context.stopwatch:
@@ -162,22 +163,16 @@ class Runner:
                     self._abort()
             time.sleep(_QUIET)
 
-    def _retire(self, reason: str) -> NoReturn:
-        """Do what Python does at an exit, within a limit. Then abort, so that the pool spends no MAXGEN."""
+    def _exit_for_replacement(self, reason: str) -> NoReturn:
+        """Clean up within a limit, and abort. An abort is no crash, so it does not count against MAXGEN."""
         try:
-            self._abort_after(_EXIT_WAIT)
-            print(f"this runner is replaced, because {reason}", flush=True)
+            exiting.set_alarm(_EXIT_WAIT, self._abort)
+            _log.info("runner_replaced", message=f"this runner is replaced, because {reason}")
             leftovers.still_working([it for it in self._guard.left_threads if not it.daemon], _THREADS_WAIT)
             if not self._guard.lost_descriptors:
-                atexit._run_exitfuncs()
-                gc.unfreeze()
-                exiting.flush(exiting.open_files(gc.get_objects()))
+                exiting.exit_now(self._abort)
         finally:
             self._abort()
-
-    def _abort_after(self, seconds: int) -> None:
-        signal.signal(signal.SIGALRM, lambda *_: self._abort())
-        signal.alarm(seconds)
 
     def _abort(self) -> NoReturn:
         with contextlib.suppress(OSError):

@@ -21,7 +21,7 @@ import psutil
 
 from poolmgr.batch.execution.isolation import leftovers, state, streams
 from poolmgr.batch.execution.isolation.state import Scope, State
-from poolmgr.runtime import linux
+from poolmgr.runtime import descendants, linux
 
 _THREAD_WAIT = 0.1
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
@@ -133,12 +133,16 @@ class RunGuard:
             self.damage.append("changed a signal's handling outside Python")
 
     def _end_leftovers(self, *, of_function: bool) -> None:
-        self.left_threads = leftovers.still_working(leftovers.threads() - self._threads, _THREAD_WAIT)
+        pool_threads, pool_pids = leftovers.idle_process_pools(leftovers.threads())
+        self.left_threads = leftovers.still_working(
+            leftovers.threads() - self._threads - pool_threads, _THREAD_WAIT
+        )
         if self.left_threads:
             self.damage.append(f"left the thread {self.left_threads[0].name} running")
         with contextlib.suppress(OSError, psutil.Error):  # an impaired runner leaves them to its keeper
+            pooled = {child for child in descendants.children() if child.pid in pool_pids}
             # A module's variable may refer to such a process, as multiprocessing's do to its fork server.
-            if leftovers.kill_children(self._helpers) and of_function:
+            if descendants.end_descendants(self._helpers | pooled) and of_function:
                 self.damage.append("left processes running")
 
     def _impair(self, damage: str) -> None:
@@ -163,10 +167,10 @@ class RunGuard:
         """What a failed import has set up counts as the run's, since the next run will import it again."""
         self._module = None
         try:
-            before, threads, children = state.read(), leftovers.threads(), leftovers.children()
+            before, threads, children = state.read(), leftovers.threads(), descendants.children()
             yield
             self._threads |= leftovers.threads() - threads
-            self._helpers |= leftovers.children() - children
+            self._helpers |= descendants.children() - children
             if tempfile.tempdir == os.path.abspath(os.environ.get("TMPDIR", "")):
                 tempfile.tempdir = None  # The import has only cached TMPDIR, which may be the run's.
             self._keep(module, state.differences(before, state.read()))

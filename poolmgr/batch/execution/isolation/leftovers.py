@@ -1,6 +1,5 @@
 """What a run can leave in its runner besides settings: processes, threads, descriptors and privileges."""
 
-import contextlib
 import os
 import re
 import signal
@@ -8,33 +7,29 @@ import sys
 import threading
 import time
 from collections.abc import Collection, Iterable
+from typing import Any
 
-import psutil
-
-_KILL_WAIT = 5.0
 _PRIVILEGES = re.compile(rb"\n(?:Uid|Gid|Groups|Cap\w+|NoNewPrivs|Seccomp):.*")
 _IGNORED = re.compile(rb"\nSigIgn:\s*(\w+)")
 _VALID_SIGNALS = sum(1 << number - 1 for number in signal.valid_signals())
 
 
-def children() -> set[psutil.Process]:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:  # this is far quicker than a look at every process
-        return set()
-    return set(psutil.Process().children())
+def idle_process_pools(started: Iterable[Any]) -> tuple[set[threading.Thread], set[int]]:
+    """Return the threads and the pids of each idle ProcessPoolExecutor whose manager is among `started`.
 
-
-def kill_children(spared: set[psutil.Process]) -> bool:
-    """True if any was still running. The caller adopts orphans, so this reaches all their descendants."""
-    found, until = False, time.monotonic() + _KILL_WAIT
-    while (left := children() - spared) and time.monotonic() < until:
-        for child in left:
-            with contextlib.suppress(psutil.Error):
-                found |= child.status() != psutil.STATUS_ZOMBIE
-                child.kill()
-        psutil.wait_procs(left, 0.1)
-    return found
+    A pool starts these at its first use, not at the import that made it. Python has no public view of them.
+    """
+    own_threads, pids = set(), set()
+    for thread in started:
+        if type(thread).__name__ == "_ExecutorManagerThread" and not thread.pending_work_items:
+            pool = thread.executor_reference()
+            if pool is not None and not vars(pool)["_shutdown_thread"]:
+                own_threads |= {thread, vars(thread.call_queue)["_thread"]}
+                pids |= set(thread.processes)
+                for name, pid in (("forkserver", "_forkserver_pid"), ("resource_tracker", "_pid")):
+                    helper = getattr(sys.modules.get(f"multiprocessing.{name}"), f"_{name}", None)
+                    pids.add(getattr(helper, pid, 0))
+    return own_threads, pids
 
 
 def threads() -> set[threading.Thread]:
