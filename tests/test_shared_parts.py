@@ -1,6 +1,7 @@
 """The small parts that every layer shares."""
 
 import math
+import random
 
 import pytest
 
@@ -40,6 +41,22 @@ def test_the_closest_name_is_found():
     assert closest("ecoh", names[:2], cutoff=0.9) is None
     assert (closest("ecoh", names), closest("ecoh", names, most=202)) == (None, "ECHO")
     assert Speller(names).hint("ecoh") == "; did you mean ECHO?"
+
+
+def test_a_name_is_scored_by_the_letters_that_it_has_in_the_same_order():
+    def common(one, other):
+        if not one or not other:
+            return 0
+        if one[0] == other[0]:
+            return 1 + common(one[1:], other[1:])
+        return max(common(one[1:], other), common(one, other[1:]))
+
+    rng = random.Random(1)
+    for _ in range(300):
+        word, name = ("".join(rng.choices("ABC", k=rng.randint(1, 7))) for _ in range(2))
+        score = 2 * common(word, name) / len(word + name)
+        assert closest(word, [name], cutoff=score) == name
+        assert closest(word, [name], cutoff=score + 0.001) is None
 
 
 def test_a_delay_doubles_up_to_its_limit():
