@@ -1,1 +1,1 @@
-"""The UBBCONFIG language. Standard library only, and not public API."""
+"""The UBBCONFIG language. This package uses only the standard library, and is not public API."""

@@ -1,12 +1,11 @@
-"""Which lines of a PeopleSoft template count: its flags' blocks, *PS_DEFINES and *PS_ENVFILE."""
+"""Selects the lines of a PeopleSoft template: it applies the flags, and sets *PS_ENVFILE apart."""
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from ubb.diagnostics import Findings
 from ubb.macros import Macros
-from ubb.source import Source, Span
+from ubb.source import SourceText, Span
 
 _LINE = re.compile(r".*\n|.+")
 _MARKER = re.compile(r"\s*+(\{(!?)([A-Za-z_]\w*+)\})\s*+(?:#.*\s*)?")
@@ -15,26 +14,23 @@ _DEFINE = re.compile(r"\s*+\{([A-Za-z_]\w*+)\}")
 _DEFAULT = re.compile(r"\[\s*+(?:(y|yes)|n|no)\s*+\]", re.IGNORECASE)
 
 
-class Lines(NamedTuple):
-    body: list[Span]
-    environment: list[Span]
-
-
-def select(template: Source, macros: Macros, findings: Findings) -> Lines:
-    lines = Lines([], [])
-    into = lines.body
-    for line in _kept(_after_defines(template, macros, findings), macros, findings):
+def select(template: SourceText, macros: Macros, findings: Findings) -> tuple[list[Span], list[Span]]:
+    """Return the lines of the template's body, and those of its *PS_ENVFILE."""
+    body: list[Span] = []
+    environment: list[Span] = []
+    into = body
+    for line in _apply_flags(_read_defines(template, macros, findings), macros, findings):
         if header := _HEADER.fullmatch(template.text, line.start, line.end):
             name = header[1].upper()
-            into = lines.environment if name == "PS_ENVFILE" else lines.body
+            into = environment if name == "PS_ENVFILE" else body
             if name in ("PS_ENVFILE", "END"):
                 continue
         into.append(line)
-    return lines
+    return body, environment
 
 
-def _after_defines(template: Source, macros: Macros, findings: Findings) -> list[Span]:
-    """The lines outside *PS_DEFINES, whose flags are given to `macros`."""
+def _read_defines(template: SourceText, macros: Macros, findings: Findings) -> list[Span]:
+    """Give the flags of *PS_DEFINES to `macros`, and return the lines outside that section."""
     lines = []
     opening, flag = None, None
     for line in _LINE.finditer(template.text):
@@ -47,7 +43,7 @@ def _after_defines(template: Source, macros: Macros, findings: Findings) -> list
         elif not line[0].lstrip().startswith("#"):
             if define := _DEFINE.match(line[0]):
                 flag = define[1]
-                macros.send_control(flag)
+                macros.mark_used(flag)
             # A long question has its default on a later line.
             if flag and (default := _DEFAULT.search(line[0])):
                 macros.define(flag, bool(default[1]))
@@ -56,7 +52,7 @@ def _after_defines(template: Source, macros: Macros, findings: Findings) -> list
     return lines
 
 
-def _kept(lines: list[Span], macros: Macros, findings: Findings) -> Iterator[Span]:
+def _apply_flags(lines: list[Span], macros: Macros, findings: Findings) -> Iterator[Span]:
     opened: dict[str, Span] = {}
     excluding: set[str] = set()
     for line in lines:

@@ -1,6 +1,6 @@
-"""A PeopleSoft .cfg file: `[Section]`, `Key=value`, and lines of comment.
+"""Reads a PeopleSoft .cfg file, which has `[Section]`, `Key=value` and comment lines.
 
-It holds passwords, so an excerpt shows only headers, keys, and values that do not look secret.
+The file holds passwords, so an excerpt shows only headers, keys, and values that do not look secret.
 configparser would not say where a value is.
 """
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ubb.diagnostics import Findings
 from ubb.secrets import is_secret
-from ubb.source import Source, Span
+from ubb.source import SourceText, Span
 
 _LINE = re.compile(r"^[^\S\n]*+([^\s;#\x1a].*)", re.MULTILINE)
 _HEADER = re.compile(r"\[([^\]]+)\]\s*(?:[;#].*)?")
@@ -17,7 +17,7 @@ _QUOTED = re.compile(r'"([^"]*)"')
 _SETTING = re.compile(r"([^=\[][^=]*+)=\s*+(.*)")
 
 
-class Setting(NamedTuple):
+class CfgSetting(NamedTuple):
     name: str  # Section\Key
     value: str
     span: Span
@@ -25,13 +25,13 @@ class Setting(NamedTuple):
 
 
 def folded(name: str) -> str:
-    """The form in which names are compared."""
+    """Return the form in which names are compared."""
     return "\\".join(" ".join(part.split()) for part in name.upper().split("\\"))
 
 
-def read(source: Source, findings: Findings) -> dict[str, Setting]:
-    """By folded name."""
-    settings: dict[str, Setting] = {}
+def read(source: SourceText, findings: Findings) -> dict[str, CfgSetting]:
+    """Return the file's settings, keyed by their folded names."""
+    settings: dict[str, CfgSetting] = {}
     section = None
     for line in _LINE.finditer(source.text):
         text = line[1].rstrip()
@@ -44,7 +44,7 @@ def read(source: Source, findings: Findings) -> dict[str, Setting]:
                 source.hide(span.start, span.end)
             value = quoted[1] if (quoted := _QUOTED.fullmatch(match[2])) else match[2]
             earlier = settings.get(folded(name))
-            settings[folded(name)] = Setting(name, value, span, earlier.span if earlier else None)
+            settings[folded(name)] = CfgSetting(name, value, span, earlier.span if earlier else None)
         else:
             source.hide(start, end)
             findings.warning(

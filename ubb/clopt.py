@@ -1,4 +1,4 @@
-"""CLOPT: the options of servopts(5), then `--` and the server's own arguments."""
+"""Reads CLOPT, which has the options of servopts(5), then `--` and the server's own arguments."""
 
 import re
 from collections import deque
@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ubb.diagnostics import Findings, brief
-from ubb.lexer import Shape, Token
-from ubb.source import Source, Span
+from ubb.lexer import Token, TokenKind
+from ubb.source import SourceText, Span
 from ubb.values import Duration, Invalid, Name, Number, Type, labelled
 
 SPAWN_FORM = "-p [L][low][,[terminate]][:[high][,create]]"
@@ -20,11 +20,11 @@ _DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212"
 _SPAWN = re.compile(r"([Ll]?)([^,:]*)(?:,([^,:]*))?(?::([^,:]*)(?:,([^,:]*))?)?")
 _LIKE_MARKS = re.compile(r"L?[0-9]*(,[0-9.]*)?:[0-9]*,[0-9.]+|L?[0-9]*,[0-9.]*:[0-9]*|L[0-9]+[0-9,:.]*|L")
 _FLAGS = "Arhtv"
-_VALUED = "speonla"
+_TAKE_VALUE = "speonla"
 _INERT = "rhtvla"
 
 
-class Marks(NamedTuple):
+class MarksOption(NamedTuple):
     load: bool
     low: int
     terminate: float
@@ -42,7 +42,7 @@ class Options:
     all_services: bool = False
     offers: list[tuple[str, str]] = field(default_factory=list)
     offer_files: list[Word] = field(default_factory=list)  # `-s @file`
-    marks: Marks | None = None
+    marks: MarksOption | None = None
     marks_span: Span | None = None
     late_marks_span: Span | None = None  # a `-p` after `--` that looks meant for the pool
     stdout: str | None = None
@@ -52,14 +52,14 @@ class Options:
     args: tuple[str, ...] = ()
 
 
-def parse_marks(text: str) -> Marks:
+def parse_marks(text: str) -> MarksOption:
     match = _SPAWN.fullmatch(text)
     if not match:
         fields = re.split("[,:]", text)
         example = "{},{}:{},{}".format(*fields) if len(fields) == 4 else "2,60:5,10"
         raise Invalid(f"is not of the form {SPAWN_FORM}", f"write -p {brief(example)}")
     load, low, terminate, high, create = match.groups()
-    return Marks(
+    return MarksOption(
         load=bool(load),
         low=labelled("low water", Number(), low or ("50" if load else "1")),
         terminate=labelled("termination time", Duration(), terminate or "60"),
@@ -69,33 +69,33 @@ def parse_marks(text: str) -> Marks:
 
 
 def parse_offers(text: str) -> list[tuple[str, str]]:
-    """`a,b:handler` as (service, handler) pairs. Without a handler, each service names its own."""
+    """Parse `a,b:handler` into (service, handler) pairs. The default handler has the service's name."""
     names, _, handler = text.partition(":")
     services = [labelled("the service", SERVICE_NAME, name) for name in names.split(",")]
     return [(service, handler or service) for service in services]
 
 
-def tidied(text: str) -> str:
-    """The same options on one line, with plain dashes."""
-    options, arguments = _halves(text)
+def normalized(text: str) -> str:
+    """Return the same options on one line, with plain dashes."""
+    options, arguments = _split_at_arguments(text)
     return " ".join([*options, *arguments]) or "-A"
 
 
 def with_marks(text: str, marks: str | None) -> str:
-    """The same options with this value for `-p`, or with no `-p`."""
+    """Return the same options with this value for `-p`, or with no `-p`."""
     if old := ServerOptions().parse(text).marks_span:
         flags = _unquoted(text[old.start : old.end])[1:].partition("p")[0]  # as in -Ap
         text = text[: old.start] + f"-{flags}" * bool(flags) + text[old.end :]
-    options, arguments = _halves(text)
+    options, arguments = _split_at_arguments(text)
     return " ".join([*options, *(("-p", marks) if marks else ()), *arguments]) or "-A"
 
 
-def _halves(text: str) -> tuple[list[str], list[str]]:
-    """The words before `--`, and those from it on."""
+def _split_at_arguments(text: str) -> tuple[list[str], list[str]]:
+    """Return the words before `--`, and the words from `--` on."""
     words: list[str] = _WORD.findall(text)
     for index, word in enumerate(words):
-        words[index] = _plain(word)
-        if _plain(_unquoted(word)) == "--":
+        words[index] = _fix_dashes(word)
+        if _fix_dashes(_unquoted(word)) == "--":
             return words[:index], words[index:]
     return words, []
 
@@ -104,7 +104,7 @@ def _unquoted(word: str) -> str:
     return _QUOTED.sub(lambda quoted: quoted[1] or quoted[2] or "", word)
 
 
-def _plain(word: str) -> str:
+def _fix_dashes(word: str) -> str:
     rest = word.lstrip(_DASHES)
     # A word processor turns a free-standing `--` into one long dash.
     return word if rest == word else "-" + (rest or "-")
@@ -115,16 +115,16 @@ class ServerOptions(Type[Options]):
         return "server options"
 
     def parse(self, text: str) -> Options:
-        token = Token(Shape.WORD, text, Span(Source("", text), 0, len(text)), True)
+        token = Token(TokenKind.WORD, text, Span(SourceText("", text), 0, len(text)), True)
         return self.read([token], Findings(""))
 
     def read(self, values: Sequence[Token], findings: Findings) -> Options:
         if len(values) > 1:
             raise Invalid("is a list", "put the options in double quotes")
-        return _Reader(values[0], findings).read()
+        return _OptionReader(values[0], findings).read()
 
 
-class _Reader:
+class _OptionReader:
     def __init__(self, token: Token, findings: Findings) -> None:
         self._findings = findings
         self._options = Options()
@@ -147,7 +147,7 @@ class _Reader:
         return self._options
 
     def _with_plain_dashes(self, word: Word) -> Word:
-        plain = _plain(word.text)
+        plain = _fix_dashes(word.text)
         if plain == word.text:
             return word
         message = f"the typographic dash in {brief(word.text)} was read as {brief(plain)}"
@@ -157,7 +157,7 @@ class _Reader:
     def _option(self, word: Word) -> None:
         letters = word.text[1:] if word.text.startswith("-") else ""
         valued = letters.lstrip(_FLAGS)
-        if not letters or (valued and valued[0] not in _VALUED):
+        if not letters or (valued and valued[0] not in _TAKE_VALUE):
             raise Invalid("is not a server option", "the program's own arguments go after --")
         for flag in letters.removesuffix(valued):
             self._apply(flag, word._replace(text=""))
@@ -165,11 +165,11 @@ class _Reader:
             return
         letter, value = valued[0], word._replace(text=valued[1:])
         if not value.text and self._at_value(negative=letter == "n"):
-            value = self._extended(value)
+            value = self._join_next(value)
         elif not value.text and letter != "p":
             raise Invalid("needs a value", "write one after it")
         try:
-            self._apply(letter, self._rejoined(value) if letter == "p" else value)
+            self._apply(letter, self._join_marks(value) if letter == "p" else value)
         except Invalid as error:
             self._findings.error(value.span, f"-{letter} {brief(value.text)} {error.problem}", error.fix)
 
@@ -194,19 +194,19 @@ class _Reader:
         else:
             options.nice = Number(-20, 19).parse(value.text)
 
-    def _rejoined(self, value: Word) -> Word:
-        """Water marks that were typed with blanks among their fields, as one word."""
+    def _join_marks(self, value: Word) -> Word:
+        """Join water marks that were typed with blanks between their fields."""
         whole = value
         for _ in range(8):
             unfinished = whole.text.endswith(("L", "l", ",", ":"))
             if self._at_value() and (unfinished or self._words[0].text.startswith((",", ":"))):
-                whole = self._extended(whole)
+                whole = self._join_next(whole)
         if whole is not value:
             message = "the blanks inside -p's value were ignored"
             self._findings.warning(whole.span, message, f"write -p {brief(whole.text)}")
         return whole
 
-    def _extended(self, word: Word) -> Word:
+    def _join_next(self, word: Word) -> Word:
         more = self._words.popleft()
         return Word(word.text + more.text, word.span.through(more.span))
 

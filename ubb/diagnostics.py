@@ -1,4 +1,4 @@
-"""What is wrong with a file: the place, the value, the rule and the remedy."""
+"""Diagnostics of a file. Each gives the place, the value, the rule and the remedy."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Diagnostic:
 
     @property
     def line(self) -> int:
-        """From 1; 0 for a finding about the whole file."""
+        """The line number, from 1. It is 0 for a finding about the whole file."""
         return self.span.line if self.span else 0
 
     @property
@@ -88,7 +88,7 @@ class Findings:
 
 
 def brief(value: str) -> str:
-    """A value from the file, fit to go in a message."""
+    """Return a value as a message may quote it: short, printable and without secrets."""
     if not value:
         return '""'
     return conceal(printable(value[:_LONGEST_VALUE])) + "..." * (len(value) > _LONGEST_VALUE)

@@ -1,14 +1,14 @@
-"""Rules about settings that will not do what their author expects."""
+"""Warns of settings that will not do what their author expects."""
 
 from ubb import keywords as kw
 from ubb.diagnostics import Findings
 from ubb.document import Document, Record
-from ubb.servers import Server
+from ubb.servers import NumberedEntry
 
 _NO_TRANSACTIONS = "remove it, and commit or roll back inside the service"
 
 
-def check(document: Document, servers: list[Server], findings: Findings) -> None:
+def check(document: Document, servers: list[NumberedEntry], findings: Findings) -> None:
     _check_domain(document, findings)
     first: dict[str, Record] = {}
     for server in servers:

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from typing import NamedTuple
 
 from ubb.secrets import MASK
-from ubb.source import Origin, Source, Span
+from ubb.source import Origin, SourceText, Span
 
 _KEYWORD_BEFORE = re.compile(r'(?:\w+\s*=?\s*)?"?')
 
@@ -14,13 +14,13 @@ _KEYWORD_BEFORE = re.compile(r'(?:\w+\s*=?\s*)?"?')
 class Piece(NamedTuple):
     text: str
     place: Span  # in the template
-    copied: bool = False  # so that it matches its place character for character
-    definition: Span | None = None  # of a macro's value, in the .cfg
+    copied: bool = False  # the text matches its place, character for character
+    definition: Span | None = None  # where the .cfg gives the macro's value
     secret: bool = False
 
 
-class Generated(Source):
-    def __init__(self, template: Source, pieces: list[Piece]) -> None:
+class GeneratedText(SourceText):
+    def __init__(self, template: SourceText, pieces: list[Piece]) -> None:
         end = Span(template, len(template.text), len(template.text))
         self._pieces = [*(piece for piece in pieces if piece.text), Piece("", end)]
         self._starts = [0, *itertools.accumulate(len(piece.text) for piece in self._pieces[:-1])]
@@ -41,7 +41,7 @@ class Generated(Source):
         )
 
     def origin(self, start: int, end: int) -> Origin:
-        """In the .cfg, if one of its values is all that the stretch holds, or all that follows a keyword."""
+        """Point into the .cfg if the range is one of its values, with or without a keyword before it."""
         place = self._in_template(start, end)
         for index in self._covering(start, end):
             piece, first = self._pieces[index], self._starts[index]

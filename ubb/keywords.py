@@ -5,7 +5,7 @@ Validation and docs/keywords.md both come from this table.
 
 from ubb.address import Address
 from ubb.clopt import SERVICE_NAME, ServerOptions
-from ubb.ranges import Ranges
+from ubb.ranges import RangeList
 from ubb.schema import Section
 from ubb.values import (
     Choice,
@@ -193,9 +193,9 @@ SERVERS.inert("THREADSTACKSIZE", Number())
 SERVERS.inert("SYSTEM_ACCESS", _ACCESS)
 SERVERS.inert(f"SICACHEENTRIESMAX CONCURR_STRATEGY {_PRINCIPAL}", Text())
 
-SERVICES = Section("SERVICES", SERVICE_NAME, "Terms of services. A service need not be listed to be offered.")
+SERVICES = Section("SERVICES", SERVICE_NAME, "Settings of services. Servers may offer unlisted ones too.")
 SERVICE_SRVGRP = SERVICES.tuxedo("SRVGRP", _GROUP, None,
-    "The group that these terms hold for. Unwritten, every group.")
+    "The group that these settings apply to. Unwritten, every group.")
 LOAD = SERVICES.tuxedo("LOAD", Number(1, 32767), "50",
     "A request's weight, for `-p L` and LDBAL.")
 PRIO = SERVICES.tuxedo("PRIO", Number(1, 100), "50",
@@ -224,7 +224,7 @@ ROUTING = Section(
 )
 FIELD = ROUTING.tuxedo("FIELD", Text(), None,
     "Required. The field that ATMI callers are routed by. Other callers give its value as `route`.")
-RANGES = ROUTING.tuxedo("RANGES", Ranges(), None,
+RANGES = ROUTING.tuxedo("RANGES", RangeList(), None,
     "Required. The first range with the value wins. The range `*` is the rest; the group `*` is any.")
 BUFTYPE = ROUTING.tuxedo("BUFTYPE", Text(), None,
     "Required, unless TYPE is FACTORY.")

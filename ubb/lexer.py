@@ -1,7 +1,8 @@
-"""Text to tokens.
+"""Splits a file's text into tokens.
 
-A string may run over lines, so a forgotten quote would turn the rest of the file inside out. A closing quote
-therefore counts only when a separator follows it; otherwise the string is broken, and ends with its line.
+A string may run over lines, so a forgotten quote would swap strings and words in the rest of the file.
+So a closing quote counts only when a separator follows it. A string without one is broken, and ends with
+its line.
 
 OPENINFO and CLOSEINFO hold passwords and have no use here, so their text never becomes a token.
 """
@@ -13,7 +14,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ubb.diagnostics import Findings
-from ubb.source import Source, Span
+from ubb.source import SourceText, Span
 from ubb.spelling import closest
 
 LONGEST_VALUE = 65536
@@ -47,7 +48,7 @@ _SWALLOWED_SECRET = re.compile(r"(?:OPEN|CLOSE)INFO\s*+=\s*+", re.IGNORECASE)
 _PAST_BROKEN_SECRET = re.compile(rf"\n(?:\*|[^\n]*?\b{_GROUP_KEYWORD})|\s{_GROUP_KEYWORD}", re.IGNORECASE)
 
 
-class Shape(Enum):
+class TokenKind(Enum):
     SECTION = auto()
     WORD = auto()
     STRING = auto()
@@ -58,14 +59,14 @@ class Shape(Enum):
 
 
 class Token(NamedTuple):
-    shape: Shape
+    kind: TokenKind
     text: str
     span: Span
     starts_line: bool
 
     def part(self, start: int, end: int) -> Span:
-        """Where `text[start:end]` is in the file; the whole token if escapes have moved it."""
-        quote = int(self.shape is Shape.STRING)
+        """Return the span of `text[start:end]`, or of the whole token if escapes have shifted the text."""
+        quote = int(self.kind is TokenKind.STRING)
         origin = self.span.start + quote
         escaped = self.span.end - self.span.start != len(self.text) + 2 * quote
         if escaped and self.span.source.text.find("\\", origin, origin + end) >= 0:
@@ -73,7 +74,7 @@ class Token(NamedTuple):
         return Span(self.span.source, origin + start, origin + end)
 
 
-def tokenize(source: Source, findings: Findings) -> Iterator[Token]:
+def tokenize(source: SourceText, findings: Findings) -> Iterator[Token]:
     text = source.text
     position = 0
     while (match := _TOKEN.match(text, position)) and match.lastgroup:
@@ -84,13 +85,16 @@ def tokenize(source: Source, findings: Findings) -> Iterator[Token]:
             token = _string(span, starts_line, findings)
         elif match["mark"]:
             token = Token(
-                Shape.EQUALS if match["mark"] == "=" else Shape.COMMA, match["mark"], span, starts_line
+                TokenKind.EQUALS if match["mark"] == "=" else TokenKind.COMMA,
+                match["mark"],
+                span,
+                starts_line,
             )
         else:
             token = _word(match["word"], span, starts_line, findings)
         yield token
         position = token.span.end
-        if token.shape is Shape.WORD:
+        if token.kind is TokenKind.WORD:
             for hidden in _secret_after(token, findings):
                 yield hidden
                 position = hidden.span.end
@@ -98,11 +102,11 @@ def tokenize(source: Source, findings: Findings) -> Iterator[Token]:
 
 def _word(text: str, span: Span, starts_line: bool, findings: Findings) -> Token:
     if text[0] == "*" and starts_line:
-        return Token(Shape.SECTION, text[1:], span, starts_line)
+        return Token(TokenKind.SECTION, text[1:], span, starts_line)
     if text[0] in "'\u2018\u2019":
         findings.error(span, "single quotes do not make a string", 'use double quotes: "..."')
-        return Token(Shape.BROKEN, "", _to_line_end(span), starts_line)
-    return _legible(Token(Shape.WORD, text, span, starts_line), findings)
+        return Token(TokenKind.BROKEN, "", _to_line_end(span), starts_line)
+    return _check_text(Token(TokenKind.WORD, text, span, starts_line), findings)
 
 
 def _string(quote: Span, starts_line: bool, findings: Findings) -> Token:
@@ -114,26 +118,26 @@ def _string(quote: Span, starts_line: bool, findings: Findings) -> Token:
         span = reach._replace(end=_hide_broken(quote.source, secret.end())) if secret else reach
         fix = 'end it with " and a blank; a quote inside a string is written \\"'
         findings.error(span, "this string has no closing quote", fix)
-        return Token(Shape.BROKEN, "", span, starts_line)
+        return Token(TokenKind.BROKEN, "", span, starts_line)
     if match[1] is None:
         findings.warning(reach, "curly quotes were read as plain ones", 'retype them as "')
     text = _ESCAPE.sub(_unescape, match[1] or match[2] or "")
-    return _legible(Token(Shape.STRING, text, reach, starts_line), findings)
+    return _check_text(Token(TokenKind.STRING, text, reach, starts_line), findings)
 
 
 def escape(text: str) -> str:
-    """What goes between double quotes to give this text."""
+    """Escape the text so that it can go between double quotes."""
     return _TO_ESCAPE.sub(lambda match: _ESCAPES.get(match[0]) or f"\\{ord(match[0]):03o}", text)
 
 
-def hidden_text(stand_in: Token) -> str:
-    """The value of an OPENINFO or CLOSEINFO, for someone who has asked to see it."""
-    source, start, end = stand_in.span
+def hidden_text(placeholder: Token) -> str:
+    """Return the real value of an OPENINFO or a CLOSEINFO."""
+    source, start, end = placeholder.span
     return _unquoted(source.text[start:end])
 
 
 def masked_text(token: Token) -> str:
-    """Its text, with stars for the secrets that macros put in it."""
+    """Return a token's text, with stars for the secrets that macros put in it."""
     source, start, end = token.span
     written = source.masked(start, end)
     return token.text if written is None else _unquoted(written)
@@ -149,7 +153,7 @@ def _unescape(match: re.Match[str]) -> str:
     return chr(int(code, 8)) if code[0] in "01234567" else _ESCAPED.get(code, code)
 
 
-def _legible(token: Token, findings: Findings) -> Token:
+def _check_text(token: Token, findings: Findings) -> Token:
     if "\ufffd" in token.text:
         findings.error(token.span, "this text is not UTF-8", "save the file as UTF-8")
     elif "\0" in token.text:
@@ -158,7 +162,7 @@ def _legible(token: Token, findings: Findings) -> Token:
         findings.error(token.span, f"this value is longer than {LONGEST_VALUE} characters", "shorten it")
     else:
         return token
-    return token._replace(shape=Shape.BROKEN, text="")
+    return token._replace(kind=TokenKind.BROKEN, text="")
 
 
 def _to_line_end(span: Span) -> Span:
@@ -172,7 +176,7 @@ def _resembles_secret_keyword(word: str) -> bool:
 
 
 def _secret_after(word: Token, findings: Findings) -> Iterator[Token]:
-    """If the word is OPENINFO or CLOSEINFO, even misspelt: its `=`, and an empty stand-in for its value."""
+    """After OPENINFO or CLOSEINFO, even misspelt, yield the `=` and an empty placeholder for the value."""
     if not 6 <= len(word.text) <= 12:
         return
     source, _, start = word.span
@@ -182,7 +186,7 @@ def _secret_after(word: Token, findings: Findings) -> Iterator[Token]:
     ):
         return
     if equals:
-        yield Token(Shape.EQUALS, "=", Span(source, *equals.span(1)), False)
+        yield Token(TokenKind.EQUALS, "=", Span(source, *equals.span(1)), False)
         start = equals.end()
     quoted = _STRING.match(source.text, start)
     value = quoted or _BARE_SECRET.match(source.text, start)
@@ -191,14 +195,14 @@ def _secret_after(word: Token, findings: Findings) -> Iterator[Token]:
         _AFTER_SECRET.match(source.text, end) or (quoted and _ANY_KEYWORD.match(source.text, end))
     ):
         source.hide(start, end)
-        yield Token(Shape.STRING, "", Span(source, start, end), False)
+        yield Token(TokenKind.STRING, "", Span(source, start, end), False)
     else:
         fix = 'write it as one string, KEYWORD="...", with \\" for a quote inside'
         findings.error(word.span, "this keyword's value, which is not shown, cannot be read", fix)
-        yield Token(Shape.BROKEN, "", Span(source, start, _hide_broken(source, start)), False)
+        yield Token(TokenKind.BROKEN, "", Span(source, start, _hide_broken(source, start)), False)
 
 
-def _hide_broken(source: Source, start: int) -> int:
+def _hide_broken(source: SourceText, start: int) -> int:
     """Hide a secret whose end is not known, up to the next thing that is surely not part of it."""
     past = _PAST_BROKEN_SECRET.search(source.text, start)
     end = past.start() if past else len(source.text)

@@ -1,4 +1,4 @@
-"""A document as plain text values, and those written out in a normal form.
+"""Reduces a document to plain text values, and writes those out in a normal form.
 
 The normal form has no comments and no `DEFAULT:`, and has sections and keywords in the order of their table.
 """
@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from ubb import keywords as kw
-from ubb.clopt import tidied
+from ubb.clopt import normalized
 from ubb.document import Document, Record
 from ubb.lexer import SECRET_KEYWORDS, Token, escape, hidden_text, masked_text
 from ubb.schema import Keyword, Section
@@ -30,12 +30,12 @@ class Secrets(Enum):
     ALL = auto()
 
 
-class Item(NamedTuple):
+class OutlineEntry(NamedTuple):
     name: str
     values: dict[Keyword[Any], tuple[str, ...]]
 
 
-Outline = dict[Section, list[Item]]  # every section, with one item for each record
+Outline = dict[Section, list[OutlineEntry]]  # every section, with one item for each record
 
 
 def outline(document: Document, secrets: Secrets) -> Outline:
@@ -57,12 +57,12 @@ def write(sections: Outline) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _item(record: Record, secrets: Secrets) -> Item:
+def _item(record: Record, secrets: Secrets) -> OutlineEntry:
     values = {
         keyword: tuple(_text(keyword, token, secrets) for token in written.tokens)
         for keyword, written in record.written.items()
     }
-    return Item(record.name, {keyword: texts for keyword, texts in values.items() if texts != ("",)})
+    return OutlineEntry(record.name, {keyword: texts for keyword, texts in values.items() if texts != ("",)})
 
 
 def _text(keyword: Keyword[Any], token: Token, secrets: Secrets) -> str:
@@ -76,10 +76,10 @@ def _text(keyword: Keyword[Any], token: Token, secrets: Secrets) -> str:
             text = mask_variable(text)
         elif keyword in _COMMAND_LINES:
             text = mask_words(text)
-    return tidied(text) if keyword is kw.CLOPT and text else text
+    return normalized(text) if keyword is kw.CLOPT and text else text
 
 
-def _lines(section: Section, item: Item) -> list[str]:
+def _lines(section: Section, item: OutlineEntry) -> list[str]:
     written = [
         # A bare OPENINFO would run on into the keywords after it.
         (name, list(map(_string if name in SECRET_KEYWORDS else _word, item.values[keyword])))

@@ -1,20 +1,20 @@
-"""Rules about the size of pools. Above all: say so whenever one that seems able to grow is not."""
+"""Checks the sizes of pools. Above all, it warns of a pool that seems able to grow but cannot."""
 
 from collections import defaultdict
 
 from ubb import keywords as kw
-from ubb.clopt import Marks
+from ubb.clopt import MarksOption
 from ubb.diagnostics import Findings, brief
 from ubb.document import Document
-from ubb.servers import Server
+from ubb.servers import NumberedEntry
 from ubb.source import Span
 
 _EXAMPLE = 'CLOPT="-A -p 1,60:2,5"'
 _SIZING = (kw.MIN, kw.MAX, kw.RQADDR, kw.CLOPT, kw.TARGETWAIT)
 
 
-def check(document: Document, servers: list[Server], findings: Findings) -> None:
-    queues: defaultdict[str, list[Server]] = defaultdict(list)
+def check(document: Document, servers: list[NumberedEntry], findings: Findings) -> None:
+    queues: defaultdict[str, list[NumberedEntry]] = defaultdict(list)
     pools = []
     for server in servers:
         _check_entry(server, findings)
@@ -32,23 +32,23 @@ def check(document: Document, servers: list[Server], findings: Findings) -> None
     _check_total(document, servers, findings)
 
 
-def _marks(server: Server) -> Marks | None:
+def _marks(server: NumberedEntry) -> MarksOption | None:
     return None if server.is_command else server.record[kw.CLOPT].marks
 
 
-def _policy(server: Server) -> Marks | float | None:
+def _policy(server: NumberedEntry) -> MarksOption | float | None:
     return None if server.is_command else _marks(server) or server.record.get(kw.TARGETWAIT)
 
 
-def _policy_name(server: Server) -> str:
+def _policy_name(server: NumberedEntry) -> str:
     return "-p" if _marks(server) else kw.TARGETWAIT.name
 
 
-def _at_policy(server: Server) -> Span:
+def _policy_span(server: NumberedEntry) -> Span:
     return (_marks(server) and server.record[kw.CLOPT].marks_span) or server.record.at(kw.TARGETWAIT)
 
 
-def _check_entry(server: Server, findings: Findings) -> None:
+def _check_entry(server: NumberedEntry, findings: Findings) -> None:
     record = server.record
     if server.min > server.max and (record.has(kw.MIN) or record.sure(kw.MIN)):
         subject = "MIN, which defaults to 1," if not record.has(kw.MIN) else f"MIN={server.min}"
@@ -69,17 +69,17 @@ def _check_entry(server: Server, findings: Findings) -> None:
         )
     if marks and marks.low == 0:
         message = "low water is 0 and depth is never below that, so the pool never decays"
-        findings.warning(_at_policy(server), message, "make low water 1 to decay while the queue is empty")
+        findings.warning(_policy_span(server), message, "make low water 1 to decay while the queue is empty")
     if marks and marks.low > max(marks.high, 1):
         findings.warning(
-            _at_policy(server),
+            _policy_span(server),
             f"low water {marks.low} is above high water {marks.high}, "
             "so the pool may decay while requests pile up",
             "the order is -p low,terminate:high,create: lower the first mark, or raise the second",
         )
 
 
-def _check_target(server: Server, document: Document, findings: Findings) -> None:
+def _check_target(server: NumberedEntry, document: Document, findings: Findings) -> None:
     target = server.record.get(kw.TARGETWAIT)
     blocktime = document.resources[kw.BLOCKTIME].seconds(document.resources[kw.SCANUNIT])
     if target and blocktime and target >= blocktime:
@@ -90,7 +90,7 @@ def _check_target(server: Server, document: Document, findings: Findings) -> Non
         )
 
 
-def _check_agreement(members: list[Server], findings: Findings) -> None:
+def _check_agreement(members: list[NumberedEntry], findings: Findings) -> None:
     first = members[0]
     leader = next((member for member in members if _policy(member)), first)
     for member in members:
@@ -103,15 +103,15 @@ def _check_agreement(members: list[Server], findings: Findings) -> None:
             )
         if _policy(member) not in (None, _policy(leader)):
             findings.error(
-                _at_policy(member),
+                _policy_span(member),
                 f"queue {first.queue} has two policies: "
-                f"this {_policy_name(member)} differs from the one on line {_at_policy(leader).line}",
+                f"this {_policy_name(member)} differs from the one on line {_policy_span(leader).line}",
                 "make them the same, or keep only one",
             )
 
 
-def _check_growth(members: list[Server], reach: bool, findings: Findings) -> None:
-    """`members` are the entries of one queue, or one entry that has no RQADDR."""
+def _check_growth(members: list[NumberedEntry], reach: bool, findings: Findings) -> None:
+    """Check that a pool can grow. `members` are one queue's entries, or one entry without RQADDR."""
     leader = next((member for member in members if _policy(member)), None)
     elastic = next((member for member in members if member.max > member.min), None)
     if leader is None:
@@ -123,19 +123,19 @@ def _check_growth(members: list[Server], reach: bool, findings: Findings) -> Non
         message = (
             f"{policy} without RQADDR has no effect: each server has its own queue, so {name} cannot grow"
         )
-        findings.warning(_at_policy(leader), message, 'name a queue for them to share: RQADDR="..."')
+        findings.warning(_policy_span(leader), message, 'name a queue for them to share: RQADDR="..."')
     if elastic is None and (leader.max or leader.record.has(kw.MAX)):
         cause = "defaults to" if not leader.record.has(kw.MAX) else "equals"
         message = f"{policy} has no effect: MAX {cause} MIN ({leader.min}), so {name} cannot grow"
-        findings.warning(_at_policy(leader), message, "raise MAX above MIN")
+        findings.warning(_policy_span(leader), message, "raise MAX above MIN")
     marks = _marks(leader)
     room = max(member.record[kw.MAXQUEUE] for member in members)
     if marks and not marks.load and room < marks.high + (not reach):
         message = f"MAXQUEUE={room} keeps depth from passing high water {marks.high}, so {name} cannot grow"
-        findings.warning(_at_policy(leader), message, "lower high water, or raise MAXQUEUE")
+        findings.warning(_policy_span(leader), message, "lower high water, or raise MAXQUEUE")
 
 
-def _warn_of_no_policy(server: Server, findings: Findings) -> None:
+def _warn_of_no_policy(server: NumberedEntry, findings: Findings) -> None:
     if server.is_command:
         cause, fix = "a COMMAND has no queue", "set MIN to the number that you want, and remove MAX"
     else:
@@ -146,7 +146,7 @@ def _warn_of_no_policy(server: Server, findings: Findings) -> None:
     findings.warning(server.record.at(kw.MAX), message, fix)
 
 
-def _check_total(document: Document, servers: list[Server], findings: Findings) -> None:
+def _check_total(document: Document, servers: list[NumberedEntry], findings: Findings) -> None:
     limit = document.resources.get(kw.MAXSERVERS)
     if limit is None:
         return

@@ -1,4 +1,4 @@
-"""A routing criterion's RANGES: `low[-high]:group,...`."""
+"""Reads a routing criterion's RANGES, which is `low[-high]:group,...`."""
 
 import re
 from decimal import Decimal
@@ -14,7 +14,7 @@ ANY = "*"
 
 
 class Range(NamedTuple):
-    """Bounds are as they were written."""
+    """One range, with its bounds as they were written."""
 
     low: str
     high: str
@@ -22,13 +22,13 @@ class Range(NamedTuple):
 
 
 def bound(text: str) -> Decimal | str | None:
-    """None for MIN, MAX and *."""
+    """Return a bound's value, or None for MIN, MAX and *."""
     if text in ("MIN", "MAX", ANY):
         return None
     return re.sub(r"\\(.)", r"\1", text[1:-1]) if text.startswith("'") else Decimal(text)
 
 
-class Ranges(Type[tuple[Range, ...]]):
+class RangeList(Type[tuple[Range, ...]]):
     def describe(self) -> str:
         return '"low[-high]:group,..."'
 

@@ -1,10 +1,10 @@
-"""The tables of docs/keywords.md. `python -m ubb.reference docs/keywords.md` rewrites them in place."""
+"""Generates the tables of docs/keywords.md. Run `python -m ubb.reference docs/keywords.md`."""
 
 import sys
 from pathlib import Path
 
 from ubb.keywords import SECTIONS
-from ubb.schema import Role, Section
+from ubb.schema import KeywordRole, Section
 
 MARKER = "<!-- The rest is generated from ubb/keywords.py: python -m ubb.reference docs/keywords.md -->"
 
@@ -17,10 +17,10 @@ def refreshed(page: str) -> str:
 def _section(section: Section) -> str:
     parts = [f"## `*{section.name}`", section.meaning]
     rows = [
-        f"| `{keyword.name}`{' +' * (keyword.role is Role.EXTENSION)} | {keyword.type.describe()} "
+        f"| `{keyword.name}`{' +' * (keyword.role is KeywordRole.EXTENSION)} | {keyword.type.describe()} "
         f"| {f'`{keyword.default}`' if keyword.default else ''} | {keyword.meaning} |"
         for keyword in section.keywords.values()
-        if keyword.role is not Role.INERT
+        if keyword.role is not KeywordRole.INERT
     ]
     if rows:
         parts.append(
@@ -28,7 +28,7 @@ def _section(section: Section) -> str:
         )
     inert: dict[str, list[str]] = {}
     for keyword in section.keywords.values():
-        if keyword.role is Role.INERT:
+        if keyword.role is KeywordRole.INERT:
             inert.setdefault(keyword.type.describe(), []).append(f"`{keyword.name}`")
     if inert:
         rows = [f"| {', '.join(names)} | {value} |" for value, names in inert.items()]

@@ -1,4 +1,4 @@
-"""Rules about names: each is defined once, and each that is used is defined."""
+"""Checks that no name is defined twice, and that every name in use is defined."""
 
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -13,10 +13,10 @@ from ubb.source import Span
 
 def check(document: Document, findings: Findings) -> None:
     machines, groups, services = document[kw.MACHINES], document[kw.GROUPS], document[kw.SERVICES]
-    _once(((f"LMID={m[kw.LMID]}", m.at(kw.LMID)) for m in machines if m.get(kw.LMID)), findings)
-    _once(((f"group {group.name}", group.span) for group in groups), findings)
-    _once(((f"GRPNO={g[kw.GRPNO]}", g.at(kw.GRPNO)) for g in groups if g.get(kw.GRPNO)), findings)
-    _once(((_service_label(s), s.span) for s in services if s.sure(kw.SERVICE_SRVGRP)), findings)
+    _unique(((f"LMID={m[kw.LMID]}", m.at(kw.LMID)) for m in machines if m.get(kw.LMID)), findings)
+    _unique(((f"group {group.name}", group.span) for group in groups), findings)
+    _unique(((f"GRPNO={g[kw.GRPNO]}", g.at(kw.GRPNO)) for g in groups if g.get(kw.GRPNO)), findings)
+    _unique(((_service_label(s), s.span) for s in services if s.sure(kw.SERVICE_SRVGRP)), findings)
     if all(machine.sure(kw.LMID) for machine in machines):
         _check_machines(document, findings)
     _check_groups(document, findings)
@@ -28,7 +28,7 @@ def _service_label(service: Record) -> str:
     return f"service {service.name}" + (f" of group {group}" if group else "")
 
 
-def _once(definitions: Iterable[tuple[str, Span]], findings: Findings) -> None:
+def _unique(definitions: Iterable[tuple[str, Span]], findings: Findings) -> None:
     seen: dict[str, Span] = {}
     for label, span in definitions:
         if label in seen:

@@ -1,4 +1,4 @@
-"""What the table of keywords is made of."""
+"""The classes from which keywords.py builds its table of sections and keywords."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -10,7 +10,7 @@ from ubb.values import Type
 T = TypeVar("T")
 
 
-class Role(Enum):
+class KeywordRole(Enum):
     TUXEDO = auto()
     EXTENSION = auto()
     INERT = auto()  # accepted and checked, with no effect here
@@ -22,7 +22,7 @@ class Keyword(Generic[T]):
     type: Type[T]
     default: str | None  # as it would be written
     meaning: str
-    role: Role
+    role: KeywordRole
 
     @cached_property
     def default_value(self) -> T:
@@ -39,14 +39,14 @@ class Section:
         self.keywords: dict[str, Keyword[Any]] = {}
 
     def tuxedo(self, name: str, kind: Type[T], default: str | None, meaning: str) -> Keyword[T]:
-        return self._add(Keyword(name, kind, default, meaning, Role.TUXEDO))
+        return self._add(Keyword(name, kind, default, meaning, KeywordRole.TUXEDO))
 
     def extension(self, name: str, kind: Type[T], default: str | None, meaning: str) -> Keyword[T]:
-        return self._add(Keyword(name, kind, default, meaning, Role.EXTENSION))
+        return self._add(Keyword(name, kind, default, meaning, KeywordRole.EXTENSION))
 
     def inert(self, names: str, kind: Type[Any]) -> None:
         for name in names.split():
-            self._add(Keyword(name, kind, None, "", Role.INERT))
+            self._add(Keyword(name, kind, None, "", KeywordRole.INERT))
 
     def _add(self, keyword: Keyword[T]) -> Keyword[T]:
         self.keywords[keyword.name] = keyword

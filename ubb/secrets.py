@@ -1,4 +1,4 @@
-"""What looks like a secret, by the name that it is given under."""
+"""Recognises secrets by the names that they are given under, and masks them."""
 
 import re
 
@@ -22,11 +22,11 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def mask_words(text: str) -> str:
-    """A command line with stars in `--password X`, `token=X`, `user/X@db` and `scheme://user:X@host`."""
+    """Mask each X in `--password X`, `token=X`, `user/X@db` and `scheme://user:X@host`."""
     return _IN_WORDS.sub(rf"\1{MASK}", _IN_URL.sub(rf"\1{MASK}", text))
 
 
 def mask_variable(text: str) -> str:
-    """`NAME=value`, with stars for a secret value."""
+    """Mask the value of `NAME=value` if it is a secret."""
     name, _, value = text.partition("=")
     return f"{name}={MASK}" if is_secret(name, value) else text

@@ -18,7 +18,7 @@ ORACLE_SERVERS = frozenset(
 
 
 @dataclass(frozen=True)
-class Server:
+class NumberedEntry:
     record: Record
     grpno: int
     srvid: int
@@ -44,27 +44,27 @@ class Server:
         return None if self.is_command else self.record.get(kw.RQADDR)
 
 
-def place(document: Document, findings: Findings) -> list[Server]:
-    """Number the entries, in file order. Oracle's own keep their ids, but are left out."""
+def number_entries(document: Document, findings: Findings) -> list[NumberedEntry]:
+    """Number the entries in file order. Oracle's own servers keep their ids, but are left out."""
     records = document[kw.SERVERS]
     grpnos = _group_numbers(document)
     groups: defaultdict[str, list[Record]] = defaultdict(list)
     for record in records:
         groups[record[kw.SRVGRP]].append(record)
-    ids = {group: _Ids(members, findings) for group, members in groups.items()}
+    ids = {group: _IdAllocator(members, findings) for group, members in groups.items()}
     servers = []
     for record in records:
         group = record[kw.SRVGRP]
-        if _is_oracles(record):
+        if _is_oracle_server(record):
             message = f"{record.name} is one of Oracle's own servers, and will not be booted"
             findings.warning(record.span, message, "remove the entry")
         else:
-            srvid = record.get(kw.SRVID) or ids[group].take(_width(record))
-            servers.append(Server(record, grpnos[group], srvid))
+            srvid = record.get(kw.SRVID) or ids[group].take(_id_count(record))
+            servers.append(NumberedEntry(record, grpnos[group], srvid))
     return servers
 
 
-def _is_oracles(record: Record) -> bool:
+def _is_oracle_server(record: Record) -> bool:
     known = record.name in ORACLE_SERVERS or record.name.startswith("ARTJES")
     return known and not record.has(kw.COMMAND)
 
@@ -74,7 +74,7 @@ def _maximum(record: Record) -> int:
     return record[kw.MIN] if written is None else written
 
 
-def _width(record: Record) -> int:
+def _id_count(record: Record) -> int:
     return max(1, _maximum(record))
 
 
@@ -86,11 +86,11 @@ def _group_numbers(document: Document) -> dict[str, int]:
     return {name: written.get(name) or next(free) for name in names}
 
 
-class _Ids:
-    """One group's SRVIDs. Automatic ones only ever rise, which keeps the search linear."""
+class _IdAllocator:
+    """Allocates one group's SRVIDs. Automatic ids only ever rise, which keeps the search linear."""
 
     def __init__(self, members: list[Record], findings: Findings) -> None:
-        claims = [(range(first, first + _width(r)), r) for r in members if (first := r.get(kw.SRVID))]
+        claims = [(range(first, first + _id_count(r)), r) for r in members if (first := r.get(kw.SRVID))]
         claims.sort(key=lambda claim: claim[0].start)
         self._written = deque(ids for ids, _ in claims)
         self._next = 1

@@ -14,38 +14,38 @@ _MENTIONED_SECRET = re.compile(
 
 
 def printable(text: str) -> str:
-    """The text at the same length, with nothing that a terminal would obey."""
+    """Replace the characters that a terminal would obey. The length stays the same."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in text)
 
 
 def conceal(text: str) -> str:
-    """The text at the same length, with stars from any OPENINFO or CLOSEINFO to the end of its line."""
+    """Put stars from any OPENINFO or CLOSEINFO to the end of its line. The length stays the same."""
     return _MENTIONED_SECRET.sub(lambda m: text[m.start() : m.start(1)] + "*" * len(m[1]), text)
 
 
-class Source:
+class SourceText:
     def __init__(self, name: str, text: str) -> None:
         self.name = name
         self.text = text
         self._secrets: list[tuple[int, int]] = []
 
     def hide(self, start: int, end: int) -> None:
-        """Keep a stretch out of every excerpt."""
+        """Keep a range of the text out of every excerpt."""
         self._secrets.append((start, end))
         self.__dict__.pop("shown", None)
 
     def line_at(self, position: int) -> int:
-        """The line that its author would look for."""
+        """Return the line number of a position, in the file that the user wrote."""
         return bisect_right(self.line_starts, position)
 
     def origin(self, start: int, end: int) -> "Origin":
-        """Where a stretch was written, which for generated text is elsewhere."""
+        """Return where a range was written. For generated text, that is in another file."""
         return Origin(Span(self, start, end))
 
     def masked(self, start: int, end: int) -> str | None:
-        """The stretch with stars for the secrets that macros put in it. None if they put none."""
+        """Return a range with stars for the secrets that macros put in it, or None if it has none."""
         return None
 
     @cached_property
@@ -65,7 +65,7 @@ class Source:
 
 
 class Span(NamedTuple):
-    source: Source
+    source: SourceText
     start: int
     end: int
 
@@ -82,7 +82,7 @@ class Span(NamedTuple):
         return Span(self.source, self.start, last.end)
 
     def excerpt(self) -> tuple[str, str]:
-        """The span's first line, cut to a readable width, and the carets that go under it."""
+        """Return the span's first line, cut to a readable width, and the carets that go under it."""
         line_start = self.start - self.column + 1
         left = line_start if self.column < EXCERPT_WIDTH - 20 else self.start - EXCERPT_WIDTH // 2
         window = self.source.shown[left : left + EXCERPT_WIDTH + 1].partition("\n")[0]

@@ -1,4 +1,4 @@
-"""A PeopleSoft .ubx template to UBBCONFIG text.
+"""Expands a PeopleSoft .ubx template into UBBCONFIG text.
 
 A macro's value is data: it is escaped to suit the place where it lands, and never expanded again.
 *PS_ENVFILE becomes the keyword ENVIRONMENT, so that nothing has to be written beside the template.
@@ -11,10 +11,10 @@ from collections.abc import Iterator
 
 from ubb import blocks
 from ubb.diagnostics import Findings
-from ubb.generated import Generated, Piece
+from ubb.generated import GeneratedText, Piece
 from ubb.lexer import escape, tokenize
-from ubb.macros import Macros, Value
-from ubb.source import Source, Span
+from ubb.macros import Macros, MacroValue
+from ubb.source import SourceText, Span
 from ubb.values import VARIABLE
 
 _MACRO = (
@@ -29,25 +29,25 @@ _INSIDE = re.compile(rf'{_MACRO}|\\.|(?P<quote>["\u201c\u201d\u201e])')
 _NEEDS_QUOTES = re.compile(r'[\s#="]')
 
 
-def expand(template: Source, macros: Macros, findings: Findings) -> Source | None:
-    """None if a macro or a block is at fault, which is then among the findings."""
+def expand(template: SourceText, macros: Macros, findings: Findings) -> SourceText | None:
+    """Return the expanded text, or None after reporting a mistake in a macro or a block."""
     errors = findings.errors
-    deque(tokenize(template, Findings("")), maxlen=0)  # for the secrets that the lexer hides
+    deque(tokenize(template, Findings("")), maxlen=0)  # the lexer marks the secrets to hide
     for match in _ANY_MACRO.finditer(template.text):
-        macros.send_control(match["setting"] or match["variable"] or match["blank"] or "")
-    lines = blocks.select(template, macros, findings)
-    variables = list(_variables(lines.environment, findings))
+        macros.mark_used(match["setting"] or match["variable"] or match["blank"] or "")
+    body, environment = blocks.select(template, macros, findings)
+    variables = list(_variables(environment, findings))
     expander = _Expander(macros, findings)
-    pieces = [piece for line in lines.body for piece in expander.body(line)]
+    pieces = [piece for line in body for piece in expander.body(line)]
     for index, line in enumerate(variables):
         pieces.append(Piece(',\n "' if index else '\n*RESOURCES\nENVIRONMENT "', line))
         pieces += [*expander.variable(line), Piece('"', line)]
     macros.check_given()
-    return Generated(template, pieces) if findings.errors == errors else None
+    return GeneratedText(template, pieces) if findings.errors == errors else None
 
 
 def _variables(lines: list[Span], findings: Findings) -> Iterator[Span]:
-    """The lines that are NAME=value, trimmed. Any value may be a secret."""
+    """Yield the NAME=value lines, trimmed. Every value is hidden, since it may be a secret."""
     for source, start, end in lines:
         text = source.text[start:end].rstrip()
         line = Span(source, start + len(text) - len(text.lstrip()), start + len(text))
@@ -103,7 +103,7 @@ class _Expander:
             text = f'"{escape(meant)}"' if _NEEDS_QUOTES.search(meant) else meant
         return Piece(text, use, definition=value.definition, secret=value.secret)
 
-    def _value(self, match: re.Match[str], use: Span) -> Value:
+    def _value(self, match: re.Match[str], use: Span) -> MacroValue:
         if match["unclosed"]:
             self._findings.error(use, "this macro has no closing brace", "write {$Section\\Key} on one line")
         elif match["negated"]:
@@ -112,4 +112,4 @@ class _Expander:
             return self._macros.setting(match["setting"], use)
         else:
             return self._macros.variable(match["variable"] or match["blank"], use)
-        return Value("")
+        return MacroValue("")

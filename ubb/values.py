@@ -25,7 +25,7 @@ _BYTES = {"": 1, "b": 1} | {
 
 
 class Invalid(ValueError):
-    """`problem` finishes a sentence that starts with the value."""
+    """A value was refused. `problem` finishes a sentence that starts with the value."""
 
     def __init__(self, problem: str, fix: str) -> None:
         super().__init__(f"{problem}; {fix}")
@@ -215,7 +215,7 @@ class ListOf(Type[tuple[T, ...]]):
 
 
 class Variables(Type[tuple[tuple[str, str], ...]]):
-    """A value may be a secret, so no message or excerpt has it."""
+    """Environment variables. A value may be a secret, so no message or excerpt shows it."""
 
     def describe(self) -> str:
         return 'a comma list, each "NAME=value"'

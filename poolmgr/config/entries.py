@@ -8,12 +8,14 @@ from poolmgr.config.programs import Program
 from poolmgr.config.settings import Criterion, Entry, Kind, ProcessSpec, Restart, ServiceSettings, WaterMarks
 from ubb import keywords as kw
 from ubb.document import Document, Record
-from ubb.servers import Server
+from ubb.servers import NumberedEntry
 
 _MAX_THREADS = 128
 
 
-def entries(document: Document, machine: Record, servers: list[Server], host: Host) -> tuple[Entry, ...]:
+def entries(
+    document: Document, machine: Record, servers: list[NumberedEntry], host: Host
+) -> tuple[Entry, ...]:
     fixed = [("APPDIR", host.appdir)]
     fixed += [(k.name, machine[k]) for k in (kw.TUXDIR, kw.TUXCONFIG) if machine.get(k)]
     fixed += [(kw.ULOGPFX.name, host.path(machine[kw.ULOGPFX]))] if machine.get(kw.ULOGPFX) else []
@@ -48,7 +50,7 @@ def ulog(machine: Record, host: Host) -> str | None:
     return host.path(prefix) if prefix else None
 
 
-def _keys(servers: list[Server]) -> list[str]:
+def _keys(servers: list[NumberedEntry]) -> list[str]:
     ranks: Counter[str] = Counter()
     keys = []
     for server in servers:
@@ -61,7 +63,7 @@ def _keys(servers: list[Server]) -> list[str]:
     return keys
 
 
-def _entry(server: Server, key: str, inherited: EnvLines, host: Host) -> Entry:
+def _entry(server: NumberedEntry, key: str, inherited: EnvLines, host: Host) -> Entry:
     record = server.record
     marks = None if server.is_command else record[kw.CLOPT].marks
     lines = host.envfile(record, kw.ENVFILE, inherited)
@@ -93,7 +95,7 @@ def _entry(server: Server, key: str, inherited: EnvLines, host: Host) -> Entry:
     )
 
 
-def _process_spec(server: Server, lines: EnvLines, host: Host) -> ProcessSpec:
+def _process_spec(server: NumberedEntry, lines: EnvLines, host: Host) -> ProcessSpec:
     record = server.record
     options = record[kw.CLOPT]
     if server.is_command:

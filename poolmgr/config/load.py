@@ -21,8 +21,8 @@ from ubb.document import Document, Record, read
 from ubb.lexer import masked_text
 from ubb.outline import Secrets, outline, write
 from ubb.secrets import MASK
-from ubb.servers import Server, place
-from ubb.source import Source, Span
+from ubb.servers import NumberedEntry, number_entries
+from ubb.source import SourceText, Span
 from ubb.values import Invalid
 
 # A further check from a higher layer. It is given each entry with its record in the file.
@@ -42,7 +42,7 @@ class LoadResult:
     def to_json(self) -> dict[str, Any]:
         servers = []
         if self.settings and self.document:
-            placed = place(self.document, Findings(self.settings.path))
+            placed = number_entries(self.document, Findings(self.settings.path))
             servers = [_entry_json(e, s.record) for e, s in zip(self.settings.entries, placed, strict=True)]
         return {"ok": self.ok, "diagnostics": [*map(diagnostic_json, self.diagnostics)], "servers": servers}
 
@@ -54,7 +54,7 @@ def load(
     findings = Findings(path)
     if (document := _read_document(path, inputs, findings)) is None:
         return LoadResult(None, findings.in_order())
-    servers = place(document, findings)
+    servers = number_entries(document, findings)
     settings = _settings(os.path.abspath(path), document, servers, findings, programs)
     further = inspect([(e, s.record) for e, s in zip(settings.entries, servers, strict=True)])
     diagnostics = sorted([*findings.in_order(), *further], key=lambda d: d.severity is Severity.NOTE)
@@ -72,7 +72,7 @@ def load(
 def _read_document(path: str, inputs: Inputs, findings: Findings) -> Document | None:
     if (text := read_or_report(path, findings)) is None:
         return None
-    source = Source(path, text)
+    source = SourceText(path, text)
     document = read_template(source, inputs, findings) if is_template(path) else read(source, findings)
     if masked := re.search(rf"(?m)^[^#\n]*?({re.escape(MASK)})(?!\*)(?<!\*{{6}})", source.text):
         fix = "write the secret in its place, or use `poolmgr unload --secrets`"
@@ -83,7 +83,7 @@ def _read_document(path: str, inputs: Inputs, findings: Findings) -> Document | 
 
 
 def _settings(
-    path: str, document: Document, servers: list[Server], findings: Findings, check_host: bool
+    path: str, document: Document, servers: list[NumberedEntry], findings: Findings, check_host: bool
 ) -> Settings:
     references.check(document, findings)
     pools.check(document, servers, findings)

@@ -12,7 +12,7 @@ from ubb import keywords as kw
 from ubb.diagnostics import Findings
 from ubb.document import Document, read
 from ubb.macros import Macros, NoCfg
-from ubb.source import Source
+from ubb.source import SourceText
 
 _FROM_ENVIRONMENT = ("TUXDIR", "PS_HOME", "PS_CFG_HOME")
 
@@ -21,14 +21,14 @@ def is_template(path: str) -> bool:
     return path.lower().endswith(".ubx")
 
 
-def read_template(source: Source, inputs: Inputs, findings: Findings) -> Document | None:
+def read_template(source: SourceText, inputs: Inputs, findings: Findings) -> Document | None:
     """Expand and parse a template. Return None after an error that leaves nothing to check."""
     path = inputs.cfg or _cfg_beside(source.name)
-    values: dict[str, cfg.Setting] | NoCfg = NoCfg(path)
+    values: dict[str, cfg.CfgSetting] | NoCfg = NoCfg(path)
     if inputs.cfg or os.path.lexists(path):
         if (text := read_or_report(path, findings, f"its .cfg, {path},")) is None:
             return None
-        values = cfg.read(Source(path, text), findings)
+        values = cfg.read(SourceText(path, text), findings)
     built_in = _built_in(source.name, path)
     generated = template.expand(source, Macros(values, built_in, dict(inputs.values), findings), findings)
     document = read(generated, findings) if generated else None

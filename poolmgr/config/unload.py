@@ -11,9 +11,9 @@ from ubb import keywords as kw
 from ubb.clopt import with_marks
 from ubb.diagnostics import Findings, Severity
 from ubb.document import Document, read
-from ubb.outline import Item, Outline, Secrets, outline, write
-from ubb.servers import Server, place
-from ubb.source import Source
+from ubb.outline import Outline, OutlineEntry, Secrets, outline, write
+from ubb.servers import NumberedEntry, number_entries
+from ubb.source import SourceText
 
 
 def unload_file(path: str, inputs: Inputs = NO_INPUTS, *, secrets: bool = False) -> str:
@@ -30,7 +30,7 @@ def unload_file(path: str, inputs: Inputs = NO_INPUTS, *, secrets: bool = False)
 def unload_settings(settings: Settings, tuned: Sequence[Entry], *, secrets: bool = False) -> str:
     """Return a running domain's file, without OPENINFO or CLOSEINFO. `tuned` has its live entries."""
     ignored = Findings(settings.path)  # the text was checked when it was loaded
-    document = read(Source(settings.path, settings.text if secrets else settings.masked_text), ignored)
+    document = read(SourceText(settings.path, settings.text if secrets else settings.masked_text), ignored)
     if document is None:
         raise Error(f"{settings.name} was booted by a poolmgr that did not keep its text; reload it first")
     sections = outline(document, Secrets.ALL)
@@ -39,7 +39,7 @@ def unload_settings(settings: Settings, tuned: Sequence[Entry], *, secrets: bool
     # A queue follows the first of its entries that has a policy, and a file may not give it two.
     leaders = {entry.rqaddr: entry for entry in reversed(tuned) if entry.rqaddr and entry.has_policy}
     remarks = ""
-    for server, old, new in zip(place(document, ignored), settings.entries, tuned, strict=True):
+    for server, old, new in zip(number_entries(document, ignored), settings.entries, tuned, strict=True):
         item = items[id(server.record)]
         _resize(item, old, new)
         if (old.spawn, old.target_wait) != (new.spawn, new.target_wait):
@@ -57,19 +57,19 @@ def _add_implied(sections: Outline, document: Document, settings: Settings) -> N
     if bad := next((folder for folder in folders if ":" in folder), None):
         raise Error(f"not unloaded: APPDIR cannot name {bad}, as a colon divides it; rename the folder")
     if machine is None:
-        sections[kw.MACHINES].append(Item("localhost", {}))
+        sections[kw.MACHINES].append(OutlineEntry("localhost", {}))
     sections[kw.MACHINES][0].values[kw.APPDIR] = (":".join(folders),)
     sections[kw.RESOURCES][0].values[kw.DOMAINID] = (settings.name,)
 
 
-def _resize(item: Item, old: Entry, new: Entry) -> None:
+def _resize(item: OutlineEntry, old: Entry, new: Entry) -> None:
     if (old.min, old.max) != (new.min, new.max):  # both, since an unwritten MAX follows MIN
         item.values.update({kw.MIN: (str(new.min),), kw.MAX: (str(new.max),)})
     if old.max_queue != new.max_queue:
         item.values[kw.MAXQUEUE] = (str(new.max_queue),)
 
 
-def _set_policy(item: Item, entry: Entry) -> None:
+def _set_policy(item: OutlineEntry, entry: Entry) -> None:
     (options,) = item.values.get(kw.CLOPT, ("-A",))
     item.values[kw.CLOPT] = (with_marks(options, _marks(entry.spawn) if entry.spawn else None),)
     item.values.pop(kw.TARGETWAIT, None)
@@ -87,7 +87,7 @@ def _number(value: float) -> str:
     return f"{Decimal(str(value)).normalize():f}"
 
 
-def _overlaps(server: Server, width: int, document: Document) -> bool:
+def _overlaps(server: NumberedEntry, width: int, document: Document) -> bool:
     return server.record.has(kw.SRVID) and any(
         other[kw.SRVGRP] == server.group and server.srvid < (other.get(kw.SRVID) or 0) < server.srvid + width
         for other in document[kw.SERVERS]

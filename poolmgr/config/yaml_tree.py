@@ -12,7 +12,7 @@ import yaml
 
 from poolmgr.config.files import read_or_report
 from ubb.diagnostics import Findings, brief
-from ubb.source import Source, Span
+from ubb.source import SourceText, Span
 
 _MAX_BYTES = 2**20
 _MAX_DEPTH = 50
@@ -81,7 +81,7 @@ def read_tree(
     findings: Findings,
     *,
     text: str | None = None,
-    make_source: Callable[[str, str], Source] = Source,
+    make_source: Callable[[str, str], SourceText] = SourceText,
     only: Callable[[str], bool] | None = None,
     strict: bool = True,
 ) -> Node | None:
@@ -149,7 +149,7 @@ def _explain(text: str, error: yaml.MarkedYAMLError) -> _FatalError:
 
 
 class _TreeBuilder:
-    def __init__(self, source: Source, findings: Findings, strict: bool) -> None:
+    def __init__(self, source: SourceText, findings: Findings, strict: bool) -> None:
         self._source = source
         self._findings = findings
         self._strict = strict

@@ -33,7 +33,7 @@ def bind_unix(path: str) -> socket.socket:
     return listener
 
 
-def crowded(fd: int) -> bool:
+def near_fd_limit(fd: int) -> bool:
     """Return whether this process is close to its limit of descriptors. `fd` is any open descriptor."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     try:

@@ -11,7 +11,7 @@ from poolmgr.core.domain import Refused
 from poolmgr.core.model.request import RouteKey
 from poolmgr.core.operations import advertise, reload, shutdown
 from poolmgr.core.operations.selection import Selection
-from ubb.ranges import Ranges as Written
+from ubb.ranges import RangeList
 
 BRANCHES = "north SRVGRP=N\nsouth SRVGRP=S MIN=2 SRVID=11"
 ROUTED = 'WORK ROUTING=R\n*ROUTING\nR FIELD=ACCOUNT BUFTYPE=FML32 RANGES="1-9:N,10-19:S,20:*"'
@@ -30,7 +30,7 @@ ROUTED = 'WORK ROUTING=R\n*ROUTING\nR FIELD=ACCOUNT BUFTYPE=FML32 RANGES="1-9:N,
     ],
 )
 def test_the_first_range_that_holds_a_value_gives_its_group(written, groups):
-    ranges = Ranges(Criterion("R", "F", Written().parse(written)))
+    ranges = Ranges(Criterion("R", "F", RangeList().parse(written)))
     for value, group in groups.items():
         if group is Unrouted:
             with pytest.raises(Unrouted):

@@ -117,7 +117,7 @@ class AdminSession:
                 return self._print(name, options | {"q": queue})
             case _, [] if name.startswith(("print", "bb")):
                 return self._print(name, options)
-        raise getopt.GetoptError("something is missing, or is too much")
+        raise getopt.GetoptError("an argument is missing, or there is one too many")
 
     def _override(
         self, options: Options, service: str | None, change: dict[str, Any], done: str

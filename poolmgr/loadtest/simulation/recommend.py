@@ -26,8 +26,8 @@ from ubb import keywords as kw
 from ubb.diagnostics import Findings
 from ubb.document import Record, read
 from ubb.durations import format_duration
-from ubb.servers import place
-from ubb.source import Source, Span
+from ubb.servers import number_entries
+from ubb.source import SourceText, Span
 
 
 def marks_text(marks: WaterMarks) -> str:
@@ -38,9 +38,10 @@ def entry_line(settings: Settings, entry: Entry) -> str:
     """Return an entry as one line of a .ubb file, as it was written but with new MIN, MAX and `-p`."""
     findings = Findings(settings.path)
     text = settings.masked_text if is_template(settings.path) else read_text(settings.path)
-    document = read(Source(settings.path, text), findings)
+    document = read(SourceText(settings.path, text), findings)
     assert document is not None
-    record = place(document, findings)[[each.key for each in settings.entries].index(entry.key)].record
+    index = [each.key for each in settings.entries].index(entry.key)
+    record = number_entries(document, findings)[index].record
     own = {key: found.span for key, found in record.written.items() if found.span.start > record.span.start}
     kept = [span for key, span in own.items() if key not in (kw.MIN, kw.MAX, kw.TARGETWAIT, kw.CLOPT)]
     words = [*map(_text, (record.span, *kept)), f"MIN={entry.min}", f"MAX={entry.max}"]

@@ -20,7 +20,7 @@ from poolmgr.core.domain import Refused
 from poolmgr.runtime.events import Events
 from poolmgr.supervisor.handles import DomainHandles
 from poolmgr.supervisor.poller import Poller
-from poolmgr.wire.addresses import BACKLOG, bind_unix, crowded, parse_address
+from poolmgr.wire.addresses import BACKLOG, bind_unix, near_fd_limit, parse_address
 from poolmgr.wire.keys import Keys, read_keys
 from poolmgr.wire.transport import Hub
 from poolmgr.wire.zeromq.auth import ZapAuthenticator
@@ -37,7 +37,7 @@ class AcceptLimiter:
         self._diverted: dict[int, socket.socket] = {}
 
     def check(self, accepting: Iterable[int]) -> None:
-        if not crowded(self._decoy.fileno()):
+        if not near_fd_limit(self._decoy.fileno()):
             self.relieve()
         elif not self._diverted:
             with contextlib.suppress(OSError):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Container
 from time import monotonic
 
 from poolmgr.runtime import linux
-from poolmgr.wire.addresses import bind_unix, crowded
+from poolmgr.wire.addresses import bind_unix, near_fd_limit
 from poolmgr.wire.codec import MAX_SERVER_HEADER, NIL, Header, Malformed, Payload, header_packer
 from poolmgr.wire.headers import make_command
 from poolmgr.wire.native.framing import CHUNK, FrameReader, FrameWriter, native_path, prefix
@@ -184,7 +184,7 @@ class NativeHub:
         if fd == self._router.fd:
             self._router_used = True
         elif fd in self._listeners:
-            if crowded(fd):  # new peers wait in the backlog until `housekeep`
+            if near_fd_limit(fd):  # new peers wait in the backlog until `housekeep`
                 self._poller.modify(fd, 0)
                 return False
             with contextlib.suppress(OSError):

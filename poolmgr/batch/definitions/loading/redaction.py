@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ubb.source import Source
+from ubb.source import SourceText
 
 _USER = re.compile(r"://[^:]*+:")
 _MISTYPED_USER = re.compile(r":(?![\s/])")
@@ -13,9 +13,9 @@ _PARAMETER = re.compile(r"password ?=(.+)", re.IGNORECASE)
 _KEY = re.compile(r"(?:password|webhook)['\"]?: ++(?!\{ *(?:env|file): )(.+?)(?=, \w+: |$)", re.IGNORECASE)
 
 
-def redacted_source(name: str, text: str) -> Source:
+def redacted_source(name: str, text: str) -> SourceText:
     """Return a source whose excerpts show stars in place of passwords."""
-    source = Source(name, text)
+    source = SourceText(name, text)
     for offset, line in zip(source.line_starts, text.split("\n"), strict=True):
         for start, end in secret_ranges(line):
             source.hide(offset + start, offset + end)
