@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable
 
 _LONGEST_WORD = 255
-_FOUR_BYTES = "utf-32-be", "surrogatepass"
+_UTF_32 = "utf-32", "surrogatepass"  # every letter takes 32 bits
 
 
 def closest(
@@ -64,7 +64,7 @@ def _likeness(one: str, other: str, ends_only: bool) -> float:
 
 def _from_first_difference(one: str, other: str) -> int:
     """Count the letters from the first difference on. As integers, the equal ones before it cancel out."""
-    bits = int.from_bytes(one.encode(*_FOUR_BYTES)) ^ int.from_bytes(other.encode(*_FOUR_BYTES))
+    bits = int.from_bytes(one.encode(*_UTF_32)) ^ int.from_bytes(other.encode(*_UTF_32))
     return (bits.bit_length() + 31) // 32
 
 
