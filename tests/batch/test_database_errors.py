@@ -1,11 +1,12 @@
 """Text that a database cannot hold, and errors that waiting cannot cure."""
 
 import contextlib
+import re
 import sqlite3
 
 import psycopg
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from sqlalchemy import delete, insert, select, text
 from support.batch_domain import BatchDomain
@@ -16,14 +17,14 @@ from poolmgr import Error
 from poolmgr.batch import Scheduler
 from poolmgr.batch.store import schema
 from poolmgr.batch.store.database import Database
-from poolmgr.store import database as store
 from poolmgr.store.backend import DatabaseRefused, Unavailable
 from poolmgr.store.database import retry_while_unavailable
+from poolmgr.store.postgresql import _CODECS, can_store
 
-ODD = "é€Ж日😀"
+NON_ASCII = "é€Ж日😀"
 
 
-def administer(url, *statements):
+def execute(url, *statements):
     with psycopg.connect(url, autocommit=True, client_encoding="utf8") as connection:
         for statement in statements:
             cursor = connection.execute(statement)
@@ -34,10 +35,11 @@ def administer(url, *statements):
 def test_any_text_comes_back_as_it_was_stored(request, tmp_path, encoding):
     on_sqlite = encoding == "sqlite"
     url = f"sqlite:///{tmp_path}/db" if on_sqlite else request.getfixturevalue("postgresql").create(encoding)
-    pieces = st.sampled_from([*ODD, *"\0\ud800\udc80\x1a\x81¥\\", "\x1a0020ac"]) | st.characters()
+    pieces = st.sampled_from([*NON_ASCII, *"\0\ud800\udc80\x1a\x81¥\\", "\x1a0020ac"]) | st.characters()
 
     @settings(derandomize=True, deadline=None, max_examples=40, database=None)
     @given(st.lists(pieces).map("".join))
+    @example("\N{CENT SIGN}\N{WAVE DASH}")  # Python's EUC_JP has these, and PostgreSQL's does not.
     def check(value):
         with database.locked_transaction() as transaction:
             transaction.execute(delete(schema.identity))
@@ -62,6 +64,21 @@ def test_every_character_comes_back_where_python_and_postgresql_disagree(postgre
     assert raw_owner == "日"
 
 
+def test_postgresql_keeps_every_unescaped_character_in_every_encoding(postgresql):
+    everything = "".join(map(chr, range(1, 0x110000)))
+    with psycopg.connect(postgresql.url("postgres")) as connection:
+        # The encodings above 34 are for clients only.
+        rows = connection.execute("SELECT pg_encoding_to_char(n) FROM generate_series(1, 34) n")
+        # MULE_INTERNAL has no conversion to UTF-8, so poolmgr cannot connect to such a database.
+        for encoding in {name for (name,) in rows} - {"UTF8", "MULE_INTERNAL"}:
+            codec = _CODECS.get(encoding, encoding.replace("WIN", "cp"))
+            known = everything.encode(codec, "ignore").decode(codec, "ignore")
+            kept = "".join(character for character in known if can_store(encoding, character))
+            query = "SELECT convert_from(convert_to(%s, %s), %s) = %s"
+            assert len(kept) >= 127, encoding
+            assert connection.execute(query, (kept, encoding, encoding, kept)).fetchone()[0], encoding
+
+
 @pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII"])
 def test_a_run_works_in_databases_that_are_not_utf8(postgresql, tmp_path, encoding):
     url, books = postgresql.create(encoding), Books(postgresql.create(encoding) + "?client_encoding=utf8")
@@ -69,22 +86,22 @@ def test_a_run_works_in_databases_that_are_not_utf8(postgresql, tmp_path, encodi
     with contextlib.closing(BatchStore(tmp_path, url)) as depot, contextlib.closing(books):
         scheduler = depot.define(
             f"application_database: {books.url.partition('?')[0]}\ntable_prefix: PS_\n"
-            f"processes: {{P: {{temp_tables: SAL_TAO, description: {ODD}}}}}",
+            f"processes: {{P: {{temp_tables: SAL_TAO, description: {NON_ASCII}}}}}",
             "A",
         )
         assert "built ps_sal_tao1" in depot.say("tables", "build")
-        scheduler.save_run_control(ODD, {"unit": ODD}, user=ODD)
-        run = depot.launch("P", user=ODD, run_control=ODD, key=ODD)
-        assert run.db.once(ODD, lambda: ODD) == ODD and run.db.claim("staff") == 3
+        scheduler.save_run_control(NON_ASCII, {"unit": NON_ASCII}, user=NON_ASCII)
+        run = depot.launch("P", user=NON_ASCII, run_control=NON_ASCII, key=NON_ASCII)
+        assert run.db.once(NON_ASCII, lambda: NON_ASCII) == NON_ASCII and run.db.claim("staff") == 3
         assert run.db.execute("SELECT unit || 'é' FROM staff WHERE id = 1").scalar() == "U1é"
-        run.warn(ODD)
+        run.warn(NON_ASCII)
         request = depot.finish(run)
-        assert (request.status, request.message) == ("Success With Warning", ODD)
-        assert (request.user, request.params) == (ODD, {"unit": ODD})
-        assert scheduler.submit("P", user=ODD, key=ODD) == run.instance
-        assert [it.instance for it in scheduler.requests(user=ODD)] == [run.instance]
+        assert (request.status, request.message) == ("Success With Warning", NON_ASCII)
+        assert (request.user, request.params) == (NON_ASCII, {"unit": NON_ASCII})
+        assert scheduler.submit("P", user=NON_ASCII, key=NON_ASCII) == run.instance
+        assert [it.instance for it in scheduler.requests(user=NON_ASCII)] == [run.instance]
         # What the database can hold is stored as it is, where other programs can read it.
-        assert administer(url, "SELECT message LIKE 'é%' FROM poolmgr_requests") == [(True,)]
+        assert execute(url, "SELECT message LIKE 'é%' FROM poolmgr_requests") == [(True,)]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +155,7 @@ def test_only_a_lasting_refusal_ends_the_waiting(monkeypatch):
         return action
 
     assert retry_while_unavailable(failing(DatabaseRefused("for a moment"))) == "done"
-    monkeypatch.setattr(store, "_REFUSAL_TIMEOUT", 0)
+    monkeypatch.setattr("poolmgr.store.database._REFUSAL_TIMEOUT", 0)
     assert retry_while_unavailable(failing(Unavailable("down"), Unavailable("down"))) == "done"
     with pytest.raises(DatabaseRefused):
         retry_while_unavailable(failing(Unavailable("down"), DatabaseRefused("for good")))
@@ -146,18 +163,25 @@ def test_only_a_lasting_refusal_ends_the_waiting(monkeypatch):
 
 def test_neither_a_euro_sign_nor_a_lost_privilege_hangs_a_shutdown(postgresql, site):
     url = postgresql.create("LATIN1")
-    administer(url, "CREATE ROLE clerk LOGIN PASSWORD 'pen'", "GRANT ALL ON SCHEMA public TO clerk")
-    site.write("money.py", "def fail(run):\n    run.progress('€')\n    raise ValueError('5 € \\0 \\udc80')")
+    execute(url, "CREATE ROLE clerk LOGIN PASSWORD 'pen'", "GRANT ALL ON SCHEMA public TO clerk")
+    site.write(
+        "money.py",
+        "from poolmgr.store import database\n"
+        "database._REFUSAL_TIMEOUT = 0.2  # The runner gives up sooner.\n"
+        "def fail(run):\n    run.progress('€')\n    raise ValueError('5 € \\0 \\udc80')",
+    )
     definitions = "processes: {EURO: {run: 'money:fail'}, GATED: {run: 'works:gated'}}\nagents: {A: {}}"
     plant = BatchDomain(site, definitions, f"postgresql://clerk:pen@{url.partition('@')[2]}")
     with plant.boot(pool="MIN=1 MAX=1").scheduler:
         assert plant.run("EURO").message == r"ValueError: 5 € \x00 \udc80"
         instance = plant.start()
-    administer(url, "REVOKE UPDATE ON poolmgr_requests FROM clerk")
+    execute(url, "REVOKE UPDATE ON poolmgr_requests FROM clerk")
     site.write(f"gate-{instance}")
     site.run("shutdown")
     logs = "".join(path.read_text() for path in site.folder.glob(".poolmgr/**/*.log"))
-    assert "permission denied for table poolmgr_requests; giving up" in logs
+    assert re.search(
+        "warning database_refused: .*permission denied for table poolmgr_requests; giving up", logs
+    )
 
 
 def test_an_old_sqlite_is_refused_by_name(tmp_path, monkeypatch):
