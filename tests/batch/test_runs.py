@@ -291,6 +291,8 @@ def test_a_shutdown_waits_for_running_requests_and_starts_no_others(site):
     plant.scheduler.restart(overdue)
     site.run("boot", "app.ubb")
     wait_for(lambda: "A is overloaded: memory use" in plant.scheduler.get(initiated).reason)
+    logged = "warning agent_paused: A is overloaded: memory use"
+    wait_for(lambda: any(logged in log.read_text() for log in site.folder.glob(".poolmgr/**/*.log")))
     site.edit("batch.yaml", "memory_threshold: 1%", "")
     site.run("reload")
     assert [plant.end(instance).status for instance in (overdue, initiated)] == ["Success"] * 2
