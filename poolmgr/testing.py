@@ -54,7 +54,7 @@ class Domain:
                 if boot.ended(0.01):
                     failure = boot.failure() or admin.Failed("the domain was shut down while it booted")
                     raise Error(f"{failure}\n{failure.detail}".rstrip())
-            self.address = boot.home.address
+            self.address = boot.directory.address
             self.client = undo.enter_context(Client(self.address))
             self._undo = undo.pop_all()
 
@@ -66,16 +66,16 @@ class Domain:
 
     def status(self) -> dict[str, Any]:
         """Return what `poolmgr status --json` prints."""
-        return dict(admin.request(self._boot.home, "status"))
+        return dict(admin.request(self._boot.directory, "status"))
 
     def events(self) -> list[dict[str, Any]]:
         """Return the event log, as `poolmgr logs --json` prints it."""
-        *lines, _ = Path(events_path(self._boot.home.state_dir)).read_bytes().split(b"\n")
+        *lines, _ = Path(events_path(self._boot.directory.state_dir)).read_bytes().split(b"\n")
         return [json.loads(text) for text in lines]
 
     def output(self) -> str:
         """Return what the servers have printed."""
-        logs = sorted(Path(output_dir(self._boot.home.state_dir)).glob("*.log"))
+        logs = sorted(Path(output_dir(self._boot.directory.state_dir)).glob("*.log"))
         return "".join(log.read_text(errors="replace") for log in logs)
 
     def close(self) -> None:

@@ -99,7 +99,7 @@ def _require_descriptors(count: int) -> None:
     """Raise OSError unless this many descriptors are free. Without them, libzmq aborts or hangs."""
     with contextlib.ExitStack() as opened:
         for _ in range(count):
-            opened.callback(os.close, linux.doorbell())
+            opened.callback(os.close, linux.eventfd())
 
 
 def _probe_socket(address: str, until: float) -> None:

@@ -154,7 +154,7 @@ class ClientSession:
         try:
             if self._wakeup_fd < 0:
                 with local_failures():
-                    self._wakeup_fd = linux.doorbell()
+                    self._wakeup_fd = linux.eventfd()
                 weakref.finalize(self, os.close, self._wakeup_fd).atexit = False
                 exiting.close_at_exit(self)
             connection = self._connection = Connection(self._connector.connect(until))

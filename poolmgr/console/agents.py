@@ -13,7 +13,7 @@ from poolmgr.console.scheduler import LazyScheduler
 _MAX_DAEMON_MESSAGES = 200
 
 
-def blueprint(batch: LazyScheduler, runner: ActionRunner) -> Blueprint:
+def blueprint(batch: LazyScheduler, actions: ActionRunner) -> Blueprint:
     agents = Blueprint("agents", __name__, url_prefix="/batch")
 
     @agents.get("/agents")
@@ -43,6 +43,6 @@ def blueprint(batch: LazyScheduler, runner: ActionRunner) -> Blueprint:
             autopilot_status.switch(batch.context, name, row, word == "on")
             return ActionResult(f"{row} is {word}", page)
 
-        return runner.run(f"switch {word} row {row} of {name}", change, page)
+        return actions.run(f"switch {word} row {row} of {name}", change, page)
 
     return agents

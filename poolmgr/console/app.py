@@ -39,11 +39,11 @@ def application(
     )
     app.jinja_env.globals["running_domain"] = lambda: _running_domain(sampler)
     app.jinja_env.globals["batch_warning"] = batch.warning
-    runner = ActionRunner(sampler, write_log)
-    access.protect(app, token, runner.log_forbidden, read_only=read_only)
-    app.register_blueprint(pools.blueprint(sampler, runner))
-    app.register_blueprint(requests.blueprint(batch, runner))
-    app.register_blueprint(agents.blueprint(batch, runner))
+    actions = ActionRunner(sampler, write_log)
+    access.protect(app, token, actions.log_forbidden, read_only=read_only)
+    app.register_blueprint(pools.blueprint(sampler, actions))
+    app.register_blueprint(requests.blueprint(batch, actions))
+    app.register_blueprint(agents.blueprint(batch, actions))
 
     @app.get("/metrics")
     def metrics() -> Response:
@@ -75,7 +75,7 @@ def application(
 def _running_domain(sampler: DomainSampler) -> tuple[str | None, str | None]:
     """Return the running domain's name and None, or else None and the reason why it is down."""
     try:
-        return sampler.home().name, None
+        return sampler.directory().name, None
     except Error as error:
         return None, str(error)
 

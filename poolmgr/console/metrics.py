@@ -41,6 +41,8 @@ _GAUGES = (
     ("busy_servers", "busy", "Servers that are running a request."),
     ("min_servers", "min", "MIN: the fewest servers."),
     ("max_servers", "max", "MAX: the most servers."),
+    ("low_water", "low", "The low water mark of -p, as a depth or a load."),
+    ("high_water", "high", "The high water mark of -p, as a depth or a load."),
     ("server_startup_seconds", "start_time", "How long servers have lately taken to start."),
 )
 _COUNTERS = (
@@ -72,7 +74,6 @@ class _Scrape(Collector):
         if self.status is not None:
             yield from _domain(self.status)
             yield from _queues(self.status["queues"])
-            yield from _water_marks(self.status["queues"])
             yield from _histograms(self.status["queues"])
             yield _servers(self.status)
 
@@ -91,6 +92,7 @@ def _domain(status: dict[str, Any]) -> Iterator[Metric]:
 
 
 def _queues(queues: list[dict[str, Any]]) -> Iterator[Metric]:
+    queues = [(queue["spawn"] or {"low": None, "high": None}) | queue for queue in queues]
     for kind, rows in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
         for name, field, text in rows:
             family = kind(f"poolmgr_queue_{name}", text, labels=["queue"])
@@ -98,16 +100,6 @@ def _queues(queues: list[dict[str, Any]]) -> Iterator[Metric]:
                 if queue[field] is not None:
                     family.add_metric([queue["name"]], queue[field])
             yield family
-
-
-def _water_marks(queues: list[dict[str, Any]]) -> Iterator[Metric]:
-    for mark in ("low", "high"):
-        text = f"The {mark} water mark of -p, as a depth or a load."
-        family = GaugeMetricFamily(f"poolmgr_queue_{mark}_water", text, labels=["queue"])
-        for queue in queues:
-            if queue["spawn"]:
-                family.add_metric([queue["name"]], queue["spawn"][mark])
-        yield family
 
 
 def _histograms(queues: list[dict[str, Any]]) -> Iterator[Metric]:

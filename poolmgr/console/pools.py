@@ -17,7 +17,7 @@ _SPANS = 60, 300, MAX_SAMPLES
 _TUNABLE = "MIN", "MAX", "LOW", "TERMINATE", "HIGH", "CREATE", "TARGETWAIT", "MAXQUEUE"
 
 
-def blueprint(sampler: DomainSampler, runner: ActionRunner) -> Blueprint:
+def blueprint(sampler: DomainSampler, actions: ActionRunner) -> Blueprint:
     pools = Blueprint("pools", __name__)
 
     @pools.get("/")
@@ -54,7 +54,7 @@ def blueprint(sampler: DomainSampler, runner: ActionRunner) -> Blueprint:
             changed = sampler.request("set", name=name, values=parse_tuning(words))
             return ActionResult("; ".join(changed) or f"{name} has those values already", page)
 
-        return runner.run(" ".join(["set", name, *words]), change, page)
+        return actions.run(" ".join(["set", name, *words]), change, page)
 
     @pools.post("/restart")
     def restart() -> ResponseReturnValue:
@@ -67,7 +67,7 @@ def blueprint(sampler: DomainSampler, runner: ActionRunner) -> Blueprint:
             changed = sampler.request("restart", name=name)
             return ActionResult("; ".join(changed) or f"{name} has no server running", page)
 
-        return runner.run(f"restart {name}", change, page)
+        return actions.run(f"restart {name}", change, page)
 
     return pools
 

@@ -23,7 +23,7 @@ _ACTIONS = "hold", "release", "cancel", "restart", "resend"
 _MAX_INSTANCE = 2**63 - 1
 
 
-def blueprint(batch: LazyScheduler, runner: ActionRunner) -> Blueprint:
+def blueprint(batch: LazyScheduler, actions: ActionRunner) -> Blueprint:
     requests = Blueprint("requests", __name__, url_prefix="/batch")
     requests.add_app_template_global(_actions, "actions")
 
@@ -80,7 +80,7 @@ def blueprint(batch: LazyScheduler, runner: ActionRunner) -> Blueprint:
             state = after.distribution if action == "resend" and after.distribution else after.status
             return ActionResult(f"{after.name} ({instance}) is now {state}", page)
 
-        return runner.run(f"{action} request {instance}", change, page)
+        return actions.run(f"{action} request {instance}", change, page)
 
     @requests.get("/submit")
     def form() -> str:
@@ -102,7 +102,7 @@ def blueprint(batch: LazyScheduler, runner: ActionRunner) -> Blueprint:
             )
             return ActionResult(f"{name} is request {instance}", url_for(".detail", instance=instance))
 
-        return runner.run(f"submit {name}", change, form)
+        return actions.run(f"submit {name}", change, form)
 
     return requests
 

@@ -44,18 +44,18 @@ class DomainSampler:
         self._waits: dict[tuple[int, str], dict[str, Any]] = {}
         self._events: tuple[str, Tail] | None = None
 
-    def home(self) -> RuntimeDir:
+    def directory(self) -> RuntimeDir:
         directory = self.last_directory = find(self.config)
         self.config = directory.config
         return directory
 
     def request(self, command: str, **arguments: Any) -> Any:
-        return admin.request(self.home(), command, **arguments)
+        return admin.request(self.directory(), command, **arguments)
 
     def status(self) -> dict[str, Any] | None:
         """Return the domain's status, or None if it is down or does not answer."""
         with contextlib.suppress(Error, OSError):
-            return dict(admin.request_promptly(self.home(), "status"))
+            return dict(admin.request_promptly(self.directory(), "status"))
         return None
 
     def history(self, queue: str) -> tuple[list[QueueSample], list[Decision]]:

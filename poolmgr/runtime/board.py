@@ -110,18 +110,18 @@ class ServerEntry:
         self.number = number
         self.previous = next(cells)  # the number of the entry that was added before this one
         # The supervisor writes the next two, and the keeper writes the last two.
-        self.memo = next(cells)  # the saved ServerRecord, or None while the entry is free
+        self.record = next(cells)  # the saved ServerRecord, or None while the entry is free
         self.kill_at = next(cells)  # when the latest request reaches its SVCTIMEOUT
         self.processes = next(cells)  # the keeper, the server's pid and the status page's descriptor
-        self.ending = next(cells)  # how the server exited
+        self.exit = next(cells)  # how the server exited
 
     def clear(self) -> bool:
         """Prepare the entry for a new process. Return False if it cannot be written."""
-        return all(cell.write(None) for cell in (self.kill_at, self.processes, self.ending))
+        return all(cell.write(None) for cell in (self.kill_at, self.processes, self.exit))
 
 
 # This replaces an entry that there was no room for. It reads as empty, and every write to it fails.
-NO_SEAT = ServerEntry(-1, 0, lambda reason: None)
+NO_ENTRY = ServerEntry(-1, 0, lambda reason: None)
 
 
 class Board:
@@ -133,35 +133,35 @@ class Board:
         cells = _cells(fd, 0, _BOARD_CELLS, on_failure)
         self.supervisor = next(cells)
         self.watchdog = next(cells)
-        self.beat = next(cells)  # changes every second while the supervisor's loop runs
+        self.heartbeat = next(cells)  # changes every second while the supervisor's loop runs
         self.booted = next(cells)
-        self.over = next(cells)  # true once the supervisor must not be restarted
-        self.part = next(cells)  # what `boot` was asked to start, if not everything
+        self.stopped = next(cells)  # true once the supervisor must not be restarted
+        self.selection = next(cells)  # what `boot` was asked to start, if not everything
         self.last_exit = next(cells)  # why the last supervisor ended
         self.failure = next(cells)  # why the domain could not boot
         self._last_entry = next(cells)
         self._state = next(cells)
 
-    def seat(self, number: int) -> ServerEntry:
+    def entry(self, number: int) -> ServerEntry:
         return ServerEntry(self._fd, number, self._on_failure)
 
-    def seats(self) -> list[ServerEntry]:
+    def entries(self) -> list[ServerEntry]:
         """Return all server entries, oldest first."""
         found, number = [], self._last_entry.read()
         while number:
-            found.append(self.seat(number))
+            found.append(self.entry(number))
             number = found[-1].previous.read()
         return found[::-1]
 
-    def add_seat(self) -> ServerEntry:
-        """Add a server entry. Return NO_SEAT if there is no room."""
+    def add_entry(self) -> ServerEntry:
+        """Add a server entry. Return NO_ENTRY if there is no room."""
         try:
-            entry = self.seat(_allocate(self._fd, _ENTRY_CELLS * _CELL_SIZE))
+            entry = self.entry(_allocate(self._fd, _ENTRY_CELLS * _CELL_SIZE))
         except OSError as error:
             self._on_failure(_explain(error))
-            return NO_SEAT
+            return NO_ENTRY
         linked = entry.previous.write(self._last_entry.read()) and self._last_entry.write(entry.number)
-        return entry if linked else NO_SEAT
+        return entry if linked else NO_ENTRY
 
     def save(self, state: Any) -> bool:
         return self._state.write(state)

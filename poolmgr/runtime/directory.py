@@ -50,7 +50,7 @@ class RuntimeDir:
         record.write_text(json.dumps({"config": self.config, "name": self.name, "state_dir": self.state_dir}))
         record.chmod(0o644)
 
-    def is_whole(self) -> bool:
+    def has_all_files(self) -> bool:
         return all(map(os.path.exists, (self.clients, self.control, f"{self.folder}/domain.json")))
 
     def is_running(self) -> bool:
@@ -81,7 +81,7 @@ def is_private(folder: Path, uid: int) -> bool:
     return stat.S_ISDIR(found.st_mode) and found.st_uid == uid and not found.st_mode & 0o022
 
 
-def homes(root: Path, uid: int) -> Iterator[RuntimeDir]:
+def directories_in(root: Path, uid: int) -> Iterator[RuntimeDir]:
     with contextlib.suppress(OSError):
         if is_private(root, uid):
             for folder in sorted(root.iterdir()):
@@ -96,14 +96,14 @@ def find(config: str | None = None) -> RuntimeDir:
     if config:
         path = os.path.abspath(config)
         for folder, uid in [*_own_folder(), *((user_folder(uid), uid) for uid in _trusted_users(path))]:
-            for directory in homes(folder, uid):
+            for directory in directories_in(folder, uid):
                 if same_file(directory.config, path) and directory.is_running():
                     return directory
         if not os.path.exists(path):
             raise NotFound(f"no domain is running from {config}, and there is no such file")
         raise NotFound(f"the domain of {config} is not running; start it with `poolmgr boot {config}`")
     uid = os.geteuid()
-    running = [directory for directory in homes(user_folder(uid), uid) if directory.is_running()]
+    running = [directory for directory in directories_in(user_folder(uid), uid) if directory.is_running()]
     if not running:
         raise NotFound("no domain is running; start one with `poolmgr boot FILE`")
     if len(running) > 1:

@@ -85,7 +85,7 @@ class Events:
     def _copy_to_ulog(self, _: object, level: str, record: EventDict) -> EventDict:
         if self.ulog:
             text = f"POOLMGR:{record['event']}: {_ULOG_SEVERITIES[level]}: {record['message']}"
-            logs.write(self.ulog, "BBL", f"{text}\n{record.get('detail') or ''}")
+            logs.write_ulog(self.ulog, "BBL", f"{text}\n{record.get('detail') or ''}")
         return record
 
 

@@ -152,7 +152,7 @@ def flush_c_streams() -> None:
     _libc.fflush(None)
 
 
-def doorbell() -> int:
+def eventfd() -> int:
     """Return an eventfd for waking a thread. Write 8 bytes to wake it, and read 8 to reset."""
     return _checked(_libc.eventfd(0, os.O_CLOEXEC | os.O_NONBLOCK))
 

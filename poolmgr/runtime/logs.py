@@ -133,7 +133,7 @@ def escape(text: str) -> str:
     return text.replace("\n", "\n\t").encode(errors="backslashreplace").decode()
 
 
-def write(prefix: str, process: str, text: str) -> None:
+def write_ulog(prefix: str, process: str, text: str) -> None:
     """Append a message to today's ULOG, in the format that Tuxedo's log watchers expect. Ignore failures."""
     now = time.localtime()
     writer = f"{process}.{os.getpid()}.{threading.get_native_id()}.0"

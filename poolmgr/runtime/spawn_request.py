@@ -19,7 +19,7 @@ class InheritedFds:
 class SpawnRequest:
     """Tells a template to start one server."""
 
-    seat: int  # the number of the server's entry on the board
+    entry: int  # the number of the server's entry on the board
     launch: ProcessSpec
     domain: str
     name: str

@@ -31,7 +31,7 @@ class StatusPage:
         return os.pread(self.fd, MAX_DETAIL, start).decode(errors="replace")
 
 
-def begun(keeper: int, fd: int) -> int | None:
+def last_attempt(keeper: int, fd: int) -> int | None:
     """Read the last attempt that a running server has begun, through its keeper's descriptor."""
     try:
         with open(linux.descriptor_path(keeper, fd), "rb", buffering=0) as page:

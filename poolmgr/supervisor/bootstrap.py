@@ -41,7 +41,7 @@ class BootHandle:
             failures: list[str] = []
             self._board = Board(handles.fds.board, failures.append)
             self._board.save(snapshot.initial_state(settings))
-            self._board.part.write(part and asdict(part))
+            self._board.selection.write(part and asdict(part))
             if failures:
                 handles.release()
                 handles.close_inherited()
@@ -52,7 +52,7 @@ class BootHandle:
         finally:
             os.close(errors)
         handles.close_inherited()
-        self.home = handles.home
+        self.directory = handles.directory
         self._fds = handles.fds
 
     @property
@@ -68,13 +68,13 @@ class BootHandle:
 
     def stop(self, wait: float | None) -> None:
         """Ask the domain to shut down. This is safe in a signal handler."""
-        admin.send_nowait(self.home, {"command": "shutdown", "wait": wait})
+        admin.send_nowait(self.directory, {"command": "shutdown", "wait": wait})
 
     def failure(self) -> admin.Failed | None:
         """Return the reason why the domain has ended, or None after a shutdown."""
         if failure := self._board.failure.read():
             return admin.Failed(failure["message"], failure["detail"])
-        if self._board.over.read():
+        if self._board.stopped.read():
             return None
         return admin.Failed("the supervisor and its watchdog were both killed")
 

@@ -20,7 +20,7 @@ from pathlib import Path
 from poolmgr.config.codec import from_json
 from poolmgr.errors import Error
 from poolmgr.runtime import board, start
-from poolmgr.runtime.directory import RuntimeDir, homes, is_private, same_file, user_folder
+from poolmgr.runtime.directory import RuntimeDir, directories_in, is_private, same_file, user_folder
 from poolmgr.wire.addresses import bind_unix
 
 
@@ -28,7 +28,7 @@ class AlreadyRunning(Error):
     """The file's domain is running, booting or shutting down."""
 
     def __init__(self, directory: RuntimeDir) -> None:
-        self.home = directory
+        self.directory = directory
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Descriptors:
 
 @dataclass(frozen=True)
 class DomainHandles:
-    home: RuntimeDir
+    directory: RuntimeDir
     version: str  # of the poolmgr that booted the domain
     open_files: int  # the soft limit at boot, which servers get
     fds: Descriptors
@@ -68,28 +68,29 @@ class DomainHandles:
         )
 
     def close_inherited(self) -> None:
-        """Close what `boot` has passed on. It keeps only the board and the liveness pipe."""
+        """In `boot`, close what it has passed on. Keep only the board and the liveness pipe."""
         fds = self.fds
         for fd in (fds.lock, fds.keepers_lock, fds.liveness_writer, fds.clients, fds.control):
             os.close(fd)
 
-    def owns_home(self) -> bool:
+    def owns_directory(self) -> bool:
         with contextlib.suppress(OSError):
-            return os.path.samestat(os.stat(self.home.folder), os.fstat(self.fds.lock))
+            return os.path.samestat(os.stat(self.directory.folder), os.fstat(self.fds.lock))
         return False
 
     def reclaim(self) -> None:
         """Recreate deleted files under the same descriptors. Raises AlreadyRunning or OSError."""
-        with _root_lock(_make_private(Path(self.home.folder).parent)):
-            if not self.owns_home():
-                _replace(self.fds.lock, _lock_directory(self.home))
-            for fd, new in zip((self.fds.clients, self.fds.control), _create_sockets(self.home), strict=True):
-                _replace(fd, new)
+        with _root_lock(_make_private(Path(self.directory.folder).parent)):
+            if not self.owns_directory():
+                _replace(self.fds.lock, _lock_directory(self.directory))
+            clients, control = _create_sockets(self.directory)
+            _replace(self.fds.clients, clients)
+            _replace(self.fds.control, control)
 
     def release(self) -> None:
-        with contextlib.suppress(OSError), _root_lock(Path(self.home.folder).parent):
-            if self.owns_home():
-                shutil.rmtree(self.home.folder)
+        with contextlib.suppress(OSError), _root_lock(Path(self.directory.folder).parent):
+            if self.owns_directory():
+                shutil.rmtree(self.directory.folder)
 
 
 def claim(config: str, name: str, state_dir: str, version: str, root: Path | None) -> DomainHandles:
@@ -99,7 +100,7 @@ def claim(config: str, name: str, state_dir: str, version: str, root: Path | Non
     folder = root / hashlib.sha256(os.fsencode(config)).hexdigest()[:12]
     directory = RuntimeDir(str(folder), config, name, state_dir)
     with _root_lock(root):
-        for other in homes(root, uid):
+        for other in directories_in(root, uid):
             if same_file(other.config, config):
                 os.close(_lock_directory(other))
         lock = _lock_directory(directory)
@@ -148,9 +149,6 @@ def _lock_directory(directory: RuntimeDir) -> int:
 @contextlib.contextmanager
 def _root_lock(root: Path) -> Iterator[None]:
     """Allow one claim or release at a time. The lock is on a file, since any user could lock the folder."""
-    fd = os.open(root / "lock", os.O_RDONLY | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX)
+    with open(os.open(root / "lock", os.O_RDONLY | os.O_CREAT, 0o600), "rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
         yield
-    finally:
-        os.close(fd)

@@ -119,7 +119,7 @@ class Supervisor:
             self.log("error", "supervisor_restarted", message, detail=last_exit["detail"])
         else:
             self.log(
-                "info", "boot", f"booting {self.handles.home.config} with poolmgr {self.handles.version}"
+                "info", "boot", f"booting {self.handles.directory.config} with poolmgr {self.handles.version}"
             )
         try:
             self._listeners.configure(domain.registry.settings)
@@ -129,7 +129,7 @@ class Supervisor:
                 domain.stage = Stage.STOPPING
             else:
                 self.log("error", "listen_failed", f"{refusal}; trying again every second")
-        part = self.board.part.read()
+        part = self.board.selection.read()
         self._commands.carry_on(part and Selection(**part))
         self._tick(self, now)
         domain.advance(now)  # requests may be waiting already, and need the routes
@@ -137,11 +137,11 @@ class Supervisor:
     def _tick(self, _: object, now: float) -> None:
         domain = self.domain
         domain.timers.set(self, now + _TICK, self._tick)
-        self.board.beat.write(now)
+        self.board.heartbeat.write(now)
         domain.unsaved |= self._save_failed
         self._keep_home()
         self.processes.resume_keepers()
-        self._guard.look()
+        self._guard.check()
         self._events.summarize()
         self._hub.housekeep()
         self.gateway.hang_up_on_the_dead(now)
@@ -157,8 +157,8 @@ class Supervisor:
 
     def _keep_home(self) -> None:
         """Without its files a domain could not be found, and the next `boot` would start a second."""
-        home = self.handles.home
-        if home.is_whole() or self.domain.stage is not Stage.RUNNING:
+        home = self.handles.directory
+        if home.has_all_files() or self.domain.stage is not Stage.RUNNING:
             return
         try:
             self.handles.reclaim()
@@ -168,7 +168,7 @@ class Supervisor:
         except OSError as error:
             self.log("error", "home_lost", f"{home.folder} was deleted, and cannot be made again: {error}")
         else:
-            self._guard.dismiss()  # it holds the old sockets
+            self._guard.kill()  # it holds the old sockets
             self._control.listen(self.handles.fds.control)
             self._listeners.listen_at_home()
             self.log("warning", "home_lost", f"the files in {home.folder} were deleted, and are back")
@@ -191,8 +191,8 @@ class Supervisor:
         self._hub.close()
         self._events.summarize()
         self.log("info", "down", f"{self.domain.registry.settings.name} has stopped")
-        self._guard.look(last=True)
-        self.board.over.write(True)
+        self._guard.check(last=True)
+        self.board.stopped.write(True)
         self._control.flush()
 
     def fail(self, request: Request, failure: Failure) -> None:
@@ -229,5 +229,5 @@ def main() -> None:
     faulthandler.register(linux.SIGSTACK)
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # libzmq aborts when it cannot accept
-    set_title(f"{handles.home.name} supervisor")
+    set_title(f"{handles.directory.name} supervisor")
     Supervisor(handles).live()

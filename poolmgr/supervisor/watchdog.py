@@ -43,23 +43,25 @@ class Watchdog:
         known = board.supervisor.read()
         pidfd = linux.Process(*known).open() if known else None
         quick_exits = failed_starts = 0
-        while pidfd is not None or not board.over.read():
-            started, heartbeat, self._log_start = time.monotonic(), board.beat.read(), os.fstat(2).st_size
+        while pidfd is not None or not board.stopped.read():
+            started, heartbeat = time.monotonic(), board.heartbeat.read()
+            self._log_start = os.fstat(2).st_size
             hung = self._watch(self._start() if pidfd is None else pidfd)
             pidfd = None
-            if not board.over.read():
+            if not board.stopped.read():
                 cause, detail = self._record_exit(hung)
                 quick_exits = quick_exits + 1 if time.monotonic() - started < _STABLE_AFTER else 1
-                start_failed = board.beat.read() == heartbeat and (self._status or 0) > 0
+                start_failed = board.heartbeat.read() == heartbeat and (self._status or 0) > 0
                 failed_starts = failed_starts + 1 if start_failed else 0
                 time.sleep(backoff(quick_exits - 1, 0.05, _MAX_DELAY))
                 if failed_starts >= _MAX_FAILED_STARTS:
                     self._answer_commands(f"the supervisor cannot be started again: it {cause}", detail)
-                self._trim_errors()
+                self._trim_error_log()
         self._handles.release()
         end_descendants()
 
     def _start(self) -> int:
+        """Start a supervisor, and return its pidfd."""
         while True:
             try:
                 self._child = self._handles.spawn("main")
@@ -77,16 +79,16 @@ class Watchdog:
         while True:
             events = dict(poller.poll(max(0, check_at - time.monotonic()) * 1000))
             if self._signals in events and {signal.SIGTERM, signal.SIGINT} & set(os.read(self._signals, 256)):
-                admin.send_nowait(self._handles.home, {"command": "shutdown"})
+                admin.send_nowait(self._handles.directory, {"command": "shutdown"})
             self._reap()
             if pidfd in events:
                 os.close(pidfd)
                 return missed >= HUNG_AFTER
             if time.monotonic() >= check_at:
-                last, heartbeat = heartbeat, self._board.beat.read()
+                last, heartbeat = heartbeat, self._board.heartbeat.read()
                 missed = missed + 1 if heartbeat == last else 0
                 check_at = time.monotonic() + 1
-                self._trim_errors()
+                self._trim_error_log()
                 if missed >= HUNG_AFTER:
                     linux.send_signal(pidfd, linux.SIGSTACK)
                     linux.readable(pidfd, 0.2)
@@ -115,7 +117,7 @@ class Watchdog:
             self._board.last_exit.write({"cause": cause, "detail": ""})
         if (self._status or 0) > 0 and not self._board.booted.read():
             self._board.failure.write({"message": f"the supervisor {cause}", "detail": detail})
-            self._board.over.write(True)
+            self._board.stopped.write(True)
         return cause, detail
 
     def _answer_commands(self, message: str, detail: str) -> None:
@@ -127,12 +129,12 @@ class Watchdog:
                     connection.settimeout(1)
                     reply = {"ok": False, "message": message, "detail": detail}
                     if next(messages(connection), {}).get("command") == "shutdown" and is_admin(connection):
-                        self._board.over.write(True)
+                        self._board.stopped.write(True)
                         processes = [self._board.watchdog.read()]
                         reply = {"ok": True, "result": {"unfinished": 0, "processes": processes}}
                     connection.sendall(line(reply))
 
-    def _trim_errors(self) -> None:
+    def _trim_error_log(self) -> None:
         with contextlib.suppress(OSError):
             if os.fstat(2).st_size > _MAX_ERROR_LOG:
                 os.ftruncate(2, 0)
@@ -143,5 +145,5 @@ def main() -> None:
     handles = DomainHandles.inherited()
     linux.adopt_orphans()
     watchdog = Watchdog(handles)
-    set_title(f"{handles.home.name} watchdog")
+    set_title(f"{handles.directory.name} watchdog")
     watchdog.run()

@@ -27,7 +27,8 @@ class WatchdogMonitor:
         if self._pidfd is not None:
             poller.add(self._pidfd, self._restart_if_dead)
 
-    def look(self, *, last: bool = False) -> None:
+    def check(self, *, last: bool = False) -> None:
+        """Check the watchdog, once a second. At the `last` check, a stopped watchdog is resumed at once."""
         stopped = False
         with contextlib.suppress(psutil.Error):
             stopped = psutil.Process(self._board.watchdog.read()[0]).status() == psutil.STATUS_STOPPED
@@ -36,7 +37,7 @@ class WatchdogMonitor:
             linux.send_signal(self._pidfd, signal.SIGCONT)
         self._restart_if_dead()
 
-    def dismiss(self) -> None:
+    def kill(self) -> None:
         if self._pidfd is not None:
             linux.send_signal(self._pidfd, signal.SIGKILL)
             linux.readable(self._pidfd, 0.2)

@@ -8,7 +8,7 @@ import resource
 import pytest
 from support.domains import kill, wait_for
 
-from poolmgr.runtime.board import NO_SEAT, Board, create
+from poolmgr.runtime.board import NO_ENTRY, Board, create
 
 
 @pytest.fixture
@@ -33,15 +33,19 @@ def file_size_limit(size):
 
 def test_records_of_any_size_leave_each_other_alone(fd):
     board, rng = Board(fd), random.Random(1)
-    entries = [board.add_seat() for _ in range(3)]
-    cells = [board.part, board.failure, *(cell for entry in entries for cell in (entry.memo, entry.ending))]
+    entries = [board.add_entry() for _ in range(3)]
+    cells = [
+        board.selection,
+        board.failure,
+        *(cell for entry in entries for cell in (entry.record, entry.exit)),
+    ]
     expected = [None] * len(cells)
     for step in range(400):
         index = rng.randrange(len(cells))
         expected[index] = [step, "x" * rng.choice([0, rng.randrange(400), rng.randrange(200_000)])]
         assert cells[index].write(expected[index])
         assert [cell.read() for cell in cells] == expected
-    assert [entry.number for entry in Board(fd).seats()] == [entry.number for entry in entries]
+    assert [entry.number for entry in Board(fd).entries()] == [entry.number for entry in entries]
     assert os.fstat(fd).st_size < len(cells) * 2 * 3 * 300_000
 
 
@@ -51,9 +55,9 @@ def test_a_failed_write_keeps_the_last_value_and_is_reported(fd):
     board.save("a" * 5000)
     board.save("b" * 5000)
     with file_size_limit(4000):  # the write is cut short
-        results = [board.save("c" * 5000), board.save("d" * 50_000), board.add_seat() is not NO_SEAT]
+        results = [board.save("c" * 5000), board.save("d" * 50_000), board.add_entry() is not NO_ENTRY]
     assert results == [False] * 3
-    assert (board.load(), board.seats()) == ("b" * 5000, [])
+    assert (board.load(), board.entries()) == ("b" * 5000, [])
     assert ["ulimit -f" in failure for failure in failures] == [True] * 3
     assert board.save("e" * 50_000)
     assert board.load() == "e" * 50_000

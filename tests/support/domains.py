@@ -17,7 +17,7 @@ import pytest
 
 import poolmgr
 from poolmgr.client import admin
-from poolmgr.runtime.directory import homes
+from poolmgr.runtime.directory import directories_in
 
 REPOSITORY = Path(__file__).parents[2]
 LAB = Path(__file__).with_name("lab.py")
@@ -121,7 +121,9 @@ class DomainFolder:
     @property
     def homes(self):
         return [
-            home for home in homes(self.root / f"poolmgr-{os.geteuid()}", os.geteuid()) if home.is_running()
+            home
+            for home in directories_in(self.root / f"poolmgr-{os.geteuid()}", os.geteuid())
+            if home.is_running()
         ]
 
     @property

@@ -66,11 +66,11 @@ def command(
             warn("a running domain keeps the --cfg and --set that it was booted with")
         return
     _stop_on_signals(handle)
-    watcher = Foreground(handle, LogReader(handle.home.state_dir, since=since)) if foreground else None
+    watcher = Foreground(handle, LogReader(handle.directory.state_dir, since=since)) if foreground else None
     _await_boot(handle, watcher)
     if handle.booted:
         with contextlib.suppress(NotFound):
-            _report(admin.request(handle.home, "status"), "is ready", as_json)
+            _report(admin.request(handle.directory, "status"), "is ready", as_json)
         if watcher is None:
             return
         watcher.follow()
@@ -91,11 +91,11 @@ def _start(file: str, part: dict[str, Any] | None, as_json: bool, inputs: Inputs
         try:
             return BootHandle(settings, Selection(**part) if part else None)
         except AlreadyRunning as running:
-            if _use_running(running.home, part, as_json):
+            if _use_running(running.directory, part, as_json):
                 return None
             if time.monotonic() > deadline:
                 raise Error(
-                    f"a process of the domain still holds {running.home.folder}, and does not answer"
+                    f"a process of the domain still holds {running.directory.folder}, and does not answer"
                 ) from None
             time.sleep(0.05)
 
@@ -143,7 +143,7 @@ def _await_boot(handle: BootHandle, watcher: "Foreground | None") -> None:
         if time.monotonic() >= report_at:
             report_at += _PROGRESS_INTERVAL
             with contextlib.suppress(Error):
-                servers = admin.request(handle.home, "status")["servers"]
+                servers = admin.request(handle.directory, "status")["servers"]
                 if starting := {server["name"] for server in servers if server["state"] == "starting"}:
                     warn(f"waiting for {', '.join(sorted(starting))} to start")
     if watcher is not None:
@@ -189,7 +189,7 @@ class Foreground:
         if self._reload_asked and self._reload is None and self._handle.booted:
             self._reload_asked = False
             _notify_systemd(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
-            command = [sys.executable, "-P", "-m", "poolmgr", "reload", "-c", self._handle.home.config]
+            command = [sys.executable, "-P", "-m", "poolmgr", "reload", "-c", self._handle.directory.config]
             self._reload = subprocess.Popen(command)
         with contextlib.suppress(ChildProcessError):  # As pid 1, this process must reap every orphan.
             while os.waitpid(-1, os.WNOHANG)[0]:

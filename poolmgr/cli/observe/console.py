@@ -61,7 +61,7 @@ def command(
         raise click.UsageError("--key goes with --certificate")
     (host, port), sampler = listen, DomainSampler(config)
     try:
-        sampler.home()
+        sampler.directory()
     except NotFound as error:
         if config and not os.path.exists(config):
             raise
@@ -94,7 +94,7 @@ def _token(file: str | None, sampler: "DomainSampler", default_name: str) -> tup
     if not file and (given := os.environ.get(_TOKEN_VARIABLE)):
         return access.checked_token(given, _TOKEN_VARIABLE), _TOKEN_VARIABLE
     if not file and "POOLMGR_SRVID" in os.environ:
-        file = os.path.join(sampler.home().state_dir, default_name)
+        file = os.path.join(sampler.directory().state_dir, default_name)
     return (access.token_in(file), file) if file else (access.new_token(), None)
 
 

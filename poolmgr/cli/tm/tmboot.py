@@ -60,7 +60,7 @@ def _boot(config: str, part: list[str], *, only_supervisor: bool) -> None:
         while not handle.booted:
             if handle.ended(0.01):
                 raise handle.failure() or Error("the domain was shut down before it was ready")
-        echo(f"{handle.home.name} is ready, with no servers")
+        echo(f"{handle.directory.name} is ready, with no servers")
 
 
 def _shut_down(config: str, part: list[str], wait: str | None, *, servers: bool, supervisor: bool) -> None:

@@ -140,7 +140,7 @@ def tpgblktime(flags: int) -> int:
 
 
 def userlog(message: str) -> None:
-    logs.write(ulog_prefix(), os.path.basename(sys.argv[0]) or "python", str(message))
+    logs.write_ulog(ulog_prefix(), os.path.basename(sys.argv[0]) or "python", str(message))
 
 
 def ulog_prefix() -> str:

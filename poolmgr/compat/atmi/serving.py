@@ -78,7 +78,7 @@ def tpunadvertise(svcname: str) -> None:
 
 
 def _override_service(service: str, change: dict[str, Any], code: str) -> None:
-    spawn = registry.order
+    spawn = registry.spawn
     assert spawn
     part = {"name": spawn.name, "group": spawn.group, "srvid": spawn.srvid}
     try:
@@ -89,7 +89,7 @@ def _override_service(service: str, change: dict[str, Any], code: str) -> None:
 
 
 def _initialise(hook: str, _: object) -> None:
-    spawn = registry.order
+    spawn = registry.spawn
     assert spawn
     argv = [spawn.name, "-g", str(spawn.grpno), "-i", str(spawn.srvid), "-u", os.uname().nodename]
     argv += ["-U", calling.ulog_prefix(), *["-A"] * spawn.launch.offer_all]

@@ -18,7 +18,7 @@ from poolmgr.loadtest.loads.scenario import Scenario
 from poolmgr.loadtest.results.queue_stats import Gauge, QueueStats, Reading
 from poolmgr.loadtest.results.report import Generator, Report, RunData, Spread, summarise
 from poolmgr.loadtest.results.request_stats import RequestStats
-from poolmgr.runtime.directory import NotFound, RuntimeDir, find, homes, user_folder
+from poolmgr.runtime.directory import NotFound, RuntimeDir, directories_in, find, user_folder
 from ubb.diagnostics import brief, suggest
 from ubb.durations import format_duration
 
@@ -145,7 +145,7 @@ class _QueuePoller:
 
 def _runtime_dir_at(address: str) -> RuntimeDir | None:
     """Return this user's running domain that has the address, if there is one."""
-    own = homes(user_folder(os.geteuid()), os.geteuid())
+    own = directories_in(user_folder(os.geteuid()), os.geteuid())
     return next((domain for domain in own if domain.address == address and domain.is_running()), None)
 
 

@@ -22,7 +22,7 @@ class ThreadExecutor:
         self._answer, self._maximum = answer, maximum
         self._requests: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[Message | BaseException | None] = queue.SimpleQueue()
-        self._wakeup_fd = linux.doorbell()
+        self._wakeup_fd = linux.eventfd()
         self._threads: list[threading.Thread] = []
         self.busy = 0
         for _ in range(max(1, minimum)):

@@ -32,7 +32,7 @@ def run(
         set_title(f"{spawn.domain} {spawn.name} {spawn.group}/{spawn.srvid}")
         faulthandler.enable(status_page.fd)
         faulthandler.register(linux.SIGSTACK, status_page.fd)
-        registry.order = spawn
+        registry.spawn = spawn
         registry.serve = lambda: Worker(spawn, loader.offered_services(spec, None), status_page, files).run()
         with exiting.ending_forks():
             if preloaded is None:

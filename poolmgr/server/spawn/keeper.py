@@ -65,7 +65,7 @@ class Keeper:
         self._pid = pid
         self._status: int | None = None  # None until the server has exited
         self._output = OutputLog(spawn, pid)
-        self._entry = Board(fds.board, self._log_failure).seat(spawn.seat)
+        self._entry = Board(fds.board, self._log_failure).entry(spawn.entry)
         writers = {file.pipe: partial(file.append, self._output) for file in files}
         self._pipes = Pipes({pipe: self._output.add, **writers})
         self._files = {file.pipe: file for file in files}
@@ -92,8 +92,8 @@ class Keeper:
             "clean": clean,
             "aborted": status == -linux.SIGABORTED,
         }
-        if not self._entry.ending.write(report):
-            self._entry.ending.write(report | {"detail": ""})  # this fits in the cell itself
+        if not self._entry.exit.write(report):
+            self._entry.exit.write(report | {"detail": ""})  # this fits in the cell itself
 
     def _log_failure(self, reason: str) -> None:
         self._output.add(f"(the keeper cannot write to the domain's board: {reason})\n".encode())
@@ -103,7 +103,7 @@ class Keeper:
         if not self._entry.processes.write(processes):  # the supervisor could not watch this server
             self._kill()
         try:
-            os.write(self._fds.channel, line({"seat": self._spawn.seat}))
+            os.write(self._fds.channel, line({"entry": self._spawn.entry}))
         except OSError:  # the supervisor has given up on this server, or has died
             self._kill()
         os.close(self._fds.channel)

@@ -174,7 +174,7 @@ class Commands:
 
     def _status(self) -> dict[str, Any]:
         supervisor, settings = self._supervisor, self._domain.registry.settings
-        home, replies = supervisor.handles.home, supervisor.outbox.buffer
+        home, replies = supervisor.handles.directory, supervisor.outbox.buffer
         return status.status(self._domain, supervisor.processes.pid_of, monotonic()) | {
             "pid": os.getpid(),
             "watchdog": (supervisor.board.watchdog.read() or [None])[0],

@@ -8,7 +8,7 @@ from poolmgr.core.dispatch.broker import HELD
 from poolmgr.core.domain import Domain
 from poolmgr.core.model.request import Request
 from poolmgr.runtime import linux
-from poolmgr.runtime.status_page import begun
+from poolmgr.runtime.status_page import last_attempt
 from poolmgr.supervisor.processes.reload_hooks import ON_RELOAD
 from poolmgr.supervisor.processes.table import ServerProcess
 
@@ -39,7 +39,7 @@ class Health:
 def _stuck(post: ServerProcess, request: Request) -> tuple[float, str] | None:
     """If the server is in a state that must not last: for how many looks it may, and what to say then."""
     if request.attempt != HELD:
-        last = begun(post.keeper, post.notes) if post.notes else None
+        last = last_attempt(post.keeper, post.notes) if post.notes else None
         untaken = last is not None and last < request.attempt
         return (TAKE_LIMIT, f"did not take its request within {TAKE_LIMIT} s") if untaken else None
     if request.service == ON_RELOAD:

@@ -25,7 +25,7 @@ class RestartCommands:
         self._running: dict[Server, subprocess.Popen[bytes]] = {}
 
     def run(self, server: Server) -> None:
-        entry, directory = server.pool.entry, self._handles.home
+        entry, directory = server.pool.entry, self._handles.directory
         if not entry.restart.command:
             return
         if server in self._running:
@@ -48,7 +48,7 @@ class RestartCommands:
             self._report(server, f"could not be run: {error}")
             return
 
-        def ended() -> None:
+        def on_exit() -> None:
             self._poller.remove(pidfd)
             os.close(pidfd)
             del self._running[server]
@@ -56,7 +56,7 @@ class RestartCommands:
                 self._report(server, describe(status))
 
         self._running[server] = process
-        self._poller.add(pidfd, ended)
+        self._poller.add(pidfd, on_exit)
 
     def close(self) -> None:
         for process in self._running.values():

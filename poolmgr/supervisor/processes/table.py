@@ -13,7 +13,7 @@ from poolmgr.core import snapshot
 from poolmgr.core.domain import Domain
 from poolmgr.core.model.server import LEAVING, NO_PROCESS, Exit, Phase, Server
 from poolmgr.runtime import linux
-from poolmgr.runtime.board import NO_SEAT, Board, ServerEntry
+from poolmgr.runtime.board import NO_ENTRY, Board, ServerEntry
 from poolmgr.runtime.descendants import end_strays
 from poolmgr.runtime.logs import output_path
 from poolmgr.runtime.spawn_request import SpawnRequest
@@ -54,7 +54,7 @@ class Processes:
     ) -> None:
         self._domain = domain
         self._loop = loop
-        self._home = handles.home
+        self._home = handles.directory
         self._board = board
         self._contacts = contacts
         self._listeners = listeners
@@ -64,8 +64,8 @@ class Processes:
         self._free: list[ServerEntry] = []
 
     def start(self, server: Server) -> None:
-        post = self.posts.get(server) or self.posts.setdefault(server, ServerProcess(server, NO_SEAT))
-        if post.seat is NO_SEAT:
+        post = self.posts.get(server) or self.posts.setdefault(server, ServerProcess(server, NO_ENTRY))
+        if post.seat is NO_ENTRY:
             post.seat = self._take_seat()
         contact = self._contacts.add(ServerConnection(server, post.seat))
         entry, launch, settings = server.pool.entry, server.build.launch, self._domain.registry.settings
@@ -84,7 +84,7 @@ class Processes:
             return
         self._ordered[post.seat.number] = post
         output = output_path(settings.state_dir, entry.name)
-        post.template.order(
+        post.template.spawn(
             SpawnRequest(
                 *(
                     post.seat.number,
@@ -124,12 +124,12 @@ class Processes:
         """Returns whether the server's record was written."""
         post = self.posts[server]
         if server.phase is Phase.GONE:
-            if self.posts.pop(server).seat is not NO_SEAT:
+            if self.posts.pop(server).seat is not NO_ENTRY:
                 self._free.append(post.seat)
-            return post.seat.memo.write(None)
+            return post.seat.record.write(None)
         contact = self._contacts.of.get(server)
         secrets = contact and [contact.identity, contact.caller]
-        return post.seat.memo.write(
+        return post.seat.record.write(
             {"server": asdict(snapshot.ServerRecord.of(server)), "secrets": secrets, "user": post.user}
         )
 
@@ -148,11 +148,11 @@ class Processes:
         return sum(post.pidfd is not None for post in self.posts.values())
 
     def _recall(self, now: float) -> Iterator[ServerProcess]:
-        for seat in self._board.seats():
-            saved = seat.memo.read()
+        for seat in self._board.entries():
+            saved = seat.record.read()
             memo = from_json(snapshot.ServerRecord, saved["server"]) if saved else None
             if memo is None or (server := snapshot.seat(self._domain, memo, now)) is None:
-                seat.memo.write(None)
+                seat.record.write(None)
                 if not _kill_unknown(seat):
                     self._free.append(seat)
                 continue
@@ -162,7 +162,7 @@ class Processes:
                 with contextlib.suppress(OSError, KeyError):
                     self._listeners.address_for(post.user)
                 if seat.processes.read() is None:  # its keeper may yet write there, before it gives up
-                    seat.memo.write(None)
+                    seat.record.write(None)
                     post.seat = self._take_seat()
                 else:
                     self._watch(post)
@@ -177,14 +177,14 @@ class Processes:
             seat = self._free.pop()
             seat.clear()
             return seat
-        return self._board.add_seat()
+        return self._board.add_entry()
 
     def _settled(self, seat: int, ending: Exit | None) -> None:
         post = self._ordered.pop(seat)
         template, post.template, post.server.forked_at = post.template, None, monotonic()
         if ending is not None:
             if template is not None and template.loaded:  # a keeper that it forked may yet write there
-                post.seat.memo.write(None)
+                post.seat.record.write(None)
                 post.seat = self._take_seat()
             self._ended(post, ending)
         elif not self._watch(post):
@@ -215,7 +215,7 @@ class Processes:
         if post.pidfd is not None:
             self._loop.remove(post.pidfd)
             os.close(post.pidfd)
-        if ending := post.seat.ending.read():
+        if ending := post.seat.exit.read():
             self._ended(post, Exit(**ending))
         elif post.keeper:
             end_strays(post.keeper, self._contacts.of[post.server].caller)

@@ -6,6 +6,7 @@ import signal
 import socket
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import asdict, astuple
+from functools import partial
 from subprocess import Popen
 from time import monotonic
 from typing import Any
@@ -36,16 +37,16 @@ class TemplateProcess:
         self,
         poller: Poller,
         handles: DomainHandles,
+        on_result: OnResult,
         title: str,
         environment: Mapping[str, str],
-        on_result: OnResult,
     ) -> None:
         self.pending: set[int] = set()  # the board entries of servers that are not yet forked
-        self.loaded = False  # it has begun to fork keepers
+        self.loaded = False  # the template has begun to fork keepers
         self._poller = poller
         self._on_result = on_result
         self._load_error: str | None = None
-        self._preloads = False
+        self._preloads = self._retiring = False
         ours, theirs = socket.socketpair()
         domain = handles.fds
         fds = InheritedFds(theirs.fileno(), domain.board, domain.liveness_pipe, domain.keepers_lock)
@@ -55,7 +56,6 @@ class TemplateProcess:
         self._pidfd = linux.watch_child(self._process.pid)
         poller.add(self._pidfd, self._on_exit)
         self._stream = JsonLineStream(poller, ours, self._on_message, self._on_channel_close)
-        self._retiring = False
         limit_open_files(self._process.pid, handles.open_files)
 
     @property
@@ -66,8 +66,8 @@ class TemplateProcess:
     def usable(self) -> bool:
         return self.running and self._stream.open and not linux.readable(self._pidfd, 0)
 
-    def order(self, request: SpawnRequest) -> None:
-        self.pending.add(request.seat)
+    def spawn(self, request: SpawnRequest) -> None:
+        self.pending.add(request.entry)
         self._preloads = request.launch.preload
         self._stream.send(asdict(request))
         self.resume()
@@ -77,9 +77,9 @@ class TemplateProcess:
         if self.running:  # it is not yet reaped, so its pid cannot have been reused
             os.killpg(self._process.pid, signal.SIGCONT)
 
-    def kill(self) -> None:
-        """Kill the template. Its keepers live on, and so do its import's processes until the last exits."""
-        if self.running:
+    def kill(self, grace: float = 0) -> None:
+        """Kill the template if it has not exited after `grace` seconds. Its keepers live on."""
+        if self.running and not linux.readable(self._pidfd, grace):
             linux.send_signal(self._pidfd, signal.SIGKILL)
 
     def retire(self) -> None:
@@ -92,18 +92,14 @@ class TemplateProcess:
         else:
             self.kill()
 
-    def wait(self, deadline: float) -> None:
-        if self.running:
-            linux.readable(self._pidfd, max(0, deadline - monotonic()))
-
     def _on_message(self, message: dict[str, Any]) -> None:
         if "failed" in message:
             self._load_error = message["failed"]
         elif "loaded" in message:
             self.loaded = True
         else:
-            self.pending.discard(message["seat"])
-            self._on_result(message["seat"], None)
+            self.pending.discard(message["entry"])
+            self._on_result(message["entry"], None)
 
     def _on_channel_close(self) -> None:
         if not self._retiring:
@@ -124,9 +120,8 @@ class TemplateProcess:
 
 class Templates:
     def __init__(self, poller: Poller, handles: DomainHandles, on_result: OnResult) -> None:
-        self._poller = poller
-        self._handles = handles
-        self._on_result = on_result
+        self._domain = handles.directory.name
+        self._start = partial(TemplateProcess, poller, handles, on_result)
         self._templates: dict[Hashable, TemplateProcess] = {}
         self._retired: dict[TemplateProcess, float] = {}  # when each is to be killed
 
@@ -135,9 +130,8 @@ class Templates:
     ) -> TemplateProcess:
         template = self._templates.get(_key(revision))
         if template is None or not template.usable:
-            title = f"{self._handles.home.name} template" + (f" of {name}" if revision.launch.preload else "")
-            template = TemplateProcess(self._poller, self._handles, title, environment(), self._on_result)
-            self._templates[_key(revision)] = template
+            title = f"{self._domain} template" + (f" of {name}" if revision.launch.preload else "")
+            template = self._templates[_key(revision)] = self._start(title, environment())
         return template
 
     def keep_only(self, revisions: Iterable[Revision]) -> None:
@@ -157,5 +151,4 @@ class Templates:
     def close(self) -> None:
         self.keep_only([])
         for template, kill_at in self._retired.items():
-            template.wait(kill_at)
-            template.kill()
+            template.kill(max(0, kill_at - monotonic()))

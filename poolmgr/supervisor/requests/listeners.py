@@ -67,7 +67,7 @@ class Listeners:
         self._hub = hub
         self._router = router
         self._handles = handles
-        self._home = handles.home
+        self._home = handles.directory
         self._doorman = ZapAuthenticator(
             router.context, lambda why: events.log("warning", "turned_away", why)
         )
@@ -136,7 +136,7 @@ class Listeners:
 
     def close(self) -> None:
         self._overflow.relieve()
-        for path in self._local if self._handles.owns_home() else ():
+        for path in self._local if self._handles.owns_directory() else ():
             with contextlib.suppress(OSError):
                 os.unlink(path)
         for listener in self._fixed.values():
