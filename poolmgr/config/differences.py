@@ -5,7 +5,7 @@ The environment, arguments and commands may hold secrets, so their values are ne
 
 from collections.abc import Iterator, Mapping
 
-from poolmgr.config.settings import Entry, ProcessSpec, ServiceSettings, Settings, WaterMarks
+from poolmgr.config.settings import Entry, ProcessSpec, ServiceSettings, Settings
 from ubb.durations import format_duration
 
 _SECRET_KEYS = frozenset({"the environment", "the arguments", "RCMD", "-s", "*ROUTING"})
@@ -43,8 +43,6 @@ def _format(value: object) -> str:
         return "Y" if value else "N"
     if isinstance(value, float):
         return format_duration(value, exact=True)
-    if isinstance(value, WaterMarks):
-        return f"{'L' * value.load}{value.low},{value.terminate:g}:{value.high},{value.create:g}"
     return "unset" if value in (None, "") else str(value)
 
 

@@ -14,6 +14,9 @@ class WaterMarks:
     high: int
     create: float
 
+    def __str__(self) -> str:
+        return f"{'L' * self.load}{self.low},{self.terminate:g}:{self.high},{self.create:g}"
+
 
 class Kind(StrEnum):
     """How a program is run, and so what `ProcessSpec.program` holds."""

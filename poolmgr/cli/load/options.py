@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -13,6 +12,7 @@ import click
 
 from poolmgr.cli import options
 from poolmgr.cli.output import safe
+from poolmgr.loadtest.loads import inputs
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -25,12 +25,12 @@ Group = TypeVar("Group", bound="DataclassInstance")
 _DEFAULT_DURATION = 10.0
 
 
-def lazy_type(module: str, function: str) -> Callable[[str], Any]:
-    """Return an option type that imports its parser from poolmgr.loadtest only when the option is given."""
+def option_type(parser: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Return an option type that shows the parser's ValueError, with control characters escaped."""
 
     def parse(text: str) -> Any:
         try:
-            return getattr(importlib.import_module(f"poolmgr.loadtest.{module}"), function)(text)
+            return parser(text)
         except ValueError as error:
             raise click.BadParameter(safe(str(error))) from None
 
@@ -51,16 +51,12 @@ def usage_errors() -> Iterator[None]:
 
 
 # Unlike `options.duration`, this refuses 0.
-period_option = partial(click.option, type=lazy_type("loads.inputs", "nonzero_duration"), metavar="DURATION")
+period_option = partial(click.option, type=option_type(inputs.nonzero_duration), metavar="DURATION")
 
 load_options = options.combine(
     options.file("-s", "--scenario", help="A YAML file of phases and services."),
     click.option(
-        "-r",
-        "--rate",
-        type=lazy_type("loads.inputs", "rate"),
-        metavar="RATE",
-        help="Requests a second (open loop).",
+        "-r", "--rate", type=option_type(inputs.rate), metavar="RATE", help="Requests a second (open loop)."
     ),
     options.count(
         "-n", "--callers", bounds=(0, 100_000), help="Callers that wait for replies (closed loop)."
@@ -131,7 +127,6 @@ class LoadOptions:
 
     def _shape(self) -> tuple[str, tuple[LoadPhase, ...]]:
         """Return a name for the load, and its phases."""
-        from poolmgr.loadtest.loads import inputs
         from poolmgr.loadtest.loads.scenario import MOST_CALLERS, LoadPhase, bursts
 
         duration = self.duration or _DEFAULT_DURATION
@@ -153,10 +148,7 @@ class LoadOptions:
         words = self.burst.split(",")
         if len(words) != 3:
             raise ValueError("--burst takes a rate, how long it lasts, and how often it comes: 60,1m,5m")
-        peak, lasts, every = (
-            inputs.rate(words[0]),
-            inputs.nonzero_duration(words[1]),
-            inputs.nonzero_duration(words[2]),
-        )
+        peak = inputs.rate(words[0])
+        lasts, every = map(inputs.nonzero_duration, words[1:])
         name = f"at {self.rate:g}/s, and {peak:g}/s for {lasts:g} s in every {every:g} s"
         return name, bursts(self.duration or 3 * every, self.rate, peak, lasts, every)

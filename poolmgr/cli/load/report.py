@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.load.options import lazy_type
+from poolmgr.cli.load.options import option_type
 from poolmgr.cli.output import echo, echo_json, echo_table, one_line, safe, write_errors
 from poolmgr.errors import Error
+from poolmgr.loadtest.loads.inputs import percentage
 
 if TYPE_CHECKING:
     from poolmgr.loadtest.loads.load import Load
@@ -22,11 +23,18 @@ if TYPE_CHECKING:
 
 _DEFAULT_TOLERANCE = 0.1
 
+
+def _parse_threshold(text: str) -> Threshold:
+    from poolmgr.loadtest.results.checks import parse_threshold
+
+    return parse_threshold(text)
+
+
 report_options = options.combine(
     click.option(
         "--require",
         "thresholds",
-        type=lazy_type("results.checks", "parse_threshold"),
+        type=option_type(_parse_threshold),
         multiple=True,
         metavar="RULE",
         help="Fail unless this rule holds, such as 'wait.p99<250ms' or 'errors<1%'. May be repeated.",
@@ -34,7 +42,7 @@ report_options = options.combine(
     options.file("--baseline", help="Fail if the run is worse than this saved report."),
     click.option(
         "--tolerance",
-        type=lazy_type("loads.inputs", "percentage"),
+        type=option_type(percentage),
         metavar="PERCENT",
         help="How much worse than --baseline the run may be. Default: 10%.",
     ),

@@ -104,7 +104,7 @@ def _with_progress(seeds: Sequence[int], progress: ProgressLine) -> Iterator[int
 def _recommend(
     model: DomainModel, load: Load, seeds: range, given: dict[str, Any], progress: ProgressLine
 ) -> Report:
-    from poolmgr.loadtest.simulation.recommend import MOST_SERVERS, Goal, recommend
+    from poolmgr.loadtest.simulation.recommend import DEFAULT_MAX_SERVERS, Goal, recommend
     from poolmgr.loadtest.simulation.simulator import simulate
 
     goals = {}
@@ -119,7 +119,7 @@ def _recommend(
     def show_runs(runs: int) -> None:
         progress.show(f"searching: {runs} runs so far")
 
-    recommendations, max_servers = [], given["max_servers"] or MOST_SERVERS
+    recommendations, max_servers = [], given["max_servers"] or DEFAULT_MAX_SERVERS
     for name, goal in goals.items():
         model, recommendation = recommend(model, load, seeds, goal, name, max_servers, show_runs)
         recommendations.append(recommendation)

@@ -17,7 +17,7 @@ from poolmgr.histogram import Histogram, fine_bounds
 from poolmgr.loadtest.generator.payloads import PayloadFactory
 from poolmgr.loadtest.loads.load import Arrival
 from poolmgr.loadtest.loads.scenario import Scenario
-from poolmgr.loadtest.results.request_stats import REBUFF, RequestStats
+from poolmgr.loadtest.results.request_stats import NOT_RUN_PAUSE, RequestStats
 
 SENT, ENDED, FAILED = COUNTERS = range(3)
 
@@ -151,7 +151,8 @@ class Sender:
             failure = reply["code"], reply["outcome"], reply["message"]
             self._stats.failed(arrival, now, sent, *failure, answered="wait" in reply)
         if arrival.caller is not None:
-            self._schedule.ended(arrival.caller, now + REBUFF * (reply.get("outcome") == Outcome.NOT_RUN))
+            pause = NOT_RUN_PAUSE if reply.get("outcome") == Outcome.NOT_RUN else 0.0
+            self._schedule.ended(arrival.caller, now + pause)
 
     def _expire_calls(self) -> None:
         """End the calls that have timed out. All have the same timeout, so the oldest expire first."""

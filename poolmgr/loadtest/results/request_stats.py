@@ -14,7 +14,7 @@ from poolmgr.histogram import Histogram, fine_bounds
 from poolmgr.loadtest.loads.load import Arrival, Load
 
 # A closed loop's caller pauses after a request that never ran, or it would spin on a full queue.
-REBUFF = 0.01
+NOT_RUN_PAUSE = 0.01
 
 _MAX_SLICES = 300
 _WIDTHS = (0.25, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600)

@@ -1,22 +1,26 @@
-"""A domain as the simulator knows it. No program is imported, so it must be told who offers what."""
+"""Describes a domain for the simulator. No program is imported, so the file and the load must say which
+entries offer each service.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from poolmgr.config.load import load as load_file
+from poolmgr.config.load import load
 from poolmgr.config.settings import Entry, Kind, Settings
 from poolmgr.errors import Error
 from poolmgr.loadtest.loads.load import Load
 from ubb.diagnostics import Severity, brief, suggest
 
-START_TIME = 0.01
+_START_TIME = 0.01
 
 
 @dataclass(frozen=True)
 class DomainModel:
+    """A domain's settings. The keys of the two mappings are those of the entries."""
+
     settings: Settings
-    offers: Mapping[str, frozenset[str]]  # the load's services that each entry offers, by its key
-    start_times: Mapping[str, float] = field(default_factory=dict)  # likewise
+    offers: Mapping[str, frozenset[str]]  # Only the services that the load calls are listed.
+    start_times: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def loaded(self) -> dict[str, list[Entry]]:
@@ -24,7 +28,7 @@ class DomainModel:
         return _by_queue([entry for entry in self.settings.entries if self.offers[entry.key]])
 
     def start_time(self, entry: Entry) -> float:
-        return self.start_times.get(entry.key, START_TIME)
+        return self.start_times.get(entry.key, _START_TIME)
 
     def with_entries(self, *changed: Entry) -> "DomainModel":
         new = {entry.key: entry for entry in changed}
@@ -33,10 +37,13 @@ class DomainModel:
 
 
 def read_model(
-    path: str, load: Load, queue: str | None = None, start_time: float | Mapping[str, float] = START_TIME
+    path: str, workload: Load, queue: str | None = None, start_time: float | Mapping[str, float] = _START_TIME
 ) -> DomainModel:
-    """`queue` takes the services that nothing else places. `start_time` is for all, or by entry or queue."""
-    report = load_file(path, programs=False)
+    """Read a .ubb file. `queue` offers any service that neither the file nor the load gives to an entry.
+
+    `start_time` is one time for every server, or a time for each name of an entry or a queue.
+    """
+    report = load(path, programs=False)
     if report.settings is None:
         errors = [found.render() for found in report.diagnostics if found.severity is Severity.ERROR]
         raise Error("\n".join(["nothing was simulated: the file has errors", *errors]))
@@ -44,11 +51,9 @@ def read_model(
     servers = [entry for entry in entries if entry.launch.kind is not Kind.COMMAND]
     if not servers:
         raise Error(f"{path} has no server that could offer a service")
-    fallback = named(servers, queue) if queue else []
-    homes = {name: _homes(servers, name, given, fallback) for name, given in load.offered_by.items()}
-    offers = {
-        entry.key: frozenset(name for name, keys in homes.items() if entry.key in keys) for entry in entries
-    }
+    fallback = _named(servers, queue) if queue else []
+    keys = {name: _offering(servers, name, given, fallback) for name, given in workload.offered_by.items()}
+    offers = {entry.key: frozenset(name for name in keys if entry.key in keys[name]) for entry in entries}
     times = start_time if isinstance(start_time, Mapping) else {entry.name: start_time for entry in entries}
     return DomainModel(
         report.settings,
@@ -57,7 +62,7 @@ def read_model(
     )
 
 
-def named(entries: Sequence[Entry], *names: str) -> list[Entry]:
+def _named(entries: Sequence[Entry], *names: str) -> list[Entry]:
     if found := [entry for entry in entries if entry.name in names or entry.rqaddr in names]:
         return found
     known = list(dict.fromkeys(name for entry in entries for name in (entry.rqaddr, entry.name) if name))
@@ -65,14 +70,14 @@ def named(entries: Sequence[Entry], *names: str) -> list[Entry]:
     raise Error(f"the file has no queue or server named {brief(names[0])}; {remedy}")
 
 
-def _homes(servers: list[Entry], service: str, given: Sequence[str], fallback: list[Entry]) -> set[str]:
-    """The keys of the entries that offer it."""
+def _offering(servers: list[Entry], service: str, given: Sequence[str], fallback: list[Entry]) -> set[str]:
+    """Return the keys of the entries that offer a service. `given` holds the names that the load gives."""
     listing = [entry for entry in servers if service in dict(entry.launch.offers)]
     by_queue = [entry for entry in servers if entry.rqaddr in given]
     by_name = [entry for entry in servers if entry.name in given]
     able = [entry for entry in by_name if entry in listing or entry.launch.offer_all]
     possible = _by_queue([entry for entry in servers if entry.launch.offer_all])
-    chosen = by_queue or able or by_name or listing or fallback or (named(servers, *given) if given else [])
+    chosen = by_queue or able or by_name or listing or fallback or (_named(servers, *given) if given else [])
     if not chosen and len(possible) == 1:
         (chosen,) = possible.values()
     if chosen:
@@ -85,13 +90,9 @@ def _homes(servers: list[Entry], service: str, given: Sequence[str], fallback: l
     )
 
 
-def _queue(entry: Entry) -> str:
-    """Servers with no RQADDR have a queue each, and go by their entry's name."""
-    return entry.rqaddr or entry.name
-
-
 def _by_queue(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """Group entries by RQADDR. An entry that has none is listed under its own name."""
     queues: dict[str, list[Entry]] = {}
     for entry in entries:
-        queues.setdefault(_queue(entry), []).append(entry)
+        queues.setdefault(entry.rqaddr or entry.name, []).append(entry)
     return queues

@@ -29,47 +29,7 @@ from ubb.durations import format_duration
 from ubb.servers import number_entries
 from ubb.source import SourceText, Span
 
-
-def marks_text(marks: WaterMarks) -> str:
-    return f"{'L' * marks.load}{marks.low},{marks.terminate:g}:{marks.high},{marks.create:g}"
-
-
-def entry_line(settings: Settings, entry: Entry) -> str:
-    """Return an entry as one line of a .ubb file, as it was written but with new MIN, MAX and `-p`."""
-    findings = Findings(settings.path)
-    text = settings.masked_text if is_template(settings.path) else read_text(settings.path)
-    document = read(SourceText(settings.path, text), findings)
-    assert document is not None
-    index = [each.key for each in settings.entries].index(entry.key)
-    record = number_entries(document, findings)[index].record
-    own = {key: found.span for key, found in record.written.items() if found.span.start > record.span.start}
-    kept = [span for key, span in own.items() if key not in (kw.MIN, kw.MAX, kw.TARGETWAIT, kw.CLOPT)]
-    words = [*map(_text, (record.span, *kept)), f"MIN={entry.min}", f"MAX={entry.max}"]
-    if record.has(kw.TARGETWAIT) and kw.TARGETWAIT not in own:
-        words.append('TARGETWAIT=""')  # This clears the value from DEFAULT:.
-    return " ".join([*words, f'CLOPT="{_clopt(record, entry.spawn)}"'])
-
-
-def _clopt(record: Record, marks: WaterMarks | None) -> str:
-    """Return the record's CLOPT, with these water marks in place of its `-p`."""
-    option = f"-p {marks_text(marks)}" if marks else ""
-    if not record.has(kw.CLOPT):
-        return f"-A {option}".strip()
-    whole, old = record.at(kw.CLOPT), record[kw.CLOPT].marks_span
-    text = _text(whole)
-    if old is not None:
-        flags = _text(old)[1:].partition("p")[0]  # Other flags may share the dash, as in -Ap.
-        text = text[: old.start - whole.start] + f"-{flags}" * bool(flags) + text[old.end - whole.start :]
-    text = text.partition("=")[2].strip().removeprefix('"').removesuffix('"')
-    before, *arguments = re.split(r"(?<!\S)(?=--(?!\S))", text, maxsplit=1)
-    return " ".join(filter(None, (before.strip(), option, *arguments))) or "-A"
-
-
-def _text(span: Span) -> str:
-    return span.source.text[span.start : span.end]
-
-
-MOST_SERVERS = 200
+DEFAULT_MAX_SERVERS = 200
 
 _FIRST_TERMINATES = (1, 10, 60)
 _STEPS: dict[str, Sequence[float]] = {
@@ -107,7 +67,7 @@ def recommend(
     seeds: Sequence[int],
     goal: Goal,
     queue: str,
-    max_servers: int = MOST_SERVERS,
+    max_servers: int = DEFAULT_MAX_SERVERS,
     progress: Callable[[int], None] = lambda tried: None,
 ) -> tuple[DomainModel, Recommendation]:
     """Tune one queue of `model.loaded`. Its services must meet the goal without errors, with every seed."""
@@ -127,7 +87,7 @@ def recommend(
         queue=queue,
         min=best.min,
         max=best.max,
-        p=marks_text(best.marks) if best.marks else None,
+        p=str(best.marks) if best.marks else None,
         line=entry_line(model.settings, chosen),
         tried=len({candidate for candidate, _ in search.trials}),
         fixed_servers=fixed.max,
@@ -235,3 +195,38 @@ def _neighbours(candidate: _Candidate, max_servers: int) -> Iterator[_Candidate]
         assert each.marks is not None
         if 0 <= each.min < each.max <= max_servers and each.marks.low <= max(1, each.marks.high):
             yield each
+
+
+def entry_line(settings: Settings, entry: Entry) -> str:
+    """Return an entry as one line of a .ubb file, as it was written but with new MIN, MAX and `-p`."""
+    findings = Findings(settings.path)
+    text = settings.masked_text if is_template(settings.path) else read_text(settings.path)
+    document = read(SourceText(settings.path, text), findings)
+    assert document is not None
+    index = [each.key for each in settings.entries].index(entry.key)
+    record = number_entries(document, findings)[index].record
+    own = {key: found.span for key, found in record.written.items() if found.span.start > record.span.start}
+    kept = [span for key, span in own.items() if key not in (kw.MIN, kw.MAX, kw.TARGETWAIT, kw.CLOPT)]
+    words = [*map(_text, (record.span, *kept)), f"MIN={entry.min}", f"MAX={entry.max}"]
+    if record.has(kw.TARGETWAIT) and kw.TARGETWAIT not in own:
+        words.append('TARGETWAIT=""')  # This clears the value from DEFAULT:.
+    return " ".join([*words, f'CLOPT="{_clopt(record, entry.spawn)}"'])
+
+
+def _clopt(record: Record, marks: WaterMarks | None) -> str:
+    """Return the record's CLOPT, with these water marks in place of its `-p`."""
+    option = f"-p {marks}" if marks else ""
+    if not record.has(kw.CLOPT):
+        return f"-A {option}".strip()
+    whole, old = record.at(kw.CLOPT), record[kw.CLOPT].marks_span
+    text = _text(whole)
+    if old is not None:
+        flags = _text(old)[1:].partition("p")[0]  # Other flags may share the dash, as in -Ap.
+        text = text[: old.start - whole.start] + f"-{flags}" * bool(flags) + text[old.end - whole.start :]
+    text = text.partition("=")[2].strip().removeprefix('"').removesuffix('"')
+    before, *arguments = re.split(r"(?<!\S)(?=--(?!\S))", text, maxsplit=1)
+    return " ".join(filter(None, (before.strip(), option, *arguments))) or "-A"
+
+
+def _text(span: Span) -> str:
+    return span.source.text[span.start : span.end]
