@@ -94,4 +94,8 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="poolmgr", message="poolmgr %(version)s")
 def main() -> None:
-    """Run pools of servers that share a request queue, and that grow and shrink with demand."""
+    """Run pools of servers that share a request queue, and that grow and shrink with demand.
+
+    A .ubb file lists the servers, and together they form a domain. For the options of a command, run
+    `poolmgr COMMAND --help`.
+    """

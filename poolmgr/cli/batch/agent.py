@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @options.examples("poolmgr agent suspend PSUNX")
 @click.group("agent")
 def command() -> None:
-    """Show and control the agents of the batch scheduler."""
+    """Show and control the agents, which start batch requests."""
 
 
 @options.examples("poolmgr agent list")

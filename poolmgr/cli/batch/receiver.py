@@ -14,9 +14,10 @@ from poolmgr.cli.web import LOOPBACK, address, serve
 @click.option("--listen", type=address, metavar="HOST:PORT", help="Default: the node's own host and port.")
 @batch_file
 def command(file: str, node: str, listen: tuple[str, int] | None) -> None:
-    """Run the web server that receives and shows a node's reports.
+    """Run a web server that receives and shows batch reports.
 
-    It stays in the foreground, so run it as a COMMAND of a domain. It needs no database.
+    NODE is a report node of the batch file. The server needs no database. It stays in the foreground, so
+    run it as a COMMAND of a domain.
     """
     from poolmgr.batch.delivery.reports import receiver
     from poolmgr.batch.store.agent_commands import look_up

@@ -22,7 +22,6 @@ def command() -> None:
 @batch_file
 def list_recurrences(file: str, as_json: bool) -> None:
     """Show each recurrence's state, its next time and its latest request."""
-
     with opened(file) as batch, batch.monitor() as monitor:
         found = monitor.recurrences(batch.definitions.recurrences.values())
     if as_json:

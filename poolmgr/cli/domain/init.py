@@ -17,7 +17,7 @@ _STARTERS = Path(__file__).with_name("starters")
 @click.argument("folder", default=".", metavar="[DIR]", type=click.Path(path_type=Path))
 @click.option("--batch", is_flag=True, help="Write a batch scheduler instead, with its batch.yaml.")
 def command(folder: Path, batch: bool) -> None:
-    """Write a working app.ubb and its server."""
+    """Write a small working application to start from."""
     starter, example = ("batch", "job submit EDIT --wait") if batch else ("shop", "call TOUPPER hello")
     files = {
         folder / source.stem: source.read_text() for source in sorted((_STARTERS / starter).glob("*.in"))

@@ -11,7 +11,7 @@ from poolmgr.cli.output import echo, echo_json, write_errors
 @click.argument("name")
 @options.as_json
 def command(name: str, as_json: bool) -> None:
-    """Make a CURVE key pair, for a domain or a client that uses TCP.
+    """Make a CURVE key pair, which encrypts calls over TCP.
 
     NAME.key is public. NAME.key_secret is private, and a domain names its own in CURVEKEY. To admit a
     client, copy its .key file into the domain's CURVECLIENTS folder.

@@ -19,11 +19,12 @@ from poolmgr.runtime.directory import find
 @options.config
 @options.as_json
 def command(dry_run: bool, config: str | None, as_json: bool) -> None:
-    """Apply the edited .ubb file, and print what differs.
+    """Apply the edited .ubb file to a running domain.
 
-    Only a server whose program, arguments or environment changed is replaced; for changed code, use
-    `restart`. If the file has an error or a new server cannot start, the old servers keep running. A batch
-    agent reads its file again. A template is read with the --cfg and --set that it was booted with.
+    Each change is printed. Only a server whose program, arguments or environment changed is replaced; for
+    changed code, use `restart`. If the file has an error or a new server cannot start, the old servers keep
+    running. A batch agent reads its file again. A template is read with the --cfg and --set that it was
+    booted with.
     """
     runtime_dir = find(config)
     settings = load_or_fail(runtime_dir.config, "not reloaded", booted_with(runtime_dir))

@@ -27,9 +27,10 @@ _LINES_BEFORE_FOLLOW = 20
 @options.config
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 def command(name: str | None, follow: bool, lines: int | None, config: str | None, as_json: bool) -> None:
-    """Show the event log, or one server's or queue's events and output.
+    """Show a domain's events, or the output of its servers.
 
-    With -c, this works for a domain that has stopped too.
+    NAME is a server or a queue, whose events and output are shown. Without it, all events are shown.
+    With -c, this also works for a domain that has stopped.
     """
     state_dir, members = _locate(config, with_members=name is not None)
     names = None
