@@ -67,7 +67,7 @@ def test_piped_it_prints_once_and_on_a_terminal_it_outlasts_the_domain(site):
 def test_a_watcher_does_not_wait_for_a_stuck_supervisor(site, monkeypatch):
     site.boot("lab")
     home, pid = site.home, site.status()["pid"]
-    monkeypatch.setattr(admin, "_PATIENCE", 0.1)
+    monkeypatch.setattr(admin, "_TIMEOUT", 0.1)
     os.kill(pid, signal.SIGSTOP)
     try:
         with pytest.raises(admin.Failed, match="has not answered"):
