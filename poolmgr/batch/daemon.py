@@ -3,24 +3,24 @@
 import threading
 
 import poolmgr
-from poolmgr.batch.daemons.cycles import Cycles
+from poolmgr.batch.daemons.cycles import DaemonLoop
 from poolmgr.batch.server_base import ServerConfig, as_startup_error
 
 _config: ServerConfig
-_cycles: Cycles
+_loop: DaemonLoop
 
 
 @poolmgr.on_start
 def start(args: list[str]) -> None:
-    global _config, _cycles
+    global _config, _loop
     _config = ServerConfig(args)
     with as_startup_error():
-        _cycles = Cycles(_config)
+        _loop = DaemonLoop(_config)
 
 
 @poolmgr.background
 def cycle(stopping: threading.Event) -> None:
-    _cycles.run(stopping)
+    _loop.run(stopping)
 
 
 @poolmgr.on_reload

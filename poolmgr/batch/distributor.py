@@ -3,9 +3,8 @@
 import threading
 
 import poolmgr
+from poolmgr.batch.delivery import notices, reports
 from poolmgr.batch.delivery.dispatcher import OutboxDispatcher
-from poolmgr.batch.delivery.notices import sending
-from poolmgr.batch.delivery.reports import posting
 from poolmgr.batch.server_base import ServerConfig, ServiceThread, as_startup_error
 
 _config: ServerConfig
@@ -18,7 +17,7 @@ def start(args: list[str]) -> None:
     global _config, _dispatcher, _thread
     _config = ServerConfig(args)
     with as_startup_error():
-        _dispatcher = OutboxDispatcher(_config, posting.CARRIERS | sending.CARRIERS)
+        _dispatcher = OutboxDispatcher(_config, reports.HANDLERS | notices.HANDLERS)
     _thread = ServiceThread(_dispatcher.run)
 
 

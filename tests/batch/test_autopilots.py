@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from poolmgr import Error
 from poolmgr.batch import Status
-from poolmgr.batch.autopilot.process import fly
+from poolmgr.batch.autopilot.process import run_autopilot
 from poolmgr.batch.autopilot.rules import decide
 from poolmgr.batch.definitions.model.tasks import AutopilotRow, Task
 
@@ -67,131 +67,134 @@ def test_the_rule_as_one_formula(numbers, running, skips):
     assert (decide(terms, wait, count, int(running))[0] == "submit") == (wanted and not barred)
 
 
-class Cockpit:
+class AutopilotDriver:
     def __init__(self, depot, folder):
         self.depot, self._folder, self._start = depot, folder, time.time() - 86400
         for unit in ("US01", "EU02"):
             self.save(unit)
-            self.pile(unit, 0)
+            self.set_count(unit, 0)
 
     def save(self, unit, autopilot=True, **terms):
         params = {"file": str(self._folder / unit), "unit": "U1"}
         self.depot.scheduler.save_run_control(unit, params, user="scheduler", autopilot=autopilot, **terms)
 
-    def pile(self, unit, count):
+    def set_count(self, unit, count):
         (self._folder / unit).write_text(str(count))
 
-    def board(self, minutes):
+    def begin(self, minutes):
         return replace(
             self.depot.launch("GL"), scheduled=datetime.fromtimestamp(self._start + 60 * minutes, UTC)
         )
 
-    def fly(self, minutes):
+    def decide(self, run):
+        run_autopilot(run, self.depot.state_of(run))
+
+    def tick(self, minutes):
         """The rows that it has submitted."""
-        fly(run := self.board(minutes))
+        self.decide(run := self.begin(minutes))
         self.request = self.depot.finish(run)
         return [name for name, it in self.rows().items() if it["decision"] == "submit"]
 
     def rows(self):
         return {it["row"]: it for it in self.depot.say("autopilot", "status", "--json")}
 
-    def land(self):
+    def finish_all(self):
         self.depot.started()
         for request in self.depot.scheduler.requests(status="Processing"):
             self.depot.end(request.instance)
 
 
 @pytest.fixture
-def cockpit(depot, tmp_path, new_database):
+def driver(depot, tmp_path, new_database):
     depot.define(f"application_database: sqlite:///{tmp_path}/books.db{DEFINITIONS}", "A")
-    return Cockpit(depot, tmp_path)
+    return AutopilotDriver(depot, tmp_path)
 
 
-def test_rows_run_side_by_side_each_by_its_own_count_and_wait(cockpit):
-    cockpit.pile("US01", 5)
-    assert cockpit.fly(0) == cockpit.fly(9) == []
-    assert cockpit.fly(10) == ["us"]
-    cockpit.land()
-    assert cockpit.fly(19) == [] and cockpit.fly(60) == ["us", "eu"]
-    requests = [cockpit.depot.scheduler.get(cockpit.rows()[name]["latest"]) for name in ("us", "eu")]
+def test_rows_run_side_by_side_each_by_its_own_count_and_wait(driver):
+    driver.set_count("US01", 5)
+    assert driver.tick(0) == driver.tick(9) == []
+    assert driver.tick(10) == ["us"]
+    driver.finish_all()
+    assert driver.tick(19) == [] and driver.tick(60) == ["us", "eu"]
+    requests = [driver.depot.scheduler.get(driver.rows()[name]["latest"]) for name in ("us", "eu")]
     assert [(it.name, it.run_control, it.user) for it in requests] == [
         ("EDIT", unit, "scheduler") for unit in ("US01", "EU02")
     ]
-    assert "the max_wait of 1h has passed" in cockpit.depot.say("autopilot", "status")
+    assert "the max_wait of 1h has passed" in driver.depot.say("autopilot", "status")
 
 
 @pytest.mark.parametrize("name", ["EDIT", "CLOSE"])
-def test_nothing_is_submitted_while_a_run_by_hand_is_unfinished(cockpit, name):
-    cockpit.pile("US01", 9)
-    cockpit.fly(0)
-    manual = cockpit.depot.scheduler.submit(name, user="scheduler", run_control="US01")
-    assert cockpit.fly(10) == [] and "has not finished" in cockpit.rows()["us"]["reason"]
-    for item in cockpit.depot.scheduler.get(manual).items[:1] or [manual]:
-        cockpit.depot.finish(cockpit.depot.begin(item), Status.ERROR)
-    assert cockpit.fly(11) == ["us"]
+def test_nothing_is_submitted_while_a_run_by_hand_is_unfinished(driver, name):
+    driver.set_count("US01", 9)
+    driver.tick(0)
+    manual = driver.depot.scheduler.submit(name, user="scheduler", run_control="US01")
+    assert driver.tick(10) == [] and "has not finished" in driver.rows()["us"]["reason"]
+    for item in driver.depot.scheduler.get(manual).items[:1] or [manual]:
+        driver.depot.finish(driver.depot.begin(item), Status.ERROR)
+    assert driver.tick(11) == ["us"]
 
 
-def test_the_ceiling_is_told_once_and_holds_until_the_count_falls(cockpit):
-    cockpit.pile("US01", 51)
-    cockpit.depot.say("autopilot", "off", "GL", "eu")
-    assert cockpit.fly(0) == [] and "51 is above the max_count" in cockpit.depot.say("job", "list")
-    assert cockpit.fly(999) == [] and cockpit.request.status == "Success"
-    cockpit.pile("US01", 50)
-    assert cockpit.fly(1000) == ["us"]
+def test_the_ceiling_is_told_once_and_holds_until_the_count_falls(driver):
+    driver.set_count("US01", 51)
+    driver.depot.say("autopilot", "off", "GL", "eu")
+    assert driver.tick(0) == [] and "51 is above the max_count" in driver.depot.say("job", "list")
+    assert driver.tick(999) == [] and driver.request.status == "Success"
+    driver.set_count("US01", 50)
+    assert driver.tick(1000) == ["us"]
 
 
-def test_a_row_is_switched_while_it_runs(cockpit, tmp_path):
-    cockpit.pile("US01", 9)
-    cockpit.fly(0)
-    cockpit.depot.say("autopilot", "off", "GL", "us")
-    cockpit.depot.say("autopilot", "on", "GL", "post")
-    assert cockpit.fly(10) == [] and [it["decision"] for it in cockpit.rows().values()] == [
+def test_a_row_is_switched_while_it_runs(driver, tmp_path):
+    driver.set_count("US01", 9)
+    driver.tick(0)
+    driver.depot.say("autopilot", "off", "GL", "us")
+    driver.depot.say("autopilot", "on", "GL", "post")
+    assert driver.tick(10) == [] and [it["decision"] for it in driver.rows().values()] == [
         "off",
         "wait",
         "fault",
     ]
-    assert "no such table" in cockpit.request.message and cockpit.request.status == "Success With Warning"
-    assert "did you mean post" in cockpit.depot.say("autopilot", "on", "GL", "psot", status=1)
+    assert "no such table" in driver.request.message and driver.request.status == "Success With Warning"
+    assert "did you mean post" in driver.depot.say("autopilot", "on", "GL", "psot", status=1)
 
 
 def test_a_count_in_sql_is_given_the_run_control(depot, books, tmp_path):
     books.fill(20)
     depot.define(f"application_database: {books.url}{DEFINITIONS.replace('active: no', 'active: yes')}", "A")
-    cockpit = Cockpit(depot, tmp_path)
-    assert cockpit.fly(0) == ["post"] and cockpit.rows()["post"]["count"] == 3
+    driver = AutopilotDriver(depot, tmp_path)
+    assert driver.tick(0) == ["post"] and driver.rows()["post"]["count"] == 3
 
 
-def test_a_failing_count_skips_only_its_row(cockpit):
-    cockpit.fly(0)
-    cockpit.pile("US01", "many")
-    assert cockpit.fly(60) == ["eu"] and "us: its count failed: ValueError" in cockpit.request.message
+def test_a_failing_count_skips_only_its_row(driver):
+    driver.tick(0)
+    driver.set_count("US01", "many")
+    assert driver.tick(60) == ["eu"] and "us: its count failed: ValueError" in driver.request.message
 
 
-def test_two_runs_never_submit_a_row_twice(cockpit):
-    cockpit.fly(0)
-    runs = [cockpit.board(60) for _ in range(4)]
+def test_two_runs_never_submit_a_row_twice(driver):
+    driver.tick(0)
+    runs = [driver.begin(60) for _ in range(4)]
     with ThreadPoolExecutor() as threads:
-        list(threads.map(fly, runs))
-    assert len(cockpit.depot.scheduler.requests(name="EDIT")) == 2
+        list(threads.map(driver.decide, runs))
+    assert len(driver.depot.scheduler.requests(name="EDIT")) == 2
 
 
-def test_only_a_marked_run_control_will_do(cockpit):
-    cockpit.save("US01", autopilot=False)
-    cockpit.fly(0)
-    assert cockpit.fly(60) == ["eu"] and "save US01 --user scheduler --autopilot" in cockpit.request.message
+def test_only_a_marked_run_control_will_do(driver):
+    driver.save("US01", autopilot=False)
+    driver.tick(0)
+    assert driver.tick(60) == ["eu"] and "save US01 --user scheduler --autopilot" in driver.request.message
     with pytest.raises(Error, match="cannot set re_edit"):
-        cockpit.depot.scheduler.save_run_control("X", {"re_edit": "Y"}, autopilot=True)
-    assert "saved" in cockpit.depot.say("job", "control", "save", "X", "-p", "re_edit=N", "--autopilot")
+        driver.depot.scheduler.save_run_control("X", {"re_edit": "Y"}, autopilot=True)
+    assert "saved" in driver.depot.say("job", "control", "save", "X", "-p", "re_edit=N", "--autopilot")
 
 
-def test_a_run_control_for_one_run_gets_a_warning_and_is_used_up(cockpit):
+def test_a_run_control_for_one_run_gets_a_warning_and_is_used_up(driver):
     save = ("job", "control", "save", "X", "--frequency", "once")
-    assert "warning" not in cockpit.depot.say(*save) and "is once and not always" in cockpit.depot.say(
+    assert "warning" not in driver.depot.say(*save) and "is once and not always" in driver.depot.say(
         *save, "--autopilot"
     )
-    cockpit.depot.scheduler.submit("EDIT", run_control="X")
+    driver.depot.scheduler.submit("EDIT", run_control="X")
     with pytest.raises(Error, match="never"):
-        cockpit.depot.scheduler.submit("EDIT", run_control="X")
+        driver.depot.scheduler.submit("EDIT", run_control="X")
 
 
 @pytest.mark.parametrize("where", ["own", "apart"])

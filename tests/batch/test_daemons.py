@@ -79,7 +79,7 @@ def inbox(depot):
 def look(depot, server="A"):
     """The names of the files that it submits."""
     program, before = depot.definitions.daemon_groups["Everything"][-1], len(depot.scheduler.requests())
-    file_watcher.look(program, program.watch, server, depot.definitions, depot.database)
+    file_watcher.scan(program, server, depot.definitions, depot.database)
     return [os.path.basename(it.params["file"]) for it in depot.scheduler.requests()[::-1][before:]]
 
 

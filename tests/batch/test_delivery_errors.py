@@ -14,8 +14,7 @@ from aiosmtpd.controller import Controller
 from support.domains import wait_for
 from support.ports import free_port
 
-from poolmgr.batch.delivery import errors
-from poolmgr.batch.delivery.notices import sending
+from poolmgr.batch.delivery import errors, notices
 from poolmgr.batch.store import outbox
 
 
@@ -100,7 +99,7 @@ def test_mail_is_given_up_at_a_5xx(depot, command, reply, state):
 
 @pytest.mark.parametrize(("patience", "state"), [(3600, "waiting"), (0, "failed")])
 def test_a_refused_login_leaves_a_while_to_correct_it(depot, monkeypatch, patience, state):
-    monkeypatch.setattr(sending, "_SETTINGS_PATIENCE", patience)
+    monkeypatch.setattr(notices, "_SETTINGS_GRACE", patience)
     assert mail(depot, "MAIL", "530 log in first")[0] == state
 
 

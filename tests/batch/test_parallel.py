@@ -8,7 +8,7 @@ from support.books import Books
 
 from poolmgr import Error
 from poolmgr.batch import Scheduler, Status
-from poolmgr.batch.execution.run_state import DoneAlready
+from poolmgr.batch.execution.run_state import AlreadyCommitted
 from poolmgr.batch.parallel import metasql
 from poolmgr.batch.store import lifecycle
 from poolmgr.batch.store.attempts import Result
@@ -148,11 +148,11 @@ def test_a_retry_has_its_copy_and_its_claims_and_skips_committed_steps(shop, boo
 def test_work_that_was_committed_just_before_a_crash_is_not_done_again(shop, books):
     run = shop.launch("PLAIN")
     run.db.execute("UPDATE staff SET salary = salary + 1")
-    run._context.end(Result(Status.SUCCESS_WITH_WARNING, "late"))
+    shop.state_of(run).end(Result(Status.SUCCESS_WITH_WARNING, "late"))
     shop.end(run.instance, Status.ERROR)
     shop.started()
-    with pytest.raises(DoneAlready) as done:
-        shop.begin(run.instance)._context.begin(2)
+    with pytest.raises(AlreadyCommitted) as done:
+        shop.state_of(shop.begin(run.instance)).begin(2)
     assert done.value.result[:2] == ("Success With Warning", "late")
 
 
@@ -163,7 +163,7 @@ def test_an_attempt_that_has_been_replaced_cannot_commit(shop, books):
     shop.started()
     shop.begin(stale.instance).db.commit()
     stale.db.execute("UPDATE staff SET salary = 0")
-    assert "a later attempt's" in stale._context.end(Result(Status.SUCCESS)).message
+    assert "a later attempt's" in shop.state_of(stale).end(Result(Status.SUCCESS)).message
     assert books.do("SELECT min(salary) FROM staff") == [(100,)]
 
 

@@ -19,8 +19,8 @@ from support.domains import DomainFolder, kill, wait_for
 from support.ports import free_port
 
 from poolmgr.batch import Status
-from poolmgr.batch.delivery.reports import http
-from poolmgr.batch.delivery.reports.report_file import digest_of
+from poolmgr.batch.delivery.transfer import http
+from poolmgr.batch.delivery.transfer.report_file import digest_of
 
 KINDS = ["directory", "ftp", "ftps", "http", "https"]
 LOGIN = "host: 127.0.0.1, user: batch, password: {env: NODE_PASSWORD}"

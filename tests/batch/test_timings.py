@@ -97,7 +97,9 @@ def test_endless_names_take_bounded_room(shop):
 def test_the_report_is_a_process_with_a_run_control_of_its_own(shop):
     work(shop, shop.launch("POST", run_control="US01"))
     shop.scheduler.save_run_control("audit", {"run_control": "US01"})
-    report.write(run := shop.launch("BATCHTIMINGS", run_control="audit"))
+    report.write_report(run := shop.launch("BATCHTIMINGS", run_control="audit"), shop.state_of(run))
     assert (run.folder / "timings.csv").read_text() == shop.say("timings", "summary", "US01", "--csv")
-    report.write(both := shop.launch("BATCHTIMINGS", {"instance": 1}, run_control="audit"))
+    report.write_report(
+        both := shop.launch("BATCHTIMINGS", {"instance": 1}, run_control="audit"), shop.state_of(both)
+    )
     assert shop.finish(both).status == "Not Successful"

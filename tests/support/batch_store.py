@@ -13,9 +13,7 @@ from sqlalchemy import delete
 
 from poolmgr.batch import Scheduler, Status
 from poolmgr.batch.definitions.loading import load
-from poolmgr.batch.delivery import dispatcher
-from poolmgr.batch.delivery.notices import sending
-from poolmgr.batch.delivery.reports import posting
+from poolmgr.batch.delivery import dispatcher, notices, reports
 from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.execution.run_state import begin_run
 from poolmgr.batch.scheduling.heartbeat import Heartbeat
@@ -107,13 +105,19 @@ class BatchStore:
         """The Run of a request that has started. Here the test is its function."""
         record = self.runs[instance]
         terms = attempts.admission_key(self.database, record)
-        self._begun.append(begin_run(self.definitions.storage, self.database, record, terms, lambda _: None))
-        return self._begun[-1]
+        run, state = begin_run(self.definitions.storage, self.database, record, terms, lambda _: None)
+        self._begun.append((run, state))
+        return run
+
+    def state_of(self, run):
+        """The state of a run that has begun here, or of a copy of one."""
+        return next(state for begun, state in self._begun if begun.params is run.params)
 
     def finish(self, run, status=None):
-        result = run._context.end(Result(status) if status else Result(*run._verdict))
-        if run._context.stopwatch:
-            run._context.stopwatch.save(self.database, run.instance)
+        state = self.state_of(run)
+        result = state.end(Result(status) if status else Result(*state.verdict))
+        if state.stopwatch:
+            state.stopwatch.save(self.database, run.instance)
         attempts.finish(self.database, self.runs[run.instance], result, None, plain=False)
         return self.scheduler.get(run.instance)
 
@@ -131,9 +135,9 @@ class BatchStore:
 
     @contextlib.contextmanager
     def distributing(self, name="A"):
-        with mock.patch.multiple(dispatcher, _FAREWELL=0, _IDLE=0.02, _LAST_DELIVERIES=0):
+        with mock.patch.multiple(dispatcher, _AGENT_WAIT=0, _IDLE_POLL=0.02, _DELIVERY_WAIT=0):
             own = dispatcher.OutboxDispatcher(
-                ServerConfig(["-C", str(self.file), "-S", name]), posting.CARRIERS | sending.CARRIERS
+                ServerConfig(["-C", str(self.file), "-S", name]), reports.HANDLERS | notices.HANDLERS
             )
             thread = ServiceThread(own.run)
             try:
@@ -153,9 +157,9 @@ class BatchStore:
         return self.scheduler.get(instance).reason
 
     def close(self):
-        for run in self._begun:
-            if run._context._tenancy:
-                run._context._tenancy.session.connection.close()
+        for _, state in self._begun:
+            if state.connection:
+                state.connection.session.connection.close()
         shutil.rmtree(self.file.with_name("batch-output"), ignore_errors=True)
         if self.scheduler:
             with self.database.locked_transaction() as transaction:

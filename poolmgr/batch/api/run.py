@@ -27,32 +27,31 @@ class Run:
     scheduled: datetime | None = None  # the recurrence's scheduled time, for this run or its job
     partition: int = 1
     partitions: int = 1
-    _context: "RunState" = field(repr=False)
-    _verdict: tuple[Status, str | None] = field(default=(Status.SUCCESS, None), repr=False)
+    _state: "RunState" = field(repr=False)
 
     @property
     def db(self) -> "Session":
         """The run's connection to the application's database."""
-        return self._context.tenancy().session
+        return self._state.connect().session
 
     @property
     def folder(self) -> Path:
         """The folder in which the run writes its reports."""
-        return self._context.folder()
+        return self._state.folder()
 
     def step(self, name: str) -> AbstractContextManager[None]:
         """Time a `with` block, if the process has `timings`."""
-        return self._context.stopwatch.step(str(name)) if self._context.stopwatch else nullcontext()
+        return self._state.stopwatch.step(str(name)) if self._state.stopwatch else nullcontext()
 
     def progress(self, text: object) -> None:
         """Report how far the run has got. This never waits, so call it as often as you like."""
-        self._context.report(str(text))
+        self._state.on_progress(str(text))
 
     def warn(self, message: str) -> None:
         """End as Success With Warning, once the function returns."""
-        if self._verdict[0] is not Status.NOT_SUCCESSFUL:
-            self._verdict = Status.SUCCESS_WITH_WARNING, str(message)
+        if self._state.verdict[0] is not Status.NOT_SUCCESSFUL:
+            self._state.verdict = Status.SUCCESS_WITH_WARNING, str(message)
 
     def fail(self, message: str) -> None:
         """End as Not Successful, once the function returns. Unlike an exception, that is never retried."""
-        self._verdict = Status.NOT_SUCCESSFUL, str(message)
+        self._state.verdict = Status.NOT_SUCCESSFUL, str(message)

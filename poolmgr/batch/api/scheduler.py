@@ -105,12 +105,11 @@ class Scheduler:
         params, user = {**task.params, **(params or {})}, user_or_current(user)
         owner = Owner(0, 0, 0, name, ProcessIdentity.this().encode())
         state = RunState(batch.storage, batch.database, task, owner, lambda _: None)
-        connection, status = state.tenancy(), Status.ERROR
+        connection, status = state.connect(), Status.ERROR
         try:
-            instance = connection.holder.instance
-            run = Run(instance=instance, name=name, params=params, user=user, _context=state)
-            yield run
-            status = run._verdict[0]
+            instance = connection.owner.instance
+            yield Run(instance=instance, name=name, params=params, user=user, _state=state)
+            status = state.verdict[0]
         finally:
             connection.end(Result(status))
 

@@ -1,4 +1,4 @@
-"""The stored state of each row."""
+"""Stores the state of each autopilot row."""
 
 from sqlalchemy import delete, insert, select
 
@@ -25,17 +25,15 @@ def write(transaction: Transaction, autopilot: str, row: AutopilotRow, state: Ro
 
 
 def switch(transaction: Transaction, autopilot: str, row: AutopilotRow, on: bool) -> None:
-    """It lasts until the file says the same."""
+    """Switch a row on or off. This overrides the file until the file says the same."""
     state = read(transaction, autopilot, row)
     if state.is_active(row) != on:
-        changed = state._replace(
-            switch=None if on == row.active else on, since=transaction.now if on else None
-        )
-        write(transaction, autopilot, row, changed)
+        override, since = None if on == row.active else on, transaction.now if on else None
+        write(transaction, autopilot, row, state._replace(switch=override, since=since))
 
 
 def in_flight(records: Records, row: AutopilotRow) -> int | None:
-    """Whoever submitted it. An item of a job that has stopped does not count."""
+    """Find an unfinished request like the row's, from any source. A stopped job's items do not count."""
     alike = select(terms.c.id).filter_by(name=row.task.name, owner=row.user)
     query = ALL.where(c.status.in_(_UNFINISHED), c.run_control == row.run_control, c.terms.in_(alike))
     for record in records.where(query.order_by(c.instance)):

@@ -1,4 +1,4 @@
-"""Whether a row is submitted."""
+"""Decides whether an autopilot row is submitted."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from poolmgr.batch.definitions.model.tasks import AutopilotRow
 from ubb.durations import format_duration
 
-_SLACK = 0.001  # times are floats, and a wait must not fall short by their rounding
+_ROUNDING = 0.001  # times are floats, and a wait must not fall short by their rounding
 
 
 class RowDecision(StrEnum):
@@ -18,9 +18,9 @@ class RowDecision(StrEnum):
 
 
 class RowState(NamedTuple):
-    switch: bool | None = None  # an operator's, while it differs from the file's
-    since: float | None = None  # its last submission, or its activation
-    tick: float | None = None  # of its last decision
+    switch: bool | None = None  # an operator's on or off, while it differs from the file's
+    since: float | None = None  # when the row was last submitted or switched on
+    tick: float | None = None  # the time of the last decision
     backlog: int | None = None
     decision: str | None = None
     reason: str | None = None
@@ -31,21 +31,18 @@ class RowState(NamedTuple):
 
 
 def decide(row: AutopilotRow, wait: float, count: int, in_flight: int | None) -> tuple[RowDecision, str]:
-    """For an active row. `in_flight` is an unfinished request of the same process and run control."""
+    """Decide an active row. `in_flight` is an unfinished request of the same process and run control."""
     if row.max_count and count > row.max_count:
-        remedy = "run it by hand, or raise max_count"
-        return (
-            RowDecision.CEILING,
-            f"the count of {count} is above the max_count of {row.max_count}; {remedy}",
-        )
+        problem = f"the count of {count} is above the max_count of {row.max_count}"
+        return RowDecision.CEILING, f"{problem}; run it by hand, or raise max_count"
     if in_flight:
         return RowDecision.WAIT, f"request {in_flight} has not finished"
-    if wait + _SLACK < row.min_wait:
+    if wait + _ROUNDING < row.min_wait:
         return RowDecision.WAIT, f"the min_wait of {format_duration(row.min_wait, exact=True)} has not passed"
     if row.skip_if_empty and not count:
         return RowDecision.WAIT, "there is nothing to do"
     if count >= row.min_count:
         return RowDecision.SUBMIT, f"the count of {count} has reached the min_count of {row.min_count}"
-    if row.max_wait and wait + _SLACK >= row.max_wait:
+    if row.max_wait and wait + _ROUNDING >= row.max_wait:
         return RowDecision.SUBMIT, f"the max_wait of {format_duration(row.max_wait, exact=True)} has passed"
     return RowDecision.WAIT, f"the count of {count} is below the min_count of {row.min_count}"

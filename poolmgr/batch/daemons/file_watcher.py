@@ -20,39 +20,31 @@ from poolmgr.batch.store.schema import arrivals
 from poolmgr.errors import Error
 
 
-def look(
-    program: DaemonProgram, watch: FileWatch, server: str, definitions: Definitions, database: Database
-) -> None:
-    """A file is submitted once, in the transaction that notes it. It is new again if it is rewritten."""
-    folder = os.path.dirname(definitions.storage.file)
-    files = _present(watch, folder)
-    own = {"program": program.name, "server": server}
+def scan(program: DaemonProgram, server: str, definitions: Definitions, database: Database) -> None:
+    """Submit each new file once, in the transaction that records it. A rewritten file counts as new."""
+    watch, own = program.watch, {"program": program.name, "server": server}
+    assert watch
+    files = _list_files(watch, os.path.dirname(definitions.storage.file))
     with database.reading() as transaction:
         known = set(transaction.execute(select(arrivals.c.fingerprint).filter_by(**own)).scalars())
     for fingerprint, (path, complete) in files.items():
         if complete and fingerprint not in known:
             with database.locked_transaction() as transaction:
-                # Another host's daemon may see the same folder.
-                if not transaction.execute(
-                    select(arrivals).filter_by(program=program.name, fingerprint=fingerprint)
-                ).first():
+                seen = select(arrivals).filter_by(program=program.name, fingerprint=fingerprint)
+                if not transaction.execute(seen).first():  # Another host's daemon may see the same folder.
                     task, params = definitions.tasks[watch.submit], program.params | {"file": path}
-                    instance = submitting.submit(
-                        Records(transaction), task, params, watch.user, server=task.server or server
-                    )
-                    log.add(
-                        transaction, server, program.name, f"submitted {task.name} ({instance}) for {path}"
-                    )
+                    records, agent = Records(transaction), task.server or server
+                    number = submitting.submit(records, task, params, watch.user, server=agent)
+                    log.add(transaction, server, program.name, f"submitted {task.name} ({number}) for {path}")
                 transaction.execute(insert(arrivals), own | {"fingerprint": fingerprint})
-    for fingerprint in (
-        known - files.keys() if files else ()
-    ):  # an empty folder may be a disk that is not mounted
-        with database.locked_transaction() as transaction:
-            transaction.execute(delete(arrivals).filter_by(**own, fingerprint=fingerprint))
+    if files:  # An empty folder may be a disk that is not mounted.
+        for fingerprint in known - files.keys():
+            with database.locked_transaction() as transaction:
+                transaction.execute(delete(arrivals).filter_by(**own, fingerprint=fingerprint))
 
 
-def _present(watch: FileWatch, folder: str) -> dict[str, tuple[str, bool]]:
-    """By fingerprint, each file's path and whether it is complete. The oldest is first."""
+def _list_files(watch: FileWatch, folder: str) -> dict[str, tuple[str, bool]]:
+    """Map each file's fingerprint to its path and whether it is complete. The oldest is first."""
     pattern, found = os.path.expanduser(watch.pattern), []
     fixed = os.path.dirname(pattern)
     while glob.escape(fixed) != fixed:
@@ -63,22 +55,20 @@ def _present(watch: FileWatch, folder: str) -> dict[str, tuple[str, bool]]:
         raise Error(f"cannot read {error.filename}: {error.strerror}") from None
     for name in glob.iglob(pattern, root_dir=folder):
         path = os.path.join(folder, name)
-        marked = _marked(path + watch.marker) if watch.marker else None  # first, since the file may yet grow
+        marked = _marker_time(path + watch.marker) if watch.marker else None  # The file may yet grow.
         with contextlib.suppress(OSError):
-            facts = os.stat(path)
-            if stat.S_ISREG(facts.st_mode) and not (watch.marker and path.endswith(watch.marker)):
+            info = os.stat(path)
+            if stat.S_ISREG(info.st_mode) and not (watch.marker and path.endswith(watch.marker)):
                 # By ctime, since a copy may be given an old mtime.
-                settled = time.time() - facts.st_ctime >= watch.settle
-                complete = settled if marked is None else marked >= facts.st_mtime_ns
-                fingerprint = hashlib.sha256(
-                    os.fsencode(f"{path} {facts.st_size} {facts.st_mtime_ns}")
-                ).hexdigest()
-                found.append((facts.st_mtime_ns, path, fingerprint, complete))
+                settled = time.time() - info.st_ctime >= watch.settle
+                complete = settled if marked is None else marked >= info.st_mtime_ns
+                version = os.fsencode(f"{path} {info.st_size} {info.st_mtime_ns}")
+                found.append((info.st_mtime_ns, path, hashlib.sha256(version).hexdigest(), complete))
     return {fingerprint: (path, complete) for _, path, fingerprint, complete in sorted(found)}
 
 
-def _marked(marker: str) -> float:
-    """When. One that is older than its file is left from an earlier arrival."""
+def _marker_time(marker: str) -> float:
+    """Return when a marker was made. A marker that is older than its file is from an earlier arrival."""
     try:
         return os.stat(marker).st_ctime_ns
     except OSError:

@@ -18,28 +18,27 @@ c = daemon_log.c
 
 class DaemonState(NamedTuple):
     cycles: int = 0
-    life: str | None = None
+    life: str | None = None  # the encoded identity of the daemon's process
     ended: float | None = None
     program: str | None = None
 
     def worker(self, server: AgentState) -> ProcessIdentity | None:
-        """If it is running. One on another host is taken to be for as long as its agent is."""
+        """Return the daemon's process if it is running. On another host, it counts while its agent is up."""
         if self.life is None:
             return None
         worker = ProcessIdentity.decode(self.life)
         return worker if (not worker.process.wait(0) if worker.is_local else server.alive) else None
 
 
-class Message(NamedTuple):
+class LogEntry(NamedTuple):
     time: float
     program: str | None  # None for the daemon's own
     message: str
 
 
 def state(transaction: Transaction, server: str) -> DaemonState:
-    return DaemonState(
-        *transaction.execute(select(*daemons.c[DaemonState._fields]).filter_by(server=server)).first() or ()
-    )
+    query = select(*daemons.c[DaemonState._fields]).filter_by(server=server)
+    return DaemonState(*transaction.execute(query).first() or ())
 
 
 def write(transaction: Transaction, server: str, **values: Any) -> None:
@@ -49,20 +48,15 @@ def write(transaction: Transaction, server: str, **values: Any) -> None:
 
 def add(transaction: Transaction, server: str, program: str | None, message: str) -> None:
     number = (transaction.execute(select(func.max(c.number)).where(c.server == server)).scalar() or 0) + 1
-    row = Message(transaction.now, program, storable(message))._asdict()
+    row = LogEntry(transaction.now, program, storable(message))._asdict()
     transaction.execute(insert(daemon_log), row | {"server": server, "number": number})
     transaction.execute(delete(daemon_log).where(c.server == server, c.number <= number - _KEPT))
 
 
-def latest(transaction: Transaction, server: str, most: int) -> list[Message]:
-    """The oldest first."""
-    query = (
-        select(*c[Message._fields])
-        .where(c.server == server)
-        .order_by(c.number.desc())
-        .limit(min(most, _KEPT))
-    )
-    return [Message(*row) for row in transaction.execute(query)][::-1]
+def latest(transaction: Transaction, server: str, most: int) -> list[LogEntry]:
+    """Return the newest messages, with the oldest of them first."""
+    query = select(*c[LogEntry._fields]).where(c.server == server).order_by(c.number.desc())
+    return [LogEntry(*row) for row in transaction.execute(query.limit(min(most, _KEPT)))][::-1]
 
 
 def clear(transaction: Transaction, server: AgentState) -> int:

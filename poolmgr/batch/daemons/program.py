@@ -1,4 +1,4 @@
-"""What a daemon program is given."""
+"""The argument of a daemon program."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -1,1 +1,1 @@
-"""The distributor's work: delivering reports and notices."""
+"""The distributor delivers reports and notices from the outbox."""

@@ -1,4 +1,4 @@
-"""Delivering errands, each in a thread of its own. A crash may repeat a delivery, but loses none."""
+"""Delivers the outbox's messages, each in its own thread. A crash may repeat a delivery, but loses none."""
 
 import contextlib
 import math
@@ -19,162 +19,144 @@ from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.outbox import OutboxMessage, OutboxState
 from poolmgr.batch.store.records import storable
 from poolmgr.errors import Error
+from poolmgr.runtime.events import get_logger
 from poolmgr.store.backend import DatabaseRefused, Unavailable
 from poolmgr.store.database import ChangeListener, Transaction
 
-_AT_ONCE = 8  # of one route
+_MAX_PER_ROUTE = 8
 _LEASE = 60.0
-_IDLE, _BUSY, _CALM = 0.5, 0.05, 0.02  # seconds between looks
-_FAREWELL, _LAST_DELIVERIES = 2.0, 10.0
+_IDLE_POLL, _BUSY_POLL, _COALESCE_DELAY = 0.5, 0.05, 0.02
+_AGENT_WAIT, _DELIVERY_WAIT = 2.0, 10.0  # seconds that a shutdown waits for each
+
+_log = get_logger()
+_Outcome = Future[str | None]
 
 
 class DeliveryHandler(NamedTuple):
-    """Of one kind of errand. `deliver` returns where it went, or None if there was nothing to deliver."""
+    """Handles one kind of message. `deliver` returns where it went, or None if there was nothing to send."""
 
     deliver: Callable[[OutboxMessage, Definitions, Database], str | None]
-    pause: Callable[
-        [OutboxMessage, Definitions, float], float | None
-    ]  # after a failure at that time; None to give up
+    retry_delay: Callable[[OutboxMessage, Definitions, float], float | None]  # None means to give up.
 
 
 class OutboxDispatcher:
-    def __init__(self, config: ServerConfig, carriers: Mapping[str, DeliveryHandler]) -> None:
-        self._config = config
-        self._carriers = carriers
+    def __init__(self, config: ServerConfig, handlers: Mapping[str, DeliveryHandler]) -> None:
+        self._config, self._handlers = config, handlers
         self._database = Database(config.definitions.storage.database)
         self._holder = ProcessIdentity.this().encode()
-        self._under_way: dict[int, tuple[OutboxMessage, Future[str | None]]] = {}
-        self._stopped = math.inf
+        self._active: dict[int, tuple[OutboxMessage, _Outcome]] = {}
+        self._stopped_at = math.inf
         self._agent_is_up = False
         self._refusal: str | None = None
-        self._has_work()  # a database that cannot be used fails the start
+        self._has_work()  # A database that cannot be used fails the start.
 
     def run(self) -> None:
-        with contextlib.closing(ChangeListener(self._database)) as ear:
+        with contextlib.closing(ChangeListener(self._database)) as listener:
             while True:
-                ear.listen()
-                waited = time.monotonic() - self._stopped
-                self._work()
+                listener.listen()
+                waited = time.monotonic() - self._stopped_at
+                self._poll()
                 # While the agent is up, its notice of the shutdown may be still to come.
-                if waited >= (_LAST_DELIVERIES if self._under_way else _FAREWELL * self._agent_is_up):
+                if waited >= (_DELIVERY_WAIT if self._active else _AGENT_WAIT * self._agent_is_up):
                     break
-                ear.wait(_BUSY if self._under_way else _IDLE)
-                time.sleep(_CALM)
+                listener.wait(_BUSY_POLL if self._active else _IDLE_POLL)
+                time.sleep(_COALESCE_DELAY)
         with contextlib.suppress(Unavailable), self._database.locked_transaction() as transaction:
-            for errand, _ in self._under_way.values():  # which are cut off, and so have spent no attempt
-                outbox.write(
-                    transaction,
-                    errand,
-                    OutboxState.WAITING,
-                    attempts=errand.attempts - 1,
-                    due=transaction.now,
-                )
+            for message, _ in self._active.values():  # A delivery that is cut off costs no attempt.
+                spent = message.attempts - 1
+                outbox.write(transaction, message, OutboxState.WAITING, attempts=spent, due=transaction.now)
 
     def stop(self) -> None:
-        self._stopped = time.monotonic()
+        self._stopped_at = time.monotonic()
 
-    def _work(self) -> None:
-        """The agent reports an outage. A refusal may concern the outbox alone, so it is logged here."""
+    def _poll(self) -> None:
         try:
             if self._has_work():
-                self._look()
+                self._dispatch()
             self._refusal = None
-        except DatabaseRefused as error:
+        except DatabaseRefused as error:  # It may concern only the outbox, so the agent may not see it.
             if str(error) != self._refusal:
-                print(f"{error}; nothing is delivered until that is corrected", flush=True)
+                _log.error("outbox_refused", message=f"{error}; nothing is delivered until that is corrected")
             self._refusal = str(error)
-        except Unavailable:
+        except Unavailable:  # The agent reports an outage.
             pass
 
     def _has_work(self) -> bool:
-        """By reading alone, since all the scheduler's news wakes it."""
+        """Look for work without taking the lock, since every change in the scheduler wakes the dispatcher."""
         with self._database.reading() as transaction:
             own = agents.read(transaction, self._config.definitions).get(self._config.name)
             self._agent_is_up = own is not None and own.server.status is not ServerStatus.DOWN
-            held = [errand for errand, _ in self._under_way.values()]
+            held = [message for message, _ in self._active.values()]
             return (
-                any(outcome.done() for _, outcome in self._under_way.values())
-                or any(errand.due - transaction.now < _LEASE / 2 for errand in held)
-                or bool(self._orphans(transaction) or self._next(transaction, held))
+                any(outcome.done() for _, outcome in self._active.values())
+                or any(message.due - transaction.now < _LEASE / 2 for message in held)
+                or bool(self._orphans(transaction) or self._next_due(transaction, held))
             )
 
-    def _look(self) -> None:
+    def _dispatch(self) -> None:
+        """Record finished deliveries, renew the leases of the others, and start those that are due."""
         held: dict[int, OutboxMessage] = {}
         with self._database.locked_transaction() as transaction:
-            for errand, outcome in self._under_way.values():
+            due = transaction.now + _LEASE
+            for message, outcome in self._active.values():
                 if outcome.done():
-                    self._settle(transaction, errand, outcome)
+                    self._record(transaction, message, outcome)
                 else:
-                    held[errand.id] = errand._replace(due=transaction.now + _LEASE)
-                    outbox.write(transaction, errand, OutboxState.ACTIVE, due=held[errand.id].due)
-            for errand in self._orphans(transaction):
-                self._fail(transaction, errand, Error("its distributor died"))
-            while following := self._next(transaction, held.values()):
-                taken = following._replace(
-                    state=OutboxState.ACTIVE, attempts=following.attempts + 1, due=transaction.now + _LEASE
-                )
-                outbox.write(
-                    transaction,
-                    following,
-                    OutboxState.ACTIVE,
-                    holder=self._holder,
-                    attempts=taken.attempts,
-                    due=taken.due,
-                )
-                held[taken.id] = taken
-        earlier = {(it.id, it.attempts): outcome for it, outcome in self._under_way.values()}
-        self._under_way = {
-            number: (errand, earlier.get((number, errand.attempts)) or self._start(errand))
-            for number, errand in held.items()
+                    held[message.id] = message._replace(due=due)
+                    outbox.write(transaction, message, OutboxState.ACTIVE, due=due)
+            for message in self._orphans(transaction):
+                self._fail(transaction, message, Error("its distributor died"))
+            while waiting := self._next_due(transaction, held.values()):
+                state, attempts = OutboxState.ACTIVE, waiting.attempts + 1
+                outbox.write(transaction, waiting, state, holder=self._holder, attempts=attempts, due=due)
+                held[waiting.id] = waiting._replace(state=state, attempts=attempts, due=due)
+        running = {(message.id, message.attempts): outcome for message, outcome in self._active.values()}
+        self._active = {
+            it.id: (it, running.get((it.id, it.attempts)) or self._start(it)) for it in held.values()
         }
 
-    def _next(self, transaction: Transaction, held: Iterable[OutboxMessage]) -> OutboxMessage | None:
-        busy = Counter(errand.route for errand in held)
-        full = [route for route, count in busy.items() if count >= _AT_ONCE]
-        errand = outbox.first_waiting(transaction, self._config.name, full)
-        return errand if errand and errand.due <= transaction.now else None
+    def _next_due(self, transaction: Transaction, held: Iterable[OutboxMessage]) -> OutboxMessage | None:
+        full = [route for route, count in Counter(it.route for it in held).items() if count >= _MAX_PER_ROUTE]
+        message = outbox.first_waiting(transaction, self._config.name, full)
+        return message if message and message.due <= transaction.now else None
 
     def _orphans(self, transaction: Transaction) -> list[OutboxMessage]:
-        def is_lost(errand: OutboxMessage) -> bool:
-            holder = ProcessIdentity.decode(errand.holder or "")
-            return errand.due < transaction.now or (holder.is_local and holder.process.wait(0))
+        def is_lost(message: OutboxMessage) -> bool:
+            holder = ProcessIdentity.decode(message.holder or "")
+            return message.due < transaction.now or (holder.is_local and holder.process.wait(0))
 
-        active = outbox.where(
-            transaction, outbox.c.state == OutboxState.ACTIVE.value, outbox.c.id.not_in(self._under_way)
-        )
-        return [it for it in active if it.server in (None, self._config.name) and is_lost(it)]
+        conditions = outbox.c.state == OutboxState.ACTIVE.value, outbox.c.id.not_in(self._active)
+        others = outbox.where(transaction, *conditions)
+        return [it for it in others if it.server in (None, self._config.name) and is_lost(it)]
 
-    def _start(self, errand: OutboxMessage) -> Future[str | None]:
-        outcome: Future[str | None] = Future()
+    def _start(self, message: OutboxMessage) -> _Outcome:
+        outcome = _Outcome()
 
         def deliver() -> None:
             try:
-                outcome.set_result(
-                    self._carriers[errand.kind].deliver(errand, self._config.definitions, self._database)
-                )
+                handler = self._handlers[message.kind]
+                outcome.set_result(handler.deliver(message, self._config.definitions, self._database))
             except Exception as error:
                 outcome.set_exception(error)
 
-        threading.Thread(target=deliver, name=f"poolmgr-{errand.kind}", daemon=True).start()
+        threading.Thread(target=deliver, name=f"poolmgr-{message.kind}", daemon=True).start()
         return outcome
 
-    def _settle(self, transaction: Transaction, errand: OutboxMessage, outcome: Future[str | None]) -> None:
+    def _record(self, transaction: Transaction, message: OutboxMessage, outcome: _Outcome) -> None:
         if (error := outcome.exception()) is not None:
-            self._fail(transaction, errand, error)
-        elif (place := outcome.result()) is None:
-            outbox.remove(transaction, outbox.c.id == errand.id)
+            self._fail(transaction, message, error)
+        elif (address := outcome.result()) is None:
+            outbox.remove(transaction, outbox.c.id == message.id)
         else:
-            outbox.write(transaction, errand, OutboxState.DONE, message=storable(place))
+            outbox.write(transaction, message, OutboxState.DONE, message=storable(address))
 
-    def _fail(self, transaction: Transaction, errand: OutboxMessage, error: BaseException) -> None:
+    def _fail(self, transaction: Transaction, message: OutboxMessage, error: BaseException) -> None:
         cause = storable(str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}")
-        pause = self._carriers[errand.kind].pause(errand, self._config.definitions, transaction.now)
-        if pause is not None and isinstance(error, DeliveryError):
-            pause = None if error.permanent else max(pause, error.retry_after)
-        state = OutboxState.FAILED if pause is None else OutboxState.WAITING
-        if outbox.write(transaction, errand, state, due=transaction.now + (pause or 0), message=cause):
-            sequel = "giving up" if pause is None else f"trying again in {pause:g} s"
-            print(
-                f"{errand.kind} {errand.instance or errand.id}, attempt {errand.attempts}: {cause}; {sequel}",
-                flush=True,
-            )
+        delay = self._handlers[message.kind].retry_delay(message, self._config.definitions, transaction.now)
+        if delay is not None and isinstance(error, DeliveryError):
+            delay = None if error.permanent else max(delay, error.retry_after)
+        state = OutboxState.FAILED if delay is None else OutboxState.WAITING
+        if outbox.write(transaction, message, state, due=transaction.now + (delay or 0), message=cause):
+            attempt = f"{message.kind} {message.instance or message.id}, attempt {message.attempts}"
+            plan = "giving up" if delay is None else f"trying again in {delay:g} s"
+            _log.warning("delivery_failed", message=f"{attempt}: {cause}; {plan}")

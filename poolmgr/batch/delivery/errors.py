@@ -1,4 +1,4 @@
-"""What mail, webhooks and uploads share: whom they trust, and what a refusal means for the next attempt."""
+"""Decides which failed deliveries are retried, and which certificates a delivery trusts."""
 
 import contextlib
 import email.utils
@@ -26,7 +26,7 @@ _LONGEST_RETRY_AFTER = 86400.0
 
 
 class DeliveryError(Error):
-    """A permanent one is not tried again. Any other is, but not within `retry_after` seconds."""
+    """A failed delivery. Unless it is permanent, it is retried after at least `retry_after` seconds."""
 
     def __init__(self, message: str, *, permanent: bool = False, retry_after: float = 0.0) -> None:
         super().__init__(message)
@@ -34,7 +34,7 @@ class DeliveryError(Error):
 
 
 def tls_context(ca_file: str | None) -> ssl.SSLContext:
-    """It trusts the CAs in the file. Without a file, it trusts the system's and certifi's."""
+    """Return a context that trusts the CAs in the file, or else the system's and certifi's."""
     try:
         context = ssl.create_default_context(cafile=ca_file)
     except OSError as error:
@@ -48,7 +48,7 @@ def tls_context(ca_file: str | None) -> ssl.SSLContext:
 
 
 def http_error(message: str, reply: httpx.Response, temporary: Collection[int] = ()) -> DeliveryError:
-    """The error for a reply that is no success. `temporary` has further statuses that a retry may cure."""
+    """Return the error for a failed reply. `temporary` has further statuses that a retry may cure."""
     status, wait = reply.status_code, retry_after(reply.headers.get("Retry-After", ""), time.time())
     if status >= 500:
         permanent = status in _PERMANENT_SERVER_ERRORS
@@ -58,7 +58,7 @@ def http_error(message: str, reply: httpx.Response, temporary: Collection[int] =
 
 
 def retry_after(header: str, now: float) -> float:
-    """The seconds that a Retry-After header asks for, up to a day. A malformed one asks for none."""
+    """Return the seconds that a Retry-After header asks for, up to a day. A malformed one asks for none."""
     try:
         if header.isdecimal():
             seconds = float(header)

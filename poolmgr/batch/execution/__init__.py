@@ -1,1 +1,1 @@
-"""The runner's work: claiming a request, running it and recording its result."""
+"""The runner claims a request, runs it and records its result."""

@@ -1,4 +1,4 @@
-"""The process of an agent or a runner, as others know it from the database."""
+"""The process of an agent or a runner, as the database records it."""
 
 import json
 import os
@@ -11,10 +11,10 @@ from poolmgr.runtime import linux
 
 class ProcessIdentity(NamedTuple):
     host: str
-    machine: str  # where its pids mean something
+    machine: str  # identifies the boot and the pid namespace
     domain: str
     process: linux.Process
-    keeper: linux.Process  # outlives the process until its descendants have gone too
+    keeper: linux.Process  # It exits only when the process and all its descendants have gone.
 
     @classmethod
     def this(cls) -> "ProcessIdentity":
@@ -35,7 +35,7 @@ class ProcessIdentity(NamedTuple):
         return self.machine == linux.machine()
 
     def abort(self) -> None:
-        """Kill it, in a way that its domain does not count as a crash. Its keeper ends its descendants.
+        """Kill the process in a way that does not count as a crash. Its keeper ends its descendants.
 
         This cannot hit another run, since a runner that finds its request cancelled or taken away aborts
         itself rather than take the next.
@@ -44,7 +44,7 @@ class ProcessIdentity(NamedTuple):
             try:
                 linux.send_signal(pidfd, linux.SIGABORTED)
                 linux.send_signal(pidfd, signal.SIGKILL)  # in case it is frozen, or catches the other
-            except PermissionError:  # it is another user's, so its own agent must do this
+            except PermissionError:  # The process is another user's, so its own agent must kill it.
                 pass
             finally:
                 os.close(pidfd)

@@ -1,4 +1,4 @@
-"""Where a run's output is kept: in a file on the host that ran it."""
+"""The files that a run leaves on its host: its output, its reports and its progress."""
 
 import contextlib
 import os
@@ -7,48 +7,49 @@ import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
-_SHELF = 1000  # files in a subfolder
+_FILES_PER_FOLDER = 1000
 _EARLIER = "earlier"
+_NUMBERED = re.compile(r"([0-9]{1,18})(\.log)?")
 
 
 def path_of(folder: str, instance: int) -> str:
-    return f"{folder}/{instance // _SHELF}/{instance}.log"
+    return f"{folder_of(folder, instance)}.log"
 
 
 def folder_of(folder: str, instance: int) -> str:
-    """For the reports that it writes."""
-    return f"{folder}/{instance // _SHELF}/{instance}"
+    """Return the folder for a run's reports. Its other files have this path plus a suffix."""
+    return f"{folder}/{instance // _FILES_PER_FOLDER}/{instance}"
 
 
 def posted_list_of(folder: str, instance: int) -> str:
-    """The file that lists what the run has posted."""
+    """Return the file that lists what the run has posted."""
     return f"{folder_of(folder, instance)}.posted"
 
 
 def highest_instance(folder: str) -> int:
-    """Of those that have files here, or else 0."""
-    for shelf in sorted(_numbers_in(folder), reverse=True):
-        if instances := [it for it in _numbers_in(f"{folder}/{shelf}") if it // _SHELF == shelf]:
+    """Return the highest instance that has files in the folder, or 0."""
+    for subfolder in sorted(_numbers_in(folder), reverse=True):
+        if instances := [
+            it for it in _numbers_in(f"{folder}/{subfolder}") if it // _FILES_PER_FOLDER == subfolder
+        ]:
             return max(instances)
     return 0
 
 
 def _numbers_in(folder: str) -> set[int]:
     try:
-        return {
-            int(it[1]) for name in os.listdir(folder) if (it := re.fullmatch(r"([0-9]{1,18})(\.log)?", name))
-        }
+        return {int(match[1]) for match in map(_NUMBERED.fullmatch, os.listdir(folder)) if match}
     except OSError:
         return set()
 
 
 def is_reused(folder: str, instance: int) -> bool:
-    """Whether the files of an earlier run with this number have been set aside."""
+    """Say whether the files of an earlier run with this number have been set aside."""
     return any(Path(folder, _EARLIER).glob(f"{instance}-*"))
 
 
 def open_log(folder: str, instance: int, *, first: bool) -> int:
-    """A descriptor that appends to the run's output. `first` is for a request's first attempt."""
+    """Return a descriptor that appends to the run's output. `first` is for a request's first attempt."""
     if first:
         _set_aside(folder, instance)
     path, flags = path_of(folder, instance), os.O_WRONLY | os.O_CREAT | os.O_APPEND
@@ -60,7 +61,7 @@ def open_log(folder: str, instance: int, *, first: bool) -> int:
 
 
 def _set_aside(folder: str, instance: int) -> None:
-    """Files that have this number already are from a run that the database has lost, as by a restore."""
+    """Move away the files of an earlier run with this number, which a restored database has forgotten."""
     paths = [folder_of(folder, instance) + suffix for suffix in ("", ".log", ".progress", ".posted")]
     if earlier := [path for path in paths if os.path.lexists(path)]:
         aside = f"{folder}/{_EARLIER}/{instance}-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
@@ -70,7 +71,7 @@ def _set_aside(folder: str, instance: int) -> None:
 
 
 def write_progress(folder: str, instance: int, text: str | None) -> None:
-    """None removes it."""
+    """Replace the run's progress file, or remove it if `text` is None."""
     path = Path(path_of(folder, instance)).with_suffix(".progress")
     with contextlib.suppress(OSError):
         if text is None:
@@ -95,16 +96,18 @@ def remove(folder: str, instance: int) -> None:
             os.unlink(path)
 
 
-def next_shelf(folder: str, last: int, cutoff: float) -> tuple[int, list[int]]:
-    """The subfolder after `last`, going round, and its instances whose files are from before `cutoff`."""
+def next_subfolder(folder: str, last: int, cutoff: float) -> tuple[int, list[int]]:
+    """Return the subfolder after `last`, wrapping round, and its instances that are older than `cutoff`."""
     try:
-        shelves = sorted(int(name) for name in os.listdir(folder) if name.isascii() and name.isdigit())
-        shelf = next((number for number in shelves if number > last), shelves[0]) if shelves else 0
-        files = list(Path(folder, str(shelf)).iterdir())
-        if not files and shelf < shelves[-1]:
-            os.rmdir(f"{folder}/{shelf}")
+        subfolders = sorted(int(name) for name in os.listdir(folder) if name.isascii() and name.isdigit())
+        subfolder = (
+            next((number for number in subfolders if number > last), subfolders[0]) if subfolders else 0
+        )
+        files = list(Path(folder, str(subfolder)).iterdir())
+        if not files and subfolder < subfolders[-1]:
+            os.rmdir(f"{folder}/{subfolder}")
         logs = [file for file in files if re.fullmatch(r"[0-9]{1,18}\.log", file.name)]
         instances = [int(file.stem) for file in logs if file.stat().st_mtime < cutoff]
-        return shelf, [instance for instance in instances if instance // _SHELF == shelf]
+        return subfolder, [instance for instance in instances if instance // _FILES_PER_FOLDER == subfolder]
     except OSError:
         return last + 1, []

@@ -1,10 +1,12 @@
-"""Running a process: a Python function in this process, or a command as its child."""
+"""Runs a request's program: a Python function in this process, or a command as its child."""
 
+import asyncio
 import contextlib
 import inspect
 import json
 import os
 import pkgutil
+import platform
 import selectors
 import subprocess
 import traceback
@@ -15,7 +17,7 @@ from poolmgr.batch.api.run import Run
 from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.batch.execution import status_reports
 from poolmgr.batch.execution.isolation import guard
-from poolmgr.batch.execution.run_state import DoneAlready
+from poolmgr.batch.execution.run_state import AlreadyCommitted, RunState
 from poolmgr.batch.parallel.allocations import AllocationError
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.store.attempts import Result
@@ -25,16 +27,21 @@ from poolmgr.server import exiting
 
 # Stored requests name the built-in programs by these paths, so the names stay wherever the code lives.
 _BUILT_IN_PROGRAMS = {
-    "poolmgr.batch.autopilot.flight:fly": "poolmgr.batch.autopilot.process:fly",
+    "poolmgr.batch.autopilot.flight:fly": "poolmgr.batch.autopilot.process:run_autopilot",
+    "poolmgr.batch.health:check": "poolmgr.batch.execution.programs:check_health",
+    "poolmgr.batch.timings.report:write": "poolmgr.batch.timings.report:write_report",
 }
 
 
-def call(function: str, run: Run) -> Result:
+def run_function(function: str, run: Run, state: RunState) -> Result:
     try:
-        run._context.begin(run.attempt)
+        state.begin(run.attempt)
         with exiting.ending_forks():
-            invoke(function, run)
-    except DoneAlready as done:
+            if built_in := _BUILT_IN_PROGRAMS.get(function):
+                pkgutil.resolve_name(built_in)(run, state)
+            else:
+                invoke(function, run)
+    except AlreadyCommitted as done:
         print("an earlier attempt has committed all its work")
         return done.result
     except AllocationError as error:
@@ -46,40 +53,45 @@ def call(function: str, run: Run) -> Result:
         with contextlib.suppress(Exception):  # the run may have put any object in sys.stderr
             _print_traceback(error)
         return Result(Status.ERROR, "".join(traceback.format_exception_only(error)).strip())
-    return Result(*run._verdict)
+    return Result(*state.verdict)
+
+
+def check_health(run: Run, _: RunState) -> None:
+    """The built-in process HEALTHCHECK, which is all that a quarantined agent runs."""
+    print(f"{run.server} runs requests on {platform.node()}, with Python {platform.python_version()}")
 
 
 def _print_traceback(error: BaseException) -> None:
-    """Leave out the frames of this module, and those of the runner's watch on imports."""
-    account = traceback.TracebackException.from_exception(error)
-    account.stack[:] = [frame for frame in account.stack if frame.filename not in (__file__, guard.__file__)]
-    account.print()
+    """Print a traceback without the frames of this module or of the guard's import hook."""
+    summary = traceback.TracebackException.from_exception(error)
+    summary.stack[:] = [frame for frame in summary.stack if frame.filename not in (__file__, guard.__file__)]
+    summary.print()
 
 
-def execute(task: Task, run: Run, batch_file: str) -> Result:
-    said: status_reports.Report = {}
+def run_command(task: Task, run: Run, batch_file: str) -> Result:
+    reported: status_reports.Report = {}
     with contextlib.closing(status_reports.Inbox()) as inbox:
         environment = {**os.environ, **_variables(run, batch_file), status_reports.VARIABLE: inbox.address}
         try:
             child = subprocess.Popen(task.command, stdin=subprocess.DEVNULL, env=environment, process_group=0)
         except (OSError, ValueError) as error:
             return Result(Status.ERROR, f"cannot run {task.command[0]}: {getattr(error, 'strerror', error)}")
-        with open(linux.watch_child(child.pid), "rb") as ending, selectors.PollSelector() as selector:
-            for source in (ending, inbox):
+        with open(linux.watch_child(child.pid), "rb") as pidfd, selectors.PollSelector() as selector:
+            for source in (pidfd, inbox):
                 selector.register(source, selectors.EVENT_READ)
             while child.returncode is None:
                 selector.select()
                 child.poll()
-                for report in inbox.take():
-                    said = report if "status" in report else said
+                for report in inbox.receive():
+                    reported = report if "status" in report else reported
                     if "progress" in report:
                         run.progress(report["progress"])
-    return _judged(task, child.returncode, said)
+    return _command_result(task, child.returncode, reported)
 
 
-def _judged(task: Task, code: int, said: status_reports.Report) -> Result:
-    if said and (task.api_aware or not code):
-        return Result(Status(said["status"]), said.get("message"), code)
+def _command_result(task: Task, code: int, reported: status_reports.Report) -> Result:
+    if reported and (task.api_aware or not code):
+        return Result(Status(reported["status"]), reported.get("message"), code)
     if code:
         return Result(Status.ERROR, f"it {describe(code)}", code)
     if task.api_aware:
@@ -107,10 +119,9 @@ def _variables(run: Run, batch_file: str) -> Mapping[str, str]:
 
 
 def invoke(function: str, argument: object) -> Any:
-    result = pkgutil.resolve_name(_BUILT_IN_PROGRAMS.get(function, function))(argument)
+    """Call a MODULE:FUNCTION, which may be async."""
+    result = pkgutil.resolve_name(function)(argument)
     if inspect.iscoroutine(result):
-        import asyncio
-
         return asyncio.run(result)
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
         raise TypeError(f"{function} has a `yield`, so calling it runs nothing")

@@ -1,8 +1,9 @@
-"""What stands behind a `Run`."""
+"""A run's private state: its database connection, report folder, timings and verdict."""
 
 import contextlib
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -23,82 +24,85 @@ from poolmgr.batch.timings.stopwatch import Stopwatch
 from poolmgr.errors import Error
 
 
-class DoneAlready(BaseException):
-    """It ends a retry whose work has been committed."""
+@dataclass(eq=False)
+class AlreadyCommitted(BaseException):
+    """Ends a retry when an earlier attempt has committed all the work."""
 
-    def __init__(self, result: Result) -> None:
-        self.result = result
+    result: Result
 
 
+@dataclass
 class RunState:
-    def __init__(
-        self,
-        places: StorageConfig,
-        database: Database,
-        task: Task,
-        holder: Owner,
-        report: Callable[[str], None],
-    ) -> None:
-        self.database, self.task, self.report = database, task, report
-        self._places, self._holder = places, holder
-        self.stopwatch = Stopwatch() if task.timings and holder.instance else None
-        self._tenancy: RunConnection | None = None
-        self._folder: Path | None = None
+    storage: StorageConfig
+    database: Database
+    task: Task
+    owner: Owner
+    on_progress: Callable[[str], None]
+    verdict: tuple[Status, str | None] = (Status.SUCCESS, None)  # Run.warn and Run.fail set this.
+    connection: RunConnection | None = None
+    _folder: Path | None = None
+
+    def __post_init__(self) -> None:
+        self.stopwatch = Stopwatch() if self.task.timings and self.owner.instance else None
 
     def folder(self) -> Path:
-        if not self._holder.instance:
+        if not self.owner.instance:
             raise Error("an online run has no folder for reports")
-        self._folder = Path(output.folder_of(self._places.output, self._holder.instance))
+        self._folder = Path(output.folder_of(self.storage.output, self.owner.instance))
         self._folder.mkdir(parents=True, exist_ok=True)
         return self._folder
 
     def begin(self, attempt: int) -> None:
-        """Before the function is called."""
-        if self.task.tables or (attempt > 1 and has_succeeded(self._places, self._holder.instance)):
-            self.tenancy()
+        """Connect before the function is called if it needs tables, or if its work may be committed."""
+        if self.task.tables or (attempt > 1 and has_succeeded(self.storage, self.owner.instance)):
+            self.connect()
 
-    def tenancy(self) -> RunConnection:
-        if self._tenancy is None:
-            self._tenancy = RunConnection(
-                self._places, self.database, self.task, self._holder, self.stopwatch
+    def connect(self) -> RunConnection:
+        if self.connection is None:
+            self.connection = RunConnection(
+                self.storage, self.database, self.task, self.owner, self.stopwatch
             )
-            for warning in self._tenancy.warnings:
+            for warning in self.connection.warnings:
                 print(f"warning: {warning}")
-        if result := self._tenancy.earlier_result:
-            raise DoneAlready(result)
-        return self._tenancy
+        if outcome := self.connection.owner.outcome:  # That attempt died before it told the scheduler.
+            status, message = json.loads(outcome)
+            raise AlreadyCommitted(Result(Status(status), message))
+        return self.connection
 
     def roll_back(self) -> None:
-        if self._tenancy:
-            self._tenancy.session.rollback()
+        """Discard the verdict and any uncommitted work."""
+        self.verdict = Status.SUCCESS, None
+        if self.connection:
+            self.connection.session.rollback()
 
     def end(self, result: Result) -> Result:
+        """Commit or roll back the run's work, and return the result to record."""
         if self._folder:
-            with contextlib.suppress(OSError):  # unless it is empty
+            with contextlib.suppress(OSError):  # Only an empty folder is removed.
                 self._folder.rmdir()
         try:
-            if self._tenancy:
-                self._tenancy.end(result)
+            if self.connection:
+                self.connection.end(result)
         except (Error, SQLAlchemyError) as error:
             return Result(Status.ERROR, "its work could not be committed: " + str(error).partition("\n")[0])
         return result
 
 
 def begin_run(
-    places: StorageConfig,
+    storage: StorageConfig,
     database: Database,
     record: RequestRecord,
-    terms: AdmissionKey,
-    report: Callable[[str], None],
-) -> Run:
-    task = terms.task
-    holder = Owner(record.instance, record.submitted, record.ticket, task.name, record.worker or "")
-    context = RunState(places, database, task, holder, report)
+    key: AdmissionKey,
+    on_progress: Callable[[str], None],
+) -> tuple[Run, RunState]:
+    task = key.task
+    owner = Owner(record.instance, record.submitted, record.ticket, task.name, record.worker or "")
+    state = RunState(storage, database, task, owner, on_progress)
     return Run(
         instance=record.instance,
         name=task.name,
         params=json.loads(record.params),
-        user=terms.user,
+        user=key.user,
         run_control=record.run_control,
         server=record.server,
         attempt=record.attempt,
@@ -107,5 +111,5 @@ def begin_run(
         scheduled=to_datetime(record.instant),
         partition=task.partition or 1,
         partitions=task.partitions,
-        _context=context,
-    )
+        _state=state,
+    ), state

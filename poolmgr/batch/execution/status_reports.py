@@ -1,4 +1,4 @@
-"""How `poolmgr job report` reaches the runner of its command. It needs neither the file nor the database."""
+"""The socket by which `poolmgr job report` reaches its runner, with no batch file or database."""
 
 import json
 import os
@@ -26,7 +26,7 @@ class Inbox:
     def fileno(self) -> int:
         return self._socket.fileno()
 
-    def take(self) -> Iterator[Report]:
+    def receive(self) -> Iterator[Report]:
         while True:
             try:
                 token, _, report = self._socket.recv(2**16).partition(b" ")
@@ -46,6 +46,4 @@ def send(report: Report) -> None:
         try:
             sender.sendto(f"{token} {text}".encode(), f"\0{name}")
         except OSError:
-            raise Error(
-                "this is for the `command` of a process to run, while the scheduler runs that"
-            ) from None
+            raise Error("this works only in the `command` of a process that the scheduler runs") from None

@@ -1,4 +1,4 @@
-"""Connecting to the application's database, and finding its tables."""
+"""Connects to the application's database, and finds its tables."""
 
 import functools
 import os
@@ -18,7 +18,7 @@ from ubb.diagnostics import brief, suggest
 INSTANCE_COLUMN = "process_instance"
 
 _SQLITE = "sqlite:///"
-_PATIENCE = 600.0  # seconds for which a writer waits its turn on SQLite
+_BUSY_TIMEOUT = 600.0  # seconds for which a writer waits its turn on SQLite
 _LOCK = int.from_bytes(b"poolapp")
 _READS = re.compile(
     r"(?:\s|--.*+|/\*(?s:.*?)\*/)*+(?:SELECT|PRAGMA|WITH(?!(?s:.*)\b(?:INSERT|UPDATE|DELETE|REPLACE)\s))\b",
@@ -28,10 +28,10 @@ _READS = re.compile(
 _KEEPALIVE = "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3"
 
 
-def connect(places: StorageConfig) -> Connection:
-    if not places.application:
-        raise Error(f"{places.file} has no `application_database`")
-    engine = _engine(places.application, os.getpid())
+def connect(storage: StorageConfig) -> Connection:
+    if not storage.application:
+        raise Error(f"{storage.file} has no `application_database`")
+    engine = _engine(storage.application, os.getpid())
     try:
         return engine.connect()
     except DBAPIError as error:
@@ -39,8 +39,8 @@ def connect(places: StorageConfig) -> Connection:
         raise Error(f"cannot use the application's database {name}: {cause}") from None
 
 
-def take_turn(connection: Connection) -> None:
-    """Until the transaction ends, no other that does this goes on."""
+def lock(connection: Connection) -> None:
+    """Take the lock on allocations, until the transaction ends."""
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '30s'")
         connection.execute(select(func.pg_advisory_xact_lock(_LOCK)))
@@ -49,7 +49,7 @@ def take_turn(connection: Connection) -> None:
 
 
 def quoted(name: str) -> str:
-    """For a statement that is run as `text`."""
+    """Quote a name for a statement that is run as `text`."""
     return '"' + name.replace('"', '""').replace(":", r"\:") + '"'
 
 
@@ -62,16 +62,16 @@ def column_named(connection: Connection, table: str, name: str) -> str:
     return _spelling(name, names, f"the table {table} has no column")
 
 
-def _spelling(name: str, names: list[str], lack: str) -> str:
-    """As the database has it, since it folds the case of a name that was not quoted."""
+def _spelling(name: str, names: list[str], problem: str) -> str:
+    """Return a name as the database spells it, since it folds the case of unquoted names."""
     if found := name if name in names else next((it for it in names if it.upper() == name.upper()), None):
         return found
-    raise Error(f"{lack} {brief(name)}; {suggest(name, names, 'create it, or correct the name')}")
+    raise Error(f"{problem} {brief(name)}; {suggest(name, names, 'create it, or correct the name')}")
 
 
 @functools.cache
 def _engine(url: str, _: int) -> Engine:
-    """One for each process, since no connection may cross a fork."""
+    """Return the engine for a URL and a pid. No connection may cross a fork."""
     if not url.startswith(_SQLITE):
         try:
             from poolmgr.store.postgresql import new_engine
@@ -84,23 +84,19 @@ def _engine(url: str, _: int) -> Engine:
         return engine
     check_sqlite_version()
     path = url.removeprefix(_SQLITE)
-    engine = create_engine(
-        URL.create("sqlite", database=path),
-        creator=lambda: _open(path),
-        hide_parameters=True,
-        max_overflow=-1,
-    )
+    address = URL.create("sqlite", database=path)
+    engine = create_engine(address, creator=lambda: _open(path), hide_parameters=True, max_overflow=-1)
     event.listen(engine, "before_cursor_execute", _begin_at_first_write)
     return engine
 
 
 def _open(path: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False)
     connection.create_function("hashtext", 1, lambda text: zlib.crc32(text.encode()), deterministic=True)
     return connection
 
 
 def _begin_at_first_write(_: Connection, cursor: sqlite3.Cursor, statement: str, *__: Any) -> None:
-    """So a run that only reads holds up nobody, and one that writes waits its turn rather than failing."""
+    """Lock SQLite at the first write, so that a reader blocks nobody and a writer waits its turn."""
     if not cursor.connection.in_transaction and not _READS.match(statement):
         cursor.execute("BEGIN IMMEDIATE")

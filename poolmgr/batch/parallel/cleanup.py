@@ -1,4 +1,4 @@
-"""A run that can resume keeps its holdings. Any other's are freed by the next run that begins."""
+"""Frees the allocations of runs that have ended and cannot resume. Each run does this as it begins."""
 
 import contextlib
 from collections.abc import Iterator
@@ -17,48 +17,43 @@ from poolmgr.store.backend import Unavailable
 from poolmgr.store.database import Transaction
 
 
-def identity(transaction: Transaction) -> str:
+def scheduler_id(transaction: Transaction) -> str:
     return str(transaction.execute(select(schema.identity)).scalar_one())
 
 
-def sweep(connection: Connection, scheduler: Database) -> list[str]:
-    """It commits, and returns what it could not do. One that cannot be freed now holds up nobody."""
+def free_abandoned(connection: Connection, scheduler: Database) -> list[str]:
+    """Free abandoned allocations and commit. Return a warning for each run that cannot be freed yet."""
     faults = []
-    for holder in list(_abandoned(allocations.holders(connection), scheduler)):
+    for owner in list(_abandoned(allocations.owners(connection), scheduler)):
         try:
             if connection.dialect.name == "postgresql":
                 connection.exec_driver_sql("SET LOCAL lock_timeout = '100ms'")
-            application.take_turn(connection)
-            allocations.free(connection, holder)
+            application.lock(connection)
+            allocations.free(connection, owner)
             connection.commit()
         except DBAPIError as error:
             connection.rollback()
-            if not holder.outcome:  # such a one holds nothing
-                faults.append(
-                    f"cannot yet free what run {holder.instance} holds: {str(error.orig).splitlines()[0]}"
-                )
+            if not owner.outcome:  # A run that has succeeded holds nothing.
+                cause = str(error.orig).splitlines()[0]
+                faults.append(f"cannot yet free what run {owner.instance} holds: {cause}")
     connection.commit()
     return faults
 
 
 def _abandoned(found: list[Owner], scheduler: Database) -> Iterator[Owner]:
-    for holder in found:
-        if (
-            holder.instance < 0
-            and (worker := ProcessIdentity.decode(holder.worker)).is_local
-            and worker.process.wait(0)
-        ):
-            yield holder
-    if any(holder.instance > 0 for holder in found):
+    for owner in found:
+        caller = ProcessIdentity.decode(owner.worker) if owner.instance < 0 else None
+        if caller and caller.is_local and caller.process.wait(0):
+            yield owner
+    if any(owner.instance > 0 for owner in found):
         with contextlib.suppress(Unavailable), scheduler.reading() as transaction:
-            records, own = Records(transaction), identity(transaction)
+            records, own = Records(transaction), scheduler_id(transaction)
             batch = {it.instance: it for it in found if it.instance > 0 and it.scheduler == own}
             for record in records.where(ALL.where(c.instance.in_(batch))):
                 whole = records.root(record).status
                 may_resume = record.status in FAILED and records.key_of(record).task.restartable
-                alive = record.status not in FINISHED or (
-                    may_resume and (whole in FAILED or whole not in FINISHED)
-                )
+                may_resume &= whole in FAILED or whole not in FINISHED
+                alive = record.status not in FINISHED or may_resume
                 if alive and record.submitted == batch[record.instance].submitted:
                     del batch[record.instance]
             yield from batch.values()

@@ -1,4 +1,4 @@
-"""A run's stay in the application's database, from its first use to its end."""
+"""A run's connection to the application's database, from its first use to its last commit."""
 
 import contextlib
 import json
@@ -23,83 +23,62 @@ from poolmgr.store.database import retry_while_unavailable
 
 class RunConnection:
     def __init__(
-        self,
-        places: StorageConfig,
-        scheduler: Database,
-        task: Task,
-        holder: Owner,
-        stopwatch: Stopwatch | None,
+        self, storage: StorageConfig, scheduler: Database, task: Task, owner: Owner, watch: Stopwatch | None
     ) -> None:
-        self._connection = connection = application.connect(places)
+        self._connection = connection = application.connect(storage)
         try:
             allocations.prepare(connection)
-            self.warnings = cleanup.sweep(connection, scheduler)
-            holder = (
-                retry_while_unavailable(partial(_confirmed, holder, scheduler)) if holder.instance else holder
-            )
-            application.take_turn(connection)
-            self.holder = holder = allocations.enrol(connection, holder)
-            copies = (
-                allocations.allocate(connection, holder, task.tables)
-                if task.tables and not holder.outcome
-                else {}
-            )
+            self.warnings = cleanup.free_abandoned(connection, scheduler)
+            if owner.instance:
+                owner = retry_while_unavailable(partial(_confirmed, owner, scheduler))
+            application.lock(connection)
+            self.owner = owner = allocations.register(connection, owner)
+            tables = None if owner.outcome else task.tables
+            copies = allocations.allocate(connection, owner, tables) if tables else {}
             connection.commit()
         except BaseException:
             connection.close()
             raise
-        self._keeps = task.restartable and holder.instance > 0
+        self._can_resume = task.restartable and owner.instance > 0
         if any(number == allocations.SHARED for number, _ in copies.values()):
             self.warnings.append(f"no copy is free, so {task.name} shares the base of its temporary tables")
-        self.session = Session(
-            connection, task, holder, {name: it for name, (_, it) in copies.items()}, stopwatch
-        )
-
-    @property
-    def earlier_result(self) -> Result | None:
-        """Of an attempt that committed all its work, and died before it could tell the scheduler."""
-        if not self.holder.outcome:
-            return None
-        status, message = json.loads(self.holder.outcome)
-        return Result(Status(status), message)
+        self.session = Session(connection, task, owner, {name: it for name, (_, it) in copies.items()}, watch)
 
     def end(self, result: Result) -> None:
-        """Raises if the work of a run that has succeeded cannot be committed."""
-        connection, holder, done = self._connection, self.holder, False
+        """Commit a success, or roll back a failure, and close. Raise if the commit fails."""
+        connection, owner, done = self._connection, self.owner, False
         # What a batch run has set or made in its session must not be there for the next.
         with contextlib.ExitStack() as stack:
             stack.callback(connection.close)
-            if holder.instance > 0:
+            if owner.instance > 0:
                 stack.callback(connection.invalidate)
             try:
                 if result.status in SUCCEEDED:
-                    allocations.vouch(connection, holder, json.dumps(result[:2]))
-                    allocations.vacate(connection, holder.instance)
+                    allocations.check_fence(connection, owner, json.dumps(result[:2]))
+                    allocations.release_all(connection, owner.instance)
                     connection.commit()
                     done = True
             finally:
-                if holder.instance < 0 or not (done or self._keeps):
-                    with contextlib.suppress(SQLAlchemyError):  # then a later run's sweep will
+                if owner.instance < 0 or not (done or self._can_resume):
+                    with contextlib.suppress(SQLAlchemyError):  # A later run will then free them.
                         connection.rollback()
-                        allocations.free(connection, holder)
+                        allocations.free(connection, owner)
                         connection.commit()
 
 
-def has_succeeded(places: StorageConfig, instance: int) -> bool:
-    """It only looks, and a process that makes no use of the database must not fail for want of it."""
-    with contextlib.suppress(Error, SQLAlchemyError), application.connect(places) as connection:
-        return bool(
-            connection.execute(select(allocations.runs.c.outcome).filter_by(instance=instance)).scalar()
-        )
+def has_succeeded(storage: StorageConfig, instance: int) -> bool:
+    """Say whether an attempt has committed. Errors are ignored, since the run may need no database."""
+    with contextlib.suppress(Error, SQLAlchemyError), application.connect(storage) as connection:
+        return bool(connection.scalar(select(allocations.runs.c.outcome).filter_by(instance=instance)))
     return False
 
 
-def _confirmed(holder: Owner, scheduler: Database) -> Owner:
-    """A stalled attempt may come here only after the next has come and gone."""
+def _confirmed(owner: Owner, scheduler: Database) -> Owner:
+    """Check that the request is still this attempt's. A stalled attempt may outlast the next one."""
     with scheduler.reading() as transaction:
-        record = Records(transaction).get(holder.instance)
-        if (record.status, record.ticket) != (Status.PROCESSING, holder.ticket):
+        record = Records(transaction).get(owner.instance)
+        if (record.status, record.ticket) != (Status.PROCESSING, owner.ticket):
             raise allocations.AllocationError(
-                f"request {holder.instance} has been cancelled, or given to a later attempt"
+                f"request {owner.instance} has been cancelled, or given to a later attempt"
             )
-        return holder._replace(scheduler=cleanup.identity(transaction))
+        return owner._replace(scheduler=cleanup.scheduler_id(transaction))

@@ -1,4 +1,4 @@
-"""`%Table(NAME)` and `%ProcessInstance`. Inside quotes and comments, those and `:name` are only text.
+"""Expands `%Table(NAME)` and `%ProcessInstance`. In quotes and comments, those and `:name` are only text.
 
 The databases quote in different ways, so each has its own pattern. The dollar-quoted body of a PostgreSQL
 `DO` block or function is code, and is expanded.
@@ -47,7 +47,7 @@ def syntax_of(connection: Connection) -> re.Pattern[str]:
 
 
 def expand(sql: str, table: Callable[[str], str], instance: int, syntax: re.Pattern[str] = SQLITE) -> str:
-    """The result is for SQLAlchemy's `text`, in which a backslash protects a colon."""
+    """Return SQL for SQLAlchemy's `text`, in which a backslash protects a colon."""
     parts: list[str] = []
     done, words = 0, ["", "", ""]
     while token := syntax.search(sql, done):
@@ -70,7 +70,7 @@ def expand(sql: str, table: Callable[[str], str], instance: int, syntax: re.Patt
 
 
 def _end_of_comment(sql: str, start: int) -> int:
-    """PostgreSQL's comments nest."""
+    """Find the end of a PostgreSQL comment, which may nest."""
     depth = 0
     for edge in _COMMENT_EDGE.finditer(sql, start):
         depth += 1 if edge[0] == "/*" else -1

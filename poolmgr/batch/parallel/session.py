@@ -1,12 +1,12 @@
-"""`run.db`."""
+"""The session that a run gets as `run.db`."""
 
 import json
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
-from sqlalchemy import Connection, Result, event, insert, inspect, select, text
+from sqlalchemy import Connection, CursorResult, Result, event, insert, inspect, select, text
 
 from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.batch.parallel import allocations, application, metasql
@@ -15,6 +15,8 @@ from poolmgr.batch.parallel.application import INSTANCE_COLUMN, quoted
 from poolmgr.batch.timings.stopwatch import Stopwatch
 from poolmgr.errors import Error
 from ubb.diagnostics import brief, suggest
+
+_INTERNAL_SQL = ("poolmgr_", "pg_catalog", "sqlite_", "PRAGMA")  # Timings leave out such statements.
 
 Rows = Sequence[Mapping[str, Any]] | Mapping[str, Any]
 
@@ -29,39 +31,31 @@ class Session:
         self,
         connection: Connection,
         task: Task,
-        holder: Owner,
+        owner: Owner,
         copies: Mapping[str, str],
         stopwatch: Stopwatch | None,
     ) -> None:
         self.connection = connection
-        self._task, self._holder, self._copies, self._stopwatch = task, holder, copies, stopwatch
+        self._task, self._owner, self._copies, self._stopwatch = task, owner, copies, stopwatch
         self._step: str | None = None
-        self._passed: set[str] = set()
+        self._steps_done: set[str] = set()
         self._label: str | None = None
         if stopwatch:
             self._time_statements(stopwatch)
 
     def execute(self, sql: str, rows: Rows | None = None, /, **values: Any) -> Result[Any]:
-        """Values are bound by `:name`. With a list of `rows`, it is run for each of them."""
-        statement = text(self._expand(sql))
+        """Run a statement, with values bound by `:name`. With a list of `rows`, run it for each of them."""
+        statement = self._expand(sql)
         if isinstance(rows, Mapping):
             values.update(rows)
             rows = None
         elif rows is not None and not rows:  # SQLAlchemy would run it once, without values
-            statement = text("DELETE FROM poolmgr_steps WHERE 1 = 0")
-        self._label = sql
-        try:
-            result = self.connection.execute(
-                statement, [values | dict(row) for row in rows] if rows else values
-            )
-        finally:
-            self._label = None
-        return (
-            result.freeze()() if result.returns_rows else result
-        )  # an open cursor would keep SQLite from writing
+            statement = "DELETE FROM poolmgr_steps WHERE 1 = 0"
+        result = self._execute_as(sql, statement, [values | dict(row) for row in rows] if rows else values)
+        return result.freeze()() if result.returns_rows else result  # An open cursor blocks SQLite's writers.
 
     def table(self, name: str) -> str:
-        """The name of this run's copy."""
+        """Return the name of this run's copy of a temporary table."""
         if name.upper() not in self._copies:
             fix = suggest(name, self._copies, "add it to `temp_tables`")
             raise Error(f"{self._task.name} has no temporary table {brief(name)}; {fix}")
@@ -79,9 +73,9 @@ class Session:
     ) -> int:
         """Stamp rows whose `column` is 0 with this run's instance, and return how many.
 
-        With `partition_by`, only those that this partition gets by the hash of that column.
+        With `partition_by`, claim only the rows that this partition gets by the hash of that column.
         """
-        connection, task, instance = self.connection, self._task, self._holder.instance
+        connection, task, instance = self.connection, self._task, self._owner.instance
         table = application.table_named(connection, table)
         column = application.column_named(connection, table, column)
         keys = ", ".join(map(quoted, inspect(connection).get_pk_constraint(table)["constrained_columns"]))
@@ -106,34 +100,27 @@ class Session:
         found = f"SELECT {keys} FROM {quoted(table)} WHERE {wanted}{ending}"
         chosen = f"WITH chosen AS MATERIALIZED ({found}) SELECT * FROM chosen"
         statement = f"UPDATE {quoted(table)} SET {quoted(column)} = {instance} WHERE ({keys}) IN ({chosen})"
-        self._label = f"claim {table}"
-        try:
-            return connection.execute(text(statement), dict(values or {})).rowcount
-        finally:
-            self._label = None
+        return self._execute_as(f"claim {table}", statement, dict(values or {})).rowcount
 
     def release(self, table: str) -> int:
         """Set this run's claimed rows back to 0, and return how many."""
-        return allocations.release(
-            self.connection, self._holder.instance, [application.table_named(self.connection, table)]
-        )
+        table = application.table_named(self.connection, table)
+        return allocations.release(self.connection, self._owner.instance, [table])
 
     def once(self, name: str, function: Callable[..., Any], /, *args: Any) -> Any:
-        """Call it and commit, unless an earlier attempt has. Returns its result, as JSON would keep it."""
+        """Call a function and commit, unless an earlier attempt has. Return its result, as JSON keeps it."""
         if self._step is not None:
             raise Error(f"the step {brief(name)} cannot be inside the step {brief(self._step)}")
-        if name in self._passed:
+        if name in self._steps_done:
             raise Error(
                 f"this attempt has had a step {brief(name)} already; in a loop, put a number in its name"
             )
-        key = {"instance": self._holder.instance, "name": name}
-        if (
-            result := self.connection.execute(select(allocations.steps.c.result).filter_by(**key)).scalar()
-        ) is None:
+        key = {"instance": self._owner.instance, "name": name}
+        if (result := self.connection.scalar(select(allocations.steps.c.result).filter_by(**key))) is None:
             self._step = name
             try:
-                with self._timed(name):
-                    result = json.dumps(function(*args), default=_beyond_json)
+                with self._stopwatch.step(name) if self._stopwatch else nullcontext():
+                    result = json.dumps(function(*args), default=_reject_non_json)
                     self.connection.execute(insert(allocations.steps), key | {"result": result})
                     self._commit()
             except BaseException:
@@ -141,7 +128,7 @@ class Session:
                 raise
             finally:
                 self._step = None
-        self._passed.add(name)
+        self._steps_done.add(name)
         return json.loads(result)
 
     def commit(self) -> None:
@@ -152,20 +139,25 @@ class Session:
         self._refuse_in_step("roll back")
         self.connection.rollback()
 
+    def _execute_as(self, label: str, statement: str, values: Any) -> CursorResult[Any]:
+        """Run a statement, which the timings will show as `label`."""
+        self._label = label
+        try:
+            return self.connection.execute(text(statement), values)
+        finally:
+            self._label = None
+
     def _expand(self, sql: str) -> str:
         syntax = metasql.syntax_of(self.connection)
-        return metasql.expand(sql, lambda name: quoted(self.table(name)), self._holder.instance, syntax)
+        return metasql.expand(sql, lambda name: quoted(self.table(name)), self._owner.instance, syntax)
 
     def _refuse_in_step(self, action: str) -> None:
         if self._step is not None:
             raise Error(f"the step {brief(self._step)} is one transaction, so it cannot {action} by itself")
 
     def _commit(self) -> None:
-        allocations.vouch(self.connection, self._holder)
+        allocations.check_fence(self.connection, self._owner)
         self.connection.commit()
-
-    def _timed(self, name: str) -> AbstractContextManager[None]:
-        return self._stopwatch.step(name) if self._stopwatch else nullcontext()
 
     def _time_statements(self, stopwatch: Stopwatch) -> None:
         began = 0.0
@@ -175,17 +167,15 @@ class Session:
             began = time.perf_counter()
 
         def after(_: Connection, __: Any, statement: str, *___: Any) -> None:
-            if self._label or not any(
-                word in statement for word in ("poolmgr_", "pg_catalog", "sqlite_", "PRAGMA")
-            ):
+            if self._label or not any(word in statement for word in _INTERNAL_SQL):
                 stopwatch.statement(self._label or statement, time.perf_counter() - began)
 
         event.listen(self.connection, "before_cursor_execute", before)
         event.listen(self.connection, "after_cursor_execute", after)
 
 
-def _beyond_json(value: object) -> None:
-    """What `execute` returns is dropped, so that a step can be a lambda."""
+def _reject_non_json(value: object) -> None:
+    """Refuse a step's result that is not JSON. A query's result is dropped, so a step can be a lambda."""
     if isinstance(value, Coroutine | Generator | AsyncGenerator):
         raise Error("a step must be a plain function: one that is async or has a `yield` would not run")
     if not isinstance(value, Result):

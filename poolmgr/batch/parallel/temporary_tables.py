@@ -1,4 +1,4 @@
-"""Making the copies of temporary tables, and seeing who has them."""
+"""Builds the copies of temporary tables, and lists who holds them."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -19,7 +19,7 @@ _DEFINITIONS = text(
 
 
 def plan(tasks: Iterable[Task]) -> dict[tuple[str, str], dict[int, str]]:
-    """For each table, by its name and its name in the database, whom each copy is for."""
+    """Map each table's name and database name to the process that each of its copies is for."""
     found: dict[tuple[str, str], dict[int, str]] = {}
     for task in tasks:
         for name in task.tables.first if task.tables else ():
@@ -31,12 +31,9 @@ def plan(tasks: Iterable[Task]) -> dict[tuple[str, str], dict[int, str]]:
 
 
 def build(connection: Connection, tasks: Iterable[Task], *, afresh: bool) -> Iterator[str]:
-    """Yields what it has done. With `afresh`, it drops each copy first, unless a run holds it."""
+    """Build missing copies, and yield a line for each table. `afresh` rebuilds those that no run holds."""
     held = set(connection.execute(select(allocations.copies.c.physical)).scalars())
-    present, ours = (
-        inspect(connection).get_table_names(),
-        set(connection.execute(select(allocations.built)).scalars()),
-    )
+    present, ours = inspect(connection).get_table_names(), set(connection.scalars(select(allocations.built)))
     for (_, name), owners in plan(tasks).items():
         base = application.table_named(connection, name)
         column = application.column_named(connection, base, INSTANCE_COLUMN)
@@ -65,48 +62,25 @@ def build(connection: Connection, tasks: Iterable[Task], *, afresh: bool) -> Ite
 
 
 def occupancy(connection: Connection, tasks: Iterable[Task]) -> list[dict[str, Any]]:
-    """Every copy, and every run that shares a base table or has claimed rows."""
-    processes = {holder.instance: holder.process for holder in allocations.holders(connection)}
+    """List every copy, and every run that shares a base table or has claimed rows."""
+    processes = {owner.instance: owner.process for owner in allocations.owners(connection)}
     held = connection.execute(select(allocations.copies)).all()
     present = {name.upper() for name in connection.execute(select(allocations.built)).scalars()}
     rows: list[tuple[str, int | None, str | None, str, int | None]] = []
+    owners_of: dict[str, dict[int, str]] = {}
     for (name, full), owners in plan(tasks).items():
-        taken = {it.number for it in held if it.name == name}
-        for number in sorted(owners.keys() - taken):
-            rows.append(
-                (
-                    name,
-                    number,
-                    owners[number],
-                    "free" if f"{full}{number}".upper() in present else "not built",
-                    None,
-                )
-            )
-    owners_of = {name: owners for (name, _), owners in plan(tasks).items()}
-    rows += [
-        (
-            it.name,
-            it.number or None,
-            owners_of.get(it.name, {}).get(it.number),
-            "held" if it.number else "shared",
-            it.instance,
-        )
-        for it in held
-    ]
-    rows += [
-        (it.name, None, None, "claimed", it.instance) for it in connection.execute(select(allocations.claims))
-    ]
-    return [
-        {
-            "table": table,
-            "copy": copy,
-            "for": owner,
-            "state": state,
-            "instance": instance,
-            "process": processes.get(instance or 0),
-        }
-        for table, copy, owner, state, instance in sorted(rows, key=lambda row: (row[0], row[1] or 0))
-    ]
+        owners_of[name] = owners
+        for number in sorted(owners.keys() - {it.number for it in held if it.name == name}):
+            state = "free" if f"{full}{number}".upper() in present else "not built"
+            rows.append((name, number, owners[number], state, None))
+    for it in held:
+        owner = owners_of.get(it.name, {}).get(it.number)
+        rows.append((it.name, it.number or None, owner, "held" if it.number else "shared", it.instance))
+    for it in connection.execute(select(allocations.claims)):
+        rows.append((it.name, None, None, "claimed", it.instance))
+    rows.sort(key=lambda row: (row[0], row[1] or 0))
+    keys = "table", "copy", "for", "state", "instance", "process"
+    return [dict(zip(keys, (*row, processes.get(row[-1] or 0)), strict=True)) for row in rows]
 
 
 def _columns(connection: Connection, table: str) -> list[tuple[str, str]]:
@@ -120,9 +94,5 @@ def _copy(connection: Connection, base: str, copy: str) -> None:
     # SQLite keeps each definition as text. All that is before its first bracket is names.
     for kind, name, sql in connection.execute(_DEFINITIONS, {"base": base}).all():
         unique = "UNIQUE " * sql.startswith("CREATE UNIQUE")
-        head = (
-            f"TABLE {quoted(copy)}"
-            if kind == "table"
-            else f"{unique}INDEX {quoted(f'{name}_{copy}')} ON {quoted(copy)}"
-        )
-        connection.execute(text(f"CREATE {head} " + sql[sql.index("(") :].replace(":", r"\:")))
+        head = "TABLE" if kind == "table" else f"{unique}INDEX {quoted(f'{name}_{copy}')} ON"
+        connection.execute(text(f"CREATE {head} {quoted(copy)} " + sql[sql.index("(") :].replace(":", r"\:")))

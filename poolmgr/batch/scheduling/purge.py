@@ -41,7 +41,7 @@ class Purger:
     def scan_output(self) -> None:
         """List old output here, whose requests another host may have purged. Call this outside the lock."""
         if self._cutoff is not None:
-            self._scan_position, self._old_output = output.next_shelf(
+            self._scan_position, self._old_output = output.next_subfolder(
                 self._output, self._scan_position, self._cutoff
             )
             self._cutoff = None

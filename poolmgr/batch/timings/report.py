@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, func, select
 
 from poolmgr.batch.api.run import Run
+from poolmgr.batch.execution.run_state import RunState
 from poolmgr.batch.store.records import Records
 from poolmgr.batch.store.schema import requests, terms, timings
 from poolmgr.errors import Error
 from ubb.diagnostics import brief
 
+_FORMULA = tuple("=+-@\t\r")
 _ADVICE = "a process records them when a run ends, if it has `timings: true`"
 
 
@@ -29,7 +31,7 @@ class TimingLine(NamedTuple):
 
 
 def detail(records: Records, instance: int) -> list[TimingLine]:
-    """Of a job, those of its items."""
+    """Return a request's timings. A job has those of its items."""
     family = [member.instance for member in records.family(records.get(instance))]
     if lines := _lines(records, timings.c.instance.in_(family)):
         return lines
@@ -43,35 +45,28 @@ def summary(records: Records, run_control: str, user: str) -> list[TimingLine]:
 
 
 def as_csv(lines: Sequence[TimingLine]) -> str:
-    """A spreadsheet would take some texts for formulas."""
+    """Return CSV. A quote goes before any text that a spreadsheet would take for a formula."""
     text = io.StringIO()
-    rows = (
-        [
-            f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
-            for cell in line
-        ]
-        for line in lines
-    )
+    rows = ([f"'{it}" if type(it) is str and it.startswith(_FORMULA) else it for it in row] for row in lines)
     csv.writer(text, lineterminator="\n").writerows([TimingLine._fields, *rows])
     return text.getvalue()
 
 
-def write(run: Run) -> None:
-    """The process BATCHTIMINGS."""
+def write_report(run: Run, state: RunState) -> None:
+    """The built-in process BATCHTIMINGS."""
     instance, run_control = run.params.get("instance"), run.params.get("run_control")
     if (instance is None) == (run_control is None) or not str(instance or 0).isdecimal():
         return run.fail(
             "give it a number in the parameter `instance`, for a detail, or `run_control`, for a summary"
         )
-    with run._context.database.reading() as transaction:
+    with state.database.reading() as transaction:
         records = Records(transaction)
         try:
             user = str(run.params.get("user", run.user))
-            lines = (
-                summary(records, str(run_control), user)
-                if instance is None
-                else detail(records, int(instance))
-            )
+            if instance is None:
+                lines = summary(records, str(run_control), user)
+            else:
+                lines = detail(records, int(instance))
         except Error as error:
             return run.fail(str(error))
     (run.folder / "timings.csv").write_text(as_csv(lines), "utf-8")
@@ -79,7 +74,7 @@ def write(run: Run) -> None:
 
 
 def _lines(records: Records, *conditions: ColumnElement[bool]) -> list[TimingLine]:
-    """For each process, the longest steps first, each followed by its SQL."""
+    """Return each process's steps, with the longest first, and each followed by its SQL."""
     keys = (terms.c.name, *timings.c["kind", "step", "statement"])
     query = (
         select(*keys, func.sum(timings.c.times), func.sum(timings.c.total), func.max(timings.c.longest))
@@ -90,24 +85,13 @@ def _lines(records: Records, *conditions: ColumnElement[bool]) -> list[TimingLin
     )
     rows: Sequence[Any] = records.transaction.execute(query).all()
     totals = {(name, step): total for name, kind, step, _, _, total, _ in rows if kind != "sql"}
-    lines = [
-        TimingLine(
-            name,
-            kind,
-            step,
-            statement,
-            int(times),
-            *(round(value, 6) for value in (total, total / int(times), longest, total / totals[name, ""])),
-        )
-        for name, kind, step, statement, times, total, longest in rows
-    ]
-    return sorted(
-        lines,
-        key=lambda it: (
-            it.process,
-            -totals.get((it.process, it.step), 0),
-            it.step,
-            it.kind == "sql",
-            -it.total,
-        ),
-    )
+    lines = []
+    for name, kind, step, statement, times, total, longest in rows:
+        figures = total, total / int(times), longest, total / totals[name, ""]
+        lines.append(TimingLine(name, kind, step, statement, int(times), *(round(it, 6) for it in figures)))
+
+    def order(line: TimingLine) -> tuple[str, float, str, bool, float]:
+        step_total = totals.get((line.process, line.step), 0)
+        return line.process, -step_total, line.step, line.kind == "sql", -line.total
+
+    return sorted(lines, key=order)

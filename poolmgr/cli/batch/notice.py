@@ -23,7 +23,7 @@ def command() -> None:
 def list_notices(file: str, limit: int, as_json: bool) -> None:
     """Show the latest notices, with the reason for each that has not been sent."""
     from poolmgr.batch.api.request import format_time, to_datetime
-    from poolmgr.batch.delivery.notices import text
+    from poolmgr.batch.delivery import notice_text
     from poolmgr.batch.store import outbox
 
     with opened(file) as batch, batch.database.reading() as transaction:
@@ -37,7 +37,7 @@ def list_notices(file: str, limit: int, as_json: bool) -> None:
             "by": None if notice.kind == outbox.NOTICE else notice.kind,
             "state": _STATES[notice.state],
             "attempts": notice.attempts,
-            "subject": text.subject(notice.body["facts"]),
+            "subject": notice_text.subject(notice.body["facts"]),
             "remark": notice.message or "it waits for a distributor" * (not notice.attempts),
         }
         for notice in reversed(latest)

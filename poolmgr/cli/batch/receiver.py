@@ -19,7 +19,7 @@ def command(file: str, node: str, listen: tuple[str, int] | None) -> None:
     NODE is a report node of the batch file. The server needs no database. It stays in the foreground, so
     run it as a COMMAND of a domain.
     """
-    from poolmgr.batch.delivery.reports import receiver
+    from poolmgr.batch.delivery import receiver
     from poolmgr.batch.store.agent_commands import look_up
 
     report_node = look_up("report node", node, definitions_of(file).report_nodes)

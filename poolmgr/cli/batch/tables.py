@@ -33,9 +33,9 @@ def _open_application(file: str) -> Iterator[tuple["BatchContext", "Connection"]
     with opened(file) as batch, application.connect(batch.storage) as connection:
         try:
             allocations.prepare(connection)
-            for fault in cleanup.sweep(connection, batch.database):
+            for fault in cleanup.free_abandoned(connection, batch.database):
                 warn(f"warning: {fault}")
-            application.take_turn(connection)
+            application.lock(connection)
             yield batch, connection
             connection.commit()
         except DBAPIError as error:
@@ -84,11 +84,11 @@ def free(file: str, instance: int) -> None:
 
     with _open_application(file) as (batch, connection):
         with batch.database.reading() as transaction:
-            records, this_scheduler = Records(transaction), cleanup.identity(transaction)
+            records, this_scheduler = Records(transaction), cleanup.scheduler_id(transaction)
             exists = records.where(ALL.filter_by(instance=instance))
             family = records.family(records.get(instance)) if exists else []
         members = {instance, *(request.instance for request in family)}
-        owners = [owner for owner in allocations.holders(connection) if owner.instance in members]
+        owners = [owner for owner in allocations.owners(connection) if owner.instance in members]
         if not owners:
             raise Error(f"run {instance} holds nothing; see `poolmgr tables list`")
         active = any(request.status in ACTIVE for request in family)

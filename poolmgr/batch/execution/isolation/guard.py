@@ -1,4 +1,4 @@
-"""The start and the end of each run in a runner.
+"""Keeps one run in a runner from affecting the next.
 
 A command starts from the state that the runner started with. A Python function starts from that state, with
 what imports have added to it. After a run, the runner undoes whatever else has changed. What it cannot undo
@@ -36,7 +36,7 @@ class RunGuard:
         streams.install()
         self._environ = os.environ
         self._clean = self._idle = state.read()
-        self._privileges, self._ignored = leftovers.kernel_view()
+        self._privileges, self._ignored = leftovers.kernel_status()
         self._ignored ^= _ignored_by_python(self._clean)
         self._descriptors: dict[int, tuple[int, int]] | None = None
         self._imported: State = {}
@@ -48,7 +48,7 @@ class RunGuard:
         self._watch_imports()
 
     def note_descriptors(self) -> None:
-        """Call this before each claim.
+        """Record the descriptors that a run must leave open. Call this before each claim.
 
         The first call comes before any connection to the database, so it finds the descriptors that stay
         open. The connection to the supervisor may be made anew, and is then no longer watched.
@@ -59,10 +59,9 @@ class RunGuard:
 
     @contextlib.contextmanager
     def running(self, function: str | None) -> Iterator[None]:
-        """Surround a run of this MODULE:FUNCTION, or else of a command."""
+        """Prepare for a run of this MODULE:FUNCTION, or of a command if it is None. Clean up afterwards."""
         module = function and function.partition(":")[0]
-        wanted = self._for_function(module) if module else self._for_command()
-        self._change(self._idle, wanted)
+        self._change(self._idle, self._for_function(module) if module else self._for_command())
         self._module = module
         linux.adopt_orphans()
         try:
@@ -72,7 +71,9 @@ class RunGuard:
             for timer in _TIMERS:
                 signal.setitimer(timer, 0)
             faulthandler.cancel_dump_traceback_later()
-            self._restore_settings()
+            streams.flush()
+            os.environ = self._environ  # noqa: B003  (the run may have put another object there)
+            self._change(state.read(), self._idle)
             if module:
                 self._collect_garbage()
             self._check_process()
@@ -81,7 +82,7 @@ class RunGuard:
             streams.flush()
 
     def close_other_descriptors(self) -> None:
-        """Close all but the runner's own, so that none is taken for a lost descriptor of the database."""
+        """Close all but the runner's own descriptors, so that none passes for the database's lost one."""
         gc.disable()  # the objects that owned them would close the numbers again
         for fd in leftovers.open_descriptors().keys() - {0, 1, 2, *(self._descriptors or ())}:
             os.close(fd)
@@ -90,19 +91,14 @@ class RunGuard:
         return state.updated(self._clean, self._imported | self._imported_for.get(module, {}))
 
     def _for_command(self) -> State:
-        """An import's handlers stay, as exec drops them. It keeps SIG_IGN, so a handler replaces that."""
+        """Return the clean state. Imported handlers stay, since exec drops them; SIG_IGN would survive it."""
         changed = state.differences(self._clean, self._idle).get(state.HANDLERS, {})
         handlers = {
-            number: _do_nothing if handler == signal.SIG_IGN else handler
+            number: (lambda *_: None) if handler == signal.SIG_IGN else handler
             for number, handler in changed.items()
             if self._clean[state.HANDLERS][number] != signal.SIG_IGN
         }
         return state.updated(self._clean, {state.HANDLERS: handlers})
-
-    def _restore_settings(self) -> None:
-        streams.flush()
-        os.environ = self._environ  # noqa: B003  (the run may have put another object there)
-        self._change(state.read(), self._idle)
 
     def _collect_garbage(self) -> None:
         """Close the files and connections that the run has dropped, so that they hold no lock.
@@ -123,7 +119,7 @@ class RunGuard:
             self.lost_descriptors = True
             self._impair("closed descriptors of the runner")
         try:
-            privileges, ignored = leftovers.kernel_view()
+            privileges, ignored = leftovers.kernel_status()
         except OSError as error:
             self._impair(f"left the runner unable to read /proc ({error.strerror})")
             return
@@ -150,9 +146,9 @@ class RunGuard:
         self.impaired = True
 
     def _watch_imports(self) -> None:
-        """A function may import a module at any time, and Python has no public hook for an import's end."""
-        machinery: Any = vars(importlib)["_bootstrap"]
-        load: Callable[..., Any] = machinery._find_and_load_unlocked
+        """Wrap every import. A function may import at any time, and Python has no public hook for that."""
+        machinery = vars(vars(importlib)["_bootstrap"])
+        load: Callable[..., Any] = machinery["_find_and_load_unlocked"]
 
         def watched(*args: Any) -> Any:
             if self._module is None or threading.current_thread() is not threading.main_thread():
@@ -160,11 +156,11 @@ class RunGuard:
             with self._importing(self._module):
                 return load(*args)
 
-        machinery._find_and_load_unlocked = watched
+        machinery["_find_and_load_unlocked"] = watched
 
     @contextlib.contextmanager
     def _importing(self, module: str) -> Iterator[None]:
-        """What a failed import has set up counts as the run's, since the next run will import it again."""
+        """Keep what an import sets up, unless the import fails, since the next run will then repeat it."""
         self._module = None
         try:
             before, threads, children = state.read(), leftovers.threads(), descendants.children()
@@ -188,7 +184,3 @@ class RunGuard:
 def _ignored_by_python(settings: State) -> int:
     handlers = {**settings[state.HANDLERS], **settings[state.CHILD_HANDLER]}
     return sum(1 << number - 1 for number, handler in handlers.items() if handler is signal.SIG_IGN)
-
-
-def _do_nothing(*_: object) -> None:
-    pass

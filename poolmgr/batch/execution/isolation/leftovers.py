@@ -33,12 +33,12 @@ def idle_process_pools(started: Iterable[Any]) -> tuple[set[threading.Thread], s
 
 
 def threads() -> set[threading.Thread]:
-    """Those that Python code has started, other than poolmgr's own."""
+    """Return the threads that Python code has started, other than poolmgr's own."""
     return {it for it in threading.enumerate() if not it.name.startswith(("poolmgr-", "Dummy-"))}
 
 
 def still_working(started: Collection[threading.Thread], wait: float) -> list[threading.Thread]:
-    """Those that have not ended in so many seconds. An idle worker of a ThreadPoolExecutor may stay."""
+    """Return the threads still at work after `wait` seconds. An idle ThreadPoolExecutor does not count."""
     until = time.monotonic() + wait
     while (left := [it for it in started if _is_working(it)]) and time.monotonic() < until:
         time.sleep(0.002)
@@ -46,7 +46,7 @@ def still_working(started: Collection[threading.Thread], wait: float) -> list[th
 
 
 def _is_working(thread: threading.Thread) -> bool:
-    frame = sys._current_frames().get(thread.ident or 0)
+    frame = sys._current_frames().get(thread.ident or 0)  # noqa: SLF001, RUF100  (it is documented)
     place = frame and (frame.f_globals.get("__name__"), frame.f_code.co_name)
     return thread.is_alive() and place != ("concurrent.futures.thread", "_worker")
 
@@ -56,19 +56,19 @@ def open_descriptors() -> dict[int, tuple[int, int]]:
 
 
 def files_of(descriptors: Iterable[int]) -> dict[int, tuple[int, int]]:
-    """The device and the inode of each that is open."""
+    """Return the device and the inode of each descriptor that is open."""
     found = {}
     for fd in descriptors:
         try:
-            facts = os.fstat(fd)
+            stat = os.fstat(fd)
         except OSError:
             continue
-        found[fd] = facts.st_dev, facts.st_ino
+        found[fd] = stat.st_dev, stat.st_ino
     return found
 
 
-def kernel_view() -> tuple[object, int]:
-    """The process's privileges and root folder, and the mask of the signals that it ignores."""
+def kernel_status() -> tuple[object, int]:
+    """Return the process's privileges and root folder, and the mask of the signals that it ignores."""
     with open("/proc/self/status", "rb", buffering=0) as file:
         status = file.read(2**16)
     ignored = _IGNORED.search(status)

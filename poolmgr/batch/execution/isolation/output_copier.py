@@ -20,34 +20,34 @@ from typing import Any, NoReturn
 from poolmgr.runtime import linux
 from poolmgr.runtime.process import set_title
 
-_LONGEST_MESSAGE = 2**16
+_MAX_MESSAGE = 2**16
 _BEGIN, _END = b"begin", b"end"
-_SPARE = 100  # descriptors are put from here up, away from the low numbers that a script may take for itself
+_FIRST_OWN_FD = 100  # A script may take low descriptor numbers for itself.
 
 
 class OutputCopier:
-    """It is forked, so make it before any thread or connection. It calls `finish` for `delegate`."""
+    """The runner's handle on its copier. It forks, so create it before any thread or connection."""
 
     def __init__(self, finish: Callable[..., object]) -> None:
         self.fault: str | None = None  # why some of the last run's output was not written
         source, sink = os.pipe()
         os.fchmod(sink, 0o622)  # a process that has changed its user can still open /dev/stdout
-        near, far = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         # It is forked twice, so that a run which waits for all its children does not wait for this one.
         if (child := os.fork()) == 0:
             if (copier := os.fork()) == 0:
                 os.close(sink)
-                near.close()
-                _Copier(source, far, finish).run()
-            far.send(b"%d" % copier)
+                ours.close()
+                _CopierProcess(source, theirs, finish).run()
+            theirs.send(b"%d" % copier)
             os._exit(0)
         os.waitpid(child, 0)
         os.close(source)
-        far.close()
-        self._pid = int(near.recv(_LONGEST_MESSAGE))
-        self._sink = _moved(sink)
-        self._socket = socket.socket(fileno=_moved(near.detach()))
-        self._standard = [_moved(os.dup(fd)) for fd in range(3)]
+        theirs.close()
+        self._pid = int(ours.recv(_MAX_MESSAGE))
+        self._sink = _move_up(sink)
+        self._socket = socket.socket(fileno=_move_up(ours.detach()))
+        self._standard = [_move_up(os.dup(fd)) for fd in range(3)]
         threading.Thread(target=self._keep_running, name="poolmgr-copier", daemon=True).start()
 
     @property
@@ -56,7 +56,7 @@ class OutputCopier:
 
     @contextlib.contextmanager
     def capturing(self, log: int) -> Iterator[None]:
-        """Meanwhile, standard output and standard error go to this descriptor. This closes it."""
+        """Send standard output and standard error to the descriptor `log`, which the copier takes over."""
         try:
             socket.send_fds(self._socket, [_BEGIN], [log])
         finally:
@@ -81,7 +81,7 @@ class OutputCopier:
                         os.dup2(os.open(os.devnull, os.O_RDWR), fd)
 
     def delegate(self, *arguments: Any) -> bool:
-        """Have it call `finish` with these arguments, and wait for that. False if it cannot be reached."""
+        """Have the copier call `finish`, and wait for that. Return False if it cannot be reached."""
         try:
             self._ask(json.dumps(arguments).encode())
         except OSError:
@@ -98,19 +98,19 @@ class OutputCopier:
 
     def _ask(self, message: bytes) -> str | None:
         self._socket.send(message)
-        if not (answer := self._socket.recv(_LONGEST_MESSAGE)):
+        if not (answer := self._socket.recv(_MAX_MESSAGE)):
             raise BrokenPipeError
         fault: str | None = json.loads(answer)
         return fault
 
 
-def _moved(fd: int) -> int:
-    spare: int = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, min(_SPARE, os.sysconf("SC_OPEN_MAX") // 2))
+def _move_up(fd: int) -> int:
+    spare: int = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, min(_FIRST_OWN_FD, os.sysconf("SC_OPEN_MAX") // 2))
     os.close(fd)
     return spare
 
 
-class _Copier:
+class _CopierProcess:
     def __init__(self, source: int, runner: socket.socket, finish: Callable[..., object]) -> None:
         self._source, self._runner, self._finish = source, runner, finish
         self._log: int | None = None
@@ -136,7 +136,7 @@ class _Copier:
             # The pipe is read first, so that any `begin` which was sent before this data is seen now.
             data, message = self._read(), None
             if linux.readable(self._runner.fileno(), 0):
-                message, logs, _, _ = socket.recv_fds(self._runner, _LONGEST_MESSAGE, 1)
+                message, logs, _, _ = socket.recv_fds(self._runner, _MAX_MESSAGE, 1)
                 if message == _BEGIN:
                     self._log, self._fault = logs[0], None
             self._write(data)
@@ -155,14 +155,14 @@ class _Copier:
             self._log = None
 
     def _read(self) -> bytes:
-        """All that the pipe holds."""
+        """Return all that the pipe holds."""
         try:
             return os.read(self._source, fcntl.fcntl(self._source, fcntl.F_GETPIPE_SZ))
         except BlockingIOError:
             return b""
 
     def _write(self, data: bytes) -> None:
-        """Between runs, what an import's helper process prints goes to the runner's own log."""
+        """Write to the run's output. Between runs, write to the runner's own log."""
         try:
             while data:
                 data = data[os.write(2 if self._log is None else self._log, data) :]

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from poolmgr.errors import Error
 
-BLOCK = 2**18
+BLOCK_SIZE = 2**18
 
 
 class NameTaken(Error):
-    """The node has a different file under a parcel's name, and the parcel may not replace it."""
+    """The node has a different file under a report's name, and the report may not replace it."""
 
     def __init__(self, name: str) -> None:
         super().__init__(f"it has another run's file under the name {name}")
@@ -29,7 +29,7 @@ class ReportFile(NamedTuple):
         end = self.size if end is None else end
         with self.path.open("rb") as file:
             file.seek(start)
-            while block := file.read(min(BLOCK, end - file.tell())):
+            while block := file.read(min(BLOCK_SIZE, end - file.tell())):
                 yield block
 
 
@@ -39,7 +39,7 @@ def digest_of(path: Path) -> str:
 
 
 def publish(part: Path, target: Path) -> None:
-    """Once this returns, it will outlast a power cut."""
+    """Rename a finished file, and flush it so that it survives a power cut."""
     target.parent.mkdir(parents=True, exist_ok=True)
     _flush(part)
     part.replace(target)

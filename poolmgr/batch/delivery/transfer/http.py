@@ -1,4 +1,4 @@
-"""A node behind the receiver. docs/reports.md has the protocol."""
+"""Uploads reports to a receiver. docs/reports.md has the protocol."""
 
 from collections.abc import Iterable
 from http import HTTPStatus
@@ -8,7 +8,7 @@ import httpx
 
 from poolmgr.batch.definitions.model.delivery import ReportNode
 from poolmgr.batch.delivery.errors import http_error, tls_context
-from poolmgr.batch.delivery.reports.report_file import NameTaken, ReportFile
+from poolmgr.batch.delivery.transfer.report_file import NameTaken, ReportFile
 from poolmgr.errors import Error
 
 _SMALLEST_CHUNK = 2**10
@@ -20,7 +20,7 @@ class _TooLarge(Exception):
     """A proxy has refused a post for its size."""
 
 
-def send(node: ReportNode, parcels: Iterable[ReportFile]) -> None:
+def send(node: ReportNode, files: Iterable[ReportFile]) -> None:
     with httpx.Client(
         base_url=f"{node.origin}/SchedulerTransfer/{node.site}/",
         auth=(node.user, node.password.reveal()) if node.user and node.password else None,
@@ -28,40 +28,36 @@ def send(node: ReportNode, parcels: Iterable[ReportFile]) -> None:
         timeout=node.timeout,
     ) as client:
         limit = max(node.chunk_size, node.chunk_threshold)
-        for parcel in parcels:
-            chunk = node.chunk_size if parcel.size > node.chunk_threshold else parcel.size
-            offset = _post(client, parcel, 0, 0)  # which asks how much of it is there already
+        for report in files:
+            chunk = node.chunk_size if report.size > node.chunk_threshold else report.size
+            offset = _post(client, report, 0, 0)  # An empty post asks how much is there already.
             while offset is not None:
-                sent, size = offset, min(chunk, limit, parcel.size - offset)
+                sent, size = offset, min(chunk, limit, report.size - offset)
                 try:
-                    offset = _post(client, parcel, sent, sent + size)
+                    offset = _post(client, report, sent, sent + size)
                 except _TooLarge:
                     limit = size // 2
                     continue
                 if offset is not None and offset <= sent:
-                    raise Error(f"the receiver took none of {parcel.name} from byte {sent} on")
+                    raise Error(f"the receiver took none of {report.name} from byte {sent} on")
 
 
-def _post(client: httpx.Client, parcel: ReportFile, start: int, end: int) -> int | None:
-    """How much the receiver now has, or None if it has published the file."""
+def _post(client: httpx.Client, report: ReportFile, start: int, end: int) -> int | None:
+    """Send a range of bytes. Return how many the receiver now has, or None if it has published the file."""
     headers = {
-        "Upload-Offset": start,
-        "Upload-Length": parcel.size,
-        "Upload-SHA256": parcel.digest,
-        "Upload-Replace": "yes" if parcel.replaces else "no",
-        "Content-Length": end - start,
+        "Upload-Offset": str(start),
+        "Upload-Length": str(report.size),
+        "Upload-SHA256": report.digest,
+        "Upload-Replace": "yes" if report.replaces else "no",
+        "Content-Length": str(end - start),
     }
-    reply = client.post(
-        quote(parcel.name),
-        content=parcel.blocks(start, end),
-        headers={key: str(value) for key, value in headers.items()},
-    )
-    if reply.status_code == HTTPStatus.CREATED and reply.headers.get("Upload-SHA256") == parcel.digest:
+    reply = client.post(quote(report.name), content=report.blocks(start, end), headers=headers)
+    if reply.status_code == HTTPStatus.CREATED and reply.headers.get("Upload-SHA256") == report.digest:
         return None
     if reply.status_code == HTTPStatus.ACCEPTED and reply.headers.get("Upload-Offset", "").isdecimal():
-        return min(int(reply.headers["Upload-Offset"]), parcel.size)
+        return min(int(reply.headers["Upload-Offset"]), report.size)
     if reply.status_code == HTTPStatus.PRECONDITION_FAILED:
-        raise NameTaken(parcel.name)
+        raise NameTaken(report.name)
     if reply.status_code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE and end - start > _SMALLEST_CHUNK:
         raise _TooLarge
     words = reply.text[:200].strip() if reply.headers.get("Content-Type", "").startswith("text/plain") else ""
