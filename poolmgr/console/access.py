@@ -47,7 +47,7 @@ def checked_token(token: str, source: str) -> str:
     return token
 
 
-def token_in(path: str) -> str:
+def read_token(path: str) -> str:
     """Read the token from a file. A missing file is created with a new token, for its owner alone."""
     try:
         if not os.path.exists(path):

@@ -103,11 +103,6 @@ def flush(files: Iterable[Any] = ()) -> None:
     linux.flush_c_streams()
 
 
-def watch_forks() -> None:
-    """Hide inherited objects from `gc.get_objects` in forked children, so that they find their own files."""
-    os.register_at_fork(after_in_child=gc.freeze)
-
-
 @contextlib.contextmanager
 def ending_forks() -> Iterator[None]:
     """Make any child that is forked inside the block exit at its end, so that it never acts as the server."""

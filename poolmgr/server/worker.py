@@ -152,7 +152,7 @@ class Worker:
         return self._event_loop.run(result)
 
     def _answer(self, header: Header, payload: Payload) -> Message:
-        """Run one request, and return its reply. A few helpers are inlined, since every request pays here."""
+        """Run one request, and return its reply. Some helpers are inlined, for speed."""
         name, deadline, attempt = header["service"], header["deadline"], header["attempt"]
         handler = self._services.get(name) or self._routines.get(header.get("routine", ""))
         if handler is None:

@@ -95,7 +95,7 @@ def _token(file: str | None, sampler: "DomainSampler", default_name: str) -> tup
         return access.checked_token(given, _TOKEN_VARIABLE), _TOKEN_VARIABLE
     if not file and "POOLMGR_SRVID" in os.environ:
         file = os.path.join(sampler.directory().state_dir, default_name)
-    return (access.token_in(file), file) if file else (access.new_token(), None)
+    return (access.read_token(file), file) if file else (access.new_token(), None)
 
 
 def _log_change(message: str) -> None:

@@ -57,7 +57,7 @@ class Template:
     def _load(self, spawn: SpawnRequest) -> None:
         if spawn.launch.preload:
             self._private_fds.append(start_import_keeper(spawn, self._fds))
-            os.register_at_fork(after_in_child=self._close_in_helper)
+            os.register_at_fork(after_in_child=self._close_in_other_forks)
             try:
                 self._preloaded = PreloadedProgram(spawn.launch)
             except BaseException as error:
@@ -70,7 +70,7 @@ class Template:
         self._loaded = True
         self._channel.sendall(line({"loaded": True}))
 
-    def _close_in_helper(self) -> None:
+    def _close_in_other_forks(self) -> None:
         """A process that the import forks must not hold the domain's locks and pipes."""
         if not self._forking:
             self._close_private_fds()
@@ -90,7 +90,8 @@ class Template:
 
 def main() -> NoReturn:
     """Run a template. The arguments are its title, the supervisor's pid and the inherited descriptors."""
-    exiting.watch_forks()
+    # Hide inherited objects from `gc.get_objects`, so that a forked child flushes only its own files.
+    os.register_at_fork(after_in_child=gc.freeze)
     title, supervisor, fds = sys.argv[1], int(sys.argv[2]), InheritedFds(**json.loads(sys.argv[3]))
     linux.die_with_parent(supervisor)
     for fd in astuple(fds):

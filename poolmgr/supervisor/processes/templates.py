@@ -78,7 +78,10 @@ class TemplateProcess:
             os.killpg(self._process.pid, signal.SIGCONT)
 
     def kill(self, grace: float = 0) -> None:
-        """Kill the template if it has not exited after `grace` seconds. Its keepers live on."""
+        """Kill the template if it has not exited after `grace` seconds.
+
+        Its keepers live on, and so do its import's processes until the last keeper exits.
+        """
         if self.running and not linux.readable(self._pidfd, grace):
             linux.send_signal(self._pidfd, signal.SIGKILL)
 
