@@ -58,9 +58,8 @@ class ServerConfig:
         with self._lock:
             if self._detector.changed():
                 try:
-                    self._definitions = self._definitions.with_live_edits(
-                        self._read(self._definitions.storage)
-                    )
+                    edited = self._read(self._definitions.storage)
+                    self._definitions = self._definitions.with_live_edits(edited)
                 except Error as mistake:
                     log_mistake(self._file, mistake)
             return self._definitions

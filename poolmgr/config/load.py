@@ -5,23 +5,19 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any
 
-from poolmgr.config import access
-from poolmgr.config.entries import criterion, entries, service, ulog
+from poolmgr.config.build import build_settings
 from poolmgr.config.files import read_or_report
-from poolmgr.config.host import Host
 from poolmgr.config.settings import NO_INPUTS, Entry, Inputs, Settings
 from poolmgr.config.templates import is_template, read_template
-from ubb import effects, pools, references
 from ubb import keywords as kw
 from ubb.diagnostics import Diagnostic, Findings, Severity
 from ubb.document import Document, Record, read
 from ubb.lexer import masked_text
 from ubb.outline import Secrets, outline, write
 from ubb.secrets import MASK
-from ubb.servers import NumberedEntry, number_entries
+from ubb.servers import number_entries
 from ubb.source import SourceText, Span
 from ubb.values import Invalid
 
@@ -55,7 +51,7 @@ def load(
     if (document := _read_document(path, inputs, findings)) is None:
         return LoadResult(None, findings.in_order())
     servers = number_entries(document, findings)
-    settings = _settings(os.path.abspath(path), document, servers, findings, programs)
+    settings = build_settings(os.path.abspath(path), document, servers, findings, programs)
     further = inspect([(e, s.record) for e, s in zip(settings.entries, servers, strict=True)])
     diagnostics = sorted([*findings.in_order(), *further], key=lambda d: d.severity is Severity.NOTE)
     if any(diagnostic.severity is Severity.ERROR for diagnostic in diagnostics):
@@ -80,43 +76,6 @@ def _read_document(path: str, inputs: Inputs, findings: Findings) -> Document | 
             Span(source, *masked.span(1)), "these stars are what `unload` shows for a secret", fix
         )
     return document
-
-
-def _settings(
-    path: str, document: Document, servers: list[NumberedEntry], findings: Findings, check_host: bool
-) -> Settings:
-    references.check(document, findings)
-    pools.check(document, servers, findings)
-    effects.check(document, servers, findings)
-
-    resources = document.resources
-    blank = Record("", resources.span, {})
-    machine = next(iter(document[kw.MACHINES]), blank)
-    host = Host(path, machine, findings, check_host=check_host and machine.sure(kw.APPDIR))
-    name = resources.get(kw.DOMAINID) or PurePath(path).stem
-    return Settings(
-        path=path,
-        name=name,
-        state_dir=host.path(resources.get(kw.STATEDIR) or os.path.join(".poolmgr", name)),
-        native=resources[kw.TRANSPORT] == "NATIVE",
-        listen=access.listen(resources, host, findings),
-        curve=access.curve(resources, host, findings),
-        perm=resources[kw.PERM],
-        gid=host.gid(resources),
-        balance=resources[kw.LDBAL],
-        reach=resources[kw.HIGHWATER] == "REACH",
-        blocktime=resources[kw.BLOCKTIME].seconds(resources[kw.SCANUNIT]),
-        max_servers=resources.get(kw.MAXSERVERS),
-        max_reply_bytes=resources[kw.MAXREPLYBYTES],
-        min_free_memory=resources[kw.MINFREEMEM],
-        log_size=resources[kw.LOGSIZE],
-        entries=entries(document, machine, servers, host),
-        services=tuple(service(record) for record in document[kw.SERVICES]),
-        unlisted=service(blank),
-        criteria=tuple(map(criterion, document[kw.ROUTING])),
-        ulog=ulog(machine, host),
-        machine=machine.get(kw.LMID) or "",
-    )
 
 
 def diagnostic_json(diagnostic: Diagnostic) -> dict[str, Any]:

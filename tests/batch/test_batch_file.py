@@ -11,7 +11,7 @@ from support.domains import REPOSITORY
 
 from poolmgr.batch.definitions.calendars.schedule import Schedule
 from poolmgr.batch.definitions.loading import arguments, from_ubb
-from poolmgr.batch.definitions.loading import load as file
+from poolmgr.batch.definitions.loading import load as batch_file
 from poolmgr.batch.definitions.loading.storage import read_storage
 from poolmgr.batch.definitions.model.agents import Agent, Limit, WorkAssignment
 from poolmgr.batch.definitions.model.tasks import Task
@@ -36,7 +36,9 @@ def at(moment):
 
 def load(text, **options):
     PATH.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return file.load(PATH, **{"programs": False, "environ": {}, "now": at("2030-01-01T00:00")} | options)
+    return batch_file.load(
+        PATH, **{"programs": False, "environ": {}, "now": at("2030-01-01T00:00")} | options
+    )
 
 
 def good(text, **options):
@@ -143,7 +145,7 @@ def test_the_rarer_fields_come_back_from_json(model):
 
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "---\n", "database:\nkeep: ~\nprocesses:\nagents: {}\n"])
-def test_a_file_may_say_nothing(text, folder):
+def test_a_file_may_be_empty(text, folder):
     found = good(text)
     assert found.storage.database == f"sqlite:///{folder}/batch.db"
     assert (found.storage.output, found.keep) == (f"{folder}/batch-output", 30 * 86400)
@@ -242,7 +244,7 @@ def test_ways_to_write_a_value(key, meanings):
     assert {text: getattr(good(agent(f"{key}: {text}")).agents["X"], key) for text in meanings} == meanings
 
 
-def test_names_are_roomy_and_their_case_matters():
+def test_names_may_hold_punctuation_and_their_case_matters():
     names = ["a", "A", "Päivän ajo", "gl/post-1.x@hq_2", "n" * 64]
     found = good("processes:\n" + "".join(f"  {name}: {{command: ls}}\n" for name in names))
     assert list(found.tasks) == [*names, "HEALTHCHECK", "BATCHTIMINGS"]
@@ -267,7 +269,7 @@ def test_built_in_types_and_categories_need_no_declaring():
     assert list(good(text + process("category: Default")).agents["X"].types)[-1] == "SQR"
 
 
-def test_any_agent_will_do_until_one_is_defined():
+def test_any_agent_name_is_valid_until_one_is_defined():
     found = good(process("server: ANY"))
     assert (found.tasks["A"].server, found.agent("OTHER")) == ("ANY", Agent())
     with pytest.raises(Error, match=r"defines no agent PSUNIX; did you mean PSUNX\?"):
@@ -478,7 +480,7 @@ def test_one_run_reports_every_problem():
         (23, "did you mean Europe/Helsinki?"),
     ]
     with pytest.raises(Error) as caught:
-        file.read(PATH)
+        batch_file.read(PATH)
     assert re.findall(r"batch.yaml:(\d+):\d+: error", str(caught.value)) == ["3", "10", "18", "22", "23"]
 
 
@@ -490,7 +492,7 @@ def test_programs_are_looked_for_from_the_folder_of_the_file(folder, monkeypatch
     assert [found.fix for found in load(text, programs=True)[1]] == ["run chmod +x on it"]
     (folder / "go.sh").chmod(0o755)
     monkeypatch.chdir(folder.parent)
-    assert file.load(folder / PATH)[1] == ()
+    assert batch_file.load(folder / PATH)[1] == ()
 
 
 # Files as they are saved
@@ -512,6 +514,21 @@ def test_the_way_it_was_saved_changes_nothing(saved):
     assert good(saved(EXAMPLES[0])) == good(EXAMPLES[0])
 
 
+@pytest.mark.parametrize(
+    ("keys", "name"),
+    [
+        ("command: ls, count: {sql: SELECT\xa01}", "sql"),
+        ("command: ls\xa0-l", "command"),
+        ("command: [sh, -c, ls\xa0-l]", "command"),
+    ],
+)
+def test_a_non_breaking_space_in_sql_or_a_command_gets_a_warning(keys, name):
+    text = f"application_database: sqlite:///app.db\nprocesses: {{A: {{{keys}}}}}"
+    definitions, (warning,) = load(text)
+    assert definitions and (warning.line, warning.message) == (2, f"{name} holds a non-breaking space")
+    good(text.replace("\xa0", " "))
+
+
 def test_a_file_from_windows_has_the_same_lines_and_columns():
     assert "batch.yaml:2:7: error" in refusal("output: x\r\nkeep: soon\r\n".encode("utf-8-sig"))
 
@@ -522,8 +539,8 @@ def test_another_encoding_is_refused_and_not_misread(encoding):
 
 
 def test_a_path_that_is_no_file(folder):
-    assert "does not exist" in file.load("missing.yaml")[1][0].message
-    assert "is a folder" in file.load(folder)[1][0].message
+    assert "does not exist" in batch_file.load("missing.yaml")[1][0].message
+    assert "is a folder" in batch_file.load(folder)[1][0].message
 
 
 def bomb(form):
@@ -566,7 +583,7 @@ def test_a_file_may_be_fifty_levels_deep():
         ("$URL", "postgresql:///db"),
     ],
 )
-def test_places_start_at_the_folder_of_the_file(written, meant, folder, monkeypatch):
+def test_storage_paths_start_at_the_folder_of_the_file(written, meant, folder, monkeypatch):
     environ = {"WORD": "w", "URL": "postgresql:///db"}
     storage = good(f"database: {written}\noutput: out\n", environ=environ).storage
     assert (storage.database, storage.output) == (meant.format(folder), f"{folder}/out")
@@ -614,7 +631,7 @@ def test_a_runner_is_not_stopped_by_a_mistake_in_another_section(mistake, folder
         ("database: b.db", "not an SQLite or PostgreSQL URL"),
     ],
 )
-def test_a_runner_does_not_guess_its_places(text, phrase):
+def test_a_runner_does_not_guess_its_storage(text, phrase):
     PATH.write_text(text)
     with pytest.raises(Error, match=re.escape(phrase)):
         read_storage(PATH)

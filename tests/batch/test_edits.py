@@ -42,7 +42,7 @@ WARNING = "using the last good version"
 
 
 def test_every_kind_of_submit_follows_an_edit_and_outlasts_a_mistake(site):
-    plant = BatchDomain(site, DEFINITIONS, "sqlite:///own.db").boot(
+    domain = BatchDomain(site, DEFINITIONS, "sqlite:///own.db").boot(
         also=["daemon", "distributor"], pool="MIN=2 MAX=2"
     )
     wait_for(lambda: site.journal("recurrence") and site.journal("job"))
@@ -51,21 +51,21 @@ def test_every_kind_of_submit_follows_an_edit_and_outlasts_a_mistake(site):
     wait_for(lambda: all("NEW" in site.journal(kind) for kind in ("recurrence", "job", "daemon")))
     assert site.journal("daemon") == ["NEW"]
 
-    assert plant.scheduler.requests()  # a program that has seen the file good can go on submitting
-    plant.file.write_text(MISTAKES["not YAML"](plant.file.read_text()))
+    assert domain.scheduler.requests()  # a program that has seen the file good can go on submitting
+    domain.file.write_text(MISTAKES["not YAML"](domain.file.read_text()))
     site.run("restart", "Q")
     for name in ("agent", "distributor", "daemon"):
         site.run("restart", f"poolmgr.batch.{name}")
         assert WARNING in site.run("logs", f"poolmgr.batch.{name}").stdout
     assert WARNING in site.run("logs", "Q").stdout
-    running = plant.start()
-    kill(plant.agent_pid())
+    running = domain.start()
+    kill(domain.agent_pid())
     site.write("journal")
     site.write("b.csv")
     wait_for(lambda: all("NEW" in site.journal(kind) for kind in ("recurrence", "job", "daemon")))
     assert WARNING in site.run("job", "cancel", running).stderr
-    assert plant.scheduler.wait(running, 30).status == "Cancelled"
-    plant.scheduler.close()
+    assert domain.scheduler.wait(running, 30).status == "Cancelled"
+    domain.scheduler.close()
 
 
 def test_the_database_changes_only_at_a_shutdown(site):
@@ -118,7 +118,8 @@ def test_a_server_follows_the_edits_that_need_no_reload(tmp_path, capsys):
     Scheduler(file).requests()  # a command finds nothing wrong with it
     assert config.definitions.tasks["P"].command == ("date",)
     assert ServerConfig(["-C", str(file), "-S", "A"]).definitions.agent("A").max_concurrent == 2
-    assert capsys.readouterr().out.count("defines no agent A") == 2
+    logged = capsys.readouterr().out
+    assert logged.count("defines no agent A") == logged.count(f"warning batch_file_invalid: {WARNING}") == 2
 
 
 @pytest.mark.parametrize("mistake", [*MISTAKES, "missing"])

@@ -6,7 +6,7 @@ import pytest
 from support.domains import REPOSITORY
 
 from poolmgr.batch.definitions.loading import from_ubb
-from poolmgr.batch.definitions.loading import load as file
+from poolmgr.batch.definitions.loading import load as batch_file
 
 APP = "application_database: sqlite:///app.db\n"
 COUNTED = 'processes: {P: {command: ls, count: "a:b"}}\n'
@@ -31,7 +31,7 @@ def node(text):
 def load(tmp_path):
     def load(text):
         (tmp_path / "batch.yaml").write_text(text)
-        return file.load(tmp_path / "batch.yaml", programs=False)
+        return batch_file.load(tmp_path / "batch.yaml", programs=False)
 
     return load
 
@@ -119,7 +119,7 @@ def test_the_viewing_address_follows_the_protocol_unless_it_is_given(load, text,
     assert load(node(text))[0].report_nodes["N"].address_of(7) == address
 
 
-def test_a_sleep_without_a_unit_is_doubted(load):
+def test_a_sleep_without_a_unit_gets_a_warning(load):
     definitions, (warning,) = load(GROUP + "agents: {A: {daemon: {group: G, sleep: 5}}}")
     assert definitions.agents["A"].daemon.sleep == 5 and "5m for minutes" in warning.fix
 

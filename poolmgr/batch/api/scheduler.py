@@ -14,7 +14,7 @@ from typing import Any, Self, get_args
 from poolmgr.batch.api.context import BatchContext
 from poolmgr.batch.api.request import Request
 from poolmgr.batch.api.run import Run
-from poolmgr.batch.definitions.model.tasks import MOST_COPIES, Task
+from poolmgr.batch.definitions.model.tasks import MAX_COPIES, Task
 from poolmgr.batch.execution import output
 from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.execution.run_state import RunState
@@ -67,8 +67,8 @@ class Scheduler:
         """
         task, params, user = self._task(name), params or {}, user_or_current(user)
         if partitions is not None:
-            if task.mode or task.rows or type(partitions) is not int or not 0 < partitions <= MOST_COPIES:
-                raise Error(f"only a process can have partitions, and it can have from 1 to {MOST_COPIES}")
+            if task.mode or task.rows or type(partitions) is not int or not 0 < partitions <= MAX_COPIES:
+                raise Error(f"only a process can have partitions, and it can have from 1 to {MAX_COPIES}")
             task = task.model_copy(update={"partitions": partitions})
         if at is not None and not isinstance(at, datetime):
             raise TypeError(f"`at` must be a datetime, not {at!r}")

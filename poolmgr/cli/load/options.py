@@ -127,12 +127,12 @@ class LoadOptions:
 
     def _shape(self) -> tuple[str, tuple[LoadPhase, ...]]:
         """Return a name for the load, and its phases."""
-        from poolmgr.loadtest.loads.scenario import MOST_CALLERS, LoadPhase, bursts
+        from poolmgr.loadtest.loads.scenario import MAX_CALLERS, LoadPhase, bursts
 
         duration = self.duration or _DEFAULT_DURATION
         if self.callers is not None:
             self.exclude("--callers", "rate", "burst", "even")
-            last_count = self.callers if self.ramp is None else inputs.whole(self.ramp, most=MOST_CALLERS)
+            last_count = self.callers if self.ramp is None else inputs.whole(self.ramp, most=MAX_CALLERS)
             ramp = f" to {last_count}" if last_count != self.callers else ""
             name = f"from {self.callers}{ramp} caller{'s' * (last_count != 1)}"
             phase = LoadPhase(duration, self.callers, last_count, closed=True, think=self.think or 0.0)

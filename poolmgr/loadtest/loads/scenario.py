@@ -13,7 +13,7 @@ from poolmgr.loadtest.loads.load import Arrival, check_warmup
 from poolmgr.loadtest.loads.service_times import Draw
 
 MAX_PHASES = 100_000
-MOST_CALLERS = 100_000
+MAX_CALLERS = 100_000
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from poolmgr.config.yaml_reader import Fields, YamlReader
 from poolmgr.config.yaml_tree import Node, read_tree
 from poolmgr.loadtest.generator import payloads
 from poolmgr.loadtest.loads import inputs
-from poolmgr.loadtest.loads.scenario import MAX_PHASES, MOST_CALLERS, LoadPhase, Scenario, Service
+from poolmgr.loadtest.loads.scenario import MAX_CALLERS, MAX_PHASES, LoadPhase, Scenario, Service
 from poolmgr.loadtest.loads.service_times import parse_time
 from poolmgr.wire import headers
 from ubb.diagnostics import Findings, brief
@@ -42,7 +42,7 @@ def json_data(text: str) -> payloads.Fixed:
 
 
 def _scenario(reader: YamlReader, root: Node, path: str) -> Scenario | None:
-    findings, fields = reader.findings, reader.fields(root, _SCENARIO)
+    fields = reader.fields(root, _SCENARIO)
     if not (reader.one_of(fields, "services") and reader.one_of(fields, "phases")):
         return None
     entries = reader.pairs(fields["services"])
@@ -56,19 +56,19 @@ def _scenario(reader: YamlReader, root: Node, path: str) -> Scenario | None:
     timeout = reader.parse(fields.get("timeout"), inputs.nonzero_duration)
     even = reader.parse(fields.get("arrivals"), _is_even, False)
     seed = reader.parse(fields.get("seed"), inputs.whole, 1)
-    if findings.errors:
+    if reader.findings.errors:
         return None
     if not services:
         reader.refuse(fields["services"], "is empty", "name one, as in `WORK: {time: 200ms}`")
     elif not phases:
         reader.refuse(fields["phases"], "is empty", "list one, as in `- {duration: 10s, rate: 5}`")
     elif not any(service.weight for service in services) and not all(phase.mix for phase in phases):
-        findings.error(fields["services"].head, "every weight is 0", "raise one")
+        reader.error(fields["services"].head, "every weight is 0", "raise one")
     else:
         try:
             return Scenario(os.path.basename(path), services, phases * repeat, warmup, timeout, even, seed)
         except ValueError as error:
-            findings.error(fields.get("warmup", fields["phases"]).head, str(error))
+            reader.error(fields.get("warmup", fields["phases"]).head, str(error))
     return None
 
 
@@ -103,7 +103,7 @@ def _phase(reader: YamlReader, node: Node, services: Collection[str]) -> LoadPha
     closed = reader.one_of(fields, "rate", "callers") == "callers"
     if "rate" in fields:
         reader.one_of(fields, "rate", "think")
-    level: Callable[[str], float] = partial(inputs.whole, most=MOST_CALLERS) if closed else inputs.rate
+    level: Callable[[str], float] = partial(inputs.whole, most=MAX_CALLERS) if closed else inputs.rate
     first = reader.parse(fields.get("callers" if closed else "rate"), level, 0)
     mix = {}
     if "mix" in fields:

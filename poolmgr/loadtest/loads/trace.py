@@ -10,7 +10,7 @@ import math
 import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 from poolmgr.client import admin
 from poolmgr.loadtest.loads.inputs import BadInput, is_amount, json_lines
@@ -20,14 +20,8 @@ from poolmgr.runtime.directory import RuntimeDir
 FORMAT, VERSION = "poolmgr-trace", 1
 
 _MAX_LINE = 10 * 2**20
+_QUEUE_KEYS = ("name", "entries", "services", "start_time")
 _FORM = "[arrival, service, seconds or null, priority or null]"
-
-
-class Row(NamedTuple):
-    at: float
-    service: str
-    took: float | None
-    priority: int | None
 
 
 class Trace:
@@ -45,16 +39,16 @@ class Trace:
         self._lost = self._restarts = self._lines = untimed = 0
         services: dict[str, None] = {}
         for self._lines, item in self._items():  # noqa: B020
-            if not isinstance(item, Row):
+            if not isinstance(item, Arrival):
                 self._read_metadata(item)
                 continue
             latest = max(latest, item.at)
             self._max_lateness = max(self._max_lateness, latest - item.at)
             services[item.service] = None
-            if item.took is None:
+            if item.takes is None:
                 untimed += 1
             else:
-                self._first_times.setdefault(item.service, item.took)
+                self._first_times.setdefault(item.service, item.takes)
         if not self._first_times:
             raise BadInput(path, None, "it holds no request that ran; record while the domain is in use")
         self.duration = max(self.duration, math.nextafter(latest, math.inf), 0.001)
@@ -73,20 +67,21 @@ class Trace:
         return TraceSchedule(self._arrivals())
 
     def _arrivals(self) -> Iterator[Arrival]:
-        times = dict(self._first_times)
+        times: dict[str, float | None] = dict(self._first_times)
         held: list[tuple[float, int, Arrival]] = []
         for line, item in self._items():
             if line > self._lines:  # it is still being recorded
                 break
-            if isinstance(item, Row) and item.service in times:
-                takes = times[item.service] = times[item.service] if item.took is None else item.took
-                arrival = Arrival(item.at, item.service, takes, item.priority, None)
-                heapq.heappush(held, (item.at, line, arrival))
+            if isinstance(item, Arrival) and item.service in times:
+                if item.takes is None:
+                    item = item._replace(takes=times[item.service])
+                times[item.service] = item.takes
+                heapq.heappush(held, (item.at, line, item))
                 while held[0][0] < item.at - self._max_lateness:
                     yield heapq.heappop(held)[2]
         yield from (arrival for _, _, arrival in sorted(held))
 
-    def _items(self) -> Iterator[tuple[int, Row | dict[str, Any]]]:
+    def _items(self) -> Iterator[tuple[int, Arrival | dict[str, Any]]]:
         lines = json_lines(self._path, _MAX_LINE, torn_end=True)
         line, head = next(lines, (1, None))
         if not isinstance(head, dict) or head.get("format") != FORMAT:
@@ -99,7 +94,7 @@ class Trace:
             if isinstance(value, dict):
                 yield line, value
             elif _is_row(value):
-                yield line, Row(*value[:4])
+                yield line, Arrival(value[0], value[1], value[2], value[3], None)
             else:
                 raise BadInput(self._path, line, f"a request must be {_FORM}")
 
@@ -151,9 +146,6 @@ def _is_row(value: Any) -> bool:
         and (took is None or is_amount(took))
         and (priority is None or (type(priority) is int and 1 <= priority <= 100))
     )
-
-
-_QUEUE_KEYS = ("name", "entries", "services", "start_time")
 
 
 class Recording:

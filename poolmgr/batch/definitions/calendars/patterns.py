@@ -143,9 +143,9 @@ class Calendar(Model):
             count += 1
 
     def _in_month(self, year: int, month: int) -> list[int]:
-        if self.monthly:
-            return sorted(filter(None, {times.day_of_month(rule, year, month) for rule in self.monthly}))
         weekday, length = monthrange(year, month)
+        if self.monthly:
+            return sorted(filter(None, {times.day_of_month(rule, weekday, length) for rule in self.monthly}))
         return [day + 1 for day in range(length) if not self.days or (weekday + day) % 7 in self.days]
 
     def ticks(self, due: date, day: date, zone: str | None) -> list[Sequence[int]]:

@@ -4,7 +4,6 @@ A wall time is what a local clock shows, in seconds after midnight. One that the
 the moment of the jump. One that they repeat stands for its first occurrence.
 """
 
-import calendar
 import functools
 import itertools
 import re
@@ -81,12 +80,8 @@ def parse_monthly(text: str) -> tuple[int, tuple[int, ...]]:
     return nth, tuple(days)
 
 
-def day_of_month(rule: str, year: int, month: int) -> int | None:
-    return _day_of_month(rule, *calendar.monthrange(year, month))
-
-
 @functools.lru_cache(maxsize=4096)
-def _day_of_month(rule: str, first_weekday: int, length: int) -> int | None:
+def day_of_month(rule: str, first_weekday: int, length: int) -> int | None:
     nth, among = parse_monthly(rule)
     days = [day + 1 for day in range(length) if (first_weekday + day) % 7 in among]
     return days[nth - 1] if nth <= len(days) else None

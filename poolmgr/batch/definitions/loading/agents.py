@@ -9,7 +9,6 @@ from poolmgr.batch.definitions.loading.model_reader import ModelReader, field_ty
 from poolmgr.batch.definitions.loading.tasks import TASK
 from poolmgr.batch.definitions.model.agents import (
     Agent,
-    DaemonSettings,
     Distribution,
     Limit,
     Match,
@@ -17,7 +16,7 @@ from poolmgr.batch.definitions.model.agents import (
     WorkAssignment,
     Workshift,
 )
-from poolmgr.batch.definitions.model.daemons import DaemonProgram, FileWatch
+from poolmgr.batch.definitions.model.daemons import DaemonProgram, DaemonSettings, FileWatch
 from poolmgr.batch.definitions.model.delivery import AgentEvent
 from poolmgr.batch.definitions.model.tasks import JOB_TYPE, Task
 from poolmgr.config.yaml_tree import Node
@@ -50,9 +49,8 @@ def _match(reader: ModelReader, node: Node) -> Match:
     fields = reader.fields(node, [*_NOUNS, "all", "any", "not"])
     reader.refuse_empty_lists(*fields.values())
     values: dict[str, Any] = {key: reader.references(fields.get(key), noun) for key, noun in _NOUNS.items()}
-    values |= {
-        key: [_match(reader, item) for item in reader.items(fields.get(key))] for key in ("all", "any")
-    }
+    for key in ("all", "any"):
+        values[key] = [_match(reader, item) for item in reader.items(fields.get(key))]
     if "not" in fields:
         values["not"] = _match(reader, fields["not"])
     return Match(**values)
@@ -98,14 +96,14 @@ class AgentReader:
     def read(self, name: str, node: Node) -> Agent:
         reader = self._reader
         if not AGENT_NAME.fullmatch(name):
-            self._reader.error(node.head, f"{name} cannot be part of a service's name", AGENT_NAME_RULE)
+            reader.error(node.head, f"{name} cannot be part of a service's name", AGENT_NAME_RULE)
         fields = reader.fields(node, [*_AGENT, *_STRUCTURED])
         values = reader.values(fields, _AGENT)
         values["notify"] = recipients(reader, fields.get("notify"), AgentEvent)
-        values["distribution"] = self._named_settings(
+        values["distribution"] = self._reference(
             fields.get("distribution"), "node", "report node", _DISTRIBUTION
         )
-        values["daemon"] = self._named_settings(fields.get("daemon"), "group", "daemon group", _DAEMON)
+        values["daemon"] = self._reference(fields.get("daemon"), "group", "daemon group", _DAEMON)
         reader.warn_if_no_unit(fields.get("overload_limit"), "minutes")
         if isinstance(node.value, dict) and "overload_limit" in node.value.keys() - fields.keys():
             values["overload_limit"] = 0  # as PeopleSoft reads a blank
@@ -116,7 +114,7 @@ class AgentReader:
         self._check_commas(fields.get("hours"))
         return Agent(**values, assignments=self._bindings(name, fields.get("assignments")))
 
-    def _named_settings(
+    def _reference(
         self, node: Node | None, key: str, noun: str, others: dict[str, Any]
     ) -> dict[str, Any] | None:
         """Read a reference that stands alone, or under `key` among other settings."""

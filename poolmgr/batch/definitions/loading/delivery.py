@@ -91,9 +91,8 @@ def report_node(reader: ModelReader, name: str, node: Node) -> ReportNode:
     for key, value in fields.items():
         if key not in (*_COMMON, *_OWN_KEYS[protocol]):
             owners = " or ".join(each for each, keys in _OWN_KEYS.items() if key in keys)
-            reader.error(
-                value.head, f"`{key}` is not for {protocol}", f"remove it, or set `protocol` to {owners}"
-            )
+            fix = f"remove it, or set `protocol` to {owners}"
+            reader.error(value.head, f"`{key}` is not for {protocol}", fix)
     reader.one_of(fields, "path" if protocol == "directory" else "host")
     reader.all_or_none(fields, "user", "password")
     reader.all_or_none(fields, "viewer_user", "viewer_password")

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from poolmgr.batch.definitions.loading import arguments
@@ -29,9 +30,8 @@ class _BatchServer(NamedTuple):
 
 def load(path: str, *, programs: bool = True, inputs: Inputs = NO_INPUTS) -> ubb_file.LoadResult:
     """Load a .ubb file. If `programs` is false, a batch file that is not on this host is skipped."""
-    return ubb_file.load(
-        path, programs=programs, inputs=inputs, inspect=lambda entries: _inspect(path, entries, programs)
-    )
+    inspect = partial(_inspect, path, programs)
+    return ubb_file.load(path, programs=programs, inputs=inputs, inspect=inspect)
 
 
 def agents_of(settings: Settings) -> Iterator[tuple[str, str, ProcessSpec]]:
@@ -41,7 +41,7 @@ def agents_of(settings: Settings) -> Iterator[tuple[str, str, ProcessSpec]]:
             yield *arguments.parse(entry.launch.args, entry.launch.directory), entry.launch
 
 
-def _inspect(path: str, entries: list[tuple[Entry, Record]], programs: bool) -> list[Diagnostic]:
+def _inspect(path: str, programs: bool, entries: list[tuple[Entry, Record]]) -> list[Diagnostic]:
     findings = Findings(path)
     servers = []
     for entry, record in entries:

@@ -14,7 +14,7 @@ import stat
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from poolmgr.batch.definitions.loading.storage import read_storage
 from poolmgr.batch.definitions.model.storage import StorageConfig
@@ -25,6 +25,7 @@ from poolmgr.runtime.directory import RuntimeDir, is_private, user_folder
 if TYPE_CHECKING:
     from poolmgr.batch.definitions.model.definitions import Definitions
 
+T = TypeVar("T")
 _COPY, _DOMAINS = "last-good", "in-use"  # the suffixes of the two hidden files
 
 
@@ -49,10 +50,7 @@ def read(path: str, check: Callable[["Definitions"], object] | None = None) -> "
 
 def read_copy(path: str) -> "Definitions | None":
     """Return the last good version, if there is one."""
-    if (text := _load(path, _COPY)) is not None:
-        with contextlib.suppress(Error):
-            return _parse(path, text)
-    return None
+    return _from_copy(path, _parse)
 
 
 def storage_to_use(path: str) -> tuple[StorageConfig, Error | None]:
@@ -64,14 +62,14 @@ def storage_to_use(path: str) -> tuple[StorageConfig, Error | None]:
         try:
             return _parse_edit(path, text).storage, None
         except Error as mistake:
-            if storage := _storage_of_copy(path):
+            if storage := _from_copy(path, read_storage):
                 return storage, mistake
     return read_storage(path), None
 
 
 def mark_in_use(storage: StorageConfig, domain_folder: str) -> None:
     """Record that a domain uses the last good version's storage. The record lapses when the domain stops."""
-    if _storage_of_copy(storage.file) == storage and (boot := _boot_id(domain_folder)):
+    if _from_copy(storage.file, read_storage) == storage and (boot := _boot_id(domain_folder)):
         _save(storage.file, _DOMAINS, "\n".join(sorted({boot, *_running_domains(storage.file)})))
 
 
@@ -92,23 +90,23 @@ def _parse_edit(path: str, text: str | None) -> "Definitions":
     # An empty file is valid, but a save on a full disk leaves one too, and it names the default database.
     if text == "" and _load(path, _COPY):
         raise Error(f"{path} has become empty; if that is meant, put a comment in it")
-    definitions = _parse(path, text)
+    definitions = _parse(path, text=text)
     # A booting server saves the copy and then lists its domain, so the list must be read first.
-    if _running_domains(path) and (storage := _storage_of_copy(path)):
+    if _running_domains(path) and (storage := _from_copy(path, read_storage)):
         check_same_storage(storage, definitions.storage)
     return definitions
 
 
-def _parse(path: str, text: str | None) -> "Definitions":
+def _parse(path: str, *, text: str | None) -> "Definitions":
     from poolmgr.batch.definitions.loading import load  # a runner seldom needs this large import
 
     return load.read(path, text=text)
 
 
-def _storage_of_copy(path: str) -> StorageConfig | None:
+def _from_copy(path: str, parse: Callable[..., T]) -> T | None:
     if (text := _load(path, _COPY)) is not None:
         with contextlib.suppress(Error):
-            return read_storage(path, text=text)
+            return parse(path, text=text)
     return None
 
 

@@ -12,7 +12,7 @@ from poolmgr.batch.definitions.loading.agents import AgentReader, assignment, da
 from poolmgr.batch.definitions.loading.model_reader import ModelReader
 from poolmgr.batch.definitions.loading.redaction import redacted_source
 from poolmgr.batch.definitions.loading.resolve import TABLE_KEYS, number_temp_tables, resolve
-from poolmgr.batch.definitions.loading.tasks import COMMAND_TYPE, TASK, Draft, job, process
+from poolmgr.batch.definitions.loading.tasks import COMMAND_TYPE, TASK, job, process
 from poolmgr.batch.definitions.model.agents import QUARANTINE
 from poolmgr.batch.definitions.model.definitions import Definitions, Recurrence
 from poolmgr.batch.definitions.model.tasks import BUILT_IN, HEALTH_CHECK, JOB_TYPE, Task
@@ -57,11 +57,9 @@ def load(
     return None if findings.errors else found, findings.in_order()
 
 
-def read(
-    path: str | os.PathLike[str], environ: Mapping[str, str] = os.environ, *, text: str | None = None
-) -> Definitions:
+def read(path: str | os.PathLike[str], *, text: str | None = None) -> Definitions:
     """Return the definitions, or raise Error with every error in the file."""
-    definitions, diagnostics = load(path, environ=environ, text=text)
+    definitions, diagnostics = load(path, text=text)
     if definitions is None:
         raise error_from(diagnostics)
     return definitions
@@ -83,7 +81,11 @@ def _definitions(
     def each(section: str, read_entry: Callable[..., T], *args: object) -> dict[str, T]:
         return {name: read_entry(reader, name, node, *args) for name, node in sections[section].items()}
 
-    drafts = _drafts(reader, sections, timings=bool(reader.value(top.get("timings"), bool)))
+    drafts = each("processes", process, bool(reader.value(top.get("timings"), bool)))
+    for name, draft in each("jobs", job).items():
+        if drafts.setdefault(name, draft) is not draft:
+            message = f"{name} is a process too, on line {drafts[name].fields.node.head.line}"
+            reader.error(draft.fields.node.head, message, "rename one: processes and jobs share their names")
     number_temp_tables(reader, drafts.values(), top)
     tasks = resolve(drafts, findings)
     recurrences = _recurrences(reader, sections, tasks, now)
@@ -156,15 +158,3 @@ def _declare(reader: ModelReader, top: dict[str, Node], sections: Sections) -> N
     ):
         if key in top:
             reader.known[noun] = built_in | set(reader.references(top[key], noun))
-
-
-def _drafts(reader: ModelReader, sections: Sections, *, timings: bool) -> dict[str, Draft]:
-    drafts = {
-        name: process(reader, name, node, timings=timings) for name, node in sections["processes"].items()
-    }
-    for name, node in sections["jobs"].items():
-        draft = job(reader, name, node)
-        if drafts.setdefault(name, draft) is not draft:
-            message = f"{name} is a process too, on line {drafts[name].fields.node.head.line}"
-            reader.error(node.head, message, "rename one: processes and jobs share their names")
-    return drafts

@@ -47,6 +47,11 @@ class ModelReader(YamlReader):
             fix = f"write {node.shown}{likely[0]} for {likely}, or {node.shown}s"
             self.warning(node.span, "a duration without a unit is in seconds", fix)
 
+    def warn_of_non_breaking_space(self, node: Node) -> None:
+        if "\xa0" in node.text:
+            fix = "replace it with a plain space, unless it is meant"
+            self.warning(node.span, f"{node.name} holds a non-breaking space", fix)
+
     def entries(self, node: Node | None) -> dict[str, Node]:
         """Return the entries of a section whose names are valid."""
         return {name: entry for name, entry in self.pairs(node).items() if self.value(entry.key, Name)}
@@ -112,10 +117,13 @@ class ModelReader(YamlReader):
                 self.refuse(node, f"is not one of {', '.join(choices)}", suggest(text, choices, "choose one"))
                 return None
         try:
-            return _adapter(kind).validate_python([text] if listed else text)
+            value = _adapter(kind).validate_python([text] if listed else text)
         except ValidationError as error:
             self.refuse(node, *_explain(error))
             return None
+        if _bare_type(kind) in (str, tuple[str, ...]):
+            self.warn_of_non_breaking_space(node)
+        return value
 
 
 def field_types(model: type, *names: str) -> dict[str, Any]:

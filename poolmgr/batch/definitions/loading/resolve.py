@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from poolmgr.batch.definitions.loading.model_reader import ModelReader
 from poolmgr.batch.definitions.loading.tasks import Draft, Link
-from poolmgr.batch.definitions.model.tasks import BUILT_IN, MOST_COPIES, Copies, Task
+from poolmgr.batch.definitions.model.tasks import BUILT_IN, MAX_COPIES, Copies, Task
 from poolmgr.batch.definitions.model.values import TablePrefix
 from poolmgr.config.yaml_tree import Node
 from ubb.diagnostics import Findings, brief
@@ -129,8 +129,8 @@ def number_temp_tables(reader: ModelReader, drafts: Iterable[Draft], top: Mappin
         for name in task.tables.first:
             first[name] = online + taken[name] + 1
             taken[name] += task.tables.instances
-            if first[name] <= MOST_COPIES + 1 <= online + taken[name]:
-                message = f"{name} would have {online + taken[name]} copies, and the most is {MOST_COPIES}"
+            if first[name] <= MAX_COPIES + 1 <= online + taken[name]:
+                message = f"{name} would have {online + taken[name]} copies, and the most is {MAX_COPIES}"
                 fix = "lower `online_instances`, or the `instances` of the processes that use it"
                 reader.error(fields["temp_tables"].head, message, fix)
         tables = task.tables.model_copy(update={"first": first, "online": online, "prefix": prefix})

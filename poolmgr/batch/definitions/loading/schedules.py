@@ -18,23 +18,25 @@ from poolmgr.config.yaml_tree import Node
 from ubb.durations import format_duration
 
 _SCHEDULE = field_types(Schedule, "every", "cron", "zone", "start", "end")
-SCHEDULE_KEYS = (*_SCHEDULE, "calendar", "except")
+_SCHEDULE_KEYS = (*_SCHEDULE, "calendar", "except")
 _CALENDAR = field_types(Calendar, "at", "days", "monthly", "months", "dates", "repeat")
 _CALENDAR["for"] = field_types(Calendar, "lasting")["lasting"]
 _RECURRENCE = field_types(Recurrence, "params", "missed", "after", "on_error")
 _RECURRENCE |= {"user": Name, "run_control": Name, "grace": Seconds}
 _WORKSHIFT = field_types(Workshift, "threads", "duration")
+_ROW = field_types_except(AutopilotRow, "name", "task")
+_MAX_SAMPLES = 200  # how many of a schedule's times are searched for its shortest gap
 _MAX_EXCEPTIONS = 1000
 
 
 def recurrence(
     reader: ModelReader, name: str, node: Node, tasks: dict[str, Task], now: float
 ) -> Recurrence | None:
-    fields = reader.fields(node, ["process", "job", *SCHEDULE_KEYS, "server", *_RECURRENCE])
+    fields = reader.fields(node, ["process", "job", *_SCHEDULE_KEYS, "server", *_RECURRENCE])
     values = reader.values(fields, _RECURRENCE)
     server = reader.reference(fields.get("server"), "agent")
     link = target(reader, fields)
-    schedule = schedule_of(reader, fields)
+    schedule = _schedule(reader, fields)
     if schedule and next(schedule.instants(now), None) is None:
         _warn_expired(reader, node)
     if schedule is None or link is None or link.name not in tasks:
@@ -44,9 +46,9 @@ def recurrence(
 
 def workshift(reader: ModelReader, name: str, node: Node, now: float) -> Workshift | None:
     errors = reader.findings.errors
-    fields = reader.fields(node, [*_WORKSHIFT, *SCHEDULE_KEYS])
+    fields = reader.fields(node, [*_WORKSHIFT, *_SCHEDULE_KEYS])
     values = {"threads": 1} | reader.values(fields, _WORKSHIFT)
-    schedule = schedule_of(reader, fields) if fields.keys() - {"threads"} else None
+    schedule = _schedule(reader, fields) if fields.keys() - {"threads"} else None
     if reader.findings.errors > errors:
         return None
     shift = Workshift(name=name, schedule=schedule, **values)
@@ -64,14 +66,13 @@ def _warn_expired(reader: ModelReader, node: Node) -> None:
     reader.warning(node.head, message, "check its dates, or remove it")
 
 
-def schedule_of(reader: ModelReader, fields: Fields) -> Schedule | None:
+def _schedule(reader: ModelReader, fields: Fields) -> Schedule | None:
     errors = reader.findings.errors
     kind = reader.one_of(fields, "every", "cron", "calendar")
     values = reader.values(fields, _SCHEDULE)
-    if node := fields.get("calendar"):
-        values["calendar"] = _calendar(reader, node)
-    if node := fields.get("except"):
-        values["except"] = _exceptions(reader, node)
+    for key, read in (("calendar", _calendar), ("except", _exceptions)):
+        if key in fields:
+            values[key] = read(reader, fields[key])
     if kind is None or reader.findings.errors > errors:
         return None
     return reader.build(Schedule, fields.node, values)
@@ -98,14 +99,10 @@ def _calendar(reader: ModelReader, node: Node) -> Calendar | None:
     return reader.build(Calendar, node, values) if reader.findings.errors == errors else None
 
 
-_ROW = field_types_except(AutopilotRow, "name", "task")
-_SAMPLED = 200  # how many of a schedule's times are searched for its shortest gap
-
-
 def autopilot(
     reader: ModelReader, name: str, node: Node, tasks: dict[str, Task]
 ) -> tuple[Task, Recurrence | None]:
-    fields = reader.fields(node, ["rows", "category", "server", "timeout", "notify", *SCHEDULE_KEYS])
+    fields = reader.fields(node, ["rows", "category", "server", "timeout", "notify", *_SCHEDULE_KEYS])
     reader.one_of(fields, "rows")
     rows = (_row(reader, key, entry, tasks) for key, entry in reader.entries(fields.get("rows")).items())
     task = Task(
@@ -118,14 +115,14 @@ def autopilot(
         server=reader.reference(fields.get("server"), "agent"),
         rows=tuple(filter(None, rows)),
     )
-    schedule = schedule_of(reader, fields) if fields.keys() & SCHEDULE_KEYS else None
+    schedule = _schedule(reader, fields) if fields.keys() & _SCHEDULE_KEYS else None
     return task, Recurrence(name, task, schedule) if schedule else None
 
 
 def check_interval(reader: ModelReader, recurrence: Recurrence, node: Node, now: float) -> None:
     """Refuse a `min_wait` below the schedule's shortest gap. Longer gaps may skip busy hours on purpose."""
     waits = [row for row in recurrence.task.rows if row.min_wait]
-    times = itertools.islice(recurrence.schedule.instants(now), _SAMPLED * bool(waits))
+    times = itertools.islice(recurrence.schedule.instants(now), _MAX_SAMPLES * bool(waits))
     interval = round(min((b - a for a, b in itertools.pairwise(times)), default=0), 3)
     if interval and (row := min(waits, key=lambda row: row.min_wait)).min_wait < interval:
         message = (

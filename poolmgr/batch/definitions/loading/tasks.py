@@ -48,13 +48,13 @@ class Draft:
         return self.items + ([self.recovery] if self.recovery else [])
 
 
-def process(reader: ModelReader, name: str, node: Node, *, timings: bool) -> Draft:
+def process(reader: ModelReader, name: str, node: Node, timings: bool) -> Draft:
     fields = reader.fields(node, ["command", "type", "temp_tables", *_TABLES, *_PROCESS, *_REFERENCES])
     values = {"timings": timings, "tables": _tables(reader, fields)} | reader.values(fields, _PROCESS)
-    kind_key = reader.one_of(fields, "run", "command")
-    if kind_key == "command" and values["tables"]:
+    program = reader.one_of(fields, "run", "command")
+    if program == "command" and values["tables"]:
         reader.error(fields["temp_tables"].head, "temp_tables is only for a Python process", "remove it")
-    if kind_key == "run" and values.get("api_aware"):
+    if program == "run" and values.get("api_aware"):
         reader.error(fields["api_aware"].head, "api_aware is only for a command", "remove it")
     if "command" in fields:
         values |= {"command": _command(reader, fields["command"]), "type": COMMAND_TYPE}
@@ -144,6 +144,7 @@ def _split(reader: ModelReader, node: Node) -> list[str] | None:
     except ValueError:
         reader.refuse(node, "has an open quote, or ends in a \\", "close it, or write a list of words")
         return None
+    reader.warn_of_non_breaking_space(node)
     bare = _QUOTED.sub("", node.text.strip())
     fix = "write [sh, -c, 'THE LINE'] to have a shell; quote the character to pass it on as it is"
     if operator := re.search(r"[|&;<>()`\n]", bare):

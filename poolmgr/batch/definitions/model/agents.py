@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from poolmgr.batch.definitions.calendars import times
 from poolmgr.batch.definitions.calendars.schedule import Schedule
+from poolmgr.batch.definitions.model.daemons import DaemonSettings
 from poolmgr.batch.definitions.model.delivery import Recipient
 from poolmgr.batch.definitions.model.tasks import HEALTH_CHECK, Task
 from poolmgr.batch.definitions.model.values import (
@@ -213,12 +214,6 @@ class Distribution(Model):
     max_attempts: Annotated[Count, Field(ge=1)] = 3
     interval: Seconds = 60
     system_files: bool = False
-
-
-class DaemonSettings(Model):
-    group: Name
-    sleep: Duration = 60
-    recycle: Count = 0  # cycles; 0 for never
 
 
 class Agent(Model):

@@ -1,9 +1,9 @@
-"""The programs that a daemon runs in each of its cycles."""
+"""A daemon's settings, and the programs that it runs in each of its cycles."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from poolmgr.batch.definitions.model.values import Duration, Function, Name, Seconds
+from poolmgr.batch.definitions.model.values import Count, Duration, Function, Model, Name, Seconds
 
 
 @dataclass(frozen=True)
@@ -22,3 +22,9 @@ class DaemonProgram:
     watch: FileWatch | None = None
     params: dict[str, Any] = field(default_factory=dict)
     timeout: Duration = 600
+
+
+class DaemonSettings(Model):
+    group: Name
+    sleep: Duration = 60
+    recycle: Count = 0  # cycles; 0 for never

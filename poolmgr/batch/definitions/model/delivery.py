@@ -14,6 +14,8 @@ from ubb.values import Invalid
 
 @dataclass(frozen=True)
 class Secret:
+    """Where a secret is kept. Its value is read each time that it is needed."""
+
     env: str | None = None
     file: str | None = None
     text: str = field(default="", repr=False)  # only a webhook's address may be in the batch file itself
@@ -90,9 +92,7 @@ class ReportNode:
     name: str
     protocol: Literal["http", "https", "ftp", "ftps", "directory"] = "http"
     url: Annotated[str, AfterValidator(_url)] | None = None
-    path: str | None = (
-        None  # the repository's folder: on this host, on the FTP server, or on the receiver's host
-    )
+    path: str | None = None  # the reports' folder on this host, the FTP server or the receiver's host
     host: Host = "localhost"
     port: Port = 0
     user: str | None = None

@@ -19,8 +19,8 @@ from poolmgr.batch.definitions.model.values import (
 )
 
 JOB_TYPE = "PSJob"
-MOST_COPIES = 99
-Copies = Annotated[Count, Field(le=MOST_COPIES)]
+MAX_COPIES = 99
+Copies = Annotated[Count, Field(le=MAX_COPIES)]
 
 
 class Tables(Model):

@@ -1,19 +1,73 @@
-"""Turns the records of *SERVERS, *SERVICES and *ROUTING into settings."""
+"""Builds a domain's settings from its parsed .ubb file."""
 
+import os
 from collections import Counter
+from pathlib import PurePath
 
 from poolmgr.config.environment import EnvLines, literal
 from poolmgr.config.host import Host
 from poolmgr.config.programs import Program
-from poolmgr.config.settings import Criterion, Entry, Kind, ProcessSpec, Restart, ServiceSettings, WaterMarks
+from poolmgr.config.settings import (
+    Criterion,
+    Curve,
+    Entry,
+    Kind,
+    ProcessSpec,
+    Restart,
+    ServiceSettings,
+    Settings,
+    WaterMarks,
+)
+from ubb import effects, pools, references
 from ubb import keywords as kw
+from ubb.address import Ipc, Tcp
+from ubb.diagnostics import Findings
 from ubb.document import Document, Record
 from ubb.servers import NumberedEntry
 
 _MAX_THREADS = 128
+_MAX_SOCKET_PATH = 107  # the size of `sun_path` on Linux, less its closing NUL
 
 
-def entries(
+def build_settings(
+    path: str, document: Document, servers: list[NumberedEntry], findings: Findings, check_host: bool
+) -> Settings:
+    references.check(document, findings)
+    pools.check(document, servers, findings)
+    effects.check(document, servers, findings)
+
+    resources = document.resources
+    blank = Record("", resources.span, {})
+    machine = next(iter(document[kw.MACHINES]), blank)
+    host = Host(path, machine, findings, check_host=check_host and machine.sure(kw.APPDIR))
+    name = resources.get(kw.DOMAINID) or PurePath(path).stem
+    ulog = machine.get(kw.ULOGPFX) or (machine.get(kw.TUXDIR) and "ULOG")
+    return Settings(
+        path=path,
+        name=name,
+        state_dir=host.path(resources.get(kw.STATEDIR) or os.path.join(".poolmgr", name)),
+        native=resources[kw.TRANSPORT] == "NATIVE",
+        listen=_listen(resources, host, findings),
+        curve=_curve(resources, host, findings),
+        perm=resources[kw.PERM],
+        gid=host.gid(resources),
+        balance=resources[kw.LDBAL],
+        reach=resources[kw.HIGHWATER] == "REACH",
+        blocktime=resources[kw.BLOCKTIME].seconds(resources[kw.SCANUNIT]),
+        max_servers=resources.get(kw.MAXSERVERS),
+        max_reply_bytes=resources[kw.MAXREPLYBYTES],
+        min_free_memory=resources[kw.MINFREEMEM],
+        log_size=resources[kw.LOGSIZE],
+        entries=_entries(document, machine, servers, host),
+        services=tuple(_service(record) for record in document[kw.SERVICES]),
+        unlisted=_service(blank),
+        criteria=tuple(map(_criterion, document[kw.ROUTING])),
+        ulog=host.path(ulog) if ulog else None,
+        machine=machine.get(kw.LMID) or "",
+    )
+
+
+def _entries(
     document: Document, machine: Record, servers: list[NumberedEntry], host: Host
 ) -> tuple[Entry, ...]:
     fixed = [("APPDIR", host.appdir)]
@@ -28,7 +82,7 @@ def entries(
     )
 
 
-def service(record: Record) -> ServiceSettings:
+def _service(record: Record) -> ServiceSettings:
     return ServiceSettings(
         name=record.name,
         group=record.get(kw.SERVICE_SRVGRP),
@@ -41,13 +95,8 @@ def service(record: Record) -> ServiceSettings:
     )
 
 
-def criterion(record: Record) -> Criterion:
+def _criterion(record: Record) -> Criterion:
     return Criterion(record.name, record.get(kw.FIELD) or "", tuple(map(tuple, record.get(kw.RANGES) or ())))
-
-
-def ulog(machine: Record, host: Host) -> str | None:
-    prefix = machine.get(kw.ULOGPFX) or (machine.get(kw.TUXDIR) and "ULOG")
-    return host.path(prefix) if prefix else None
 
 
 def _keys(servers: list[NumberedEntry]) -> list[str]:
@@ -125,3 +174,48 @@ def _process_spec(server: NumberedEntry, lines: EnvLines, host: Host) -> Process
         min_threads=min(record[kw.MINDISPATCHTHREADS], _MAX_THREADS),
         conversational=record[kw.CONV],
     )
+
+
+def _curve(resources: Record, host: Host, findings: Findings) -> Curve | None:
+    if resources.get(kw.CURVEKEY) and resources.get(kw.CURVECLIENTS):
+        key_file = host.existing(resources, kw.CURVEKEY, "file")
+        return Curve(key_file, host.existing(resources, kw.CURVECLIENTS, "folder"))
+    for present, absent in ((kw.CURVEKEY, kw.CURVECLIENTS), (kw.CURVECLIENTS, kw.CURVEKEY)):
+        if resources.get(present):
+            fix = "write both: the domain's secret key, and the folder of its clients' public keys"
+            findings.error(resources.at(present), f"{present.name} needs {absent.name}", fix)
+    return None
+
+
+def _listen(resources: Record, host: Host, findings: Findings) -> tuple[str, ...]:
+    endpoints = [
+        _ipc(address, resources, host, findings)
+        if isinstance(address, Ipc)
+        else _tcp(address, resources, findings)
+        for address in resources.get(kw.LISTEN) or ()
+    ]
+    return tuple(dict.fromkeys(endpoints))
+
+
+def _ipc(address: Ipc, resources: Record, host: Host, findings: Findings) -> str:
+    span = resources.at(kw.LISTEN)
+    path = host.creatable(address.path, span)
+    if (length := len(os.fsencode(path))) > _MAX_SOCKET_PATH:
+        message = f"the socket path {path} has {length} bytes, and the most is {_MAX_SOCKET_PATH}"
+        findings.error(span, message, "use a shorter absolute path, such as ipc:///run/shop.sock")
+    return f"ipc://{path}"
+
+
+def _tcp(address: Tcp, resources: Record, findings: Findings) -> str:
+    # ZeroMQ binds to an address or an interface, and does not look names up.
+    endpoint = f"tcp://{'127.0.0.1' if address.host == 'localhost' else address.host}:{address.port}"
+    if resources.get(kw.CURVEKEY) or resources.get(kw.CURVECLIENTS):
+        return endpoint
+    if address.loopback:
+        problem = "has no keys, so it admits every local user, whatever PERM says"
+        fix = "use an ipc:// address, or add CURVEKEY and CURVECLIENTS"
+    else:
+        problem = "is open to the network with no keys, so boot will refuse this file"
+        fix = "add CURVEKEY and CURVECLIENTS (poolmgr keygen makes keys), or listen on 127.0.0.1"
+    findings.warning(resources.at(kw.LISTEN), f"{endpoint} {problem}", fix, blocks_boot=not address.loopback)
+    return endpoint
