@@ -15,7 +15,7 @@ TOKEN = "a-token-for-the-smoke-test"
 DEFINITIONS = """
     application_database: {application}
     processes:
-      REPORT: {{run: "works:report", params: {{megabytes: 2}}}}
+      REPORT: {{run: "sample_processes:report", params: {{megabytes: 2}}}}
       FAIL: {{command: [sh, -c, "exit 3"]}}
       SQL: {{run: "sums:add"}}
     jobs:

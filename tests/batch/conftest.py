@@ -1,7 +1,7 @@
 import pytest
 import trustme
+from support.app_database import AppDatabase
 from support.batch_store import BatchStore
-from support.books import Books
 from support.ports import free_port
 
 from bench.postgresql import Postgresql
@@ -34,12 +34,12 @@ def depot(_depot):
 
 
 @pytest.fixture
-def books(new_database, tmp_path):
+def app_db(new_database, tmp_path):
     """An application's database, of the same kind as the depot's."""
     url = new_database()
-    books = Books(f"sqlite:///{tmp_path}/books.db" if url.startswith("sqlite") else url)
-    yield books
-    books.close()
+    app_db = AppDatabase(f"sqlite:///{tmp_path}/books.db" if url.startswith("sqlite") else url)
+    yield app_db
+    app_db.close()
 
 
 @pytest.fixture(scope="session")

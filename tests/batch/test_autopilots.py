@@ -17,7 +17,7 @@ from poolmgr.batch.definitions.model.tasks import AutopilotRow, Task
 
 DEFINITIONS = """
 processes:
-  EDIT: {count: "support.works:backlog", manual_params: re_edit}
+  EDIT: {count: "support.sample_processes:backlog", manual_params: re_edit}
   POST: {count: {sql: "SELECT count(*) FROM staff WHERE unit = :unit"}}
 jobs:
   CLOSE: {items: [POST, EDIT]}
@@ -157,9 +157,9 @@ def test_a_row_is_switched_while_it_runs(driver, tmp_path):
     assert "did you mean post" in driver.depot.say("autopilot", "on", "GL", "psot", status=1)
 
 
-def test_a_count_in_sql_is_given_the_run_control(depot, books, tmp_path):
-    books.fill(20)
-    depot.define(f"application_database: {books.url}{DEFINITIONS.replace('active: no', 'active: yes')}", "A")
+def test_a_count_in_sql_is_given_the_run_control(depot, app_db, tmp_path):
+    app_db.fill(20)
+    depot.define(f"application_database: {app_db.url}{DEFINITIONS.replace('active: no', 'active: yes')}", "A")
     driver = AutopilotDriver(depot, tmp_path)
     assert driver.tick(0) == ["post"] and driver.rows()["post"]["count"] == 3
 

@@ -14,11 +14,11 @@ from poolmgr.batch.daemons import file_watcher
 
 DEFINITIONS = """
 processes:
-  LOAD: {run: "works:quick"}
+  LOAD: {run: "sample_processes:quick"}
 daemon_programs:
-  FIRST: {run: "works:tick"}
-  BAD: {run: "works:stumble", params: {why: no luck}, timeout: 1s}
-  LAST: {run: "works:tick"}
+  FIRST: {run: "sample_processes:tick"}
+  BAD: {run: "sample_processes:stumble", params: {why: no luck}, timeout: 1s}
+  LAST: {run: "sample_processes:tick"}
   INBOX: {watch: inbox/*.csv, submit: LOAD, settle: 0, params: {unit: US01}}
 daemon_groups: {Everything: all}
 agents:

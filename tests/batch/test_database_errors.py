@@ -9,9 +9,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from sqlalchemy import delete, insert, select, text
+from support.app_database import AppDatabase
 from support.batch_domain import BatchDomain
 from support.batch_store import BatchStore
-from support.books import Books
 
 from poolmgr import Error
 from poolmgr.batch import Scheduler
@@ -81,11 +81,14 @@ def test_postgresql_keeps_every_unescaped_character_in_every_encoding(postgresql
 
 @pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII"])
 def test_a_run_works_in_databases_that_are_not_utf8(postgresql, tmp_path, encoding):
-    url, books = postgresql.create(encoding), Books(postgresql.create(encoding) + "?client_encoding=utf8")
-    books.fill(3)
-    with contextlib.closing(BatchStore(tmp_path, url)) as depot, contextlib.closing(books):
+    url, app_db = (
+        postgresql.create(encoding),
+        AppDatabase(postgresql.create(encoding) + "?client_encoding=utf8"),
+    )
+    app_db.fill(3)
+    with contextlib.closing(BatchStore(tmp_path, url)) as depot, contextlib.closing(app_db):
         scheduler = depot.define(
-            f"application_database: {books.url.partition('?')[0]}\ntable_prefix: PS_\n"
+            f"application_database: {app_db.url.partition('?')[0]}\ntable_prefix: PS_\n"
             f"processes: {{P: {{temp_tables: SAL_TAO, description: {NON_ASCII}}}}}",
             "A",
         )
@@ -170,7 +173,9 @@ def test_neither_a_euro_sign_nor_a_lost_privilege_hangs_a_shutdown(postgresql, s
         "database._REFUSAL_TIMEOUT = 0.2  # The runner gives up sooner.\n"
         "def fail(run):\n    run.progress('€')\n    raise ValueError('5 € \\0 \\udc80')",
     )
-    definitions = "processes: {EURO: {run: 'money:fail'}, GATED: {run: 'works:gated'}}\nagents: {A: {}}"
+    definitions = (
+        "processes: {EURO: {run: 'money:fail'}, GATED: {run: 'sample_processes:gated'}}\nagents: {A: {}}"
+    )
     plant = BatchDomain(site, definitions, f"postgresql://clerk:pen@{url.partition('@')[2]}")
     with plant.boot(pool="MIN=1 MAX=1").scheduler:
         assert plant.run("EURO").message == r"ValueError: 5 € \x00 \udc80"

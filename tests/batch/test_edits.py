@@ -17,7 +17,7 @@ from poolmgr.errors import Error
 DEFINITIONS = """
 processes:
   TICK: {command: [sh, -c, 'echo "$PARAM_by" OLD >> journal']}
-  GATED: {run: "works:gated"}
+  GATED: {run: "sample_processes:gated"}
 jobs:
   JOB: {items: [TICK]}
 recurrences:

@@ -21,10 +21,10 @@ from poolmgr.batch.rules.status import FINISHED, Status
 
 DEFINITIONS = """
 processes:
-  QUICK: {run: "works:quick"}
-  GATED: {run: "works:gated"}
-  PARENT: {run: "works:parent"}
-  AGAIN: {run: "works:gated", retries: 1}
+  QUICK: {run: "sample_processes:quick"}
+  GATED: {run: "sample_processes:gated"}
+  PARENT: {run: "sample_processes:parent"}
+  AGAIN: {run: "sample_processes:gated", retries: 1}
 jobs:
   TWO: {items: [GATED, QUICK]}
 agents:
@@ -157,7 +157,7 @@ def test_after_everything_is_killed_a_boot_picks_up(plant):
 
 HOSTS = """
 processes:
-  AGAIN: {run: "works:parent", retries: 1}
+  AGAIN: {run: "sample_processes:parent", retries: 1}
 agents:
   A: &agent {heartbeat: 300ms, redistribute: any_os}
   B: *agent
@@ -190,10 +190,10 @@ def test_a_host_that_was_paused_past_its_lease_cannot_write_a_result(site, postg
 
 CLUSTER = """
 processes:
-  PLAIN: {run: "works:counted", params: {server: 3}, retries: 1}
-  RARE: {run: "works:counted", params: {server: 3, rare: 2}, max_concurrent: 2}
-  EDIT: {run: "works:counted", params: {server: 3, books: 1}, max_concurrent: 1, excludes: POST}
-  POST: {run: "works:counted", params: {server: 3, books: 1}, max_concurrent: 1}
+  PLAIN: {run: "sample_processes:counted", params: {server: 3}, retries: 1}
+  RARE: {run: "sample_processes:counted", params: {server: 3, rare: 2}, max_concurrent: 2}
+  EDIT: {run: "sample_processes:counted", params: {server: 3, books: 1}, max_concurrent: 1, excludes: POST}
+  POST: {run: "sample_processes:counted", params: {server: 3, books: 1}, max_concurrent: 1}
 agents:
   A: &agent {heartbeat: 500ms, max_concurrent: 3, redistribute: any_os}
   B: *agent

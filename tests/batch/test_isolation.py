@@ -12,10 +12,10 @@ from support.domains import alive, kill
 
 DEFINITIONS = """
 processes:
-  DO: {run: "vandals:perform"}
-  LOOK: {run: "vandals:look"}
-  ASYNC: {run: "vandals:asynchronous"}
-  INSERT: {run: "vandals:insert", retries: 1}
+  DO: {run: "state_changers:perform"}
+  LOOK: {run: "state_changers:look"}
+  ASYNC: {run: "state_changers:asynchronous"}
+  INSERT: {run: "state_changers:insert", retries: 1}
   fork: {run: "fork_pool:main"}
   forkserver: {run: "forkserver_pool:main"}
   SETUP: {run: "setup:main"}
@@ -101,7 +101,7 @@ EITHER = {
 
 @pytest.fixture(scope="module")
 def plant(shared):
-    shutil.copy(Path(support.__file__).with_name("vandals.py"), shared.folder)
+    shutil.copy(Path(support.__file__).with_name("state_changers.py"), shared.folder)
     plant = BatchDomain(shared, DEFINITIONS).boot(pool="MIN=1 MAX=1")
     yield plant
     plant.scheduler.close()
@@ -194,7 +194,7 @@ def test_what_an_import_sets_up_stays_for_functions_and_never_reaches_a_command(
         assert view_of_command(plant) == clean[0]
         other = plant.run("DO", code="print('é', subprocess.call('false'))")
         assert printed(plant, other) == "é 1\n"
-    plant.site.run("restart", "Q")
+    plant.run("DO", code="subprocess.Popen(['sleep', '60'])")  # The next test gets a new runner.
 
 
 def test_output_can_be_reopened_by_path(plant):
@@ -223,28 +223,28 @@ def test_the_last_words_of_a_runner_that_dies_are_kept(plant):
 
 def test_output_that_cannot_be_written_is_a_warning(plant):
     before = plant.run("LOOK")
-    sidecar = sidecar_of(before.pid)
-    sidecar.rlimit(psutil.RLIMIT_FSIZE, (10, 10))
+    copier = copier_of(before.pid)
+    copier.rlimit(psutil.RLIMIT_FSIZE, (10, 10))
     request = plant.run("SHELL", script="seq 100")
     assert request.status == "Success With Warning" and "File too large" in request.message
-    kill(sidecar.pid)
+    kill(copier.pid)
     after = plant.run("SHELL", script="echo again")
     assert (after.status, after.attempt, printed(plant, after)) == ("Success", 1, "again\n")
 
 
 def test_a_stopped_copier_does_not_hang_a_run(plant):
-    sidecar_of(plant.run("LOOK").pid).suspend()
+    copier_of(plant.run("LOOK").pid).suspend()
     request = plant.run("SHELL", script="head -c 200000 /dev/zero")
     assert (request.status, len(printed(plant, request))) == ("Success", 200000)
 
 
 def test_a_run_whose_copier_is_killed_says_that_output_is_lost(plant):
-    copier = sidecar_of(plant.run("LOOK").pid)
+    copier = copier_of(plant.run("LOOK").pid)
     request = plant.run("SHELL", script=f"kill -KILL {copier.pid}")
     assert request.status == "Success With Warning" and "copies it has died" in request.message
     assert printed(plant, plant.run("SHELL", script="echo again")) == "again\n"
 
 
-def sidecar_of(runner):
-    (sidecar,) = (it for it in psutil.Process(runner).parent().children() if it.pid != runner)
-    return sidecar
+def copier_of(runner):
+    (copier,) = (it for it in psutil.Process(runner).parent().children() if it.pid != runner)
+    return copier

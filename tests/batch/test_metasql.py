@@ -33,10 +33,10 @@ OWN = {
 
 
 @pytest.fixture
-def run(depot, books):
-    books.fill(1)
+def run(depot, app_db):
+    app_db.fill(1)
     depot.define(
-        f"application_database: {books.url}\ntable_prefix: PS_\nprocesses: {{P: {{temp_tables: SAL_TAO}}}}",
+        f"application_database: {app_db.url}\ntable_prefix: PS_\nprocesses: {{P: {{temp_tables: SAL_TAO}}}}",
         "A",
     )
     depot.say("tables", "build")

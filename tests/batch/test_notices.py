@@ -31,8 +31,8 @@ roles: {ops: [twin, kim]}
 """
 WORK = """
 processes:
-  XRFWIN: {run: "works:quick", retries: 1}
-  LOUD: {run: "works:quick", notify: [{user: sam, on: [success, error]}, {user: kim, on: warning}]}
+  XRFWIN: {run: "sample_processes:quick", retries: 1}
+  LOUD: {run: "sample_processes:quick", notify: [{user: sam, on: [success, error]}, {user: kim, on: warning}]}
 jobs:
   J: {items: XRFWIN}
 agents:

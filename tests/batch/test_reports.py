@@ -366,7 +366,8 @@ def test_a_large_report_streams_through_each_kind_of_node(site, nodes, megabytes
     site.env["NODE_PASSWORD"] = "open-sesame"
     text = nodes.text.replace(", chunk_threshold: 2K, chunk_size: 1K", ", chunk_threshold: 1G")
     plant = BatchDomain(
-        site, text + 'processes: {P: {run: "works:report"}}\nagents: {A: {distribution: directory}}'
+        site,
+        text + 'processes: {P: {run: "sample_processes:report"}}\nagents: {A: {distribution: directory}}',
     )
     plant.boot(also=["distributor"], pool="MIN=1 MAX=1")
     (distributor,) = site.pids(name="poolmgr.batch.distributor")

@@ -15,7 +15,7 @@ report_nodes:
   Share: {protocol: directory, path: share}
 processes:
   BALANCE: {command: [sh, -c, 'echo "$PARAM_month $(cat era)" | tee $POOLMGR_FOLDER/balance.txt']}
-  GATED: {run: "works:gated"}
+  GATED: {run: "sample_processes:gated"}
 recurrences:
   YEARLY: {process: BALANCE, calendar: {at: 02:30}, start: 2090-03-25}
 agents:

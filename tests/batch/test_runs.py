@@ -11,22 +11,22 @@ import poolmgr
 
 DEFINITIONS = """
 processes:
-  QUICK: {run: "works:quick"}
-  GATED: {run: "works:gated"}
-  PARENT: {run: "works:parent"}
-  SLOW: {run: "works:parent", timeout: 500ms}
-  TALK: {run: "works:talk"}
-  FLAKY: {run: "works:flaky", retries: 1}
-  HOG: {run: "works:hog", retries: 3}
-  FORK: {run: "works:fork"}
-  CHATTY: {run: "works:chatty"}
-  LAZY: {run: "works:lazy"}
-  ABSENT: {run: "works:absent"}
+  QUICK: {run: "sample_processes:quick"}
+  GATED: {run: "sample_processes:gated"}
+  PARENT: {run: "sample_processes:parent"}
+  SLOW: {run: "sample_processes:parent", timeout: 500ms}
+  TALK: {run: "sample_processes:talk"}
+  FLAKY: {run: "sample_processes:flaky", retries: 1}
+  HOG: {run: "sample_processes:hog", retries: 3}
+  FORK: {run: "sample_processes:fork"}
+  CHATTY: {run: "sample_processes:chatty"}
+  LAZY: {run: "sample_processes:lazy"}
+  ABSENT: {run: "sample_processes:absent"}
   SHELL: {command: [sh, -c, 'eval "$PARAM_script"']}
   AWARE: {command: [sh, -c, 'eval "$PARAM_script"'], api_aware: yes}
   LITERAL: {command: [echo, "$HOME; *", "`id`"]}
   NOWHERE: {command: no-such-program}
-  REPORT: {run: "works:gated", category: Reports}
+  REPORT: {run: "sample_processes:gated", category: Reports}
 jobs:
   BOTH: {items: [TALK, LITERAL]}
 agents:
@@ -179,7 +179,7 @@ def test_a_caller_cannot_make_a_runner_start_anything(plant):
     client = plant.site.client()
     assert client.call("RUN_A", [instance, 1, 1, False]) is False
     with pytest.raises(poolmgr.CallError):
-        client.call("RUN_A", "works:quick")
+        client.call("RUN_A", "sample_processes:quick")
     assert plant.scheduler.cancel(instance).status == "Cancelled" and not plant.starts(instance)
 
 

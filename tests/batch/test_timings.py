@@ -16,9 +16,9 @@ jobs: {BOTH: {items: [POST, POST], mode: parallel}}
 
 
 @pytest.fixture
-def shop(depot, books):
-    books.fill(5)
-    depot.define(f"application_database: {books.url}{DEFINITIONS}", "A")
+def shop(depot, app_db):
+    app_db.fill(5)
+    depot.define(f"application_database: {app_db.url}{DEFINITIONS}", "A")
     depot.scheduler.save_run_control("US01", {})
     return depot
 

@@ -19,18 +19,18 @@ CONSOLE = f"{sys.executable} -P -m poolmgr console --listen 127.0.0.1:0"
 MARKUP = "<img src=x onerror=alert(1)>"
 DEFINITIONS = """
     processes:
-      QUICK: {run: "works:quick"}
-      TALK: {run: "works:talk", timings: true}
-      FLAKY: {run: "works:flaky"}
-      REPORT: {run: "works:report", params: {megabytes: 1}}
-      LATER: {run: "works:quick", count: "works:backlog"}
+      QUICK: {run: "sample_processes:quick"}
+      TALK: {run: "sample_processes:talk", timings: true}
+      FLAKY: {run: "sample_processes:flaky"}
+      REPORT: {run: "sample_processes:report", params: {megabytes: 1}}
+      LATER: {run: "sample_processes:quick", count: "sample_processes:backlog"}
     jobs:
       INNER: {items: [QUICK]}
       OUTER: {items: [TALK, INNER]}
     autopilots:
       GL: {every: 1h, rows: {post: {process: LATER, run_control: US01, min_count: 5, active: no}}}
     daemon_programs:
-      TICK: {run: "works:tick"}
+      TICK: {run: "sample_processes:tick"}
     daemon_groups:
       Feeds: [TICK]
     report_nodes:

@@ -29,7 +29,7 @@ def entries(name="A", pool="MIN=2 MAX=2", package="poolmgr.batch.", also=()):
 class BatchDomain:
     def __init__(self, site, definitions, database="sqlite:///batch.db"):
         self.site = site
-        shutil.copy(Path(__file__).with_name("works.py"), site.folder)
+        shutil.copy(Path(__file__).with_name("sample_processes.py"), site.folder)
         self.file = site.write("batch.yaml", f"database: {database}\n{textwrap.dedent(definitions)}")
         self.scheduler = Scheduler(self.file)
 

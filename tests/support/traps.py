@@ -8,7 +8,7 @@ import contextlib
 import os
 import time
 
-from works import note
+from sample_processes import note
 
 from poolmgr.batch.scheduling.runner_calls import RunnerCalls
 from poolmgr.batch.store import attempts

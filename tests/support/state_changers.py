@@ -21,7 +21,7 @@ import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
-log = logging.getLogger("vandals")
+log = logging.getLogger("state_changers")
 log.addHandler(logging.StreamHandler())
 executor = ThreadPoolExecutor(1)
 kept = []
@@ -89,11 +89,5 @@ def chatter():
         time.sleep(0.01)
 
 
-__all__ = [
-    "ctypes",
-    "faulthandler",
-    "fcntl",
-    "io",
-    "resource",
-    "threading",
-]  # for the code that `perform` runs
+# The code that `perform` runs uses these.
+__all__ = ["ctypes", "faulthandler", "fcntl", "io", "resource", "threading"]

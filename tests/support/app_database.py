@@ -5,19 +5,19 @@ from sqlalchemy import NullPool, create_engine
 from poolmgr.batch.parallel import application
 
 
-class Books:
+class AppDatabase:
     def __init__(self, url):
         self.url = url
         self._engine = create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
 
-    def do(self, *statements):
+    def execute(self, *statements):
         with self._engine.begin() as connection:
             for statement in statements:
                 result = connection.exec_driver_sql(statement)
             return [tuple(row) for row in result] if result.returns_rows else None
 
     def fill(self, count):
-        self.do(
+        self.execute(
             "CREATE TABLE staff (id integer PRIMARY KEY, unit text, salary integer, "
             "process_instance bigint NOT NULL DEFAULT 0)",
             f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count}) "
