@@ -1,4 +1,5 @@
-"""Every decision that a domain makes. No sockets, processes or clock: `now` is an argument.
+"""Every decision that a domain makes. The core has no sockets, processes or clock: it is told the time.
 
-`Domain` is the way in; `Shell` is the way out.
+Code outside the core calls `domain.Domain`, implements the interfaces in `shell`, and passes `values`.
+It may also use `timers` and `overrides`, which hold no state of a domain.
 """

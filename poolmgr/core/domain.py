@@ -1,218 +1,275 @@
-"""A whole domain. Tell it what has happened, then call `advance`."""
+"""The only way into the core. Tell a `Domain` what has happened, then call `advance`.
 
-import functools
+The core answers by calling its `Shell`. The servers and requests that it hands out are read-only views.
+"""
+
 import math
-from collections.abc import Callable, Generator
-from enum import StrEnum
-from typing import Any
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import asdict
+from typing import Any, cast
 
-from poolmgr.config.settings import Settings
-from poolmgr.core.dispatch.broker import HELD, Broker
-from poolmgr.core.dispatch.draining import Drains
-from poolmgr.core.dispatch.routing import Routes
-from poolmgr.core.lifecycle.manager import ServerManager
-from poolmgr.core.lifecycle.reconciler import Reconciler
-from poolmgr.core.model.pool import Pool
-from poolmgr.core.model.queue import Queue
-from poolmgr.core.model.registry import Registry
-from poolmgr.core.model.server import Exit, Phase, Role, Server
-from poolmgr.core.scaling.scaler import Scaler
-from poolmgr.core.shell import Shell
+from poolmgr.config.settings import Entry, Settings
+from poolmgr.core import snapshot, status
+from poolmgr.core.lifecycle.health import HealthChecks
+from poolmgr.core.model.entities import Server
+from poolmgr.core.operations import advertise, boot, reload, restart, shutdown, tuning
+from poolmgr.core.operations.reload_hooks import ReloadHooks
+from poolmgr.core.parts import Parts
+from poolmgr.core.server_exit import ExitHandler
+from poolmgr.core.shell import Inspector, ReplyTransport, RequestView, ServerView, Shell
+from poolmgr.core.snapshot import initial_state as initial_state
+from poolmgr.core.snapshot import settings_in as settings_in
 from poolmgr.core.timers import Timers
-from poolmgr.errors import Error
+from poolmgr.core.values import (
+    Capabilities,
+    Exit,
+    Failure,
+    Operation,
+    Phase,
+    QueueGauges,
+    Refused,
+    Revision,
+    Selection,
+    Stage,
+)
+from poolmgr.errors import Outcome
 
-# Work that takes time, such as a boot. It yields while it waits, and is resumed after every event.
-Operation = Generator[None, None, Any]
-
-_HOPEFUL = (Phase.STARTING, Phase.SERVING, Phase.KILLED, Phase.BACKOFF)
-_SMALL = 100  # pools and queues, up to which every step of an operation is saved at once
-_SAVE_DELAY = 0.002  # seconds for each pool and queue of a larger domain
+PidOf = Callable[[ServerView], int | None]
 
 
-class Refused(Error):
-    """An operation cannot be done. `detail` is a server's own account, such as its traceback."""
-
-    def __init__(self, message: str, detail: str = "") -> None:
-        super().__init__(message)
-        self.detail = detail
-
-
-class Stage(StrEnum):
-    BOOTING = "booting"
-    RUNNING = "running"
-    STOPPING = "stopping"
-    STOPPED = "stopped"
+def _own(server: ServerView) -> Server:
+    return cast(Server, server)
 
 
 class Domain:
-    def __init__(self, settings: Settings, shell: Shell, now: float, first_id: int = 1) -> None:
-        self.now = self.began = now
-        self.stage = Stage.BOOTING
-        self.reloading = False
-        self.shutdown_deadline: float | None = None  # the earliest that a `shutdown -w` has set
-        self.unsaved = True  # something that `snapshot.save` covers has changed
-        self.shell = shell
-        self.timers = Timers()
-        self.registry = Registry(settings)
-        self.routes = Routes(settings)
-        self.manager = ServerManager(self.registry, self.timers, shell)
-        self.drains = Drains(self.registry, self.routes, self.timers)
-        self.scaler = Scaler(self.registry, self.manager, self.drains, self.timers, shell)
-        self.reconciler = Reconciler(self.manager, self.timers)
-        self.broker = Broker(
-            self.routes, self.manager, self.scaler, self.drains, self.timers, shell, first_id
-        )
-        self._operations: dict[Operation, Callable[[Any], None]] = {}
-        self._touched: dict[Pool, None] = {}
-        self._save_is_due = False
+    def __init__(
+        self,
+        settings: Settings,
+        shell: Shell,
+        transport: ReplyTransport,
+        timers: Timers,
+        now: float,
+        first_id: int = 1,
+    ) -> None:
+        """The shell may set timers of its own in `timers`. `advance` fires those too."""
+        parts = self._parts = Parts(settings, shell, transport, timers, now, first_id)
+        dispatcher = parts.dispatcher
+        self._exits = ExitHandler(parts.manager, dispatcher, shell)
+        self._health = HealthChecks(parts.manager)
+        self._hooks = ReloadHooks(parts)
+        self._saver = snapshot.Saver(parts)
+        self._operations_changed = False  # one has begun or ended since the last `advance`
+        # The request path calls these methods of the parts directly, for speed. They are described there.
+        self.submit: Callable[..., RequestView | Failure] = dispatcher.submit
+        self.finish: Callable[[Any, int, float], RequestView | None] = dispatcher.finish
+        self.forward: Callable[..., None] = dispatcher.forward
+        self.cancel: Callable[[Any, float], None] = dispatcher.cancel
+        self.block: Callable[[Any, Any, float], None] = dispatcher.block
+        self.converse = dispatcher.conversations.exchange
+        self.stop_conversing = dispatcher.conversations.withdraw
+        self.send_reply = parts.replies.send
+        self.note_unsent: Callable[[bytes, float], object] = parts.replies.note_unsent
+        self.clients_with_unread_replies: Container[bytes] = parts.replies.clients
 
-    def ready(self, server: Server, services: frozenset[str], slots: int, now: float) -> None:
-        """A server has started, or a held one has answered."""
-        pool = server.pool
-        if pool.services is not None and services == pool.services:
-            services = pool.services  # one object for all its servers, which is quick to compare
-        if server.phase is Phase.STARTING:
-            server.services, server.slots = services, slots
-            known, start_time = pool.services, server.queue.start_time
-            self.manager.ready(server, now)
-            if pool.services is not known:
-                self.touch(pool)
-            if not start_time / 2 <= server.queue.start_time <= start_time * 2:
-                self._save_soon()
-            self.broker.feed(server, now)
-        elif HELD in server.running:
-            server.services, server.slots = services, slots
-            self.broker.finish(server, HELD, now)
-            self.manager.note_change(server)
+    # Time.
 
-    def exited(self, server: Server, ending: Exit, now: float) -> None:
-        self.broker.bury(server, ending, now)
-        self.scaler.wake_held(now)
+    def advance(self, now: float, most: float = math.inf) -> float:
+        """Do what is due, firing up to `most` timers. Return when more will be due, if nothing happens."""
+        parts, may_have_changed = self._parts, False
+        parts.now = now
+        while True:
+            if parts.operations:
+                may_have_changed = True
+                self._step_operations()
+            if parts.manager.changed_queues or parts.changed_pools:
+                may_have_changed = True
+                parts.reconcile_changes(now)
+            elif most > 0 and parts.timers.next_at() <= now:
+                most -= parts.timers.fire(now, most)
+            else:
+                break
+        if self._operations_changed:
+            self._operations_changed = False
+            self._saver.save(now)
+        elif may_have_changed:
+            self._saver.save_soon(now)
+        return max(parts.timers.next_at(), now)
 
-    def touch(self, pool: Pool) -> None:
-        """What is wanted of a pool has changed. An operation may still hold one that a reload has removed."""
-        if self.registry.pools.get(pool.entry.key) is pool:
-            self._touched[pool] = None
-            self._save_soon()
+    @property
+    def needs_advance(self) -> bool:
+        """Whether a server has changed since the last `advance`. Requests alone need none."""
+        return bool(self._parts.manager.changed_queues)
 
-    def state_of(self, server: Server) -> str:
-        """A server's state for `status`, in which one that serves only a drain is draining."""
-        return "draining" if server.phase is Phase.SERVING and self.drains.will_stop(server) else server.state
+    def tick(self, inspector: Inspector, now: float) -> None:
+        """Make the checks that no event prompts, and retry a save that failed. Call this once a second."""
+        self._hooks.proceed(now)
+        self._health.run(self._parts.registry.servers, inspector, now)
+        self._saver.save_soon(now)
+
+    # Servers.
+
+    def forked(self, server: ServerView, now: float) -> None:
+        _own(server).lifecycle.forked_at = now
+
+    def ready(self, view: ServerView, capabilities: Capabilities, now: float, hook_error: str = "") -> None:
+        """Take the report of a server that has started, or whose pause is over."""
+        parts, server = self._parts, _own(view)
+        services, slots, server.lifecycle.hooks, server.lifecycle.routines = capabilities
+        known = server.pool.services
+        if hook_error:
+            self._hooks.note_failure(server, hook_error, now)
+        if server.phase is Phase.STARTING or server.dispatch.paused:
+            # The servers of a pool share one set, which is quick to compare.
+            server.lifecycle.services, server.dispatch.slots = known if services == known else services, slots
+            if server.phase is Phase.STARTING:
+                parts.manager.ready(server, now)
+            else:
+                parts.dispatcher.end_pause(server)
+                parts.manager.note_change(server)
+            if server.pool.services is not known:
+                parts.mark_changed(server.pool)
+            parts.dispatcher.dispatch_waiting(server, now)
+        self._hooks.proceed(now)
+
+    def exited(self, server: ServerView, ending: Exit, now: float) -> None:
+        self._hooks.pending.pop(_own(server), None)
+        self._exits.on_server_exit(_own(server), ending, now)
+        self._parts.scaler.wake_held(now)
+
+    def kill(self, server: ServerView, reason: str, now: float) -> None:
+        self._parts.manager.kill(_own(server), reason, now)
+
+    def expect_exit(self, server: ServerView, reason: str, now: float) -> None:
+        self._parts.manager.expect_exit(_own(server), reason, now)
+
+    def log_service_error(self, server: ServerView, request: RequestView, message: str, detail: str) -> None:
+        text = f"failed in {request.service}: {message}"
+        self._parts.manager.log("error", "service_error", _own(server), text, detail=detail, **request.trace)
+
+    def revisions_in_use(self) -> list[Revision]:
+        registry = self._parts.registry
+        active = [pool.revision for pool in registry.pools.values() if pool.active]
+        return active + [server.revision for server in registry.servers]
+
+    # Requests.
+
+    def running(self, server: ServerView) -> Mapping[int, RequestView]:
+        """Return a server's requests by their attempt numbers."""
+        return _own(server).dispatch.running
+
+    def conversations(self) -> list[RequestView]:
+        return [it.request for it in self._parts.dispatcher.conversations.open.values()]
+
+    def why_refuse(self, client: bytes) -> Failure | None:
+        """A client that has lost replies gets no new request accepted until it has caught up."""
+        replies = self._parts.replies
+        return replies.failure(Outcome.NOT_RUN) if replies.is_over_limit(client) else None
+
+    def on_request_end(self, listener: Callable[[RequestView, float, float | None], None] | None) -> None:
+        self._parts.dispatcher.on_request_end = listener
+
+    # Operations. Every command that changes the domain is one, and does nothing until it is given to `begin`.
 
     def begin(self, operation: Operation, done: Callable[[Any], None]) -> None:
         """`done` gets the operation's result, or the Refused that ended it."""
-        self._operations[operation] = done
+        self._parts.operations[operation] = done
+        self._operations_changed = True
 
-    def interrupt(self, reason: str) -> None:
-        """End every operation but the one that asks."""
-        for operation in [operation for operation in self._operations if not operation.gi_running]:  # type: ignore[attr-defined]
-            operation.close()
-            self._operations.pop(operation)(Refused(reason))
+    def boot(self, part: Selection | None = None) -> Operation:
+        return boot.boot(self._parts, part)
 
-    def advance(self, now: float, most: float = math.inf) -> float:
-        """Do what is due, firing up to `most` timers. Returns when more will be due, if nothing happens."""
-        self.now = now
-        while True:
-            if self._operations:
-                self._step()
-            if self.manager.changed or self._touched:
-                self._settle(now)
-                continue
-            when = self.timers.next_at()
-            if when > now or most <= 0:
-                return max(when, now)
-            most -= self.timers.fire(now, most)
+    def boot_part(self, part: Selection) -> Operation:
+        return boot.boot_part(self._parts, part)
 
-    def _step(self) -> None:
-        for operation in list(self._operations):
+    def stop_part(self, part: Selection, wait: float | None = None) -> Operation:
+        return shutdown.stop_within(self._parts, part, wait)
+
+    def restart(self, name: str) -> Operation:
+        return restart.restart(self._parts, name)
+
+    def reload(self, settings: Settings) -> Operation:
+        changes = yield from reload.reload(self._parts, settings, self._hooks.announce)
+        yield from self._hooks.wait_for_results()
+        return changes
+
+    def tune(self, name: str, values: Mapping[str, float]) -> Operation:
+        yield from ()
+        return tuning.tune(self._parts, name, values)
+
+    def override_service(self, part: Selection, service: str | None, change: dict[str, Any]) -> Operation:
+        yield from ()
+        return advertise.override_service(self._parts, part, service, change)
+
+    def shutdown(self) -> Operation:
+        return shutdown.shutdown(self._parts)
+
+    def limit_shutdown(self, deadline: float) -> None:
+        """Make a shutdown end whatever is unfinished at the deadline."""
+        shutdown.limit_shutdown(self._parts, deadline)
+
+    def _step_operations(self) -> None:
+        operations = self._parts.operations
+        for operation in list(operations):
             try:
-                if operation in self._operations:
+                if operation in operations:
                     next(operation)
-            except StopIteration as stop:
-                self._conclude(operation, stop.value)
-            except Refused as refusal:
-                self._conclude(operation, refusal)
+            except (StopIteration, Refused) as end:
+                self._operations_changed = True
+                operations.pop(operation)(end.value if isinstance(end, StopIteration) else end)
 
-    def _conclude(self, operation: Operation, result: Any) -> None:
-        self.unsaved |= self._save_is_due
-        self._operations.pop(operation)(result)
+    # Carrying on from the last supervisor.
 
-    def _save_soon(self) -> None:
-        """A save costs as much as the domain is large, so a large one saves many steps together."""
-        size = len(self.registry.pools) + len(self.registry.queues)
-        if size <= _SMALL:
-            self.unsaved = True
-        elif not self._save_is_due:
-            self._save_is_due = True
-            self.timers.set(self, self.now + size * _SAVE_DELAY, Domain._save_now)
+    def restore(self, state: dict[str, Any]) -> None:
+        """Load what `Shell.save` was last given. The domain must have been made with `settings_in(state)`."""
+        snapshot.restore(self._parts, state)
 
-    def _save_now(self, _: float) -> None:
-        self.unsaved, self._save_is_due = True, False
+    def record_of(self, server: ServerView) -> dict[str, Any]:
+        return snapshot.record_of(_own(server))
 
-    def _settle(self, now: float) -> None:
-        manager = self.manager
-        touched, self._touched = self._touched, {}
-        pools = touched | manager.unbalanced
-        for pool in pools:
-            self.reconciler.reconcile(pool, now)
-        queues = manager.changed | {
-            queue: None for pool in touched for queue in self.registry.queues_of(pool)
-        }
-        manager.changed, manager.unbalanced = {}, {}
-        for queue in queues:
-            queue.closed = _closure(queue)
-            self.routes.publish(queue, _services(queue))
-        for queue in queues:
-            self._tend(queue, now)
-        for pool in pools | {pool: None for queue in queues for pool in queue.pools}:
-            if self.registry.has_dropped(pool) and not pool.active and not pool.servers:
-                self._dissolve(pool, now)
-        self.broker.unlock_all(now)
+    def adopt(self, record: dict[str, Any], now: float) -> ServerView | None:
+        """Register a saved server, or return None if its pool was never saved. `resume` must follow."""
+        return snapshot.adopt(self._parts, record, now)
 
-    def _tend(self, queue: Queue, now: float) -> None:
-        if not queue.closed:
-            self.scaler.wake(queue, now)
-        elif not queue.census[Phase.DRAINING]:
-            if all(pool.halted for pool in queue.pools):
-                self.routes.forget(queue)
-            final = self.manager.closing or all(map(self.registry.has_dropped, queue.pools))
-            self.broker.evacuate(queue, now, keep_sends=not final)
-            spent = queue.srvid is not None and queue.pools[0].active and not queue.waiting.depth
-            if spent and not queue.servers:
-                self._delete(queue)
+    def resume(self, server: ServerView, phase: Phase, kill_at: float, now: float) -> None:
+        """Put an adopted server in its saved phase. It is paused until it is ready, or until `kill_at`."""
+        snapshot.resume(self._parts, _own(server), phase, kill_at, now)
 
-    def _dissolve(self, pool: Pool, now: float) -> None:
-        for queue in self.registry.queues_of(pool):
-            if queue.pools == [pool]:
-                self._delete(queue)
-            else:
-                queue.pools.remove(pool)
-                self.registry.configure(queue, now)
-        self.timers.clear(pool)
-        self._save_soon()
-        del self.registry.pools[pool.entry.key]
+    # Questions.
 
-    def _delete(self, queue: Queue) -> None:
-        self.routes.forget(queue)
-        self.routes.publish(queue, frozenset())
-        self.scaler.forget(queue)
-        self.registry.delete(queue)
+    @property
+    def stage(self) -> Stage:
+        return self._parts.stage
 
+    @property
+    def settings(self) -> Settings:
+        return self._parts.registry.settings
 
-def _closure(queue: Queue) -> str | None:
-    """Why no server will take a new request from the queue, if none will."""
-    if any(server.phase in _HOPEFUL and server.role is not Role.PROBE for server in queue.servers):
-        return None
-    dead = [server for server in queue.servers if server.phase is Phase.DEAD]
-    for pool in queue.pools:
-        wanted = pool.ceiling if queue.policy else pool.floor
-        if queue.srvid is None and wanted > sum(server.pool is pool for server in dead):
-            return None
-    return f"server {dead[0]} {dead[0].fault}" if dead else f"{queue.pools[0].entry.name} is stopped"
+    def entries(self) -> list[Entry]:
+        """Return the *SERVERS entries, with the values of `poolmgr set` applied."""
+        return [pool.entry for pool in self._parts.registry.pools.values()]
 
+    def configuration(self) -> dict[str, Any]:
+        overrides = {key: pool.overrides for key, pool in self._parts.registry.pools.items()}
+        return {"settings": asdict(self.settings), "overrides": overrides}
 
-def _services(queue: Queue) -> frozenset[str]:
-    """What all its servers offer: during a restart with changed code, that is less than each offers."""
-    offers = {s.services for s in queue.servers if s.phase is Phase.SERVING and s.services is not None}
-    offers = offers or {pool.services for pool in queue.pools if pool.services is not None}
-    return functools.reduce(frozenset.intersection, offers) if offers else frozenset()
+    def routing_fields(self) -> dict[str, str]:
+        """Return the field of the data that each service with a ROUTING is routed by."""
+        return {service: ranges.field for service, ranges in self._parts.routes.criteria.items()}
+
+    def preview_reload(self, settings: Settings) -> list[str]:
+        return reload.preview(self._parts, settings)
+
+    def status(self, pid_of: PidOf, now: float) -> dict[str, Any]:
+        return status.status(self._parts, pid_of, now)
+
+    def why(self, name: str | None, now: float) -> list[dict[str, Any]]:
+        return status.why(self._parts, name, now)
+
+    def tmadmin_view(self, pid_of: PidOf, now: float) -> dict[str, Any]:
+        return status.tmadmin_view(self._parts, pid_of, now)
+
+    def members(self) -> list[tuple[str, str]]:
+        return status.members(self._parts)
+
+    def gauges(self, now: float) -> Iterator[QueueGauges]:
+        return status.gauges(self._parts, now)

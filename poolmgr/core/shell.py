@@ -1,36 +1,154 @@
-"""All that the core asks of the world. No method may call back into the core."""
+"""What the core needs from the code around it, and what that code may see of servers and requests.
 
-from typing import Literal, Protocol
+The supervisor implements these interfaces with real processes and sockets, and the simulations in memory.
+No method may call back into the core, except to send a reply, set a timer or read something.
+"""
 
-from poolmgr.core.model.request import Failure, Request
-from poolmgr.core.model.server import Server
+from dataclasses import dataclass
+from typing import Any, Protocol
 
-Level = Literal["info", "warning", "error"]
+from poolmgr.config.settings import Entry, Settings
+from poolmgr.core.values import ConversationMessage, Failure, Level, Phase, Revision
+from poolmgr.errors import Outcome
+
+
+# The views are types only. The core hands out its own objects, and mypy refuses any write to them.
+class ServerView(Protocol):
+    @property
+    def entry(self) -> Entry: ...
+    @property
+    def srvid(self) -> int: ...
+    @property
+    def revision(self) -> Revision: ...
+    @property
+    def phase(self) -> Phase: ...
+    @property
+    def is_command(self) -> bool: ...
+
+
+class RequestView(Protocol):
+    """The fields are described in `model.entities.Request`."""
+
+    @property
+    def id(self) -> int: ...
+    @property
+    def service(self) -> str: ...
+    @property
+    def payload(self) -> Any: ...
+    @property
+    def caller(self) -> Any: ...
+    @property
+    def deadline(self) -> float: ...
+    @property
+    def priority(self) -> int: ...
+    @property
+    def requested_priority(self) -> int | None: ...
+    @property
+    def headers(self) -> dict[str, Any] | None: ...
+    @property
+    def attempt(self) -> int: ...
+    @property
+    def routine(self) -> str | None: ...
+    @property
+    def started_at(self) -> float: ...
+    @property
+    def kill_at(self) -> float: ...
+    @property
+    def waited(self) -> float: ...
+    @property
+    def depth_at_end(self) -> int: ...
+    @property
+    def ended(self) -> bool: ...
+    @property
+    def conversational(self) -> bool: ...
+    @property
+    def queue_name(self) -> str: ...
+    @property
+    def trace(self) -> dict[str, Any]: ...
+    @property
+    def outcome_if_not_started(self) -> Outcome: ...
 
 
 class Shell(Protocol):
-    def run(self, server: Server, request: Request) -> bool:
-        """Hand over a request. False if the server cannot be reached, and so will not run it."""
+    def run(self, server: ServerView, request: RequestView) -> bool:
+        """Send a request to a server. Return False if the server cannot be reached."""
 
-    def fail(self, request: Request, failure: Failure) -> None:
+    def fail(self, request: RequestView, failure: Failure) -> None:
         """End an accepted request with an error."""
 
-    def start(self, server: Server) -> None:
-        """Give the server a process. `Domain.exited` follows in the end, even if there never was one."""
+    def relay(self, caller: Any, answer: ConversationMessage | Failure) -> None:
+        """Answer one side of a conversation, which has been waiting to send or to receive."""
 
-    def stop(self, server: Server, *, ready: bool) -> None:
-        """Ask an idle process to exit; one that is not yet `ready` cannot be told by message."""
+    def start(self, server: ServerView) -> None:
+        """Start the server's process. `Domain.exited` must follow in the end, even if the start fails."""
 
-    def kill(self, server: Server) -> None:
-        """End the process now, keeping its stack if it can give one."""
+    def stop(self, server: ServerView, *, ready: bool) -> None:
+        """Ask an idle process to exit. A process that is not yet `ready` cannot be told by message."""
 
-    def restarted(self, server: Server) -> None:
-        """A crashed server is being started again: run its RCMD."""
+    def kill(self, server: ServerView) -> None:
+        """End the process now, and keep its stack trace if it can give one."""
 
-    def remember(self, server: Server) -> None:
-        """The server has changed in a way that the next supervisor must know."""
+    def restarted(self, server: ServerView) -> None:
+        """Run the RCMD of a crashed server that is being started again."""
 
-    def shortage(self) -> str | None:
-        """Why the host cannot afford another server, if it cannot."""
+    def run_hook(self, server: ServerView, hook: str) -> None:
+        """Run a server's "reload" or "closing" hook. `Domain.ready` must follow a "reload"."""
+
+    def save_server(self, server: ServerView) -> object:
+        """Save `Domain.record_of(server)` for the next supervisor."""
+
+    def save(self, state: dict[str, Any]) -> bool:
+        """Save the domain's state for the next supervisor. Return False if that fails."""
+
+    def apply(self, settings: Settings) -> None:
+        """Apply the shell's part of a reload. Raise Refused to keep the old settings."""
+
+    def memory_shortage(self) -> str | None:
+        """Say why the host cannot afford another server, or return None if it can."""
 
     def log(self, level: Level, event: str, message: str, **fields: object) -> None: ...
+
+
+class Inspector(Protocol):
+    """Facts about a server's process that no event reports. Each is None if it cannot be found out."""
+
+    def memory(self, server: ServerView) -> int | None:
+        """Return the resident size in bytes."""
+
+    def last_attempt(self, server: ServerView) -> int | None:
+        """Return the number of the last attempt that the server began."""
+
+    def is_suspended(self, server: ServerView) -> bool | None:
+        """Return whether a signal has stopped the process."""
+
+
+@dataclass(slots=True)
+class Reply:
+    message: Any  # only the transport looks inside
+    size: int  # of the payload
+
+
+class ReplyTransport:
+    """Carries replies to clients. This base class stands for a transport whose clients read at once."""
+
+    def deliver(self, reply: Reply) -> bool:
+        """Return False if the transport has no room. A reply to a client that has gone is discarded."""
+        return True
+
+    def unsent(self, client: bytes) -> tuple[int, object]:
+        """Return the bytes held for a client, and a value that changes whenever the client reads."""
+        return 0, None
+
+    def find_unsent(self) -> None:
+        """Call `Domain.note_unsent` for every client for which the transport holds anything."""
+
+    def disconnect(self, client: bytes) -> None:
+        """Close a client's connection, and discard what is held for it."""
+
+    def error_for(self, reply: Reply, failure: Failure) -> Reply:
+        """Build the short error that takes the place of one reply."""
+        return Reply(failure, 0)
+
+    def dropped_notice(self, last: Reply, failure: Failure) -> Reply:
+        """Build the message which tells a client that any reply up to `last` may have been dropped."""
+        return Reply(failure, 0)

@@ -1,133 +1,174 @@
-"""A domain as JSON, from which the next supervisor carries on. Requests are not part of it."""
+"""The saved state, from which the next supervisor carries on. It is JSON, and holds no requests.
+
+Each server has a record of its own, since servers change far more often than the rest of the domain.
+"""
 
 import functools
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from poolmgr.config.codec import from_json
 from poolmgr.config.settings import Entry, Settings
-from poolmgr.core.dispatch.routing import ServiceOverride
-from poolmgr.core.domain import Domain, Stage
-from poolmgr.core.lifecycle.restarts import Lives
-from poolmgr.core.model.server import Phase, Revision, Role, Server
-from poolmgr.core.shell import Shell
+from poolmgr.core.model.entities import Pause, RestartBudget, Server
+from poolmgr.core.parts import Parts
+from poolmgr.core.values import Phase, Refused, Revision, Role, ServiceOverride, Stage
 
-_MAX_FAULT = 300
+# Raise this when the format of the state or of a record changes. A state without a version has version 1.
+VERSION = 1
+
+_MAX_FAULT = 300  # characters
+_SMALL = 100  # pools and queues, up to which every change is saved at once
+_SAVE_DELAY = 0.002  # seconds for each pool and queue of a larger domain
 
 _encoded = functools.lru_cache(4096)(asdict)
 
 
-@dataclass(frozen=True)
-class ServerRecord:
-    """One server. It is saved by itself, since servers change far more often than their domain."""
+class Saver:
+    """Saves the state when it differs from what was last saved, so no change has to announce itself."""
 
-    pool: str
-    srvid: int
-    build: int
-    phase: Phase
-    role: Role
-    ready: bool
-    lives: Lives
-    streak: int
-    fault: str | None
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._saved: dict[str, Any] = {}
+        self._is_scheduled = False
 
-    @classmethod
-    def of(cls, server: Server) -> "ServerRecord":
-        return cls(
-            server.pool.entry.key,
-            server.srvid,
-            server.build.number,
-            server.phase,
-            server.role,
-            server.services is not None,
-            server.lives,
-            server.streak,
-            server.fault and server.fault[:_MAX_FAULT],
-        )
+    def save_soon(self, now: float) -> None:
+        """A save costs as much as the domain is large, so a large domain saves many changes together."""
+        registry, saved = self._parts.registry, self._saved
+        size = len(registry.pools) + len(registry.queues)
+        if size <= _SMALL or saved.get("settings") is not registry.settings:
+            self.save(now)
+        elif not self._is_scheduled:
+            self._is_scheduled = True
+            self._parts.timers.set(self, now + size * _SAVE_DELAY, Saver.save)
+
+    def save(self, _: float) -> None:
+        self._is_scheduled = False
+        self._parts.timers.clear(self)
+        state = _capture(self._parts)
+        if state != self._saved and self._parts.shell.save(_encode(state)):
+            self._saved = state
 
 
 def initial_state(settings: Settings) -> dict[str, Any]:
-    """A domain that has yet to boot."""
-    return {"settings": _encoded(settings), "stage": Stage.BOOTING, "builds": 0, "pools": [], "starts": {}}
+    """Return the state of a domain that has yet to boot."""
+    state = {"version": VERSION, "settings": settings, "stage": Stage.BOOTING}
+    return _encode(state | {"builds": 0, "pools": [], "starts": {}})
 
 
-def save(domain: Domain) -> dict[str, Any]:
-    registry = domain.registry
-    pools = [
-        {
-            "entry": _encoded(pool.written),
-            "build": _encoded(pool.build),
-            "rank": pool.rank,
-            "overrides": pool.overrides,
-            "services": None if pool.services is None else sorted(pool.services),
-            "active": pool.active,
-            "halted": pool.halted,
-            "stopped_ids": list(pool.stopped_ids.items()),
+def current_state(parts: Parts) -> dict[str, Any]:
+    return _encode(_capture(parts))
+
+
+def _capture(parts: Parts) -> dict[str, Any]:
+    """Copy what can change, and refer to what is frozen. Comparing two such copies is cheap."""
+    registry = parts.registry
+    return {
+        "version": VERSION,
+        "settings": registry.settings,
+        "stage": parts.stage,
+        "builds": registry.last_revision,
+        "pools": [
+            {
+                "entry": pool.configured,
+                "build": pool.revision,
+                "rank": pool.rank,
+                "overrides": dict(pool.overrides),
+                "services": pool.services,
+                "active": pool.active,
+                "halted": pool.halted,
+                "stopped_ids": list(pool.stopped_ids.items()),
+            }
+            for pool in registry.pools.values()
+        ],
+        "starts": {name: queue.lifecycle.start_time for name, queue in registry.queues.items()},
+        "amendments": {queue: dict(overrides) for queue, overrides in parts.routes.overrides.items()},
+    }
+
+
+def _encode(state: dict[str, Any]) -> dict[str, Any]:
+    def encode_pool(pool: dict[str, Any]) -> dict[str, Any]:
+        services = None if pool["services"] is None else sorted(pool["services"])
+        return pool | {
+            "entry": _encoded(pool["entry"]),
+            "build": _encoded(pool["build"]),
+            "services": services,
         }
-        for pool in registry.pools.values()
-    ]
-    starts = {queue.name: queue.start_time for queue in registry.queues.values()}
-    return initial_state(registry.settings) | {
-        "stage": domain.stage,
-        "builds": registry.builds,
-        "pools": pools,
-        "starts": starts,
-        "amendments": domain.routes.amendments,
-    }
+
+    return state | {"settings": _encoded(state["settings"]), "pools": list(map(encode_pool, state["pools"]))}
 
 
-def restore(state: dict[str, Any], shell: Shell, now: float, first_id: int) -> Domain:
-    """A reload that was cut short is undone if it had not replaced the settings; else another ends it."""
-    domain = Domain(from_json(Settings, state["settings"]), shell, now, first_id)
-    domain.stage = Stage(state["stage"])
-    domain.routes.amendments = {
-        queue: {name: ServiceOverride(*it) for name, it in amended.items()}
-        for queue, amended in state.get("amendments", {}).items()
+def settings_in(state: dict[str, Any]) -> Settings:
+    if (version := state.get("version", 1)) != VERSION:
+        problem = f"the domain's saved state has version {version}, and this poolmgr reads version {VERSION}"
+        raise Refused(f"{problem}; shut the domain down and boot it")
+    return from_json(Settings, state["settings"])
+
+
+def restore(parts: Parts, state: dict[str, Any]) -> None:
+    """An interrupted reload is undone, unless it had replaced the settings. Then the next reload ends it."""
+    parts.stage = Stage(state["stage"])
+    parts.routes.overrides = {
+        queue: {name: ServiceOverride(*it) for name, it in overrides.items()}
+        for queue, overrides in state.get("amendments", {}).items()
     }
-    registry = domain.registry
+    registry, now = parts.registry, parts.now
     keys = {entry.key for entry in registry.settings.entries}
     for saved in state["pools"]:
         pool = registry.add(from_json(Entry, saved["entry"]), saved["rank"], now)
-        pool.configure(pool.written, saved["overrides"])
-        pool.build = from_json(Revision, saved["build"])
+        pool.configure(pool.configured, saved["overrides"])
+        pool.revision = from_json(Revision, saved["build"])
         pool.services = None if saved["services"] is None else frozenset(saved["services"])
         pool.removed = pool.entry.key not in keys
         pool.halted = saved["halted"]
-        pool.active = (
-            (saved["active"] or domain.stage is Stage.RUNNING) and not pool.removed and not pool.halted
-        )
+        pool.active = (saved["active"] or parts.stage is Stage.RUNNING) and not (pool.removed or pool.halted)
         pool.stopped_ids = dict(saved["stopped_ids"])
         if pool.halted:  # its queue is what tells a caller why there is no service
             registry.queue_for(pool, pool.entry.srvid, now)
-        domain.touch(pool)
-    registry.builds = state["builds"]
+        parts.mark_changed(pool)
+    registry.last_revision = state["builds"]
     for queue in registry.queues.values():
-        queue.start_time = state["starts"].get(queue.name, 0.0)
+        queue.lifecycle.start_time = state["starts"].get(queue.name, 0.0)
         registry.configure(queue, now)
-    return domain
 
 
-def seat(domain: Domain, memo: ServerRecord, now: float) -> Server | None:
-    """The first half of adopting a server; None if its pool was never saved."""
-    pool = domain.registry.pools.get(memo.pool)
+def record_of(server: Server) -> dict[str, Any]:
+    lifecycle = server.lifecycle
+    return {
+        "pool": server.entry.key,
+        "srvid": server.srvid,
+        "build": server.revision.number,
+        "phase": server.phase,
+        "role": lifecycle.role,
+        "ready": lifecycle.services is not None,
+        "lives": asdict(lifecycle.budget),
+        "streak": lifecycle.consecutive_crashes,
+        "fault": lifecycle.fault and lifecycle.fault[:_MAX_FAULT],
+    }
+
+
+def adopt(parts: Parts, record: dict[str, Any], now: float) -> Server | None:
+    pool = parts.registry.pools.get(record["pool"])
     if pool is None:
         return None
-    role = Role.MEMBER if memo.role is Role.FOUNDER and domain.stage is not Stage.BOOTING else memo.role
-    server = domain.manager.seat(pool, memo.srvid, replace(pool.build, number=memo.build), role, now)
-    server.lives, server.streak, server.fault = memo.lives, memo.streak, memo.fault
-    server.services = (pool.services or frozenset()) if memo.ready else None
-    domain.registry.builds = max(domain.registry.builds, memo.build)
+    role, revision = Role(record["role"]), replace(pool.revision, number=record["build"])
+    if role is Role.INITIAL and parts.stage is not Stage.BOOTING:
+        role = Role.MEMBER
+    server = parts.manager.register(pool, record["srvid"], revision, role, now)
+    lifecycle = server.lifecycle
+    lifecycle.budget = RestartBudget(**record["lives"])
+    lifecycle.consecutive_crashes, lifecycle.fault = record["streak"], record["fault"]
+    lifecycle.services = (pool.services or frozenset()) if record["ready"] else None
+    parts.registry.last_revision = max(parts.registry.last_revision, revision.number)
     return server
 
 
-def resume(domain: Domain, server: Server, memo: ServerRecord, kill_at: float, now: float) -> None:
-    """The second half, once the shell knows the server. It counts as busy until it says that it is ready."""
-    domain.manager.resume(server, memo.phase, now)
-    if server.phase in (Phase.SERVING, Phase.DRAINING) and not server.pool.is_command:
-        domain.broker.hold(server, "an earlier request", now, kill_at)
-    twins = [other for other in server.pool.seated if other.srvid == server.srvid]
-    if server.role in (Role.SUCCESSOR, Role.PROBE):  # nobody is waiting for it any more
-        domain.manager.retire(server, now)
-    elif len(twins) > 1:  # a successor had just taken over
-        domain.manager.retire(min(twins, key=lambda twin: twin.build.number), now)
-    domain.manager.release(server, now)
+def resume(parts: Parts, server: Server, phase: Phase, kill_at: float, now: float) -> None:
+    parts.manager.resume(server, phase, now)
+    if server.phase in (Phase.SERVING, Phase.DRAINING) and not server.is_command:
+        parts.dispatcher.pause(server, Pause("an earlier request", now, kill_at))
+    same_srvid = [other for other in server.pool.members if other.srvid == server.srvid]
+    if server.lifecycle.role in (Role.REPLACEMENT, Role.PROBE):  # nothing waits for it any more
+        parts.manager.retire(server, now)
+    elif len(same_srvid) > 1:  # a replacement had just taken over
+        parts.manager.retire(min(same_srvid, key=lambda other: other.revision.number), now)
+    parts.manager.stop_if_drained(server, now)

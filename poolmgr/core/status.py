@@ -1,56 +1,55 @@
 """What `status` and `why` say, as JSON."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from poolmgr.core.domain import Domain
-from poolmgr.core.model.pool import Pool, tunables
-from poolmgr.core.model.queue import Queue
-from poolmgr.core.model.server import Phase, Server
-from poolmgr.core.operations.selection import Selection
+from poolmgr.core.model.entities import Pool, Queue, Server
+from poolmgr.core.overrides import tunables
+from poolmgr.core.parts import Parts
 from poolmgr.core.scaling.target_wait.policy import TargetWaitPolicy
 from poolmgr.core.scaling.watermarks import WaterMarkPolicy
+from poolmgr.core.values import Phase, QueueGauges, Selection
 from ubb.spelling import Speller
 
 _MOST = 10
+_TMADMIN_SETTINGS = "name", "machine", "max_servers", "balance", "blocktime", "perm"
 
 
-def status(domain: Domain, pid_of: Callable[[Server], int | None], now: float) -> dict[str, Any]:
-    queues = sorted(
-        domain.registry.queues.values(), key=lambda queue: (queue.pools[0].rank, queue.srvid or 0)
-    )
-    servers = sorted(domain.registry.servers, key=lambda server: (server.pool.rank, server.srvid))
+def status(parts: Parts, pid_of: Callable[[Server], int | None], now: float) -> dict[str, Any]:
+    queues = sorted(parts.registry.queues.values(), key=Queue.position)
+    servers = sorted(parts.registry.servers, key=lambda server: (server.pool.rank, server.srvid))
     return {
-        "domain": domain.registry.settings.name,
-        "state": domain.stage.value,
-        "uptime": round(now - domain.began, 3),
+        "domain": parts.registry.settings.name,
+        "state": parts.stage.value,
+        "uptime": round(now - parts.began, 3),
         "history": _history(queues, now),
-        "queues": [_queue(domain, queue, now) for queue in queues if not queue.pools[0].is_command],
+        "queues": [_queue(parts, queue, now) for queue in queues if not queue.pools[0].is_command],
         "commands": [
             {"name": pool.entry.name, "min": pool.entry.min, "overrides": _overrides([pool])}
-            for pool in domain.registry.pools.values()
+            for pool in parts.registry.pools.values()
             if pool.is_command
         ],
-        "warnings": warnings(domain),
-        "servers": [_server(domain, server, pid_of(server), now) for server in servers],
+        "warnings": warnings(parts),
+        "replies": {"held_bytes": parts.replies.held_bytes, "dropped": parts.replies.shed},
+        "servers": [_server(parts, server, pid_of(server), now) for server in servers],
         "stopped": [
             {"name": pool.entry.name, "group": pool.entry.group, "srvid": srvid}
-            for pool in domain.registry.pools.values()
+            for pool in parts.registry.pools.values()
             for srvid in ([None] if pool.halted else sorted(pool.stopped_ids))
         ],
     }
 
 
-def warnings(domain: Domain) -> list[str]:
+def warnings(parts: Parts) -> list[str]:
     """Mistakes that show only once the programs have said what they offer."""
-    pools = [pool for pool in domain.registry.pools.values() if not pool.is_command]
+    pools = [pool for pool in parts.registry.pools.values() if not pool.is_command]
     idle = [pool.entry for pool in pools if pool.entry.rqaddr and pool.services == frozenset()]
     found = [f"{entry.name} offers no service for queue {entry.rqaddr} to hold" for entry in idle]
     if all(pool.services is not None for pool in pools):
         offered = {name for pool in pools for name in pool.services or ()}
-        if missing := sorted({service.name for service in domain.registry.settings.services} - offered):
+        if missing := sorted({service.name for service in parts.registry.settings.services} - offered):
             hint = Speller(offered).hint
             found += [
                 f"*SERVICES lists {name}, which no server offers{hint(name)}" for name in missing[:_MOST]
@@ -58,78 +57,154 @@ def warnings(domain: Domain) -> list[str]:
     return found
 
 
-def why(domain: Domain, name: str | None, now: float) -> list[dict[str, Any]]:
-    registry = domain.registry
-    queues = {queue: None for pool in Selection(name).pools(registry) for queue in registry.queues_of(pool)}
+def why(parts: Parts, name: str | None, now: float) -> list[dict[str, Any]]:
+    registry = parts.registry
+    queues = {queue: None for pool in registry.select(Selection(name)) for queue in registry.queues_of(pool)}
     if name in registry.queues:
         queues = {registry.queues[name]: None}
     return [
-        _queue(domain, queue, now)
+        _queue(parts, queue, now)
         | {
-            "reasons": [*_reasons(domain, queue, now), *_advice(queue, now)],
-            "history": [{"ago": round(now - when, 3), "message": text} for when, text in queue.history],
+            "reasons": [*_reasons(parts, queue, now), *_advice(queue, now)],
+            "history": [{"ago": round(now - when, 3), "message": text} for when, text in queue.stats.history],
         }
         for queue in queues
     ]
 
 
-def _queue(domain: Domain, queue: Queue, now: float) -> dict[str, Any]:
-    policy, oldest = queue.policy, next(iter(queue.waiting), None)
+def tmadmin_view(parts: Parts, pid_of: Callable[[Server], int | None], now: float) -> dict[str, Any]:
+    """Return the servers that have a process, and their queues, for `tmadmin`."""
+    servers = [server for server in parts.registry.servers if pid_of(server)]
+    servers.sort(key=lambda server: (server.pool.rank, server.srvid))
+    queues = [
+        it
+        for it in parts.registry.queues.values()
+        if not it.pools[0].is_command and (it.size or not it.closed)
+    ]
+    return {
+        "domain": {key: getattr(parts.registry.settings, key) for key in _TMADMIN_SETTINGS},
+        "servers": [
+            {
+                "name": it.entry.name,
+                "group": it.entry.group,
+                "srvid": it.srvid,
+                "pid": pid_of(it),
+                "queue": it.queue.name,
+                "state": _state(parts, it),
+                "done": it.stats.done,
+                "load": it.stats.load_done,
+                "tally": it.stats.done_by_service,
+                "running": [request.service for request in it.work],
+            }
+            for it in servers
+        ],
+        "queues": [
+            {
+                "name": it.name,
+                "program": it.entry.name,
+                "servers": it.size,
+                "load": it.dispatch.waiting.load,
+                "depth": it.depth,
+                "mean_depth": it.stats.waits.total / max(now - parts.began, 1e-9),
+                "services": {name: _service(parts, it, name) for name in sorted(it.dispatch.services)},
+            }
+            for it in queues
+        ],
+    }
+
+
+def _service(parts: Parts, queue: Queue, name: str) -> dict[str, Any]:
+    route = parts.routes.route(queue, name)
+    return {
+        "routine": parts.routes.routine_of(queue, name),
+        "suspended": parts.routes.override_of(queue, name).suspended,
+        "load": route.load,
+        "priority": route.priority,
+    }
+
+
+def members(parts: Parts) -> list[tuple[str, str]]:
+    """Return the name of each entry with the name of each of its queues, or with "" if it has none."""
+    names = {
+        pool: [it.name for it in parts.registry.queues_of(pool)] for pool in parts.registry.pools.values()
+    }
+    return [(pool.entry.name, queue) for pool, queues in names.items() for queue in queues or [""]]
+
+
+def gauges(parts: Parts, now: float) -> Iterator[QueueGauges]:
+    for queue in parts.registry.queues.values():
+        if queue.pools[0].services:
+            counts, resizes, policy = queue.phase_counts, queue.stats.resizes, queue.lifecycle.policy
+            busy = counts[Phase.SERVING] + counts[Phase.DRAINING] - len(queue.dispatch.free)
+            changes = resizes.spawns, resizes.decays, resizes.reversals
+            advice = policy.advice(now) if policy else None
+            yield QueueGauges(
+                queue.name, queue.depth, queue.size, busy, queue.server_seconds(now), *changes, advice
+            )
+
+
+def _state(parts: Parts, server: Server) -> str:
+    """A server that serves only the requests of a drain is shown as draining."""
+    return "draining" if server.phase is Phase.SERVING and parts.drains.will_stop(server) else server.state
+
+
+def _queue(parts: Parts, queue: Queue, now: float) -> dict[str, Any]:
+    policy, oldest = queue.lifecycle.policy, queue.dispatch.waiting.oldest
     return {
         "name": queue.name,
         "entries": [pool.entry.name for pool in queue.pools],
         "shared": queue.srvid is None,
-        "depth": queue.waiting.depth,
-        "load": queue.waiting.load,
-        "bytes": queue.waiting.bytes,
+        "depth": queue.depth,
+        "load": queue.dispatch.waiting.load,
+        "bytes": queue.dispatch.waiting.bytes,
         "servers": queue.size,
-        "busy": sum(bool(server.running) for server in queue.servers),
+        "busy": sum(server.busy for server in queue.servers),
         "min": queue.min,
         "max": queue.max,
         "spawn": asdict(policy.marks) if isinstance(policy, WaterMarkPolicy) else None,
         "target_wait": policy.target if isinstance(policy, TargetWaitPolicy) else None,
-        "start_time": round(queue.start_time, 6),
-        "spawns": queue.resizes.spawns,
-        "decays": queue.resizes.decays,
-        "reversals": queue.resizes.reversals,
+        "start_time": round(queue.lifecycle.start_time, 6),
+        "spawns": queue.stats.resizes.spawns,
+        "decays": queue.stats.resizes.decays,
+        "reversals": queue.stats.resizes.reversals,
         "server_seconds": round(queue.server_seconds(now), 3),
-        "done": queue.done,
-        "refused": queue.refused,
-        "expired": queue.expired,
-        "crashes": queue.crashes,
-        "max_queue": queue.max_depth,
+        "done": queue.stats.done,
+        "refused": queue.stats.refused,
+        "expired": queue.stats.expired,
+        "crashes": queue.stats.crashes,
+        "max_queue": queue.dispatch.max_depth,
         "oldest_wait": round(now - oldest.queued_at, 6) if oldest else 0.0,
-        "wait": queue.waits.to_json(),
-        "service_time": queue.runs.to_json(),
-        "next": _next(domain, queue, now),
-        "services": sorted(queue.services),
+        "wait": queue.stats.waits.to_json(),
+        "service_time": queue.stats.runs.to_json(),
+        "next": _next(parts, queue, now),
+        "services": sorted(queue.dispatch.services),
         "meant_to_grow": any(
             pool.entry.has_policy or pool.entry.max > pool.entry.min for pool in queue.pools
         ),
-        "cannot_grow": _fixed(queue) or (_held(domain, queue) if queue.waiting.depth else None),
+        "cannot_grow": _fixed(queue) or (_held(parts, queue) if queue.depth else None),
         "overrides": _overrides(queue.pools),
         "command": queue.pools[0].is_command,
     }
 
 
-def _next(domain: Domain, queue: Queue, now: float) -> dict[str, Any] | None:
+def _next(parts: Parts, queue: Queue, now: float) -> dict[str, Any] | None:
     """The spawn or decay that will come if the queue stays as it is."""
-    plan = queue.policy.plan(queue) if queue.policy and not queue.closed else None
+    plan = queue.lifecycle.policy.plan() if queue.lifecycle.policy and not queue.closed else None
     if plan is None:
         return None
     if plan.grow:
-        when = None if domain.scaler.obstacle(queue) else plan.at
-    elif choice := domain.scaler.decay_at(queue, plan):
+        when = None if parts.scaler.why_cannot_spawn(queue) else plan.at
+    elif choice := parts.scaler.decay_at(queue, plan):
         when = choice[1]
     else:
-        when = plan.at if domain.scaler.spare(queue) else None
+        when = plan.at if parts.scaler.spare(queue) else None
     if when is None:
         return None
     return {"change": "spawn" if plan.grow else "decay", "in": round(max(0.0, when - now), 3)}
 
 
 def _history(queues: list[Queue], now: float) -> list[dict[str, Any]]:
-    events = ((when, queue.name, text) for queue in queues for when, text in queue.history)
+    events = ((when, queue.name, text) for queue in queues for when, text in queue.stats.history)
     latest = heapq.nlargest(_MOST, enumerate(events), key=lambda item: (item[1][0], item[0]))
     return [
         {"ago": round(now - when, 3), "queue": name, "message": text}
@@ -139,49 +214,51 @@ def _history(queues: list[Queue], now: float) -> list[dict[str, Any]]:
 
 def _overrides(pools: list[Pool]) -> dict[str, Any]:
     return {
-        key: {"value": value, "file": tunables(pool.written)[key]}
+        key: {"value": value, "file": tunables(pool.configured)[key]}
         for pool in pools
         for key, value in pool.overrides.items()
-        if value != tunables(pool.written)[key]
+        if value != tunables(pool.configured)[key]
     }
 
 
-def _server(domain: Domain, server: Server, pid: int | None, now: float) -> dict[str, Any]:
-    request = next(iter(server.running.values()), None)
+def _server(parts: Parts, server: Server, pid: int | None, now: float) -> dict[str, Any]:
+    request = next(iter(server.work), None)
     return {
-        "name": server.pool.entry.name,
-        "group": server.pool.entry.group,
+        "name": server.entry.name,
+        "group": server.entry.group,
         "srvid": server.srvid,
         "pid": pid,
-        "queue": None if server.pool.is_command else server.queue.name,
-        "state": domain.state_of(server),
-        "done": server.done,
+        "queue": None if server.is_command else server.queue.name,
+        "state": _state(parts, server),
+        "done": server.stats.done,
         "service": request and request.service,
         "running_for": request and round(now - request.started_at, 3),
-        "fault": server.fault,
-        "last_words": _last_words(server),
+        "fault": server.lifecycle.fault,
+        "last_words": _crash_output(server),
     }
 
 
-def _last_words(server: Server) -> str | None:
+def _crash_output(server: Server) -> str | None:
     """The end of the traceback or output that its last process left."""
-    return server.detail.strip().rpartition("\n")[2][:200] or None
+    return server.lifecycle.fault_detail.strip().rpartition("\n")[2][:200] or None
 
 
-def _held(domain: Domain, queue: Queue) -> str | None:
-    return (queue.policy and queue.policy.restraint()) or domain.scaler.obstacle(queue)
+def _held(parts: Parts, queue: Queue) -> str | None:
+    return (
+        queue.lifecycle.policy and queue.lifecycle.policy.why_not_growing()
+    ) or parts.scaler.why_cannot_spawn(queue)
 
 
 def _fixed(queue: Queue) -> str | None:
     """Why the queue's settings never let it grow, with the remedy."""
-    entry = queue.pools[0].entry
+    entry = queue.entry
     if queue.pools[0].is_command:
         return f"a COMMAND has no queue, and runs MIN={entry.min} copies"
     if entry.rqaddr is None:
         needs = "" if entry.has_policy else ", a policy"
         needs += "" if entry.max > entry.min else ", and MAX above MIN"
         return f"it has no RQADDR, so each server has a queue of its own; spawning needs RQADDR{needs}"
-    if queue.policy is None:
+    if queue.lifecycle.policy is None:
         needs = "" if queue.max > queue.min else ", and raise MAX above MIN"
         return f'it has no spawn policy; add TARGETWAIT=250ms, or -p as in CLOPT="-A -p 2,60:5,10"{needs}'
     if queue.max == queue.min:
@@ -189,44 +266,44 @@ def _fixed(queue: Queue) -> str | None:
     return None
 
 
-def _reasons(domain: Domain, queue: Queue, now: float) -> list[str]:
+def _reasons(parts: Parts, queue: Queue, now: float) -> list[str]:
     down = [server for server in queue.servers if server.phase in (Phase.BACKOFF, Phase.DEAD)]
-    reasons = [f"server {server} is {_condition(server)}: it {server.fault}" for server in down]
-    reasons += [f"its last words were: {words}" for words in dict.fromkeys(map(_last_words, down)) if words]
+    reasons = [f"server {server} is {_condition(server)}: it {server.lifecycle.fault}" for server in down]
+    reasons += [f"its last words were: {words}" for words in dict.fromkeys(map(_crash_output, down)) if words]
     if stopped := sorted(srvid for pool in queue.pools for srvid in pool.stopped_ids):
         reasons.append(
             f"an operator has stopped SRVID {', '.join(map(str, stopped))}, which lowers MIN and MAX"
         )
-    if starting := queue.census[Phase.STARTING]:
+    if starting := queue.phase_counts[Phase.STARTING]:
         reasons.append(f"{starting} still starting")
     if queue.closed:
         return [*reasons, "it takes no requests, because its servers are stopped or dead"]
-    if any(map(domain.drains.will_stop, queue.servers)):
+    if any(map(parts.drains.will_stop, queue.servers)):
         return [*reasons, "it stops once the accepted work that may need it is finished"]
     fixed = _fixed(queue)
-    if fixed or queue.policy is None:
+    if fixed or queue.lifecycle.policy is None:
         return [*reasons, f"cannot grow: {fixed}"]
-    reason = queue.policy.reason(queue, now)
-    plan = queue.policy.plan(queue)
+    reason = queue.lifecycle.policy.reason(now)
+    plan = queue.lifecycle.policy.plan()
     if plan is None:
         return [*reasons, f"not growing or shrinking: {reason}"]
     if plan.grow:
-        if obstacle := domain.scaler.obstacle(queue):
+        if obstacle := parts.scaler.why_cannot_spawn(queue):
             return [*reasons, f"not growing: {reason}, but {obstacle}"]
         left = max(0, plan.at - now)
         return [*reasons, f"not growing yet: {reason}; one more server in {left:.1f} s if it stays there"]
     reasons.append(f"it has no need to grow: {reason}")
-    if not domain.scaler.spare(queue):
+    if not parts.scaler.spare(queue):
         first = "" if queue.size else "; the next request starts a server at once"
         return [*reasons, f"not shrinking: it is at MIN={queue.min}{first}"]
-    choice = domain.scaler.decay_at(queue, plan)
+    choice = parts.scaler.decay_at(queue, plan)
     if choice is None:
         return [*reasons, f"one server fewer in {max(0, plan.at - now):.1f} s at the earliest: none is idle"]
     return [*reasons, f"one server fewer in {max(0, choice[1] - now):.1f} s if it stays there"]
 
 
 def _advice(queue: Queue, now: float) -> list[str]:
-    advice = queue.policy and queue.policy.advice(queue, now)
+    advice = queue.lifecycle.policy and queue.lifecycle.policy.advice(now)
     return [advice] if advice else []
 
 

@@ -1,4 +1,4 @@
-"""At most one pending action for each owner."""
+"""Actions that are due at given times. Each owner has at most one: setting another replaces it."""
 
 import heapq
 import itertools
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 Owner = TypeVar("Owner", bound=Hashable)
 
-_SLACK = 256
+_SLACK = 256  # cleared entries that the heap may always hold
 
 
 class Timers:
@@ -43,7 +43,7 @@ class Timers:
         return math.inf
 
     def fire(self, now: float, most: float = math.inf) -> int:
-        """Returns how many actions were run."""
+        """Run up to `most` of the actions that are due, and return how many were run."""
         count = 0
         while count < most and self.next_at() <= now:
             count += 1

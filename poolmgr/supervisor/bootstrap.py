@@ -6,8 +6,8 @@ from pathlib import Path
 
 from poolmgr.client import admin
 from poolmgr.config.settings import Settings
-from poolmgr.core import snapshot
-from poolmgr.core.operations.selection import Selection
+from poolmgr.core.domain import initial_state
+from poolmgr.core.values import Selection
 from poolmgr.runtime import linux
 from poolmgr.runtime.board import Board
 from poolmgr.runtime.logs import errors_path
@@ -40,7 +40,7 @@ class BootHandle:
             handles = claim(settings.path, settings.name, settings.state_dir, installed(), root)
             failures: list[str] = []
             self._board = Board(handles.fds.board, failures.append)
-            self._board.save(snapshot.initial_state(settings))
+            self._board.save(initial_state(settings))
             self._board.selection.write(part and asdict(part))
             if failures:
                 handles.release()

@@ -1,4 +1,4 @@
-"""One life of the supervisor: a single thread that waits only in its poll. It is the core's `Shell`."""
+"""The supervisor's main loop: a single thread that waits only in its poll. It is the core's `Shell`."""
 
 import contextlib
 import faulthandler
@@ -8,14 +8,13 @@ import resource
 import signal
 import time
 from time import monotonic
+from typing import Any
 
 from poolmgr.config.settings import Settings
-from poolmgr.core import snapshot
-from poolmgr.core.domain import Domain, Refused, Stage
-from poolmgr.core.model.request import Failure, Request
-from poolmgr.core.model.server import Server
-from poolmgr.core.operations.selection import Selection
-from poolmgr.core.shell import Level
+from poolmgr.core.domain import Domain, settings_in
+from poolmgr.core.shell import RequestView, ServerView
+from poolmgr.core.timers import Timers
+from poolmgr.core.values import ConversationMessage, Failure, Level, Refused, Selection, Stage
 from poolmgr.runtime import linux
 from poolmgr.runtime.board import Board
 from poolmgr.runtime.events import Events
@@ -24,13 +23,12 @@ from poolmgr.supervisor.admin.commands import Commands
 from poolmgr.supervisor.admin.control_socket import Control
 from poolmgr.supervisor.handles import AlreadyRunning, DomainHandles
 from poolmgr.supervisor.poller import Poller
-from poolmgr.supervisor.processes.health import Health, memory_shortage
+from poolmgr.supervisor.processes.health import ProcessInspector, memory_shortage
 from poolmgr.supervisor.processes.rcmd import RestartCommands
-from poolmgr.supervisor.processes.reload_hooks import ReloadHooks
 from poolmgr.supervisor.processes.table import Processes
 from poolmgr.supervisor.requests.gateway import Gateway
 from poolmgr.supervisor.requests.listeners import Listeners
-from poolmgr.supervisor.requests.replies import ReplyBatcher, ReplySender
+from poolmgr.supervisor.requests.replies import HubTransport, ReplySender
 from poolmgr.supervisor.requests.server_connections import ServerConnection, ServerConnections
 from poolmgr.supervisor.watchdog_monitor import WatchdogMonitor
 from poolmgr.wire.native.hub import NativeHub
@@ -49,65 +47,56 @@ class Supervisor:
         self.handles = handles
         self.board = Board(handles.fds.board, self._board_failed)
         self._board_logged_at = -math.inf
-        self._save_failed = False
-        # Ids start from the wall clock, so that no two lives use the same one.
-        domain = snapshot.restore(self.board.load(), self, monotonic(), time.time_ns() // 1000)
-        self.domain: Domain = domain
-        settings = domain.registry.settings
+        state = self.board.load()
+        settings = settings_in(state)
+        self.timers: Timers = Timers()
+        timers = self.timers
         self._events = Events(settings.state_dir, settings.log_size, settings.ulog)
         self._loop = Poller()
         servers: dict[bytes, ServerConnection] = {}
         router = ZmqHub(self._loop.fd, servers)
         self._hub: Hub = NativeHub(self._loop.fd, router, servers) if settings.native else router
         self._listeners = Listeners(self._hub, router, self._loop, self._events, handles)
-        self.contacts = ServerConnections(self._hub, domain.timers, servers)
-        self.run = self.contacts.run
-        self.outbox = ReplySender(self._hub, domain.timers, self._events, settings.max_reply_bytes)
-        self.hooks = ReloadHooks(domain, self.contacts)
-        self._batches = ReplyBatcher(self._hub, self.outbox)
-        self.gateway = Gateway(domain, self.contacts, self.outbox, self._batches, self.hooks)
+        first_id = time.time_ns() // 1000  # from the wall clock, so that no two supervisors use the same id
+        domain = Domain(settings, self, HubTransport(self._hub), timers, monotonic(), first_id)
+        self.domain: Domain = domain
+        domain.restore(state)
+        self._connections = ServerConnections(self._hub, timers, servers)
+        self.run = self._connections.run
+        self._replies = ReplySender(self._hub, domain)
+        self.gateway = Gateway(domain, self, self._connections, self._replies)
         for hub in (router, self._hub):
             hub.handle, hub.reject = self.gateway.handle, self.gateway.reject
-            hub.on_unsent = self.outbox.note_unsent
-        self.processes = Processes(domain, self._loop, handles, self.board, self.contacts, self._listeners)
-        self._health = Health(domain)
+            hub.on_unsent = self._note_unsent
+        self.processes = Processes(
+            domain, timers, self._loop, handles, self.board, self._connections, self._listeners
+        )
         self._rcmd = RestartCommands(self._loop, handles, self._events)
-        self._guard = WatchdogMonitor(self._loop, handles, self._events)
+        self._watchdog = WatchdogMonitor(self._loop, handles, self._events)
         self._commands = Commands(self)
-        self._control = Control(self._loop, domain.timers, handles.fds.control, self._commands.perform)
+        self._control = Control(self._loop, self.timers, handles.fds.control, self._commands.perform)
         self._signals = signal_pipe(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-        self._loop.add(self._signals, self._signalled)
+        self._loop.add(self._signals, self._on_signal)
 
-    def live(self) -> None:
+    def main_loop(self) -> None:
         self._begin(monotonic())
         domain = self.domain
-        wake = calm_until = monotonic()
+        wake = timers_resume_at = monotonic()
         while domain.stage is not Stage.STOPPED:
             others = self._hub.pump(wake - monotonic())
-            self._batches.release(monotonic())
+            self._replies.send_batches(monotonic())
             if others:
                 self._loop.dispatch()
             self._listeners.watch_descriptors()
             now = monotonic()
-            if now > wake + _STALL and now > calm_until + _STALL:
-                calm_until = now + _CATCH_UP
-            wake = domain.advance(now, _TIMERS_PER_TURN) if now >= calm_until else calm_until
-            if domain.unsaved:
-                domain.unsaved = False
-                self._save_failed = not self.board.save(snapshot.save(domain))
+            if now > wake + _STALL and now > timers_resume_at + _STALL:
+                timers_resume_at = now + _CATCH_UP
+            wake = domain.advance(now, _TIMERS_PER_TURN) if now >= timers_resume_at else timers_resume_at
         self._end()
 
     def apply(self, settings: Settings) -> None:
-        """The shell's part of a reload."""
         self._listeners.configure(settings)
-        self.outbox.buffer.limit = settings.max_reply_bytes
         self._events.file.size, self._events.ulog = settings.log_size, settings.ulog
-        self.hooks.announce(monotonic())
-
-    def announce_shutdown(self) -> None:
-        for server, contact in self.contacts.of.items():
-            if "closing" in contact.hooks:
-                self.processes.signal(server, linux.SIGCLOSING)
 
     def _begin(self, now: float) -> None:
         domain = self.domain
@@ -122,11 +111,10 @@ class Supervisor:
                 "info", "boot", f"booting {self.handles.directory.config} with poolmgr {self.handles.version}"
             )
         try:
-            self._listeners.configure(domain.registry.settings)
+            self._listeners.configure(domain.settings)
         except Refused as refusal:
             if domain.stage is Stage.BOOTING:
                 self._commands.fail(refusal)
-                domain.stage = Stage.STOPPING
             else:
                 self.log("error", "listen_failed", f"{refusal}; trying again every second")
         part = self.board.selection.read()
@@ -136,42 +124,37 @@ class Supervisor:
 
     def _tick(self, _: object, now: float) -> None:
         domain = self.domain
-        domain.timers.set(self, now + _TICK, self._tick)
+        self.timers.set(self, now + _TICK, self._tick)
         self.board.heartbeat.write(now)
-        domain.unsaved |= self._save_failed
-        self._keep_home()
+        self._restore_runtime_dir()
         self.processes.resume_keepers()
-        self._guard.check()
+        self._watchdog.check()
         self._events.summarize()
         self._hub.housekeep()
-        self.gateway.hang_up_on_the_dead(now)
-        self.hooks.proceed(now)
-        self._health.examine(list(self.processes.posts.values()), now)
-        self.processes.templates.keep_only(
-            [pool.build for pool in domain.registry.pools.values() if pool.active]
-            + [server.build for server in domain.registry.servers]
-        )
+        self.gateway.cancel_orphaned_conversations(self._hub.is_connected, now)
+        domain.tick(ProcessInspector(self.processes), now)
+        self.processes.templates.keep_only(domain.revisions_in_use())
         if not self._listeners.configured and domain.stage is Stage.RUNNING:
             with contextlib.suppress(Refused):
-                self._listeners.configure(domain.registry.settings)
+                self._listeners.configure(domain.settings)
 
-    def _keep_home(self) -> None:
+    def _restore_runtime_dir(self) -> None:
         """Without its files a domain could not be found, and the next `boot` would start a second."""
-        home = self.handles.directory
-        if home.has_all_files() or self.domain.stage is not Stage.RUNNING:
+        directory = self.handles.directory
+        if directory.has_all_files() or self.domain.stage is not Stage.RUNNING:
             return
         try:
             self.handles.reclaim()
         except AlreadyRunning:
-            self.log("error", "home_lost", f"{home.folder} was deleted, and another boot has taken it over")
+            self.log("error", "home_lost", f"{directory.folder} was deleted, and another boot has taken it over")
             self._commands.shutdown()
         except OSError as error:
-            self.log("error", "home_lost", f"{home.folder} was deleted, and cannot be made again: {error}")
+            self.log("error", "home_lost", f"{directory.folder} was deleted, and cannot be made again: {error}")
         else:
-            self._guard.kill()  # it holds the old sockets
+            self._watchdog.kill()  # it holds the old sockets
             self._control.listen(self.handles.fds.control)
             self._listeners.listen_at_home()
-            self.log("warning", "home_lost", f"the files in {home.folder} were deleted, and are back")
+            self.log("warning", "home_lost", f"the files in {directory.folder} were deleted, and are back")
 
     def _board_failed(self, reason: str) -> None:
         if monotonic() >= self._board_logged_at + _BOARD_LOG_INTERVAL:
@@ -179,7 +162,10 @@ class Supervisor:
             message = f"cannot save the domain's state, so a new supervisor would use an older one: {reason}"
             self.log("error", "save_failed", message)
 
-    def _signalled(self) -> None:
+    def _note_unsent(self, client: bytes) -> None:
+        self.domain.note_unsent(client, monotonic())
+
+    def _on_signal(self) -> None:
         if {signal.SIGTERM, signal.SIGINT} & set(os.read(self._signals, 256)):
             self._commands.shutdown()
 
@@ -190,35 +176,47 @@ class Supervisor:
         self._hub.pump(0)
         self._hub.close()
         self._events.summarize()
-        self.log("info", "down", f"{self.domain.registry.settings.name} has stopped")
-        self._guard.check(last=True)
+        self.log("info", "down", f"{self.domain.settings.name} has stopped")
+        self._watchdog.check(last=True)
         self.board.stopped.write(True)
         self._control.flush()
 
-    def fail(self, request: Request, failure: Failure) -> None:
+    def fail(self, request: RequestView, failure: Failure) -> None:
         self.gateway.fail(request, failure)
 
-    def start(self, server: Server) -> None:
+    def relay(self, caller: Any, answer: ConversationMessage | Failure) -> None:
+        self.gateway.relay(caller, answer)
+
+    def start(self, server: ServerView) -> None:
         self.processes.start(server)
 
-    def stop(self, server: Server, *, ready: bool) -> None:
-        if ready and not server.pool.is_command:
-            self.contacts.tell(server, "stop")
+    def stop(self, server: ServerView, *, ready: bool) -> None:
+        if ready and not server.is_command:
+            self._connections.tell(server, "stop")
             self.processes.signal(server, signal.SIGCONT)
         else:
             self.processes.signal(server, signal.SIGTERM)
 
-    def kill(self, server: Server) -> None:
+    def kill(self, server: ServerView) -> None:
         self.processes.signal(server, signal.SIGQUIT)
 
-    def restarted(self, server: Server) -> None:
+    def restarted(self, server: ServerView) -> None:
         self._rcmd.run(server)
 
-    def remember(self, server: Server) -> None:
-        self.processes.remember(server)
+    def run_hook(self, server: ServerView, hook: str) -> None:
+        if hook == "closing":
+            self.processes.signal(server, linux.SIGCLOSING)
+        else:
+            self._connections.tell(server, hook)
 
-    def shortage(self) -> str | None:
-        return memory_shortage(self.domain.registry.settings.min_free_memory)
+    def save_server(self, server: ServerView) -> None:
+        self.processes.save(server)
+
+    def save(self, state: dict[str, Any]) -> bool:
+        return self.board.save(state)
+
+    def memory_shortage(self) -> str | None:
+        return memory_shortage(self.domain.settings.min_free_memory)
 
     def log(self, level: Level, event: str, message: str, **fields: object) -> None:
         self._events.log(level, event, message, **fields)
@@ -230,4 +228,4 @@ def main() -> None:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # libzmq aborts when it cannot accept
     set_title(f"{handles.directory.name} supervisor")
-    Supervisor(handles).live()
+    Supervisor(handles).main_loop()

@@ -10,7 +10,6 @@ from poolmgr.cli.observe.top.frame import duration, gauge, plain, render, sparkl
 from poolmgr.cli.observe.top.samples import ProcessUsage, StatusSample
 from poolmgr.cli.observe.top.screen import styled
 from poolmgr.cli.output import one_line
-from poolmgr.core import status as report
 from poolmgr.histogram import Histogram
 
 PAPER = 'shop RQADDR=Q MIN=2 MAX=10 CLOPT="-A -p 2,60:5,10"'
@@ -18,7 +17,7 @@ PAPER = 'shop RQADDR=Q MIN=2 MAX=10 CLOPT="-A -p 2,60:5,10"'
 
 def take_sample(shell):
     """Sample a domain in which each server uses half a core."""
-    status = report.status(shell.domain, lambda server: 100 + server.srvid, shell.now) | {"pid": 99}
+    status = shell.domain.status(lambda server: 100 + server.srvid, shell.now) | {"pid": 99}
     usage = {server["pid"]: ProcessUsage(shell.now / 2, 20 * 2**20) for server in status["servers"]}
     return StatusSample(shell.now, status, usage)
 

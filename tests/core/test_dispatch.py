@@ -74,7 +74,7 @@ def test_a_late_cancel_touches_only_its_own_request():
     shell = FakeShell("shop RQADDR=Q")
     first, second = shell.calls(2, takes=1)
     shell.wait(1)
-    shell.domain.broker.cancel(first.request, shell.now)
+    shell.domain.cancel(first.request, shell.now)
     shell.wait(1)
     assert first.verdict == second.verdict == "ok"
 

@@ -5,12 +5,8 @@ import math
 import pytest
 from support.fake_shell import FakeShell, refusal, settings
 
-from poolmgr.core import status
 from poolmgr.core.dispatch.draining import GRACE
-from poolmgr.core.model.request import RouteKey
-from poolmgr.core.operations import boot, shutdown
-from poolmgr.core.operations import reload as reloading
-from poolmgr.core.operations.selection import Selection
+from poolmgr.core.values import Selection
 from poolmgr.errors import Code, Outcome
 
 FRONT = 'front SRVID=1 RQADDR=F CLOPT="-s A"'
@@ -24,11 +20,11 @@ def file(*entries):
 
 
 def reload(*entries):
-    return lambda domain: reloading.reload(domain, settings(file(*entries)), lambda _: None)
+    return lambda domain: domain.reload(settings(file(*entries)))
 
 
 def stop(**part):
-    return lambda domain: shutdown.stop_part(domain, Selection(**part))
+    return lambda domain: domain.stop_part(Selection(**part))
 
 
 def family(calls):
@@ -40,7 +36,7 @@ def verdicts(calls):
 
 
 CHANGES = {
-    "shutdown": shutdown.shutdown,
+    "shutdown": lambda domain: domain.shutdown(),
     "remove both": reload(),
     "remove the source": reload(BACK),
     "remove the target": reload(FRONT),
@@ -84,7 +80,7 @@ def test_accepted_work_finishes_and_outside_load_does_not_prolong_it(change):
             shell.wait(1000)
             assert not isinstance(results[0], Exception)
             assert verdicts(calls) == {"ok"}, (act, front, back)
-            assert not shell.domain.drains.active
+            assert not shell.parts.drains.active
 
 
 def test_a_new_request_is_refused_and_status_says_why():
@@ -94,7 +90,7 @@ def test_a_new_request_is_refused_and_status_says_why():
     late = shell.call("B")
     assert late.verdict == (Code.TPENOENT, Outcome.NOT_RUN)
     assert "back is finishing its accepted work" in late.endings[0].message
-    servers = status.status(shell.domain, lambda _: 1, shell.now)["servers"]
+    servers = shell.domain.status(lambda _: 1, shell.now)["servers"]
     assert [server["state"] for server in servers] == ["busy", "draining", "idle"]
 
 
@@ -113,7 +109,7 @@ def test_a_long_request_holds_up_only_the_services_that_it_is_known_to_use():
 def test_stopping_one_of_several_servers_waits_for_nothing_else():
     shell = FakeShell(file(FRONT + " MIN=2"))
     shell.call("OTHER", math.inf)
-    assert shell.finish(stop(srvid=2)(shell.domain)) == ["stopped front APP/2"] and shell.now == 0
+    assert shell.finish(stop(srvid=2)(shell.domain))["changes"] == ["stopped front APP/2"] and shell.now == 0
 
 
 @pytest.mark.parametrize("change", ["shutdown", "remove both", "stop the group"])
@@ -129,9 +125,7 @@ def test_a_crash_during_a_drain_is_retried_and_costs_no_waiting_request(change):
 
 def test_a_conversation_that_is_waiting_gets_its_server():
     shell = FakeShell(file(FRONT, BACK + " CONV=Y"))
-    calls = shell.calls(
-        3, service="A", takes=1, nested={"service": "B", "aim": RouteKey(conversational=True)}
-    )
+    calls = shell.calls(3, service="A", takes=1, nested={"service": "B", "conversational": True})
     shell.finish(stop(name="back")(shell.domain))
     assert verdicts(calls) == {"ok"} and len(family(calls)) == 6
 
@@ -171,21 +165,19 @@ def test_a_program_that_cannot_start_does_not_hold_up_a_drain():
 def test_a_drain_ends_at_its_wait_or_at_a_boot(part):
     shell = FakeShell(file(FRONT, BACK))
     shell.call("A", math.inf)
-    results = shell.begin(shutdown.stop_part(shell.domain, part))
-    shell.finish(boot.boot_part(shell.domain, part))
+    results = shell.begin(shell.domain.stop_part(part))
+    shell.finish(shell.domain.boot_part(part))
     call = shell.call("B")
     shell.wait(1)
     assert results and call.verdict == "ok"
-    results = shell.begin(shutdown.stop_part(shell.domain, part))
-    shutdown.cut_off(shell.domain, part.pools(shell.domain.registry), part, shell.now)
-    shell.settle()
+    results = shell.begin(shell.domain.stop_part(part, wait=0))
     shell.wait(2)
     assert results and [server.srvid for server in shell.servers] == [1, 9]
 
 
 def test_a_failed_reload_drains_the_entries_that_it_had_added():
     shell = FakeShell(file(), start_takes=lambda: 1)
-    shell.start_fails = lambda server: server.pool.entry.name == "bad"
+    shell.start_fails = lambda server: server.entry.name == "bad"
     results = shell.begin(reload(FRONT, BACK, "bad SRVID=20")(shell.domain))
     shell.wait(2.5)
     calls = shell.calls(5, service="A", takes=1, forward="B")

@@ -4,27 +4,25 @@ import pytest
 from support.fake_shell import FakeShell, refusal, settings
 
 from poolmgr.core import status
-from poolmgr.core.operations import boot, restart, shutdown
-from poolmgr.core.operations import reload as reloading
-from poolmgr.core.operations.selection import Selection
+from poolmgr.core.values import Selection
 
 
 def srvids(shell, name="shop"):
-    return sorted(server.srvid for server in shell.servers if server.pool.entry.name == name)
+    return sorted(server.srvid for server in shell.servers if server.entry.name == name)
 
 
 def stop(shell, **part):
-    return shell.finish(shutdown.stop_part(shell.domain, Selection(**part)))
+    return shell.finish(shell.domain.stop_part(Selection(**part)))["changes"]
 
 
 def reload(shell, servers):
-    return shell.finish(reloading.reload(shell.domain, settings(servers), lambda _: None))
+    return shell.finish(shell.domain.reload(settings(servers)))
 
 
 def test_a_stopped_server_that_a_lower_min_drops_costs_no_other():
     shell = FakeShell("shop RQADDR=Q MIN=2")
     stop(shell, srvid=2)
-    assert "an operator has stopped SRVID 2" in status.why(shell.domain, "Q", shell.now)[0]["reasons"][0]
+    assert "an operator has stopped SRVID 2" in shell.domain.why("Q", shell.now)[0]["reasons"][0]
     reload(shell, "shop RQADDR=Q MIN=1")
     assert srvids(shell) == [1]
 
@@ -43,16 +41,16 @@ def test_a_server_outside_its_entrys_own_srvids_stops_and_starts_like_any_other(
     stop(shell, srvid=6)
     shell.wait(60)
     assert srvids(shell) == [1, 2, 4]
-    shell.finish(boot.boot_part(shell.domain, Selection("shop")))
+    shell.finish(shell.domain.boot_part(Selection("shop")))
     assert srvids(shell) == [1, 2, 4, 6]
 
 
 def test_a_failed_reload_keeps_an_entry_that_was_stopped():
     shell = FakeShell("shop RQADDR=Q")
     stop(shell, name="shop")
-    shell.start_fails = lambda server: server.pool.entry.name == "bad"
+    shell.start_fails = lambda server: server.entry.name == "bad"
     assert "bad" in refusal(reload(shell, "bad RQADDR=Q"))
-    assert shell.finish(boot.boot_part(shell.domain, Selection("shop"))) == ["started shop APP/1"]
+    assert shell.finish(shell.domain.boot_part(Selection("shop"))) == ["started shop APP/1"]
 
 
 def test_a_restart_with_no_server_serving_still_proves_the_code():
@@ -60,14 +58,14 @@ def test_a_restart_with_no_server_serving_still_proves_the_code():
     shell.start_fails = lambda _: True
     shell.call()
     shell.wait(1)
-    assert "while starting" in refusal(shell.finish(restart.restart(shell.domain, "shop")))
+    assert "while starting" in refusal(shell.finish(shell.domain.restart("shop")))
 
 
 def test_a_shutdown_does_not_wait_for_a_program_that_is_only_being_tried():
     shell = FakeShell('shop RQADDR=Q MIN=0 MAX=2 CLOPT="-p"')
     shell.start_takes = lambda: 100
-    shell.begin(restart.restart(shell.domain, "shop"))
-    shell.finish(shutdown.shutdown(shell.domain))
+    shell.begin(shell.domain.restart("shop"))
+    shell.finish(shell.domain.shutdown())
     assert shell.now < 1
 
 
@@ -80,12 +78,12 @@ def test_a_pool_with_no_server_gets_one_under_maxservers(least):
     call = shell.call("B")
     shell.wait(5)
     assert bool(call.endings) == (least == 0)  # a MIN is never given up, but a shutdown must still end
-    shell.finish(shutdown.shutdown(shell.domain))
+    shell.finish(shell.domain.shutdown())
     assert call.verdict == "ok"
 
 
 def test_names_that_no_program_offers_are_pointed_out():
     shell = FakeShell('shop CLOPT="-s ECHO"', services="ECOH RETRIES=2\nECHO")
-    assert status.warnings(shell.domain) == [
+    assert status.warnings(shell.parts) == [
         "*SERVICES lists ECOH, which no server offers; did you mean ECHO?"
     ]

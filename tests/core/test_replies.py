@@ -1,28 +1,25 @@
 """The limit on unread replies, and their part in a shutdown."""
 
 import pytest
-from support.fake_clients import FakeClients
 from support.fake_shell import FakeShell
-
-from poolmgr.core.operations import shutdown
 
 MIB = 2**20
 
 
 @pytest.fixture
 def shell():
-    return FakeShell("app")
+    return FakeShell("app", "MAXREPLYBYTES 8M")
 
 
 @pytest.fixture
 def readers(shell):
-    return FakeClients(shell.domain.timers, 8 * MIB)
+    return shell.clients
 
 
 def send(shell, readers, name, *sizes):
     for size in sizes:
         readers.reply(name, size, shell.now)
-    shell.settle()
+    shell.advance()
 
 
 def test_a_stopped_client_loses_its_newest_replies_and_is_refused_until_it_has_caught_up(shell, readers):
@@ -59,20 +56,20 @@ def test_a_shutdown_waits_for_a_client_that_reads_and_gives_up_on_one_that_does_
     send(shell, readers, b"slow", *[100] * 3)
     send(shell, readers, b"stopped", 100)
     shell.wait(100)
-    shell.begin(shutdown.shutdown(shell.domain, readers.buffer))
+    shell.begin(shell.domain.shutdown())
     for disconnected in ([], [b"stopped"], [b"stopped"]):
         shell.wait(29)
         assert not shell.stopped and readers.disconnected == disconnected
         readers.read(b"slow", 1)
     shell.wait(0.2)
     assert shell.stopped and readers.received[b"slow"] == ["ok"] * 3
-    assert [event for event, message in readers.events if "30 s" in message] == ["client_abandoned"]
+    assert [event for _, event, message in shell.events if "30 s" in message] == ["client_abandoned"]
 
 
 def test_a_shutdown_gives_up_on_every_client_when_its_wait_is_over(shell, readers):
     send(shell, readers, b"a", 100)
-    shell.domain.shutdown_deadline = shell.now + 5
-    shell.begin(shutdown.shutdown(shell.domain, readers.buffer))
+    shell.domain.limit_shutdown(shell.now + 5)
+    shell.begin(shell.domain.shutdown())
     shell.wait(4.9)
     assert not shell.stopped
     shell.wait(0.3)

@@ -3,8 +3,7 @@ import itertools
 import pytest
 from support.fake_shell import FakeShell, refusal, settings
 
-from poolmgr.core.domain import Refused
-from poolmgr.core.operations import reload, restart, tuning
+from poolmgr.core.values import Refused
 
 
 def test_a_server_that_cannot_start_is_retried_for_ever_with_a_capped_delay():
@@ -63,8 +62,9 @@ def test_recycling_is_staggered_and_never_goes_below_min():
 
 def test_a_server_that_is_born_above_maxrss_is_replaced_once_a_minute():
     shell = FakeShell("shop MAXRSS=1M")
+    shell.memory = lambda _: 2**25
     for _ in range(200):
-        shell.domain.reconciler.weigh(shell.servers[0], 2**25, shell.now)
+        shell.domain.tick(shell, shell.now)
         shell.call()
         shell.wait(1)
     assert shell.times("replace") == [60, 120, 180]
@@ -73,7 +73,7 @@ def test_a_server_that_is_born_above_maxrss_is_replaced_once_a_minute():
 def test_a_restart_that_fails_half_way_leaves_a_full_pool():
     shell = FakeShell("shop RQADDR=Q MIN=3", start_takes=lambda: 1)
     shell.start_fails = lambda server: server.srvid == 2
-    assert "shop APP/2 exited with status 1" in refusal(shell.finish(restart.restart(shell.domain, "shop")))
+    assert "shop APP/2 exited with status 1" in refusal(shell.finish(shell.domain.restart("shop")))
     shell.wait(1000)
     assert [server.state for server in shell.servers] == ["idle"] * 3 and len(
         shell.times("start_failed")
@@ -83,13 +83,13 @@ def test_a_restart_that_fails_half_way_leaves_a_full_pool():
 def test_a_restart_of_an_empty_pool_still_tries_the_code():
     shell = FakeShell('shop RQADDR=Q MIN=0 MAX=2 CLOPT="-p 1,1:1,1"')
     shell.start_fails = lambda _: True
-    assert "while starting" in refusal(shell.finish(restart.restart(shell.domain, "shop")))
+    assert "while starting" in refusal(shell.finish(shell.domain.restart("shop")))
 
 
 def test_an_override_gives_way_to_a_file_that_contradicts_it():
     shell = FakeShell("shop RQADDR=Q MAX=9")
-    tuning.tune(shell.domain, "Q", {"MIN": 6})
-    changes = shell.finish(reload.reload(shell.domain, settings("shop RQADDR=Q MAX=4"), lambda _: None))
+    shell.tune("Q", {"MIN": 6})
+    changes = shell.finish(shell.domain.reload(settings("shop RQADDR=Q MAX=4")))
     shell.wait(1)
     assert shell.size() == 1 and "shop: the file's MIN replaces `poolmgr set`'s" in changes
 
@@ -106,5 +106,5 @@ def test_an_override_gives_way_to_a_file_that_contradicts_it():
 def test_set_refuses_what_cannot_work(name, values, cause):
     shell = FakeShell("a RQADDR=Q\nb RQADDR=Q\nalone", "MAXSERVERS 5")
     with pytest.raises(Refused, match=cause):
-        tuning.tune(shell.domain, name, values)
-    assert not any(pool.overrides for pool in shell.domain.registry.pools.values())
+        shell.tune(name, values)
+    assert not any(pool.overrides for pool in shell.parts.registry.pools.values())

@@ -1,16 +1,11 @@
-"""Ranges, conversations and amendments, on the core."""
+"""Ranges, conversations and service_overrides, on the core."""
 
 import pytest
 from support.fake_shell import FakeShell, settings
 
 from poolmgr.config.settings import Criterion
-from poolmgr.core import snapshot
-from poolmgr.core.dispatch.conversations import ConversationMessage, Conversations
-from poolmgr.core.dispatch.criteria import Ranges, Unrouted
-from poolmgr.core.domain import Refused
-from poolmgr.core.model.request import RouteKey
-from poolmgr.core.operations import advertise, reload, shutdown
-from poolmgr.core.operations.selection import Selection
+from poolmgr.core.dispatch.data_routing import Ranges, Unrouted
+from poolmgr.core.values import ConversationMessage, Refused, Selection
 from ubb.ranges import RangeList
 
 BRANCHES = "north SRVGRP=N\nsouth SRVGRP=S MIN=2 SRVID=11"
@@ -53,7 +48,7 @@ def test_a_request_waits_for_its_own_group_and_any_of_its_queues():
 
 def test_a_request_that_cannot_be_routed_says_why():
     shell = FakeShell(BRANCHES, services=ROUTED)
-    shell.finish(shutdown.stop_part(shell.domain, Selection(group="S")))
+    shell.finish(shell.domain.stop_part(Selection(group="S")))
     for value, code, words in [
         (None, "TPEINVAL", "routed by ACCOUNT"),
         (99, "TPENOENT", "in no range of R"),
@@ -65,56 +60,52 @@ def test_a_request_that_cannot_be_routed_says_why():
 
 def test_a_reload_moves_a_range():
     shell = FakeShell(BRANCHES, services=ROUTED)
-    shell.finish(
-        reload.reload(shell.domain, settings(BRANCHES, "", ROUTED.replace("1-9:N", "1-9:S")), lambda _: None)
-    )
+    shell.finish(shell.domain.reload(settings(BRANCHES, "", ROUTED.replace("1-9:N", "1-9:S"))))
     assert srvids([shell.call(value=5)]) == [11]
 
 
-def amend(shell, service, **change):
-    queues = advertise.queues_of(shell.domain, Selection("north"))
-    return advertise.amend(shell.domain, queues, service, change, lambda _: ["SPARE"])
+def override(shell, service, **change):
+    return shell.require(shell.domain.override_service(Selection("north"), service, change))
 
 
 def test_a_suspended_service_finishes_what_waits_and_takes_no_more():
     shell = FakeShell("north")
     accepted = shell.calls(2, takes=1)
-    amend(shell, None, suspended=True)
+    override(shell, None, suspended=True)
     assert "suspended" in shell.call().endings[0].message
-    amend(shell, "WORK", suspended=False)
+    override(shell, "WORK", suspended=False)
     accepted.append(shell.call())
     shell.wait(9)
     assert [call.verdict for call in accepted] == ["ok"] * 3
 
 
-def test_amendments_outlast_a_supervisor_but_not_a_stop():
+def test_service_overrides_outlast_a_supervisor_but_not_a_stop():
     shell = FakeShell("north")
-    amend(shell, "EXTRA", routine="SPARE")
-    amend(shell, "EXTRA", priority=90)
-    amend(shell, "WORK", withdrawn=True)
+    override(shell, "EXTRA", routine="SPARE")
+    override(shell, "EXTRA", priority=90)
+    override(shell, "WORK", withdrawn=True)
     with pytest.raises(Refused, match="have no function NONE; they have SPARE"):
-        amend(shell, "NONE", routine="NONE")
+        override(shell, "NONE", routine="NONE")
     assert (shell.call().verdict, shell.call("EXTRA").request.priority) == (("TPENOENT", "not_run"), 90)
-    assert (
-        snapshot.restore(snapshot.save(shell.domain), shell, 0, 1).routes.amendments
-        == shell.domain.routes.amendments
-        != {}
-    )
-    shell.finish(shutdown.stop_part(shell.domain, Selection("north")))
-    assert shell.domain.routes.amendments == {}
+    before = shell.parts.routes.overrides
+    shell.replace_supervisor()
+    shell.wait(0)
+    assert shell.parts.routes.overrides == before != {}
+    shell.finish(shell.domain.stop_part(Selection("north")))
+    assert shell.parts.routes.overrides == {}
 
 
 def test_calls_and_conversations_do_not_meet():
-    for entry, aim, words in [
-        ("a CONV=Y", RouteKey(), "only conversations"),
-        ("a", RouteKey(conversational=True), "only calls"),
+    for entry, conversational, words in [
+        ("a CONV=Y", False, "only conversations"),
+        ("a", True, "only calls"),
     ]:
-        assert words in FakeShell(entry).call(aim=aim).endings[0].message
+        assert words in FakeShell(entry).call(conversational=conversational).endings[0].message
 
 
 def test_servers_in_conversations_spawn_and_never_decay():
     shell = FakeShell('a CONV=Y RQADDR=Q MAX=3 CLOPT="-A -p 1,1:0,1"')
-    talks = [shell.call(takes=takes, aim=RouteKey(conversational=True)) for takes in (100, 100, 10)]
+    talks = [shell.call(takes=takes, conversational=True) for takes in (100, 100, 10)]
     shell.wait(60)
     assert len(shell.processes) == 2 and [bool(talk.endings) for talk in talks] == [False, False, True]
     shell.wait(60)
@@ -122,17 +113,14 @@ def test_servers_in_conversations_spawn_and_never_decay():
 
 
 def test_the_sides_of_a_conversation_take_turns_and_nothing_is_left_waiting():
-    shell, answers = FakeShell("a CONV=Y", "BLOCKTIME 5s"), []
-    request = shell.call(takes=99, aim=RouteKey(conversational=True)).request
-    talks = Conversations(
-        shell.domain.timers, lambda caller, news: answers.append((caller, getattr(news, "code", news)))
-    )
-    talks.begin(request, servers_turn=False)
+    shell = FakeShell("a CONV=Y", "BLOCKTIME 5s")
+    request = shell.call(takes=99, conversational=True).request
+    answers = shell.relayed
 
     def step(by_server, name, word=None):
         answers.clear()
-        talks.take_part(request.id, by_server, name, word, None, shell.now)
-        shell.settle()
+        shell.domain.converse(request.id, by_server, name, word, None, shell.now)
+        shell.advance()
         return dict(answers)
 
     assert step(True, "early", ConversationMessage("x")) == {"early": "TPEPROTO"} and step(False, "deaf") == {
@@ -148,7 +136,7 @@ def test_the_sides_of_a_conversation_take_turns_and_nothing_is_left_waiting():
     assert step(True, "unheard", ConversationMessage("x")) == {}
     shell.wait(5)
     assert answers == [("unheard", "TPETIME")] and step(False, "last") == {}
-    talks.end(request)
+    shell.domain.cancel(request, shell.now)
     assert answers == [("last", ConversationMessage(over=True))] and step(
         True, "late", ConversationMessage("x")
     ) == {"late": ConversationMessage(over=True)}

@@ -6,8 +6,7 @@ import sys
 import pytest
 from support.fake_shell import FakeShell, settings
 
-from poolmgr.core.operations import advertise, reload, shutdown
-from poolmgr.core.operations.selection import Selection
+from poolmgr.core.values import Selection
 from ubb.spelling import Speller
 
 
@@ -44,12 +43,12 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES)
 def test_boot_reload_and_shutdown_are_linear(shape):
     def work(count):
-        first, second, desks = SHAPES[shape](count, "A"), settings(SHAPES[shape](count, "B")), []
+        first, second, shells = SHAPES[shape](count, "A"), settings(SHAPES[shape](count, "B")), []
         settings(first, "", "")
         return [
-            lines_run(lambda: desks.append(FakeShell(first))),
-            lines_run(lambda: desks[0].finish(reload.reload(desks[0].domain, second, lambda _: None))),
-            lines_run(lambda: desks[0].finish(shutdown.shutdown(desks[0].domain))),
+            lines_run(lambda: shells.append(FakeShell(first))),
+            lines_run(lambda: shells[0].finish(shells[0].domain.reload(second))),
+            lines_run(lambda: shells[0].finish(shells[0].domain.shutdown())),
         ]
 
     for small, large in zip(work(25), work(150), strict=True):
@@ -58,14 +57,9 @@ def test_boot_reload_and_shutdown_are_linear(shape):
 
 def test_a_large_domain_is_saved_a_few_times_during_a_reload_and_at_its_end():
     shell = FakeShell(entries(200, "RQADDR=A{0}"), start_takes=lambda: 0.01)
-    saves = []
-
-    def save():
-        saves.extend([len(shell.domain.registry.pools)] * shell.domain.unsaved)
-        shell.domain.unsaved = False
-
-    shell.after_step = save
-    shell.finish(reload.reload(shell.domain, settings(entries(200, "RQADDR=B{0}")), lambda _: None))
+    shell.saves.clear()
+    shell.finish(shell.domain.reload(settings(entries(200, "RQADDR=B{0}"))))
+    saves = [len(state["pools"]) for state in shell.saves]
     assert len(saves) < 10 and (saves[0], saves[-1]) == (400, 200)
 
 
@@ -74,8 +68,7 @@ def test_no_refusal_costs_much_more_than_a_served_call():
     shell = FakeShell(
         f'app RQADDR=Q CLOPT="-s {",".join(names)}"\nmany MIN=100 MAXQUEUE=1 CLOPT="-s FULL,PAUSED"'
     )
-    queues = advertise.queues_of(shell.domain, Selection("many"))
-    advertise.amend(shell.domain, queues, "PAUSED", {"suspended": True}, lambda _: ())
+    shell.require(shell.domain.override_service(Selection("many"), "PAUSED", {"suspended": True}))
     shell.calls(200, service="FULL", takes=math.inf)
 
     def cost(services):

@@ -5,10 +5,14 @@ import textwrap
 import pytest
 from support.fuzzer import run_seed
 
-from poolmgr.core.dispatch.broker import Broker
+from poolmgr.core.dispatch.dispatcher import Dispatcher
 from poolmgr.core.dispatch.draining import Drain, Drains
 from poolmgr.core.dispatch.replies import ReplyBuffer
+from poolmgr.core.lifecycle.health import HealthChecks
 from poolmgr.core.lifecycle.manager import ServerManager
+from poolmgr.core.operations.reload_hooks import ReloadHooks
+from poolmgr.core.server_exit import ExitHandler
+from poolmgr.core.snapshot import Saver
 
 SEEDS = range(30)
 
@@ -35,20 +39,30 @@ def test_the_promises_hold_for_a_million_steps():
 @pytest.mark.parametrize(
     ("method", "right", "wrong", "symptom"),
     [
-        (Broker.bury, "request.retries >= request.route.retries", "request.retries >= 5", "it ran again"),
-        (Broker.bury, "r.attempt <= ending.last_attempt", "True", "a request that it never began"),
-        (Broker._end, "request.unstarted", "Outcome.NOT_RUN", "not_run, but it ran"),
-        (Broker.feed, "if waiting.depth:", "if waiting.depth > 1:", "waits while a server is idle"),
-        (Broker._enqueue, "request.deadline != _NEVER", "front", "outlived its deadline"),
-        (ServerManager.release, " and not server.running", "", "stopped while it worked"),
-        (Broker._admit, "len(server.running) < server.slots", "False", "a free slot is not on offer"),
+        (ExitHandler._retry_or_fail, "< request.route.retries", "< 5", "it ran again"),
         (
-            Broker.feed,
-            "and len(server.running) < server.slots",
-            "and len(server.running) < 9",
+            ExitHandler.on_server_exit,
+            "r.attempt <= ending.last_attempt",
+            "True",
+            "a request that it never began",
+        ),
+        (Dispatcher._fail, "request.outcome_if_not_started", "Outcome.NOT_RUN", "not_run, but it ran"),
+        (
+            Dispatcher.dispatch_waiting,
+            "if waiting.depth:",
+            "if waiting.depth > 1:",
+            "waits while a server is idle",
+        ),
+        (Dispatcher._enqueue, "request.deadline != _NEVER", "front", "outlived its deadline"),
+        (ServerManager.stop_if_drained, " and not server.busy", "", "stopped while it worked"),
+        (Dispatcher._admit, "len(state.running) < state.slots", "False", "a free slot is not on offer"),
+        (
+            Dispatcher.dispatch_waiting,
+            "and len(state.running) < state.slots",
+            "and len(state.running) < 9",
             "has slots for",
         ),
-        (Drains.finish, " or request.service in drain.needed", "", "a drain lost accepted work"),
+        (Drains.finish, "work.service in drain.needed", "False", "a drain lost accepted work"),
         (Drain.depth_of, "return self.owed.get(request)", "return None", "a drain lost accepted work"),
         (Drains.note_call, "drain.owe(request, depth)", "pass", "a drain lost accepted work"),
         (Drain.depth_of, "depth <= _MAX_DEPTH", "depth < 1", "a drain lost accepted work"),
@@ -60,6 +74,11 @@ def test_the_promises_hold_for_a_million_steps():
             "stopped clients hold too much|too much memory",
         ),
         (ReplyBuffer._pass_on, "deliver(reply):", "deliver(reply) and False:", "lost in silence"),
+        (Dispatcher.dispatch_waiting, "if state.paused:", "if False:", "a paused server|a free slot"),
+        (ReloadHooks.proceed, " or server.queue in taken", "", "told of a reload at once"),
+        (HealthChecks.run, "checks > allowed", "False", "never ended"),
+        (HealthChecks.run, "> limit", "> 4 * limit", "stays above MAXRSS"),
+        (Saver.save, "state != self._saved", "not self._saved", "a change was not saved"),
     ],
     ids=lambda value: getattr(value, "__qualname__", ""),
 )

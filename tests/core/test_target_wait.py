@@ -6,11 +6,8 @@ import random
 import pytest
 from support.fake_shell import FakeShell, settings
 
-from poolmgr.core import status
-from poolmgr.core.domain import Refused
-from poolmgr.core.operations import reload as reloading
-from poolmgr.core.operations import tuning
 from poolmgr.core.scaling.target_wait.demand import servers_for
+from poolmgr.core.values import Refused
 
 POOL = "shop RQADDR=Q MIN=2 MAX=50 TARGETWAIT=250ms"
 
@@ -34,7 +31,7 @@ def late(calls):
 
 
 def why(shell):
-    return status.why(shell.domain, "Q", shell.now)[0]
+    return shell.domain.why("Q", shell.now)[0]
 
 
 def shared_by(shell, places, seconds):
@@ -173,22 +170,22 @@ def test_why_names_a_min_that_would_have_met_a_burst_despite_slow_starts():
 
 def test_set_and_reload_switch_between_the_policies():
     def reload(entry):
-        shell.finish(reloading.reload(shell.domain, settings(entry), lambda _: None))
+        shell.finish(shell.domain.reload(settings(entry)))
 
     def policy():
         return why(shell)["spawn"] and why(shell)["spawn"]["high"], why(shell)["target_wait"]
 
     shell = pool()
-    tuning.tune(shell.domain, "Q", {"HIGH": 7})
+    shell.tune("Q", {"HIGH": 7})
     assert policy() == (7, None)
-    assert "Q: TARGETWAIT unset -> 2" in tuning.tune(shell.domain, "Q", {"TARGETWAIT": 2})
+    assert "Q: TARGETWAIT unset -> 2" in shell.tune("Q", {"TARGETWAIT": 2})
     assert policy() == (None, 2)
     with pytest.raises(Refused, match="one or the other"):
-        tuning.tune(shell.domain, "Q", {"TARGETWAIT": 2, "LOW": 1})
+        shell.tune("Q", {"TARGETWAIT": 2, "LOW": 1})
     reload(POOL.replace("TARGETWAIT=250ms", 'CLOPT="-p 1,1:3,1"'))
     assert policy() == (3, None)
     reload(POOL)
-    tuning.tune(shell.domain, "Q", {"HIGH": 7})
+    shell.tune("Q", {"HIGH": 7})
     reload(POOL.replace("250ms", "300ms"))
     assert policy() == (None, 0.3)
 
@@ -227,7 +224,7 @@ def test_a_deep_backlog_of_long_requests_is_sized_without_counting_to_millions()
     shell.wait(1800)
     shell.calls(5000, takes=3600)
     shell.wait(2)
-    assert shell.size() == 50 and shell.domain.registry.queues["Q"].policy._needed < 1200
+    assert shell.size() == 50 and shell.parts.registry.queues["Q"].lifecycle.policy._needed < 1200
 
 
 def test_a_new_supervisor_remembers_the_start_time():

@@ -5,14 +5,12 @@ import math
 import pytest
 from support.fake_shell import FakeShell
 
-from poolmgr.core import status
-
 PAPER = 'shop RQADDR=Q MIN=2 MAX=10 CLOPT="-A -p 2,60:5,10"'
 FOREVER = math.inf
 
 
 def reasons(shell):
-    return "; ".join(status.why(shell.domain, "Q", shell.now)[0]["reasons"])
+    return "; ".join(shell.domain.why("Q", shell.now)[0]["reasons"])
 
 
 def test_depth_equal_to_high_water_spawns_nothing():

@@ -2,30 +2,34 @@
 
 from collections import defaultdict, deque
 
-from poolmgr.core.dispatch.replies import MIN_DISCONNECT, OVERHEAD, SLOW_FACTOR, STALLED, Reply, ReplyBuffer
+from poolmgr.core.dispatch.replies import MIN_DISCONNECT, OVERHEAD, SLOW_FACTOR, STALLED
+from poolmgr.core.shell import Reply
 
 TRANSPORT_MESSAGES = 20
 
 
 class FakeClients:
-    """It is the buffer's transport. A message is a client's name, the reply's number, and what it says."""
+    """This is the `ReplyTransport`. A message is a client's name, the reply's number, and what it says."""
 
-    def __init__(self, timers, limit):
-        self.buffer = ReplyBuffer(self, timers, limit)
+    def __init__(self, shell):
+        self._shell = shell
         self.in_transport = defaultdict(deque)
         self.expected = defaultdict(deque)  # the numbers of the replies that each client has not had
         self.received = defaultdict(list)
         self.stopped_at = {}
         self.disconnected = []
-        self.events = []
         self.largest = self.count = 0
         self.last_reply_at = defaultdict(float)
+
+    @property
+    def buffer(self):
+        return self._shell.parts.replies
 
     def reply(self, name, size, now):
         self.count += 1
         self.largest, self.last_reply_at[name] = max(self.largest, size), now
         self.expected[name].append(self.count)
-        self.buffer.send(name, Reply((name, self.count, "ok"), size), now)
+        self._shell.domain.send_reply(name, Reply((name, self.count, "ok"), size), now)
 
     def read(self, name, most=None):
         for _ in range(most or len(self.in_transport[name])):
@@ -77,11 +81,8 @@ class FakeClients:
         self.in_transport[name].clear()
         self.expected[name].clear()
 
-    def shed_error(self, reply):
+    def error_for(self, reply, failure):
         return Reply((*reply.message[:2], "shed"), 1)
 
-    def dropped_notice(self, last):
+    def dropped_notice(self, last, failure):
         return Reply((*last.message[:2], "dropped"), 1)
-
-    def log(self, level, event, message):
-        self.events.append((event, message))

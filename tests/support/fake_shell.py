@@ -1,7 +1,5 @@
-"""The real core in an imagined world, with a clock that the test turns."""
+"""The simulated shell, extended with servers that call each other, crash, hang and run hooks."""
 
-import heapq
-import itertools
 import json
 import math
 import tempfile
@@ -13,11 +11,11 @@ from pathlib import Path
 from poolmgr.config.codec import from_json
 from poolmgr.config.load import load
 from poolmgr.core import snapshot
-from poolmgr.core.dispatch.broker import HELD
-from poolmgr.core.domain import Refused, Stage
-from poolmgr.core.model.request import BY_BLOCKTIME, DEFAULT_ROUTE, Request
-from poolmgr.core.model.server import NO_PROCESS, Exit, Server
-from poolmgr.core.operations import boot
+from poolmgr.core.domain import Domain, settings_in
+from poolmgr.core.timers import Timers
+from poolmgr.core.values import BY_BLOCKTIME, NO_PROCESS, Capabilities, Failure, Phase, Refused, Stage
+from poolmgr.loadtest.simulation.shell import SimulatedProcess, SimulatedShell
+from support.fake_clients import FakeClients
 
 
 @cache
@@ -38,15 +36,19 @@ class Call:
     takes: object  # seconds, or a function that gives them when it starts
     made_at: float
     forward: str | None = None  # or several services, with spaces between them
-    nested: dict | None = None  # the terms of a call that it makes, and waits for, when its time is up
+    nested: dict | None = None  # the arguments of a call that it makes, and waits for, when its time is up
     sends: dict | None = None  # the same, but it does not wait
     children: list = field(default_factory=list)
-    waiter: object = None  # what goes on when it ends
-    request: Request | None = None
+    waiter: object = None  # what continues when it ends
+    request: object = None  # None if it was refused
     starts: list = field(default_factory=list)  # (time, SRVID, service)
     endings: list = field(default_factory=list)  # "ok", or a Failure
     ended_at: float = math.inf
     deaths: int = 0  # of servers that were running it
+
+    @property
+    def hops(self):
+        return self.request.hops if self.request else 0
 
     @property
     def verdict(self):
@@ -55,46 +57,196 @@ class Call:
 
 
 @dataclass(eq=False)
-class Process:
-    server: Server
+class Process(SimulatedProcess):
+    last_attempt: int = 0
     ready: bool = False
-    alive: bool = True  # the domain hears of a death a moment later
     running: dict = field(default_factory=dict)  # calls, by attempt
-    attempt: int = 0
-    pinged: bool = False
-    stopping: bool = False
+    owes_report: bool = False  # it must report that it is ready, once it is idle
+    in_hook: bool = False
+    frozen: bool = False  # a signal has stopped it
+    rss: int = 0
 
 
-class FakeShell:
-    """It is the domain's shell. A server offers what `-s` names, or else WORK. Each thread is a slot."""
+class FakeShell(SimulatedShell):
+    """A server offers the services that `-s` names, or else WORK. Each of its threads is a slot."""
 
-    def __init__(self, servers, resources="", services="", start_takes=lambda: 0.0):
-        self.now = 0.0
+    def __init__(self, servers, resources="", services="", start_takes=lambda: 0.0, hooks=()):
+        self.clients = FakeClients(self)
+        super().__init__(
+            settings(servers, resources, services), lambda _: self.start_takes(), self._report, self.clients
+        )
         self.start_takes = start_takes
         self.start_fails = lambda server: False
-        self.notice_takes = 0.0
+        self.hooks = frozenset(hooks)
+        self.hook_takes = lambda: 0.0
+        self.hook_error = ""
         self.short_of = None
         self.traces = True  # servers say which request each of their calls comes from
         self.on_child = lambda parent, child: None
-        self.processes = {}
-        self.events = []
+        self.on_answer = lambda request: self._end(request.caller, "ok")
+        self.on_failure = lambda request, failure: self._end(request.caller, failure)
         self.after_step = lambda: None
-        self._agenda = []
-        self._order = itertools.count()
-        self._life = 0
-        self.domain = snapshot.restore(
-            snapshot.initial_state(settings(servers, resources, services)), self, 0.0, 1
-        )
-        self._wake = 0.0
-        assert self.finish(boot.boot(self.domain)) is None
+        self.events = []
+        self.saves = []
+        self.relayed = []
+        self._supervisors = self._advances = 0
+        self.boot()
         self.booted_at = self.now
 
     # What a test does.
 
-    def call(self, service="WORK", takes=0.0, **terms):
-        call = self._submit(None, None, service, takes, **terms)
-        self.settle()
+    def call(self, service="WORK", takes=0.0, **options):
+        call = self._submit(None, None, service, takes, **options)
+        self.advance()
         return call
+
+    def calls(self, count, **options):
+        return [self.call(**options) for _ in range(count)]
+
+    def cancel(self, *calls):
+        for call in calls:
+            if not call.endings:
+                self.domain.cancel(call.request, self.now)
+        self.advance()
+
+    def crash(self, server, **ending):
+        self.end_process(self.processes[server], "was killed by SIGKILL", **ending)
+        self.wait(0)
+
+    def tune(self, name, values):
+        return self.require(self.domain.tune(name, values))
+
+    def require(self, operation):
+        if isinstance(result := self.finish(operation), Refused):
+            raise result
+        return result
+
+    def wait(self, seconds):
+        until = self.now + seconds
+        while self.step(until):
+            pass
+
+    def step(self, until):
+        """Advance the domain, and call `after_step`, after every event."""
+        before = self._advances
+        if (stepped := super().step(until)) and self._advances == before:
+            self.advance()
+        return stepped
+
+    def advance(self):
+        self._advances += 1
+        super().advance()
+        self.after_step()
+
+    def tick_every_second(self):
+        self.domain.tick(self, self.now)
+        self.after(1, self.tick_every_second)
+
+    def replace_supervisor(self):
+        """The new supervisor gets only what was saved. The calls in flight are the client's to fail."""
+        assert self.saves[-1] == snapshot.current_state(self.parts), "a change was not saved"
+        state, processes = json.loads(json.dumps(self.saves[-1])), self.processes
+        records = {server: json.loads(json.dumps(self.domain.record_of(server))) for server in self.servers}
+        self._supervisors += 1
+        self.processes = {server: Process(server, alive=False) for server in processes}
+        self.parts.interrupt("the supervisor was killed")
+        self.processes, self.timers, self.clients = {}, Timers(), FakeClients(self)
+        first_id = self._supervisors * 10**9
+        self.domain = Domain(settings_in(state), self, self.clients, self.timers, self.now, first_id)
+        self.domain.restore(state)
+        for former, record in records.items():
+            server, phase = self.domain.adopt(record, self.now), Phase(record["phase"])
+            if phase not in NO_PROCESS:
+                process = self.processes[server] = processes[former]
+                process.server, process.owes_report = server, True
+                for child in (child for call in process.running.values() for child in call.children):
+                    self._wake_waiter(child)
+                self.after(0, self._report_if_idle, process)
+            self.domain.resume(server, phase, math.inf, self.now)
+        self.advance()
+
+    def size(self, queue="Q"):
+        return self.parts.registry.queues[queue].size
+
+    def times(self, event):
+        """Return the times of an event, in seconds since the boot."""
+        return [round(when - self.booted_at, 6) for when, kind, _ in self.events if kind == event]
+
+    def messages(self, event):
+        return [message for _, kind, message in self.events if kind == event]
+
+    @property
+    def parts(self):
+        return self.domain._parts
+
+    @property
+    def servers(self):
+        return list(self.parts.registry.servers)
+
+    @property
+    def stopped(self):
+        return self.domain.stage is Stage.STOPPED
+
+    # The `Shell` and `Inspector` interfaces.
+
+    def run(self, server, request):
+        process, call = self.processes[server], request.payload
+        assert len(process.running) < server.revision.launch.threads, (
+            "it was given more than it has slots for"
+        )
+        assert not server.dispatch.paused, "a paused server was given a request"
+        assert process.ready and not process.stopping
+        if process.alive and not process.frozen:
+            assert not call.endings and self.now < request.deadline
+            attempt = process.last_attempt = request.attempt
+            process.running[attempt] = call
+            call.starts.append((self.now, server.srvid, request.service))
+            takes = call.takes() if callable(call.takes) else call.takes
+            self.after(takes, self._work, process, attempt, self._supervisors)
+        return True
+
+    def relay(self, caller, answer):
+        self.relayed.append((caller, getattr(answer, "code", answer)))
+
+    def start(self, server):
+        process = self.processes[server] = Process(server)
+        self.after(self.start_takes(), self._started, process)
+
+    def stop(self, server, *, ready):
+        process = self.processes[server]
+        assert not process.running or not process.alive or not ready, "it was stopped while it worked"
+        super().stop(server, ready=ready)
+
+    def restarted(self, server):
+        self.log("info", "rcmd", str(server))
+
+    def run_hook(self, server, hook):
+        self.log("info", f"{hook}_hook", str(server))
+        if hook == "reload":
+            process = self.processes[server]
+            process.in_hook = process.owes_report = True
+            self.after(self.hook_takes(), self._end_hook, process)
+
+    def save(self, state):
+        self.saves.append(state)
+        return True
+
+    def memory_shortage(self):
+        return self.short_of
+
+    def log(self, level, event, message, **fields):
+        self.events.append((self.now, event, message))
+
+    def memory(self, server):
+        return self.processes[server].rss if server in self.processes else None
+
+    def last_attempt(self, server):
+        return self.processes[server].last_attempt
+
+    def is_suspended(self, server):
+        return self.processes[server].frozen
+
+    # The servers.
 
     def _submit(
         self,
@@ -105,163 +257,19 @@ class FakeShell:
         timeout=math.inf,
         priority=None,
         value=None,
-        aim=DEFAULT_ROUTE,
+        conversational=False,
         **acts,
     ):
         call = Call(service, takes, self.now, **acts)
         deadline = BY_BLOCKTIME if timeout is None else self.now + timeout
-        call.request = Request(service, call, 1, call, deadline, priority)
-        call.request.value, call.request.aim = value, aim
-        call.request.extras = {"root": root} if root and self.traces else None
-        if refusal := self.domain.broker.submit(call.request, origin, self.now):
-            self.fail(call.request, refusal)
+        headers = {"root": root} if root and self.traces else None
+        options = deadline, priority, value, headers, origin, False if conversational else None
+        result = self.domain.submit(service, call, 1, call, self.now, *options)
+        if isinstance(result, Failure):
+            self._end(call, result)
+        else:
+            call.request = result
         return call
-
-    def calls(self, count, **terms):
-        return [self.call(**terms) for _ in range(count)]
-
-    def cancel(self, *calls):
-        for call in calls:
-            if not call.endings:
-                self.domain.broker.cancel(call.request, self.now)
-        self.settle()
-
-    def crash(self, server, **ending):
-        self._exit(self.processes[server], "was killed by SIGKILL", **ending)
-        self.wait(0)
-
-    def begin(self, operation):
-        """The list that will hold its result."""
-        results = []
-        self.domain.begin(operation, results.append)
-        self.settle()
-        return results
-
-    def finish(self, operation):
-        results = self.begin(operation)
-        while not results:
-            assert self.step(self.now + 10**6), "the operation never ends"
-        return results[0]
-
-    def wait(self, seconds):
-        until = self.now + seconds
-        while self.step(until):
-            pass
-        self.now = self.domain.now = until
-
-    def step(self, until):
-        when = min(self._wake, self._agenda[0][0] if self._agenda else math.inf)
-        if when > until:
-            return False
-        self.now = self.domain.now = max(self.now, when)
-        if self._agenda and self._agenda[0][0] <= self.now:
-            heapq.heappop(self._agenda)[2]()
-        self.settle()
-        return True
-
-    def settle(self):
-        self._wake = self.domain.advance(self.now)
-        self.after_step()
-
-    def wake_by(self, when):
-        self._wake = min(self._wake, when)
-
-    def replace_supervisor(self):
-        """The calls in flight are the client's to fail."""
-        old, processes = self.domain, self.processes
-        state = json.loads(json.dumps(snapshot.save(old)))
-        memos = {server: snapshot.ServerRecord.of(server) for server in old.registry.servers}
-        self._life += 1
-        self.processes = {server: Process(server, alive=False) for server in processes}
-        old.interrupt("the supervisor was killed")
-        self.domain, self.processes = snapshot.restore(state, self, self.now, self._life * 10**9), {}
-        for former, memo in memos.items():
-            server = snapshot.seat(self.domain, memo, self.now)
-            if memo.phase not in NO_PROCESS:
-                process = self.processes[server] = processes[former]
-                process.server, process.pinged = server, True
-                for child in (child for call in process.running.values() for child in call.children):
-                    self._wake_waiter(child)
-                self._at(0, lambda process=process: self._tend(process))
-            snapshot.resume(self.domain, server, memo, math.inf, self.now)
-        self.settle()
-
-    def size(self, queue="Q"):
-        return self.domain.registry.queues[queue].size
-
-    def times(self, event):
-        """Since the boot."""
-        return [round(when - self.booted_at, 6) for when, kind, _ in self.events if kind == event]
-
-    def messages(self, event):
-        return [message for _, kind, message in self.events if kind == event]
-
-    @property
-    def servers(self):
-        return list(self.domain.registry.servers)
-
-    @property
-    def stopped(self):
-        return self.domain.stage is Stage.STOPPED
-
-    # The shell.
-
-    def run(self, server, request):
-        process, call, life = self.processes[server], request.payload, self._life
-        assert len(process.running) < server.build.launch.threads, "it was given more than it has slots for"
-        assert process.ready and not process.stopping
-        if process.alive:
-            assert not call.endings and self.now < request.deadline
-            attempt = process.attempt = request.attempt
-            process.running[attempt] = call
-            call.starts.append((self.now, server.srvid, request.service))
-            self._at(
-                call.takes() if callable(call.takes) else call.takes,
-                lambda: self._work(process, attempt, life),
-            )
-        return True
-
-    def fail(self, request, failure):
-        self._end(request.caller, failure)
-
-    def start(self, server):
-        process = self.processes[server] = Process(server)
-
-        def started():
-            if self.start_fails(process.server):
-                self._exit(process, "exited with status 1")
-            else:
-                process.ready = process.pinged = True
-                self._tend(process)
-
-        self._at(self.start_takes(), started)
-
-    def stop(self, server, *, ready):
-        process = self.processes[server]
-        process.stopping = True
-        assert not process.running or not process.alive or not ready, "it was stopped while it worked"
-        self._exit(process, "exited with status 0")
-
-    def kill(self, server):
-        self._exit(self.processes[server], "was killed by SIGKILL")
-
-    def restarted(self, server):
-        self.log("info", "rcmd", str(server))
-
-    def remember(self, server):
-        pass
-
-    def shortage(self):
-        return self.short_of
-
-    def log(self, level, event, message, **fields):
-        self.events.append((self.now, event, message))
-
-    # The servers.
-
-    def _at(self, delay, action):
-        if delay != math.inf:
-            heapq.heappush(self._agenda, (self.now + delay, next(self._order), action))
 
     def _end(self, call, ending):
         call.endings.append(ending)
@@ -270,53 +278,59 @@ class FakeShell:
 
     def _wake_waiter(self, call):
         if call.waiter:
-            self._at(0, call.waiter)
+            self.after(0, call.waiter)
             call.waiter = None
 
-    def _tend(self, process):
-        if process.alive and process.ready and process.pinged and not process.running:
-            process.pinged = False
-            offers = frozenset(name for name, _ in process.server.build.launch.offers) or frozenset({"WORK"})
-            self.domain.ready(process.server, offers, process.server.build.launch.threads, self.now)
+    def _report(self, server):
+        launch = server.revision.launch
+        services = frozenset(name for name, _ in launch.offers) or frozenset({"WORK"})
+        return Capabilities(services, launch.threads, self.hooks, frozenset({"SPARE"}))
 
-    def _work(self, process, attempt, life):
+    def _started(self, process):
+        if self.start_fails(process.server):
+            self.end_process(process, "exited with status 1")
+        else:
+            process.ready = process.owes_report = True
+            self._report_if_idle(process)
+
+    def _end_hook(self, process):
+        process.in_hook = False
+        self._report_if_idle(process, self.hook_error)
+
+    def _report_if_idle(self, process, hook_error=""):
+        is_idle = process.ready and not (process.running or process.in_hook or process.frozen)
+        if process.alive and process.owes_report and is_idle:
+            process.owes_report = False
+            self.domain.ready(process.server, self._report(process.server), self.now, hook_error)
+
+    def _work(self, process, attempt, supervisor):
         call = process.running[attempt]
-        terms = call.nested or call.sends
-        if terms and process.alive and life == self._life and not call.request.hops:
-            child = self._submit(process.server, call.request.root, **terms)
+        options = call.nested or call.sends
+        if options and process.alive and supervisor == self._supervisors and not call.hops:
+            child = self._submit(process.server, call.request.root, **options)
             call.children.append(child)
             self.on_child(call, child)
             if call.nested and not child.endings:
-                child.waiter = lambda: self._answer(process, attempt, life)
-                self.domain.broker.block(process.server, child.request, self.now)
+                child.waiter = lambda: self._answer(process, attempt, supervisor)
+                self.domain.block(process.server, child.request, self.now)
                 return
-        self._answer(process, attempt, life)
+        self._answer(process, attempt, supervisor)
 
-    def _answer(self, process, attempt, life):
+    def _answer(self, process, attempt, supervisor):
         if not process.alive:
             return
-        call, broker = process.running.pop(attempt), self.domain.broker
-        if life != self._life:
-            self._tend(process)
-        elif call.forward:
+        call = process.running.pop(attempt)
+        if supervisor == self._supervisors and call.forward:
             service, _, call.forward = call.forward.partition(" ")
-            broker.forward(process.server, attempt, service, call, 1, self.now)
-        elif broker.finish(process.server, attempt, self.now):
-            self._end(call, "ok")
+            self.domain.forward(process.server, attempt, service, call, 1, self.now)
+        elif supervisor == self._supervisors:
+            self._reply(process.server, attempt)
+        self._report_if_idle(process)
 
-    def _exit(self, process, cause, **more):
-        if not process.alive:
-            return
-        process.alive = False
-        for call in process.running.values():
+    def end_process(self, process, cause, aborted=False):
+        for call in process.running.values() if process.alive else ():
             call.deaths += 1
-
-        def noticed():
-            del self.processes[process.server]
-            ending = Exit(cause, last_attempt=max(HELD, process.attempt), clean=process.stopping, **more)
-            self.domain.exited(process.server, ending, self.now)
-
-        self._at(self.notice_takes, noticed)
+        super().end_process(process, cause, aborted)
 
 
 def refusal(result):

@@ -8,19 +8,15 @@ import math
 import random
 import sys
 
-from poolmgr.core.domain import Refused
-from poolmgr.core.model.request import DEFAULT_ROUTE, Failure
-from poolmgr.core.model.server import Phase
-from poolmgr.core.operations import boot, reload, restart, shutdown, tuning
-from poolmgr.core.operations.selection import Selection
+from poolmgr.core.model.entities import DEFAULT_ROUTE
+from poolmgr.core.values import Failure, Phase, Refused, Selection
 from poolmgr.errors import Code, Outcome
-from support.fake_clients import FakeClients
 from support.fake_shell import FakeShell, settings
 
 ACTIONS = 600
 RETRIES = 2
 SERVICES = f"SAFE RETRIES={RETRIES} LOAD=200\nSLOW SVCTIMEOUT=3\nBACK RETRIES={RETRIES}"
-MAIN = 'main RQADDR=Q MIN={} MAX={} MAXQUEUE=30 RECYCLE={} CLOPT="-s WORK,SAFE,SLOW -p {} -- {}"'
+MAIN = 'main RQADDR=Q MIN={} MAX={} MAXQUEUE=30 MAXRSS=1G RECYCLE={} CLOPT="-s WORK,SAFE,SLOW -p {} -- {}"'
 MARKS = ["2,6:5,1", "1,0:0,0", "1,0.5:1,0", "L100,2:300,0.3"]
 OTHERS = [
     'lone MIN=2 MAXGEN=3 GRACE=20 CLOPT="-s SIDE"',
@@ -32,7 +28,7 @@ OTHERS = [
 FRONT = 'front RQADDR={} GRACE=0 MAXDISPATCHTHREADS={} CLOPT="-s FRONT"'
 BACK = '{} RQADDR={} GRACE=0 MIN={} MAX=2 MAXDISPATCHTHREADS=3 CLOPT="-s {} -p 1,1:2,1"'
 CLIENTS = [b"always reads", b"one", b"two", b"three"]
-REPLY_LIMIT = 2**21
+REPLY_LIMIT = "MAXREPLYBYTES 2M"
 REPLY_SIZES = [10] * 20 + [5000] * 5 + [300_000] * 4 + [3_000_000]
 OPTIONAL = ("SIDE", "FRONT", "BACK")
 
@@ -46,13 +42,14 @@ class Fuzzer:
         self.operations = []
         self.promised = set()  # calls that no reload or shutdown may cost
         self.has_used_back = False  # FRONT has, under this supervisor
-        self.shell = FakeShell(*self._file(), start_takes=lambda: self.random.choice([0, 0.01, 0.01, 0.5, 4]))
+        self.shell = FakeShell(*self._file(), lambda: self.random.choice([0, 0.01, 0.01, 0.5, 4]), ["reload"])
         self.reply_random = random.Random(seed)
-        self.readers = FakeClients(self.shell.domain.timers, REPLY_LIMIT)
-        self.shell.notice_takes = 0.02
+        self.shell.exit_delay = 0.02
         self.shell.start_fails = lambda _: self.random.random() < 0.1
         self.shell.on_child = self._adopt
         self.shell.after_step = self._check
+        self.shell.hook_takes = lambda: self.random.choice([0, 0, 0.2, 0.2, 3] * 10 + [math.inf])
+        self.shell.tick_every_second()
 
     def run(self):
         shell = self.shell
@@ -63,6 +60,7 @@ class Fuzzer:
             self._cancel: 6,
             self._crash: 5,
             self._administer: 5,
+            self._spoil_a_server: 1,
         }
         for action in self.random.choices(
             [*weights, self._kill_supervisor], [*weights.values(), 0.5], k=ACTIONS
@@ -70,23 +68,25 @@ class Fuzzer:
             action()
             self._stop_or_resume_a_client()
             shell.wait(self.random.expovariate(8))
-        shell.start_fails = lambda _: False
-        self.readers.stopped_at.clear()
+        shell.start_fails, shell.hook_takes = lambda _: False, lambda: 0
+        self.shell.clients.stopped_at.clear()
         if self.random.random() < 0.5:
             self._recover()
-        assert shell.finish(shutdown.shutdown(shell.domain, self.readers.buffer)) is None
-        assert not any(self.readers.expected.values()), "a shutdown lost a reply in silence"
+        assert shell.finish(shell.domain.shutdown()) == 0
+        assert not any(self.shell.clients.expected.values()), "a shutdown lost a reply in silence"
         assert not self.open and not shell.processes and all(self.operations)
         assert all(len(call.endings) == 1 for call in self.ended)
 
     def _recover(self):
         shell = self.shell
-        shell.wait(1000)
-        assert not self.open and all(self.operations)
-        for pool in shell.domain.registry.pools.values():
+        shell.wait(300)
+        assert not self.open and all(self.operations), "something never ended"
+        assert not shell.domain._hooks.pending, "a server was never told of a reload"
+        assert not any(it.rss for it in shell.processes.values()), "a server stays above MAXRSS"
+        for pool in shell.parts.registry.pools.values():
             least, most = (pool.entry.min, pool.entry.max) if pool.active else (0, 0)
             assert not pool.removed and pool.active != pool.halted
-            assert least - len(pool.stopped_ids) <= len(pool.seated) == len(pool.servers) <= most
+            assert least - len(pool.stopped_ids) <= len(pool.members) == len(pool.servers) <= most
             assert not pool.stopped_ids.keys() & {server.srvid for server in pool.servers}
             assert all(server.state in ("idle", "dead") for server in pool.servers)
 
@@ -99,7 +99,11 @@ class Fuzzer:
         name, queue = choose([("back", "B"), ("back", "B"), ("back", "B2"), ("heir", "B")])
         back = BACK.format(name, queue, choose([0, 1]), choose(["BACK,SPARE"] * 3 + ["SPARE"]))
         others += [entry for entry in (front, back) if self.random.random() < 0.85]
-        return "\n".join([main, *others]), choose(["", "MAXSERVERS 9", "LDBAL N"]), SERVICES
+        return (
+            "\n".join([main, *others]),
+            choose(["", "MAXSERVERS 9", "LDBAL N"]) + f"\n{REPLY_LIMIT}",
+            SERVICES,
+        )
 
     def _call(self):
         choose = self.random.choice
@@ -113,10 +117,10 @@ class Fuzzer:
         self.open.append(call)
 
     def _relay(self):
-        choose, domain = self.random.choice, self.shell.domain
+        choose = self.random.choice
         back = {"service": "BACK", "takes": choose([0, 0.3]), "timeout": None, "forward": "BACK"}
         act = choose([{"forward": "BACK"}, {"forward": "BACK FRONT BACK"}, {"nested": back}, {"sends": back}])
-        served = all(domain.routes.choose(name, 1, DEFAULT_ROUTE) for name in ("FRONT", "BACK"))
+        served = all(self.shell.parts.routes.choose(name, 1, DEFAULT_ROUTE) for name in ("FRONT", "BACK"))
         call = self.shell.call("FRONT", choose([0.05, 0.3, 2]), timeout=None, **act)
         self.open.append(call)
         # A drain waits only so long for a use that it has never seen, and BACK may not have used FRONT.
@@ -134,8 +138,8 @@ class Fuzzer:
 
     def _stop_or_resume_a_client(self):
         name = self.reply_random.choice(CLIENTS[1:])
-        if self.reply_random.random() < 0.1 and self.readers.stopped_at.pop(name, None) is None:
-            self.readers.stopped_at[name] = self.shell.now
+        if self.reply_random.random() < 0.1 and self.shell.clients.stopped_at.pop(name, None) is None:
+            self.shell.clients.stopped_at[name] = self.shell.now
 
     def _cancel(self):
         if self.open:
@@ -145,20 +149,27 @@ class Fuzzer:
         if self.shell.processes:
             self.shell.crash(self.random.choice(list(self.shell.processes)))
 
+    def _spoil_a_server(self):
+        """Make an idle server of `main` grow past MAXRSS or stop responding. Only a health check can tell."""
+        processes = self.shell.processes.values()
+        if idle := [it for it in processes if it.ready and not it.running and it.server.entry.name == "main"]:
+            process = self.random.choice(idle)
+            process.rss, process.frozen = self.random.choice([(2**31, False), (0, True)])
+
     def _administer(self):
         domain, choose = self.shell.domain, self.random.choice
         name = choose(["lone", "lazy", "twin", "front", "B"])
-        srvids = [server.srvid for pool in domain.registry.named(name) for server in pool.servers]
+        srvids = [server.srvid for pool in self.shell.parts.registry.named(name) for server in pool.servers]
         side = Selection(name, srvid=choose([None, None, choose([*srvids, *range(1, 4)])]))
         with contextlib.suppress(Refused):
-            tuning.tune(domain, "main", {choose(["MIN", "MAX", "HIGH"]): choose([1, 2, 3])})
+            self.shell.tune("main", {choose(["MIN", "MAX", "HIGH"]): choose([1, 2, 3])})
         operation = choose(
             [
-                reload.reload(domain, settings(*self._file()), lambda _: None),
-                restart.restart(domain, choose(["Q", "lone", "lazy"])),
-                shutdown.stop_part(domain, side),
-                boot.boot_part(domain, side),
-                boot.boot_part(domain, Selection()),
+                domain.reload(settings(*self._file())),
+                domain.restart(choose(["Q", "lone", "lazy"])),
+                domain.stop_part(side),
+                domain.boot_part(side),
+                domain.boot_part(Selection()),
             ]
         )
         self.operations.append(self.shell.begin(operation))
@@ -170,7 +181,6 @@ class Fuzzer:
         self.open, self.operations, self.has_used_back = [], [], False
         self.shell.after_step = lambda: None
         self.shell.replace_supervisor()
-        self.readers = FakeClients(self.shell.domain.timers, REPLY_LIMIT)
         self.shell.after_step = self._check
         self._check()
 
@@ -180,24 +190,33 @@ class Fuzzer:
             self._check_call(call)
             if call.endings:
                 choose = self.reply_random.choice
-                self.readers.reply(choose(CLIENTS), choose(REPLY_SIZES), self.shell.now)
-                self.shell.wake_by(self.shell.domain.timers.next_at())
-        self.readers.check(self.shell.now)
-        assert CLIENTS[0] not in self.readers.disconnected, "a client that reads was disconnected"
+                self.shell.clients.reply(choose(CLIENTS), choose(REPLY_SIZES), self.shell.now)
+        self.shell.clients.check(self.shell.now)
+        assert CLIENTS[0] not in self.shell.clients.disconnected, "a client that reads was disconnected"
         self.ended += [call for call in self.open if call.endings]
         self.open = [call for call in self.open if not call.endings]
-        registry = self.shell.domain.registry
+        registry = self.shell.parts.registry
         for queue in registry.queues.values():
-            free = [it for it in queue.servers if it.phase is Phase.SERVING and len(it.running) < it.slots]
-            assert not (free and queue.waiting.depth), "a request waits while a server is idle"
-            assert set(free) == set(queue.free), "a free slot is not on offer"
+            serving = [it for it in queue.servers if it.phase is Phase.SERVING and not it.dispatch.paused]
+            free = [it for it in serving if len(it.dispatch.running) < it.dispatch.slots]
+            assert not (free and queue.depth), "a request waits while a server is idle"
+            assert set(free) == set(queue.dispatch.free), "a free slot is not on offer"
+            in_hook = [
+                it for it in queue.servers if it.dispatch.paused and it.dispatch.paused.service == "on_reload"
+            ]
+            starts = [it.dispatch.paused.started_at for it in in_hook]
+            assert len(set(starts)) == len(starts), "two servers of a queue were told of a reload at once"
             self._excuse_crash_loop(queue)
-            assert queue.waiting.depth == len(list(queue.waiting))
-            assert queue.name != "Q" or queue.waiting.depth <= 30 + 15, "the queue is not bounded"
-        for rivals in {rivals for queue in registry.queues.values() for rivals in queue.rivalries}:
-            assert rivals.best(1) == min(map(rivals.cost, rivals.queues))[-1], "a worse queue is preferred"
+            assert queue.depth == len(list(queue.dispatch.waiting))
+            assert queue.name != "Q" or queue.depth <= 30 + 15, "the queue is not bounded"
+        for balancer in {
+            balancer for queue in registry.queues.values() for balancer in queue.dispatch.balancers
+        }:
+            assert balancer.best(1) == min(map(balancer.cost, balancer.queues))[-1], (
+                "a worse queue is preferred"
+            )
         for pool in registry.pools.values():
-            srvids = [server.srvid for server in pool.seated]
+            srvids = [server.srvid for server in pool.members]
             assert len(set(srvids)) == len(srvids) <= pool.entry.max, "too many servers"
         assert {s for s in registry.servers if s.phase not in (Phase.BACKOFF, Phase.DEAD)} == set(
             self.shell.processes
@@ -205,15 +224,17 @@ class Fuzzer:
 
     def _excuse_crash_loop(self, queue):
         """No drain waits for ever for servers that cannot start."""
-        if queue.name[0] in "FB" and any(server.streak > 1 for server in queue.servers):
+        if queue.name[0] in "FB" and any(
+            server.lifecycle.consecutive_crashes > 1 for server in queue.servers
+        ):
             self.promised.clear()
 
     def _check_call(self, call):
         self.has_used_back |= any(service == "BACK" for _, _, service in call.starts)
         services = [service for _, _, service in call.starts]
-        assert len(services) <= 1 + call.request.hops + min(
-            call.deaths, RETRIES * (1 + call.request.hops)
-        ) * (call.service == "SAFE" or "BACK" in services), "it ran again"
+        assert len(services) <= 1 + call.hops + min(call.deaths, RETRIES * (1 + call.hops)) * (
+            call.service == "SAFE" or "BACK" in services
+        ), "it ran again"
         assert len(call.endings) <= 1, "it ended twice"
         if not call.endings:
             assert call.request.deadline > self.shell.now - 1e-9, "it outlived its deadline"
@@ -224,7 +245,7 @@ class Fuzzer:
             assert code != Code.TPESVCERR or call.deaths or overran, (
                 "a death cost a request that it never began"
             )
-            assert code != Code.TPENOENT or call.request.service in OPTIONAL, (
+            assert code != Code.TPENOENT or (call.request or call).service in OPTIONAL, (
                 "a planned change lost a request"
             )
             assert code != Code.TPENOENT or call not in self.promised, "a drain lost accepted work"
@@ -232,14 +253,14 @@ class Fuzzer:
 
 def run_seed(seed):
     """Returns the number of steps."""
-    storm = Fuzzer(seed)
+    fuzzer = Fuzzer(seed)
     try:
-        storm.run()
+        fuzzer.run()
     except BaseException as error:
-        error.add_note(f"seed {seed}, step {storm.steps}, at {storm.shell.now:.3f} s")
-        error.add_note("\n".join(f"{when:.3f} {message}" for when, _, message in storm.shell.events[-15:]))
+        error.add_note(f"seed {seed}, step {fuzzer.steps}, at {fuzzer.shell.now:.3f} s")
+        error.add_note("\n".join(f"{when:.3f} {message}" for when, _, message in fuzzer.shell.events[-15:]))
         raise
-    return storm.steps
+    return fuzzer.steps
 
 
 if __name__ == "__main__":

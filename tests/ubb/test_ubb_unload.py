@@ -10,7 +10,7 @@ from support.domains import REPOSITORY
 from poolmgr import Error
 from poolmgr.config.load import load
 from poolmgr.config.unload import unload_file, unload_settings
-from poolmgr.core.model.pool import tuned
+from poolmgr.core.overrides import tuned
 from ubb.keywords import SECTIONS
 from ubb.values import Invalid
 

@@ -17,7 +17,7 @@ from poolmgr.cli.observe.log_reader import LogReader
 from poolmgr.cli.output import counted, echo, echo_changes, echo_json, warn
 from poolmgr.client import admin
 from poolmgr.config.settings import NO_INPUTS, Inputs
-from poolmgr.core.operations.selection import Selection
+from poolmgr.core.values import Selection
 from poolmgr.errors import Error
 from poolmgr.runtime.directory import NotFound, RuntimeDir, find
 from poolmgr.runtime.logs import timestamp

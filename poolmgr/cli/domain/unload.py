@@ -6,7 +6,7 @@ from poolmgr.cli import options
 from poolmgr.cli.config_file import running_settings, template_inputs, template_options
 from poolmgr.cli.output import warn
 from poolmgr.config.unload import unload_file, unload_settings
-from poolmgr.core.model.pool import tuned
+from poolmgr.core.overrides import tuned
 from poolmgr.runtime.directory import RuntimeDir, find
 from ubb.secrets import MASK
 

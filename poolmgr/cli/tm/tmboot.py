@@ -9,7 +9,7 @@ from poolmgr.cli.domain import boot, shutdown
 from poolmgr.cli.output import echo, echo_changes
 from poolmgr.cli.tm import flags
 from poolmgr.client import admin
-from poolmgr.core.operations.selection import Selection
+from poolmgr.core.values import Selection
 from poolmgr.errors import Error
 from poolmgr.runtime.directory import NotFound, RuntimeDir, find
 from poolmgr.supervisor.bootstrap import BootHandle

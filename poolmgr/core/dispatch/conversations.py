@@ -5,28 +5,23 @@ Nothing is buffered: a `say` ends when the other side has heard it.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from poolmgr.core.model.request import Failure, Request
+from poolmgr.core.model.entities import Request
 from poolmgr.core.timers import Timers
+from poolmgr.core.values import ConversationMessage, Failure
 from poolmgr.errors import Code, Outcome
-
-
-class ConversationMessage(NamedTuple):
-    payload: Any = None
-    turn: bool = False  # the hearer may now send
-    over: bool = False
 
 
 @dataclass(eq=False)
 class _Waiting:
-    talk: "_Talk"
+    conversation: "_Conversation"
     caller: Any
-    word: ConversationMessage | None  # None for one that waits to hear
+    message: ConversationMessage | None  # None for one that waits to hear
 
 
 @dataclass(eq=False)
-class _Talk:
+class _Conversation:
     request: Request
     servers_turn: bool
     waiting: dict[bool, _Waiting] = field(default_factory=dict)  # by whether it is the server
@@ -36,15 +31,15 @@ class Conversations:
     def __init__(self, timers: Timers, answer: Callable[[Any, ConversationMessage | Failure], None]) -> None:
         self._timers = timers
         self._answer = answer
-        self.open: dict[int, _Talk] = {}  # by the request's id
+        self.open: dict[int, _Conversation] = {}  # by the request's id
         self._by_caller: dict[Any, _Waiting] = {}
 
     def begin(self, request: Request, *, servers_turn: bool) -> None:
-        self.open[request.id] = _Talk(request, servers_turn)
+        self.open[request.id] = _Conversation(request, servers_turn)
 
     def end(self, request: Request) -> None:
-        if talk := self.open.pop(request.id, None):
-            for waiting in list(talk.waiting.values()):
+        if conversation := self.open.pop(request.id, None):
+            for waiting in list(conversation.waiting.values()):
                 self._release(waiting, ConversationMessage(over=True))
 
     def withdraw(self, caller: Any) -> None:
@@ -52,48 +47,56 @@ class Conversations:
         if waiting := self._by_caller.get(caller):
             self._release(waiting, Failure(Code.TPEBADDESC, Outcome.NOT_RUN, "it was cancelled"))
 
-    def take_part(
+    def exchange(
         self,
         number: int | None,
         by_server: bool,
         caller: Any,
-        word: ConversationMessage | None,
+        message: ConversationMessage | None,
         deadline: float | None,
         now: float,
     ) -> None:
-        """Say `word`, or without one, hear the next."""
-        talk = self.open.get(number or 0)
-        if talk is None:
+        """Say `message`, or without one, hear the next."""
+        conversation = self.open.get(number or 0)
+        if conversation is None:
             self._answer(caller, ConversationMessage(over=True))
-        elif by_server in talk.waiting or (talk.servers_turn == by_server) != (word is not None):
-            turn = "is the other side's turn to send" if word else "is this side's turn to send"
-            problem = "this side is waiting in it already" if by_server in talk.waiting else f"it {turn}"
+        elif by_server in conversation.waiting or (conversation.servers_turn == by_server) != (
+            message is not None
+        ):
+            turn = "is the other side's turn to send" if message else "is this side's turn to send"
+            problem = (
+                "this side is waiting in it already" if by_server in conversation.waiting else f"it {turn}"
+            )
             self._answer(caller, Failure(Code.TPEPROTO, Outcome.NOT_RUN, f"in this conversation, {problem}"))
-        elif other := talk.waiting.get(not by_server):
-            said = word or other.word
-            assert said is not None
-            talk.servers_turn ^= said.turn
-            self._release(other, word or ConversationMessage())
-            self._answer(caller, other.word or ConversationMessage())
+        elif other := conversation.waiting.get(not by_server):
+            sent = message or other.message
+            assert sent is not None
+            conversation.servers_turn ^= sent.turn
+            self._release(other, message or ConversationMessage())
+            self._answer(caller, other.message or ConversationMessage())
         else:
-            waiting = talk.waiting[by_server] = self._by_caller[caller] = _Waiting(talk, caller, word)
+            waiting = conversation.waiting[by_server] = self._by_caller[caller] = _Waiting(
+                conversation, caller, message
+            )
             self._timers.set(
-                waiting, now + talk.request.route.blocktime if deadline is None else deadline, self._time_out
+                waiting,
+                now + conversation.request.route.blocktime if deadline is None else deadline,
+                self._time_out,
             )
 
     def _time_out(self, waiting: _Waiting, _: float) -> None:
         lack = (
             "no server has taken it"
-            if waiting.talk.request.server is None
-            else f"the other side has not {'received' if waiting.word else 'sent'} anything"
+            if waiting.conversation.request.server is None
+            else f"the other side has not {'received' if waiting.message else 'sent'} anything"
         )
         self._release(
             waiting, Failure(Code.TPETIME, Outcome.NOT_RUN, f"the time ran out in a conversation: {lack}")
         )
 
     def _release(self, waiting: _Waiting, answer: ConversationMessage | Failure) -> None:
-        talk = waiting.talk
-        talk.waiting = {side: it for side, it in talk.waiting.items() if it is not waiting}
+        conversation = waiting.conversation
+        conversation.waiting = {side: it for side, it in conversation.waiting.items() if it is not waiting}
         self._timers.clear(waiting)
         self._by_caller.pop(waiting.caller, None)
         self._answer(waiting.caller, answer)

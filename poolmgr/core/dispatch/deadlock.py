@@ -1,8 +1,7 @@
 """Servers that wait for each other's queues, so that none of them can go on."""
 
-from poolmgr.core.model.queue import Queue
-from poolmgr.core.model.request import Request
-from poolmgr.core.model.server import Phase, Server
+from poolmgr.core.model.entities import Queue, Request, Server
+from poolmgr.core.values import Phase
 
 _COMING = (Phase.STARTING, Phase.BACKOFF, Phase.KILLED)
 
@@ -22,7 +21,7 @@ def deadlocked(request: Request, blocked: dict[Server, Request]) -> list[Queue]:
         elif queue in queues:
             continue
         else:
-            if any(queue.census[phase] for phase in _COMING):
+            if any(queue.phase_counts[phase] for phase in _COMING):
                 return []
             queues[queue] = None
             takers = (Phase.SERVING, Phase.DRAINING) if queue.closed else (Phase.SERVING,)
@@ -30,7 +29,7 @@ def deadlocked(request: Request, blocked: dict[Server, Request]) -> list[Queue]:
             if not holders:
                 return []
         for server in holders:
-            if server not in blocked or server.slots > 1:
+            if server not in blocked or server.dispatch.slots > 1:
                 return []
             if server not in seen:
                 seen.add(server)

@@ -9,15 +9,14 @@
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from poolmgr.core.dispatch.routing import Routes
-from poolmgr.core.model.pool import Pool
-from poolmgr.core.model.queue import Queue
+from poolmgr.core.dispatch.queue_routing import Routes
+from poolmgr.core.model.entities import Pause, Pool, Queue, Request, Server
 from poolmgr.core.model.registry import Registry
-from poolmgr.core.model.request import Request
-from poolmgr.core.model.server import Phase, Server
 from poolmgr.core.timers import Timers
+from poolmgr.core.values import Phase
 
 GRACE = 10.0  # seconds; without a limit, one long request would hold up the stopping of any other server
 
@@ -34,14 +33,14 @@ class Drain:
         self.closing = dict(closing)
         self.pools = dict.fromkeys(pools)  # that stop afterwards
         self.srvid = srvid  # if only this server of theirs stops
-        self.owed: dict[Request, int] = {}  # each with its depth
+        self.owed: dict[Request | Pause, int] = {}  # each with its depth
         self.lost: set[str] = set()  # services that no other queue will offer
         self.needed: set[str] = set()  # those, and the services that are known to lead to them
         self.is_total = False  # it waits for every request that it owes, as a shutdown does
         self.grace_over = False
         self._deepest: dict[int, int] = {}  # by the id of the request from outside
 
-    def owe(self, request: Request, depth: int) -> None:
+    def owe(self, request: Request | Pause, depth: int) -> None:
         self.owed[request] = depth
         self._deepest[request.root] = max(depth, self._deepest.get(request.root, 0))
 
@@ -49,15 +48,15 @@ class Drain:
         """The depth at which a request is owed, or None. `origin` is the server that has just sent it."""
         if origin is None:
             return self.owed.get(request)
-        root = (request.extras or {}).get("root")
+        root = (request.headers or {}).get("root")
         step = _LATE if self.grace_over else 1
-        running = [it for it in origin.running.values() if it in self.owed]
+        running = [it for it in origin.work if it in self.owed]
         if parents := [it for it in running if it.root == root]:
             depth = min(self.owed[it] for it in parents) + step
         elif root in self._deepest:  # the reply of the request that made it has overtaken it
             depth = self._deepest[root] + 1
-        elif parents := [it for it in running if root is None or not it.id]:
-            depth = min(self.owed[it] for it in parents) + max(step, _GUESSED * (origin.slots > 1))
+        elif parents := [it for it in running if root is None or isinstance(it, Pause)]:
+            depth = min(self.owed[it] for it in parents) + max(step, _GUESSED * (origin.dispatch.slots > 1))
         else:
             return None
         return depth if depth <= _MAX_DEPTH else None
@@ -98,18 +97,21 @@ class Drains:
 
     def owe_all(self, drain: Drain) -> None:
         for queue in self._registry.queues.values():
-            running = (request for server in queue.servers for request in server.running.values())
-            for request in (*queue.waiting, *running):
+            for request in itertools.chain(queue.dispatch.waiting, *(it.work for it in queue.servers)):
                 drain.owe(request, 0)
 
     def finish(self, drain: Drain, clock: Callable[[], float]) -> Iterator[None]:
         """Wait until no owed request can need what the drain has closed."""
         self._timers.set(drain, clock() + GRACE, self._end_grace)
 
-        def matters(request: Request) -> bool:
-            if request not in drain.owed or not (drain.closing or drain.is_total) or _is_stranded(request):
+        def matters(work: Request | Pause) -> bool:
+            if work not in drain.owed or not (drain.closing or drain.is_total):
                 return False
-            if drain.closes(request.route.queue, request.service) or request.service in drain.needed:
+            if isinstance(work, Request) and _is_stranded(work):
+                return False
+            if isinstance(work, Request) and drain.closes(work.route.queue, work.service):
+                return True
+            if work.service in drain.needed:
                 return True
             return drain.is_total or (bool(drain.lost) and not drain.grace_over)
 
@@ -126,8 +128,8 @@ class Drains:
 
     def note_call(self, request: Request, origin: Server) -> None:
         """A server's call or send has been accepted."""
-        root = (request.extras or {}).get("root")
-        for parent in origin.running.values():
+        root = (request.headers or {}).get("root")
+        for parent in origin.work:
             if root is None or parent.root == root:
                 self.note_use(parent.service, request.service)
         for drain in self.active:
@@ -141,7 +143,7 @@ class Drains:
                 if service in drain.needed:
                     self._need(drain, [user])
 
-    def note_end(self, request: Request) -> None:
+    def note_end(self, request: Request | Pause) -> None:
         for drain in self.active:
             drain.owed.pop(request, None)
 
@@ -153,7 +155,7 @@ class Drains:
                 leaving.setdefault(pool, set()).add(drain.srvid)
         queues = {queue: None for pool in pools if pool.active for queue in self._registry.queues_of(pool)}
         return {
-            queue: queue.services
+            queue: queue.dispatch.services
             for queue in queues
             if not queue.closed
             and not any(_serves_on(pool, queue, leaving.get(pool, set())) for pool in queue.pools)
@@ -183,7 +185,7 @@ class Drains:
             self._routes.reserve(queue, drain.closing.pop(queue, frozenset()), -1)
 
     def _is_lost(self, queue: Queue, service: str) -> bool:
-        return self._routes.choose(service, 0, self._routes.aim_at(queue, service)) is None
+        return self._routes.choose(service, 0, self._routes.key_for(queue, service)) is None
 
     def _need(self, drain: Drain, services: Iterable[str]) -> None:
         todo = list(services)
@@ -199,14 +201,18 @@ def _serves_on(pool: Pool, queue: Queue, leaving: set[int | None]) -> bool:
         return False
     if queue.srvid is not None:
         return queue.srvid not in leaving
-    staying = [server for server in pool.seated if server.srvid not in leaving]
+    staying = [server for server in pool.members if server.srvid not in leaving]
     dead = sum(server.phase is Phase.DEAD for server in staying)
-    return len(staying) > dead or (queue.policy is not None and pool.ceiling - len(leaving) > dead)
+    return len(staying) > dead or (
+        queue.lifecycle.policy is not None and pool.effective_max - len(leaving) > dead
+    )
 
 
 def _is_stranded(request: Request) -> bool:
     """Whether it waits for servers that are dead, or that keep failing to start."""
     queue = request.route.queue
-    if request.server is not None or queue.census[Phase.SERVING] or queue.census[Phase.DRAINING]:
+    if request.server is not None or queue.phase_counts[Phase.SERVING] or queue.phase_counts[Phase.DRAINING]:
         return False
-    return bool(queue.closed) or (bool(queue.servers) and all(it.streak > _TRIES for it in queue.servers))
+    return bool(queue.closed) or (
+        bool(queue.servers) and all(it.lifecycle.consecutive_crashes > _TRIES for it in queue.servers)
+    )

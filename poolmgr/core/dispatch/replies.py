@@ -11,10 +11,11 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
 
-from poolmgr.core.shell import Level
+from poolmgr.core.shell import Reply, ReplyTransport, Shell
 from poolmgr.core.timers import Timers
+from poolmgr.core.values import Failure
+from poolmgr.errors import Code, Outcome
 
 SHUTDOWN_PATIENCE = 30.0  # seconds for which a shutdown waits on a client that reads nothing
 STALLED = 0.5  # seconds without reading, after which a client counts as stopped
@@ -27,33 +28,6 @@ _SOON, _LATER = 0.002, 0.1  # seconds between checks of a client that reads, and
 _MIN_WINDOW, _MAX_WINDOW = 2**17, 2**23
 _LEAST_WAIT = 2.0  # seconds that clients get to read, even after `shutdown -w 0`
 _PER_CHECK = 1000  # replies passed on in one go
-
-
-@dataclass(slots=True)
-class Reply:
-    message: Any  # the transport's own
-    size: int  # of the payload
-
-
-class ReplyTransport(Protocol):
-    def deliver(self, reply: Reply) -> bool:
-        """False if the transport has no room. A reply to a client that has gone is discarded."""
-
-    def unsent(self, client: bytes) -> tuple[int, object]:
-        """The bytes that the transport holds for a client, and a value that changes whenever it reads."""
-
-    def find_unsent(self) -> None:
-        """Call `note_unsent` for every client for which the transport holds anything."""
-
-    def disconnect(self, client: bytes) -> None: ...
-
-    def shed_error(self, reply: Reply) -> Reply:
-        """The short error that takes a reply's place."""
-
-    def dropped_notice(self, last: Reply) -> Reply:
-        """The message that tells a client that any of its replies may have been dropped."""
-
-    def log(self, level: Level, event: str, message: str) -> None: ...
 
 
 @dataclass(eq=False)
@@ -82,8 +56,9 @@ class _Client:
 
 
 class ReplyBuffer:
-    def __init__(self, transport: ReplyTransport, timers: Timers, limit: int) -> None:
+    def __init__(self, transport: ReplyTransport, shell: Shell, timers: Timers, limit: int) -> None:
         self._transport = transport
+        self._shell = shell
         self._timers = timers
         self._slow, self._stopped = _Group(SLOW_FACTOR), _Group(1)
         self._closing_since = math.inf
@@ -107,7 +82,7 @@ class ReplyBuffer:
             if reply.size > _MIN_WINDOW and client.group.bytes > max(
                 SLOW_FACTOR * self.limit, MIN_IN_TRANSIT
             ):
-                reply = self._transport.shed_error(reply)
+                reply = self._transport.error_for(reply, self.failure(Outcome.FAILED))
                 self._record_shedding(1)
         self._hold(client, reply)
         if reply.size > _MIN_WINDOW or now > client.measured_at + _SOON:  # a busy loop fires timers late
@@ -128,7 +103,11 @@ class ReplyBuffer:
         """Whether a client has lost replies and not yet caught up. Its new requests are refused."""
         return name in self.clients and self.clients[name].over_limit
 
-    def finish(self, clock: Callable[[], float], deadline: Callable[[], float | None]) -> Iterator[None]:
+    def failure(self, outcome: Outcome) -> Failure:
+        message = f"MAXREPLYBYTES={self.limit} is used up by replies that have not been read"
+        return Failure(Code.TPELIMIT, outcome, message)
+
+    def finish(self, clock: Callable[[], float], deadline: Callable[[], float]) -> Iterator[None]:
         """End a shutdown: wait until each client has its replies or has stopped, or until the deadline."""
         self._transport.find_unsent()
         began = self._closing_since = clock()
@@ -136,7 +115,7 @@ class ReplyBuffer:
             client.idle = min(client.idle, STALLED)
         for client in list(self.clients.values()):
             while self.clients.get(client.name) is client:
-                if (until := deadline()) is not None and clock() >= max(until, began + _LEAST_WAIT):
+                if clock() >= max(deadline(), began + _LEAST_WAIT):
                     self._abandon(client, "the wait of `shutdown -w` is over")
                 else:
                     yield
@@ -213,11 +192,11 @@ class ReplyBuffer:
         """Free some of what waits here for a client. False if nothing is left to free."""
         if client.large:
             reply, count = client.large.pop(), 1
-            error = self._transport.shed_error(reply)
+            error = self._transport.error_for(reply, self.failure(Outcome.FAILED))
             self._charge(client, waiting=error.size - reply.size)
             reply.message, reply.size = error.message, error.size
         elif (count := len(client.waiting)) > 1:
-            notice = self._transport.dropped_notice(client.waiting[-1])
+            notice = self._transport.dropped_notice(client.waiting[-1], self.failure(Outcome.UNKNOWN))
             client.waiting.clear()
             self._charge(client, waiting=client.unsent - client.bytes)
             self._hold(client, notice)
@@ -230,11 +209,11 @@ class ReplyBuffer:
     def _record_shedding(self, count: int, action: str = "replies were dropped") -> None:
         self.shed += count
         message = f"a client is not reading, and MAXREPLYBYTES={self.limit} is used up: {action}"
-        self._transport.log("warning", "reply_shed", message)
+        self._shell.log("warning", "reply_shed", message)
 
     def _abandon(self, client: _Client, reason: str) -> None:
         message = f"the shutdown gave up on a client with {client.bytes} bytes of replies unread: {reason}"
-        self._transport.log("warning", "client_abandoned", message)
+        self._shell.log("warning", "client_abandoned", message)
         self._transport.disconnect(client.name)
         self._remove(client)
 

@@ -1,1 +1,1 @@
-"""Decisions about each server: when it starts, stops and restarts."""
+"""Decisions about each server: when it starts, stops, is replaced or is killed."""

@@ -1,17 +1,21 @@
-"""The life of each server: start, ready, retire, kill, exit and restart."""
+"""Moves each server from phase to phase: start, ready, retire, kill and restart."""
 
 import itertools
 
-from poolmgr.core.lifecycle.restarts import restart_delay
-from poolmgr.core.model.pool import Pool
-from poolmgr.core.model.queue import Queue
+from poolmgr.backoff import backoff
+from poolmgr.core.model.counters import ServerCounters
+from poolmgr.core.model.entities import Pool, Queue, Server
 from poolmgr.core.model.registry import Registry
-from poolmgr.core.model.request import Request
-from poolmgr.core.model.server import LEAVING, NO_PROCESS, Exit, Phase, Revision, Role, Server
-from poolmgr.core.shell import Level, Shell
+from poolmgr.core.shell import Shell
 from poolmgr.core.timers import Timers
+from poolmgr.core.values import NO_PROCESS, Level, Phase, Revision, Role
 
-_SETTLED = 10.0  # seconds of service after which a crash starts a new streak
+_FIRST_DELAY, _LONGEST_DELAY = 0.1, 5.0
+
+
+def restart_delay(failures: int) -> float:
+    """Return the delay after so many failures in a row. There is none after the first."""
+    return backoff(failures - 1, _FIRST_DELAY, _LONGEST_DELAY)
 
 
 class ServerManager:
@@ -19,88 +23,91 @@ class ServerManager:
         self._registry = registry
         self._timers = timers
         self._shell = shell
-        self.changed: dict[Queue, None] = {}  # queues whose servers have changed, until the domain looks
-        self.unbalanced: dict[Pool, None] = {}  # pools that may now need a server started or retired
-        self.closing = False  # a server that cannot start must not hold up a shutdown
+        # `Parts.reconcile_changes` empties these two.
+        self.changed_queues: dict[Queue, None] = {}  # their servers have changed
+        self.unbalanced_pools: dict[Pool, None] = {}  # they may need a server started or retired
+        self.closing = False  # the whole domain is shutting down
 
     def start(
-        self, pool: Pool, role: Role, now: float, *, srvid: int | None = None, build: Revision | None = None
+        self, pool: Pool, role: Role, now: float, srvid: int | None = None, revision: Revision | None = None
     ) -> Server:
-        server = self.seat(
-            pool, srvid or next(self._registry.free_srvids(pool)), build or pool.build, role, now
-        )
+        srvid = srvid or next(self._registry.free_srvids(pool))
+        server = self.register(pool, srvid, revision or pool.revision, role, now)
         self._shell.start(server)
         return server
 
     def start_many(self, pool: Pool, role: Role, count: int, now: float) -> None:
         for srvid in itertools.islice(self._registry.free_srvids(pool), max(0, count)):
-            self.start(pool, role, now, srvid=srvid)
+            self.start(pool, role, now, srvid)
 
     def note_change(self, server: Server) -> None:
-        self.changed[server.queue] = self.unbalanced[server.pool] = None
+        self.changed_queues[server.queue] = self.unbalanced_pools[server.pool] = None
 
-    def seat(self, pool: Pool, srvid: int, build: Revision, role: Role, now: float) -> Server:
-        server = Server(pool, srvid, self._registry.queue_for(pool, srvid, now), build, role, now)
+    def register(self, pool: Pool, srvid: int, revision: Revision, role: Role, now: float) -> Server:
+        """Add a server to its pool and its queue, without giving it a process."""
+        server = Server(pool, srvid, self._registry.queue_for(pool, srvid, now), revision, role, now)
         pool.servers.append(server)
         server.queue.servers[server] = None
         self._registry.claim(pool, [srvid])
-        server.queue.move(Phase.GONE, Phase.STARTING, now)
+        server.queue.count_phase_change(Phase.GONE, Phase.STARTING, now)
         self.note_change(server)
         self._timers.set(server, now + pool.entry.start_wait, self._start_overdue)
         return server
 
     def resume(self, server: Server, phase: Phase, now: float) -> None:
-        """Bring a newly seated server to the phase that the last supervisor left it in."""
+        """Bring a newly registered server to the phase that the last supervisor left it in."""
+        lifecycle = server.lifecycle
         if phase in (Phase.SERVING, Phase.DRAINING):
             self.enter(server, Phase.SERVING, now)
         if phase is Phase.STOPPING:
-            self._stop(server, now, ready=server.services is not None)
+            self._stop(server, now, ready=lifecycle.services is not None)
         elif phase is Phase.KILLED:
-            self.kill(server, server.fault or "was being killed", now)
+            self.kill(server, lifecycle.fault or "was being killed", now)
+        elif phase is Phase.BACKOFF:
+            self.restart_after(server, restart_delay(lifecycle.consecutive_crashes), now)
         elif phase is not server.phase:
             self.enter(server, phase, now)
-        if phase is Phase.BACKOFF:
-            self._timers.set(server, now + restart_delay(server.streak), self._restart)
 
     def enter(self, server: Server, phase: Phase, now: float, *, planned: bool = False) -> None:
-        """A `planned` step of a boot or a shutdown spares a large pool a review of all its servers."""
+        """Change a server's phase. A `planned` step of a boot or a shutdown skips the review of its pool."""
         server.enter(phase, now)
         self._timers.clear(server)
         if phase is Phase.GONE:
             server.pool.servers.remove(server)
             del server.queue.servers[server]
-        self.changed[server.queue] = None
+        self.changed_queues[server.queue] = None
         if not planned:
-            self.unbalanced[server.pool] = None
-        self._shell.remember(server)
+            self.unbalanced_pools[server.pool] = None
+        self._shell.save_server(server)
 
     def ready(self, server: Server, now: float) -> None:
-        pool = server.pool
-        if server.build == pool.build:
-            pool.services = server.services
-        queue, took = server.queue, now - server.since
-        # A spawn finds its template ready. A quicker start is believed at once, a slower one by halves.
-        lately = took if server.role is Role.MEMBER else now - server.forked_at
-        queue.start_time = min(lately, (queue.start_time + lately) / 2) if queue.start_time else lately
-        self.log("info", "ready", server, f"is ready after {took:.3f} s", now, history=False)
-        server.fault, server.detail, server.idle_since = None, "", now
-        if server.role is Role.PROBE:
+        pool, lifecycle = server.pool, server.lifecycle
+        role, took = lifecycle.role, now - lifecycle.phase_since
+        if server.revision == pool.revision:
+            pool.services = lifecycle.services
+        # The estimate is for spawns, which find their template loaded. It falls at once, and rises by halves.
+        sample = took if role is Role.MEMBER else now - lifecycle.forked_at
+        estimate = server.queue.lifecycle.start_time
+        server.queue.lifecycle.start_time = min(sample, (estimate + sample) / 2) if estimate else sample
+        self.log("info", "ready", server, f"is ready after {took:.3f} s")
+        lifecycle.fault, lifecycle.fault_detail, server.dispatch.idle_since = None, "", now
+        if role is Role.PROBE:
             self._stop(server, now, ready=True)
             return
-        if server.role is Role.SUCCESSOR:
-            pool.setback, pool.setbacks = None, 0
-        founder, server.role = server.role is Role.FOUNDER, Role.MEMBER
-        self.enter(server, Phase.SERVING, now, planned=founder)
-        if server.predecessor is not None:
-            self.retire(server.predecessor, now)
-            server.predecessor = None
+        if role is Role.REPLACEMENT:
+            pool.failed_replacement, pool.replacement_failures = None, 0
+        lifecycle.role = Role.MEMBER
+        self.enter(server, Phase.SERVING, now, planned=role is Role.INITIAL)
+        if lifecycle.predecessor is not None:
+            self.retire(lifecycle.predecessor, now)
+            lifecycle.predecessor = None
 
     def retire(self, server: Server, now: float) -> None:
-        """Take a server out of its pool, once it has finished its work. This spends no MAXGEN."""
+        """Take a server out of its pool once it has finished its work. This does not count toward MAXGEN."""
         if server.phase is Phase.SERVING:
             self.enter(server, Phase.DRAINING, now)
-            self.release(server, now)
-        elif server.phase is Phase.KILLED and server.excused:
+            self.stop_if_drained(server, now)
+        elif server.phase is Phase.KILLED and server.lifecycle.exiting:
             self.enter(server, Phase.STOPPING, now)
             self._await_exit(server, now)
         elif server.phase in (Phase.STARTING, Phase.KILLED):
@@ -108,118 +115,53 @@ class ServerManager:
         elif server.phase in (Phase.BACKOFF, Phase.DEAD):
             self.enter(server, Phase.GONE, now)
 
-    def release(self, server: Server, now: float) -> None:
-        """Stop a draining server if it has nothing left to do."""
-        if server.phase is Phase.DRAINING and not server.running:
+    def stop_if_drained(self, server: Server, now: float) -> None:
+        if server.phase is Phase.DRAINING and not server.busy:
             self._stop(server, now, ready=True)
 
-    def excuse(self, server: Server, reason: str, now: float) -> None:
-        """It will exit by itself once its work is done. It gets no more, and its exit counts as a crash."""
+    def expect_exit(self, server: Server, reason: str, now: float) -> None:
+        """Give no more work to a server that has said that it will exit. Its exit counts as a crash."""
         if server.phase is Phase.SERVING:
-            server.fault, server.excused = reason, True
+            server.lifecycle.fault, server.lifecycle.exiting = reason, True
             self.enter(server, Phase.KILLED, now)
             self._await_exit(server, now)
 
     def kill(self, server: Server, reason: str, now: float) -> None:
-        if server.phase in NO_PROCESS or (server.phase is Phase.KILLED and not server.excused):
+        if server.phase in NO_PROCESS or (server.phase is Phase.KILLED and not server.lifecycle.exiting):
             return
-        server.excused = False
         self.log("error", "kill", server, f"{reason}; killing it", now)
-        server.fault = reason
+        server.lifecycle.fault, server.lifecycle.exiting = reason, False
         if server.phase is Phase.DRAINING:
             self.enter(server, Phase.STOPPING, now)
         elif server.phase not in (Phase.STOPPING, Phase.KILLED):
             self.enter(server, Phase.KILLED, now)
         self._shell.kill(server)
 
-    def exited(self, server: Server, ending: Exit, now: float, *, busy: bool, repeat: bool) -> None:
-        """`busy`: it died running a request; `repeat`: one that had already cost a server a life."""
-        if server.phase in LEAVING:
-            level: Level = "info" if ending.clean else "warning"
-            self.log(
-                level, "stopped", server, ending.cause, now, history=not ending.clean, detail=ending.detail
-            )
-            self.enter(server, Phase.GONE, now, planned=not server.pool.active)
-            return
-        if ending.blameless and server.phase is Phase.STARTING:
-            self._shell.start(server)
-            return
-        if ending.aborted and server.phase is Phase.SERVING:
-            self.log("info", "abort", server, "was ended on purpose; restarting now", now)
-            self.enter(server, Phase.BACKOFF, now)
-            self._timers.set(server, now, self._restart)
-            return
-        if server.phase is Phase.KILLED:
-            server.fault = f"{server.fault}, and {ending.cause}"
-        else:
-            server.fault = ending.cause + (" while starting" if server.phase is Phase.STARTING else "")
-        server.detail = ending.detail
-        if server.role is Role.MEMBER:
-            self._crashed(server, now, busy, repeat)
-            return
-        self.log("error", "start_failed", server, f"{server.fault}", now, detail=server.detail)
-        if server.role is Role.SUCCESSOR:
-            pool = server.pool
-            pool.setback, pool.setbacks = server, pool.setbacks + 1
-            pool.renew_at = now + restart_delay(pool.setbacks + 2)
-        self.enter(server, Phase.GONE, now)
+    def restart_after(self, server: Server, delay: float, now: float) -> None:
+        self.enter(server, Phase.BACKOFF, now)
+        self._timers.set(server, now + delay, self._restart)
 
     def log(
-        self,
-        level: Level,
-        event: str,
-        server: Server,
-        text: str,
-        now: float,
-        *,
-        history: bool = True,
-        detail: str = "",
-        request: Request | None = None,
+        self, level: Level, event: str, server: Server, text: str, now: float | None = None, **fields: object
     ) -> None:
-        message = f"{server} {text}"
-        if history:
-            server.queue.history.append((now, message))
-        entry = server.pool.entry
+        """Log an event of a server. With `now`, the event also joins the history that `why` shows."""
+        message, entry = f"{server} {text}", server.entry
+        if now is not None:
+            server.queue.stats.history.append((now, message))
         place = {
-            **(request.trace if request else {}),
             "server": entry.name,
             "group": entry.group,
             "srvid": server.srvid,
             "queue": server.queue.name,
         }
-        self._shell.log(level, event, message, **place, **({"detail": detail} if detail else {}))
-
-    def _crashed(self, server: Server, now: float, busy: bool, repeat: bool) -> None:
-        rule = server.pool.entry.restart
-        server.queue.crashes += 1
-        served = server.done or (server.phase is Phase.SERVING and now - server.since >= _SETTLED)
-        server.streak = 1 if busy or served else server.streak + 1
-        if not rule.enabled:
-            verdict = "RESTART=N"
-        elif self.closing and server.services is None:
-            verdict = "the domain is shutting down"
-        elif not repeat and not server.lives.spend(rule, now):
-            verdict = f"it has used its MAXGEN={rule.maxgen} lives within GRACE={rule.grace:g} s"
-        else:
-            delay = restart_delay(server.streak)
-            when = f"in {delay:g} s" if delay else "now"
-            self.log(
-                "error", "crash", server, f"{server.fault}; restarting {when}", now, detail=server.detail
-            )
-            self.enter(server, Phase.BACKOFF, now)
-            self._timers.set(server, now + delay, self._restart)
-            return
-        server.fault = f"{server.fault}; not restarted, because {verdict}"
-        self.log("error", "dead", server, server.fault, now, detail=server.detail)
-        self.enter(server, Phase.DEAD, now)
+        self._shell.log(level, event, message, **place, **{k: v for k, v in fields.items() if v != ""})
 
     def _restart(self, server: Server, now: float) -> None:
-        server.build = server.pool.build
-        server.services, server.worn, server.done, server.oversized = None, None, 0, False
-        server.load_done, server.excused = 0, False
-        server.tally.clear()
+        server.revision, server.stats, lifecycle = server.pool.revision, ServerCounters(), server.lifecycle
+        lifecycle.services = lifecycle.replace_reason = None
+        lifecycle.oversized = lifecycle.exiting = False
         self.enter(server, Phase.STARTING, now)
-        self._timers.set(server, now + server.pool.entry.start_wait, self._start_overdue)
+        self._timers.set(server, now + server.entry.start_wait, self._start_overdue)
         self._shell.start(server)
         self._shell.restarted(server)
 
@@ -229,13 +171,13 @@ class ServerManager:
         self._shell.stop(server, ready=ready)
 
     def _await_exit(self, server: Server, now: float) -> None:
-        self._timers.set(server, now + server.pool.entry.stop_wait, self._stop_overdue)
+        self._timers.set(server, now + server.entry.stop_wait, self._stop_overdue)
 
     def _start_overdue(self, server: Server, now: float) -> None:
-        self.kill(server, f"was not ready within STARTWAIT={server.pool.entry.start_wait:g} s", now)
+        self.kill(server, f"was not ready within STARTWAIT={server.entry.start_wait:g} s", now)
 
     def _stop_overdue(self, server: Server, now: float) -> None:
-        if server.excused and server.running:
+        if server.lifecycle.exiting and server.busy:
             self._await_exit(server, now)
         else:
-            self.kill(server, f"did not exit within STOPWAIT={server.pool.entry.stop_wait:g} s", now)
+            self.kill(server, f"did not exit within STOPWAIT={server.entry.stop_wait:g} s", now)

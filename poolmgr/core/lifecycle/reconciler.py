@@ -1,11 +1,9 @@
-"""Brings each pool to what is wanted of it: between MIN and MAX, with no worn server."""
+"""Keeps each pool between MIN and MAX, and replaces the servers that are due for it."""
 
 from poolmgr.core.lifecycle.manager import ServerManager
-from poolmgr.core.model.pool import Pool
-from poolmgr.core.model.server import LEAVING, Phase, Role, Server
+from poolmgr.core.model.entities import Pool, Server
 from poolmgr.core.timers import Timers
-
-_OVERSIZED_LIFE = 60.0  # seconds that a server keeps its place if it was above MAXRSS from the start
+from poolmgr.core.values import LEAVING, Phase, Role
 
 
 class Reconciler:
@@ -16,72 +14,62 @@ class Reconciler:
     def reconcile(self, pool: Pool, now: float) -> None:
         for server in list(pool.servers):
             unwanted = not pool.active or server.srvid in pool.stopped_ids
-            if self._manager.closing if server.role is Role.PROBE else unwanted:
+            if self._manager.closing if server.lifecycle.role is Role.PROBE else unwanted:
                 self._manager.retire(server, now)
-        self.trim(pool, pool.ceiling, f"MAX is {pool.entry.max}", now)
+        self.trim(pool, pool.effective_max, f"MAX is {pool.entry.max}", now)
         if not pool.active:
-            pool.relay = None
+            pool.awaiting_exit = None
         elif not self._manager.closing:
-            self._renew(pool, now)
-        missing = min(pool.floor - _expected(pool), pool.ceiling - pool.taken)
+            self._replace_next(pool, now)
+        missing = min(pool.effective_min - _expected_size(pool), pool.effective_max - pool.srvids_in_use)
         self._manager.start_many(pool, Role.MEMBER, missing, now)
 
     def trim(self, pool: Pool, size: int, reason: str, now: float) -> None:
-        for server in sorted(pool.seated, key=_worth, reverse=True)[size:]:
+        for server in sorted(pool.members, key=_usefulness, reverse=True)[size:]:
             self._manager.log("info", "retire", server, f"retires, because {reason}", now)
             self._manager.retire(server, now)
 
-    def weigh(self, server: Server, rss: int, now: float) -> None:
-        limit = server.pool.entry.max_rss
-        if limit is None or rss <= limit or server.phase is not Phase.SERVING or server.worn:
+    def _replace_next(self, pool: Pool, now: float) -> None:
+        """Replace one server at a time, so that a pool is never more than one server above MAX."""
+        recycle, manager = pool.entry.recycle, self._manager
+        for server in pool.members:
+            if server.lifecycle.replace_reason:
+                continue
+            if server.revision.number < pool.revision.number:
+                server.lifecycle.replace_reason = "a restart or reload asked for that"
+            elif recycle and server.stats.done >= recycle and server.phase is Phase.SERVING:
+                server.lifecycle.replace_reason = f"it has served RECYCLE={recycle} requests"
+        if pool.awaiting_exit is not None and pool.awaiting_exit.phase is Phase.GONE:
+            manager.start(pool, Role.REPLACEMENT, now, pool.awaiting_exit.srvid)
+            pool.awaiting_exit = None
+        due = [server for server in pool.servers if server.lifecycle.replace_reason]
+        if is_replacing(pool) or any(server.phase in LEAVING for server in due):
             return
-        sizes = f"{rss / 2**20:.0f}M, above MAXRSS={limit / 2**20:.0f}M"
-        if not server.done and not server.running and not server.oversized:
-            server.oversized = True
-            text = f"uses {sizes}, before its first request; replacing it at most once a minute. Raise MAXRSS"
-            self._manager.log("warning", "oversized", server, text, now)
-        if not server.oversized or now - server.since >= _OVERSIZED_LIFE:
-            server.worn = f"it uses {sizes}"
-            self._manager.note_change(server)
-
-    def _renew(self, pool: Pool, now: float) -> None:
-        """Replace one worn server at a time, so that a pool is never more than one above MAX."""
-        recycle = pool.entry.recycle
-        for server in pool.seated:
-            if server.build.number < pool.build.number:
-                server.worn = server.worn or "a restart or reload asked for that"
-            elif recycle and server.done >= recycle and server.phase is Phase.SERVING:
-                server.worn = server.worn or f"it has served RECYCLE={recycle} requests"
-        if pool.relay is not None and pool.relay.phase is Phase.GONE:
-            self._manager.start(pool, Role.SUCCESSOR, now, srvid=pool.relay.srvid)
-            pool.relay = None
-        if renewing(pool) or any(server.worn and server.phase in LEAVING for server in pool.servers):
+        old = min((server for server in due if server.counts_toward_size), key=_usefulness, default=None)
+        if old is None:
             return
-        worn = min((server for server in pool.seated if server.worn), key=_worth, default=None)
-        if worn is None:
+        if now < pool.replace_at:
+            self._timers.set(pool, pool.replace_at, self.reconcile)
             return
-        if now < pool.renew_at:
-            self._timers.set(pool, pool.renew_at, self.reconcile)
-            return
-        self._manager.log("info", "replace", worn, f"is being replaced, because {worn.worn}", now)
-        if pool.is_command:  # two copies of an ordinary program would fight over its ports and files
-            pool.relay = worn
-            self._manager.retire(worn, now)
+        manager.log("info", "replace", old, f"is being replaced, because {old.lifecycle.replace_reason}", now)
+        if pool.is_command:  # two copies of an ordinary program would compete for its ports and files
+            pool.awaiting_exit = old
+            manager.retire(old, now)
         else:
-            self._manager.start(pool, Role.SUCCESSOR, now, srvid=worn.srvid).predecessor = worn
+            manager.start(pool, Role.REPLACEMENT, now, old.srvid).lifecycle.predecessor = old
 
 
-def renewing(pool: Pool) -> bool:
-    return pool.relay is not None or any(server.role is Role.SUCCESSOR for server in pool.servers)
+def is_replacing(pool: Pool) -> bool:
+    return bool(pool.awaiting_exit) or any(s.lifecycle.role is Role.REPLACEMENT for s in pool.servers)
 
 
-def _expected(pool: Pool) -> int:
-    """The SRVIDs that have a server, or have one on its way."""
-    ids = {server.srvid for server in pool.servers if server.seated or server.role is Role.SUCCESSOR}
-    return len(ids | {pool.relay.srvid} if pool.relay else ids)
+def _expected_size(pool: Pool) -> int:
+    """Count the SRVIDs that have a server or are about to get one."""
+    ids = {s.srvid for s in pool.servers if s.counts_toward_size or s.lifecycle.role is Role.REPLACEMENT}
+    return len(ids | {pool.awaiting_exit.srvid} if pool.awaiting_exit else ids)
 
 
-def _worth(server: Server) -> tuple[int, bool, int]:
-    """Lowest for the server that its pool would miss least."""
+def _usefulness(server: Server) -> tuple[int, bool, int]:
+    """Return a key that is lowest for the server that its pool needs least."""
     rank = {Phase.DEAD: 0, Phase.BACKOFF: 1, Phase.SERVING: 3}.get(server.phase, 2)
-    return rank, bool(server.running), -server.srvid
+    return rank, server.busy, -server.srvid

@@ -1,56 +1,50 @@
-"""What each queue offers: showing it, and changing it while the domain runs."""
+"""Advertising, withdrawing, suspending and reweighting a queue's services while the domain runs."""
 
-from collections.abc import Callable, Collection
 from typing import Any
 
-from poolmgr.core.dispatch.routing import ServiceOverride
-from poolmgr.core.domain import Domain, Refused
-from poolmgr.core.model.queue import Queue
-from poolmgr.core.model.server import Server
-from poolmgr.core.operations.selection import Selection
+from poolmgr.core.model.entities import Queue
+from poolmgr.core.parts import Parts
+from poolmgr.core.values import Phase, Refused, Selection, ServiceOverride
 from poolmgr.wire.codec import MAX_NAME
 
 _RANGES = {"load": 32767, "priority": 100}
 
 
-def amend(
-    domain: Domain,
-    queues: list[Queue],
-    service: str | None,
-    change: dict[str, Any],
-    routines: Callable[[Queue], Collection[str]],
+def override_service(
+    parts: Parts, selection: Selection, service: str | None, change: dict[str, Any]
 ) -> list[tuple[str, str]]:
-    """Every service of the queues, if none is named. Returns each queue and service that it applies to."""
+    """Change one service, or every service if none is named. Return each queue and service changed."""
+    queues = _selected_queues(parts, selection)
     for key, most in _RANGES.items():
         if key in change and not 1 <= change[key] <= most:
             raise Refused(f"a {key} is from 1 to {most}")
     plan = []
     for queue in queues:
         if "routine" in change:
-            plan.append(
-                (
-                    queue,
-                    service or "",
-                    _advertised(domain, queue, service or "", change["routine"], routines(queue)),
-                )
-            )
+            name = service or ""
+            plan.append((queue, name, _advertised(parts, queue, name, change["routine"])))
         else:
-            names = sorted(queue.services) if service is None else [service] * (service in queue.services)
-            plan += [(queue, name, domain.routes.amendment(queue, name)._replace(**change)) for name in names]
+            names = (
+                sorted(queue.dispatch.services)
+                if service is None
+                else [service] * (service in queue.dispatch.services)
+            )
+            plan += [
+                (queue, name, parts.routes.override_of(queue, name)._replace(**change)) for name in names
+            ]
     if not plan:
         raise Refused(f"no such queue offers {service or 'any service'}")
-    for queue, name, amendment in plan:
-        domain.routes.amend(queue, name, amendment)
-        domain.shell.log("info", "amend", f"{name} in {queue.name}: {_told(change)}", queue=queue.name)
-    domain.unsaved = True
+    for queue, name, override in plan:
+        parts.routes.set_override(queue, name, override)
+        parts.shell.log("info", "amend", f"{name} in {queue.name}: {_describe(change)}", queue=queue.name)
     return [(queue.name, name) for queue, name, _ in plan]
 
 
-def queues_of(domain: Domain, selection: Selection) -> list[Queue]:
-    registry = domain.registry
+def _selected_queues(parts: Parts, selection: Selection) -> list[Queue]:
+    registry = parts.registry
     found = {
         queue: None
-        for pool in selection.pools(registry)
+        for pool in registry.select(selection)
         if not pool.is_command
         for queue in registry.queues_of(pool)
     }
@@ -62,76 +56,26 @@ def queues_of(domain: Domain, selection: Selection) -> list[Queue]:
     ]
 
 
-def board(domain: Domain, pid_of: Callable[[Server], int | None], now: float) -> dict[str, Any]:
-    """Servers that have a process, with their queues and the work of each."""
-    servers = [server for server in domain.registry.servers if pid_of(server)]
-    servers.sort(key=lambda server: (server.pool.rank, server.srvid))
-    queues = [
-        it
-        for it in domain.registry.queues.values()
-        if not it.pools[0].is_command and (it.size or not it.closed)
-    ]
-    return {
-        "servers": [
-            {
-                "name": it.pool.entry.name,
-                "group": it.pool.entry.group,
-                "srvid": it.srvid,
-                "pid": pid_of(it),
-                "queue": it.queue.name,
-                "state": domain.state_of(it),
-                "done": it.done,
-                "load": it.load_done,
-                "tally": it.tally,
-                "running": [request.service for request in it.running.values()],
-            }
-            for it in servers
-        ],
-        "queues": [
-            {
-                "name": it.name,
-                "program": it.pools[0].entry.name,
-                "servers": it.size,
-                "load": it.waiting.load,
-                "depth": it.waiting.depth,
-                "mean_depth": it.waits.total / max(now - domain.began, 1e-9),
-                "services": {name: _terms(domain, it, name) for name in sorted(it.services)},
-            }
-            for it in queues
-        ],
-    }
-
-
-def _terms(domain: Domain, queue: Queue, name: str) -> dict[str, Any]:
-    route = domain.routes.route(queue, name)
-    return {
-        "routine": route.routine or dict(queue.pools[0].entry.launch.offers).get(name, name),
-        "suspended": domain.routes.amendment(queue, name).suspended,
-        "load": route.load,
-        "priority": route.priority,
-    }
-
-
-def _advertised(
-    domain: Domain, queue: Queue, service: str, wanted: str, known: Collection[str]
-) -> ServiceOverride:
-    amendment = domain.routes.amendment(queue, service)
+def _advertised(parts: Parts, queue: Queue, service: str, wanted: str) -> ServiceOverride:
+    override = parts.routes.override_of(queue, service)
     if not 0 < len(service) <= MAX_NAME:
         raise Refused(f"a service's name has 1 to {MAX_NAME} characters")
-    if service in queue.services | queue.offered:
-        routine = _terms(domain, queue, service)["routine"] if service in queue.services else service
+    if service in queue.dispatch.services | queue.dispatch.offered:
+        routine = parts.routes.routine_of(queue, service) if service in queue.dispatch.services else service
         if service not in (routine, wanted) and routine != wanted:
             raise Refused(f"{queue.name} offers {service} already, by the function {routine}")
-        return amendment._replace(withdrawn=False)
+        return override._replace(withdrawn=False)
+    each = [server.lifecycle.routines for server in queue.servers if server.phase is Phase.SERVING]
+    known = frozenset.intersection(*each) if each else frozenset()
     if wanted not in known:
         raise Refused(
             f"the servers of {queue.name} have no function {wanted}; "
             f"they have {', '.join(sorted(known)[:20]) or 'none'}"
         )
-    return amendment._replace(routine=wanted, withdrawn=False)
+    return override._replace(routine=wanted, withdrawn=False)
 
 
-def _told(change: dict[str, Any]) -> str:
+def _describe(change: dict[str, Any]) -> str:
     ((key, value),) = change.items()
     words = {
         "routine": "advertised",

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 
 from poolmgr.config.settings import Entry
-from poolmgr.core.domain import Domain, Refused
-from poolmgr.core.model.pool import MARK_KEYS, POLICY_KEYS, Pool, tunables, tuned
-from poolmgr.core.operations.selection import Selection
+from poolmgr.core.model.entities import Pool
+from poolmgr.core.overrides import MARK_KEYS, POLICY_KEYS, tunables, tuned
+from poolmgr.core.parts import Parts
+from poolmgr.core.values import Refused, Selection
 
 
-def tune(domain: Domain, name: str, values: Mapping[str, float]) -> list[str]:
+def tune(parts: Parts, name: str, values: Mapping[str, float]) -> list[str]:
     """`poolmgr set`. It changes everything that was asked, or nothing."""
-    named = Selection(name).pools(domain.registry)
+    named = parts.registry.select(Selection(name))
     bounds = {key: value for key, value in values.items() if key in ("MIN", "MAX")}
     if bounds and len(named) > 1:
         names = ", ".join(f"{pool.entry.name} {pool.entry.group}/{pool.entry.srvid}" for pool in named)
@@ -21,7 +22,7 @@ def tune(domain: Domain, name: str, values: Mapping[str, float]) -> list[str]:
         raise Refused(f"{name} has no RQADDR, so it cannot spawn; give it one in the file, and reload")
     # The other keys belong to the queue, and so to every entry that shares it.
     shared = {key: value for key, value in values.items() if key not in bounds}
-    queues = [queue for pool in named for queue in domain.registry.queues_of(pool)]
+    queues = [queue for pool in named for queue in parts.registry.queues_of(pool)]
     pools = dict.fromkeys([*named, *(pool for queue in queues for pool in queue.pools if not pool.removed)])
     replaced = MARK_KEYS if "TARGETWAIT" in values else ["TARGETWAIT"] * bool(values.keys() & MARK_KEYS)
     overrides = {
@@ -30,24 +31,24 @@ def tune(domain: Domain, name: str, values: Mapping[str, float]) -> list[str]:
         | (bounds if pool in named else {})
         for pool in pools
     }
-    entries = {pool: tuned(pool.written, overrides[pool]) for pool in pools}
+    entries = {pool: tuned(pool.configured, overrides[pool]) for pool in pools}
     for entry in entries.values():
         if fault := contradiction(entry, marks=bool({"LOW", "HIGH"} & values.keys())):
             raise Refused(fault)
-    limit = domain.registry.settings.max_servers
-    reserved = sum(entries.get(pool, pool.entry).min for pool in domain.registry.pools.values())
+    limit = parts.registry.settings.max_servers
+    reserved = sum(entries.get(pool, pool.entry).min for pool in parts.registry.pools.values())
     if "MIN" in values and limit is not None and reserved > limit:
         raise Refused(f"the MINs would add up to {reserved}, above MAXSERVERS={limit}")
     before = tunables(named[0].entry)
     for pool in pools:
-        configure(domain, pool, pool.written, overrides[pool])
+        configure(parts, pool, pool.configured, overrides[pool])
     changes = [
         f"{name}: {key} {_shown(before[key])} -> {_shown(value)}"
         for key, value in tunables(named[0].entry).items()
         if value != before[key]
     ]
     for change in changes:
-        domain.shell.log("info", "set", change)
+        parts.shell.log("info", "set", change)
     return changes
 
 
@@ -63,14 +64,15 @@ def contradiction(entry: Entry, *, marks: bool = False) -> str | None:
     return None
 
 
-def configure(domain: Domain, pool: Pool, written: Entry, overrides: Mapping[str, float]) -> None:
+def configure(parts: Parts, pool: Pool, configured: Entry, overrides: Mapping[str, float]) -> None:
     old_min = pool.entry.min
-    pool.configure(written, overrides)
-    domain.registry.claim(pool, pool.written_ids)
-    domain.unsaved = True
-    queues = domain.registry.queues_of(pool)
+    pool.configure(configured, overrides)
+    parts.registry.claim(pool, pool.configured_ids)
+    queues = parts.registry.queues_of(pool)
     for queue in queues:
-        domain.registry.configure(queue, domain.now)
-    if pool.entry.min < old_min and not any(queue.policy for queue in queues):  # nothing would decay it
-        domain.reconciler.trim(pool, pool.floor, f"MIN is {pool.entry.min}", domain.now)
-    domain.touch(pool)
+        parts.registry.configure(queue, parts.now)
+    if pool.entry.min < old_min and not any(
+        queue.lifecycle.policy for queue in queues
+    ):  # nothing would decay it
+        parts.reconciler.trim(pool, pool.effective_min, f"MIN is {pool.entry.min}", parts.now)
+    parts.mark_changed(pool)

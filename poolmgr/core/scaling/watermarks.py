@@ -8,9 +8,9 @@ import math
 from enum import Enum
 
 from poolmgr.config.settings import WaterMarks
-from poolmgr.core.model.queue import Queue
-from poolmgr.core.model.server import Phase
-from poolmgr.core.scaling.policy import Plan
+from poolmgr.core.model.entities import Queue
+from poolmgr.core.model.policy import Plan
+from poolmgr.core.values import Phase
 
 _LONG_WAIT = 1.0
 
@@ -22,7 +22,8 @@ class _Zone(Enum):
 
 
 class WaterMarkPolicy:
-    def __init__(self, marks: WaterMarks, reach: bool, now: float) -> None:
+    def __init__(self, marks: WaterMarks, reach: bool, queue: Queue, now: float) -> None:
+        self._queue = queue
         self.marks = marks
         self.reach = reach
         # An empty queue never asks for a server, even if it "reaches" a high water of 0.
@@ -30,8 +31,8 @@ class WaterMarkPolicy:
         self._zone = _Zone.BETWEEN
         self._since = now
 
-    def observe(self, queue: Queue, now: float) -> bool:
-        level = self._level(queue)
+    def observe(self, now: float) -> bool:
+        level = self._level()
         if level >= self._threshold:
             zone = _Zone.ABOVE
         else:
@@ -41,48 +42,48 @@ class WaterMarkPolicy:
         self._zone, self._since = zone, now
         return True
 
-    def review(self, queue: Queue, now: float) -> float:
-        self.observe(queue, now)
+    def review(self, now: float) -> float:
+        self.observe(now)
         return math.inf
 
-    def plan(self, queue: Queue) -> Plan | None:
+    def plan(self) -> Plan | None:
         if self._zone is _Zone.BELOW:
             return Plan(False, self._since, self.marks.terminate)
-        if self._zone is _Zone.ABOVE and not self._covered(queue):
+        if self._zone is _Zone.ABOVE and not self._covered():
             return Plan(True, self._since, self.marks.create)
         return None
 
     def resized(self, now: float) -> None:
         self._since = now
 
-    def reason(self, queue: Queue, now: float) -> str:
+    def reason(self, now: float) -> str:
         marks = self.marks
-        level = f"{'load' if marks.load else 'depth'} {self._level(queue)}"
+        level = f"{'load' if marks.load else 'depth'} {self._level()}"
         above = "at or above" if self.reach else "above"
         if self._zone is _Zone.BELOW:
             return f"{level} has been below low water {marks.low} for {now - self._since:.1f} s"
         if self._zone is _Zone.BETWEEN:
             return f"{level} is neither {above} high water {marks.high} nor below low water {marks.low}"
-        if self._covered(queue):
+        if self._covered():
             return f"{level} is {above} high water {marks.high}, but the servers now starting will cover that"
         return f"{level} has been {above} high water {marks.high} for {now - self._since:.1f} s"
 
-    def restraint(self) -> str | None:
+    def why_not_growing(self) -> str | None:
         return None
 
-    def advice(self, queue: Queue, now: float) -> str | None:
-        oldest = next(iter(queue.waiting), None)
+    def advice(self, now: float) -> str | None:
+        oldest = self._queue.dispatch.waiting.oldest
         if oldest is None or self._zone is _Zone.ABOVE or now - oldest.queued_at < _LONG_WAIT:
             return None
         waited = now - oldest.queued_at
         return f"a request has waited {waited:.0f} s, but -p sees only depth; TARGETWAIT sees waits"
 
-    def _level(self, queue: Queue) -> int:
-        return queue.waiting.load if self.marks.load else queue.waiting.depth
+    def _level(self) -> int:
+        return self._queue.dispatch.waiting.load if self.marks.load else self._queue.depth
 
-    def _covered(self, queue: Queue) -> bool:
+    def _covered(self) -> bool:
         """With no creation lag to pace spawns, each starting server stands for one waiting request."""
         if self.marks.create:
             return False
-        depth = queue.waiting.depth
-        return self._level(queue) * (depth - queue.census[Phase.STARTING]) < self._threshold * depth
+        depth = self._queue.depth
+        return self._level() * (depth - self._queue.phase_counts[Phase.STARTING]) < self._threshold * depth

@@ -1,110 +1,137 @@
-"""The real core with imagined servers, which take the time that a request says and never crash."""
+"""The core's shell in memory, with simulated servers and a simulated clock. The core's tests extend it."""
 
 import heapq
 import itertools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from poolmgr.core.domain import Domain, Refused
-from poolmgr.core.model.request import Failure, Request
-from poolmgr.core.model.server import Exit, Server
-from poolmgr.core.operations import boot
-from poolmgr.core.shell import Level
+from poolmgr.config.settings import Settings
+from poolmgr.core.domain import Domain
+from poolmgr.core.shell import ReplyTransport, RequestView, ServerView
+from poolmgr.core.timers import Timers
+from poolmgr.core.values import Capabilities, Exit, Failure, Operation, Refused
 from poolmgr.errors import Error
-from poolmgr.loadtest.simulation.model import DomainModel
+
+
+@dataclass(eq=False)
+class SimulatedProcess:
+    server: ServerView
+    alive: bool = True
+    stopping: bool = False
+    last_attempt: int | None = None
 
 
 class SimulatedShell:
-    """The domain's shell. A request's payload is its service time."""
+    """A request's payload is its service time. Servers never crash unless `end_process` is called."""
 
     def __init__(
         self,
-        model: DomainModel,
-        answered: Callable[[Request], None] = lambda request: None,
-        failed: Callable[[Request, Failure], None] = lambda request, failure: None,
+        settings: Settings,
+        start_time: Callable[[ServerView], float],
+        capabilities: Callable[[ServerView], Capabilities],
+        transport: ReplyTransport | None = None,
     ) -> None:
         self.now = 0.0
-        self.domain = Domain(model.settings, self, 0.0)
-        self._model = model
-        self._answered = answered
-        self._failed = failed
-        self._agenda: list[tuple[float, int, Callable[[Server, int], None], Server, int]] = []
+        self.timers = Timers()
+        self.domain = Domain(settings, self, transport or ReplyTransport(), self.timers, self.now)
+        self.processes: dict[ServerView, SimulatedProcess] = {}
+        self.exit_delay = 0.0  # seconds until the domain learns that a process has ended
+        self.on_answer: Callable[[RequestView], None] = lambda request: None
+        self.on_failure: Callable[[RequestView, Failure], None] = lambda request, failure: None
+        self._start_time = start_time
+        self._capabilities = capabilities
+        self._agenda: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._order = itertools.count()
-        self._processes: dict[Server, int] = {}  # each one's number, since a server can have another later
-        self._boot()
+
+    def boot(self) -> None:
+        if isinstance(result := self.finish(self.domain.boot()), Refused):
+            raise Error(f"the domain would not boot: {result}")
+
+    def advance(self) -> None:
+        self.domain.advance(self.now)
 
     def step(self, until: float) -> bool:
-        """Do the next thing that is due by then. If there is none, go to that time and return False."""
-        domain, agenda = self.domain, self._agenda
-        if domain.manager.changed:
-            domain.advance(self.now)
-        timer = domain.timers.next_at()
+        """Do the next thing that is due by `until`. If there is none, go to that time and return False."""
+        if self.domain.needs_advance:
+            self.advance()
+        agenda, timer = self._agenda, self.timers.next_at()
         if agenda and agenda[0][0] <= timer and agenda[0][0] <= until:
-            self.now, _, action, server, number = heapq.heappop(agenda)
-            action(server, number)
+            self.now, _, action, arguments = heapq.heappop(agenda)
+            action(*arguments)
         elif timer <= until and timer != math.inf:
             self.now = max(self.now, timer)
-            domain.advance(self.now)
+            self.advance()
         else:
             self.now = until if until != math.inf else self.now
             return False
         return True
 
-    def run(self, server: Server, request: Request) -> bool:
-        self._after(request.payload, self._finish, server, request.attempt)
+    def begin(self, operation: Operation) -> list[Any]:
+        """Begin an operation, and return the list that will hold its result."""
+        results: list[Any] = []
+        self.domain.begin(operation, results.append)
+        self.advance()
+        return results
+
+    def finish(self, operation: Operation, within: float = 1e6) -> Any:
+        """Run an operation to its end, and return its result or its Refused."""
+        results, until = self.begin(operation), self.now + within
+        while not results:
+            if not self.step(until):
+                raise Error(f"an operation did not end within {within:g} simulated seconds")
+            self.advance()
+        return results[0]
+
+    def after(self, delay: float, action: Callable[..., None], *arguments: Any) -> None:
+        heapq.heappush(self._agenda, (self.now + delay, next(self._order), action, arguments))
+
+    def report_ready(self, process: SimulatedProcess) -> None:
+        if process.alive:
+            self.domain.ready(process.server, self._capabilities(process.server), self.now)
+
+    def end_process(self, process: SimulatedProcess, cause: str, aborted: bool = False) -> None:
+        if process.alive:
+            process.alive = False
+            self.after(self.exit_delay, self._report_exit, process, cause, aborted)
+
+    def _report_exit(self, process: SimulatedProcess, cause: str, aborted: bool) -> None:
+        del self.processes[process.server]
+        ending = Exit(cause, last_attempt=process.last_attempt, clean=process.stopping, aborted=aborted)
+        self.domain.exited(process.server, ending, self.now)
+
+    def _reply(self, server: ServerView, attempt: int) -> None:
+        if request := self.domain.finish(server, attempt, self.now):
+            self.on_answer(request)
+
+    # The `Shell` interface.
+
+    def run(self, server: ServerView, request: RequestView) -> bool:
+        self.after(request.payload, self._reply, server, request.attempt)
         return True
 
-    def fail(self, request: Request, failure: Failure) -> None:
-        self._failed(request, failure)
+    def fail(self, request: RequestView, failure: Failure) -> None:
+        self.on_failure(request, failure)
 
-    def start(self, server: Server) -> None:
-        number = self._processes[server] = next(self._order)
-        self._after(self._model.start_time(server.pool.entry), self._ready, server, number)
+    def start(self, server: ServerView) -> None:
+        process = self.processes[server] = SimulatedProcess(server)
+        self.after(self._start_time(server), self.report_ready, process)
 
-    def stop(self, server: Server, *, ready: bool) -> None:
-        self._end(server, clean=True)
+    def stop(self, server: ServerView, *, ready: bool) -> None:
+        self.processes[server].stopping = True
+        self.end_process(self.processes[server], "exited with status 0")
 
-    def kill(self, server: Server) -> None:
-        self._end(server, clean=False)
+    def kill(self, server: ServerView) -> None:
+        self.end_process(self.processes[server], "was killed by SIGKILL")
 
-    def restarted(self, server: Server) -> None:
-        pass
+    def save(self, state: dict[str, Any]) -> bool:
+        return True
 
-    def remember(self, server: Server) -> None:
-        pass
-
-    def shortage(self) -> str | None:
+    def memory_shortage(self) -> str | None:
         return None
 
-    def log(self, level: Level, event: str, message: str, **fields: object) -> None:
+    def _ignore(self, *arguments: Any, **fields: Any) -> None:
         pass
 
-    def _boot(self) -> None:
-        results: list[Any] = []
-        self.domain.begin(boot.boot(self.domain), results.append)
-        self.domain.advance(self.now)
-        while not results and self.step(math.inf):
-            self.domain.advance(self.now)
-        if isinstance(results[0], Refused):
-            raise Error(f"the domain would not boot: {results[0]}")
-
-    def _after(
-        self, delay: float, action: Callable[[Server, int], None], server: Server, number: int
-    ) -> None:
-        heapq.heappush(self._agenda, (self.now + delay, next(self._order), action, server, number))
-
-    def _ready(self, server: Server, number: int) -> None:
-        if self._processes.get(server) == number:
-            self.domain.ready(server, self._model.offers[server.pool.entry.key], 1, self.now)
-
-    def _finish(self, server: Server, attempt: int) -> None:
-        if request := self.domain.broker.finish(server, attempt, self.now):
-            self._answered(request)
-
-    def _end(self, server: Server, *, clean: bool) -> None:
-        if self._processes.pop(server, None) is not None:
-            self._after(0.0, self._exited, server, clean)
-
-    def _exited(self, server: Server, clean: int) -> None:
-        self.domain.exited(server, Exit("exited" if clean else "was killed", clean=bool(clean)), self.now)
+    relay = restarted = run_hook = save_server = apply = log = _ignore

@@ -11,9 +11,8 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from poolmgr.core.model.request import BY_BLOCKTIME, Failure, Request
-from poolmgr.core.model.server import Phase
-from poolmgr.core.operations.tuning import tune
+from poolmgr.core.shell import RequestView
+from poolmgr.core.values import BY_BLOCKTIME, Capabilities, Failure, Refused
 from poolmgr.errors import Error, Outcome
 from poolmgr.loadtest.loads.load import Arrival, Load
 from poolmgr.loadtest.results.queue_stats import QueueStats, Reading
@@ -42,10 +41,25 @@ def simulate(model: DomainModel, load: Load, seeds: Iterable[int] = (1,)) -> Rep
 def tuned(model: DomainModel, values: Mapping[str, float], queue: str | None = None) -> DomainModel:
     """Return the model as `poolmgr set` would leave it. `queue` is needed if the load reaches several."""
     if queue is None and len(model.loaded) > 1:
-        raise Error(f"the load reaches {', '.join(model.loaded)}: say with --queue which one to tune")
-    domain = SimulatedShell(model).domain
-    tune(domain, queue or next(iter(model.loaded)), values)
-    return model.with_entries(*(pool.entry for pool in domain.registry.pools.values()))
+        raise Error(
+            f"the load reaches {', '.join(model.loaded)}: say with --queue which one to tune"
+        )
+    shell = _booted(model)
+    if isinstance(
+        result := shell.finish(shell.domain.tune(queue or next(iter(model.loaded)), values)), Refused
+    ):
+        raise result
+    return model.with_entries(*shell.domain.entries())
+
+
+def _booted(model: DomainModel) -> SimulatedShell:
+    shell = SimulatedShell(
+        model.settings,
+        lambda server: model.start_time(server.entry),
+        lambda server: Capabilities(model.offers[server.entry.key]),
+    )
+    shell.boot()
+    return shell
 
 
 class Simulation:
@@ -57,11 +71,11 @@ class Simulation:
         self._schedule = load.schedule(seed)
         self._request_stats = RequestStats(load)
         self._queue_stats = QueueStats(load)
-        self._shell = SimulatedShell(model, self._answered, self._failed)
+        self._shell = _booted(model)
+        self._shell.on_answer = self._answered
+        self._shell.on_failure = lambda request, failure: self._failed(request.caller, failure)
         self._origin = self._shell.now
         self._pending = 0
-        queues = self._shell.domain.registry.queues.values()
-        self._queues = [queue for queue in queues if model.offers[queue.pools[0].entry.key]]
         self.advice: dict[str, str] = {}  # The latest advice of each queue's policy.
 
     def run(self) -> RunData:
@@ -93,20 +107,22 @@ class Simulation:
             )
         now, timeout = self._shell.now, self._load.timeout
         deadline = BY_BLOCKTIME if timeout is None else now + timeout
-        request = Request(arrival.service, arrival.takes, 0, arrival, deadline, arrival.priority)
         self._pending += 1
-        if failure := self._shell.domain.broker.submit(request, None, now):
-            self._failed(request, failure)
+        result = self._shell.domain.submit(
+            arrival.service, arrival.takes, 0, arrival, now, deadline, arrival.priority
+        )
+        if isinstance(result, Failure):
+            self._failed(arrival, result)
 
-    def _answered(self, request: Request) -> None:
+    def _answered(self, request: RequestView) -> None:
         arrival, now = request.caller, self._shell.now - self._origin
         self._pending -= 1
         self._request_stats.answered(arrival, now, request.waited, request.payload)
         if arrival.caller is not None:
             self._schedule.ended(arrival.caller, now + _ROUND_TRIP)
 
-    def _failed(self, request: Request, failure: Failure) -> None:
-        arrival, now = request.caller, self._shell.now - self._origin
+    def _failed(self, arrival: Arrival, failure: Failure) -> None:
+        now = self._shell.now - self._origin
         self._pending -= 1
         self._request_stats.failed(arrival, now, arrival.at, *failure)
         if arrival.caller is not None:
@@ -114,21 +130,6 @@ class Simulation:
             self._schedule.ended(arrival.caller, now + pause)
 
     def _read(self, at: float) -> None:
-        now, readings = self._shell.now, []
-        for queue in self._queues:
-            resizes = queue.resizes
-            readings.append(
-                Reading(
-                    name=queue.name,
-                    depth=queue.waiting.depth,
-                    servers=queue.size,
-                    busy=queue.census[Phase.SERVING] + queue.census[Phase.DRAINING] - len(queue.free),
-                    server_seconds=queue.server_seconds(now),
-                    spawns=resizes.spawns,
-                    decays=resizes.decays,
-                    reversals=resizes.reversals,
-                )
-            )
-            if queue.policy and (advice := queue.policy.advice(queue, now)):
-                self.advice[queue.name] = f"{queue.name}, at {at:.0f} s: {advice}"
-        self._queue_stats.read(at, readings)
+        queues = list(self._shell.domain.gauges(self._shell.now))
+        self.advice |= {it.name: f"{it.name}, at {at:.0f} s: {it.advice}" for it in queues if it.advice}
+        self._queue_stats.read(at, [Reading(*it[:-1]) for it in queues])

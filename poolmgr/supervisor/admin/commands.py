@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import os
 import traceback
 from collections.abc import Callable, Generator, Iterable
-from dataclasses import asdict, fields
+from dataclasses import fields
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from poolmgr.config.codec import from_json
 from poolmgr.config.settings import Settings
-from poolmgr.core import status
-from poolmgr.core.dispatch.routing import ServiceOverride
-from poolmgr.core.domain import Operation, Refused, Stage
-from poolmgr.core.operations import advertise, boot, reload, restart, tuning
-from poolmgr.core.operations import shutdown as stopping
-from poolmgr.core.operations.selection import Selection
+from poolmgr.core.values import Operation, Refused, Selection, ServiceOverride, Stage
 from poolmgr.supervisor.admin.control_socket import Done
 from poolmgr.supervisor.admin.recorder import Recorder
 
@@ -26,7 +20,6 @@ if TYPE_CHECKING:
     from poolmgr.supervisor.main import Supervisor
 
 _FAILED_BOOT_WAIT = 5.0
-_SHOWN = ("name", "machine", "max_servers", "balance", "blocktime", "perm")
 
 
 def _accepts(command: Callable[..., Any], arguments: dict[str, Any]) -> bool:
@@ -44,35 +37,34 @@ class Commands:
         self._awaiting_boot: list[Done] = []
         self._awaiting_end: list[Done] = []
         self._closing = False
-        self._unfinished = 0
+        domain = self._domain
         self._at_any_time: dict[str, Callable[..., Any]] = {
             "status": self._status,
-            "why": self._why,
-            "record": Recorder(self._domain).since,
-            "members": self._members,
+            "why": lambda name: domain.why(name, monotonic()),
+            "record": Recorder(domain, supervisor.timers).since,
+            "members": domain.members,
             "board": self._board,
             "amend": self._amend,
-            "settings": self._settings,
+            "settings": domain.configuration,
             "booted": lambda: None if self._closing else self._status(),
         }
         self._while_running: dict[str, Callable[..., Any]] = {
-            "boot": lambda part: boot.boot_part(self._domain, self._selection(part)),
-            "stop": lambda part, wait: self._stop(self._selection(part), wait),
-            "reload": lambda settings, dry_run: self._reload(self._revived(settings), dry_run),
-            "restart": lambda name: restart.restart(self._domain, name),
-            "set": lambda name, values: tuning.tune(self._domain, name, values),
+            "boot": lambda part: domain.boot_part(self._selection(part)),
+            "stop": lambda part, wait: domain.stop_part(self._selection(part), wait),
+            "reload": lambda settings, dry_run: self._reload(self._read_settings(settings), dry_run),
+            "restart": lambda name: domain.restart(name),
+            "set": lambda name, values: domain.tune(name, values),
         }
 
     def carry_on(self, part: Selection | None) -> None:
-        """With whatever the domain was doing when this supervisor started."""
-        if self._domain.stage is Stage.BOOTING:
-            self._domain.begin(self._guarded("boot", boot.boot(self._domain, part)), self._booted)
+        """Continue the boot or the shutdown that was under way when this supervisor started."""
+        if self._domain.stage is Stage.BOOTING and not self._closing:
+            self._domain.begin(self._guarded("boot", self._domain.boot(part)), self._booted)
         elif self._domain.stage is not Stage.RUNNING:
             self.shutdown()
 
     def perform(self, message: dict[str, Any], done: Done) -> None:
         domain, name = self._domain, str(message.pop("command", None))
-        domain.now = monotonic()
         try:
             command = (self._at_any_time | self._while_running | {"shutdown": self.shutdown}).get(name)
             if command is None or not _accepts(command, message):
@@ -101,12 +93,12 @@ class Commands:
             raise self._refusal(name, error) from None
 
     def _refusal(self, name: str, error: Exception) -> Refused:
-        """What to answer. Any error but a Refused is poolmgr's own fault, and is logged."""
+        """Return the answer for an error. Any error but a Refused is poolmgr's own fault, and is logged."""
         if isinstance(error, Refused):
             return error
         message = f"the command {name} failed with an internal error ({type(error).__name__})"
         detail = "".join(traceback.format_exception(error))
-        self._domain.shell.log("error", "command_failed", message, detail=detail)
+        self._supervisor.log("error", "command_failed", message, detail=detail)
         return Refused(f"{message}; `poolmgr logs` has the traceback")
 
     def _mismatch(self) -> Refused:
@@ -121,7 +113,7 @@ class Commands:
         self._require_known(part, (field.name for field in fields(Selection)))
         return Selection(**part)
 
-    def _revived(self, settings: dict[str, Any]) -> Settings:
+    def _read_settings(self, settings: dict[str, Any]) -> Settings:
         try:
             return from_json(Settings, settings)
         except (KeyError, TypeError, ValueError):  # a field or a value is unknown, or a field is missing
@@ -131,23 +123,15 @@ class Commands:
         domain = self._domain
         if not self._closing:
             self._closing = True
-            domain.shell.log("info", "shutdown", "shutting down, once the accepted work is finished")
-            domain.begin(stopping.shutdown(domain, self._supervisor.outbox.buffer), self._ended)
-            self._supervisor.announce_shutdown()
+            self._supervisor.log("info", "shutdown", "shutting down, once the accepted work is finished")
+            domain.begin(domain.shutdown(), self._ended)
         if wait is not None:
-            deadline, earlier = monotonic() + wait, domain.shutdown_deadline
-            domain.shutdown_deadline = deadline if earlier is None else min(deadline, earlier)
-            domain.timers.set(object(), deadline, self._cut_off)
-
-    def _cut_off(self, _: object, now: float) -> None:
-        self._unfinished += stopping.cut_off(
-            self._domain, list(self._domain.registry.pools.values()), Selection(), now
-        )
+            domain.limit_shutdown(monotonic() + wait)
 
     def _booted(self, result: Refused | None) -> None:
         if result is None:
             self._supervisor.board.booted.write(True)
-            self._domain.shell.log("info", "booted", f"{self._domain.registry.settings.name} is ready")
+            self._supervisor.log("info", "booted", f"{self._domain.settings.name} is ready")
         elif not self._closing:
             self.fail(result)
         for done in self._awaiting_boot:
@@ -159,81 +143,35 @@ class Commands:
     def fail(self, refusal: Refused) -> None:
         """End a domain that cannot boot."""
         self._supervisor.board.failure.write({"message": str(refusal), "detail": refusal.detail})
-        self._domain.shell.log("error", "boot_failed", str(refusal))
+        self._supervisor.log("error", "boot_failed", str(refusal))
         self.shutdown(_FAILED_BOOT_WAIT)
 
-    def _ended(self, _: None) -> None:
+    def _ended(self, unfinished: int) -> None:
         board = self._supervisor.board
         for done in self._awaiting_end:
-            done(
-                {
-                    "unfinished": self._unfinished,
-                    "processes": [board.supervisor.read(), board.watchdog.read()],
-                }
-            )
+            done({"unfinished": unfinished, "processes": [board.supervisor.read(), board.watchdog.read()]})
 
     def _status(self) -> dict[str, Any]:
-        supervisor, settings = self._supervisor, self._domain.registry.settings
-        home, replies = supervisor.handles.directory, supervisor.outbox.buffer
-        return status.status(self._domain, supervisor.processes.pid_of, monotonic()) | {
+        supervisor, settings, directory = self._supervisor, self._domain.settings, self._supervisor.handles.directory
+        return self._domain.status(supervisor.processes.pid_of, monotonic()) | {
             "pid": os.getpid(),
             "watchdog": (supervisor.board.watchdog.read() or [None])[0],
             "version": supervisor.handles.version,
-            "config": home.config,
-            "address": home.address,
+            "config": directory.config,
+            "address": directory.address,
             "transport": "NATIVE" if settings.native else "ZMQ",
             "listen": settings.listen,
             "state_dir": settings.state_dir,
-            "replies": {"held_bytes": replies.held_bytes, "dropped": replies.shed},
         }
-
-    def _members(self) -> list[tuple[str, str | None]]:
-        registry = self._domain.registry
-        queues = {
-            pool: [queue.name for queue in registry.queues_of(pool)] for pool in registry.pools.values()
-        }
-        return [(pool.entry.name, queue) for pool, names in queues.items() for queue in names or [""]]
 
     def _board(self) -> dict[str, Any]:
         supervisor, now = self._supervisor, monotonic()
-        return advertise.board(self._domain, supervisor.processes.pid_of, now) | {
-            "clients": supervisor.gateway.clients(now),
-            "domain": {key: getattr(self._domain.registry.settings, key) for key in _SHOWN},
-        }
+        view = self._domain.tmadmin_view(supervisor.processes.pid_of, now)
+        return view | {"clients": supervisor.gateway.clients(now)}
 
-    def _amend(
-        self, part: dict[str, Any], service: str | None, change: dict[str, Any]
-    ) -> list[tuple[str, str]]:
+    def _amend(self, part: dict[str, Any], service: str | None, change: dict[str, Any]) -> Operation:
         self._require_known(change, ServiceOverride._fields)
-        queues = advertise.queues_of(self._domain, self._selection(part))
-        return advertise.amend(self._domain, queues, service, change, self._supervisor.contacts.routines)
+        return self._domain.override_service(self._selection(part), service, change)
 
-    def _settings(self) -> dict[str, Any]:
-        registry = self._domain.registry
-        overrides = {key: pool.overrides for key, pool in registry.pools.items()}
-        return {"settings": asdict(registry.settings), "overrides": overrides}
-
-    def _why(self, name: str | None) -> list[dict[str, Any]]:
-        return status.why(self._domain, name, monotonic())
-
-    def _stop(self, selection: Selection, wait: float | None) -> Operation:
-        domain, unfinished = self._domain, 0
-        pools = selection.pools(domain.registry)
-
-        def cut_off(_: object, now: float) -> None:
-            nonlocal unfinished
-            unfinished = stopping.cut_off(domain, pools, selection, now)
-
-        with contextlib.ExitStack() as undo:
-            if wait is not None:
-                domain.timers.set(undo, domain.now + wait, cut_off)
-                undo.callback(domain.timers.clear, undo)
-            changes = yield from stopping.stop_part(domain, selection)
-        return {"changes": changes, "unfinished": unfinished}
-
-    def _reload(self, new: Settings, dry_run: bool) -> Operation:
-        if dry_run:
-            return reload.preview(self._domain, new)
-        changes = yield from reload.reload(self._domain, new, self._supervisor.apply)
-        yield from self._supervisor.hooks.hear()
-        return changes
+    def _reload(self, settings: Settings, dry_run: bool) -> Operation | list[str]:
+        return self._domain.preview_reload(settings) if dry_run else self._domain.reload(settings)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from poolmgr.core.domain import Refused
 from poolmgr.core.timers import Timers
+from poolmgr.core.values import Refused
 from poolmgr.supervisor.poller import JsonLineStream, Poller
 from poolmgr.wire.json_lines import is_admin
 

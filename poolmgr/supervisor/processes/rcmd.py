@@ -7,7 +7,7 @@ import signal
 import subprocess
 from typing import Any
 
-from poolmgr.core.model.server import Server
+from poolmgr.core.shell import ServerView
 from poolmgr.runtime import linux
 from poolmgr.runtime.events import Events
 from poolmgr.runtime.process import describe
@@ -22,10 +22,10 @@ class RestartCommands:
         self._poller = poller
         self._handles = handles
         self._events = events
-        self._running: dict[Server, subprocess.Popen[bytes]] = {}
+        self._running: dict[ServerView, subprocess.Popen[bytes]] = {}
 
-    def run(self, server: Server) -> None:
-        entry, directory = server.pool.entry, self._handles.directory
+    def run(self, server: ServerView) -> None:
+        entry, directory = server.entry, self._handles.directory
         if not entry.restart.command:
             return
         if server in self._running:
@@ -76,8 +76,8 @@ class RestartCommands:
         self._poller.add(read, copy)
         return write
 
-    def _report(self, server: Server, text: str) -> None:
-        self._events.log("warning", "rcmd", f"the RCMD of {server} {text}", server=server.pool.entry.name)
+    def _report(self, server: ServerView, text: str) -> None:
+        self._events.log("warning", "rcmd", f"the RCMD of {server} {text}", server=server.entry.name)
 
 
 def _log(data: bytes) -> None:

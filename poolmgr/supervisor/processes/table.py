@@ -1,17 +1,17 @@
-"""Each server's process: ordered from a template, watched through its keeper, and noted on the board."""
+"""Each server's process, which a template forks, a keeper watches, and the board records."""
 
 import contextlib
 import math
 import os
 import signal
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from time import monotonic
 
-from poolmgr.config.codec import from_json
-from poolmgr.core import snapshot
 from poolmgr.core.domain import Domain
-from poolmgr.core.model.server import LEAVING, NO_PROCESS, Exit, Phase, Server
+from poolmgr.core.shell import ServerView
+from poolmgr.core.timers import Timers
+from poolmgr.core.values import LEAVING, NO_PROCESS, Capabilities, Exit, Phase
 from poolmgr.runtime import linux
 from poolmgr.runtime.board import NO_ENTRY, Board, ServerEntry
 from poolmgr.runtime.descendants import end_strays
@@ -31,208 +31,201 @@ _ANSWER_WAIT = 3.0  # seconds that an adopted server has to show that its last r
 
 @dataclass(eq=False)
 class ServerProcess:
-    server: Server
-    seat: ServerEntry
-    user: str | None = None  # whose own socket the process connects to
+    server: ServerView
+    board_entry: ServerEntry
+    user: str | None = None  # the USER whose own socket the process connects to
     template: TemplateProcess | None = None  # until its keeper has reported
-    due: int | None = None  # a signal for the keeper, when it has
+    pending_signal: int | None = None  # a signal to send once the keeper has reported
     keeper: int = 0
     pidfd: int | None = None
     pid: int | None = None
-    notes: int = 0
+    status_page: int = 0  # the descriptor of its status page, in the keeper
 
 
 class Processes:
     def __init__(
         self,
         domain: Domain,
+        timers: Timers,
         loop: Poller,
         handles: DomainHandles,
         board: Board,
-        contacts: ServerConnections,
+        connections: ServerConnections,
         listeners: Listeners,
     ) -> None:
         self._domain = domain
+        self._timers = timers
         self._loop = loop
-        self._home = handles.directory
+        self._directory = handles.directory
         self._board = board
-        self._contacts = contacts
+        self._connections = connections
         self._listeners = listeners
-        self.templates = Templates(loop, handles, self._settled)
-        self.posts: dict[Server, ServerProcess] = {}
-        self._ordered: dict[int, ServerProcess] = {}
-        self._free: list[ServerEntry] = []
+        self.templates = Templates(loop, handles, self._on_fork_result)
+        self.of: dict[ServerView, ServerProcess] = {}
+        self._forking: dict[int, ServerProcess] = {}
+        self._free_entries: list[ServerEntry] = []
 
-    def start(self, server: Server) -> None:
-        post = self.posts.get(server) or self.posts.setdefault(server, ServerProcess(server, NO_ENTRY))
-        if post.seat is NO_ENTRY:
-            post.seat = self._take_seat()
-        contact = self._contacts.add(ServerConnection(server, post.seat))
-        entry, launch, settings = server.pool.entry, server.build.launch, self._domain.registry.settings
-        post.user, post.due = None if server.pool.is_command else launch.user, None
-        cleared = post.seat.clear()
+    def start(self, server: ServerView) -> None:
+        process = self.of.get(server) or self.of.setdefault(server, ServerProcess(server, NO_ENTRY))
+        if process.board_entry is NO_ENTRY:
+            process.board_entry = self._take_board_entry()
+        connection = self._connections.add(ServerConnection(server, process.board_entry))
+        entry, launch, settings = server.entry, server.revision.launch, self._domain.settings
+        process.user, process.pending_signal = None if server.is_command else launch.user, None
+        cleared = process.board_entry.clear()
         try:
-            if not (self.remember(server) and cleared):
+            if not (self.save(server) and cleared):
                 raise OSError("the domain's board has no room for its record; see the save_failed event")
-            address = self._listeners.address_for(post.user)
-            post.template = self.templates.get(
-                server.build, entry.name, lambda: environment(launch, self._home.config, address)
+            address = self._listeners.address_for(process.user)
+            process.template = self.templates.get(
+                server.revision, entry.name, lambda: environment(launch, self._directory.config, address)
             )
         except (OSError, KeyError, ValueError) as error:
             ending = Exit(f"could not be started: {error}")
-            self._domain.timers.set(post, 0, lambda post, now: self._ended(post, ending))
+            self._timers.set(process, 0, lambda process, now: self._ended(process, ending))
             return
-        self._ordered[post.seat.number] = post
+        self._forking[process.board_entry.number] = process
         output = output_path(settings.state_dir, entry.name)
-        post.template.spawn(
-            SpawnRequest(
-                *(
-                    post.seat.number,
-                    launch,
-                    settings.name,
-                    entry.name,
-                    entry.group,
-                    entry.grpno,
-                    server.srvid,
-                ),
-                *(contact.identity, contact.caller, address, output, settings.log_size),
-            )
-        )
+        names = settings.name, entry.name, entry.group, entry.grpno, server.srvid
+        wiring = connection.identity, connection.caller, address, output, settings.log_size
+        process.template.spawn(SpawnRequest(process.board_entry.number, launch, *names, *wiring))
 
-    def signal(self, server: Server, number: int) -> None:
-        """To its keeper."""
-        post = self.posts[server]
-        if post.pidfd is not None:
-            linux.send_signal(post.pidfd, number)
-            linux.send_signal(post.pidfd, signal.SIGCONT)
+    def signal(self, server: ServerView, number: int) -> None:
+        """Send a signal to a server's keeper, now or as soon as the keeper exists."""
+        process = self.of[server]
+        if process.pidfd is not None:
+            linux.send_signal(process.pidfd, number)
+            linux.send_signal(process.pidfd, signal.SIGCONT)
             if number == signal.SIGQUIT:
-                self._domain.timers.set(post, monotonic() + _KILL_WAIT, self._kill_keeper)
-        elif (template := post.template) is not None:
-            post.due = number
+                self._timers.set(process, monotonic() + _KILL_WAIT, self._kill_keeper)
+        elif (template := process.template) is not None:
+            process.pending_signal = number
             # A template that hangs, as in a PRELOAD import, would never report.
-            unwanted = all(self._ordered[seat].server.phase in LEAVING for seat in template.pending)
+            unwanted = all(self._forking[it].server.phase in LEAVING for it in template.pending)
             if number == signal.SIGQUIT or (unwanted and not template.loaded):
                 template.kill()
 
     def resume_keepers(self) -> None:
         """Continue any keeper that a signal has stopped. This costs less than finding out which are."""
-        for post in self.posts.values():
-            if post.pidfd is not None:
-                linux.send_signal(post.pidfd, signal.SIGCONT)
+        for process in self.of.values():
+            if process.pidfd is not None:
+                linux.send_signal(process.pidfd, signal.SIGCONT)
 
-    def remember(self, server: Server) -> bool:
-        """Returns whether the server's record was written."""
-        post = self.posts[server]
+    def save(self, server: ServerView) -> bool:
+        """Write a server's record on the board, and return whether that succeeded."""
+        process = self.of[server]
         if server.phase is Phase.GONE:
-            if self.posts.pop(server).seat is not NO_ENTRY:
-                self._free.append(post.seat)
-            return post.seat.record.write(None)
-        contact = self._contacts.of.get(server)
-        secrets = contact and [contact.identity, contact.caller]
-        return post.seat.record.write(
-            {"server": asdict(snapshot.ServerRecord.of(server)), "secrets": secrets, "user": post.user}
+            if self.of.pop(server).board_entry is not NO_ENTRY:
+                self._free_entries.append(process.board_entry)
+            return process.board_entry.record.write(None)
+        connection = self._connections.of.get(server)
+        secrets = connection and [connection.identity, connection.caller]
+        return process.board_entry.record.write(
+            {"server": self._domain.record_of(server), "secrets": secrets, "user": process.user}
         )
 
-    def pid_of(self, server: Server) -> int | None:
-        return self.posts[server].pid
+    def pid_of(self, server: ServerView) -> int | None:
+        return self.of[server].pid
 
     def adopt(self, now: float) -> int:
-        """Take over the last supervisor's servers. Returns how many still run."""
-        for post in list(self._recall(now)):
-            if post.server.phase in NO_PROCESS:
+        """Take over the last supervisor's servers. Return how many still run."""
+        for process in list(self._load_records(now)):
+            if process.server.phase in NO_PROCESS:
                 continue
-            if post.pidfd is None:
-                self._keeper_ended(post)
-            elif not post.server.pool.is_command:
-                self._contacts.tell(post.server, "ping")
-        return sum(post.pidfd is not None for post in self.posts.values())
+            if process.pidfd is None:
+                self._keeper_ended(process)
+            elif not process.server.is_command:
+                self._connections.tell(process.server, "ping")
+        return sum(process.pidfd is not None for process in self.of.values())
 
-    def _recall(self, now: float) -> Iterator[ServerProcess]:
-        for seat in self._board.entries():
-            saved = seat.record.read()
-            memo = from_json(snapshot.ServerRecord, saved["server"]) if saved else None
-            if memo is None or (server := snapshot.seat(self._domain, memo, now)) is None:
-                seat.record.write(None)
-                if not _kill_unknown(seat):
-                    self._free.append(seat)
+    def _load_records(self, now: float) -> Iterator[ServerProcess]:
+        for board_entry in self._board.entries():
+            saved = board_entry.record.read()
+            if not saved or (server := self._domain.adopt(saved["server"], now)) is None:
+                board_entry.record.write(None)
+                if not _kill_unknown(board_entry):
+                    self._free_entries.append(board_entry)
                 continue
-            post = self.posts[server] = ServerProcess(server, seat, saved["user"])
-            kill_at = seat.kill_at.read() or math.inf
-            if memo.phase not in NO_PROCESS:
+            process = self.of[server] = ServerProcess(server, board_entry, saved["user"])
+            kill_at, phase = board_entry.kill_at.read() or math.inf, Phase(saved["server"]["phase"])
+            if phase not in NO_PROCESS:
                 with contextlib.suppress(OSError, KeyError):
-                    self._listeners.address_for(post.user)
-                if seat.processes.read() is None:  # its keeper may yet write there, before it gives up
-                    seat.record.write(None)
-                    post.seat = self._take_seat()
+                    self._listeners.address_for(process.user)
+                if board_entry.processes.read() is None:  # its keeper may yet write there, before it gives up
+                    board_entry.record.write(None)
+                    process.board_entry = self._take_board_entry()
                 else:
-                    self._watch(post)
-                self._contacts.add(ServerConnection(server, post.seat, kill_at, *saved["secrets"] or ()))
-            snapshot.resume(self._domain, server, memo, max(kill_at, now + _ANSWER_WAIT), now)
-            if server in self.posts:
-                self.remember(server)
-                yield post
+                    self._watch(process)
+                self._connections.add(
+                    ServerConnection(server, process.board_entry, kill_at, *saved["secrets"] or ())
+                )
+            self._domain.resume(server, phase, max(kill_at, now + _ANSWER_WAIT), now)
+            if server in self.of:
+                self.save(server)
+                yield process
 
-    def _take_seat(self) -> ServerEntry:
-        if self._free:
-            seat = self._free.pop()
-            seat.clear()
-            return seat
+    def _take_board_entry(self) -> ServerEntry:
+        if self._free_entries:
+            board_entry = self._free_entries.pop()
+            board_entry.clear()
+            return board_entry
         return self._board.add_entry()
 
-    def _settled(self, seat: int, ending: Exit | None) -> None:
-        post = self._ordered.pop(seat)
-        template, post.template, post.server.forked_at = post.template, None, monotonic()
+    def _on_fork_result(self, number: int, ending: Exit | None) -> None:
+        process = self._forking.pop(number)
+        template, process.template = process.template, None
+        self._domain.forked(process.server, monotonic())
         if ending is not None:
             if template is not None and template.loaded:  # a keeper that it forked may yet write there
-                post.seat.record.write(None)
-                post.seat = self._take_seat()
-            self._ended(post, ending)
-        elif not self._watch(post):
-            self._keeper_ended(post)
-        elif post.due is not None:
-            self.signal(post.server, post.due)
+                process.board_entry.record.write(None)
+                process.board_entry = self._take_board_entry()
+            self._ended(process, ending)
+        elif not self._watch(process):
+            self._keeper_ended(process)
+        elif process.pending_signal is not None:
+            self.signal(process.server, process.pending_signal)
 
-    def _watch(self, post: ServerProcess) -> bool:
-        if (processes := post.seat.processes.read()) is None:
+    def _watch(self, process: ServerProcess) -> bool:
+        if (processes := process.board_entry.processes.read()) is None:
             return False
-        keeper, post.pid, post.notes = processes
-        post.keeper, post.pidfd = keeper[0], linux.Process(*keeper).open()
-        if post.pidfd is None:
+        keeper, process.pid, process.status_page = processes
+        process.keeper, process.pidfd = keeper[0], linux.Process(*keeper).open()
+        if process.pidfd is None:
             return False
-        self._loop.add(post.pidfd, lambda: self._keeper_ended(post))
-        if post.server.pool.is_command:
-            self._domain.timers.set(post, monotonic() + _COMMAND_READY, self._command_is_up)
+        self._loop.add(process.pidfd, lambda: self._keeper_ended(process))
+        if process.server.is_command:
+            self._timers.set(process, monotonic() + _COMMAND_READY, self._command_is_up)
         return True
 
-    def _command_is_up(self, post: ServerProcess, now: float) -> None:
-        self._domain.ready(post.server, frozenset(), 1, now)
+    def _command_is_up(self, process: ServerProcess, now: float) -> None:
+        self._domain.ready(process.server, Capabilities(), now)
 
-    def _kill_keeper(self, post: ServerProcess, now: float) -> None:
-        if post.pidfd is not None:
-            linux.send_signal(post.pidfd, signal.SIGKILL)
+    def _kill_keeper(self, process: ServerProcess, now: float) -> None:
+        if process.pidfd is not None:
+            linux.send_signal(process.pidfd, signal.SIGKILL)
 
-    def _keeper_ended(self, post: ServerProcess) -> None:
-        if post.pidfd is not None:
-            self._loop.remove(post.pidfd)
-            os.close(post.pidfd)
-        if ending := post.seat.exit.read():
-            self._ended(post, Exit(**ending))
-        elif post.keeper:
-            end_strays(post.keeper, self._contacts.of[post.server].caller)
-            self._ended(post, Exit("was killed along with its keeper process"))
+    def _keeper_ended(self, process: ServerProcess) -> None:
+        if process.pidfd is not None:
+            self._loop.remove(process.pidfd)
+            os.close(process.pidfd)
+        if ending := process.board_entry.exit.read():
+            self._ended(process, Exit(**ending))
+        elif process.keeper:
+            end_strays(process.keeper, self._connections.of[process.server].caller)
+            self._ended(process, Exit("was killed along with its keeper process"))
         else:
-            self._ended(post, Exit("was lost along with the last supervisor", blameless=True))
+            self._ended(process, Exit("was lost along with the last supervisor", blameless=True))
 
-    def _ended(self, post: ServerProcess, ending: Exit) -> None:
-        post.keeper, post.pidfd, post.pid = 0, None, None
-        self._domain.timers.clear(post)
-        self._contacts.remove(post.server)
-        self._domain.exited(post.server, ending, monotonic())
+    def _ended(self, process: ServerProcess, ending: Exit) -> None:
+        process.keeper, process.pidfd, process.pid = 0, None, None
+        self._timers.clear(process)
+        self._connections.remove(process.server)
+        self._domain.exited(process.server, ending, monotonic())
 
 
-def _kill_unknown(seat: ServerEntry) -> bool:
-    """Kill a server that cannot be adopted because its pool was not saved. Returns whether there was one."""
-    processes = seat.processes.read()
+def _kill_unknown(board_entry: ServerEntry) -> bool:
+    """Kill a server that cannot be adopted because its pool was not saved. Return whether there was one."""
+    processes = board_entry.processes.read()
     if processes is None or (pidfd := linux.Process(*processes[0]).open()) is None:
         return False
     linux.send_signal(pidfd, signal.SIGQUIT)

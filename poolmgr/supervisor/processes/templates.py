@@ -11,7 +11,7 @@ from subprocess import Popen
 from time import monotonic
 from typing import Any
 
-from poolmgr.core.model.server import Exit, Revision
+from poolmgr.core.values import Exit, Revision
 from poolmgr.runtime import linux, start
 from poolmgr.runtime.process import describe
 from poolmgr.runtime.spawn_request import InheritedFds, SpawnRequest

@@ -4,15 +4,12 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from poolmgr.core.dispatch.broker import HELD
-from poolmgr.core.dispatch.conversations import ConversationMessage, Conversations
 from poolmgr.core.domain import Domain
-from poolmgr.core.model.request import DEFAULT_ROUTE, Failure, Request, RouteKey
-from poolmgr.core.model.server import Server
+from poolmgr.core.shell import RequestView, ServerView, Shell
+from poolmgr.core.values import BY_BLOCKTIME, Capabilities, ConversationMessage, Failure
 from poolmgr.errors import CallError, Code, Outcome
-from poolmgr.supervisor.processes.reload_hooks import ReloadHooks
 from poolmgr.supervisor.requests.clients import ClientRegistry
-from poolmgr.supervisor.requests.replies import BACKLOG, QUICK, ReplyBatcher, ReplySender
+from poolmgr.supervisor.requests.replies import BACKLOG, QUICK, ReplySender
 from poolmgr.supervisor.requests.server_connections import ServerConnection, ServerConnections
 from poolmgr.wire import headers
 from poolmgr.wire.codec import (
@@ -27,40 +24,32 @@ from poolmgr.wire.codec import (
     encode,
     too_large,
 )
+from poolmgr.wire.headers import PLAIN_REQUEST, make_result
 from poolmgr.wire.transport import Peer, identity
 
 # Whom to answer: the peer, its id for the request, and whether it takes a payload inside the header.
 Caller = tuple[Peer, headers.CallId, bool]
 
 _FOREVER = float("inf")
-_PLAIN = frozenset({"v", "id", "service", "data"})  # the keys of a call that asks for nothing special
 
 
 class Gateway:
     def __init__(
-        self,
-        domain: Domain,
-        contacts: ServerConnections,
-        outbox: ReplySender,
-        batches: ReplyBatcher,
-        hooks: ReloadHooks,
+        self, domain: Domain, shell: Shell, connections: ServerConnections, replies: ReplySender
     ) -> None:
-        self._batches = batches
-        self._hooks = hooks
         self._domain = domain
-        self._broker = domain.broker
-        self._contacts = contacts
-        self._outbox = outbox
-        self._calls: dict[Caller, Request] = {}
-        self._talks = Conversations(domain.timers, self._relay)
-        self._guests = ClientRegistry()
-        self._servers: dict[Any, ServerConnection] = contacts.by_identity
+        self._shell = shell
+        self._connections = connections
+        self._replies = replies
+        self._calls: dict[Caller, RequestView] = {}
+        self._clients = ClientRegistry()
+        self._servers: dict[Any, ServerConnection] = connections.by_identity
         self._client_ops: dict[str, Callable[[Peer, Header, Payload, float], None]] = {
             "call": self._submit,
             "send": self._submit,
             "connect": self._submit,
-            "say": self._take_part,
-            "hear": self._take_part,
+            "say": self._converse,
+            "hear": self._converse,
             "join": self._join,
             "leave": self._leave,
             "ping": self._ping,
@@ -84,9 +73,9 @@ class Gateway:
             elif op == "reply" and peer in self._servers:
                 self._reply(self._servers[peer], header, payload, now)
             elif type(op) is str and op in self._server_ops and identity(peer) in self._servers:
-                contact = self._servers[identity(peer)]
-                contact.peer = peer
-                self._server_ops[op](contact, header, payload, now)
+                connection = self._servers[identity(peer)]
+                connection.peer = peer
+                self._server_ops[op](connection, header, payload, now)
             elif header.get("v") != VERSION:
                 raise Malformed(f"'v' must be {VERSION}, the version of the protocol that this domain speaks")
             elif type(op) is str and op in self._client_ops:
@@ -97,11 +86,11 @@ class Gateway:
             self.reject(peer, error, header)
 
     def reject(self, peer: Peer, error: Malformed, header: Header | None = None) -> None:
-        contact = self._servers.get(identity(peer))
-        if contact is not None:  # its request would otherwise never end
-            self._domain.manager.kill(contact.server, f"broke the protocol: {error}", monotonic())
+        connection = self._servers.get(identity(peer))
+        if connection is not None:  # its request would otherwise never end
+            self._domain.kill(connection.server, f"broke the protocol: {error}", monotonic())
             return
-        self._domain.shell.log("warning", "malformed", f"a client's message was refused: {error}")
+        self._shell.log("warning", "malformed", f"a client's message was refused: {error}")
         try:
             call_id = headers.call_id(header or {})
         except Malformed:
@@ -109,226 +98,185 @@ class Gateway:
         caller = peer, call_id, type((header or {}).get("data")) is bytes
         self._refuse(caller, Failure(Code.TPEPROTO, Outcome.NOT_RUN, str(error)))
 
-    def fail(self, request: Request, failure: Failure) -> None:
-        self._talks.end(request)
+    def fail(self, request: RequestView, failure: Failure) -> None:
         if request.caller is not None:
             self._calls.pop(request.caller, None)
-            self._answer(request.caller, {"ok": False, **failure._asdict(), "request": request.id})
+            self._refuse(request.caller, failure, request.id)
         elif failure.outcome is not Outcome.NOT_RUN or failure.code is not Code.TPETIME:
             message = f"a send to {request.service} ended with {CallError(*failure)}"
-            self._domain.shell.log(
-                "warning", "send_failed", message, queue=request.route.queue.name, **request.trace
+            self._shell.log("warning", "send_failed", message, queue=request.queue_name, **request.trace)
+
+    def relay(self, caller: Caller, answer: ConversationMessage | Failure) -> None:
+        if isinstance(answer, Failure):
+            self._refuse(caller, answer)
+        else:
+            self._answer(
+                caller, headers.make_turn(caller[1], answer.turn, answer.over), answer.payload or NIL
             )
 
-    def hang_up_on_the_dead(self, now: float) -> None:
-        """Once a second: a conversation has no deadline to free its server from a caller who has gone."""
-        for request in [talk.request for talk in self._talks.open.values()]:
-            if not self._outbox.is_connected(request.caller[0], request.caller[2]):
-                self._broker.cancel(request, now)
+    def cancel_orphaned_conversations(self, is_connected: Callable[[Peer, bool], bool], now: float) -> None:
+        """A conversation has no deadline, so nothing else frees its server from a caller that has gone."""
+        for request in self._domain.conversations():
+            if not is_connected(request.caller[0], request.caller[2]):
+                self._domain.cancel(request, now)
 
     def clients(self, now: float) -> list[dict[str, Any]]:
-        return self._guests.present({peer for peer, *_ in self._calls}, now)
+        return self._clients.present({peer for peer, *_ in self._calls}, now)
 
     def _submit(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
-        call_id, service = header.get("id"), header.get("service")
+        call_id, service, size, domain = header.get("id"), header.get("service"), len(payload), self._domain
         if type(call_id) is not int:
             call_id = headers.call_id(header)
         if type(service) is not str or not 0 < len(service) <= MAX_NAME:
             service = headers.service(service)
         caller = peer, call_id, "data" in header
-        request = Request(service, payload, len(payload), caller)
-        origin = None if _PLAIN.issuperset(header) else self._read_terms(request, header, now)
-        if request.size > MAX_PAYLOAD:
-            self._refuse(caller, Failure(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", request.size)))
-        elif self._outbox.held and self._outbox.buffer.is_over_limit(identity(peer)):
-            self._answer(caller, self._outbox.refusal(Outcome.NOT_RUN))
-        elif failure := self._broker.submit(request, origin, now):
-            self._refuse(caller, failure)
-        elif request.caller is None:
-            self._answer(caller, {"ok": True})
-        elif not request.ended:
-            self._calls[caller] = request
-            if request.aim is not DEFAULT_ROUTE and request.aim.conversational:
-                self._talks.begin(request, servers_turn=bool(header.get("give")))
-            elif origin is not None and header.get("wait"):
-                self._broker.block(origin, request, now)
-
-    def _read_terms(self, request: Request, header: Header, now: float) -> Server | None:
-        """Returns the server that sent it, if one did."""
-        request.asked_priority = headers.priority(header.get("priority"))
-        request.value, op = headers.route(header.get("route")), header.get("op")
-        origin = self._origin(header)
-        extras = request.extras = {}
-        if type(client := header.get("client")) is bytes and len(client) <= MAX_NAME:
-            extras["client"] = client
-        if origin is not None and type(root := header.get("root")) is int:
-            extras["root"] = root
-        if "traceparent" in header and (trace := headers.traceparent(header["traceparent"])):
-            extras["traceparent"] = trace
-        if op == "send":
-            request.caller, request.deadline = None, _FOREVER
-            extras["send"] = True
-        elif op == "connect":
-            request.aim, request.deadline = RouteKey(conversational=True), _FOREVER
-            extras["turn"] = bool(header.get("give"))
-        if (deadline := headers.deadline(header, now)) is not None:
-            request.deadline = deadline
-        return origin
-
-    def _take_part(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
-        """A caller names its conversation by the id of its `connect`, and a server by the request's."""
-        caller, number = (peer, headers.call_id(header), "data" in header), header.get("request")
-        if by_server := "request" in header:
-            running = origin.running.values() if (origin := self._origin(header)) else ()
-            request = next((it for it in running if it.id == number), None)
+        options = origin = None
+        if not PLAIN_REQUEST.issuperset(header):
+            origin = self._origin(header) if "from" in header else None
+            options = headers.read_options(header, now, origin is not None)
+        result: RequestView | Failure
+        if size > MAX_PAYLOAD:
+            result = Failure(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", size))
+        elif domain.clients_with_unread_replies and (refusal := domain.why_refuse(identity(peer))):
+            result = refusal
+        elif options is None:
+            result = domain.submit(service, payload, size, caller, now)
         else:
-            request = self._named(peer, {"id": header.get("connect")})
-        word = ConversationMessage(payload, bool(header.get("give"))) if header["op"] == "say" else None
+            priority, route, deadline, passed_on = options
+            waiter, turn = None if "send" in passed_on else caller, passed_on.get("turn")
+            if deadline is None:  # BLOCKTIME limits only calls, not sends or conversations
+                deadline = BY_BLOCKTIME if waiter and turn is None else _FOREVER
+            result = domain.submit(
+                service, payload, size, waiter, now, deadline, priority, route, passed_on, origin, turn
+            )
+        if isinstance(result, Failure):
+            self._refuse(caller, result)
+        elif result.caller is None:
+            self._answer(caller, headers.make_ack(call_id))
+        elif not result.ended:
+            self._calls[caller] = result
+            if origin is not None and header.get("wait") and not result.conversational:
+                domain.block(origin, result, now)
+
+    def _converse(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
+        """A caller names its conversation by the id of its `connect`, and a server by the request's id."""
+        caller = _caller(peer, header)
+        if by_server := "request" in header:
+            running = self._domain.running(origin).values() if (origin := self._origin(header)) else ()
+            request = next((it for it in running if it.id == header["request"]), None)
+        else:
+            request = self._find_call(peer, {"id": header.get("connect")})
+        message = ConversationMessage(payload, bool(header.get("give"))) if header["op"] == "say" else None
         if len(payload) > MAX_PAYLOAD:
             self._refuse(caller, Failure(Code.TPELIMIT, Outcome.NOT_RUN, too_large("message", len(payload))))
         else:
-            self._talks.take_part(
-                request.id if request else None, by_server, caller, word, headers.deadline(header, now), now
-            )
-
-    def _relay(self, caller: Caller, news: ConversationMessage | Failure) -> None:
-        if isinstance(news, Failure):
-            self._refuse(caller, news)
-        else:
-            self._answer(caller, {"ok": True, "turn": news.turn, "over": news.over}, news.payload or NIL)
+            number = request.id if request else None
+            self._domain.converse(number, by_server, caller, message, headers.deadline(header, now), now)
 
     def _join(self, peer: Peer, header: Header, _: Payload, now: float) -> None:
-        """The reply has what a caller needs in order to be routed by a field of its data."""
-        caller = peer, headers.call_id(header), "data" in header
+        """The reply tells a client which field of its data each service is routed by."""
+        caller = _caller(peer, header)
         if "pid" in header:
-            self._guests.join(peer, header, now)
-        fields = {service: ranges.field for service, ranges in self._domain.routes.criteria.items()}
-        self._answer(
-            caller,
-            {"ok": True},
-            encode({"fields": fields, "blocktime": self._domain.registry.settings.blocktime}),
-        )
+            self._clients.join(peer, header, now)
+        facts = {"fields": self._domain.routing_fields(), "blocktime": self._domain.settings.blocktime}
+        self._answer(caller, headers.make_ack(caller[1]), encode(facts))
 
     def _leave(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
-        self._guests.leave(peer)
+        self._clients.leave(peer)
         self._ping(peer, header, payload, now)
 
     def _ping(self, peer: Peer, header: Header, _: Payload, __: float) -> None:
-        self._answer((peer, headers.call_id(header), "data" in header), {"ok": True})
+        caller = _caller(peer, header)
+        self._answer(caller, headers.make_ack(caller[1]))
 
     def _cancel(self, peer: Peer, header: Header, _: Payload, now: float) -> None:
-        if request := self._named(peer, header):
-            self._broker.cancel(request, now)
-        elif self._talks.open:
+        if request := self._find_call(peer, header):
+            self._domain.cancel(request, now)
+        else:
             for inline in (True, False):
-                self._talks.withdraw((peer, headers.call_id(header), inline))
+                self._domain.stop_conversing((peer, headers.call_id(header), inline))
 
     def _wait(self, peer: Peer, header: Header, _: Payload, now: float) -> None:
-        request, origin = self._named(peer, header), self._origin(header)
+        request, origin = self._find_call(peer, header), self._origin(header)
         if request is not None and origin is not None:
-            self._broker.block(origin, request, now)
+            self._domain.block(origin, request, now)
 
-    def _named(self, peer: Peer, header: Header) -> Request | None:
+    def _find_call(self, peer: Peer, header: Header) -> RequestView | None:
         call_id = headers.call_id(header)
         return self._calls.get((peer, call_id, True)) or self._calls.get((peer, call_id, False))
 
-    def _origin(self, header: Header) -> Server | None:
+    def _origin(self, header: Header) -> ServerView | None:
+        """Return the server of this domain that sent a request, if one did."""
         marker = header.get("from")
-        return self._contacts.by_caller.get(marker) if type(marker) is str else None
+        return self._connections.by_caller.get(marker) if type(marker) is str else None
 
-    def _ready(self, contact: ServerConnection, header: Header, _: Payload, now: float) -> None:
+    def _ready(self, connection: ServerConnection, header: Header, _: Payload, now: float) -> None:
         ready = headers.read_ready(header)
-        contact.inline, contact.hooks, contact.routines = ready.inline, ready.hooks, ready.routines
-        if ready.traceback:
-            self._hooks.note_failure(contact.server, ready.traceback, now)
-        self._domain.ready(contact.server, ready.services, ready.slots, now)
-        self._hooks.proceed(now)
+        connection.inline = ready.inline
+        capabilities = Capabilities(ready.services, ready.slots, ready.hooks, ready.routines)
+        self._domain.ready(connection.server, capabilities, now, ready.traceback)
 
     def _reply(
         self,
-        contact: ServerConnection,
+        connection: ServerConnection,
         header: Header,
         payload: Payload,
         now: float,
-        fault: Header | None = None,
+        extra: Header | None = None,
     ) -> None:
         attempt = header.get("attempt")
-        if type(attempt) is not int or attempt == HELD:
-            attempt = _attempt(header)
-        if "rcode" in header and not fault:
-            fault = {"rcode": headers.rcode(header)}
-        request = self._broker.finish(contact.server, attempt, now)
+        if type(attempt) is not int:
+            attempt = headers.attempt(header)
+        if "rcode" in header and not extra:
+            extra = {"rcode": headers.rcode(header)}
+        request = self._domain.finish(connection.server, attempt, now)
         if request is None or request.caller is None:
             return
         peer, call_id, inline = caller = request.caller
         self._calls.pop(caller, None)
-        if request.aim is not DEFAULT_ROUTE:
-            self._talks.end(request)
         if len(payload) > MAX_PAYLOAD:
             self._refuse(caller, Failure(Code.TPELIMIT, Outcome.FAILED, too_large("reply", len(payload))))
             return
-        took = now - request.started_at
-        reply = {"v": VERSION, "id": call_id, "ok": True, "wait": request.waited, "time": took}
-        if fault:
-            reply |= fault
-        if request.route.queue.waiting.depth >= BACKLOG and took < QUICK and len(payload) <= MAX_INLINE:
-            self._batches.add(peer, reply, payload, inline, now)
+        took, replies = now - request.started_at, self._replies
+        reply = make_result(call_id, request.waited, took)
+        if extra:
+            reply |= extra
+        if request.depth_at_end >= BACKLOG and took < QUICK and len(payload) <= MAX_INLINE:
+            replies.add_to_batch(peer, reply, payload, inline, now)
             return
-        self._outbox.send(peer, reply, payload, inline, now)
-        if self._batches.open:
-            self._batches.release(now)
+        replies.send(peer, reply, payload, inline, now)
+        if replies.batches:
+            replies.send_batches(now)
 
-    def _error(self, contact: ServerConnection, header: Header, payload: Payload, now: float) -> None:
-        server, error = contact.server, headers.read_error(header)
-        request = server.running.get(_attempt(header))
+    def _error(self, connection: ServerConnection, header: Header, payload: Payload, now: float) -> None:
+        server, error = connection.server, headers.read_error(header)
+        request = self._domain.running(server).get(headers.attempt(header))
         if request is None:
             return
         if error.leaving:
-            self._domain.manager.excuse(server, f"asked to exit after {request.service}", now)
-        outcome = Outcome.FAILED if error.ran else request.unstarted
+            self._domain.expect_exit(server, f"asked to exit after {request.service}", now)
         if error.code is not Code.TPESVCFAIL or request.caller is None:
-            text = f"failed in {request.service}: {error.message}"
-            self._domain.manager.log(
-                "error",
-                "service_error",
-                server,
-                text,
-                0,
-                history=False,
-                detail=error.traceback,
-                request=request,
-            )
-        reply = {
-            "ok": False,
-            "code": error.code,
-            "outcome": outcome,
-            "message": error.message,
-            "rcode": error.rcode,
-            "request": request.id,
-        }
-        self._reply(contact, header, payload, now, reply)
+            self._domain.log_service_error(server, request, error.message, error.traceback)
+        outcome = Outcome.FAILED if error.ran else request.outcome_if_not_started
+        call_id = request.caller and request.caller[1]
+        failure = headers.make_failure(call_id, error.code, outcome, error.message, request.id, error.rcode)
+        self._reply(connection, header, payload, now, failure)
 
-    def _forward(self, contact: ServerConnection, header: Header, payload: Payload, now: float) -> None:
-        service, value = headers.service(header.get("service")), headers.route(header.get("route"))
-        if (request := contact.server.running.get(_attempt(header))) and request.aim.conversational:
-            self._error(contact, header | {"message": "a conversation cannot be forwarded"}, NIL, now)
+    def _forward(self, connection: ServerConnection, header: Header, payload: Payload, now: float) -> None:
+        (service, value), attempt = headers.read_forward(header), headers.attempt(header)
+        if (request := self._domain.running(connection.server).get(attempt)) and request.conversational:
+            self._error(connection, header | {"message": "a conversation cannot be forwarded"}, NIL, now)
         elif len(payload) > MAX_PAYLOAD:
-            self._reply(contact, header, payload, now)
+            self._reply(connection, header, payload, now)
         else:
-            self._broker.forward(contact.server, _attempt(header), service, payload, len(payload), now, value)
+            self._domain.forward(connection.server, attempt, service, payload, len(payload), now, value)
 
-    def _refuse(self, caller: Caller, failure: Failure) -> None:
-        self._answer(caller, {"ok": False, **failure._asdict()})
+    def _refuse(self, caller: Caller, failure: Failure, request: int | None = None) -> None:
+        self._answer(caller, headers.make_failure(caller[1], *failure, request))
 
     def _answer(self, caller: Caller, reply: Header, payload: Payload = NIL) -> None:
-        peer, call_id, inline = caller
-        self._outbox.send(peer, {"v": VERSION, "id": call_id, **reply}, payload, inline, monotonic())
+        self._replies.send(caller[0], reply, payload, caller[2], monotonic())
 
 
-def _attempt(header: Header) -> int:
-    attempt = header.get("attempt")
-    if type(attempt) is float and attempt.is_integer():  # as JavaScript may encode a large integer
-        attempt = int(attempt)
-    if type(attempt) is not int or attempt == HELD:
-        raise Malformed("'attempt' must be that of the call being answered")
-    return attempt
+def _caller(peer: Peer, header: Header) -> Caller:
+    return peer, headers.call_id(header), "data" in header

@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from poolmgr.config.settings import Curve, Settings
-from poolmgr.core.domain import Refused
+from poolmgr.core.values import Refused
 from poolmgr.runtime.events import Events
 from poolmgr.supervisor.handles import DomainHandles
 from poolmgr.supervisor.poller import Poller
@@ -67,13 +67,13 @@ class Listeners:
         self._hub = hub
         self._router = router
         self._handles = handles
-        self._home = handles.directory
+        self._directory = handles.directory
         self._doorman = ZapAuthenticator(
             router.context, lambda why: events.log("warning", "turned_away", why)
         )
         loop.add(self._doorman.fd, self._doorman.answer)
         self._doorman.answer()
-        self._overflow = AcceptLimiter(loop, events, self._home.folder)
+        self._overflow = AcceptLimiter(loop, events, self._directory.folder)
         self._fixed: dict[str, socket.socket] = {}  # LISTEN
         self._keys: Keys | None = None
         self._users: dict[str, str] = {}
@@ -84,7 +84,7 @@ class Listeners:
         self._overflow.relieve()
         self.configured = False
         with socket.socket(fileno=os.dup(self._handles.fds.clients)) as clients:
-            self._local = self._hub.listen_locally(self._home.clients, clients)
+            self._local = self._hub.listen_locally(self._directory.clients, clients)
         users, self._users = self._users, {}
         for user in users:
             self.address_for(user)
@@ -123,10 +123,10 @@ class Listeners:
     def address_for(self, user: str | None) -> str:
         """A server with its own USER gets a socket of its own, whatever PERM says."""
         if user is None or os.geteuid() != 0:
-            return self._home.address
+            return self._directory.address
         if user not in self._users:
             uid = pwd.getpwnam(user).pw_uid
-            path = f"{self._home.folder}/user-{uid}.sock"
+            path = f"{self._directory.folder}/user-{uid}.sock"
             if f"ipc://{path}" not in self._users.values():
                 with bind_unix(path) as listener:
                     for file in self._hub.listen_locally(path, listener):

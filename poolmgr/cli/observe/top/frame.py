@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from poolmgr.cli.observe.top.samples import Interval, StatusSample
 from poolmgr.cli.output import counted, one_line
-from poolmgr.core.model.server import STATES
+from poolmgr.core.values import STATES
 from poolmgr.histogram import BOUNDS
 from ubb.durations import format_duration
 

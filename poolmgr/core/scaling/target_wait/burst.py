@@ -2,7 +2,7 @@
 
 Whether more servers still bring more throughput.
 
-In a rush every server is busy, so completions measure what the pool can do. It may about double, and then
+In a burst every server is busy, so completions measure what the pool can do. It may about double, and then
 double again as soon as a few completions show that requests take about as long as they did. If they take
 much longer, either the servers are in each other's way or the work has changed; half a step tells which.
 That needs enough completions before and after, and where those would take too long, the pool just grows.
@@ -12,17 +12,17 @@ A verdict on brief trials is checked once more, and then stands until the throug
 import math
 from typing import NamedTuple
 
-from poolmgr.core.model.queue import Queue
-from poolmgr.core.model.server import Phase
+from poolmgr.core.model.entities import Queue
 from poolmgr.core.scaling.target_wait.demand import Demand
+from poolmgr.core.values import Phase
 
 _CALM = 1.0  # seconds with a server to spare that end it
 
 
-class Rush:
+class Burst:
     def __init__(self, queue: Queue, demand: Demand, began: float, now: float) -> None:
         self.began = began
-        self.gains = Gains(queue, now)
+        self.probe = ThroughputProbe(queue, now)
         self.missed = False  # requests waited far too long for servers that were starting
         self.load = 0.0  # on average
         self.most = 0  # requests at once
@@ -39,9 +39,9 @@ class Rush:
     def goes_on(self, queue: Queue, target: float, now: float) -> bool:
         if now - self._pressed_at > _CALM:
             return False
-        if not queue.free:
+        if not queue.dispatch.free:
             self._pressed_at = now
-        self.most = max(self.most, queue.waiting.depth + queue.census[Phase.SERVING] - len(queue.free))
+        self.most = max(self.most, queue.depth + queue.phase_counts[Phase.SERVING] - len(queue.dispatch.free))
         work, seconds = self._demand.offered - self._offered, self._demand.sampled_at - self.began
         if seconds > 0:
             self.load = work / seconds
@@ -76,14 +76,14 @@ class Trial(NamedTuple):
         return (self.rate / other.rate - 1) / (self.servers / other.servers - 1)
 
 
-class Gains:
-    """For the length of one rush."""
+class ThroughputProbe:
+    """For the length of one burst."""
 
     def __init__(self, queue: Queue, now: float) -> None:
         self.before: Trial | None = None
-        self.futile: Trial | None = None  # the trial that showed no gain
-        self.doubted = False  # there has been such a trial
-        self._first = Trial(0, 0, 0.0)  # the pool as the rush found it
+        self.saturated_trial: Trial | None = None  # the trial that showed no gain
+        self.saw_saturation = False  # there has been such a trial
+        self._first = Trial(0, 0, 0.0)  # the pool as the burst found it
         self._usual = 0.0  # the service time that this pool is known to manage
         self._ceiling = 0
         self._up_at = now  # when the latest step's servers should be ready
@@ -93,40 +93,45 @@ class Gains:
         """Whether the queue may have another server."""
         if not self._usual:
             self._first = Trial(queue.size, queue.size, service_time)
-            self._usual = service_time * (1 + 1 / max(1, queue.done))  # a mean of few may well be low
+            self._usual = service_time * (1 + 1 / max(1, queue.stats.done))  # a mean of few may well be low
         if queue.size < self._ceiling:
-            self._up_at, self._mark = now + queue.start_time, None
+            self._up_at, self._mark = now + queue.lifecycle.start_time, None
             return True
         if now < self._up_at:
             return False
-        began, done = self._mark = self._mark or (now, queue.done)
-        trial = Trial(queue.size, queue.done - done, now - began)
+        began, done = self._mark = self._mark or (now, queue.stats.done)
+        trial = Trial(queue.size, queue.stats.done - done, now - began)
         if queue.size >= queue.max:  # there is no step left to try, but an operator should know
             if trial.done >= trial.enough and self._first.rate and trial.servers >= 1.5 * self._first.servers:
                 self.before, self._mark = self._first, None
                 self._conclude(trial if trial.gain_over(self._first) <= _NONE else None)
-            return self.futile is None
+            return self.saturated_trial is None
         share = self._judge(trial)
         if not share:
-            if self.futile is trial or (self.futile and trial.seconds >= _PATIENCE):
+            if self.saturated_trial is trial or (self.saturated_trial and trial.seconds >= _PATIENCE):
                 self._mark = None
             return False
-        step = max(queue.size, _LEAP if queue.start_time > _SLOW else _STEP)
+        step = max(queue.size, _LEAP if queue.lifecycle.start_time > _SLOW else _STEP)
         self._ceiling = min(queue.max, queue.size + int(share * step))
-        self.before, self.futile, self._mark, self._up_at = trial, None, None, now + queue.start_time
+        self.before, self.saturated_trial, self._mark, self._up_at = (
+            trial,
+            None,
+            None,
+            now + queue.lifecycle.start_time,
+        )
         return True
 
-    def _conclude(self, futile: Trial | None) -> None:
-        self.futile = futile
-        self.doubted |= futile is not None
+    def _conclude(self, saturated_trial: Trial | None) -> None:
+        self.saturated_trial = saturated_trial
+        self.saw_saturation |= saturated_trial is not None
 
     def _judge(self, trial: Trial) -> float:
         """The share of a step that the pool may take."""
         before = self.before
         if before is None or not 0 < before.servers < trial.servers:
             return _WHOLE
-        if self.futile:
-            changed = not 0.5 < trial.rate / self.futile.rate < 2
+        if self.saturated_trial:
+            changed = not 0.5 < trial.rate / self.saturated_trial.rate < 2
             return _HALF if trial.seconds >= _PATIENCE and (changed or before.seconds < _PATIENCE) else _WAIT
         # One completion is not counted, since a trial that ends on a completion flatters itself.
         took = trial.servers * trial.seconds / (trial.done - 1) if trial.done > 1 else math.inf

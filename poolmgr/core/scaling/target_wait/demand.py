@@ -2,11 +2,11 @@
 
 import math
 
-from poolmgr.core.model.queue import Queue
+from poolmgr.core.model.entities import Queue
 
 _QUICK = 0.5  # seconds that the quick average looks back, unless requests are long
 _LONGEST = 60.0  # and the steady one at most
-_SURPRISE = 3.0  # standard deviations between the two that mean that the load has changed
+_CHANGE_SIGMAS = 3.0  # standard deviations between the two that mean that the load has changed
 _SILENCE = 10.0  # seconds without work that end any load, and as many again for each second of a start
 _SAMPLE = 200  # completions that the mean service time looks back
 
@@ -25,12 +25,12 @@ def servers_for(load: float, service_time: float, wait: float, share: float) -> 
 
 
 def busy_seconds(queue: Queue, now: float) -> float:
-    running = (request for server in queue.servers for request in server.running.values())
-    return queue.runs.total + sum(now - request.started_at for request in running if request.attempt)
+    running = (request for server in queue.servers for request in server.dispatch.running.values())
+    return queue.stats.runs.total + sum(now - request.started_at for request in running)
 
 
 def _unserved(queue: Queue) -> int:
-    return queue.waiting.depth + queue.refused + queue.expired
+    return queue.depth + queue.stats.refused + queue.stats.expired
 
 
 class Demand:
@@ -45,13 +45,13 @@ class Demand:
         self._span = 0.0
         self._work = self._done = 0.0
         self.sampled_at = self._active_at = now
-        self._last = busy_seconds(queue, now), queue.done, _unserved(queue)
+        self._last = busy_seconds(queue, now), queue.stats.done, _unserved(queue)
 
     def sample(self, queue: Queue, now: float) -> None:
         was_busy, was_done, was_unserved = self._last
-        busy, seconds, done = busy_seconds(queue, now), now - self.sampled_at, queue.done - was_done
+        busy, seconds, done = busy_seconds(queue, now), now - self.sampled_at, queue.stats.done - was_done
         self.sampled_at = now
-        self._last = busy, queue.done, _unserved(queue)
+        self._last = busy, queue.stats.done, _unserved(queue)
         worked = max(0.0, busy - was_busy)  # a death takes its request's seconds back
         kept = math.exp(-done / _SAMPLE)
         self._work, self._done = self._work * kept + worked, self._done * kept + done
@@ -63,11 +63,11 @@ class Demand:
         self._span = min(self._span + seconds, max(_LONGEST, seconds))
         self.load += (offered / seconds - self.load) * seconds / self._span
         chance = math.sqrt(max(self.load, self._quick, 0.0) * min(self.service_time / memory, 1.0))
-        if abs(self._quick - self.load) > _SURPRISE * chance:
+        if abs(self._quick - self.load) > _CHANGE_SIGMAS * chance:
             self.load, self._span = self._quick, memory
         if worked:
             self._active_at = now
         silence = now - self._active_at
-        over = silence > _SILENCE * (1 + queue.start_time)
-        if over or silence * self.load > _SURPRISE**2 * max(self.service_time, _QUICK):
+        over = silence > _SILENCE * (1 + queue.lifecycle.start_time)
+        if over or silence * self.load > _CHANGE_SIGMAS**2 * max(self.service_time, _QUICK):
             self.load, self._span = 0.0, memory

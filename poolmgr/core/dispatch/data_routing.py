@@ -5,9 +5,8 @@ from decimal import Decimal
 from typing import Any
 
 from poolmgr.config.settings import Criterion
+from poolmgr.core.values import RouteValue
 from ubb.ranges import ANY, bound
-
-Value = str | int | float
 
 
 class Unrouted(Exception):
@@ -21,7 +20,7 @@ class Ranges:
             (bound(low), bound(high), group) for low, high, group in criterion.ranges
         ]
 
-    def group_of(self, service: str, value: Value | None) -> str | None:
+    def group_of(self, service: str, value: RouteValue | None) -> str | None:
         """None for any group. Text that is a number counts as one too, for command lines."""
         if value is None:
             raise Unrouted(

@@ -2,8 +2,8 @@
 
 import heapq
 
-from poolmgr.core.model.queue import Queue
-from poolmgr.core.model.server import Phase
+from poolmgr.core.model.entities import Queue
+from poolmgr.core.values import Phase
 
 Cost = tuple[bool, bool, bool, bool, float, int]  # the last is the queue's place
 
@@ -32,13 +32,14 @@ class LoadBalancer:
             heapq.heappush(heap, self.cost(self.improved.pop()))
         while (cost := self.cost(queue := self.queues[heap[0][-1]])) != heap[0]:
             heapq.heapreplace(heap, cost)
-        if queue.has_room(0) and not queue.has_room(size):
+        if queue.dispatch.has_room(0) and not queue.dispatch.has_room(size):
             few = len(self.queues) <= _SEARCHED
             queues = self.queues if few else [self.queues[it[-1]] for it in heap[:_SEARCHED]]
             cost = min(self.cost(queue, size) for queue in queues)
         return cost[-1]
 
     def cost(self, queue: Queue, size: int = 0) -> Cost:
-        load = (queue.waiting.load + queue.running_load) / (queue.census[Phase.SERVING] or 1)
-        full, place = not queue.has_room(size), self._places[queue]
-        return bool(queue.closed), not queue.free, full, queue.stalled, load if self.balance else 0, place
+        state = queue.dispatch
+        load = (state.waiting.load + state.running_load) / (queue.phase_counts[Phase.SERVING] or 1)
+        full, place = not state.has_room(size), self._places[queue]
+        return bool(queue.closed), not state.free, full, queue.stalled, load if self.balance else 0, place

@@ -1,0 +1,47 @@
+"""The statistics of queues and servers."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+
+from poolmgr.histogram import Histogram
+
+_HISTORY_LINES = 20
+
+
+@dataclass(slots=True)
+class ServerCounters:
+    """The requests that a server's current process has completed."""
+
+    done: int = 0
+    load_done: int = 0
+    done_by_service: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
+
+
+@dataclass(slots=True)
+class Resizes:
+    spawns: int = 0
+    decays: int = 0
+    reversals: int = 0  # a spawn after a decay, or a decay after a spawn
+    last_step: int = 0
+    # Several quick steps in one direction share a line of the queue's history.
+    size_before_line: int = 0
+    line: tuple[float, str] | None = None
+
+    def count(self, step: int) -> None:
+        self.spawns += step > 0
+        self.decays += step < 0
+        self.reversals += step == -self.last_step
+        self.last_step = step
+
+
+@dataclass(slots=True)
+class QueueCounters:
+    done: int = 0
+    refused: int = 0
+    expired: int = 0
+    crashes: int = 0
+    waits: Histogram = field(default_factory=Histogram)  # how long completed requests waited
+    runs: Histogram = field(default_factory=Histogram)  # how long they ran
+    resizes: Resizes = field(default_factory=Resizes)
+    exits_less_starts: float = 0.0  # the sum of its processes' exit times, less the sum of their start times
+    history: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=_HISTORY_LINES))

@@ -1,0 +1,384 @@
+"""Requests, servers, pools and queues. They share a file because each refers to the others.
+
+A server and a queue each keep their state in three parts. `dispatch` changes with each request, `lifecycle`
+changes when a process starts or ends, and `stats` only counts.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from poolmgr.config.settings import Entry, Kind
+from poolmgr.core.model.backlog import Backlog
+from poolmgr.core.model.counters import QueueCounters, ServerCounters
+from poolmgr.core.model.policy import Policy
+from poolmgr.core.overrides import tuned
+from poolmgr.core.values import BY_BLOCKTIME, LEAVING, NO_PROCESS, Phase, Revision, Role, RouteValue
+from poolmgr.errors import Outcome
+
+
+class RouteKey(NamedTuple):
+    """Says which of a service's queues may take a request."""
+
+    conversational: bool = False
+    group: str | None = None
+    reserved: bool = False  # the queues that a drain has closed to all but the requests that it covers
+
+
+DEFAULT_ROUTE = RouteKey()
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """A queue that offers a service, with the service's settings in that queue."""
+
+    queue: Queue
+    load: int
+    priority: int
+    timeout: float
+    blocktime: float
+    retries: int
+    routine: str | None  # the function that handles the service, if an operator advertised it
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Request:
+    """A request waits in `route.queue` while `server` is None, and otherwise runs on `server`."""
+
+    service: str
+    payload: Any
+    size: int
+    caller: Any  # the shell's name for whoever waits for the reply; None for a `send`
+    deadline: float = BY_BLOCKTIME
+    requested_priority: int | None = None
+    route_value: RouteValue | None = None
+    headers: dict[str, Any] | None = None  # extra fields for its server
+    route_key: RouteKey = DEFAULT_ROUTE
+    id: int = 0  # 0 until it is accepted
+    server: Server | None = None
+    waited: float = 0.0  # seconds in queues so far
+    hops: int = 0  # how often it has been forwarded
+    retries: int = 0
+    blocks_a_server: bool = False
+    ended: bool = False  # its caller has been answered, though it may still be running
+    # These are set when it enters a queue.
+    route: Route = field(init=False)
+    priority: int = field(init=False)
+    load: int = field(init=False)
+    queued_at: float = field(init=False)
+    # These are set when it is sent to a server.
+    attempt: int = field(init=False)
+    routine: str | None = field(init=False)
+    started_at: float = field(init=False)
+    kill_at: float = field(init=False)  # when SVCTIMEOUT runs out
+    depth_at_end: int = field(init=False)  # how many requests still waited when its server answered
+
+    @property
+    def conversational(self) -> bool:
+        return self.route_key.conversational
+
+    @property
+    def queue_name(self) -> str:
+        return self.route.queue.name
+
+    @property
+    def trace(self) -> dict[str, Any]:
+        """The fields that tie a logged event to this request."""
+        given = {key: value for key, value in (self.headers or {}).items() if key in ("root", "traceparent")}
+        return {"request": self.id, "root": self.id} | given if self.id else given
+
+    @property
+    def root(self) -> int:
+        """The id of the request from outside that led to this one."""
+        root: int = (self.headers or {}).get("root", self.id)
+        return root
+
+    @property
+    def outcome_if_not_started(self) -> Outcome:
+        """A forwarded or retried request has run before, so it can never be reported as not run."""
+        return Outcome.UNKNOWN if self.hops or self.retries else Outcome.NOT_RUN
+
+
+@dataclass(eq=False)
+class Pause:
+    """A server is busy with something other than a request, until it reports that it is ready again."""
+
+    service: str  # what `status` shows in place of a service
+    started_at: float
+    kill_at: float = math.inf
+    root = 0  # it belongs to no request from outside
+
+
+@dataclass
+class RestartBudget:
+    """The count for MAXGEN: the processes that a server has had since its GRACE window began."""
+
+    since: float
+    generation: int = 1
+
+
+@dataclass(eq=False, slots=True)
+class ServerDispatch:
+    idle_since: float
+    slots: int = 1  # how many requests it can run at once
+    running: dict[int, Request] = field(default_factory=dict)  # by attempt
+    paused: Pause | None = None
+    check_at: float = math.inf  # when its requests are next checked for timeouts
+
+
+@dataclass(eq=False, slots=True)
+class ServerLifecycle:
+    role: Role
+    phase_since: float
+    forked_at: float  # later than its start, if it had to wait for a template
+    budget: RestartBudget
+    services: frozenset[str] | None = None  # None until its process has been ready
+    hooks: frozenset[str] = frozenset()
+    routines: frozenset[str] = frozenset()
+    consecutive_crashes: int = 0
+    fault: str | None = None  # why its last process was killed or ended
+    fault_detail: str = ""
+    replace_reason: str | None = None  # set once it is due to be replaced
+    exiting: bool = False  # it has said that it will exit
+    oversized: bool = False  # it was above MAXRSS before its first request
+    predecessor: Server | None = None  # the server that it is starting to replace
+    failure_lists: list[list[Server]] = field(default_factory=list)  # it joins these if its start fails
+
+
+_NEXT_PHASES = {
+    Phase.STARTING: {Phase.SERVING, Phase.STOPPING, Phase.KILLED, Phase.BACKOFF, Phase.DEAD, Phase.GONE},
+    Phase.SERVING: {Phase.DRAINING, Phase.KILLED, Phase.BACKOFF, Phase.DEAD},
+    Phase.DRAINING: {Phase.STOPPING, Phase.GONE},
+    Phase.STOPPING: {Phase.GONE},
+    Phase.KILLED: {Phase.STOPPING, Phase.BACKOFF, Phase.DEAD, Phase.GONE},
+    Phase.BACKOFF: {Phase.STARTING, Phase.GONE},
+    Phase.DEAD: {Phase.GONE},
+    Phase.GONE: set(),
+}
+
+
+class Server:
+    """One SRVID of a pool. It outlasts its process, which a restart replaces."""
+
+    def __init__(self, pool: Pool, srvid: int, queue: Queue, revision: Revision, role: Role, now: float):
+        self.pool = pool
+        self.srvid = srvid
+        self.queue = queue
+        self.revision = revision
+        self.phase = Phase.STARTING
+        self.dispatch = ServerDispatch(now)
+        self.lifecycle = ServerLifecycle(role, now, now, RestartBudget(now))
+        self.stats = ServerCounters()
+
+    def __str__(self) -> str:
+        return f"{self.entry.name} {self.entry.group}/{self.srvid}"
+
+    @property
+    def entry(self) -> Entry:
+        return self.pool.entry
+
+    @property
+    def is_command(self) -> bool:
+        return self.pool.is_command
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.dispatch.running or self.dispatch.paused)
+
+    @property
+    def work(self) -> list[Request | Pause]:
+        """All that the server is busy with, oldest first."""
+        running, paused = self.dispatch.running.values(), self.dispatch.paused
+        return [*running, paused] if paused else [*running]
+
+    @property
+    def state(self) -> str:
+        """The phase as `status` names it."""
+        if self.phase is Phase.SERVING:
+            return "busy" if self.busy else "idle"
+        return "draining" if self.phase in (Phase.STOPPING, Phase.KILLED) else self.phase.value
+
+    @property
+    def counts_toward_size(self) -> bool:
+        return self.phase not in LEAVING and self.lifecycle.role in (Role.MEMBER, Role.INITIAL)
+
+    def enter(self, phase: Phase, now: float) -> None:
+        if phase not in _NEXT_PHASES[self.phase]:
+            raise AssertionError(f"{self} cannot go from {self.phase} to {phase}")
+        self.queue.count_phase_change(self.phase, phase, now)
+        self.queue.dispatch.free.pop(self, None)
+        self.phase, self.lifecycle.phase_since = phase, now
+        if phase is Phase.GONE and self.lifecycle.services is None:
+            for failed in self.lifecycle.failure_lists:
+                failed.append(self)
+        elif phase is Phase.SERVING:
+            self.lifecycle.failure_lists.clear()
+
+
+class Pool:
+    """The servers of one *SERVERS entry, and what an operator has changed about them."""
+
+    def __init__(self, configured: Entry, revision: Revision, rank: int) -> None:
+        self.configured = configured  # the entry as the file gives it
+        self.entry = configured  # the entry with the overrides applied
+        self.overrides: dict[str, float] = {}
+        self.revision = revision
+        self.rank = rank  # its position in the file
+        self.servers: list[Server] = []
+        self.own_queues: dict[int, Queue] = {}  # by SRVID, if it has no RQADDR
+        self.services: frozenset[str] | None = None  # None until one of its servers has been ready
+        self.active = False  # booted, and not stopped since
+        self.halted = False  # stopped by an operator
+        self.stopped_ids: dict[int, int] = {}  # SRVIDs that an operator stopped, with their positions from 0
+        self.removed = False  # no longer in the file
+        self.awaiting_exit: Server | None = None  # a COMMAND whose replacement starts once it has gone
+        self.failed_replacement: Server | None = None  # the last replacement, if it failed to start
+        self.replacement_failures = 0
+        self.replace_at = 0.0  # no replacement starts before this
+
+    def configure(self, configured: Entry, overrides: Mapping[str, float]) -> None:
+        self.configured = configured
+        self.overrides = dict(overrides)
+        self.entry = tuned(configured, overrides)
+
+    @property
+    def is_command(self) -> bool:
+        return self.revision.launch.kind is Kind.COMMAND
+
+    @property
+    def effective_min(self) -> int:
+        return self._not_stopped(self.entry.min)
+
+    @property
+    def effective_max(self) -> int:
+        return self._not_stopped(self.entry.max)
+
+    @property
+    def members(self) -> list[Server]:
+        """The servers that count toward MIN and MAX."""
+        return [server for server in self.servers if server.counts_toward_size]
+
+    @property
+    def alive(self) -> int:
+        """How many members run or will run again."""
+        return sum(server.phase is not Phase.DEAD for server in self.members)
+
+    @property
+    def srvids_in_use(self) -> int:
+        """A server that is leaving keeps its SRVID until it has gone."""
+        return len({server.srvid for server in self.servers} - self.stopped_ids.keys())
+
+    @property
+    def configured_ids(self) -> range:
+        return range(self.configured.srvid, self.configured.srvid + self.configured.max)
+
+    def holds(self, srvid: int) -> bool:
+        """Return whether the other pools of the group must leave a SRVID to this pool."""
+        return not self.removed and (
+            srvid in self.configured_ids or any(server.srvid == srvid for server in self.servers)
+        )
+
+    def stop_one(self, srvid: int) -> None:
+        ids = sorted({server.srvid for server in self.members} - self.stopped_ids.keys())
+        if srvid in ids:
+            positions = (number for number in itertools.count() if number not in self.stopped_ids.values())
+            self.stopped_ids[srvid] = next(itertools.islice(positions, ids.index(srvid), None))
+
+    def _not_stopped(self, count: int) -> int:
+        """Return how many of the first `count` SRVIDs an operator has not stopped."""
+        return count - sum(position < count for position in self.stopped_ids.values()) if self.active else 0
+
+
+class _Balancer(Protocol):
+    improved: set[Queue]
+
+
+@dataclass(eq=False, slots=True)
+class QueueDispatch:
+    waiting: Backlog[Request] = field(default_factory=Backlog)
+    free: dict[Server, None] = field(default_factory=dict)  # servers with a free slot, the last used last
+    running_load: int = 0
+    max_depth: int = 0
+    max_bytes: int = 0
+    offered: frozenset[str] = frozenset()  # the services that its servers report
+    services: frozenset[str] = frozenset()  # those, after what an operator has advertised and withdrawn
+    balancers: list[_Balancer] = field(default_factory=list)  # that compare it with other queues
+
+    def has_room(self, size: int) -> bool:
+        waiting = self.waiting
+        return bool(self.free) or (waiting.depth < self.max_depth and waiting.bytes + size <= self.max_bytes)
+
+
+@dataclass(eq=False, slots=True)
+class QueueLifecycle:
+    policy: Policy | None = None
+    start_time: float = 0.0  # how long its servers have lately taken to start
+    decay_pending: bool = False  # a decay is due as soon as a server is idle
+
+
+class Queue:
+    """A request queue, and the servers that read from it."""
+
+    def __init__(self, name: str, srvid: int | None) -> None:
+        self.name = name
+        self.srvid = srvid  # that of its only server; None for an MSSQ set
+        self.pools: list[Pool] = []
+        self.servers: dict[Server, None] = {}
+        self.phase_counts: Counter[Phase] = Counter()
+        self.closed: str | None = None  # why it takes no new requests
+        self.dispatch = QueueDispatch()
+        self.lifecycle = QueueLifecycle()
+        self.stats = QueueCounters()
+
+    @property
+    def entry(self) -> Entry:
+        """The first of the entries that share the queue."""
+        return self.pools[0].entry
+
+    @property
+    def depth(self) -> int:
+        return self.dispatch.waiting.depth
+
+    @property
+    def size(self) -> int:
+        """How many of its servers have a process."""
+        counts = self.phase_counts
+        return counts.total() - counts[Phase.BACKOFF] - counts[Phase.DEAD] - counts[Phase.GONE]
+
+    @property
+    def min(self) -> int:
+        return sum(pool.entry.min for pool in self.pools) if self.srvid is None else 1
+
+    @property
+    def max(self) -> int:
+        return sum(pool.entry.max for pool in self.pools) if self.srvid is None else 1
+
+    @property
+    def stalled(self) -> bool:
+        """Its servers have crashed and are not back yet."""
+        return not self.phase_counts[Phase.SERVING] and self.phase_counts[Phase.BACKOFF] > 0
+
+    def position(self) -> tuple[int, int]:
+        """Return a key that sorts queues in the order of the file."""
+        return self.pools[0].rank, self.srvid or 0
+
+    def count_phase_change(self, old: Phase, new: Phase, now: float) -> None:
+        """Count a server's change of phase. A new server comes from GONE."""
+        if old is not Phase.GONE:
+            self.phase_counts[old] -= 1
+        self.phase_counts[new] += 1
+        self.stats.exits_less_starts += now * ((new in NO_PROCESS) - (old in NO_PROCESS))
+        self.invalidate_cost()
+
+    def invalidate_cost(self) -> None:
+        """Tell the load balancers that this queue's cost may have fallen."""
+        for balancer in self.dispatch.balancers:
+            balancer.improved.add(self)
+
+    def server_seconds(self, now: float) -> float:
+        return self.stats.exits_less_starts + self.size * now

@@ -1,0 +1,132 @@
+"""The plain values that pass between the core and the code around it."""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Literal, NamedTuple
+
+from poolmgr.config.settings import ProcessSpec
+from poolmgr.errors import Code, Error, Outcome
+
+Level = Literal["info", "warning", "error"]
+RouteValue = str | int | float  # what a request is routed by, if its service has a ROUTING
+# Work that takes time, such as a boot. It yields while it waits, and is resumed after every event.
+Operation = Generator[None, None, Any]
+
+BY_BLOCKTIME = -math.inf  # as a deadline, this asks the domain to apply BLOCKTIME
+STATES = "dead", "backoff", "busy", "draining", "starting", "idle"  # in `status`, the most notable first
+
+
+class Refused(Error):
+    """An operation cannot be done. `detail` is a server's own explanation, such as its traceback."""
+
+    def __init__(self, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.detail = detail
+
+
+class Stage(StrEnum):
+    BOOTING = "booting"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+
+
+class Phase(StrEnum):
+    STARTING = "starting"
+    SERVING = "serving"
+    DRAINING = "draining"  # will be told to stop when its work is done
+    STOPPING = "stopping"  # has been told to stop
+    KILLED = "killed"  # its exit will count as a crash
+    BACKOFF = "backoff"  # has crashed, and will be restarted
+    DEAD = "dead"  # has crashed, and will not be restarted
+    GONE = "gone"  # has left its pool
+
+
+LEAVING = frozenset({Phase.DRAINING, Phase.STOPPING})
+NO_PROCESS = frozenset({Phase.BACKOFF, Phase.DEAD, Phase.GONE})
+
+
+class Role(StrEnum):
+    """Why a server is being started. Once it is ready, it is a member. The values are saved."""
+
+    MEMBER = "member"  # a failed start is a crash like any other
+    INITIAL = "founder"  # `boot` waits for it, and a failed start is final
+    REPLACEMENT = "successor"  # takes the place of another server once it is ready
+    PROBE = "probe"  # only shows that the program starts, and what it offers
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The part of a domain that a command names: whatever matches every field that is given."""
+
+    name: str | None = None  # of a server or a queue
+    group: str | None = None
+    srvid: int | None = None
+    nothing: bool = False
+
+
+@dataclass(frozen=True)
+class Revision:
+    """How to start a server. The number lets `restart` ask for the same program with fresh code."""
+
+    launch: ProcessSpec
+    number: int
+
+
+class Capabilities(NamedTuple):
+    """What a server reports when it is ready."""
+
+    services: frozenset[str] = frozenset()
+    slots: int = 1  # how many requests it can run at once
+    hooks: frozenset[str] = frozenset()  # "reload" or "closing", if it wants to be told of those
+    routines: frozenset[str] = frozenset()  # the functions that can be advertised as services
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a server's process ended."""
+
+    cause: str  # completes "the server ...", as in "was killed by SIGKILL"
+    detail: str = ""  # its traceback, stack or last output
+    last_attempt: int | None = None  # the last attempt that it began, if that is known
+    clean: bool = False  # it exited normally after it was told to stop
+    blameless: bool = False  # its program never ran, through no fault of its own
+    aborted: bool = False  # it was killed on purpose, to end its request
+
+
+class Failure(NamedTuple):
+    code: Code
+    outcome: Outcome
+    message: str
+
+
+class ConversationMessage(NamedTuple):
+    payload: Any = None
+    turn: bool = False  # the receiver may now send
+    over: bool = False
+
+
+class ServiceOverride(NamedTuple):
+    """What an operator has changed about one service of one queue, while the domain runs."""
+
+    routine: str | None = None  # the function that the service was advertised with
+    withdrawn: bool = False
+    suspended: bool = False
+    load: int | None = None
+    priority: int | None = None
+
+
+class QueueGauges(NamedTuple):
+    """The few figures of a queue that are cheap enough to sample often."""
+
+    name: str
+    depth: int
+    servers: int
+    busy: int
+    server_seconds: float
+    spawns: int
+    decays: int
+    reversals: int
+    advice: str | None
