@@ -1,4 +1,4 @@
-"""What `status` and `why` say, as JSON."""
+"""What `status`, `why` and `tmadmin` show, as JSON."""
 
 import heapq
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from poolmgr.core.scaling.watermarks import WaterMarkPolicy
 from poolmgr.core.values import Phase, QueueGauges, Selection
 from ubb.spelling import Speller
 
-_MOST = 10
+_MAX_LINES = 10
 _TMADMIN_SETTINGS = "name", "machine", "max_servers", "balance", "blocktime", "perm"
 
 
@@ -43,7 +43,7 @@ def status(parts: Parts, pid_of: Callable[[Server], int | None], now: float) -> 
 
 
 def warnings(parts: Parts) -> list[str]:
-    """Mistakes that show only once the programs have said what they offer."""
+    """Return the mistakes that show only once the programs have said what they offer."""
     pools = [pool for pool in parts.registry.pools.values() if not pool.is_command]
     idle = [pool.entry for pool in pools if pool.entry.rqaddr and pool.services == frozenset()]
     found = [f"{entry.name} offers no service for queue {entry.rqaddr} to hold" for entry in idle]
@@ -52,7 +52,7 @@ def warnings(parts: Parts) -> list[str]:
         if missing := sorted({service.name for service in parts.registry.settings.services} - offered):
             hint = Speller(offered).hint
             found += [
-                f"*SERVICES lists {name}, which no server offers{hint(name)}" for name in missing[:_MOST]
+                f"*SERVICES lists {name}, which no server offers{hint(name)}" for name in missing[:_MAX_LINES]
             ]
     return found
 
@@ -176,19 +176,19 @@ def _queue(parts: Parts, queue: Queue, now: float) -> dict[str, Any]:
         "oldest_wait": round(now - oldest.queued_at, 6) if oldest else 0.0,
         "wait": queue.stats.waits.to_json(),
         "service_time": queue.stats.runs.to_json(),
-        "next": _next(parts, queue, now),
+        "next": _next_resize(parts, queue, now),
         "services": sorted(queue.dispatch.services),
         "meant_to_grow": any(
             pool.entry.has_policy or pool.entry.max > pool.entry.min for pool in queue.pools
         ),
-        "cannot_grow": _fixed(queue) or (_held(parts, queue) if queue.depth else None),
+        "cannot_grow": _why_fixed_size(queue) or (_why_held(parts, queue) if queue.depth else None),
         "overrides": _overrides(queue.pools),
         "command": queue.pools[0].is_command,
     }
 
 
-def _next(parts: Parts, queue: Queue, now: float) -> dict[str, Any] | None:
-    """The spawn or decay that will come if the queue stays as it is."""
+def _next_resize(parts: Parts, queue: Queue, now: float) -> dict[str, Any] | None:
+    """Return the spawn or decay that will come if the queue stays as it is."""
     plan = queue.lifecycle.policy.plan() if queue.lifecycle.policy and not queue.closed else None
     if plan is None:
         return None
@@ -197,7 +197,7 @@ def _next(parts: Parts, queue: Queue, now: float) -> dict[str, Any] | None:
     elif choice := parts.scaler.decay_at(queue, plan):
         when = choice[1]
     else:
-        when = plan.at if parts.scaler.spare(queue) else None
+        when = plan.at if parts.scaler.pools_above_min(queue) else None
     if when is None:
         return None
     return {"change": "spawn" if plan.grow else "decay", "in": round(max(0.0, when - now), 3)}
@@ -205,7 +205,7 @@ def _next(parts: Parts, queue: Queue, now: float) -> dict[str, Any] | None:
 
 def _history(queues: list[Queue], now: float) -> list[dict[str, Any]]:
     events = ((when, queue.name, text) for queue in queues for when, text in queue.stats.history)
-    latest = heapq.nlargest(_MOST, enumerate(events), key=lambda item: (item[1][0], item[0]))
+    latest = heapq.nlargest(_MAX_LINES, enumerate(events), key=lambda item: (item[1][0], item[0]))
     return [
         {"ago": round(now - when, 3), "queue": name, "message": text}
         for _, (when, name, text) in latest[::-1]
@@ -239,18 +239,18 @@ def _server(parts: Parts, server: Server, pid: int | None, now: float) -> dict[s
 
 
 def _crash_output(server: Server) -> str | None:
-    """The end of the traceback or output that its last process left."""
+    """Return the last line of the traceback or output that a server's last process left."""
     return server.lifecycle.fault_detail.strip().rpartition("\n")[2][:200] or None
 
 
-def _held(parts: Parts, queue: Queue) -> str | None:
+def _why_held(parts: Parts, queue: Queue) -> str | None:
     return (
         queue.lifecycle.policy and queue.lifecycle.policy.why_not_growing()
     ) or parts.scaler.why_cannot_spawn(queue)
 
 
-def _fixed(queue: Queue) -> str | None:
-    """Why the queue's settings never let it grow, with the remedy."""
+def _why_fixed_size(queue: Queue) -> str | None:
+    """Say why a queue's settings never let it grow, with the remedy."""
     entry = queue.entry
     if queue.pools[0].is_command:
         return f"a COMMAND has no queue, and runs MIN={entry.min} copies"
@@ -280,7 +280,7 @@ def _reasons(parts: Parts, queue: Queue, now: float) -> list[str]:
         return [*reasons, "it takes no requests, because its servers are stopped or dead"]
     if any(map(parts.drains.will_stop, queue.servers)):
         return [*reasons, "it stops once the accepted work that may need it is finished"]
-    fixed = _fixed(queue)
+    fixed = _why_fixed_size(queue)
     if fixed or queue.lifecycle.policy is None:
         return [*reasons, f"cannot grow: {fixed}"]
     reason = queue.lifecycle.policy.reason(now)
@@ -293,7 +293,7 @@ def _reasons(parts: Parts, queue: Queue, now: float) -> list[str]:
         left = max(0, plan.at - now)
         return [*reasons, f"not growing yet: {reason}; one more server in {left:.1f} s if it stays there"]
     reasons.append(f"it has no need to grow: {reason}")
-    if not parts.scaler.spare(queue):
+    if not parts.scaler.pools_above_min(queue):
         first = "" if queue.size else "; the next request starts a server at once"
         return [*reasons, f"not shrinking: it is at MIN={queue.min}{first}"]
     choice = parts.scaler.decay_at(queue, plan)

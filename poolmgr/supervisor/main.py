@@ -146,10 +146,14 @@ class Supervisor:
         try:
             self.handles.reclaim()
         except AlreadyRunning:
-            self.log("error", "home_lost", f"{directory.folder} was deleted, and another boot has taken it over")
+            self.log(
+                "error", "home_lost", f"{directory.folder} was deleted, and another boot has taken it over"
+            )
             self._commands.shutdown()
         except OSError as error:
-            self.log("error", "home_lost", f"{directory.folder} was deleted, and cannot be made again: {error}")
+            self.log(
+                "error", "home_lost", f"{directory.folder} was deleted, and cannot be made again: {error}"
+            )
         else:
             self._watchdog.kill()  # it holds the old sockets
             self._control.listen(self.handles.fds.control)

@@ -63,8 +63,8 @@ def test_the_promises_hold_for_a_million_steps():
             "has slots for",
         ),
         (Drains.finish, "work.service in drain.needed", "False", "a drain lost accepted work"),
-        (Drain.depth_of, "return self.owed.get(request)", "return None", "a drain lost accepted work"),
-        (Drains.note_call, "drain.owe(request, depth)", "pass", "a drain lost accepted work"),
+        (Drain.depth_of, "return self.covered.get(request)", "return None", "a drain lost accepted work"),
+        (Drains.note_call, "drain.cover(request, depth)", "pass", "a drain lost accepted work"),
         (Drain.depth_of, "depth <= _MAX_DEPTH", "depth < 1", "a drain lost accepted work"),
         (ReplyBuffer._measure, "unsent - client.unsent", "-client.unsent", "held bytes are not counted"),
         (

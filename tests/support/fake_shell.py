@@ -89,7 +89,7 @@ class FakeShell(SimulatedShell):
         self.events = []
         self.saves = []
         self.relayed = []
-        self._supervisors = self._advances = 0
+        self._supervisors = 0
         self.boot()
         self.booted_at = self.now
 
@@ -123,18 +123,10 @@ class FakeShell(SimulatedShell):
 
     def wait(self, seconds):
         until = self.now + seconds
-        while self.step(until):
+        while self.step(until, always_advance=True):
             pass
 
-    def step(self, until):
-        """Advance the domain, and call `after_step`, after every event."""
-        before = self._advances
-        if (stepped := super().step(until)) and self._advances == before:
-            self.advance()
-        return stepped
-
     def advance(self):
-        self._advances += 1
         super().advance()
         self.after_step()
 
@@ -142,11 +134,14 @@ class FakeShell(SimulatedShell):
         self.domain.tick(self, self.now)
         self.after(1, self.tick_every_second)
 
-    def replace_supervisor(self):
-        """The new supervisor gets only what was saved. The calls in flight are the client's to fail."""
+    def saved(self):
+        """Return the last saved state, and the servers' records."""
         assert self.saves[-1] == snapshot.current_state(self.parts), "a change was not saved"
-        state, processes = json.loads(json.dumps(self.saves[-1])), self.processes
-        records = {server: json.loads(json.dumps(self.domain.record_of(server))) for server in self.servers}
+        return json.loads(json.dumps([self.saves[-1], list(map(self.domain.record_of, self.servers))]))
+
+    def replace_supervisor(self, saved=None):
+        """The new supervisor gets only what was saved. The calls in flight are the client's to fail."""
+        (state, records), servers, processes = saved or self.saved(), self.servers, self.processes
         self._supervisors += 1
         self.processes = {server: Process(server, alive=False) for server in processes}
         self.parts.interrupt("the supervisor was killed")
@@ -154,7 +149,7 @@ class FakeShell(SimulatedShell):
         first_id = self._supervisors * 10**9
         self.domain = Domain(settings_in(state), self, self.clients, self.timers, self.now, first_id)
         self.domain.restore(state)
-        for former, record in records.items():
+        for former, record in zip(servers, records, strict=True):
             server, phase = self.domain.adopt(record, self.now), Phase(record["phase"])
             if phase not in NO_PROCESS:
                 process = self.processes[server] = processes[former]

@@ -196,15 +196,14 @@ class Fuzzer:
         self.ended += [call for call in self.open if call.endings]
         self.open = [call for call in self.open if not call.endings]
         registry = self.shell.parts.registry
+        paused = any(it.in_hook for it in self.shell.processes.values())
         for queue in registry.queues.values():
             serving = [it for it in queue.servers if it.phase is Phase.SERVING and not it.dispatch.paused]
             free = [it for it in serving if len(it.dispatch.running) < it.dispatch.slots]
             assert not (free and queue.depth), "a request waits while a server is idle"
             assert set(free) == set(queue.dispatch.free), "a free slot is not on offer"
-            in_hook = [
-                it for it in queue.servers if it.dispatch.paused and it.dispatch.paused.service == "on_reload"
-            ]
-            starts = [it.dispatch.paused.started_at for it in in_hook]
+            pauses = (it.dispatch.paused for it in queue.servers)
+            starts = [it.started_at for it in pauses if it and it.service == "on_reload"] if paused else ()
             assert len(set(starts)) == len(starts), "two servers of a queue were told of a reload at once"
             self._excuse_crash_loop(queue)
             assert queue.depth == len(list(queue.dispatch.waiting))
@@ -230,11 +229,11 @@ class Fuzzer:
             self.promised.clear()
 
     def _check_call(self, call):
-        self.has_used_back |= any(service == "BACK" for _, _, service in call.starts)
-        services = [service for _, _, service in call.starts]
-        assert len(services) <= 1 + call.hops + min(call.deaths, RETRIES * (1 + call.hops)) * (
-            call.service == "SAFE" or "BACK" in services
-        ), "it ran again"
+        services = [start[2] for start in call.starts] if call.starts else ()
+        self.has_used_back |= "BACK" in services
+        assert len(services) <= 1 or len(services) <= 1 + call.hops + min(
+            call.deaths, RETRIES * (1 + call.hops)
+        ) * (call.service == "SAFE" or "BACK" in services), "it ran again"
         assert len(call.endings) <= 1, "it ended twice"
         if not call.endings:
             assert call.request.deadline > self.shell.now - 1e-9, "it outlived its deadline"

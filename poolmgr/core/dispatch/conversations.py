@@ -1,6 +1,6 @@
-"""Conversations. One is a request that keeps its server, while the two sides take turns to send.
+"""A conversation is a request that keeps its server while the two sides take turns to send.
 
-Nothing is buffered: a `say` ends when the other side has heard it.
+Nothing is buffered: a `say` ends when the other side has received it.
 """
 
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from poolmgr.errors import Code, Outcome
 class _Waiting:
     conversation: "_Conversation"
     caller: Any
-    message: ConversationMessage | None  # None for one that waits to hear
+    message: ConversationMessage | None  # None for a side that waits to receive
 
 
 @dataclass(eq=False)
@@ -43,7 +43,7 @@ class Conversations:
                 self._release(waiting, ConversationMessage(over=True))
 
     def withdraw(self, caller: Any) -> None:
-        """One side has given up a `say` or a `hear`."""
+        """Cancel the `say` or `hear` that a caller is waiting in."""
         if waiting := self._by_caller.get(caller):
             self._release(waiting, Failure(Code.TPEBADDESC, Outcome.NOT_RUN, "it was cancelled"))
 
@@ -56,7 +56,7 @@ class Conversations:
         deadline: float | None,
         now: float,
     ) -> None:
-        """Say `message`, or without one, hear the next."""
+        """Send `message` in the conversation with this id. Without a message, receive the next one."""
         conversation = self.open.get(number or 0)
         if conversation is None:
             self._answer(caller, ConversationMessage(over=True))

@@ -10,7 +10,7 @@ from ubb.ranges import ANY, bound
 
 
 class Unrouted(Exception):
-    pass
+    """A request has no routing value, or its value is in no range."""
 
 
 class Ranges:
@@ -21,7 +21,7 @@ class Ranges:
         ]
 
     def group_of(self, service: str, value: RouteValue | None) -> str | None:
-        """None for any group. Text that is a number counts as one too, for command lines."""
+        """Return a value's group, or None for any group. Numeric text from a command line is a number too."""
         if value is None:
             raise Unrouted(
                 f"{service} is routed by {self.field}, and the request gives no value; pass it as `route`"

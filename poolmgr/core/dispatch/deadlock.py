@@ -1,4 +1,4 @@
-"""Servers that wait for each other's queues, so that none of them can go on."""
+"""Finds servers that wait for each other's queues, so that none of them can go on."""
 
 from poolmgr.core.model.entities import Queue, Request, Server
 from poolmgr.core.values import Phase
@@ -7,7 +7,7 @@ _COMING = (Phase.STARTING, Phase.BACKOFF, Phase.KILLED)
 
 
 def deadlocked(request: Request, blocked: dict[Server, Request]) -> list[Queue]:
-    """The queues that a waiting request depends on, if all their servers are blocked on those queues too."""
+    """Return the queues that a waiting request depends on, if all their servers are blocked on them too."""
     queues: dict[Queue, None] = {}
     seen: set[Server] = set()
     todo = [request]

@@ -1,11 +1,11 @@
 """Finishing accepted work before servers stop. A shutdown, a partial shutdown and a reload all do it here.
 
-- A drain owes every request that had been accepted when it began, wherever that request is forwarded. It
-  also owes the calls and sends that those requests make.
-- It closes some services of some queues to every other request. So outside load cannot prolong it.
-- The servers go on as usual until it is over: they spawn, restart and retry.
-- It waits for the requests that it has closed in, and for those of any service that has been seen to use
-  a service which is going away. Other requests might yet use one, so they get `GRACE` to finish.
+- A drain covers every request that had been accepted when it began, wherever that request is forwarded. It
+  also covers the calls and sends that those requests make.
+- It closes some services of some queues to every other request, so outside load cannot prolong it.
+- Servers spawn, restart and retry as usual until the drain is over.
+- It waits for the requests of the closed services, and of any service that has been seen to use a service
+  which is going away. Other requests might still use one, so they get `GRACE` to finish.
 """
 
 import contextlib
@@ -20,10 +20,10 @@ from poolmgr.core.values import Phase
 
 GRACE = 10.0  # seconds; without a limit, one long request would hold up the stopping of any other server
 
-_MAX_DEPTH = 1000  # of calls and sends within each other, so that a service that sends to itself is stopped
-_LATE = 100  # the depth that a call or send adds once GRACE is over, so that such a loop ends soon
-_GUESSED = 50  # the depth that a call adds if it may have come from another of its server's threads
-_TRIES = 3  # crashes in a row, after which a server is no longer waited for
+_MAX_DEPTH = 1000  # of nested calls and sends, so that a service that sends to itself is stopped
+_LATE_STEP = 100  # the depth that a call or send adds after GRACE, so that such a loop ends soon
+_GUESSED_STEP = 50  # the depth that a call adds if it may have come from another of its server's threads
+_MAX_CRASHES = 3  # crashes in a row, after which a server is no longer waited for
 
 Closing = Mapping[Queue, frozenset[str]]  # the services that each queue is about to stop offering
 
@@ -31,32 +31,34 @@ Closing = Mapping[Queue, frozenset[str]]  # the services that each queue is abou
 class Drain:
     def __init__(self, closing: Closing, pools: Iterable[Pool], srvid: int | None) -> None:
         self.closing = dict(closing)
-        self.pools = dict.fromkeys(pools)  # that stop afterwards
-        self.srvid = srvid  # if only this server of theirs stops
-        self.owed: dict[Request | Pause, int] = {}  # each with its depth
+        self.pools = dict.fromkeys(pools)  # the pools that stop afterwards
+        self.srvid = srvid  # set if only this server of those pools stops
+        self.covered: dict[Request | Pause, int] = {}  # each with its depth of nesting
         self.lost: set[str] = set()  # services that no other queue will offer
         self.needed: set[str] = set()  # those, and the services that are known to lead to them
-        self.is_total = False  # it waits for every request that it owes, as a shutdown does
+        self.is_total = False  # it waits for every request that it covers, as a shutdown does
         self.grace_over = False
         self._deepest: dict[int, int] = {}  # by the id of the request from outside
 
-    def owe(self, request: Request | Pause, depth: int) -> None:
-        self.owed[request] = depth
+    def cover(self, request: Request | Pause, depth: int) -> None:
+        self.covered[request] = depth
         self._deepest[request.root] = max(depth, self._deepest.get(request.root, 0))
 
     def depth_of(self, request: Request, origin: Server | None) -> int | None:
-        """The depth at which a request is owed, or None. `origin` is the server that has just sent it."""
+        """Return a request's depth, or None if it is not covered. `origin` is the server that sent it."""
         if origin is None:
-            return self.owed.get(request)
+            return self.covered.get(request)
         root = (request.headers or {}).get("root")
-        step = _LATE if self.grace_over else 1
-        running = [it for it in origin.work if it in self.owed]
+        step = _LATE_STEP if self.grace_over else 1
+        running = [it for it in origin.work if it in self.covered]
         if parents := [it for it in running if it.root == root]:
-            depth = min(self.owed[it] for it in parents) + step
-        elif root in self._deepest:  # the reply of the request that made it has overtaken it
+            depth = min(self.covered[it] for it in parents) + step
+        elif root in self._deepest:  # its parent's reply arrived before it did
             depth = self._deepest[root] + 1
         elif parents := [it for it in running if root is None or isinstance(it, Pause)]:
-            depth = min(self.owed[it] for it in parents) + max(step, _GUESSED * (origin.dispatch.slots > 1))
+            depth = min(self.covered[it] for it in parents) + max(
+                step, _GUESSED_STEP * (origin.dispatch.slots > 1)
+            )
         else:
             return None
         return depth if depth <= _MAX_DEPTH else None
@@ -73,7 +75,7 @@ class Drains:
         self._routes = routes
         self._timers = timers
         self.active: list[Drain] = []
-        self._users: dict[str, set[str]] = {}  # of each service: those that have called or forwarded to it
+        self._users: dict[str, set[str]] = {}  # for each service, those that have called or forwarded to it
 
     @contextlib.contextmanager
     def begin(
@@ -86,7 +88,7 @@ class Drains:
         drain.lost = {name for queue in closing for name in closing[queue] if self._is_lost(queue, name)}
         self._need(drain, drain.lost)
         if any(closing.values()):
-            self.owe_all(drain)
+            self.cover_all(drain)
         self.active.append(drain)
         try:
             yield drain
@@ -95,17 +97,17 @@ class Drains:
             self._timers.clear(drain)
             self._reopen(drain, list(drain.closing))
 
-    def owe_all(self, drain: Drain) -> None:
+    def cover_all(self, drain: Drain) -> None:
         for queue in self._registry.queues.values():
             for request in itertools.chain(queue.dispatch.waiting, *(it.work for it in queue.servers)):
-                drain.owe(request, 0)
+                drain.cover(request, 0)
 
     def finish(self, drain: Drain, clock: Callable[[], float]) -> Iterator[None]:
-        """Wait until no owed request can need what the drain has closed."""
+        """Wait until no covered request can need what the drain has closed."""
         self._timers.set(drain, clock() + GRACE, self._end_grace)
 
-        def matters(work: Request | Pause) -> bool:
-            if work not in drain.owed or not (drain.closing or drain.is_total):
+        def must_wait_for(work: Request | Pause) -> bool:
+            if work not in drain.covered or not (drain.closing or drain.is_total):
                 return False
             if isinstance(work, Request) and _is_stranded(work):
                 return False
@@ -115,26 +117,26 @@ class Drains:
                 return True
             return drain.is_total or (bool(drain.lost) and not drain.grace_over)
 
-        # One request is watched at a time, so that a step costs the same however many are owed.
-        while awaited := list(filter(matters, drain.owed)):
+        # One request is watched at a time, so that a step costs the same however many are covered.
+        while awaited := list(filter(must_wait_for, drain.covered)):
             for request in awaited:
-                while matters(request):
+                while must_wait_for(request):
                     yield
 
     def admits(self, request: Request, origin: Server | None, queue: Queue) -> bool:
-        """Whether a request may enter a queue in which its service is closed."""
+        """Return whether a request may enter a queue in which its service is closed."""
         drains = (drain for drain in self.active if drain.closes(queue, request.service))
         return all(drain.depth_of(request, origin) is not None for drain in drains)
 
     def note_call(self, request: Request, origin: Server) -> None:
-        """A server's call or send has been accepted."""
+        """Note that a server's call or send has been accepted."""
         root = (request.headers or {}).get("root")
         for parent in origin.work:
             if root is None or parent.root == root:
                 self.note_use(parent.service, request.service)
         for drain in self.active:
             if (depth := drain.depth_of(request, origin)) is not None:
-                drain.owe(request, depth)
+                drain.cover(request, depth)
 
     def note_use(self, user: str, service: str) -> None:
         if user not in self._users.setdefault(service, set()):
@@ -145,10 +147,10 @@ class Drains:
 
     def note_end(self, request: Request | Pause) -> None:
         for drain in self.active:
-            drain.owed.pop(request, None)
+            drain.covered.pop(request, None)
 
     def closing_without(self, pools: Collection[Pool], srvid: int | None = None) -> Closing:
-        """The queues that have no server left once these stop, and those that other drains will stop."""
+        """Return the queues left without a server once these pools, and those of other drains, stop."""
         leaving: dict[Pool, set[int | None]] = {pool: {srvid} for pool in pools}
         for drain in self.active:
             for pool in drain.pools:
@@ -158,7 +160,7 @@ class Drains:
             queue: queue.dispatch.services
             for queue in queues
             if not queue.closed
-            and not any(_serves_on(pool, queue, leaving.get(pool, set())) for pool in queue.pools)
+            and not any(_still_serves(pool, queue, leaving.get(pool, set())) for pool in queue.pools)
         }
 
     def will_stop(self, server: Server) -> bool:
@@ -170,7 +172,7 @@ class Drains:
         )
 
     def release(self, pools: Iterable[Pool], srvid: int | None) -> None:
-        """These servers are no longer a drain's to stop: they are booted again, or have been cut off."""
+        """Take servers out of their drains, because they were booted again or have been cut off."""
         for pool in pools:
             for drain in self.active:
                 if pool in drain.pools and srvid in (None, drain.srvid):
@@ -195,8 +197,8 @@ class Drains:
                 todo += self._users.get(service, ())
 
 
-def _serves_on(pool: Pool, queue: Queue, leaving: set[int | None]) -> bool:
-    """Whether a pool still serves a queue without those SRVIDs. None stands for all of them."""
+def _still_serves(pool: Pool, queue: Queue, leaving: set[int | None]) -> bool:
+    """Return whether a pool still serves a queue without these SRVIDs. None stands for all of them."""
     if not pool.active or None in leaving:
         return False
     if queue.srvid is not None:
@@ -209,10 +211,10 @@ def _serves_on(pool: Pool, queue: Queue, leaving: set[int | None]) -> bool:
 
 
 def _is_stranded(request: Request) -> bool:
-    """Whether it waits for servers that are dead, or that keep failing to start."""
+    """Return whether a request waits for servers that are dead, or that keep failing to start."""
     queue = request.route.queue
     if request.server is not None or queue.phase_counts[Phase.SERVING] or queue.phase_counts[Phase.DRAINING]:
         return False
     return bool(queue.closed) or (
-        bool(queue.servers) and all(it.lifecycle.consecutive_crashes > _TRIES for it in queue.servers)
+        bool(queue.servers) and all(it.lifecycle.consecutive_crashes > _MAX_CRASHES for it in queue.servers)
     )

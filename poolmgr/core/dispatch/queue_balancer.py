@@ -1,29 +1,32 @@
-"""The queues that offer one service, kept in order of preference so that choosing does not scan them."""
+"""Chooses the least loaded of the queues that offer one service, without scanning them all."""
 
 import heapq
 
 from poolmgr.core.model.entities import Queue
 from poolmgr.core.values import Phase
 
-Cost = tuple[bool, bool, bool, bool, float, int]  # the last is the queue's place
+Cost = tuple[bool, bool, bool, bool, float, int]  # closed, busy, full, stalled, load, and the queue's index
 
-_SEARCHED = 16  # of the better queues, for one that has room for a large request
+_SEARCHED = 16  # how many of the best queues are searched for room for a large request
 
 
 class LoadBalancer:
-    """A queue that has become worse is found out when it comes to the top. One that may have become better
-    must be added to `improved`."""
+    """The queues are in a heap, by cost.
+
+    A cost that has risen is noticed when its queue reaches the top. A queue whose cost may have fallen must
+    be added to `improved`.
+    """
 
     def __init__(self, balance: bool, queues: tuple[Queue, ...]) -> None:
         self.queues = queues
-        self.services = 0  # that use it
+        self.services = 0  # how many services use this balancer
         self.improved = set(queues)
         self.balance = balance
         self._places = {queue: place for place, queue in enumerate(queues)}
         self._heap: list[Cost] = []
 
     def best(self, size: int) -> int:
-        """The place of the best queue for a request of that size."""
+        """Return the index of the best queue for a request of that size."""
         heap = self._heap
         if len(heap) > 4 * len(self.queues):
             heap.clear()

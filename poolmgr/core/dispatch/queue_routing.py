@@ -19,15 +19,11 @@ class Routes:
 
     def __init__(self, settings: Settings) -> None:
         self._table: dict[str, dict[Queue, Route]] = {}
-        self.single_route: dict[
-            str, Route
-        ] = {}  # of the services that have one queue, and nothing to choose by
-        self._choices: dict[str, dict[RouteKey, tuple[list[Route], LoadBalancer]]] = {}  # of the others
+        self.single_route: dict[str, Route] = {}  # for the services that need no choice of queue
+        self._choices: dict[str, dict[RouteKey, tuple[list[Route], LoadBalancer]]] = {}
         self._balancers: dict[tuple[bool, tuple[Queue, ...]], LoadBalancer] = {}
-        self._reserved: Counter[tuple[Queue, str]] = Counter()  # by how many drains
-        self._explanations: dict[
-            tuple[str, RouteKey], str
-        ] = {}  # what `why_no_route` has said since the last change
+        self._reserved: Counter[tuple[Queue, str]] = Counter()  # how many drains have closed each
+        self._explanations: dict[tuple[str, RouteKey], str] = {}  # the cache of `why_no_route`
         self._speller: Speller | None = None
         self.overrides: dict[str, dict[str, ServiceOverride]] = {}  # by queue, then by service
         self.configure(settings)
@@ -42,7 +38,7 @@ class Routes:
             self._invalidate(name)
 
     def publish(self, queue: Queue, offered: frozenset[str], *changed: str) -> None:
-        """`offered` is what its servers say."""
+        """Update the table for a queue. `offered` is what its servers report."""
         services = offered
         if overrides := self.overrides.get(queue.name):
             services |= {name for name, it in overrides.items() if it.routine and not queue.closed}
@@ -68,7 +64,7 @@ class Routes:
         queue.invalidate_cost()
 
     def reserve(self, queue: Queue, services: Iterable[str], step: int) -> None:
-        """Count a drain that begins (+1) or ceases (-1) to keep these services for the requests it owes."""
+        """Count a drain that closes (+1) or reopens (-1) these services of a queue."""
         for name in services:
             self._reserved[queue, name] += step
             if not self._reserved[queue, name]:
@@ -92,13 +88,13 @@ class Routes:
         return self.route(queue, service).routine or dict(queue.entry.launch.offers).get(service, service)
 
     def key_for(self, queue: Queue, service: str) -> RouteKey:
-        """The narrowest key that the queue meets."""
+        """Return the narrowest key that the queue matches."""
         return RouteKey(
             queue.entry.launch.conversational, queue.entry.group if service in self.criteria else None
         )
 
     def choose(self, service: str, size: int, key: RouteKey) -> Route | None:
-        """The best open queue, even if it is full; None if there is none."""
+        """Return the best open queue, even if it is full, or None if there is none."""
         if service not in self.single_route and service not in self._choices:
             if service not in self._table:
                 return None
@@ -109,7 +105,7 @@ class Routes:
         return None if route is None or route.queue.closed else route
 
     def why_no_route(self, service: str, key: RouteKey) -> str:
-        """Why `choose` has found nothing."""
+        """Say why `choose` has found nothing."""
         if service not in self._table:
             self._speller = self._speller or Speller(self._table)
             return f"no server offers {service!r}{self._speller.hint(service)}"
@@ -185,8 +181,6 @@ class Routes:
             override.priority or listed.priority,
             listed.timeout or math.inf,
             listed.blocktime or self._settings.blocktime,
-            0
-            if queue.entry.launch.conversational
-            else listed.retries,  # a conversation cannot begin again by itself
+            0 if queue.entry.launch.conversational else listed.retries,  # a conversation cannot be retried
             override.routine,
         )

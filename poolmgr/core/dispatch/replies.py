@@ -2,7 +2,7 @@
 
 - Every byte held for a client counts, whether it waits here or in the transport.
 - Clients that have stopped reading share MAXREPLYBYTES. Clients that are only slow share four times that.
-- Above its limit, the client that holds most gives way. First its newest replies become short errors. Then
+- Above its limit, the largest holder loses replies. First its newest replies become short errors. Then
   one message says that all were dropped. If the transport still holds too much, the client is disconnected.
 """
 
@@ -72,7 +72,9 @@ class ReplyBuffer:
 
     def send(self, name: bytes, reply: Reply, now: float) -> None:
         """Pass a reply on, or hold it behind those that are waiting for the same client."""
-        if now > self._closing_since + SHUTDOWN_PATIENCE:  # it is a refusal, and they might never end
+        if (
+            now > self._closing_since + SHUTDOWN_PATIENCE
+        ):  # only refusals come so late, and they may never end
             return
         client = self.note_unsent(name, now)
         if self._is_over(client.group):  # before the new reply counts, so that any one reply can pass
@@ -91,7 +93,7 @@ class ReplyBuffer:
         self._pass_on(client)
 
     def note_unsent(self, name: bytes, now: float) -> _Client:
-        """The transport may hold bytes for this client. They count until it has read them."""
+        """Start watching a client for which the transport may hold unread bytes."""
         client = self.clients.get(name)
         if client is None:
             client = self.clients[name] = _Client(name, self._slow, now, now)
@@ -100,7 +102,7 @@ class ReplyBuffer:
         return client
 
     def is_over_limit(self, name: bytes) -> bool:
-        """Whether a client has lost replies and not yet caught up. Its new requests are refused."""
+        """Return whether a client has lost replies and has not yet caught up."""
         return name in self.clients and self.clients[name].over_limit
 
     def failure(self, outcome: Outcome) -> Failure:
@@ -139,7 +141,7 @@ class ReplyBuffer:
                 self._enforce(self._stopped)
 
     def _pass_on(self, client: _Client) -> bool:
-        """Give the transport only a window of bytes, since it cannot give them back. True if it took any."""
+        """Pass on one window of bytes, since the transport cannot give any back. Return whether any went."""
         window, count = min(_MAX_WINDOW, max(_MIN_WINDOW, self.limit // 16)), 0
         while client.waiting and client.unsent < window and count < _PER_CHECK:
             reply = client.waiting[0]
@@ -189,7 +191,7 @@ class ReplyBuffer:
                 self._record_shedding(1, "it was disconnected")
 
     def _shed_from(self, client: _Client) -> bool:
-        """Free some of what waits here for a client. False if nothing is left to free."""
+        """Free some of what waits here for a client. Return False if nothing is left to free."""
         if client.large:
             reply, count = client.large.pop(), 1
             error = self._transport.error_for(reply, self.failure(Outcome.FAILED))

@@ -360,7 +360,7 @@ class Queue:
 
     @property
     def stalled(self) -> bool:
-        """Its servers have crashed and are not back yet."""
+        """Whether its servers have crashed and are not back yet."""
         return not self.phase_counts[Phase.SERVING] and self.phase_counts[Phase.BACKOFF] > 0
 
     def position(self) -> tuple[int, int]:

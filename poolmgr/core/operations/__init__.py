@@ -1,1 +1,1 @@
-"""The admin operations that take time: boot, reload, restart and shutdown."""
+"""The admin commands that change a domain."""

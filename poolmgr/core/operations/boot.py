@@ -22,7 +22,7 @@ def boot(parts: Parts, part: Selection | None = None) -> Operation:
 
 
 def boot_part(parts: Parts, part: Selection) -> Operation:
-    """Start what an operator stopped, dead servers, or with a SRVID one copy beyond MIN."""
+    """Start what an operator stopped, dead servers, or the one server that a SRVID names."""
     pools = parts.registry.select(part)
     parts.drains.release(pools, part.srvid)
     before = {server for pool in pools for server in pool.members}
@@ -52,7 +52,7 @@ def boot_part(parts: Parts, part: Selection) -> Operation:
 def start_pools(
     parts: Parts, pools: Iterable[Pool], wanted: Mapping[Pool, set[int]] | None = None
 ) -> Operation:
-    """MIN servers of each, and any SRVIDs that are `wanted` by number."""
+    """Start MIN servers of each pool in boot order, and any SRVIDs that are `wanted`."""
     for planned in boot_order(pools):
         stage = [pool for pool in planned if not pool.removed]
         for pool in stage:
@@ -71,7 +71,7 @@ def probe(parts: Parts, pool: Pool, revision: Revision) -> Server:
 
 
 def wait_until_ready(servers: Collection[Server]) -> Operation:
-    """Wait until each is ready, and each probe has gone again."""
+    """Wait until each server is ready, and each probe has exited. Raise Refused if one fails."""
     failed: list[Server] = []
     for server in servers:
         server.lifecycle.failure_lists.append(failed)

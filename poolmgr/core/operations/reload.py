@@ -1,7 +1,7 @@
 """Applying an edited file to a running domain.
 
 First every new or changed program must start; until then nothing is given up. Then the settings are
-replaced at once, and changed servers are renewed one by one. Whatever the file has taken away, an entry
+replaced at once, and changed servers are replaced one by one. Whatever the file has taken away, an entry
 or one of its services, is drained before it goes.
 """
 
@@ -28,7 +28,7 @@ def preview(parts: Parts, settings: Settings) -> list[str]:
     changes = differences(registry.settings, settings)
     for entry in settings.entries:
         if pool := registry.pools.get(entry.key):
-            lapsed = pool.overrides.keys() - _surviving(pool, entry).keys()
+            lapsed = pool.overrides.keys() - _kept_overrides(pool, entry).keys()
             changes += [f"{entry.name}: the file's {key} replaces `poolmgr set`'s" for key in sorted(lapsed)]
             if pool.configured.launch == entry.launch != pool.revision.launch:
                 changes.append(f"{entry.name}: new servers, which the last reload could not start")
@@ -46,13 +46,13 @@ def reload(parts: Parts, settings: Settings, on_applied: Callable[[float], None]
             yield
         changes = preview(parts, settings)
         entries = {entry.key: entry for entry in settings.entries}
-        going = [pool for key, pool in registry.pools.items() if key not in entries]
+        removed = [pool for key, pool in registry.pools.items() if key not in entries]
         revisions = {
             pool: registry.new_revision(entries[key])
             for key, pool in registry.pools.items()
             if key in entries and entries[key].launch != pool.revision.launch
         }
-        for pool in going:
+        for pool in removed:
             pool.removed = True
         added = [
             registry.add(entry, rank, parts.now)
@@ -61,11 +61,11 @@ def reload(parts: Parts, settings: Settings, on_applied: Callable[[float], None]
         ]
         try:
             # An added entry that takes over a queue must not be handed requests for services that it lacks.
-            vacated = {pool.entry.rqaddr for pool in going if pool.active} - {None}
-            heirs = {pool: pool.revision for pool in added if pool.entry.rqaddr in vacated}
+            vacated = {pool.entry.rqaddr for pool in removed if pool.active} - {None}
+            takeovers = {pool: pool.revision for pool in added if pool.entry.rqaddr in vacated}
             changed = {pool: revision for pool, revision in revisions.items() if pool.active}
-            offers = yield from trial_start(parts, changed | heirs)
-            late = [pool for pool in heirs if pool in offers and _dropped(parts, pool, offers[pool])]
+            offers = yield from trial_start(parts, changed | takeovers)
+            late = [pool for pool in takeovers if pool in offers and _dropped(parts, pool, offers[pool])]
             for pool in late:
                 pool.services = None
                 parts.mark_changed(pool)
@@ -75,11 +75,11 @@ def reload(parts: Parts, settings: Settings, on_applied: Callable[[float], None]
             )
             parts.shell.apply(settings)
         except Exception:
-            for pool in going:
+            for pool in removed:
                 pool.removed = False
             for pool in added:
                 pool.removed = True
-            for pool in going:
+            for pool in removed:
                 configure(parts, pool, pool.configured, pool.overrides)
             yield from _remove(parts, added)
             raise
@@ -89,9 +89,9 @@ def reload(parts: Parts, settings: Settings, on_applied: Callable[[float], None]
             "info", "reload", "reloaded: " + ("; ".join(changes) or "the .ubb file has not changed")
         )
         try:
-            yield from _replace(parts, revisions | {pool: pool.revision for pool in late}, offers, going)
+            yield from _replace(parts, revisions | {pool: pool.revision for pool in late}, offers, removed)
         except Exception:
-            yield from _remove(parts, going)
+            yield from _remove(parts, removed)
             for pool in late:  # only now, since they lack services that the accepted work may need
                 pool.active = not pool.halted
                 parts.mark_changed(pool)
@@ -108,7 +108,7 @@ def _remove(parts: Parts, pools: list[Pool]) -> Operation:
 
 
 def _dropped(parts: Parts, pool: Pool, offer: frozenset[str]) -> Closing:
-    """What the pool's queues cease to offer when its new servers join them."""
+    """Return the services that a pool's queues lose when its new servers join them."""
     queues = parts.registry.queues_of(pool)
     before = {
         queue: queue.dispatch.offered.union(*(it.services or () for it in queue.pools)) for queue in queues
@@ -117,12 +117,15 @@ def _dropped(parts: Parts, pool: Pool, offer: frozenset[str]) -> Closing:
 
 
 def _replace(
-    parts: Parts, revisions: Mapping[Pool, Revision], offers: Mapping[Pool, frozenset[str]], going: list[Pool]
+    parts: Parts,
+    revisions: Mapping[Pool, Revision],
+    offers: Mapping[Pool, frozenset[str]],
+    removed: list[Pool],
 ) -> Operation:
-    """Pools that give up no service are renewed first, since their old servers may use what is going."""
+    """Pools that give up no service are replaced first, since their old servers may use a lost one."""
     drains = parts.drains
 
-    def renewed(pool: Pool) -> Operation:
+    def replace_pool(pool: Pool) -> Operation:
         if not pool.active and not pool.halted:
             yield from start_pools(parts, [pool])
         else:
@@ -134,24 +137,24 @@ def _replace(
     shrinking = {pool: closing for pool, closing in dropped.items() if closing}
     for pool in revisions:
         if pool not in shrinking:
-            yield from renewed(pool)
+            yield from replace_pool(pool)
     # A service that moves to a shrinking pool stays open in its old queue for as long as it can.
     gains = {pool: offers[pool] - next(iter(shrinking[pool])).dispatch.offered for pool in shrinking}
     moving = frozenset().union(*gains.values())
     narrowed = {queue: names for each in shrinking.values() for queue, names in each.items()}
     leaving = {
-        queue: names for queue, names in drains.closing_without(going).items() if queue not in narrowed
+        queue: names for queue, names in drains.closing_without(removed).items() if queue not in narrowed
     }
     closing = narrowed | leaving
-    with drains.begin({queue: names - moving for queue, names in closing.items()}, going) as drain:
+    with drains.begin({queue: names - moving for queue, names in closing.items()}, removed) as drain:
         yield from drains.finish(drain, lambda: parts.now)
         for pool in sorted(shrinking, key=lambda pool: not gains[pool]):
             with drains.begin({queue: names & moving for queue, names in shrinking[pool].items()}) as rest:
                 yield from drains.finish(rest, lambda: parts.now)
-                yield from renewed(pool)
+                yield from replace_pool(pool)
         with drains.begin({queue: names & moving for queue, names in leaving.items()}) as rest:
             yield from drains.finish(rest, lambda: parts.now)
-            yield from stop_pools(parts, drain, going)
+            yield from stop_pools(parts, drain, removed)
 
 
 def _apply(parts: Parts, settings: Settings) -> None:
@@ -159,13 +162,13 @@ def _apply(parts: Parts, settings: Settings) -> None:
     for rank, entry in enumerate(settings.entries):
         pool = parts.registry.pools[entry.key]
         pool.rank = rank
-        configure(parts, pool, entry, _surviving(pool, entry))
+        configure(parts, pool, entry, _kept_overrides(pool, entry))
     parts.routes.configure(settings)
     parts.replies.limit = settings.max_reply_bytes
 
 
-def _surviving(pool: Pool, entry: Entry) -> dict[str, float]:
-    """An override lasts until the file changes its key, or contradicts it."""
+def _kept_overrides(pool: Pool, entry: Entry) -> dict[str, float]:
+    """Return the overrides that a reload keeps: those whose keys the file neither changes nor contradicts."""
     old, new = tunables(pool.configured), tunables(entry)
     changed = {key for key in new if old[key] != new[key]}
     if "TARGETWAIT" in changed or ("TARGETWAIT" in pool.overrides and changed & POLICY_KEYS):

@@ -25,8 +25,8 @@ def restart(parts: Parts, name: str) -> Operation:
 
 
 def trial_start(parts: Parts, revisions: Mapping[Pool, Revision]) -> Operation:
-    """Start each revision once. Returns the services of each."""
-    # A second copy of an ordinary program would fight the first for its ports and files.
+    """Start one server of each revision, and stop it again. Return the services of each."""
+    # A second copy of an ordinary program would compete with the first for its ports and files.
     probes = {
         pool: probe(parts, pool, revision) for pool, revision in revisions.items() if not pool.is_command
     }
@@ -39,7 +39,7 @@ def trial_start(parts: Parts, revisions: Mapping[Pool, Revision]) -> Operation:
 
 
 def rolling_replace(parts: Parts, pool: Pool, revision: Revision) -> Operation:
-    """If a server of the new revision cannot start, the old ones stay."""
+    """Replace a pool's servers one by one. If a new server cannot start, the old ones stay."""
     old, pool.revision = pool.revision, revision
     pool.failed_replacement, pool.replacement_failures, pool.replace_at = None, 0, 0.0
     parts.mark_changed(pool)

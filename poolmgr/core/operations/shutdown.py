@@ -25,7 +25,7 @@ def shutdown(parts: Parts) -> Operation:
         parts.mark_changed(pool)
     # The dispatcher refuses clients from now on. No queue is closed, since a stopping server may still call.
     with parts.drains.begin({}, pools) as drain:
-        parts.drains.owe_all(drain)
+        parts.drains.cover_all(drain)
         drain.is_total = True
         yield from parts.drains.finish(drain, lambda: parts.now)
         yield from stop_pools(parts, drain, pools)
@@ -89,14 +89,14 @@ def selected(pools: Iterable[Pool], part: Selection) -> list[Server]:
 
 def stop_pools(parts: Parts, drain: Drain, pools: Iterable[Pool]) -> Operation:
     """Stop a drain's pools in the reverse of their boot order, except any that are booted meanwhile."""
-    for stage in reversed(boot_order(pools)):
-        for queue in [queue for pool in stage if pool.active for queue in parts.registry.queues_of(pool)]:
+    for step in reversed(boot_order(pools)):
+        for queue in [queue for pool in step if pool.active for queue in parts.registry.queues_of(pool)]:
             while _first_server_is_coming(queue):
                 yield
-        for pool in stage:
+        for pool in step:
             if pool in drain.pools:
                 _stop(parts, pool)
-        for pool in stage:
+        for pool in step:
             while pool.servers and not pool.active:
                 yield
 
@@ -108,7 +108,7 @@ def _stop(parts: Parts, pool: Pool) -> None:
 
 
 def cut_off(parts: Parts, pools: list[Pool], part: Selection, now: float) -> int:
-    """A shutdown's wait is over: end what is unfinished. Returns how many requests that was."""
+    """End what is unfinished when a shutdown's wait is over. Return how many requests that was."""
     pools = [pool for pool in pools if parts.registry.has(pool)]
     servers = dict.fromkeys(selected(pools, part))
     parts.drains.release(pools, part.srvid)
@@ -141,7 +141,7 @@ def cut_off(parts: Parts, pools: list[Pool], part: Selection, now: float) -> int
 
 
 def _first_server_is_coming(queue: Queue) -> bool:
-    """Requests wait for a server that is not ready yet; stopping it now would strand them."""
+    """Return whether requests wait for a server that is still starting, and so must not be stopped yet."""
     if not queue.depth or queue.closed or queue.phase_counts[Phase.SERVING]:
         return False
     return not any(server.lifecycle.consecutive_crashes > 1 for server in queue.servers)

@@ -10,7 +10,7 @@ from poolmgr.core.values import Refused, Selection
 
 
 def tune(parts: Parts, name: str, values: Mapping[str, float]) -> list[str]:
-    """`poolmgr set`. It changes everything that was asked, or nothing."""
+    """Carry out `poolmgr set`. Either every value is changed, or none."""
     named = parts.registry.select(Selection(name))
     bounds = {key: value for key, value in values.items() if key in ("MIN", "MAX")}
     if bounds and len(named) > 1:
@@ -43,7 +43,7 @@ def tune(parts: Parts, name: str, values: Mapping[str, float]) -> list[str]:
     for pool in pools:
         configure(parts, pool, pool.configured, overrides[pool])
     changes = [
-        f"{name}: {key} {_shown(before[key])} -> {_shown(value)}"
+        f"{name}: {key} {_format_value(before[key])} -> {_format_value(value)}"
         for key, value in tunables(named[0].entry).items()
         if value != before[key]
     ]
@@ -52,7 +52,7 @@ def tune(parts: Parts, name: str, values: Mapping[str, float]) -> list[str]:
     return changes
 
 
-def _shown(value: float | None) -> str:
+def _format_value(value: float | None) -> str:
     return "unset" if value is None else f"{value:.12g}"
 
 

@@ -1,4 +1,4 @@
-"""Spawn and decay: carries out each queue's policy, within MIN, MAX and MAXSERVERS."""
+"""When a pool grows or shrinks. This carries out each queue's policy, within MIN, MAX and MAXSERVERS."""
 
 import math
 from collections.abc import Sized
@@ -15,7 +15,7 @@ from poolmgr.core.timers import Timers
 from poolmgr.core.values import LEAVING, Phase, Role
 
 _SERVING = Phase.SERVING
-_RUN = 0.1  # seconds between like changes that `why` tells as one
+_SAME_LINE = 0.1  # seconds within which steps in one direction share a line of history
 _RECHECK = 1.0  # seconds between tries of a spawn that is held up
 
 
@@ -45,7 +45,7 @@ class Scaler:
         self._held: dict[Queue, None] = {}
 
     def watch(self, queue: Queue, now: float) -> None:
-        """The queue's depth has changed."""
+        """Note that a queue's depth has changed."""
         policy = queue.lifecycle.policy
         if policy is None:
             return
@@ -56,11 +56,11 @@ class Scaler:
             self.wake(queue, now)
 
     def wake(self, queue: Queue, now: float) -> None:
-        """Review the queue once the events at hand have all been seen."""
+        """Review a queue once the current events have all been handled."""
         self._timers.set(queue, now, self._review)
 
     def wake_held(self, now: float) -> None:
-        """A server has gone, so there may be room. Queues with no server at all go first."""
+        """Review the queues that could not grow, since a server has gone. Those with no server go first."""
         for queue in sorted(self._held, key=lambda queue: queue.size > 0):
             self.wake(queue, now)
 
@@ -70,35 +70,37 @@ class Scaler:
         self._held.pop(queue, None)
 
     def spawn(self, queue: Queue, reason: str, now: float) -> bool:
-        """Add a server, unless `obstacle` forbids it."""
+        """Add a server, unless `why_cannot_spawn` gives a reason."""
         pool = self._with_room(queue)
         if pool is None or self.why_cannot_spawn(queue):
             return False
-        self._decide("spawn", queue, +1, reason, now)
+        self._record_resize("spawn", queue, +1, reason, now)
         self._manager.start(pool, Role.MEMBER, now)
         return True
 
     def why_cannot_spawn(self, queue: Queue) -> str | None:
-        """Why the queue cannot have another server now."""
+        """Say why a queue cannot have another server now, or return None if it can."""
         pool = self._with_room(queue)
         if pool is None:
             if not any(pool.active for pool in queue.pools):
                 return "its servers are stopped"
             dead = queue.phase_counts[Phase.DEAD]
             return f"it is at MAX={queue.max}" + (f", counting {dead} dead" if dead else "")
-        if self._capped() and (queue.size or not self._active_drains):  # or a drain could wait for ever
+        if self._at_max_servers() and (
+            queue.size or not self._active_drains
+        ):  # or a drain could wait for ever
             return (
                 f"the domain is at MAXSERVERS={self._registry.settings.max_servers}, with every MIN reserved"
             )
         return self._shell.memory_shortage() if queue.size else None
 
-    def spare(self, queue: Queue) -> list[Pool]:
-        """The queue's pools that are above MIN."""
+    def pools_above_min(self, queue: Queue) -> list[Pool]:
+        """Return the queue's pools that are above MIN."""
         return [pool for pool in queue.pools if pool.alive > pool.effective_min]
 
     def decay_at(self, queue: Queue, plan: Plan) -> tuple[Server, float] | None:
-        """The server that a decay would take, and when; None while there is none to take."""
-        spare = self.spare(queue)
+        """Return the server that a decay would retire, and when, or None while there is none."""
+        spare = self.pools_above_min(queue)
         for pool in spare:
             for server in pool.members:
                 if server.phase is Phase.BACKOFF and not queue.depth:
@@ -128,13 +130,13 @@ class Scaler:
         if unserved and not any(pool.alive for pool in queue.pools):
             self._grow(queue, "a request is waiting and no server is running", held, now)
         elif plan is None:
-            if restraint := policy.why_not_growing():
-                self._hold(queue, restraint, held, now)
+            if cause := policy.why_not_growing():
+                self._hold(queue, cause, held, now)
         elif plan.at > now:
             self._timers.set(queue, plan.at, self._review)
         elif plan.grow:
             self._grow(queue, policy.reason(now), held, now)
-        elif self.spare(queue):
+        elif self.pools_above_min(queue):
             self._shrink(queue, plan, policy.reason(now), now)
 
     def _grow(self, queue: Queue, reason: str, held: bool, now: float) -> None:
@@ -142,7 +144,7 @@ class Scaler:
             return
         self._hold(queue, f"{self.why_cannot_spawn(queue)}: {reason}", held, now)
         self._timers.set(queue, now + _RECHECK, self._review)
-        if not queue.size and self._capped():
+        if not queue.size and self._at_max_servers():
             self._make_room(queue, now)
 
     def _hold(self, queue: Queue, cause: str, already: bool, now: float) -> None:
@@ -159,7 +161,7 @@ class Scaler:
         elif choice[1] > now:
             self._timers.set(queue, choice[1], self._review)
         else:
-            self._decide("decay", queue, -1, reason, now)
+            self._record_resize("decay", queue, -1, reason, now)
             self._manager.retire(choice[0], now)
 
     def _make_room(self, starved: Queue, now: float) -> None:
@@ -176,10 +178,12 @@ class Scaler:
             donor = max(donors, key=lambda pool: pool.alive - pool.effective_min)
             alive = (server for server in donor.members if server.phase is not Phase.DEAD)
             server = min(alive, key=lambda server: (server.busy, server.dispatch.idle_since))
-            self._decide("decay", server.queue, -1, f"{starved.name} needs its place under MAXSERVERS", now)
+            self._record_resize(
+                "decay", server.queue, -1, f"{starved.name} needs its place under MAXSERVERS", now
+            )
             self._manager.retire(server, now)
 
-    def _decide(self, event: str, queue: Queue, step: int, reason: str, now: float) -> None:
+    def _record_resize(self, event: str, queue: Queue, step: int, reason: str, now: float) -> None:
         before = sum(pool.alive for pool in queue.pools)
         message = f"{queue.name} {before} -> {before + step} servers: {reason}"
         resizes, history = queue.stats.resizes, queue.stats.history
@@ -187,7 +191,7 @@ class Scaler:
             step == resizes.last_step
             and history
             and history[-1] is resizes.line
-            and now - history[-1][0] < _RUN
+            and now - history[-1][0] < _SAME_LINE
         ):
             history.pop()
         else:
@@ -200,10 +204,10 @@ class Scaler:
             queue.lifecycle.policy.resized(now)
 
     def _with_room(self, queue: Queue) -> Pool | None:
-        roomy = (pool for pool in queue.pools if pool.srvids_in_use < pool.effective_max)
-        return min(roomy, key=lambda pool: pool.srvids_in_use / pool.effective_max, default=None)
+        below_max = (pool for pool in queue.pools if pool.srvids_in_use < pool.effective_max)
+        return min(below_max, key=lambda pool: pool.srvids_in_use / pool.effective_max, default=None)
 
-    def _capped(self) -> bool:
+    def _at_max_servers(self) -> bool:
         limit = self._registry.settings.max_servers
         pools = self._registry.pools.values()
         return limit is not None and sum(max(pool.entry.min, pool.srvids_in_use) for pool in pools) >= limit

@@ -82,7 +82,7 @@ class WaterMarkPolicy:
         return self._queue.dispatch.waiting.load if self.marks.load else self._queue.depth
 
     def _covered(self) -> bool:
-        """With no creation lag to pace spawns, each starting server stands for one waiting request."""
+        """Return whether enough servers are starting. With no creation lag, each counts for one request."""
         if self.marks.create:
             return False
         depth = self._queue.depth

@@ -52,7 +52,7 @@ class SimulatedShell:
     def advance(self) -> None:
         self.domain.advance(self.now)
 
-    def step(self, until: float) -> bool:
+    def step(self, until: float, always_advance: bool = False) -> bool:
         """Do the next thing that is due by `until`. If there is none, go to that time and return False."""
         if self.domain.needs_advance:
             self.advance()
@@ -60,6 +60,8 @@ class SimulatedShell:
         if agenda and agenda[0][0] <= timer and agenda[0][0] <= until:
             self.now, _, action, arguments = heapq.heappop(agenda)
             action(*arguments)
+            if always_advance:  # an operation may be waiting for this very event
+                self.advance()
         elif timer <= until and timer != math.inf:
             self.now = max(self.now, timer)
             self.advance()
@@ -79,9 +81,8 @@ class SimulatedShell:
         """Run an operation to its end, and return its result or its Refused."""
         results, until = self.begin(operation), self.now + within
         while not results:
-            if not self.step(until):
+            if not self.step(until, always_advance=True):
                 raise Error(f"an operation did not end within {within:g} simulated seconds")
-            self.advance()
         return results[0]
 
     def after(self, delay: float, action: Callable[..., None], *arguments: Any) -> None:

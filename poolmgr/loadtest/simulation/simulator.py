@@ -41,9 +41,7 @@ def simulate(model: DomainModel, load: Load, seeds: Iterable[int] = (1,)) -> Rep
 def tuned(model: DomainModel, values: Mapping[str, float], queue: str | None = None) -> DomainModel:
     """Return the model as `poolmgr set` would leave it. `queue` is needed if the load reaches several."""
     if queue is None and len(model.loaded) > 1:
-        raise Error(
-            f"the load reaches {', '.join(model.loaded)}: say with --queue which one to tune"
-        )
+        raise Error(f"the load reaches {', '.join(model.loaded)}: say with --queue which one to tune")
     shell = _booted(model)
     if isinstance(
         result := shell.finish(shell.domain.tune(queue or next(iter(model.loaded)), values)), Refused

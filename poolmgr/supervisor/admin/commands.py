@@ -152,7 +152,11 @@ class Commands:
             done({"unfinished": unfinished, "processes": [board.supervisor.read(), board.watchdog.read()]})
 
     def _status(self) -> dict[str, Any]:
-        supervisor, settings, directory = self._supervisor, self._domain.settings, self._supervisor.handles.directory
+        supervisor, settings, directory = (
+            self._supervisor,
+            self._domain.settings,
+            self._supervisor.handles.directory,
+        )
         return self._domain.status(supervisor.processes.pid_of, monotonic()) | {
             "pid": os.getpid(),
             "watchdog": (supervisor.board.watchdog.read() or [None])[0],

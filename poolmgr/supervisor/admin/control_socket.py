@@ -13,7 +13,7 @@ from poolmgr.wire.json_lines import is_admin
 
 Done = Callable[[Any], None]  # takes a command's result, or the Refused that ended it
 
-_PAUSE = 0.1
+_PAUSE = 0.1  # seconds without accepting, when no descriptor is free
 
 
 class Control:

@@ -10,15 +10,15 @@ from poolmgr.core.domain import Domain
 from poolmgr.core.shell import RequestView
 from poolmgr.core.timers import Timers
 
-_KEPT = 50_000
-_LAPSE = 10.0  # seconds without a question, after which nothing is kept
+_MAX_ROWS = 50_000
+_STOP_AFTER = 10.0  # seconds without a question, after which nothing is kept
 
 
 class Recorder:
     def __init__(self, domain: Domain, timers: Timers) -> None:
         self._timers = timers
         self._domain = domain
-        self._rows: deque[tuple[float, str, float | None, int | None]] = deque(maxlen=_KEPT)
+        self._rows: deque[tuple[float, str, float | None, int | None]] = deque(maxlen=_MAX_ROWS)
         self._count = 0
 
     def since(self, cursor: tuple[int, int] | None) -> dict[str, Any]:
@@ -29,7 +29,7 @@ class Recorder:
         """
         now = monotonic()
         self._domain.on_request_end(self._note)
-        self._timers.set(self, now + _LAPSE, self._lapse)
+        self._timers.set(self, now + _STOP_AFTER, self._stop)
         same_supervisor = cursor is not None and cursor[0] == os.getpid()
         new = self._count - cursor[1] if cursor and same_supervisor else 0
         rows = list(itertools.islice(reversed(self._rows), max(0, new)))[::-1]
@@ -39,6 +39,6 @@ class Recorder:
         self._rows.append((arrived, request.service, took, request.requested_priority))
         self._count += 1
 
-    def _lapse(self, _: object, now: float) -> None:
+    def _stop(self, _: object, now: float) -> None:
         self._domain.on_request_end(None)
         self._rows.clear()

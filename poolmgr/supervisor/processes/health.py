@@ -24,7 +24,9 @@ class ProcessInspector:
 
     def last_attempt(self, server: ServerView) -> int | None:
         process = self._processes.of[server]
-        return last_attempt(process.keeper, process.status_page) if process.pid and process.status_page else None
+        return (
+            last_attempt(process.keeper, process.status_page) if process.pid and process.status_page else None
+        )
 
     def is_suspended(self, server: ServerView) -> bool | None:
         with contextlib.suppress(psutil.Error):

@@ -1,10 +1,4 @@
-"""Turning new connections away while the supervisor is nearly out of descriptors.
-
-libzmq aborts the process when it cannot accept, and has no way to pause a listener. So the descriptor that it
-accepts on is pointed at a socket that nobody can reach, and newcomers are accepted and closed here.
-
-The sockets that the hub accepts on, and who may connect to each.
-"""
+"""The sockets that the hub accepts connections on, and who may connect to each."""
 
 import contextlib
 import errno
@@ -28,6 +22,12 @@ from poolmgr.wire.zeromq.hub import ZmqHub
 
 
 class AcceptLimiter:
+    """Turns new connections away while the supervisor is nearly out of descriptors.
+
+    libzmq aborts the process when it cannot accept, and has no way to pause a listener. So the descriptor
+    that it accepts on is pointed at a socket that nobody can reach, and new connections are closed here.
+    """
+
     def __init__(self, loop: Poller, events: Events, folder: str) -> None:
         self._loop = loop
         self._events = events
@@ -38,7 +38,7 @@ class AcceptLimiter:
 
     def check(self, accepting: Iterable[int]) -> None:
         if not near_fd_limit(self._decoy.fileno()):
-            self.relieve()
+            self.resume_accepting()
         elif not self._diverted:
             with contextlib.suppress(OSError):
                 for fd in accepting:
@@ -46,7 +46,7 @@ class AcceptLimiter:
                     os.dup2(self._decoy.fileno(), fd, inheritable=False)
                     self._loop.add(listener.fileno(), partial(self._turn_away, listener))
 
-    def relieve(self) -> None:
+    def resume_accepting(self) -> None:
         while self._diverted:
             fd, listener = self._diverted.popitem()
             self._loop.remove(listener.fileno())
@@ -68,20 +68,20 @@ class Listeners:
         self._router = router
         self._handles = handles
         self._directory = handles.directory
-        self._doorman = ZapAuthenticator(
+        self._authenticator = ZapAuthenticator(
             router.context, lambda why: events.log("warning", "turned_away", why)
         )
-        loop.add(self._doorman.fd, self._doorman.answer)
-        self._doorman.answer()
-        self._overflow = AcceptLimiter(loop, events, self._directory.folder)
-        self._fixed: dict[str, socket.socket] = {}  # LISTEN
+        loop.add(self._authenticator.fd, self._authenticator.answer)
+        self._authenticator.answer()
+        self._limiter = AcceptLimiter(loop, events, self._directory.folder)
+        self._listening: dict[str, socket.socket] = {}  # by the address in LISTEN
         self._keys: Keys | None = None
         self._users: dict[str, str] = {}
         self.listen_at_home()
 
     def listen_at_home(self) -> None:
-        """At the start, and again if the files were deleted. `configure` is to follow."""
-        self._overflow.relieve()
+        """Listen in the runtime directory, at the start or after its deletion. `configure` must follow."""
+        self._limiter.resume_accepting()
         self.configured = False
         with socket.socket(fileno=os.dup(self._handles.fds.clients)) as clients:
             self._local = self._hub.listen_locally(self._directory.clients, clients)
@@ -90,16 +90,16 @@ class Listeners:
             self.address_for(user)
 
     def watch_descriptors(self) -> None:
-        self._overflow.check(self._router.accepting.values())
+        self._limiter.check(self._router.accepting.values())
 
     def configure(self, settings: Settings) -> None:
-        """Raises Refused, and then the old addresses still listen."""
-        self._overflow.relieve()
+        """Apply LISTEN, PERM and the keys. If this raises Refused, the old addresses still listen."""
+        self._limiter.resume_accepting()
         keys = _own_keys(settings.curve)
         added: dict[str, socket.socket] = {}
         try:
             for address in settings.listen:
-                if address not in self._fixed:
+                if address not in self._listening:
                     added[address] = _bind(address)
             for address in (*(f"ipc://{path}" for path in self._local), *settings.listen):
                 _permit(address, settings)
@@ -107,17 +107,17 @@ class Listeners:
             for listener in added.values():
                 _close(listener)
             raise
-        self._doorman.folder = settings.curve.clients if settings.curve else None
-        for address, listener in list(self._fixed.items()):
+        self._authenticator.folder = settings.curve.clients if settings.curve else None
+        for address, listener in list(self._listening.items()):
             if address not in settings.listen or (keys != self._keys and listener.family != socket.AF_UNIX):
                 self._router.unlisten(address)
                 if address in settings.listen:
                     added[address] = listener
                 else:
-                    _close(self._fixed.pop(address))
+                    _close(self._listening.pop(address))
         for address, listener in added.items():
             self._router.listen(address, listener, None if listener.family == socket.AF_UNIX else keys)
-        self._fixed |= added
+        self._listening |= added
         self._keys, self.configured = keys, True
 
     def address_for(self, user: str | None) -> str:
@@ -135,11 +135,11 @@ class Listeners:
         return self._users[user]
 
     def close(self) -> None:
-        self._overflow.relieve()
+        self._limiter.resume_accepting()
         for path in self._local if self._handles.owns_directory() else ():
             with contextlib.suppress(OSError):
                 os.unlink(path)
-        for listener in self._fixed.values():
+        for listener in self._listening.values():
             _close(listener)
 
 

@@ -5,14 +5,14 @@ import math
 from poolmgr.core.model.entities import Queue
 
 _QUICK = 0.5  # seconds that the quick average looks back, unless requests are long
-_LONGEST = 60.0  # and the steady one at most
-_CHANGE_SIGMAS = 3.0  # standard deviations between the two that mean that the load has changed
-_SILENCE = 10.0  # seconds without work that end any load, and as many again for each second of a start
+_LONGEST = 60.0  # the most seconds that the steady average looks back
+_CHANGE_SIGMAS = 3.0  # standard deviations between the two averages that mean that the load has changed
+_SILENCE = 10.0  # idle seconds that end any load; multiplied by 1 + the seconds that a start takes
 _SAMPLE = 200  # completions that the mean service time looks back
 
 
 def servers_for(load: float, service_time: float, wait: float, share: float) -> int:
-    """The fewest with which at most `share` of random arrivals wait longer than `wait` (Erlang C)."""
+    """Return the fewest servers with which at most `share` of arrivals wait longer than `wait` (Erlang C)."""
     servers, blocking = 0, 1.0
     while load > 0:
         servers += 1
@@ -34,8 +34,10 @@ def _unserved(queue: Queue) -> int:
 
 
 class Demand:
-    """A long average holds a pool steady, and a short one follows change. So this is the average since the
-    load last changed by more than chance explains."""
+    """The average load since it last changed by more than chance explains.
+
+    A long average holds a pool steady, and a short one follows change. This has the merits of both.
+    """
 
     def __init__(self, queue: Queue, now: float) -> None:
         self.load = 0.0  # seconds of work offered per second
@@ -52,7 +54,7 @@ class Demand:
         busy, seconds, done = busy_seconds(queue, now), now - self.sampled_at, queue.stats.done - was_done
         self.sampled_at = now
         self._last = busy, queue.stats.done, _unserved(queue)
-        worked = max(0.0, busy - was_busy)  # a death takes its request's seconds back
+        worked = max(0.0, busy - was_busy)  # the total falls when a server dies during a request
         kept = math.exp(-done / _SAMPLE)
         self._work, self._done = self._work * kept + worked, self._done * kept + done
         self.service_time = self._work / self._done if self._done else 0.0

@@ -15,15 +15,15 @@ from poolmgr.core.scaling.target_wait.demand import Demand, servers_for
 from poolmgr.core.values import Phase
 from ubb.durations import format_duration
 
-_NEARLY = 0.95  # of the target
+_NEARLY = 0.95  # a spawn is due when a request has waited this share of the target
 # The share of requests that a pool is sized to leave waiting. It is under 1% to allow for change, but less so
 # in a small pool, where one more server is a large part of the cost.
 _MISSES, _SMALL_POOL_ALLOWANCE = 0.002, 0.0055
 _TICK = 0.25
 _MEMORY = 86400.0  # seconds for which a greater burst outweighs a later one
 _MIN_SAMPLES = 20  # completions, before which each one tells much about the service time
-_MOST = 1000  # servers in a pool; sizing takes time in proportion
-_PROBE_INTERVAL = 0.02  # seconds between looks while a spawn waits for proof of gain
+_MAX_POOL = 1000  # servers in a pool; sizing takes time in proportion
+_PROBE_INTERVAL = 0.02  # seconds between reviews while a spawn waits for proof of gain
 _HOLD, _STARTS = 2.0, 3  # a surplus must last so many seconds, and so many start times more, before a decay
 
 
@@ -36,11 +36,11 @@ class TargetWaitPolicy:
         self._plan: Plan | None = None
         self._watching = False  # a review is set for when a waiting request will be late
         self._refused = queue.stats.refused
-        self._cause = ""  # of the spawn that it plans
+        self._cause = ""  # the reason for the planned spawn
         self._burst: Burst | None = None
-        self._unproven = False  # it would spawn, but for want of a gain
+        self._unproven = False  # it would spawn, but the last step has not yet shown a gain
         self._surplus_since: float | None = None
-        self._worst = -math.inf, 0  # of the bursts that slow starts have spoilt: when, and the MIN for it
+        self._worst = -math.inf, 0  # the worst burst missed through slow starts: its time, and its MIN
 
     def observe(self, now: float) -> bool:
         return self._queue.stats.refused != self._refused or (
@@ -53,13 +53,13 @@ class TargetWaitPolicy:
         if now >= demand.sampled_at + (_TICK if queue.stats.done >= _MIN_SAMPLES else _PROBE_INTERVAL):
             demand.sample(queue, now)
             self._needed = self._servers_for(demand.load)
-        if self._burst is not None and not self._burst.goes_on(queue, self.target, now):
-            self._worst, self._burst = self._remedy(now), None
+        if self._burst is not None and not self._burst.continues(queue, self.target, now):
+            self._worst, self._burst = self._worst_burst(now), None
         size = queue.size - queue.phase_counts[Phase.DRAINING] - queue.phase_counts[Phase.STOPPING]
         due, oldest = self._due(), queue.dispatch.waiting.oldest
         self._cause = self._pressure(due, now)
         late = bool(self._cause)
-        if oldest and not late and self._slow() and size < self._needed:
+        if oldest and not late and self._starts_slowly() and size < self._needed:
             self._cause = (
                 f"{self._need()}, and servers take {format_duration(queue.lifecycle.start_time)} to start"
             )
@@ -81,7 +81,7 @@ class TargetWaitPolicy:
                 return now + _PROBE_INTERVAL
         elif self._surplus_since is not None:
             self._plan = Plan(False, self._surplus_since, _HOLD + _STARTS * queue.lifecycle.start_time)
-        if self._burst and oldest and self._slow() and queue.phase_counts[Phase.STARTING]:
+        if self._burst and oldest and self._starts_slowly() and queue.phase_counts[Phase.STARTING]:
             self._burst.missed |= now - oldest.queued_at > 2 * self.target
         if due is not None and due[0] > now:
             return min(due[0], now + _TICK)
@@ -120,7 +120,7 @@ class TargetWaitPolicy:
 
     def advice(self, now: float) -> str | None:
         queue = self._queue
-        when, least = self._remedy(now)
+        when, least = self._worst_burst(now)
         if least <= queue.min:
             return None
         return (
@@ -133,10 +133,10 @@ class TargetWaitPolicy:
         if load < 0.01:  # only what is left in the average
             return 0
         share = _MISSES + _SMALL_POOL_ALLOWANCE / max(1.0, load)
-        threads = servers_for(min(load, _MOST), self._demand.service_time, self.target, share)
+        threads = servers_for(min(load, _MAX_POOL), self._demand.service_time, self.target, share)
         return math.ceil(threads / self._queue.entry.launch.threads)
 
-    def _slow(self) -> bool:
+    def _starts_slowly(self) -> bool:
         return self._queue.lifecycle.start_time > self.target / 2
 
     def _need(self) -> str:
@@ -146,7 +146,7 @@ class TargetWaitPolicy:
         return f"{load}, and needs {self._needed} to meet TARGETWAIT={format_duration(self.target)}"
 
     def _pressure(self, due: tuple[float, Request] | None, now: float) -> str:
-        """Why a server is wanted at once, if one is."""
+        """Say why a server is wanted at once, or return "" if none is."""
         queue = self._queue
         refused, self._refused = queue.stats.refused - self._refused, queue.stats.refused
         if due is not None and due[0] <= now:
@@ -168,7 +168,7 @@ class TargetWaitPolicy:
         )
 
     def _covered(self) -> int:
-        """The waiting requests that the starting servers will take within the target."""
+        """Count the waiting requests that the starting servers will take within the target."""
         starting, service_time = (
             self._queue.phase_counts[Phase.STARTING] * self._queue.entry.launch.threads,
             self._demand.service_time,
@@ -176,20 +176,20 @@ class TargetWaitPolicy:
         return starting and starting * (1 + int(min(self.target / service_time, 1000)) if service_time else 1)
 
     def _due(self) -> tuple[float, Request] | None:
-        """The oldest request that no server is starting for, and when to spawn one."""
+        """Return when to spawn for the oldest request that no server is starting for, and that request."""
         queue = self._queue
         request = next(itertools.islice(queue.dispatch.waiting, self._covered(), None), None)
         if request is None:
             return None
         allowed = min(self.target, request.deadline - request.queued_at)
-        # To spawn any sooner for a slow starter would be for requests that are nearly all served in time.
+        # If servers start slowly, spawning ahead would mostly be for requests that get served in time.
         lead = queue.lifecycle.start_time if queue.lifecycle.start_time <= allowed / 2 else 0.0
         return request.queued_at + _NEARLY * allowed - lead, request
 
-    def _remedy(self, now: float) -> tuple[float, int]:
+    def _worst_burst(self, now: float) -> tuple[float, int]:
         burst, worst = self._burst, self._worst
         if burst is None or not burst.missed or burst.probe.saw_saturation:
             return worst
-        clearing = math.ceil(burst.clearing / self._queue.entry.launch.threads)
+        clearing = math.ceil(burst.servers_to_clear / self._queue.entry.launch.threads)
         least = min(burst.most, max(clearing, self._servers_for(burst.load)))
         return (burst.began, least) if least >= worst[1] or now - worst[0] > _MEMORY else worst
