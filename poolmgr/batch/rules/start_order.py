@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 from poolmgr.batch.definitions.model.values import Priority
 from poolmgr.batch.rules.admission_key import Lane, Slot
 from poolmgr.batch.rules.agents import AgentState
-from poolmgr.batch.rules.why_blocked import Admission, Start, limit_of
+from poolmgr.batch.rules.why_blocked import Admission, Start, limits_of
 
 _PRIORITY_ORDER = {Priority.HIGH: 0, Priority.MEDIUM: 1, Priority.LOW: 2}
 
@@ -54,8 +54,6 @@ def choose(
 
 
 def _sort_key(server: AgentState, lane: Lane) -> tuple[int, ...]:
-    agent, task = server.config.agent, lane.key.task
-    category = limit_of(agent.categories, task.category)
-    kind = limit_of(None if lane.key.is_job else agent.types, task.type)
+    kind, category = (limit for _, _, limit in limits_of(server, lane.key))
     assert category and kind
-    return lane.rank, *(_PRIORITY_ORDER[part.priority] for part in (category, task, kind))
+    return lane.rank, *(_PRIORITY_ORDER[part.priority] for part in (category, lane.key.task, kind))

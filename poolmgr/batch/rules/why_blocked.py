@@ -5,7 +5,7 @@ operator sees is therefore the one that applies. `Admission.verdict` makes the c
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -37,9 +37,11 @@ class Start(NamedTuple):
     assignment: str | None  # None means the default assignment.
 
 
-def limit_of(listed: Mapping[str, Limit] | None, name: str) -> Limit | None:
-    """Return a server's limit for a type or category, or None if the server does not run it."""
-    return _NO_LIMIT if listed is None else listed.get(name)
+def limits_of(server: AgentState, key: AdmissionKey) -> Iterator[tuple[str, str, Limit | None]]:
+    """Yield a request's type and category, each with the server's limit, or None if it is not listed."""
+    types, categories, task = server.config.agent.types, server.config.agent.categories, key.task
+    yield "type", task.type, _NO_LIMIT if key.is_job or types is None else types.get(task.type)
+    yield "category", task.category, _NO_LIMIT if categories is None else categories.get(task.category)
 
 
 class Admission:
@@ -125,12 +127,8 @@ class Admission:
         return None
 
     def _check_type_and_category(self, server: AgentState, key: AdmissionKey) -> Wait | None:
-        agent, task = server.config.agent, key.task
-        for stage, kind, listed, name in (
-            (WaitStage.TYPE, "type", None if key.is_job else agent.types, task.type),
-            (WaitStage.CATEGORY, "category", agent.categories, task.category),
-        ):
-            limit, subject = limit_of(listed, name), f"{kind} {name}"
+        for kind, name, limit in limits_of(server, key):
+            stage, subject = WaitStage[kind.upper()], f"{kind} {name}"
             if limit is None:
                 return Wait(stage, f"{server.name} does not list {subject}", f"no server lists {subject}")
             if limit.max_concurrent == 0:
@@ -164,13 +162,10 @@ class Admission:
         return other and f"{task.name} may not run at the same time as {other}"
 
     def _check_server_limits(self, server: AgentState, key: AdmissionKey) -> str | None:
-        agent, task = server.config.agent, key.task
+        agent = server.config.agent
         if not key.is_job:
-            for kind, listed, name in (
-                ("category", agent.categories, task.category),
-                ("type", agent.types, task.type),
-            ):
-                limit = (limit_of(listed, name) or _NO_LIMIT).max_concurrent
+            for kind, name, listed in reversed([*limits_of(server, key)]):  # The category comes first.
+                limit = (listed or _NO_LIMIT).max_concurrent
                 if limit is not None and self._used[server.name, kind, name] >= limit:
                     return f"{kind} {name} is at its limit of {limit} on {server.name}"
         if self.room(server) > 0:
