@@ -40,7 +40,7 @@ def databases(request):
 
 def test_a_domain_serves_calls_runs_a_job_and_shows_both(databases, site):
     definitions = DEFINITIONS.format(application=databases[1], port=free_port())
-    plant, port = BatchDomain(site, definitions, databases[0]), free_port()
+    domain, port = BatchDomain(site, definitions, databases[0]), free_port()
     site.write("sums.py", "def add(run):\n    print(run.db.execute('SELECT 40 + :two', two=2).scalar())")
     site.env["POOLMGR_CONSOLE_TOKEN"] = TOKEN
     poolmgr = f"{sys.executable} -P -m poolmgr"
@@ -52,12 +52,12 @@ def test_a_domain_serves_calls_runs_a_job_and_shows_both(databases, site):
     )
     assert client.call("ECHO", {"text": "é"}) == {"text": "é"}
 
-    with plant.scheduler as scheduler:
-        assert plant.run("BOTH").status == "Success"
+    with domain.scheduler as scheduler:
+        assert domain.run("BOTH").status == "Success"
         assert scheduler.output(2).read_text() == "42\n"
-        assert plant.run("FAIL").exit_code == 3
+        assert domain.run("FAIL").exit_code == 3
         assert httpx.get(wait_for(lambda: scheduler.get(3).report), trust_env=False).status_code == 200
-    assert "-02-29 02:30" in plant.say("recurrence", "list")
+    assert "-02-29 02:30" in domain.say("recurrence", "list")
 
     def console(path):
         with contextlib.suppress(httpx.ConnectError):

@@ -22,20 +22,20 @@ def new_database(request):
 
 
 @pytest.fixture(scope="module")
-def _depot(tmp_path_factory, new_database):
-    return tmp_path_factory.mktemp("depot"), new_database()
+def _store_location(tmp_path_factory, new_database):
+    return tmp_path_factory.mktemp("store"), new_database()
 
 
 @pytest.fixture
-def depot(_depot):
-    depot = BatchStore(*_depot)
-    yield depot
-    depot.close()
+def store(_store_location):
+    store = BatchStore(*_store_location)
+    yield store
+    store.close()
 
 
 @pytest.fixture
 def app_db(new_database, tmp_path):
-    """An application's database, of the same kind as the depot's."""
+    """An application's database, of the same kind as the store's."""
     url = new_database()
     app_db = AppDatabase(f"sqlite:///{tmp_path}/books.db" if url.startswith("sqlite") else url)
     yield app_db

@@ -27,89 +27,89 @@ agents:
 """
 
 
-def messages(plant):
+def messages(domain):
     return [
         (it["program"], it["message"])
-        for it in json.loads(plant.say("daemon", "log", "A", "-n", 9999, "--json"))
+        for it in json.loads(domain.say("daemon", "log", "A", "-n", 9999, "--json"))
     ]
 
 
 def test_the_life_of_a_daemon(site):
-    plant = BatchDomain(site, DEFINITIONS)
+    domain = BatchDomain(site, DEFINITIONS)
     site.write("inbox/one.csv", "1")
-    plant.boot(also=["daemon"], pool="MIN=1 MAX=1")
+    domain.boot(also=["daemon"], pool="MIN=1 MAX=1")
     wait_for(lambda: len(site.journal("LAST")) >= 7)
     pids = site.journal("LAST")
     assert [pids.count(pid) for pid in dict.fromkeys(pids)][:2] == [3, 3] and not site.events("crash")
     round = [("FIRST", "hello from A"), ("BAD", "failed: ValueError: no luck"), ("LAST", "hello from A")]
-    assert [each for each in messages(plant) if each[0]][:7] == [
+    assert [each for each in messages(domain) if each[0]][:7] == [
         *round,
         ("INBOX", f"submitted LOAD (1) for {site.folder}/inbox/one.csv"),
         *round,
     ]
-    assert (None, "recycling, after 3 cycles") in messages(plant)
-    assert [it.params for it in plant.scheduler.requests()] == [
+    assert (None, "recycling, after 3 cycles") in messages(domain)
+    assert [it.params for it in domain.scheduler.requests()] == [
         {"unit": "US01", "file": f"{site.folder}/inbox/one.csv"}
     ]
 
     site.write("hang")
-    wait_for(lambda: ("BAD", "it was cut off; going on with the next") in messages(plant)[:-1])
-    tail = [each for each in messages(plant) if each[0]]
+    wait_for(lambda: ("BAD", "it was cut off; going on with the next") in messages(domain)[:-1])
+    tail = [each for each in messages(domain) if each[0]]
     at = tail.index(("BAD", "it ran longer than its timeout of 1s"))
     assert tail[at + 2] == round[2]
 
-    plant.say("agent", "suspend", "A")
-    wait_for(lambda: "paused: A is suspended" in messages(plant)[-1][1])
+    domain.say("agent", "suspend", "A")
+    wait_for(lambda: "paused: A is suspended" in messages(domain)[-1][1])
     rounds = len(site.journal("FIRST"))
-    assert "group Everything, running as pid" in plant.say("agent", "show", "A")
-    assert "is running" in plant.say("daemon", "clear", "A", status=1)
+    assert "group Everything, running as pid" in domain.say("agent", "show", "A")
+    assert "is running" in domain.say("daemon", "clear", "A", status=1)
     site.run("shutdown", "-s", "poolmgr.batch.daemon")
-    assert messages(plant)[-1] == (None, "stopped") and len(site.journal("FIRST")) == rounds
-    assert "deleted" in plant.say("daemon", "clear", "A") and messages(plant) == []
-    plant.scheduler.close()
+    assert messages(domain)[-1] == (None, "stopped") and len(site.journal("FIRST")) == rounds
+    assert "deleted" in domain.say("daemon", "clear", "A") and messages(domain) == []
+    domain.scheduler.close()
 
 
 @pytest.fixture
-def inbox(depot):
-    (folder := depot.file.with_name("inbox")).mkdir()
+def inbox(store):
+    (folder := store.file.with_name("inbox")).mkdir()
     yield folder
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def look(depot, server="A"):
+def look(store, server="A"):
     """The names of the files that it submits."""
-    program, before = depot.definitions.daemon_groups["Everything"][-1], len(depot.scheduler.requests())
-    file_watcher.scan(program, server, depot.definitions, depot.database)
-    return [os.path.basename(it.params["file"]) for it in depot.scheduler.requests()[::-1][before:]]
+    program, before = store.definitions.daemon_groups["Everything"][-1], len(store.scheduler.requests())
+    file_watcher.scan(program, server, store.definitions, store.database)
+    return [os.path.basename(it.params["file"]) for it in store.scheduler.requests()[::-1][before:]]
 
 
-def test_a_file_is_submitted_once_and_again_only_if_it_is_rewritten(depot, inbox):
-    depot.define(DEFINITIONS)
+def test_a_file_is_submitted_once_and_again_only_if_it_is_rewritten(store, inbox):
+    store.define(DEFINITIONS)
     for name in ("b; rm.csv", "a.csv", "c.tmp", ".d.csv"):
         (inbox / name).write_text("1")
-    assert sorted(look(depot)) == ["a.csv", "b; rm.csv"] and look(depot) == look(depot, "B") == []
+    assert sorted(look(store)) == ["a.csv", "b; rm.csv"] and look(store) == look(store, "B") == []
     (inbox / "a.csv").write_text("22")
-    assert look(depot) == ["a.csv"]
+    assert look(store) == ["a.csv"]
     inbox.rename(away := inbox.with_name("away"))
     with pytest.raises(Error, match="cannot read"):
-        look(depot)
+        look(store)
     away.rename(inbox)
-    assert look(depot) == []
+    assert look(store) == []
 
 
-def test_a_file_that_has_just_changed_waits_whatever_its_date(depot, inbox):
-    depot.define(DEFINITIONS.replace("settle: 0", "settle: 1h"))
+def test_a_file_that_has_just_changed_waits_whatever_its_date(store, inbox):
+    store.define(DEFINITIONS.replace("settle: 0", "settle: 1h"))
     (inbox / "a.csv").write_text("1")
     os.utime(inbox / "a.csv", (0, 0))
-    assert look(depot) == []
+    assert look(store) == []
 
 
-def test_a_marker_says_that_a_file_is_complete(depot, inbox):
-    depot.define(DEFINITIONS.replace("settle: 0", "marker: .done").replace("*.csv", "*"))
+def test_a_marker_says_that_a_file_is_complete(store, inbox):
+    store.define(DEFINITIONS.replace("settle: 0", "marker: .done").replace("*.csv", "*"))
     (inbox / "a.csv").write_text("1")
-    assert look(depot) == []
+    assert look(store) == []
     (inbox / "a.csv.done").touch()
-    assert look(depot) == ["a.csv"]
+    assert look(store) == ["a.csv"]
     (inbox / "loop.csv").symlink_to("loop.csv")
     os.utime(inbox / "a.csv", (time.time() + 1,) * 2)  # it is being written again, under its old marker
-    assert look(depot) == []
+    assert look(store) == []

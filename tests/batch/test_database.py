@@ -24,27 +24,27 @@ from poolmgr.store.database import ChangeListener
 SCHEMA = Database.schema
 
 
-def test_the_migrations_build_the_schema(depot):
-    depot.define("", "A")
-    with depot.database.backend.engine.connect() as connection:
+def test_the_migrations_build_the_schema(store):
+    store.define("", "A")
+    with store.database.backend.engine.connect() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": SCHEMA.version_table})
         assert compare_metadata(context, schema.metadata) == []
         assert context.get_current_revision() == str(SCHEMA.version)
 
 
 def test_a_newer_database_is_refused(tmp_path, new_database):
-    depot = BatchStore(tmp_path, new_database())
-    depot.define("", "A")
-    with depot.database.locked_transaction() as transaction:
+    store = BatchStore(tmp_path, new_database())
+    store.define("", "A")
+    with store.database.locked_transaction() as transaction:
         transaction.execute(text(f"UPDATE {SCHEMA.version_table} SET version_num = '{SCHEMA.version + 1}'"))
     with pytest.raises(Error, match="upgrade poolmgr"):
-        depot.scheduler.submit("HEALTHCHECK")
-    depot.close()
+        store.scheduler.submit("HEALTHCHECK")
+    store.close()
 
 
-def test_a_submit_wakes_a_listener(depot):
-    scheduler = depot.define("")
-    listener = ChangeListener(depot.database)
+def test_a_submit_wakes_a_listener(store):
+    scheduler = store.define("")
+    listener = ChangeListener(store.database)
     listener.listen()
     assert not readable(*listener.fds, 0)
     scheduler.submit("HEALTHCHECK")
@@ -52,27 +52,27 @@ def test_a_submit_wakes_a_listener(depot):
     listener.close()
 
 
-def test_ten_thousand_blocked_requests_cost_a_runnable_one_nothing(depot, monkeypatch):
-    scheduler = depot.define("processes: {SLOW: {max_concurrent: 1, priority: high}, P: {}}", "A")
+def test_ten_thousand_blocked_requests_cost_a_runnable_one_nothing(store, monkeypatch):
+    scheduler = store.define("processes: {SLOW: {max_concurrent: 1, priority: high}, P: {}}", "A")
     scheduler.submit("SLOW")
     blocked = scheduler.submit("SLOW")
     first = scheduler.submit("P")
-    depot.cycle()
-    depot.end(first)
+    store.cycle()
+    store.end(first)
     statements, rows, read = [], [], RequestRecord.of
-    event.listen(depot.database.backend.engine, "before_execute", lambda *args: statements.append(args))
+    event.listen(store.database.backend.engine, "before_execute", lambda *args: statements.append(args))
     monkeypatch.setattr(RequestRecord, "of", lambda row: rows.append(row) or read(row))
 
     def cost():
         one = scheduler.submit("P")
         statements.clear()
         rows.clear()
-        assert [record.instance for record in depot.cycle().started] == [one]
-        depot.end(one)
+        assert [record.instance for record in store.cycle().started] == [one]
+        store.end(one)
         return len(statements), len(rows)
 
     before = cost()
-    with depot.database.locked_transaction() as transaction:
+    with store.database.locked_transaction() as transaction:
         row = transaction.execute(select(schema.requests).filter_by(instance=blocked)).one()._asdict()
         row = {key: value for key, value in row.items() if value is not None and key != "instance"}
         transaction.execute(insert(schema.requests), [row] * 10_000)

@@ -86,19 +86,19 @@ def test_a_run_works_in_databases_that_are_not_utf8(postgresql, tmp_path, encodi
         AppDatabase(postgresql.create(encoding) + "?client_encoding=utf8"),
     )
     app_db.fill(3)
-    with contextlib.closing(BatchStore(tmp_path, url)) as depot, contextlib.closing(app_db):
-        scheduler = depot.define(
+    with contextlib.closing(BatchStore(tmp_path, url)) as store, contextlib.closing(app_db):
+        scheduler = store.define(
             f"application_database: {app_db.url.partition('?')[0]}\ntable_prefix: PS_\n"
             f"processes: {{P: {{temp_tables: SAL_TAO, description: {NON_ASCII}}}}}",
             "A",
         )
-        assert "built ps_sal_tao1" in depot.say("tables", "build")
+        assert "built ps_sal_tao1" in store.say("tables", "build")
         scheduler.save_run_control(NON_ASCII, {"unit": NON_ASCII}, user=NON_ASCII)
-        run = depot.launch("P", user=NON_ASCII, run_control=NON_ASCII, key=NON_ASCII)
+        run = store.launch("P", user=NON_ASCII, run_control=NON_ASCII, key=NON_ASCII)
         assert run.db.once(NON_ASCII, lambda: NON_ASCII) == NON_ASCII and run.db.claim("staff") == 3
         assert run.db.execute("SELECT unit || 'é' FROM staff WHERE id = 1").scalar() == "U1é"
         run.warn(NON_ASCII)
-        request = depot.finish(run)
+        request = store.finish(run)
         assert (request.status, request.message) == ("Success With Warning", NON_ASCII)
         assert (request.user, request.params) == (NON_ASCII, {"unit": NON_ASCII})
         assert scheduler.submit("P", user=NON_ASCII, key=NON_ASCII) == run.instance
@@ -176,10 +176,10 @@ def test_neither_a_euro_sign_nor_a_lost_privilege_hangs_a_shutdown(postgresql, s
     definitions = (
         "processes: {EURO: {run: 'money:fail'}, GATED: {run: 'sample_processes:gated'}}\nagents: {A: {}}"
     )
-    plant = BatchDomain(site, definitions, f"postgresql://clerk:pen@{url.partition('@')[2]}")
-    with plant.boot(pool="MIN=1 MAX=1").scheduler:
-        assert plant.run("EURO").message == r"ValueError: 5 € \x00 \udc80"
-        instance = plant.start()
+    domain = BatchDomain(site, definitions, f"postgresql://clerk:pen@{url.partition('@')[2]}")
+    with domain.boot(pool="MIN=1 MAX=1").scheduler:
+        assert domain.run("EURO").message == r"ValueError: 5 € \x00 \udc80"
+        instance = domain.start()
     execute(url, "REVOKE UPDATE ON poolmgr_requests FROM clerk")
     site.write(f"gate-{instance}")
     site.run("shutdown")

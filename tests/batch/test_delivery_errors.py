@@ -47,36 +47,36 @@ def answering(status, headers=(), certificate=None):
             server.shutdown()
 
 
-def first_attempt(depot):
+def first_attempt(store):
     """The state of the only errand after its first attempt, the seconds until its next, and its message."""
 
     def tried():
-        with depot.database.reading() as transaction:
+        with store.database.reading() as transaction:
             return outbox.where(transaction, outbox.c.message.is_not(None))
 
-    with depot.distributing():
+    with store.distributing():
         (errand,) = wait_for(tried)
     return errand.state, errand.due - errand.created, errand.message
 
 
-def notify(depot, user, mail=""):
-    depot.define(f"{mail}\nusers: {{sam: {{{user}}}}}\nagents: {{A: {{}}}}")
-    depot.say("notice", "test", "sam")
-    return first_attempt(depot)
+def notify(store, user, mail=""):
+    store.define(f"{mail}\nusers: {{sam: {{{user}}}}}\nagents: {{A: {{}}}}")
+    store.say("notice", "test", "sam")
+    return first_attempt(store)
 
 
-def post(depot, node):
-    depot.define(
+def post(store, node):
+    store.define(
         f"report_nodes: {{N: {{host: 127.0.0.1, {node}}}}}\nprocesses: {{P: {{}}}}\n"
         "agents: {A: {distribution: {node: N, interval: 1m}}}",
         "A",
     )
-    (run := depot.launch("P")).folder.joinpath("r").write_text("a report")
-    depot.finish(run)
-    return first_attempt(depot)
+    (run := store.launch("P")).folder.joinpath("r").write_text("a report")
+    store.finish(run)
+    return first_attempt(store)
 
 
-def mail(depot, command, reply):
+def mail(store, command, reply):
     async def refuse(*_):
         return reply
 
@@ -85,22 +85,22 @@ def mail(depot, command, reply):
     server.start()
     try:
         settings = f"mail: {{host: 127.0.0.1, port: {port}, tls: off, from: batch@example.com}}"
-        return notify(depot, "email: sam@example.com", settings)
+        return notify(store, "email: sam@example.com", settings)
     finally:
         server.stop()
 
 
 @pytest.mark.parametrize("command", ["MAIL", "RCPT", "DATA"])
 @pytest.mark.parametrize(("reply", "state"), [("550 no such user", "failed"), ("451 try later", "waiting")])
-def test_mail_is_given_up_at_a_5xx(depot, command, reply, state):
-    found, _, message = mail(depot, command, reply)
+def test_mail_is_given_up_at_a_5xx(store, command, reply, state):
+    found, _, message = mail(store, command, reply)
     assert found == state and reply[4:] in message
 
 
 @pytest.mark.parametrize(("patience", "state"), [(3600, "waiting"), (0, "failed")])
-def test_a_refused_login_leaves_a_while_to_correct_it(depot, monkeypatch, patience, state):
+def test_a_refused_login_leaves_a_while_to_correct_it(store, monkeypatch, patience, state):
     monkeypatch.setattr(notices, "_SETTINGS_GRACE", patience)
-    assert mail(depot, "MAIL", "530 log in first")[0] == state
+    assert mail(store, "MAIL", "530 log in first")[0] == state
 
 
 @pytest.mark.parametrize(
@@ -108,20 +108,20 @@ def test_a_refused_login_leaves_a_while_to_correct_it(depot, monkeypatch, patien
     [(it, "failed") for it in (301, 400, 403, 404, 410, 501)] + [(it, "waiting") for it in (408, 429, 502)],
 )
 @pytest.mark.parametrize("kind", ["webhook", "upload"])
-def test_a_permanent_http_status_is_not_tried_again(depot, kind, status, state):
+def test_a_permanent_http_status_is_not_tried_again(store, kind, status, state):
     with answering(status) as port:
         webhook = f"webhook: 'http://127.0.0.1:{port}/'"
-        found, _, message = notify(depot, webhook) if kind == "webhook" else post(depot, f"port: {port}")
+        found, _, message = notify(store, webhook) if kind == "webhook" else post(store, f"port: {port}")
     assert found == state and str(status) in message
 
 
 @pytest.mark.parametrize("form", ["seconds", "date"])
 @pytest.mark.parametrize("kind", ["webhook", "upload"])
-def test_retry_after_puts_off_the_next_attempt(depot, kind, form):
+def test_retry_after_puts_off_the_next_attempt(store, kind, form):
     header = "7200" if form == "seconds" else email.utils.formatdate(time.time() + 7200, usegmt=True)
     with answering(429 if form == "seconds" else 503, {"Retry-After": header}) as port:
         webhook = f"webhook: 'http://127.0.0.1:{port}/'"
-        state, pause, _ = notify(depot, webhook) if kind == "webhook" else post(depot, f"port: {port}")
+        state, pause, _ = notify(store, webhook) if kind == "webhook" else post(store, f"port: {port}")
     assert state == "waiting" and pause == pytest.approx(7200, abs=60)
 
 
@@ -141,12 +141,12 @@ def test_the_forms_of_retry_after(header, seconds):
     assert errors.retry_after(header, now=60) == seconds
 
 
-def test_an_ftp_server_that_lacks_the_folder_is_not_tried_again(depot, site, monkeypatch):
+def test_an_ftp_server_that_lacks_the_folder_is_not_tried_again(store, site, monkeypatch):
     monkeypatch.setenv("NODE_PASSWORD", "open-sesame")
     server = site.python("-P", Path(support.__file__).with_name("ftpd.py"), site.folder, port := free_port())
     assert server.stdout.readline()
     login = "user: batch, password: {env: NODE_PASSWORD}"
-    state, _, message = post(depot, f"protocol: ftp, port: {port}, path: absent, {login}")
+    state, _, message = post(store, f"protocol: ftp, port: {port}, path: absent, {login}")
     server.terminate()
     server.communicate()
     assert state == "failed" and "550" in message
@@ -154,7 +154,7 @@ def test_an_ftp_server_that_lacks_the_folder_is_not_tried_again(depot, site, mon
 
 @pytest.mark.parametrize("source", ["ca_file", "variable", "system", "certifi", "nowhere"])
 @pytest.mark.parametrize("kind", ["webhook", "upload"])
-def test_whose_certificates_are_trusted(depot, pki, monkeypatch, kind, source):
+def test_whose_certificates_are_trusted(store, pki, monkeypatch, kind, source):
     if source == "variable":
         monkeypatch.setenv("SSL_CERT_FILE", pki[0])
     elif source == "system":
@@ -164,7 +164,7 @@ def test_whose_certificates_are_trusted(depot, pki, monkeypatch, kind, source):
     own = f"ca_file: {pki[0]}" * (source == "ca_file")
     with answering(418, certificate=pki[1]) as port:
         if kind == "webhook":
-            *_, message = notify(depot, f"webhook: 'https://127.0.0.1:{port}/', {own}")
+            *_, message = notify(store, f"webhook: 'https://127.0.0.1:{port}/', {own}")
         else:
-            *_, message = post(depot, f"protocol: https, port: {port}, {own}")
+            *_, message = post(store, f"protocol: https, port: {port}, {own}")
     assert ("CERTIFICATE_VERIFY_FAILED" if source == "nowhere" else "answered 418") in message

@@ -123,13 +123,13 @@ def test_a_server_follows_the_edits_that_need_no_reload(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("mistake", [*MISTAKES, "missing"])
-def test_commands_use_the_last_good_file_and_say_so(depot, mistake):
-    scheduler = depot.define("processes: {P: {}}\nrecurrences: {R: {process: P, every: 1h}}", "A")
+def test_commands_use_the_last_good_file_and_say_so(store, mistake):
+    scheduler = store.define("processes: {P: {}}\nrecurrences: {R: {process: P, every: 1h}}", "A")
     instance = scheduler.submit("P")
     if mistake == "missing":
-        depot.file.unlink()
+        store.file.unlink()
     else:
-        depot.file.write_text(MISTAKES[mistake](depot.file.read_text()))
+        store.file.write_text(MISTAKES[mistake](store.file.read_text()))
     for command, expected in [
         (["job", "list"], "Queued"),
         (["job", "cancel", instance], "Cancelled"),
@@ -137,9 +137,9 @@ def test_commands_use_the_last_good_file_and_say_so(depot, mistake):
         (["recurrence", "hold", "R"], "R is held"),
         (["recurrence", "preview", "R"], ":"),
     ]:
-        said = depot.say(*command)
+        said = store.say(*command)
         assert WARNING in said and expected in said and "correct-horse" not in said
-    assert "batch.yaml has" in depot.say("job", "submit", "P", status=1)
+    assert "batch.yaml has" in store.say("job", "submit", "P", status=1)
 
 
 def test_the_copy_is_never_easier_to_read_than_the_file(tmp_path):
@@ -172,8 +172,8 @@ def test_a_copy_that_a_stranger_has_put_in_a_public_folder_is_not_used(tmp_path)
         pass
 
 
-def test_items_and_recoveries_have_the_time_of_their_recurrence(depot):
-    scheduler = depot.define(
+def test_items_and_recoveries_have_the_time_of_their_recurrence(store):
+    scheduler = store.define(
         """
         processes: {P: {recovery: FIX}, FIX: {}}
         jobs: {OUTER: {items: [INNER]}, INNER: {items: [P]}}
@@ -181,11 +181,11 @@ def test_items_and_recoveries_have_the_time_of_their_recurrence(depot):
         """,
         "A",
     )
-    depot.ahead = 3600
-    (item,) = depot.started()
+    store.ahead = 3600
+    (item,) = store.started()
     (outer,) = scheduler.requests(name="OUTER")
-    assert outer.scheduled and depot.begin(item).scheduled == outer.scheduled
-    depot.end(item, Status.ERROR)
+    assert outer.scheduled and store.begin(item).scheduled == outer.scheduled
+    store.end(item, Status.ERROR)
     assert {it.name: it.scheduled for it in scheduler.requests()} == dict.fromkeys(
         ("OUTER", "INNER", "P", "FIX"), outer.scheduled
     )

@@ -34,27 +34,29 @@ POINTS = ["initiating", "initiated", "claiming", "claimed", "finishing", "finish
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
-def plant(request):
+def domain(request):
     with contextlib.ExitStack() as stack:
         server = None
         if request.param == "postgresql":
             server = stack.enter_context(contextlib.closing(Postgresql(fsync=False, port=free_port())))
         site = stack.enter_context(contextlib.closing(DomainFolder()))
-        plant = BatchDomain(site, DEFINITIONS, *[server.create()] if server else [])
-        stack.callback(plant.scheduler.close)
-        plant.postgresql = server
+        domain = BatchDomain(site, DEFINITIONS, *[server.create()] if server else [])
+        stack.callback(domain.scheduler.close)
+        domain.postgresql = server
         shutil.copy(Path(support.__file__).with_name("traps.py"), site.folder)
         for name in ("agent", "runner"):
             site.write(f"trapped_{name}.py", f"import traps\nfrom poolmgr.batch.{name} import *")
-        yield plant.boot(package="trapped_")
+        yield domain.boot(package="trapped_")
 
 
-def strike(plant, victim, runner=None):
+def strike(domain, victim, runner=None):
     if victim == "database":
-        plant.postgresql.crash()
-        plant.postgresql.start()
+        domain.postgresql.crash()
+        domain.postgresql.start()
     else:
-        kill({"agent": plant.agent_pid(), "runner": runner, "supervisor": plant.site.status()["pid"]}[victim])
+        kill(
+            {"agent": domain.agent_pid(), "runner": runner, "supervisor": domain.site.status()["pid"]}[victim]
+        )
 
 
 def signal_all(processes, *signums):
@@ -72,86 +74,86 @@ def boot_all(site, names, **terms):
     return lambda name: site.processes(HOST=name)
 
 
-def assert_no_slot_has_leaked(plant):
-    assert not plant.scheduler.requests(status=set(Status) - FINISHED)
-    both = [plant.start(), plant.start()]
-    assert [plant.end(instance).status for instance in both] == ["Success"] * 2
+def assert_no_slot_has_leaked(domain):
+    assert not domain.scheduler.requests(status=set(Status) - FINISHED)
+    both = [domain.start(), domain.start()]
+    assert [domain.end(instance).status for instance in both] == ["Success"] * 2
 
 
-def ending_after_a_kill(plant, point, victim):
-    site, met = plant.site, len(plant.site.journal("trapped"))
+def ending_after_a_kill(domain, point, victim):
+    site, met = domain.site, len(domain.site.journal("trapped"))
     wait_for(lambda: len(site.servers(state="idle")) == 3)
     site.write(f"trap-{point}")
-    instance = plant.scheduler.submit("QUICK")
+    instance = domain.scheduler.submit("QUICK")
     (trapped,) = map(int, wait_for(lambda: site.journal("trapped")[met:]))
-    strike(plant, victim, site.pids(queue="Q")[0] if point in ("initiating", "initiated") else trapped)
+    strike(domain, victim, site.pids(queue="Q")[0] if point in ("initiating", "initiated") else trapped)
     (site.folder / "sprung").unlink()
-    return plant.scheduler.wait(instance, 30).status, plant.starts(instance)
+    return domain.scheduler.wait(instance, 30).status, domain.starts(instance)
 
 
-def test_a_kill_at_each_change_of_state(plant):
+def test_a_kill_at_each_change_of_state(domain):
     lost = {("claimed", "runner"): ("Error", 0), ("finishing", "runner"): ("Error", 1)}
     for case in itertools.product(
-        POINTS, ["agent", "runner", "supervisor", *["database"] * bool(plant.postgresql)]
+        POINTS, ["agent", "runner", "supervisor", *["database"] * bool(domain.postgresql)]
     ):
-        assert ending_after_a_kill(plant, *case) == lost.get(case, ("Success", 1)), case
-    assert_no_slot_has_leaked(plant)
+        assert ending_after_a_kill(domain, *case) == lost.get(case, ("Success", 1)), case
+    assert_no_slot_has_leaked(domain)
 
 
 @pytest.mark.parametrize("victim", ["agent", "supervisor"])
-def test_a_job_outlives(plant, victim):
-    job = plant.scheduler.submit("TWO")
-    first, second = plant.scheduler.get(job).items
-    wait_for(lambda: plant.starts(first))
-    strike(plant, victim)
-    assert plant.run("QUICK").status == "Success" and plant.scheduler.get(first).status == "Processing"
-    plant.end(first)
-    assert (plant.end(job).status, plant.starts(first), plant.starts(second)) == ("Success", 1, 1)
+def test_a_job_outlives(domain, victim):
+    job = domain.scheduler.submit("TWO")
+    first, second = domain.scheduler.get(job).items
+    wait_for(lambda: domain.starts(first))
+    strike(domain, victim)
+    assert domain.run("QUICK").status == "Success" and domain.scheduler.get(first).status == "Processing"
+    domain.end(first)
+    assert (domain.end(job).status, domain.starts(first), domain.starts(second)) == ("Success", 1, 1)
 
 
-def test_a_runners_death_ends_its_run_and_only_a_retry_count_repeats_it(plant):
-    once, twice = plant.start("PARENT"), plant.start("AGAIN")
+def test_a_runners_death_ends_its_run_and_only_a_retry_count_repeats_it(domain):
+    once, twice = domain.start("PARENT"), domain.start("AGAIN")
     for instance in (once, twice):
-        kill(plant.scheduler.get(instance).pid)
-    lost = plant.scheduler.wait(once, 30)
+        kill(domain.scheduler.get(instance).pid)
+    lost = domain.scheduler.wait(once, 30)
     assert lost.status == "Error" and f"its runner (pid {lost.pid}) died" in lost.message
-    assert not any(map(alive, plant.children(once)))
-    assert (plant.end(twice).status, plant.starts(once), plant.starts(twice)) == ("Success", 1, 2)
-    assert_no_slot_has_leaked(plant)
+    assert not any(map(alive, domain.children(once)))
+    assert (domain.end(twice).status, domain.starts(once), domain.starts(twice)) == ("Success", 1, 2)
+    assert_no_slot_has_leaked(domain)
 
 
-@pytest.mark.parametrize("plant", ["postgresql"], indirect=True)
-def test_a_result_and_its_waiter_outlast_a_restart_of_the_database(plant):
-    running = plant.start()
-    plant.postgresql.crash()
-    plant.site.write(f"gate-{running}")
-    wait_for(lambda: "through" in plant.scheduler.output(running).read_text())
+@pytest.mark.parametrize("domain", ["postgresql"], indirect=True)
+def test_a_result_and_its_waiter_outlast_a_restart_of_the_database(domain):
+    running = domain.start()
+    domain.postgresql.crash()
+    domain.site.write(f"gate-{running}")
+    wait_for(lambda: "through" in domain.scheduler.output(running).read_text())
     with pytest.raises(TimeoutError, match="cannot be read"):
-        plant.scheduler.wait(running, 0)
-    plant.postgresql.start()
-    assert (plant.scheduler.wait(running, 30).status, plant.starts(running)) == ("Success", 1)
+        domain.scheduler.wait(running, 0)
+    domain.postgresql.start()
+    assert (domain.scheduler.wait(running, 30).status, domain.starts(running)) == ("Success", 1)
 
 
-def test_a_run_finishes_while_its_agent_is_frozen(plant):
-    running, agent = plant.start(), plant.agent_pid()
-    plant.freeze(agent)
+def test_a_run_finishes_while_its_agent_is_frozen(domain):
+    running, agent = domain.start(), domain.agent_pid()
+    domain.freeze(agent)
     try:
-        assert plant.end(running).status == "Success"
-        queued = plant.scheduler.submit("QUICK")
-        wait_for(lambda: plant.scheduler.get(queued).reason == "A is down")
+        assert domain.end(running).status == "Success"
+        queued = domain.scheduler.submit("QUICK")
+        wait_for(lambda: domain.scheduler.get(queued).reason == "A is down")
     finally:
         os.kill(agent, signal.SIGCONT)
-    assert (plant.end(queued).status, plant.starts(running), plant.starts(queued)) == ("Success", 1, 1)
+    assert (domain.end(queued).status, domain.starts(running), domain.starts(queued)) == ("Success", 1, 1)
 
 
-def test_after_everything_is_killed_a_boot_picks_up(plant):
-    once, twice, queued = plant.start(), plant.start("AGAIN"), plant.scheduler.submit("QUICK")
-    signal_all(plant.site.processes(), signal.SIGSTOP, signal.SIGKILL)
-    wait_for(lambda: not plant.site.processes())
-    if plant.postgresql:
-        strike(plant, "database")
-    plant.site.run("boot", "app.ubb")
-    endings = [(plant.end(instance).status, plant.starts(instance)) for instance in (once, twice, queued)]
+def test_after_everything_is_killed_a_boot_picks_up(domain):
+    once, twice, queued = domain.start(), domain.start("AGAIN"), domain.scheduler.submit("QUICK")
+    signal_all(domain.site.processes(), signal.SIGSTOP, signal.SIGKILL)
+    wait_for(lambda: not domain.site.processes())
+    if domain.postgresql:
+        strike(domain, "database")
+    domain.site.run("boot", "app.ubb")
+    endings = [(domain.end(instance).status, domain.starts(instance)) for instance in (once, twice, queued)]
     assert endings == [("Error", 1), ("Success", 2), ("Success", 1)]
 
 
@@ -171,21 +173,21 @@ from poolmgr.batch.{} import *
 
 
 def test_a_host_that_was_paused_past_its_lease_cannot_write_a_result(site, postgresql):
-    plant = BatchDomain(site, HOSTS, postgresql.create())
+    domain = BatchDomain(site, HOSTS, postgresql.create())
     for name in ("agent", "runner"):
         site.write(f"hosted_{name}.py", AS_ANOTHER_HOST.format(name))
     processes_of = boot_all(site, "AB", pool="MIN=1 MAX=1", package="hosted_")
-    instance = plant.start("AGAIN", server="B")
-    stale, paused = [plant.scheduler.get(instance).pid, *plant.children(instance)], processes_of("B")
+    instance = domain.start("AGAIN", server="B")
+    stale, paused = [domain.scheduler.get(instance).pid, *domain.children(instance)], processes_of("B")
     signal_all(paused, signal.SIGSTOP)
-    wait_for(lambda: plant.starts(instance) == 2)
+    wait_for(lambda: domain.starts(instance) == 2)
     signal_all(paused, signal.SIGCONT)
     wait_for(lambda: not any(map(alive, stale)))
-    request = plant.scheduler.get(instance)
+    request = domain.scheduler.get(instance)
     assert (request.status, request.server, request.attempt) == ("Processing", "A", 2)
-    assert plant.end(instance).status == "Success"
-    wait_for(lambda: plant.end(plant.scheduler.submit("HEALTHCHECK", server="B")).server == "B")
-    plant.scheduler.close()
+    assert domain.end(instance).status == "Success"
+    wait_for(lambda: domain.end(domain.scheduler.submit("HEALTHCHECK", server="B")).server == "B")
+    domain.scheduler.close()
 
 
 CLUSTER = """
@@ -203,19 +205,19 @@ agents:
 
 @pytest.mark.timeout(300)
 def test_three_domains_keep_every_limit_while_one_is_killed(site, postgresql):
-    plant = BatchDomain(site, CLUSTER, postgresql.create())
+    domain = BatchDomain(site, CLUSTER, postgresql.create())
     chance = random.Random(5)
     names = chance.choices(["PLAIN", "RARE", "EDIT", "POST"], [12, 6, 1, 1], k=2000)
-    asked = {plant.scheduler.submit(name, server=chance.choice([None, None, "C"])): name for name in names}
+    asked = {domain.scheduler.submit(name, server=chance.choice([None, None, "C"])): name for name in names}
     processes_of = boot_all(site, "ABC", pool="MIN=4 MAX=4")
-    wait_for(lambda: plant.scheduler.requests(server="C", status="Processing") and len(site.journal()) > 300)
+    wait_for(lambda: domain.scheduler.requests(server="C", status="Processing") and len(site.journal()) > 300)
     signal_all(processes_of("C"), signal.SIGSTOP, signal.SIGKILL)
     assert len(site.journal()) < 1900
-    while unfinished := plant.scheduler.requests(status=set(Status) - FINISHED, limit=1):
-        plant.scheduler.wait(unfinished[0].instance, 200)
-    endings = plant.scheduler.requests(limit=len(asked) + 1)
+    while unfinished := domain.scheduler.requests(status=set(Status) - FINISHED, limit=1):
+        domain.scheduler.wait(unfinished[0].instance, 200)
+    endings = domain.scheduler.requests(limit=len(asked) + 1)
     assert {it.instance: it.name for it in endings} == asked
-    plant.scheduler.close()
+    domain.scheduler.close()
 
     starts = Counter(map(int, site.journal()))
     assert all(0 < starts[it.instance] <= it.attempt for it in endings if it.status == "Success")

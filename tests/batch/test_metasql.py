@@ -33,14 +33,14 @@ OWN = {
 
 
 @pytest.fixture
-def run(depot, app_db):
+def run(store, app_db):
     app_db.fill(1)
-    depot.define(
+    store.define(
         f"application_database: {app_db.url}\ntable_prefix: PS_\nprocesses: {{P: {{temp_tables: SAL_TAO}}}}",
         "A",
     )
-    depot.say("tables", "build")
-    return depot.launch("P")
+    store.say("tables", "build")
+    return store.launch("P")
 
 
 def test_what_follows_a_string_or_a_comment_is_expanded(run):

@@ -89,16 +89,16 @@ def mailbox(pki, monkeypatch):
 
 
 @pytest.fixture
-def batch(depot, mailbox):
-    depot.define(mailbox.settings + PEOPLE + WORK, "A")
-    depot.cycle()
-    assert posted(depot) == [("started", "A", ["ops"])]
-    return depot
+def batch(store, mailbox):
+    store.define(mailbox.settings + PEOPLE + WORK, "A")
+    store.cycle()
+    assert posted(store) == [("started", "A", ["ops"])]
+    return store
 
 
-def posted(depot):
+def posted(store):
     """What has gone into the outbox since the last look."""
-    with depot.database.locked_transaction() as transaction:
+    with store.database.locked_transaction() as transaction:
         found = [it.body for it in errands.where(transaction)]
         errands.remove(transaction)
     return [
@@ -107,8 +107,8 @@ def posted(depot):
     ]
 
 
-def outbox(depot):
-    with depot.database.reading() as transaction:
+def outbox(store):
+    with store.database.reading() as transaction:
         return errands.where(transaction)
 
 
@@ -166,15 +166,15 @@ def test_an_overload_is_told_at_once_and_then_by_its_limit(batch, limit, notices
 
 
 @pytest.mark.parametrize("tls", ["starttls", "implicit"])
-def test_mail_goes_once_to_each_address_and_names_the_request(depot, pki, monkeypatch, tls):
+def test_mail_goes_once_to_each_address_and_names_the_request(store, pki, monkeypatch, tls):
     monkeypatch.setenv("MAIL_PASSWORD", "open-sesame")
     mailbox = Mailbox(pki, tls)
-    depot.define(mailbox.settings + PEOPLE + WORK.replace("started, ", ""), "A")
-    (run := depot.launch("LOUD")).fail("é\r\nBcc: eve@example.com\r\n.\r\n")
-    depot.finish(run)
-    with mailbox.open(), depot.distributing():
-        wait_for(lambda: [it.state for it in outbox(depot)] == ["done"] * 2)
-    assert [it["state"] for it in depot.say("notice", "list", "--json")] == ["sent"] * 2
+    store.define(mailbox.settings + PEOPLE + WORK.replace("started, ", ""), "A")
+    (run := store.launch("LOUD")).fail("é\r\nBcc: eve@example.com\r\n.\r\n")
+    store.finish(run)
+    with mailbox.open(), store.distributing():
+        wait_for(lambda: [it.state for it in outbox(store)] == ["done"] * 2)
+    assert [it["state"] for it in store.say("notice", "list", "--json")] == ["sent"] * 2
     subject = f"LOUD ({run.instance}) ended as Not Successful"
     assert mailbox.read(2) == [("kim@example.com", subject), ("sam@example.com", subject)]
     assert all("Bcc" not in it and "é" in it.get_content() for it in mailbox.messages)
@@ -198,7 +198,7 @@ def test_a_notice_waits_out_a_fault_and_says_what_it_is(batch, mailbox, monkeypa
         assert mailbox.read(1) == [("kim@example.com", "This is a test of poolmgr's notices")]
 
 
-def test_a_webhook_is_tried_again_under_the_same_id_and_its_address_is_never_shown(depot, tmp_path, capsys):
+def test_a_webhook_is_tried_again_under_the_same_id_and_its_address_is_never_shown(store, tmp_path, capsys):
     heard = []
 
     class Hook(BaseHTTPRequestHandler):
@@ -211,14 +211,14 @@ def test_a_webhook_is_tried_again_under_the_same_id_and_its_address_is_never_sho
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             (tmp_path / "hook").write_text(f"http://127.0.0.1:{server.server_port}/T0KEN\r\n")
-            depot.define(
+            store.define(
                 f"users: {{chat: {{webhook: {{file: {tmp_path}/hook}}}}}}\n"
                 "processes: {P: {notify: {user: chat}}}",
                 "A",
             )
-            request = depot.finish(depot.launch("P"), Status.ERROR)
-            with depot.distributing():
-                wait_for(lambda: outbox(depot)[0].state == "done")
+            request = store.finish(store.launch("P"), Status.ERROR)
+            with store.distributing():
+                wait_for(lambda: outbox(store)[0].state == "done")
         finally:
             server.shutdown()
     assert heard[0] == heard[1] and heard[0][0] == "/T0KEN"
@@ -226,20 +226,20 @@ def test_a_webhook_is_tried_again_under_the_same_id_and_its_address_is_never_sho
         1
     ].items()
     printed = capsys.readouterr().out
-    assert "503" in printed and "T0KEN" not in printed + depot.say("notice", "list")
+    assert "503" in printed and "T0KEN" not in printed + store.say("notice", "list")
 
 
 def test_a_domain_tells_of_its_start_and_its_shutdown_through_a_crash_of_its_distributor(site, mailbox):
     site.env["MAIL_PASSWORD"] = "open-sesame"
-    plant = BatchDomain(
+    domain = BatchDomain(
         site, mailbox.settings + PEOPLE + WORK.replace("role: ops", "user: kim").replace("80", "100")
     )
-    plant.boot(also=["distributor"])
-    wait_for(lambda: "refused" in plant.say("notice", "list"))
+    domain.boot(also=["distributor"])
+    wait_for(lambda: "refused" in domain.say("notice", "list"))
     kill(*site.pids(name="poolmgr.batch.distributor"))
     with mailbox.open():
         mailbox.read(1)
-        assert plant.run("LOUD").status == "Success"
+        assert domain.run("LOUD").status == "Success"
         site.run("shutdown")
     assert [subject for _, subject in mailbox.read(3)] == [
         "The agent A has started",
@@ -250,4 +250,4 @@ def test_a_domain_tells_of_its_start_and_its_shutdown_through_a_crash_of_its_dis
     assert all(
         fact in text for fact in ("agent: A", f"host: {platform.node()}", f"database: {site.folder}/batch.db")
     )
-    plant.scheduler.close()
+    domain.scheduler.close()

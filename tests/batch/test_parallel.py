@@ -29,20 +29,20 @@ STAGE = """INSERT INTO %Table(SAL_TAO) SELECT %ProcessInstance, id, salary FROM 
 
 
 @pytest.fixture
-def shop(depot, app_db):
+def shop(store, app_db):
     app_db.fill(20)
-    depot.define(f"application_database: {app_db.url}{DEFINITIONS}", "A")
-    depot.say("tables", "build")
-    return depot
+    store.define(f"application_database: {app_db.url}{DEFINITIONS}", "A")
+    store.say("tables", "build")
+    return store
 
 
 def stamps(app_db):
     return dict(app_db.execute("SELECT process_instance, count(*) FROM staff GROUP BY 1"))
 
 
-def holders(depot):
+def holders(store):
     return {
-        it["copy"]: it["instance"] for it in depot.say("tables", "list", "--json") if it["state"] == "held"
+        it["copy"]: it["instance"] for it in store.say("tables", "list", "--json") if it["state"] == "held"
     }
 
 
@@ -242,13 +242,13 @@ def test_another_scheduler_leaves_these_holdings_alone(shop, app_db, tmp_path):
         assert online.db.claim("staff") == 0
 
 
-def test_a_table_that_only_has_a_copys_name_is_never_emptied(depot, app_db):
+def test_a_table_that_only_has_a_copys_name_is_never_emptied(store, app_db):
     app_db.fill(1)
     app_db.execute("CREATE TABLE PS_SAL_TAO3 (precious text)", "INSERT INTO PS_SAL_TAO3 VALUES ('x')")
-    depot.define(f"application_database: {app_db.url}{DEFINITIONS}", "A")
-    assert "is not an empty copy" in depot.say("tables", "build", "--afresh", status=1)
+    store.define(f"application_database: {app_db.url}{DEFINITIONS}", "A")
+    assert "is not an empty copy" in store.say("tables", "build", "--afresh", status=1)
     with pytest.raises(Error, match="has not been built"):
-        depot.launch("RAISE").db.commit()
+        store.launch("RAISE").db.commit()
     assert app_db.execute("SELECT * FROM PS_SAL_TAO3") == [("x",)]
 
 
@@ -343,18 +343,19 @@ def test_meta_sql_is_left_alone_in_quotes_and_comments():
 def test_eight_parallel_runs_handle_each_of_100_000_rows_exactly_once(site, postgresql):
     app_db = AppDatabase(postgresql.create())
     app_db.fill(100_000)
-    plant = BatchDomain(
+    domain = BatchDomain(
         site,
         f"application_database: {app_db.url}\ntable_prefix: PS_\nagents: {{A: {{max_concurrent: 8}}}}\n"
         'processes: {RAISE: {run: "sample_processes:raise_salaries", temp_tables: SAL_TAO,'
         " instances: 8, partitions: 8}}",
         postgresql.create(),
     )
-    plant.say("tables", "build")
+    domain.say("tables", "build")
     assert (
-        plant.boot(pool="MIN=8 MAX=8").scheduler.wait(plant.scheduler.submit("RAISE"), 90).status == "Success"
+        domain.boot(pool="MIN=8 MAX=8").scheduler.wait(domain.scheduler.submit("RAISE"), 90).status
+        == "Success"
     )
-    plant.scheduler.close()
+    domain.scheduler.close()
     assert app_db.execute(
         "SELECT salary, count(*), count(DISTINCT process_instance) FROM staff GROUP BY 1"
     ) == [(101, 100_000, 8)]

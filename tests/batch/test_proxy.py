@@ -49,22 +49,22 @@ def browser(pki, port):
     [("", "", 0), ("", "chunk_threshold: 16M", 2), ("client_max_body_size 300k;", "", 2)],
 )
 def test_a_large_report_passes_the_limit_on_bodies(
-    depot, shared, ports, pki, tmp_path, limit, chunks, refusals
+    store, shared, ports, pki, tmp_path, limit, chunks, refusals
 ):
     content = os.urandom(3 * 2**20 + 1)
     with nginx(tmp_path, pki[1], f"location / {{ proxy_pass http://127.0.0.1:{ports[0]}; {limit} }}") as port:
         node = f"protocol: https, host: 127.0.0.1, port: {port}, ca_file: {pki[0]}, {chunks}"
-        depot.define(
+        store.define(
             f"report_nodes: {{Web: {{{node}}}}}\nprocesses: {{P: {{}}}}\n"
             "agents: {A: {distribution: {node: Web, max_attempts: 1}}}",
             "A",
         )
-        run = depot.launch("P")
+        run = store.launch("P")
         (run.folder / "é large.bin").write_bytes(content)
-        depot.finish(run)
-        with depot.distributing():
-            wait_for(lambda: depot.scheduler.get(run.instance).distribution.endswith("Posted"))
-        request = depot.scheduler.get(run.instance)
+        store.finish(run)
+        with store.distributing():
+            wait_for(lambda: store.scheduler.get(run.instance).distribution.endswith("Posted"))
+        request = store.scheduler.get(run.instance)
         assert request.distribution == "Posted", request.reason
         with browser(pki, port) as client:
             assert client.get(request.report + "é large.bin").content == content

@@ -90,39 +90,39 @@ def nodes(_nodes, monkeypatch):
         shutil.rmtree(folder)
 
 
-def use(depot, nodes, kind, settings="", old="", new=""):
+def use(store, nodes, kind, settings="", old="", new=""):
     text = (
         nodes.text.replace(old, new)
         + "processes: {P: {}, LOCAL: {output_type: file}}\njobs: {J: {items: P}}\nkeep: 1h\n"
     )
-    depot.define(text + f"agents: {{A: {{distribution: {{node: {kind}, {settings}}}}}}}", "A")
+    store.define(text + f"agents: {{A: {{distribution: {{node: {kind}, {settings}}}}}}}", "A")
 
 
-def write(depot, files, name="P"):
-    run = depot.launch(name)
+def write(store, files, name="P"):
+    run = store.launch(name)
     for path, content in files.items():
         (run.folder / path).parent.mkdir(exist_ok=True)
         (run.folder / path).write_bytes(content)
-    depot.scheduler.output(run.instance).write_text("printed")
+    store.scheduler.output(run.instance).write_text("printed")
     return run
 
 
-def reach(depot, instance, distribution):
-    wait_for(lambda: depot.scheduler.get(instance).distribution == distribution)
-    return depot.scheduler.get(instance)
+def reach(store, instance, distribution):
+    wait_for(lambda: store.scheduler.get(instance).distribution == distribution)
+    return store.scheduler.get(instance)
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_reports_arrive_whole_under_their_own_names(depot, nodes, kind):
-    use(depot, nodes, kind)
+def test_reports_arrive_whole_under_their_own_names(store, nodes, kind):
+    use(store, nodes, kind)
     files = {"a b?#%é;.csv": os.urandom(5000), "deep/empty": b"", "<b>.html": b"<script>"}
-    request = depot.finish(write(depot, files | {".hidden": b"x"}))
+    request = store.finish(write(store, files | {".hidden": b"x"}))
     assert (request.distribution, request.reason) == (
         "Generated",
         "a distributor of A has yet to look for reports",
     )
-    with depot.distributing():
-        request = reach(depot, request.instance, "Posted")
+    with store.distributing():
+        request = reach(store, request.instance, "Posted")
     assert nodes.files(kind, request.instance) == files
     if kind.startswith("http"):
         assert request.report == f"{kind}://127.0.0.1:{nodes.ports[kind]}/psreports/ps/{request.instance}/"
@@ -138,11 +138,11 @@ def test_reports_arrive_whole_under_their_own_names(depot, nodes, kind):
     ("name", "switch", "arrive"),
     [("P", "no", {"r"}), ("P", "yes", {"r", "log"}), ("LOCAL", "yes", {"log"}), ("LOCAL", "no", set())],
 )
-def test_the_log_goes_only_if_system_files_do_and_a_local_report_never(depot, nodes, name, switch, arrive):
-    use(depot, nodes, "directory", f"system_files: {switch}")
-    instance = depot.finish(write(depot, {"r": b"1"}, name), Status.ERROR).instance
-    with depot.distributing():
-        reach(depot, instance, "Posted" if arrive else None)
+def test_the_log_goes_only_if_system_files_do_and_a_local_report_never(store, nodes, name, switch, arrive):
+    use(store, nodes, "directory", f"system_files: {switch}")
+    instance = store.finish(write(store, {"r": b"1"}, name), Status.ERROR).instance
+    with store.distributing():
+        reach(store, instance, "Posted" if arrive else None)
     assert {path.rpartition(".")[2] for path in nodes.files("directory", instance)} == arrive
 
 
@@ -158,42 +158,42 @@ def test_the_log_goes_only_if_system_files_do_and_a_local_report_never(depot, no
     ],
 )
 def test_after_its_attempts_it_is_not_posted_and_a_resend_needs_no_rerun(
-    depot, nodes, capsys, kind, old, new, cause
+    store, nodes, capsys, kind, old, new, cause
 ):
-    use(depot, nodes, kind, "max_attempts: 2, interval: 0", old, new)
-    instance = depot.finish(write(depot, {"r": b"1"})).instance
-    with depot.distributing():
-        request = reach(depot, instance, "Not Posted")
+    use(store, nodes, kind, "max_attempts: 2, interval: 0", old, new)
+    instance = store.finish(write(store, {"r": b"1"})).instance
+    with store.distributing():
+        request = reach(store, instance, "Not Posted")
     printed = capsys.readouterr().out
     assert (
-        request.status == "Success" and cause in request.reason and "job resend" in depot.say("job", "list")
+        request.status == "Success" and cause in request.reason and "job resend" in store.say("job", "list")
     )
     assert printed.count(cause) == 2 and "sesame" not in printed
-    depot.ahead = 7200
-    assert depot.cycle().purged == []
-    depot.ahead = 0
-    use(depot, nodes, kind)
-    depot.say("job", "resend", instance)
-    with depot.distributing():
-        assert reach(depot, instance, "Posted").attempt == 1
-    assert "nothing that is Not Posted" in depot.say("job", "resend", instance, status=1)
-    depot.ahead = 7300
-    assert depot.started() == [] and depot.scheduler.requests() == []
+    store.ahead = 7200
+    assert store.cycle().purged == []
+    store.ahead = 0
+    use(store, nodes, kind)
+    store.say("job", "resend", instance)
+    with store.distributing():
+        assert reach(store, instance, "Posted").attempt == 1
+    assert "nothing that is Not Posted" in store.say("job", "resend", instance, status=1)
+    store.ahead = 7300
+    assert store.started() == [] and store.scheduler.requests() == []
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_request_replaces_its_own_report_and_never_another_run_s(depot, nodes, kind):
-    use(depot, nodes, kind)
-    own, late = write(depot, {"r": b"first"}), write(depot, {"r": b"mine"})
+def test_a_request_replaces_its_own_report_and_never_another_run_s(store, nodes, kind):
+    use(store, nodes, kind)
+    own, late = write(store, {"r": b"first"}), write(store, {"r": b"mine"})
     (nodes.root / f"{kind}/{late.instance}").mkdir()
     (nodes.root / f"{kind}/{late.instance}/r").write_bytes(b"theirs")
-    with depot.distributing():
-        address = reach(depot, depot.finish(late).instance, "Posted").report
-        reach(depot, depot.finish(own, Status.ERROR).instance, "Posted")
-        depot.scheduler.restart(own.instance)
-        assert depot.started() == [own.instance]
-        (again := depot.begin(own.instance)).folder.joinpath("r").write_bytes(b"second")
-        depot.finish(again)
+    with store.distributing():
+        address = reach(store, store.finish(late).instance, "Posted").report
+        reach(store, store.finish(own, Status.ERROR).instance, "Posted")
+        store.scheduler.restart(own.instance)
+        assert store.started() == [own.instance]
+        (again := store.begin(own.instance)).folder.joinpath("r").write_bytes(b"second")
+        store.finish(again)
         wait_for(lambda: nodes.files(kind, own.instance) == {"r": b"second"})
     subfolder = address.split("/")[-2]
     assert nodes.files(kind, late.instance) == {"r": b"theirs", f"{subfolder}/r": b"mine"}
@@ -202,43 +202,43 @@ def test_a_request_replaces_its_own_report_and_never_another_run_s(depot, nodes,
             assert 'href="./r"' in client.get(address).text and client.get(f"{address}r").content == b"mine"
 
 
-def test_the_interval_passes_between_attempts(depot, nodes, capsys):
-    use(depot, nodes, "directory", "interval: 1h", "/directory", "/unmounted")
-    first, second = write(depot, {"r": b"1"}), write(depot, {})
-    with depot.distributing():
-        depot.finish(first)
-        wait_for(lambda: "trying again at" in depot.reason(first.instance))
-        reach(depot, depot.finish(second).instance, None)
+def test_the_interval_passes_between_attempts(store, nodes, capsys):
+    use(store, nodes, "directory", "interval: 1h", "/directory", "/unmounted")
+    first, second = write(store, {"r": b"1"}), write(store, {})
+    with store.distributing():
+        store.finish(first)
+        wait_for(lambda: "trying again at" in store.reason(first.instance))
+        reach(store, store.finish(second).instance, None)
     assert capsys.readouterr().out.endswith(
         "attempt 1: cannot post to directory: there is no folder "
         f"{nodes.root}/unmounted; create it; trying again in 3600 s\n"
     )
 
 
-def test_a_stuck_or_unreadable_report_holds_up_none_of_the_rest(depot, nodes):
-    use(depot, nodes, "directory", "max_attempts: 1")
-    stuck, unreadable = write(depot, {"r": b"1"}), write(depot, {})
+def test_a_stuck_or_unreadable_report_holds_up_none_of_the_rest(store, nodes):
+    use(store, nodes, "directory", "max_attempts: 1")
+    stuck, unreadable = write(store, {"r": b"1"}), write(store, {})
     os.mkfifo(unreadable.folder / "pipe")
     (nodes.root / f"directory/{stuck.instance}").mkdir(exist_ok=True)
     os.mkfifo(trap := nodes.root / f"directory/{stuck.instance}/.{digest_of(stuck.folder / 'r')}.part")
-    first = [depot.finish(run).instance for run in (stuck, unreadable)]
-    rest = [depot.finish(write(depot, {"r": b"2"})).instance for _ in range(10)]
-    with depot.distributing():
-        assert all(reach(depot, instance, "Posted") for instance in rest)
-        assert "not an ordinary file" in reach(depot, first[1], "Not Posted").reason
-        assert depot.scheduler.get(first[0]).distribution == "Posting"
-    assert depot.scheduler.get(first[0]).distribution == "Generated"
+    first = [store.finish(run).instance for run in (stuck, unreadable)]
+    rest = [store.finish(write(store, {"r": b"2"})).instance for _ in range(10)]
+    with store.distributing():
+        assert all(reach(store, instance, "Posted") for instance in rest)
+        assert "not an ordinary file" in reach(store, first[1], "Not Posted").reason
+        assert store.scheduler.get(first[0]).distribution == "Posting"
+    assert store.scheduler.get(first[0]).distribution == "Generated"
     trap.read_bytes()
     trap.unlink()
 
 
 @pytest.mark.parametrize(("size", "posts"), [(2048, [2048]), (2049, [1024, 1024, 1])])
-def test_a_file_above_the_threshold_goes_in_chunks(depot, nodes, monkeypatch, size, posts):
-    use(depot, nodes, "http")
+def test_a_file_above_the_threshold_goes_in_chunks(store, nodes, monkeypatch, size, posts):
+    use(store, nodes, "http")
     sizes, post = [], http._post
     monkeypatch.setattr(http, "_post", lambda *args: sizes.append(args[3] - args[2]) or post(*args))
-    with depot.distributing():
-        reach(depot, depot.finish(write(depot, {"r": os.urandom(size)})).instance, "Posted")
+    with store.distributing():
+        reach(store, store.finish(write(store, {"r": os.urandom(size)})).instance, "Posted")
     assert sizes == [0, *posts]
 
 
@@ -256,12 +256,12 @@ def relay(listener, port, allowances, carried):
                 carried[-1] += len(data)
 
 
-def test_an_interrupted_upload_resumes_and_is_not_seen_until_it_is_whole(depot, nodes):
+def test_an_interrupted_upload_resumes_and_is_not_seen_until_it_is_whole(store, nodes):
     content, carried = os.urandom(6 * 2**20), []
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(30)
         use(
-            depot,
+            store,
             nodes,
             "https",
             "max_attempts: 1",
@@ -272,12 +272,12 @@ def test_an_interrupted_upload_resumes_and_is_not_seen_until_it_is_whole(depot, 
             target=relay, args=(listener, nodes.ports["https"], [4 * 2**20, 2**30], carried)
         )
         thread.start()
-        instance = depot.finish(write(depot, {"big": content})).instance
-        with depot.distributing():
-            reach(depot, instance, "Not Posted")
+        instance = store.finish(write(store, {"big": content})).instance
+        with store.distributing():
+            reach(store, instance, "Not Posted")
             assert "big" not in nodes.files("https", instance)
-            depot.scheduler.resend(instance)
-            reach(depot, instance, "Posted")
+            store.scheduler.resend(instance)
+            reach(store, instance, "Posted")
         thread.join()
     assert nodes.files("https", instance)["big"] == content and carried[1] < 3 * 2**20
 
@@ -345,14 +345,14 @@ def test_a_silent_client_holds_up_no_other_and_a_viewer_cannot_post(nodes):
         assert client.get("/psreports/ps/902/r", headers={"Padding": "x" * 2**16}).status_code == 413
 
 
-def test_a_resend_says_so_if_the_files_have_gone(depot, nodes):
-    use(depot, nodes, "directory", "max_attempts: 1", "/directory", "/unmounted")
-    folder = (run := write(depot, {"r": b"1"})).folder
-    with depot.distributing():
-        reach(depot, depot.finish(run).instance, "Not Posted")
+def test_a_resend_says_so_if_the_files_have_gone(store, nodes):
+    use(store, nodes, "directory", "max_attempts: 1", "/directory", "/unmounted")
+    folder = (run := write(store, {"r": b"1"})).folder
+    with store.distributing():
+        reach(store, store.finish(run).instance, "Not Posted")
         shutil.rmtree(folder)
-        depot.scheduler.resend(run.instance)
-        assert "no longer in" in reach(depot, run.instance, "Not Posted").reason
+        store.scheduler.resend(run.instance)
+        assert "no longer in" in reach(store, run.instance, "Not Posted").reason
 
 
 def peak_megabytes(pid):
@@ -365,22 +365,22 @@ def peak_megabytes(pid):
 def test_a_large_report_streams_through_each_kind_of_node(site, nodes, megabytes):
     site.env["NODE_PASSWORD"] = "open-sesame"
     text = nodes.text.replace(", chunk_threshold: 2K, chunk_size: 1K", ", chunk_threshold: 1G")
-    plant = BatchDomain(
+    domain = BatchDomain(
         site,
         text + 'processes: {P: {run: "sample_processes:report"}}\nagents: {A: {distribution: directory}}',
     )
-    plant.boot(also=["distributor"], pool="MIN=1 MAX=1")
+    domain.boot(also=["distributor"], pool="MIN=1 MAX=1")
     (distributor,) = site.pids(name="poolmgr.batch.distributor")
     pids = [distributor, nodes.servers["http"].pid, nodes.servers["https"].pid]
     before = list(map(peak_megabytes, pids))
     for earlier, kind in zip(["directory", *KINDS], KINDS, strict=False):
         if kind != earlier:
             site.edit("batch.yaml", f"distribution: {earlier}", f"distribution: {kind}")
-            plant.say("reload", "-c", site.file)
-        instance = plant.scheduler.wait(plant.scheduler.submit("P", {"megabytes": megabytes}), 60).instance
-        wait_for(lambda: plant.scheduler.get(instance).distribution == "Posted", 120)  # noqa: B023
+            domain.say("reload", "-c", site.file)
+        instance = domain.scheduler.wait(domain.scheduler.submit("P", {"megabytes": megabytes}), 60).instance
+        wait_for(lambda: domain.scheduler.get(instance).distribution == "Posted", 120)  # noqa: B023
         local, posted = (
-            plant.scheduler.output(instance).with_suffix("") / "report.bin",
+            domain.scheduler.output(instance).with_suffix("") / "report.bin",
             nodes.root / f"{kind}/{instance}/report.bin",
         )
         assert digest_of(local) == digest_of(posted) and posted.stat().st_size == megabytes * 2**20
@@ -389,7 +389,7 @@ def test_a_large_report_streams_through_each_kind_of_node(site, nodes, megabytes
     growth = [round(peak_megabytes(pid) - start, 1) for pid, start in zip(pids, before, strict=True)]
     print(f"\n{megabytes} MB: the distributor and the two receivers grew by {growth} MB")
     assert max(growth) < 50
-    plant.scheduler.close()
+    domain.scheduler.close()
 
 
 def test_a_transfer_outlives_its_distributor(site, nodes):
@@ -398,11 +398,11 @@ def test_a_transfer_outlives_its_distributor(site, nodes):
         listener.settimeout(30)
         text = nodes.text.replace(str(nodes.ports["http"]), str(listener.getsockname()[1]))
         text += "processes: {P: {command: [sh, -c, 'printf 1 > $POOLMGR_FOLDER/r']}}\n"
-        plant = BatchDomain(site, text + "agents: {A: {distribution: {node: http, interval: 0}}}")
-        instance = plant.boot(also=["distributor"], pool="MIN=1 MAX=1").scheduler.submit("P")
+        domain = BatchDomain(site, text + "agents: {A: {distribution: {node: http, interval: 0}}}")
+        instance = domain.boot(also=["distributor"], pool="MIN=1 MAX=1").scheduler.submit("P")
         with listener.accept()[0]:
             kill(*site.pids(name="poolmgr.batch.distributor"))
         relay(listener, nodes.ports["http"], [2**30], [])
-    wait_for(lambda: plant.scheduler.get(instance).distribution == "Posted")
+    wait_for(lambda: domain.scheduler.get(instance).distribution == "Posted")
     assert nodes.files("http", instance) == {"r": b"1"}
-    plant.scheduler.close()
+    domain.scheduler.close()

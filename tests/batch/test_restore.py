@@ -49,8 +49,8 @@ def restore(url, folder):
         subprocess.run([f"{programs()}/pg_restore", *options, folder / "backup"], check=True)
 
 
-def posted(plant, instance):
-    return wait_for(lambda: plant.scheduler.get(instance).report)
+def posted(domain, instance):
+    return wait_for(lambda: domain.scheduler.get(instance).report)
 
 
 def contents(folder, pattern):
@@ -61,55 +61,55 @@ def test_a_restore_loses_no_output_and_repeats_only_what_is_let_run(site, new_da
     url, folder = new_database(), site.folder
     (folder / "share").mkdir()
     site.write("era", "before")
-    plant = BatchDomain(site, DEFINITIONS, url).boot(also=["distributor"])
-    scheduler, running = plant.scheduler, plant.start()
-    plant.say("agent", "suspend", "A")
+    domain = BatchDomain(site, DEFINITIONS, url).boot(also=["distributor"])
+    scheduler, running = domain.scheduler, domain.start()
+    domain.say("agent", "suspend", "A")
     cancelled, repeated = (scheduler.submit("BALANCE", {"month": month}) for month in ("SEP", "OCT"))
     back_up(url, folder)
-    plant.say("agent", "resume", "A")
-    plant.end(running)
+    domain.say("agent", "resume", "A")
+    domain.end(running)
     lost = scheduler.submit("BALANCE", {"month": "NOV"})
     for instance in (cancelled, repeated, lost):
-        posted(plant, instance)
+        posted(domain, instance)
     site.run("shutdown")
     scheduler.close()
 
     restore(url, folder)
     site.write("era", "after")
-    plant.say("agent", "suspend", "A")
-    plant.say("recurrence", "stop", "YEARLY")
+    domain.say("agent", "suspend", "A")
+    domain.say("recurrence", "stop", "YEARLY")
     site.run("boot", "app.ubb")
-    assert plant.reach(running, "Error") and plant.starts(running) == 1
-    plant.say("job", "cancel", cancelled)
-    plant.say("recurrence", "resume", "YEARLY")
-    plant.say("agent", "resume", "A")
+    assert domain.reach(running, "Error") and domain.starts(running) == 1
+    domain.say("job", "cancel", cancelled)
+    domain.say("recurrence", "resume", "YEARLY")
+    domain.say("agent", "resume", "A")
     new = scheduler.submit("BALANCE", {"month": "DEC"})
-    assert new == lost + 1 and posted(plant, new) == f"{folder}/share/{new}/"
-    assert posted(plant, repeated).startswith(f"{folder}/share/{repeated}/run-")
+    assert new == lost + 1 and posted(domain, new) == f"{folder}/share/{new}/"
+    assert posted(domain, repeated).startswith(f"{folder}/share/{repeated}/run-")
     assert (folder / f"share/{repeated}/balance.txt").read_text() == "OCT before\n"
-    assert plant.say("job", "logs", repeated) == "OCT after\n"
+    assert domain.say("job", "logs", repeated) == "OCT after\n"
     everything = ["DEC after", "NOV before", "OCT after", "OCT before", "SEP before"]
     assert contents(folder / "share", "*.txt") == contents(folder / "batch-output", "*.txt") == everything
     assert contents(folder / "batch-output", "*.log") == [*everything, "waiting\nthrough"]
     scheduler.close()
 
 
-def test_a_submit_before_any_boot_takes_a_number_above_the_output(depot):
-    scheduler = depot.define("processes: {P: {}}")
+def test_a_submit_before_any_boot_takes_a_number_above_the_output(store):
+    scheduler = store.define("processes: {P: {}}")
     scheduler.output(41_000).parent.mkdir(parents=True)
     scheduler.output(41_000).touch()
     scheduler.output(99_000).parent.mkdir()
     assert scheduler.submit("P") == 41_001
-    shutil.rmtree(depot.definitions.storage.output)
+    shutil.rmtree(store.definitions.storage.output)
     assert scheduler.submit("P") == 41_002
 
 
-def test_deleting_a_request_that_never_ran_spares_the_files_of_its_number(depot):
-    scheduler = depot.define("processes: {P: {}}", "A")
+def test_deleting_a_request_that_never_ran_spares_the_files_of_its_number(store):
+    scheduler = store.define("processes: {P: {}}", "A")
     instance = scheduler.submit("P")
     scheduler.output(instance).parent.mkdir(parents=True)
     scheduler.output(instance).write_text("another run's")
     scheduler.cancel(instance)
     scheduler.delete(instance)
-    cycle = depot.cycle()
+    cycle = store.cycle()
     assert (cycle.purged, cycle.never_ran) == ([instance], {instance})

@@ -44,39 +44,41 @@ REPORT = f"{' '.join(POOLMGR)} job report"
 
 
 @pytest.fixture(scope="module")
-def plant(shared):
-    plant = BatchDomain(shared, DEFINITIONS).boot(pool="MIN=1 MAX=4 TARGETWAIT=50ms")
-    yield plant
-    plant.scheduler.close()
+def domain(shared):
+    domain = BatchDomain(shared, DEFINITIONS).boot(pool="MIN=1 MAX=4 TARGETWAIT=50ms")
+    yield domain
+    domain.scheduler.close()
 
 
-def test_all_that_a_run_prints_is_kept_apart(plant):
-    first, second = plant.run("TALK", unit="US01"), plant.run("TALK", unit="é\x1b")
+def test_all_that_a_run_prints_is_kept_apart(domain):
+    first, second = domain.run("TALK", unit="US01"), domain.run("TALK", unit="é\x1b")
     assert (first.status, first.server, first.attempt) == ("Success", "A", 1)
     assert first.submitted <= first.started <= first.ended
-    assert plant.say("job", "logs", first.instance) == "to stdout {'unit': 'US01'}\nto stderr\nfrom a child\n"
-    assert "US01" not in plant.say("job", "logs", second.instance)
+    assert (
+        domain.say("job", "logs", first.instance) == "to stdout {'unit': 'US01'}\nto stderr\nfrom a child\n"
+    )
+    assert "US01" not in domain.say("job", "logs", second.instance)
 
 
-def test_output_and_progress_can_be_followed(plant):
-    instance = plant.start()
-    follower = plant.site.start("job", "logs", instance, "--follow")
+def test_output_and_progress_can_be_followed(domain):
+    instance = domain.start()
+    follower = domain.site.start("job", "logs", instance, "--follow")
     assert follower.stdout.readline() == "waiting\n"
-    wait_for(lambda: "at the gate" in plant.say("job", "list"))
-    plant.end(instance)
+    wait_for(lambda: "at the gate" in domain.say("job", "list"))
+    domain.end(instance)
     assert follower.communicate(timeout=30) == ("through\n", "")
 
 
 @pytest.mark.parametrize(("verb", "status"), [("warn", "Success With Warning"), ("fail", "Not Successful")])
-def test_a_process_says_how_it_ends(plant, verb, status):
-    request = plant.run("TALK", verb=verb)
+def test_a_process_says_how_it_ends(domain, verb, status):
+    request = domain.run("TALK", verb=verb)
     assert (request.status, request.message) == (status, "two rows were skipped")
 
 
-def test_an_exception_is_retried_and_its_traceback_kept(plant):
-    request = plant.run("FLAKY")
-    assert (request.status, request.attempt, plant.starts(request.instance)) == ("Success", 2, 2)
-    output = plant.say("job", "logs", request.instance)
+def test_an_exception_is_retried_and_its_traceback_kept(domain):
+    request = domain.run("FLAKY")
+    assert (request.status, request.attempt, domain.starts(request.instance)) == ("Success", 2, 2)
+    output = domain.say("job", "logs", request.instance)
     assert output.endswith("ValueError: not yet\n--- attempt 2 ---\n") and "poolmgr/batch" not in output
 
 
@@ -84,17 +86,17 @@ def test_an_exception_is_retried_and_its_traceback_kept(plant):
     ("name", "cause"),
     [("ABSENT", "no attribute 'absent'"), ("NOWHERE", "cannot run"), ("LAZY", "has a `yield`")],
 )
-def test_a_missing_program_is_an_error_that_names_the_cause(plant, name, cause):
-    request = plant.run(name)
+def test_a_missing_program_is_an_error_that_names_the_cause(domain, name, cause):
+    request = domain.run(name)
     assert (
         request.status == "Error"
         and cause in request.message
-        and cause in plant.say("job", "logs", request.instance)
+        and cause in domain.say("job", "logs", request.instance)
     )
 
 
-def test_a_command_meets_no_shell(plant):
-    assert plant.say("job", "logs", plant.run("LITERAL").instance) == "$HOME; * `id`\n"
+def test_a_command_meets_no_shell(domain):
+    assert domain.say("job", "logs", domain.run("LITERAL").instance) == "$HOME; * `id`\n"
 
 
 @pytest.mark.parametrize(
@@ -111,106 +113,106 @@ def test_a_command_meets_no_shell(plant):
     ],
     ids=["success", "failure", "silent", "reported"],
 )
-def test_a_command_is_judged_by_its_exit_or_its_report(plant, name, script, ending):
-    request = plant.run(name, script=script)
+def test_a_command_is_judged_by_its_exit_or_its_report(domain, name, script, ending):
+    request = domain.run(name, script=script)
     assert (request.status, request.exit_code, request.message) == ending
 
 
-def test_what_a_command_leaves_running_is_ended(plant):
-    request = plant.run("SHELL", script="setsid sleep 120 & echo $!; sleep 120 & echo $!")
-    pids = plant.scheduler.output(request.instance).read_text().split()
+def test_what_a_command_leaves_running_is_ended(domain):
+    request = domain.run("SHELL", script="setsid sleep 120 & echo $!; sleep 120 & echo $!")
+    pids = domain.scheduler.output(request.instance).read_text().split()
     assert request.status == "Success" and [alive(int(pid)) for pid in pids] == [False] * 2
 
 
-def test_so_is_what_a_function_leaves_running(plant):
-    request = plant.run("PARENT")
+def test_so_is_what_a_function_leaves_running(domain):
+    request = domain.run("PARENT")
     assert (
         request.status == "Success"
-        and [alive(pid) for pid in plant.children(request.instance)] == [False] * 2
+        and [alive(pid) for pid in domain.children(request.instance)] == [False] * 2
     )
 
 
-def test_a_forked_child_does_not_speak_for_the_run(plant):
-    assert plant.run("FORK").message == "ValueError: the child exited with 0"
+def test_a_forked_child_does_not_speak_for_the_run(domain):
+    assert domain.run("FORK").message == "ValueError: the child exited with 0"
 
 
-def test_progress_takes_no_lock_that_a_run_could_keep_with_the_gil(plant):
-    instance = plant.start("CHATTY")
-    with open(f"{plant.file.parent}/batch.db-lock") as lock:
+def test_progress_takes_no_lock_that_a_run_could_keep_with_the_gil(domain):
+    instance = domain.start("CHATTY")
+    with open(f"{domain.file.parent}/batch.db-lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        plant.site.write("speak")
-        wait_for(lambda: plant.scheduler.get(instance).progress == "spoken", 10)
-    assert plant.end(instance).progress == "spoken"
+        domain.site.write("speak")
+        wait_for(lambda: domain.scheduler.get(instance).progress == "spoken", 10)
+    assert domain.end(instance).progress == "spoken"
 
 
-def test_cancelling_ends_the_descendants_and_no_other_run(plant):
-    doomed, spared = plant.start("PARENT"), plant.start("PARENT")
-    runner = plant.scheduler.get(doomed).pid
-    plant.say("job", "cancel", doomed)
-    assert plant.scheduler.wait(doomed, 30).status == "Cancelled"
-    assert [alive(pid) for pid in [runner, *plant.children(doomed)]] == [False] * 3
-    assert [alive(pid) for pid in plant.children(spared)] == [True] * 2
-    assert plant.end(spared).status == "Success"
-    assert plant.site.events("abort") and not plant.site.events("crash")
+def test_cancelling_ends_the_descendants_and_no_other_run(domain):
+    doomed, spared = domain.start("PARENT"), domain.start("PARENT")
+    runner = domain.scheduler.get(doomed).pid
+    domain.say("job", "cancel", doomed)
+    assert domain.scheduler.wait(doomed, 30).status == "Cancelled"
+    assert [alive(pid) for pid in [runner, *domain.children(doomed)]] == [False] * 3
+    assert [alive(pid) for pid in domain.children(spared)] == [True] * 2
+    assert domain.end(spared).status == "Success"
+    assert domain.site.events("abort") and not domain.site.events("crash")
 
 
-def test_a_timeout_ends_the_descendants(plant):
-    request = plant.scheduler.wait(plant.scheduler.submit("SLOW"), 30)
+def test_a_timeout_ends_the_descendants(domain):
+    request = domain.scheduler.wait(domain.scheduler.submit("SLOW"), 30)
     assert (request.status, request.message) == ("Error", "it ran longer than its timeout of 0.5s")
-    assert [alive(pid) for pid in plant.children(request.instance)] == [False] * 2
+    assert [alive(pid) for pid in domain.children(request.instance)] == [False] * 2
 
 
-def test_a_run_that_holds_the_gil_for_ten_leases_starts_once(plant):
-    request = plant.run("HOG", seconds="3")
-    assert (request.status, plant.starts(request.instance)) == ("Success", 1)
+def test_a_run_that_holds_the_gil_for_ten_leases_starts_once(domain):
+    request = domain.run("HOG", seconds="3")
+    assert (request.status, domain.starts(request.instance)) == ("Success", 1)
 
 
-def test_the_pool_grows_with_the_batch_load(plant):
-    instances = [plant.start() for _ in range(4)]
-    fifth, sixth = (plant.scheduler.submit("QUICK") for _ in range(2))
-    assert plant.reach(fifth, "Initiated").reason == "it waits for a free runner on A"
-    assert plant.reach(sixth, "Blocked").reason == "A is at its limit of 5 (max_concurrent)"
-    assert len({plant.scheduler.get(instance).pid for instance in instances}) == 4
-    assert {plant.end(instance).status for instance in [*instances, fifth, sixth]} == {"Success"}
+def test_the_pool_grows_with_the_batch_load(domain):
+    instances = [domain.start() for _ in range(4)]
+    fifth, sixth = (domain.scheduler.submit("QUICK") for _ in range(2))
+    assert domain.reach(fifth, "Initiated").reason == "it waits for a free runner on A"
+    assert domain.reach(sixth, "Blocked").reason == "A is at its limit of 5 (max_concurrent)"
+    assert len({domain.scheduler.get(instance).pid for instance in instances}) == 4
+    assert {domain.end(instance).status for instance in [*instances, fifth, sixth]} == {"Success"}
 
 
-def test_a_caller_cannot_make_a_runner_start_anything(plant):
-    instance = plant.scheduler.submit("QUICK", server="A", at=plant.run("QUICK").due.replace(year=2092))
-    client = plant.site.client()
+def test_a_caller_cannot_make_a_runner_start_anything(domain):
+    instance = domain.scheduler.submit("QUICK", server="A", at=domain.run("QUICK").due.replace(year=2092))
+    client = domain.site.client()
     assert client.call("RUN_A", [instance, 1, 1, False]) is False
     with pytest.raises(poolmgr.CallError):
         client.call("RUN_A", "sample_processes:quick")
-    assert plant.scheduler.cancel(instance).status == "Cancelled" and not plant.starts(instance)
+    assert domain.scheduler.cancel(instance).status == "Cancelled" and not domain.starts(instance)
 
 
-def test_the_job_commands(plant):
-    running, waiting = plant.start("REPORT"), int(plant.say("job", "submit", "REPORT", "-u", "sam"))
+def test_the_job_commands(domain):
+    running, waiting = domain.start("REPORT"), int(domain.say("job", "submit", "REPORT", "-u", "sam"))
     for command in (["list", "--user", "sam"], ["show", waiting]):
-        assert "category Reports is at its limit of 1 on A" in plant.say("job", *command)
-    assert "Hold" in plant.say("job", "hold", waiting)
-    assert "its status is Hold" in plant.say("job", "restart", waiting, status=1)
-    plant.end(running)
-    plant.say("job", "release", waiting)
-    plant.end(waiting)
-    shown = json.loads(plant.say("job", "show", waiting, "--json"))
+        assert "category Reports is at its limit of 1 on A" in domain.say("job", *command)
+    assert "Hold" in domain.say("job", "hold", waiting)
+    assert "its status is Hold" in domain.say("job", "restart", waiting, status=1)
+    domain.end(running)
+    domain.say("job", "release", waiting)
+    domain.end(waiting)
+    shown = json.loads(domain.say("job", "show", waiting, "--json"))
     assert (shown["status"], shown["user"], shown["category"]) == ("Success", "sam", "Reports")
-    plant.say("job", "delete", waiting)
-    assert json.loads(plant.say("job", "list", "--user", "sam", "--json")) == []
-    assert "did you mean QUICK" in plant.say("job", "submit", "QUIK", status=1)
-    assert "no request 999999" in plant.say("job", "show", 999999, status=1)
+    domain.say("job", "delete", waiting)
+    assert json.loads(domain.say("job", "list", "--user", "sam", "--json")) == []
+    assert "did you mean QUICK" in domain.say("job", "submit", "QUIK", status=1)
+    assert "no request 999999" in domain.say("job", "show", 999999, status=1)
 
 
-def test_submit_waits_and_exits_as_the_request_ended(plant):
-    plant.say("job", "control", "save", "monthly", "-p", "unit=EU02")
-    assert "EU02" in plant.say("job", "control", "list")
-    job = json.loads(plant.say("job", "submit", "BOTH", "-r", "monthly", "--wait", "--json"))
+def test_submit_waits_and_exits_as_the_request_ended(domain):
+    domain.say("job", "control", "save", "monthly", "-p", "unit=EU02")
+    assert "EU02" in domain.say("job", "control", "list")
+    job = json.loads(domain.say("job", "submit", "BOTH", "-r", "monthly", "--wait", "--json"))
     talk, literal = job["items"]
-    output = plant.say("job", "logs", job["instance"])
+    output = domain.say("job", "logs", job["instance"])
     assert f"==> {talk} TALK <==\nto stdout {{'unit': 'EU02'}}" in output and f"{literal} LITERAL" in output
-    assert "exited with status 3" in plant.say(
+    assert "exited with status 3" in domain.say(
         "job", "submit", "SHELL", "-p", "script=exit 3", "-w", status=1
     )
-    plant.say("job", "control", "delete", "monthly")
+    domain.say("job", "control", "delete", "monthly")
 
 
 @pytest.mark.parametrize(
@@ -221,35 +223,35 @@ def test_submit_waits_and_exits_as_the_request_ended(plant):
         (["dispatcher", "A", "off"], ["dispatcher", "A", "on"], "the dispatcher of A is off"),
     ],
 )
-def test_an_operator_pauses_an_agent(plant, pause, resume, reason):
-    plant.say("agent", *pause)
-    instance = plant.scheduler.submit("QUICK")
-    assert reason in plant.scheduler.get(instance).reason and reason in plant.say("agent", "list")
-    plant.say("agent", *resume)
-    assert plant.end(instance).status == "Success"
+def test_an_operator_pauses_an_agent(domain, pause, resume, reason):
+    domain.say("agent", *pause)
+    instance = domain.scheduler.submit("QUICK")
+    assert reason in domain.scheduler.get(instance).reason and reason in domain.say("agent", "list")
+    domain.say("agent", *resume)
+    assert domain.end(instance).status == "Success"
 
 
-def test_an_assignment_is_bound_on_a_running_system(plant):
-    plant.say("agent", "bind", "A", "All", "--exclusive")
-    assert plant.run("QUICK").assignment == "All"
-    assert "All         exclusive" in plant.say("agent", "show", "A")
-    plant.say("agent", "unbind", "A", "All")
-    assert plant.run("HEALTHCHECK").assignment is None
+def test_an_assignment_is_bound_on_a_running_system(domain):
+    domain.say("agent", "bind", "A", "All", "--exclusive")
+    assert domain.run("QUICK").assignment == "All"
+    assert "All         exclusive" in domain.say("agent", "show", "A")
+    domain.say("agent", "unbind", "A", "All")
+    assert domain.run("HEALTHCHECK").assignment is None
 
 
-def test_the_recurrence_commands(plant):
-    preview = plant.say("recurrence", "preview", "NIGHTLY", "-n", 3)
+def test_the_recurrence_commands(domain):
+    preview = domain.say("recurrence", "preview", "NIGHTLY", "-n", 3)
     assert all(f"2090-03-{day}" in preview for day in ("25 02:30", "26 03:00", "27 02:30"))
-    plant.say("recurrence", "hold", "NIGHTLY")
-    assert json.loads(plant.say("recurrence", "list", "--json"))[0]["state"] == "held"
-    plant.say("recurrence", "resume", "NIGHTLY")
+    domain.say("recurrence", "hold", "NIGHTLY")
+    assert json.loads(domain.say("recurrence", "list", "--json"))[0]["state"] == "held"
+    domain.say("recurrence", "resume", "NIGHTLY")
 
 
-def test_a_reload_applies_an_edit_and_refuses_a_bad_one(plant):
-    site, running, before = plant.site, plant.start(), plant.agent_pid()
+def test_a_reload_applies_an_edit_and_refuses_a_bad_one(domain):
+    site, running, before = domain.site, domain.start(), domain.agent_pid()
     site.edit("batch.yaml", "recurrences:\n", "recurrences:\n  OFTEN: {process: QUICK, every: 100ms}\n")
     assert "batch.yaml" in site.run("reload").stdout
-    wait_for(lambda: len([it for it in plant.scheduler.requests(status="Success") if it.recurrence]) >= 2)
+    wait_for(lambda: len([it for it in domain.scheduler.requests(status="Success") if it.recurrence]) >= 2)
     site.edit("batch.yaml", "process: QUICK, every", "process: QUIK, every")
     assert "did you mean QUICK" in site.run("reload", status=1).stderr
     site.edit("batch.yaml", "  OFTEN: {process: QUIK, every: 100ms}\n", "")
@@ -258,42 +260,42 @@ def test_a_reload_applies_an_edit_and_refuses_a_bad_one(plant):
     assert "change only at a shutdown" in refusal and "Traceback" not in refusal
     site.edit("batch.yaml", "other.db", "batch.db")
     site.run("reload")
-    assert plant.end(running).status == "Success" and plant.agent_pid() == before
+    assert domain.end(running).status == "Success" and domain.agent_pid() == before
 
 
-def test_a_run_outlasts_a_restart_of_its_agent(plant):
-    running, before = plant.start(), plant.agent_pid()
-    plant.site.run("restart", "poolmgr.batch.agent")
-    assert plant.agent_pid() != before and plant.run("QUICK").status == "Success"
-    assert (plant.end(running).status, plant.starts(running)) == ("Success", 1)
+def test_a_run_outlasts_a_restart_of_its_agent(domain):
+    running, before = domain.start(), domain.agent_pid()
+    domain.site.run("restart", "poolmgr.batch.agent")
+    assert domain.agent_pid() != before and domain.run("QUICK").status == "Success"
+    assert (domain.end(running).status, domain.starts(running)) == ("Success", 1)
 
 
-def test_a_second_agent_with_a_live_name_is_refused(plant):
-    plant.site.write("rival.ubb", '*SERVERS\n"poolmgr.batch.agent" CLOPT="-A -- -S A"\n')
-    refusal = plant.site.run("boot", "rival.ubb", status=1).stderr
-    assert f"the agent A is running already, as pid {plant.agent_pid()}" in refusal
-    assert "Traceback" not in refusal and plant.run("QUICK").status == "Success"
+def test_a_second_agent_with_a_live_name_is_refused(domain):
+    domain.site.write("rival.ubb", '*SERVERS\n"poolmgr.batch.agent" CLOPT="-A -- -S A"\n')
+    refusal = domain.site.run("boot", "rival.ubb", status=1).stderr
+    assert f"the agent A is running already, as pid {domain.agent_pid()}" in refusal
+    assert "Traceback" not in refusal and domain.run("QUICK").status == "Success"
 
 
 def test_a_shutdown_waits_for_running_requests_and_starts_no_others(site):
-    plant = BatchDomain(site, DEFINITIONS).boot()
-    finishing, overdue = plant.start(), plant.start("PARENT")
-    initiated = plant.reach(plant.scheduler.submit("QUICK"), "Initiated").instance
+    domain = BatchDomain(site, DEFINITIONS).boot()
+    finishing, overdue = domain.start(), domain.start("PARENT")
+    initiated = domain.reach(domain.scheduler.submit("QUICK"), "Initiated").instance
     shutdown = site.start("shutdown", "-w", "3")
-    assert plant.reach(initiated, "Queued").reason == "A is shutting down"
-    assert plant.end(finishing).status == "Success"
+    assert domain.reach(initiated, "Queued").reason == "A is shutting down"
+    assert domain.end(finishing).status == "Success"
     shutdown.wait(30)
-    cut_off = plant.scheduler.get(overdue)
+    cut_off = domain.scheduler.get(overdue)
     assert cut_off.status == "Error" and "shut down" in cut_off.message
-    assert not any(map(alive, plant.children(overdue))) and not plant.starts(initiated)
+    assert not any(map(alive, domain.children(overdue))) and not domain.starts(initiated)
 
     site.edit("batch.yaml", "heartbeat: 100ms", "memory_threshold: 1%")
-    plant.scheduler.restart(overdue)
+    domain.scheduler.restart(overdue)
     site.run("boot", "app.ubb")
-    wait_for(lambda: "A is overloaded: memory use" in plant.scheduler.get(initiated).reason)
+    wait_for(lambda: "A is overloaded: memory use" in domain.scheduler.get(initiated).reason)
     logged = "warning agent_paused: A is overloaded: memory use"
     wait_for(lambda: any(logged in log.read_text() for log in site.folder.glob(".poolmgr/**/*.log")))
     site.edit("batch.yaml", "memory_threshold: 1%", "")
     site.run("reload")
-    assert [plant.end(instance).status for instance in (overdue, initiated)] == ["Success"] * 2
-    plant.scheduler.close()
+    assert [domain.end(instance).status for instance in (overdue, initiated)] == ["Success"] * 2
+    domain.scheduler.close()

@@ -16,14 +16,14 @@ jobs: {BOTH: {items: [POST, POST], mode: parallel}}
 
 
 @pytest.fixture
-def shop(depot, app_db):
+def shop(store, app_db):
     app_db.fill(5)
-    depot.define(f"application_database: {app_db.url}{DEFINITIONS}", "A")
-    depot.scheduler.save_run_control("US01", {})
-    return depot
+    store.define(f"application_database: {app_db.url}{DEFINITIONS}", "A")
+    store.scheduler.save_run_control("US01", {})
+    return store
 
 
-def work(depot, run):
+def work(store, run):
     with run.step("load"):
         for number in range(3):
             with run.step("=cmd|' /C calc'!A0"):
@@ -33,7 +33,7 @@ def work(depot, run):
             pass
     run.db.once("take", run.db.claim, "staff")
     run.db.connection.exec_driver_sql("SELECT 1")
-    return depot.finish(run).instance
+    return store.finish(run).instance
 
 
 def counts(lines):
