@@ -5,8 +5,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
+import poolmgr
 from poolmgr.batch.definitions.loading import arguments, last_good
 from poolmgr.batch.definitions.model.storage import StorageConfig
 from poolmgr.config.files import ChangeDetector
@@ -15,6 +16,8 @@ from poolmgr.server.loader import StartupError
 
 if TYPE_CHECKING:
     from poolmgr.batch.definitions.model.definitions import Definitions
+
+T = TypeVar("T")
 
 
 def runner_service(agent: str) -> str:
@@ -87,27 +90,64 @@ class ServerConfig:
         return last_good.read(self._file, check)
 
 
-class ServiceThread:
-    """Runs work in its own thread. Unlike a `background` function, it goes on while a shutdown drains."""
+class ServerLoop(Protocol):
+    """The work of the agent or the distributor. Other threads call all its methods but `run`."""
 
-    def __init__(self, work: Callable[[], None]) -> None:
-        self._outcome: Future[None] = Future()
-        threading.Thread(target=self._run, args=[work], name="poolmgr-batch", daemon=True).start()
+    def run(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def wake(self) -> None:
+        """React to a reload. A loop that polls need not."""
+        return
+
+    def close(self) -> None:
+        """React to the start of a shutdown."""
+        return
+
+
+class LoopServer:
+    """Serves a loop in its own thread. Unlike a `background` function, it goes on while a shutdown drains."""
+
+    def __init__(self, make_loop: Callable[[ServerConfig], ServerLoop]) -> None:
+        self._make_loop = make_loop
+        poolmgr.on_start(self.start)
+        poolmgr.background(self.watch)
+        poolmgr.on_reload(self.reload)
+        poolmgr.on_stop(self.stop)
+
+    def start(self, args: list[str]) -> None:
+        self._config = ServerConfig(args)
+        with as_startup_error():
+            self._loop = self._make_loop(self._config)
+        self._outcome = in_thread(self._loop.run, "poolmgr-batch")
 
     def watch(self, stopping: threading.Event) -> None:
-        """Wait until the server stops or the work ends. Raise the work's exception, to fail the server."""
+        """Wait until the server stops or the loop ends. Raise the loop's exception, to fail the server."""
         self._outcome.add_done_callback(lambda _: stopping.set())
         stopping.wait()
         if self._outcome.done():
-            self.join()
+            self._outcome.result()
+        self._loop.close()
 
-    def join(self) -> None:
+    def reload(self) -> None:
+        self._config.reload()
+        self._loop.wake()
+
+    def stop(self) -> None:
+        self._loop.stop()
         self._outcome.result()
 
-    def _run(self, work: Callable[[], None]) -> None:
+
+def in_thread(work: Callable[[], T], name: str) -> Future[T]:
+    """Start work in a daemon thread. An executor's thread would keep the process from exiting."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
         try:
-            work()
+            outcome.set_result(work())
         except BaseException as error:
-            self._outcome.set_exception(error)
-        else:
-            self._outcome.set_result(None)
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+    return outcome

@@ -69,10 +69,20 @@ def echo_table(titles: Sequence[str], rows: Iterable[Sequence[object]], empty: s
     (_draw_table if sys.stdout.isatty() else _print_table)(titles, cells, numeric)
 
 
-def echo_records(records: Sequence[Mapping[str, object]], empty: str) -> None:
-    """Print a table whose titles are the records' keys."""
+def echo_listing(
+    as_json: bool, value: Any, titles: Sequence[str], rows: Iterable[Sequence[object]], empty: str
+) -> None:
+    """Print `value` for --json, or else a table."""
+    if as_json:
+        echo_json(value)
+    else:
+        echo_table(titles, rows, empty)
+
+
+def echo_records(as_json: bool, records: Sequence[Mapping[str, object]], empty: str) -> None:
+    """Print records as JSON, or as a table whose titles are their keys."""
     titles = [key.upper() for key in records[0]] if records else []
-    echo_table(titles, [list(record.values()) for record in records], empty)
+    echo_listing(as_json, records, titles, [list(record.values()) for record in records], empty)
 
 
 def _print_table(titles: Sequence[str], rows: list[list[str]], numeric: list[bool]) -> None:

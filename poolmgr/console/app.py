@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Callable
-from datetime import datetime
 from http import HTTPStatus
 
 from flask import Flask, Response, render_template, request
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
-from poolmgr.batch.api.request import format_time, summarize, to_datetime
+from poolmgr.batch.api.request import format_time, summarize
 from poolmgr.batch.views.agent_status import format_use
 from poolmgr.console import access, agents, pools, requests
 from poolmgr.console.actions import ActionRunner
@@ -34,9 +33,7 @@ def application(
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = _MAX_FORM_BYTES
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": _dash_for_none}
-    app.jinja_env.filters.update(
-        time=_format_time, remark=summarize, use=format_use, duration=format_duration
-    )
+    app.jinja_env.filters.update(time=format_time, remark=summarize, use=format_use, duration=format_duration)
     app.jinja_env.globals["running_domain"] = lambda: _running_domain(sampler)
     app.jinja_env.globals["batch_warning"] = batch.warning
     actions = ActionRunner(sampler, write_log)
@@ -82,7 +79,3 @@ def _running_domain(sampler: DomainSampler) -> tuple[str | None, str | None]:
 
 def _dash_for_none(value: object) -> object:
     return "-" if value is None else value
-
-
-def _format_time(when: datetime | float | None) -> str | None:
-    return None if when is None else format_time(when if isinstance(when, datetime) else to_datetime(when))

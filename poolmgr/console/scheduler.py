@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 
 from poolmgr.batch.api.context import BatchContext
-from poolmgr.batch.api.scheduler import Scheduler
+from poolmgr.batch.api.scheduler import InternalScheduler
 
 
 class LazyScheduler:
@@ -13,18 +13,18 @@ class LazyScheduler:
     def __init__(self, locate: Callable[[], str]) -> None:
         self._locate = locate
         self._lock = threading.Lock()
-        self._scheduler: Scheduler | None = None
+        self._scheduler: InternalScheduler | None = None
 
     @property
-    def scheduler(self) -> Scheduler:
+    def scheduler(self) -> InternalScheduler:
         with self._lock:
             if self._scheduler is None:
-                self._scheduler = Scheduler(self._locate())
+                self._scheduler = InternalScheduler(self._locate())
             return self._scheduler
 
     @property
     def context(self) -> BatchContext:
-        return self.scheduler._batch
+        return self.scheduler.context
 
     def warning(self) -> str | None:
         """Return the warning to show if the scheduler is open and is using the last good batch file."""

@@ -53,9 +53,10 @@ def to_datetime(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
-def format_time(when: datetime) -> str:
-    """Format a time in this host's time zone."""
-    return f"{when.astimezone():%Y-%m-%d %H:%M:%S}"
+def format_time(when: datetime | float | None) -> str | None:
+    """Format a time, or seconds since the epoch, in this host's time zone."""
+    time = when if isinstance(when, datetime) else to_datetime(when)
+    return time and f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def summarize(request: Request) -> str:

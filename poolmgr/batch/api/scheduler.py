@@ -237,6 +237,14 @@ class Scheduler:
             return monitor.get(instance)
 
 
+class InternalScheduler(Scheduler):
+    """A scheduler for poolmgr's own commands, console and daemons, which also use its file and database."""
+
+    @property
+    def context(self) -> BatchContext:
+        return self._batch
+
+
 def user_or_current(user: str | None) -> str:
     """Check a user's name, or return the current user's if none is given."""
     try:

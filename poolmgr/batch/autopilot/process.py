@@ -10,7 +10,7 @@ from poolmgr.batch.definitions.model.tasks import AutopilotRow
 from poolmgr.batch.execution.programs import invoke
 from poolmgr.batch.execution.run_state import RunState
 from poolmgr.batch.store import run_controls, submitting
-from poolmgr.batch.store.records import Records, storable
+from poolmgr.batch.store.records import Records, Refusal, storable
 from poolmgr.errors import Error
 from ubb.diagnostics import brief
 
@@ -56,7 +56,7 @@ def _decide_row(run: Run, run_state: RunState, row: AutopilotRow) -> tuple[RowSt
             try:
                 latest = submitting.submit(records, row.task, {}, row.user, run_control=row.run_control)
                 state = state._replace(since=tick, latest=latest)
-            except submitting.Refusal as error:
+            except Refusal as error:
                 decision, reason = RowDecision.FAULT, str(error)
         state = state._replace(decision=decision.value, reason=storable(reason))
         rows.write(transaction, run.name, row, state)

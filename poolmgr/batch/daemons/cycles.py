@@ -6,7 +6,7 @@ import threading
 import traceback
 from functools import partial
 
-from poolmgr.batch.api.scheduler import Scheduler
+from poolmgr.batch.api.scheduler import InternalScheduler
 from poolmgr.batch.daemons import file_watcher, log
 from poolmgr.batch.daemons.program import Daemon
 from poolmgr.batch.definitions.model.daemons import DaemonProgram
@@ -26,19 +26,13 @@ _POLL_INTERVAL = 1.0  # seconds between checks for a pause or for new settings
 _log = get_logger()
 
 
-class _DaemonScheduler(Scheduler):
-    """A scheduler that submits under the last good file, even if the file had a mistake from the start."""
-
-    def __init__(self, file: str) -> None:
-        super().__init__(file)
-        self._batch.has_been_good = True
-
-
 class DaemonLoop:
     def __init__(self, config: ServerConfig) -> None:
         self._config, self._name = config, config.name
         storage = config.definitions.storage
-        self._database, self._scheduler = Database(storage.database), _DaemonScheduler(storage.file)
+        self._database, self._scheduler = Database(storage.database), InternalScheduler(storage.file)
+        # A daemon submits under the last good file, even if the file had a mistake from the start.
+        self._scheduler.context.has_been_good = True
         self._identity = ProcessIdentity.this()
         self._cycles_done = 0
         self._pause_reason: str | None = None

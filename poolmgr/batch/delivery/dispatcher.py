@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -13,7 +12,7 @@ from poolmgr.batch.definitions.model.definitions import Definitions
 from poolmgr.batch.delivery.errors import DeliveryError
 from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.rules.agents import ServerStatus
-from poolmgr.batch.server_base import ServerConfig
+from poolmgr.batch.server_base import ServerConfig, ServerLoop, in_thread
 from poolmgr.batch.store import agents, outbox
 from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.outbox import OutboxMessage, OutboxState
@@ -39,7 +38,7 @@ class DeliveryHandler(NamedTuple):
     retry_delay: Callable[[OutboxMessage, Definitions, float], float | None]  # None means to give up.
 
 
-class OutboxDispatcher:
+class OutboxDispatcher(ServerLoop):
     def __init__(self, config: ServerConfig, handlers: Mapping[str, DeliveryHandler]) -> None:
         self._config, self._handlers = config, handlers
         self._database = Database(config.definitions.storage.database)
@@ -130,17 +129,10 @@ class OutboxDispatcher:
         return [it for it in others if it.server in (None, self._config.name) and is_lost(it)]
 
     def _start(self, message: OutboxMessage) -> _Outcome:
-        outcome = _Outcome()
+        def deliver() -> str | None:
+            return self._handlers[message.kind].deliver(message, self._config.definitions, self._database)
 
-        def deliver() -> None:
-            try:
-                handler = self._handlers[message.kind]
-                outcome.set_result(handler.deliver(message, self._config.definitions, self._database))
-            except Exception as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=deliver, name=f"poolmgr-{message.kind}", daemon=True).start()
-        return outcome
+        return in_thread(deliver, f"poolmgr-{message.kind}")
 
     def _record(self, transaction: Transaction, message: OutboxMessage, outcome: _Outcome) -> None:
         if (error := outcome.exception()) is not None:

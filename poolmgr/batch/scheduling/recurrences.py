@@ -6,11 +6,12 @@ Any agent may do it, since the transaction that submits an instant also records 
 import math
 from collections.abc import Mapping
 
-from poolmgr.batch.api.request import format_time, to_datetime
+from poolmgr.batch.api.request import format_time
 from poolmgr.batch.definitions.model.definitions import Recurrence
 from poolmgr.batch.rules.recurring import due_instants
 from poolmgr.batch.scheduling.cycle import Cycle
 from poolmgr.batch.store import recurrences, submitting
+from poolmgr.batch.store.records import Refusal
 from poolmgr.batch.store.recurrences import StoredRecurrence
 
 
@@ -50,9 +51,9 @@ def _handle_due(cycle: Cycle, recurrence: Recurrence, stored: StoredRecurrence) 
                 instant=instant,
             )
             recurrences.write(transaction, name, latest=instance)
-        except submitting.Refusal as error:
+        except Refusal as error:
             recurrences.skip(transaction, name, reached, [instant], str(error))
-            message = f"{name} has skipped {format_time(to_datetime(instant))}: {error}"
+            message = f"{name} has skipped {format_time(instant)}: {error}"
             cycle.warnings.append(("recurrence_skipped", message))
         reached = instant
     if reached != stored.reached:

@@ -1,26 +1,14 @@
 """The operator's commands to an agent or a recurrence. They are stored, and agents act on them later."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import TypeVar
 
-from poolmgr.batch.definitions.model.definitions import Definitions, Recurrence
+from poolmgr.batch.definitions import look_up
+from poolmgr.batch.definitions.model.definitions import Definitions
 from poolmgr.batch.rules.agents import Binding, DesiredState, check_binding
-from poolmgr.batch.rules.recurring import RecurrenceState, due_instants
-from poolmgr.batch.store import agents, recurrences
+from poolmgr.batch.store import agents
 from poolmgr.errors import Error
 from poolmgr.store.database import Transaction
-from ubb.diagnostics import brief, suggest
-
-T = TypeVar("T")
-
-
-def look_up(kind: str, name: str, known: Mapping[str, T]) -> T:
-    """Return `known[name]`, or raise an Error that suggests the nearest name."""
-    if name not in known:
-        choices = f"the choices are {brief(', '.join(known))}" if known else "none is defined"
-        raise Error(f"there is no {kind} {brief(name)}; {suggest(name, known, choices)}")
-    return known[name]
+from ubb.diagnostics import brief
 
 
 class AgentCommands:
@@ -55,21 +43,3 @@ class AgentCommands:
             bound = ", ".join(bindings) or "no binding"
             raise Error(f"{brief(assignment)} is not bound to {self._name}, which has {bound}")
         agents.save(self._transaction, self._name, self._config.model_copy(update={"bindings": bindings}))
-
-
-def set_recurrence_state(transaction: Transaction, recurrence: Recurrence, state: RecurrenceState) -> None:
-    """Hold, stop or resume a recurrence."""
-    name = recurrence.name
-    if name not in recurrences.read(transaction):
-        recurrences.register(transaction, recurrence)
-    stored = recurrences.read(transaction)[name]
-    reached = stored.reached
-    # Skip what fell due while it was stopped. With no agent up, those instants would count as missed.
-    while stored.state is RecurrenceState.STOPPED:
-        skipped, reason, _ = due_instants(recurrence, stored.state, reached, None, transaction.now)
-        if not skipped:
-            break
-        recurrences.skip(transaction, name, reached, skipped, reason)
-        reached = skipped[-1]
-    recurrences.write(transaction, name, state=state.value, message=None, reached=reached)
-    transaction.changed = True

@@ -9,7 +9,7 @@ from poolmgr.batch.rules import jobs
 from poolmgr.batch.rules.admission_key import AdmissionKey
 from poolmgr.batch.rules.status import FAILED, FINISHED, Status
 from poolmgr.batch.store import deliveries, recurrences, submitting
-from poolmgr.batch.store.records import ParamsTooLarge, Records, RequestRecord, storable
+from poolmgr.batch.store.records import Records, Refusal, RequestRecord, storable
 
 # These columns describe one attempt, and are cleared before the next.
 CLEARED = dict.fromkeys(("worker", "beat", "verdict", "progress", "exit_code", "started", "ended"))
@@ -52,7 +52,7 @@ def _recover(records: Records, record: RequestRecord, recovery: Task, failed: Ad
     key = AdmissionKey(task=recovery, user=failed.user, server=recovery.server or failed.server)
     shared = {"due": records.now, "run_control": record.run_control, "instant": record.instant}
     for params in (json.loads(record.params), dict[str, Any]()):
-        with contextlib.suppress(ParamsTooLarge):
+        with contextlib.suppress(Refusal):
             submitting.enqueue(records, key, params, shared, recovers=record.instance)
             return
 

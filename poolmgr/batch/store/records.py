@@ -24,8 +24,8 @@ _STATUSES = {status.value: status for status in Status}
 known_keys: dict[int, AdmissionKey] = {}
 
 
-class ParamsTooLarge(Error):
-    pass
+class Refusal(Error):
+    """A request cannot be submitted, because of its run control or the size of its parameters."""
 
 
 class RequestRecord(NamedTuple):
@@ -107,7 +107,7 @@ def encode_params(params: Mapping[str, Any]) -> str:
     text = json.dumps(dict(params), allow_nan=False, separators=(",", ":"))
     if len(text) > _MAX_PARAMS_SIZE:
         problem = f"the parameters take {len(text)} bytes, and the limit is {_MAX_PARAMS_SIZE}"
-        raise ParamsTooLarge(f"{problem}; put the data in a file, and pass its name")
+        raise Refusal(f"{problem}; put the data in a file, and pass its name")
     return text
 
 

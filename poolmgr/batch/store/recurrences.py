@@ -8,7 +8,7 @@ from sqlalchemy import Select, insert, select, update
 
 from poolmgr.batch.definitions.calendars.schedule import Schedule
 from poolmgr.batch.definitions.model.definitions import Recurrence
-from poolmgr.batch.rules.recurring import RecurrenceState
+from poolmgr.batch.rules.recurring import RecurrenceState, due_instants
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.store.schema import recurrences, requests, skips
 from poolmgr.store.database import Transaction
@@ -90,3 +90,21 @@ def skipped(transaction: Transaction, name: str, limit: int) -> list[Skip]:
     """Return a recurrence's skips, the latest first."""
     query = select(*skips.c[Skip._fields]).where(skips.c.series == name).order_by(skips.c.earliest.desc())
     return [Skip(*row) for row in transaction.execute(query.limit(limit)).all()]
+
+
+def set_state(transaction: Transaction, recurrence: Recurrence, state: RecurrenceState) -> None:
+    """Hold, stop or resume a recurrence."""
+    name = recurrence.name
+    if name not in read(transaction):
+        register(transaction, recurrence)
+    stored = read(transaction)[name]
+    reached = stored.reached
+    # Skip what fell due while it was stopped. With no agent up, those instants would count as missed.
+    while stored.state is RecurrenceState.STOPPED:
+        instants, reason, _ = due_instants(recurrence, stored.state, reached, None, transaction.now)
+        if not instants:
+            break
+        skip(transaction, name, reached, instants, reason)
+        reached = instants[-1]
+    write(transaction, name, state=state.value, message=None, reached=reached)
+    transaction.changed = True

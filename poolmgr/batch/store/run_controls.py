@@ -8,9 +8,8 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import delete, insert, select
 
 from poolmgr.batch.definitions.model.tasks import Task
-from poolmgr.batch.store.records import encode_params
+from poolmgr.batch.store.records import Refusal, encode_params
 from poolmgr.batch.store.schema import run_controls
-from poolmgr.errors import Error
 from poolmgr.store.database import Transaction
 from ubb.diagnostics import brief, suggest
 
@@ -19,10 +18,6 @@ Frequency = Literal["always", "once", "never"]
 _OFF = ("", "0", "n", "no", "false", "off", "none")
 
 c = run_controls.c
-
-
-class RunControlError(Error):
-    pass
 
 
 class RunControl(NamedTuple):
@@ -34,7 +29,7 @@ class RunControl(NamedTuple):
         for task in tasks:
             for name in task.manual_params:
                 if str(self.params.get(name)).lower() not in _OFF:
-                    raise RunControlError(
+                    raise Refusal(
                         f"an autopilot's run control cannot set {name}: {task.name} has it in `manual_params`"
                     )
 
@@ -56,9 +51,9 @@ def read(transaction: Transaction, user: str, name: str, *, autopilot: bool = Fa
     words = shlex.join([name, "--user", user, *["--autopilot"] * autopilot, *params])
     save = f"save it with `poolmgr job control save {words}`"
     if found:
-        raise RunControlError(f"the run control {brief(name)} is not marked for an autopilot; {save}")
+        raise Refusal(f"the run control {brief(name)} is not marked for an autopilot; {save}")
     remedy = suggest(name, of_user(transaction, user), save)
-    raise RunControlError(f"the user {user} has no run control {brief(name)}; {remedy}")
+    raise Refusal(f"the user {user} has no run control {brief(name)}; {remedy}")
 
 
 def write(transaction: Transaction, user: str, name: str, control: RunControl | None) -> None:

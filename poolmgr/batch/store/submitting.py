@@ -9,13 +9,11 @@ from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.batch.rules.admission_key import AdmissionKey
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.store import run_controls
-from poolmgr.batch.store.records import ParamsTooLarge, Records, encode_params
-from poolmgr.batch.store.run_controls import RunControl, RunControlError
+from poolmgr.batch.store.records import Records, Refusal, encode_params
+from poolmgr.batch.store.run_controls import RunControl
 from poolmgr.batch.store.schema import requests
 from poolmgr.store.database import Transaction
 from ubb.diagnostics import brief
-
-Refusal = (RunControlError, ParamsTooLarge)
 
 _RAISE_POSTGRESQL_COUNTER = (
     "SELECT setval(counter, :used) "
@@ -43,9 +41,7 @@ def submit(
     """Queue a task with its run control's parameters, and return its instance. A Refusal writes nothing."""
     control = run_controls.read(records.transaction, user, run_control) if run_control else RunControl({})
     if run_control and control.frequency == "never":
-        raise RunControlError(
-            f"the run control {brief(run_control)} has the frequency `never`; save it again"
-        )
+        raise Refusal(f"the run control {brief(run_control)} has the frequency `never`; save it again")
     key = AdmissionKey(task=task, user=user, server=server or task.server)
     shared = {"due": records.now if due is None else due, "run_control": run_control, "instant": instant}
     instance = enqueue(records, key, {**control.params, **params}, shared, **values)

@@ -5,7 +5,7 @@ from typing import Any
 from poolmgr.batch.api.context import BatchContext
 from poolmgr.batch.api.request import to_datetime
 from poolmgr.batch.autopilot import rows
-from poolmgr.batch.store.agent_commands import look_up
+from poolmgr.batch.definitions import look_up
 
 
 def list_rows(batch: BatchContext) -> list[dict[str, Any]]:

@@ -176,7 +176,7 @@ class Monitor:
         status, is_job = record.status, self.records.key_of(record).is_job
         if status in WAITING:
             if record.due > self.records.now:
-                return f"it is not due until {format_time(to_datetime(record.due))}"
+                return f"it is not due until {format_time(record.due)}"
             wait = self._wait(record.terms)
             if wait is None:
                 return "it is ready, and waits for an agent's next cycle"
@@ -217,7 +217,7 @@ def _distribution_status(report: OutboxMessage | None) -> tuple[str | None, str 
     if report.state is OutboxState.WAITING and not report.attempts:
         return "Generated", f"a distributor of {report.server} has yet to look for reports", None
     if report.state is OutboxState.WAITING:
-        return "Posting", f"{report.message}; trying again at {format_time(to_datetime(report.due))}", None
+        return "Posting", f"{report.message}; trying again at {format_time(report.due)}", None
     if report.state is OutboxState.ACTIVE:
         return "Posting", f"its files are being posted, in attempt {report.attempts}", None
     return "Not Posted", f"{report.message}; fix that, then run `poolmgr job resend {report.instance}`", None

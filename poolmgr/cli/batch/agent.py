@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from poolmgr.batch.api.request import format_time
+from poolmgr.batch.definitions import look_up
 from poolmgr.cli import options
+from poolmgr.cli.batch.formatting import echo_details
 from poolmgr.cli.batch.locating import batch_file, opened
-from poolmgr.cli.output import echo, echo_json, echo_table, warn
+from poolmgr.cli.output import echo, echo_json, echo_listing, echo_table, warn
 
 if TYPE_CHECKING:
     from poolmgr.batch.store.agent_commands import AgentCommands
@@ -27,24 +30,20 @@ def command() -> None:
 @batch_file
 def list_agents(file: str, as_json: bool) -> None:
     """Show every agent's status, and its host's load beside the thresholds."""
-    from poolmgr.batch.api.request import format_time
     from poolmgr.batch.views.agent_status import describe_agent, format_use
 
     with opened(file) as batch, batch.monitor() as monitor:
         agents = [describe_agent(monitor, name) for name in monitor.agent_rows]
-    if as_json:
-        echo_json(agents)
-        return
     rows = [
         (
             *(agent["name"], agent["status"], agent["host"], _running(agent), format_use(agent, "cpu")),
-            *(format_use(agent, "memory"), agent["heartbeat"] and format_time(agent["heartbeat"])),
+            *(format_use(agent, "memory"), format_time(agent["heartbeat"])),
             agent["reason"] or "",
         )
         for agent in agents
     ]
     titles = ("AGENT", "STATUS", "HOST", "RUNNING", "CPU", "MEMORY", "HEARTBEAT", "REMARK")
-    echo_table(titles, rows, "no agent is defined, and none has been started")
+    echo_listing(as_json, agents, titles, rows, "no agent is defined, and none has been started")
 
 
 @options.examples("poolmgr agent show PSUNX")
@@ -54,7 +53,6 @@ def list_agents(file: str, as_json: bool) -> None:
 @batch_file
 def show(file: str, name: str, as_json: bool) -> None:
     """Show an agent's limits and work assignments, with what runs under each."""
-    from poolmgr.batch.store.agent_commands import look_up
     from poolmgr.batch.views.agent_status import describe_agent
 
     with opened(file) as batch, batch.monitor() as monitor:
@@ -69,7 +67,6 @@ def _running(agent: "AgentStatus") -> str:
 
 def _echo_agent(agent: "AgentStatus") -> None:
     from poolmgr.batch.views.agent_status import format_use
-    from poolmgr.cli.batch.formatting import echo_details
 
     daemon = agent["daemon"]
     state = f"running as pid {daemon['pid']}" if daemon and daemon["pid"] else "not running"

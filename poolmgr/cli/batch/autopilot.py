@@ -1,12 +1,12 @@
 """`poolmgr autopilot` shows each autopilot row's last decision, and switches rows on and off."""
 
-from datetime import datetime
-
 import click
 
+from poolmgr.batch.api.request import format_time
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, opened
-from poolmgr.cli.output import echo, echo_json, echo_table
+from poolmgr.cli.output import echo, echo_listing
+from ubb.durations import format_duration
 
 
 @options.examples("poolmgr autopilot status")
@@ -21,27 +21,22 @@ def command() -> None:
 @batch_file
 def status(file: str, as_json: bool) -> None:
     """Show how much work waits for each row, for how long, and what was last decided."""
-    from poolmgr.batch.api.request import format_time
     from poolmgr.batch.views import autopilot_status
-    from ubb.durations import format_duration
 
     with opened(file) as batch:
         rows = autopilot_status.list_rows(batch)
-    if as_json:
-        echo_json(rows)
-        return
     lines = [
         (
             *(row["autopilot"], row["row"], "on" if row["active"] else "off", row["count"]),
             format_duration(round(row["wait"]), exact=True) if isinstance(row["wait"], float) else None,
             row["latest"],
-            format_time(row["decided"]) if isinstance(row["decided"], datetime) else None,
+            format_time(row["decided"]),
             *(row["decision"], row["reason"]),
         )
         for row in rows
     ]
     titles = ("AUTOPILOT", "ROW", "SWITCH", "COUNT", "WAIT", "LATEST", "DECIDED", "DECISION", "REASON")
-    echo_table(titles, lines, f"{file} has no autopilots")
+    echo_listing(as_json, rows, titles, lines, f"{file} has no autopilots")
 
 
 def _add_switch(word: str) -> None:

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from poolmgr.batch.api.request import format_time, to_datetime
+from poolmgr.batch.definitions import look_up
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, opened
-from poolmgr.cli.output import counted, echo, echo_json, echo_table
+from poolmgr.cli.output import counted, echo, echo_listing
 
 if TYPE_CHECKING:
     from poolmgr.batch.rules.agents import AgentState
@@ -26,7 +28,6 @@ def command() -> None:
 
 @contextlib.contextmanager
 def _open_agent(file: str, agent: str, *, lock: bool) -> Iterator[tuple["Transaction", "AgentState"]]:
-    from poolmgr.batch.store.agent_commands import look_up
 
     with opened(file) as batch, batch.monitor(lock=lock) as monitor:
         yield monitor.records.transaction, look_up("agent", agent, monitor.agent_rows).server
@@ -40,16 +41,13 @@ def _open_agent(file: str, agent: str, *, lock: bool) -> Iterator[tuple["Transac
 @batch_file
 def show_log(file: str, agent: str, limit: int, as_json: bool) -> None:
     """Show the messages of the daemon and of its programs."""
-    from poolmgr.batch.api.request import format_time, to_datetime
     from poolmgr.batch.daemons import log
 
     with _open_agent(file, agent, lock=False) as (transaction, _):
         entries = log.latest(transaction, agent, limit)
-    if as_json:
-        echo_json([entry._asdict() | {"time": to_datetime(entry.time)} for entry in entries])
-    else:
-        rows = [(format_time(to_datetime(entry.time)), entry.program, entry.message) for entry in entries]
-        echo_table(("TIME", "PROGRAM", "MESSAGE"), rows, "no messages")
+    records = [entry._asdict() | {"time": to_datetime(entry.time)} for entry in entries]
+    rows = [(format_time(entry.time), entry.program, entry.message) for entry in entries]
+    echo_listing(as_json, records, ("TIME", "PROGRAM", "MESSAGE"), rows, "no messages")
 
 
 @options.examples("poolmgr daemon clear PSUNX")

@@ -15,7 +15,7 @@ def echo_details(fields: Mapping[str, Any]) -> None:
     echo_table(("", ""), [(key.replace("_", " "), _text(value)) for key, value in given.items()])
 
 
-def _text(value: Any) -> str:
+def _text(value: Any) -> str | None:
     if isinstance(value, datetime):
         return format_time(value)
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)

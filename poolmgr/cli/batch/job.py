@@ -4,9 +4,11 @@ from typing import Any
 
 import click
 
+from poolmgr.batch.api.request import descendants
 from poolmgr.batch.rules.status import Status
 from poolmgr.cli import options
 from poolmgr.cli.batch import job_output, submit
+from poolmgr.cli.batch.formatting import echo_details, echo_requests, summary
 from poolmgr.cli.batch.locating import batch_file, scheduler_of
 from poolmgr.cli.output import echo, echo_json, warn
 from poolmgr.errors import Error
@@ -49,8 +51,6 @@ def _parse_status(text: str) -> Status:
 @batch_file
 def list_requests(file: str, as_json: bool, **filters: Any) -> None:
     """Show the latest requests, with the reason for each that is waiting."""
-    from poolmgr.cli.batch.formatting import echo_requests
-
     with scheduler_of(file) as scheduler:
         requests = scheduler.requests(**filters)
     if as_json:
@@ -68,9 +68,6 @@ def list_requests(file: str, as_json: bool, **filters: Any) -> None:
 @batch_file
 def show(file: str, instance: int, as_json: bool) -> None:
     """Show every field of a request, and the items of a job."""
-    from poolmgr.batch.api.request import descendants
-    from poolmgr.cli.batch.formatting import echo_details, echo_requests
-
     with scheduler_of(file) as scheduler:
         request = scheduler.get(instance)
         if as_json:
@@ -90,8 +87,6 @@ def _add_action(action: str, purpose: str) -> None:
     @options.as_json
     @batch_file
     def perform(file: str, instances: tuple[int, ...], as_json: bool) -> None:
-        from poolmgr.cli.batch.formatting import summary
-
         done, errors = [], []
         with scheduler_of(file) as scheduler:
             for instance in instances:

@@ -12,6 +12,7 @@ from poolmgr import batch
 from poolmgr.batch.execution import status_reports
 from poolmgr.batch.rules.status import FAILED, FINISHED, Status
 from poolmgr.cli import options
+from poolmgr.cli.batch.formatting import summary
 from poolmgr.cli.batch.locating import batch_file, scheduler_of
 from poolmgr.cli.output import safe, warn
 from poolmgr.errors import Error
@@ -36,8 +37,6 @@ def logs(file: str, instance: int, follow: bool) -> None:
 
 
 def _print_output(scheduler: "batch.Scheduler", request: "batch.Request", follow: bool, root: int) -> None:
-    from poolmgr.cli.batch.formatting import summary
-
     for item in request.items:
         _print_output(scheduler, scheduler.get(item), follow, root)
     if request.items:

@@ -13,7 +13,7 @@ from poolmgr.runtime.directory import NotFound, find
 
 if TYPE_CHECKING:
     from poolmgr.batch.api.context import BatchContext
-    from poolmgr.batch.api.scheduler import Scheduler
+    from poolmgr.batch.api.scheduler import InternalScheduler
     from poolmgr.batch.definitions.model.definitions import Definitions
 
 _DEFAULT_FILE = "batch.yaml"
@@ -34,16 +34,15 @@ def batch_file(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def opened(file: str) -> "contextlib.closing[BatchContext]":
-    from poolmgr.batch.api.context import BatchContext
-
-    return contextlib.closing(_warn_if_stale(BatchContext(file)))
+    return contextlib.closing(scheduler_of(file).context)
 
 
-def scheduler_of(file: str) -> "Scheduler":
-    from poolmgr.batch.api.scheduler import Scheduler
+def scheduler_of(file: str) -> "InternalScheduler":
+    from poolmgr.batch.api.scheduler import InternalScheduler
 
-    scheduler = Scheduler(file)
-    _warn_if_stale(scheduler._batch)
+    scheduler = InternalScheduler(file)
+    if warning := scheduler.context.warning():
+        warn(warning)
     return scheduler
 
 
@@ -58,12 +57,6 @@ def definitions_of(file: str) -> "Definitions":
             raise
         warn(last_good.notice(file, error))
         return kept
-
-
-def _warn_if_stale(batch: "BatchContext") -> "BatchContext":
-    if warning := batch.warning():
-        warn(warning)
-    return batch
 
 
 def locate(config: str | None) -> str:

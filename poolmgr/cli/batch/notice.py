@@ -2,9 +2,11 @@
 
 import click
 
+from poolmgr.batch.api.request import format_time, to_datetime
+from poolmgr.batch.definitions import look_up
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, opened
-from poolmgr.cli.output import echo, echo_json, echo_records
+from poolmgr.cli.output import echo, echo_records
 
 _STATES = {"waiting": "waiting", "active": "sending", "done": "sent", "failed": "given up"}
 
@@ -22,7 +24,6 @@ def command() -> None:
 @batch_file
 def list_notices(file: str, limit: int, as_json: bool) -> None:
     """Show the latest notices, with the reason for each that has not been sent."""
-    from poolmgr.batch.api.request import format_time, to_datetime
     from poolmgr.batch.delivery import notice_text
     from poolmgr.batch.store import outbox
 
@@ -32,7 +33,7 @@ def list_notices(file: str, limit: int, as_json: bool) -> None:
         )
     notices = [
         {
-            "time": to_datetime(notice.created) if as_json else format_time(to_datetime(notice.created)),
+            "time": to_datetime(notice.created) if as_json else format_time(notice.created),
             "to": notice.body.get("user") or ", ".join(notice.body["users"] + notice.body["roles"]),
             "by": None if notice.kind == outbox.NOTICE else notice.kind,
             "state": _STATES[notice.state],
@@ -42,10 +43,7 @@ def list_notices(file: str, limit: int, as_json: bool) -> None:
         }
         for notice in reversed(latest)
     ]
-    if as_json:
-        echo_json(notices)
-    else:
-        echo_records(notices, "no notices")
+    echo_records(as_json, notices, "no notices")
 
 
 @options.examples("poolmgr notice test operators && poolmgr notice list")
@@ -56,7 +54,6 @@ def test(file: str, name: str) -> None:
     """Send a test notice to a user or a role."""
     from poolmgr.batch.definitions.model.delivery import Recipient
     from poolmgr.batch.store import deliveries
-    from poolmgr.batch.store.agent_commands import look_up
 
     with opened(file) as batch:
         book = batch.definitions.address_book

@@ -2,6 +2,7 @@
 
 import click
 
+from poolmgr.batch.definitions import look_up
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, definitions_of
 from poolmgr.cli.output import warn
@@ -20,7 +21,6 @@ def command(file: str, node: str, listen: tuple[str, int] | None) -> None:
     run it as a COMMAND of a domain.
     """
     from poolmgr.batch.delivery import receiver
-    from poolmgr.batch.store.agent_commands import look_up
 
     report_node = look_up("report node", node, definitions_of(file).report_nodes)
     host, port = listen or (report_node.host, report_node.port)

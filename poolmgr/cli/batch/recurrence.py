@@ -5,9 +5,11 @@ import time
 
 import click
 
+from poolmgr.batch.api.request import format_time, to_datetime
+from poolmgr.batch.definitions import look_up
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, definitions_of, opened
-from poolmgr.cli.output import echo, echo_json, echo_table
+from poolmgr.cli.output import echo, echo_json, echo_listing
 
 
 @options.examples("poolmgr recurrence preview NIGHTLY")
@@ -24,9 +26,6 @@ def list_recurrences(file: str, as_json: bool) -> None:
     """Show each recurrence's state, its next time and its latest request."""
     with opened(file) as batch, batch.monitor() as monitor:
         found = monitor.recurrences(batch.definitions.recurrences.values())
-    if as_json:
-        echo_json([each._asdict() for each in found])
-        return
     rows = [
         (
             *(recurrence.name, recurrence.runs, recurrence.schedule, recurrence.state),
@@ -36,7 +35,7 @@ def list_recurrences(file: str, as_json: bool) -> None:
         for recurrence in found
     ]
     titles = ("RECURRENCE", "RUNS", "SCHEDULE", "STATE", "NEXT", "LATEST", "REMARK")
-    echo_table(titles, rows, f"{file} has no recurrences")
+    echo_listing(as_json, [each._asdict() for each in found], titles, rows, f"{file} has no recurrences")
 
 
 @options.examples("poolmgr recurrence preview NIGHTLY -n 3 --after 2030-03-30")
@@ -54,7 +53,6 @@ def list_recurrences(file: str, as_json: bool) -> None:
 def preview(file: str, name: str, count: int, after: str, as_json: bool) -> None:
     """Print a recurrence's next times, in its own zone. This reads only the file."""
     from poolmgr.batch.definitions.calendars.times import local, parse_time
-    from poolmgr.batch.store.agent_commands import look_up
 
     schedule = look_up("recurrence", name, definitions_of(file).recurrences).schedule
     try:
@@ -76,9 +74,7 @@ def preview(file: str, name: str, count: int, after: str, as_json: bool) -> None
 @batch_file
 def skips(file: str, name: str, limit: int, as_json: bool) -> None:
     """Show the times at which a recurrence did not run, and why."""
-    from poolmgr.batch.api.request import format_time, to_datetime
     from poolmgr.batch.store import recurrences
-    from poolmgr.batch.store.agent_commands import look_up
 
     with opened(file) as batch, batch.database.reading() as transaction:
         look_up("recurrence", name, batch.definitions.recurrences)
@@ -86,11 +82,9 @@ def skips(file: str, name: str, limit: int, as_json: bool) -> None:
     rows = [
         (to_datetime(skip.earliest), to_datetime(skip.latest), skip.instants, skip.reason) for skip in found
     ]
-    if as_json:
-        echo_json([dict(zip(("first", "last", "count", "reason"), row, strict=True)) for row in rows])
-    else:
-        lines = [(format_time(first), format_time(last), *rest) for first, last, *rest in reversed(rows)]
-        echo_table(("FIRST", "LAST", "COUNT", "REASON"), lines, f"{name} has skipped nothing")
+    records = [dict(zip(("first", "last", "count", "reason"), row, strict=True)) for row in rows]
+    lines = [(format_time(first), format_time(last), *rest) for first, last, *rest in reversed(rows)]
+    echo_listing(as_json, records, ("FIRST", "LAST", "COUNT", "REASON"), lines, f"{name} has skipped nothing")
 
 
 def _add_state(verb: str, state: str, purpose: str) -> None:
@@ -100,11 +94,11 @@ def _add_state(verb: str, state: str, purpose: str) -> None:
     @batch_file
     def set_state(file: str, name: str) -> None:
         from poolmgr.batch.rules.recurring import RecurrenceState
-        from poolmgr.batch.store.agent_commands import look_up, set_recurrence_state
+        from poolmgr.batch.store import recurrences
 
         with opened(file) as batch, batch.database.locked_transaction() as transaction:
             recurrence = look_up("recurrence", name, batch.definitions.recurrences)
-            set_recurrence_state(transaction, recurrence, RecurrenceState(state))
+            recurrences.set_state(transaction, recurrence, RecurrenceState(state))
         echo(f"{name} is {state}")
 
 

@@ -8,9 +8,12 @@ from typing import Any
 import click
 
 from poolmgr import batch
+from poolmgr.batch.api.request import to_datetime
+from poolmgr.batch.rules.status import SUCCEEDED
 from poolmgr.cli import options
+from poolmgr.cli.batch.formatting import summary
 from poolmgr.cli.batch.locating import batch_file, opened, scheduler_of
-from poolmgr.cli.output import echo, echo_json, echo_table, one_line, warn
+from poolmgr.cli.output import echo, echo_json, echo_listing, one_line, warn
 
 
 def _parse_params(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -21,7 +24,6 @@ def _parse_params(_: click.Context, __: click.Parameter, given: tuple[str, ...])
 
 
 def _parse_time(text: str) -> Any:
-    from poolmgr.batch.api.request import to_datetime
     from poolmgr.batch.definitions.calendars.times import parse_time
 
     return to_datetime(parse_time(text, None, time.time()))
@@ -59,9 +61,6 @@ _user = click.option("-u", "--user", metavar="NAME", help="Act as this user. Def
 @batch_file
 def submit(file: str, name: str, wait: bool, as_json: bool, **settings: Any) -> None:
     """Queue a process or a job, and print its instance number."""
-    from poolmgr.batch.rules.status import SUCCEEDED
-    from poolmgr.cli.batch.formatting import summary
-
     with batch.Scheduler(file) as scheduler:
         instance = scheduler.submit(name, **settings)
         if not as_json:
@@ -125,14 +124,12 @@ def list_controls(file: str, user: str | None, as_json: bool) -> None:
 
     with opened(file) as batch, batch.database.reading() as transaction:
         controls = run_controls.of_user(transaction, user_or_current(user))
-    if as_json:
-        echo_json({name: saved._asdict() for name, saved in controls.items()})
-    else:
-        rows = []
-        for name, saved in controls.items():
-            params = json.dumps(saved.params, ensure_ascii=False)
-            rows.append((name, saved.frequency, "yes" if saved.autopilot else "no", params))
-        echo_table(("NAME", "FREQUENCY", "AUTOPILOT", "PARAMETERS"), rows, "no run controls")
+    records = {name: saved._asdict() for name, saved in controls.items()}
+    rows = [
+        (name, it.frequency, "yes" if it.autopilot else "no", json.dumps(it.params, ensure_ascii=False))
+        for name, it in controls.items()
+    ]
+    echo_listing(as_json, records, ("NAME", "FREQUENCY", "AUTOPILOT", "PARAMETERS"), rows, "no run controls")
 
 
 @options.examples("poolmgr job control delete monthly")

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from poolmgr.batch.rules.status import ACTIVE
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, opened
-from poolmgr.cli.output import counted, echo, echo_changes, echo_json, echo_records, warn
+from poolmgr.cli.output import counted, echo, echo_changes, echo_records, warn
 from poolmgr.errors import Error
 
 if TYPE_CHECKING:
@@ -66,10 +67,7 @@ def list_copies(file: str, as_json: bool) -> None:
 
     with _open_application(file) as (batch, connection):
         found = temporary_tables.occupancy(connection, batch.definitions.tasks.values())
-    if as_json:
-        echo_json(found)
-    else:
-        echo_records(found, "no tables")
+    echo_records(as_json, found, "no tables")
 
 
 @options.examples("poolmgr tables free 7")
@@ -79,7 +77,6 @@ def list_copies(file: str, as_json: bool) -> None:
 def free(file: str, instance: int) -> None:
     """Free a run's copies and claimed rows, and forget its steps, so that a restart begins again."""
     from poolmgr.batch.parallel import allocations, cleanup
-    from poolmgr.batch.rules.status import ACTIVE
     from poolmgr.batch.store.records import ALL, Records
 
     with _open_application(file) as (batch, connection):

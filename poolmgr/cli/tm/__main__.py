@@ -1,10 +1,10 @@
 """Runs one of Tuxedo's commands: `python -m poolmgr.cli.tm COMMAND [FLAG...]`."""
 
 import sys
-from importlib.metadata import version
 
 import click
 
+from poolmgr import version
 from poolmgr.cli.output import echo, warn
 from poolmgr.cli.tm import flags
 from poolmgr.errors import Error
@@ -16,7 +16,7 @@ def _run(command: str, words: list[str]) -> None:
 
         given, _ = flags.read(command, words, "rv")
         if "v" in given:
-            echo(f"poolmgr {version('poolmgr')}, standing in for tmadmin")
+            echo(f"poolmgr {version.installed()}, standing in for tmadmin")
         else:
             run_session(flags.tuxconfig(), read_only="r" in given)
     elif command in ("tmboot", "tmshutdown"):

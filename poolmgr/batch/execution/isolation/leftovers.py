@@ -46,7 +46,7 @@ def still_working(started: Collection[threading.Thread], wait: float) -> list[th
 
 
 def _is_working(thread: threading.Thread) -> bool:
-    frame = sys._current_frames().get(thread.ident or 0)  # noqa: SLF001, RUF100  (it is documented)
+    frame = sys._current_frames().get(thread.ident or 0)
     place = frame and (frame.f_globals.get("__name__"), frame.f_code.co_name)
     return thread.is_alive() and place != ("concurrent.futures.thread", "_worker")
 
