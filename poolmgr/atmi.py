@@ -7,19 +7,23 @@ from typing import Any, NoReturn
 from poolmgr.compat.atmi import names
 from poolmgr.compat.atmi.buffers import Fldid32, Fldno32, Fldtype32, Fmkfldid32, Fname32
 from poolmgr.compat.atmi.calling import (
+    TpEvent,
     TpReply,
     tpacall,
     tpcall,
     tpcancel,
+    tpconnect,
+    tpdiscon,
     tpgblktime,
     tpgetrply,
     tpinit,
+    tprecv,
     tpsblktime,
+    tpsend,
     tpsprio,
     tpterm,
     userlog,
 )
-from poolmgr.compat.atmi.conversing import TpEvent, tpconnect, tpdiscon, tprecv, tpsend
 from poolmgr.compat.atmi.names import *
 from poolmgr.compat.atmi.serving import run, tpadvertise, tpadvertisex, tpforward, tpreturn, tpunadvertise
 

@@ -3,11 +3,10 @@
 Validation and docs/keywords.md both come from this table.
 """
 
-from ubb.address import Address
 from ubb.clopt import SERVICE_NAME, ServerOptions
-from ubb.ranges import RangeList
 from ubb.schema import Section
 from ubb.values import (
+    Address,
     Choice,
     CommandLine,
     Duration,
@@ -15,6 +14,7 @@ from ubb.values import (
     Mode,
     Name,
     Number,
+    RangeList,
     ScanUnits,
     Signal,
     Size,

@@ -6,9 +6,9 @@ from typing import Any
 from ubb import keywords as kw
 from ubb.diagnostics import Findings, brief, suggest
 from ubb.document import Document, Record
-from ubb.ranges import ANY
 from ubb.schema import Keyword
 from ubb.source import Span
+from ubb.values import ANY
 
 
 def check(document: Document, findings: Findings) -> None:

@@ -1,12 +1,14 @@
 """The types that a keyword's value may have. Each reads itself, and describes itself for errors and docs."""
 
+import ipaddress
 import re
 import shlex
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from decimal import Decimal
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from ubb.diagnostics import Findings, brief, suggest
 from ubb.durations import to_seconds
@@ -22,6 +24,11 @@ _QUANTITY = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20}) ?([a-z]*)
 _BYTES = {"": 1, "b": 1} | {
     prefix + suffix: 1024**power for power, prefix in enumerate("kmgt", 1) for suffix in ("", "b", "ib")
 }
+_TCP = re.compile(r"tcp://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+|\*):([0-9]+)")
+_BOUND = r"(?:[-+]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?|'(?:[^'\\]|\\.)*+'|MIN|MAX)"
+_RANGE = re.compile(rf"\s*+(?:(\*)|({_BOUND})(?:\s*+-\s*+({_BOUND}))?)\s*+:\s*+([^\s,:]++)\s*+(?:,|\Z)")
+
+ANY = "*"
 
 
 class Invalid(ValueError):
@@ -268,3 +275,83 @@ def labelled(label: str, kind: Type[T], text: str) -> T:
         return kind.parse(text)
     except Invalid as error:
         raise Invalid(f"has {label} {brief(text)}, which {error.problem}", error.fix) from None
+
+
+class Tcp(NamedTuple):
+    host: str
+    port: int
+
+    @property
+    def loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host.strip("[]")).is_loopback
+        except ValueError:
+            return self.host in ("localhost", "lo")
+
+
+class Ipc(NamedTuple):
+    path: str
+
+
+class Address(Type[Tcp | Ipc]):
+    """An address that LISTEN takes."""
+
+    def describe(self) -> str:
+        return "tcp://host:port or ipc://path"
+
+    def parse(self, text: str) -> Tcp | Ipc:
+        if match := _TCP.fullmatch(text):
+            return Tcp(match[1], labelled("the port", Number(1, 65535), match[2].lstrip("0") or "0"))
+        if text.startswith(("ipc://@", "ipc://*")):
+            raise self.refuse("names no file, so PERM could not protect it")
+        if text.startswith("ipc://") and text != "ipc://":
+            return Ipc(text.removeprefix("ipc://"))
+        raise self.refuse("is not an address")
+
+
+class Range(NamedTuple):
+    """One range, with its bounds as they were written."""
+
+    low: str
+    high: str
+    group: str
+
+
+def bound(text: str) -> Decimal | str | None:
+    """Return a bound's value, or None for MIN, MAX and *."""
+    if text in ("MIN", "MAX", ANY):
+        return None
+    return re.sub(r"\\(.)", r"\1", text[1:-1]) if text.startswith("'") else Decimal(text)
+
+
+class RangeList(Type[tuple[Range, ...]]):
+    def describe(self) -> str:
+        return '"low[-high]:group,..."'
+
+    def parse(self, text: str) -> tuple[Range, ...]:
+        found = []
+        position = 0
+        text = text.rstrip()
+        while position < len(text):
+            match = _RANGE.match(text, position)
+            if not match:
+                fix = f"write {self.describe()}; a bound is a number, a 'string', MIN or MAX"
+                raise Invalid(f"cannot be read from {brief(text[position:].strip())}", fix)
+            position = match.end()
+            if match[1] and position < len(text):
+                raise Invalid("has ranges after *, which takes all the rest", "move * to the end")
+            low = match[1] or match[2]
+            found.append(_checked(Range(low, match[3] or low, match[4])))
+        return tuple(found)
+
+
+def _checked(each: Range) -> Range:
+    try:
+        low, high = ends = [cast(Any, bound(end)) for end in each[:2]]
+    except ArithmeticError:
+        raise Invalid(f"has a number that is too large in {brief(each.low)}", "correct it") from None
+    if None not in ends and type(low) is not type(high):
+        raise Invalid("has a range with both numbers and strings", "write its two bounds in one way")
+    if each.low == "MAX" or each.high == "MIN" or (None not in ends and low > high):
+        raise Invalid(f"has nothing in {brief(each.low)}-{brief(each.high)}", "write the lower bound first")
+    return each

@@ -5,16 +5,15 @@ import importlib
 TYPE_CHECKING = False  # The names load on first use, so that importing this package stays cheap.
 if TYPE_CHECKING:
     from poolmgr.batch.api.request import Request
-    from poolmgr.batch.api.run import Run
+    from poolmgr.batch.api.run import Daemon, Run
     from poolmgr.batch.api.scheduler import Scheduler
-    from poolmgr.batch.daemons.program import Daemon
     from poolmgr.batch.parallel.session import Session
     from poolmgr.batch.rules.status import Status
 
 __all__ = ["Daemon", "Request", "Run", "Scheduler", "Session", "Status"]
 
 _MODULES = {
-    "Daemon": "daemons.program",
+    "Daemon": "api.run",
     "Request": "api.request",
     "Run": "api.run",
     "Scheduler": "api.scheduler",

@@ -20,10 +20,10 @@ from poolmgr.config.settings import (
 )
 from ubb import effects, pools, references
 from ubb import keywords as kw
-from ubb.address import Ipc, Tcp
 from ubb.diagnostics import Findings
 from ubb.document import Document, Record
 from ubb.servers import NumberedEntry
+from ubb.values import Ipc, Tcp
 
 _MAX_THREADS = 128
 _MAX_SOCKET_PATH = 107  # the size of `sun_path` on Linux, less its closing NUL

@@ -3,8 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from poolmgr.batch.api.context import BatchContext
-from poolmgr.batch.api.scheduler import InternalScheduler
+from poolmgr.batch.api.scheduler import BatchContext, InternalScheduler
 
 
 class LazyScheduler:

@@ -11,8 +11,14 @@ import pytest
 from poolmgr.batch.definitions.model.agents import QUARANTINE, Agent, WorkAssignment
 from poolmgr.batch.definitions.model.tasks import HEALTH_CHECK, Task
 from poolmgr.batch.rules.admission_key import AdmissionKey, Lane, Rank, Slot
-from poolmgr.batch.rules.agents import AgentConfig, AgentState, Binding, DesiredState, check_binding
-from poolmgr.batch.rules.detectors import OverloadDetector
+from poolmgr.batch.rules.agents import (
+    AgentConfig,
+    AgentState,
+    Binding,
+    DesiredState,
+    OverloadDetector,
+    check_binding,
+)
 from poolmgr.batch.rules.start_order import choose
 from poolmgr.batch.rules.why_blocked import Admission, share_threads
 from poolmgr.errors import Error

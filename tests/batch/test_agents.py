@@ -13,7 +13,7 @@ from poolmgr.batch.rules.agents import DesiredState
 from poolmgr.batch.rules.recurring import RecurrenceState
 from poolmgr.batch.scheduling import run_cycle
 from poolmgr.batch.store import agents, recurrences, schema
-from poolmgr.batch.store.agent_commands import set_recurrence_state
+from poolmgr.batch.store.agents import set_recurrence_state
 from poolmgr.batch.views.monitor import Monitor
 from poolmgr.store.backend import Unavailable
 

@@ -19,8 +19,8 @@ from support.domains import DomainFolder, kill, wait_for
 from support.ports import free_port
 
 from poolmgr.batch import Status
-from poolmgr.batch.delivery.transfer import http
-from poolmgr.batch.delivery.transfer.report_file import digest_of
+from poolmgr.batch.delivery import transfer
+from poolmgr.batch.delivery.transfer import digest_of
 
 KINDS = ["directory", "ftp", "ftps", "http", "https"]
 LOGIN = "host: 127.0.0.1, user: batch, password: {env: NODE_PASSWORD}"
@@ -235,8 +235,8 @@ def test_a_stuck_or_unreadable_report_holds_up_none_of_the_rest(store, nodes):
 @pytest.mark.parametrize(("size", "posts"), [(2048, [2048]), (2049, [1024, 1024, 1])])
 def test_a_file_above_the_threshold_goes_in_chunks(store, nodes, monkeypatch, size, posts):
     use(store, nodes, "http")
-    sizes, post = [], http._post
-    monkeypatch.setattr(http, "_post", lambda *args: sizes.append(args[3] - args[2]) or post(*args))
+    sizes, post = [], transfer._post
+    monkeypatch.setattr(transfer, "_post", lambda *args: sizes.append(args[3] - args[2]) or post(*args))
     with store.distributing():
         reach(store, store.finish(write(store, {"r": os.urandom(size)})).instance, "Posted")
     assert sizes == [0, *posts]

@@ -6,7 +6,7 @@ from support.fake_shell import FakeShell, settings
 from poolmgr.config.settings import Criterion
 from poolmgr.core.dispatch.data_routing import Ranges, Unrouted
 from poolmgr.core.values import ConversationMessage, Refused, Selection
-from ubb.ranges import RangeList
+from ubb.values import RangeList
 
 BRANCHES = "north SRVGRP=N\nsouth SRVGRP=S MIN=2 SRVID=11"
 ROUTED = 'WORK ROUTING=R\n*ROUTING\nR FIELD=ACCOUNT BUFTYPE=FML32 RANGES="1-9:N,10-19:S,20:*"'

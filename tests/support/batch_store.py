@@ -16,13 +16,12 @@ from poolmgr.batch.definitions.loading import load
 from poolmgr.batch.delivery import dispatcher, notices, reports
 from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.execution.run_state import begin_run
-from poolmgr.batch.scheduling.heartbeat import Heartbeat
-from poolmgr.batch.scheduling.lease import AgentLease
+from poolmgr.batch.scheduling.lease import AgentLease, Heartbeat
 from poolmgr.batch.scheduling.run_cycle import CycleRunner
 from poolmgr.batch.scheduling.runner_calls import RunnerCalls
 from poolmgr.batch.server_base import ServerConfig, ServiceThread
 from poolmgr.batch.store import attempts, schema
-from poolmgr.batch.store.agent_commands import AgentCommands
+from poolmgr.batch.store.agents import AgentCommands
 from poolmgr.batch.store.attempts import Result
 from poolmgr.batch.store.database import Database
 from poolmgr.cli.main import main

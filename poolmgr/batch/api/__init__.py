@@ -1,1 +1,1 @@
-"""The classes that programs use: Scheduler, Request and Run."""
+"""The classes that programs use: Scheduler, Request, Run and Daemon."""

@@ -56,7 +56,7 @@ def to_datetime(seconds: float | None) -> datetime | None:
 def format_time(when: datetime | float | None) -> str | None:
     """Format a time, or seconds since the epoch, in this host's time zone."""
     time = when if isinstance(when, datetime) else to_datetime(when)
-    return time and f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}" if time else None
 
 
 def summarize(request: Request) -> str:

@@ -1,5 +1,6 @@
-"""The object that a process's Python function receives."""
+"""The objects that users' functions receive: a process gets a Run, and a daemon program gets a Daemon."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from poolmgr.batch.rules.status import Status
 
 if TYPE_CHECKING:
+    from poolmgr.batch.api.scheduler import Scheduler
     from poolmgr.batch.execution.run_state import RunState
     from poolmgr.batch.parallel.session import Session
 
@@ -55,3 +57,16 @@ class Run:
     def fail(self, message: str) -> None:
         """End as Not Successful, once the function returns. Unlike an exception, that is never retried."""
         self._state.verdict = Status.NOT_SUCCESSFUL, str(message)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Daemon:
+    name: str  # of the program
+    params: dict[str, Any]
+    server: str
+    scheduler: "Scheduler"
+    _log: Callable[[str], None] = field(repr=False)
+
+    def log(self, message: object) -> None:
+        """Add to the message log."""
+        self._log(str(message))

@@ -4,6 +4,7 @@ import contextlib
 import getpass
 import math
 import os
+import threading
 import time
 import warnings
 from collections.abc import Collection, Iterator, Mapping
@@ -11,9 +12,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from poolmgr.batch.api.context import BatchContext
 from poolmgr.batch.api.request import Request
 from poolmgr.batch.api.run import Run
+from poolmgr.batch.definitions.loading import last_good
+from poolmgr.batch.definitions.model.definitions import Definitions
 from poolmgr.batch.definitions.model.tasks import MAX_COPIES, Task
 from poolmgr.batch.execution import output
 from poolmgr.batch.execution.identity import ProcessIdentity
@@ -22,8 +24,11 @@ from poolmgr.batch.parallel.allocations import Owner
 from poolmgr.batch.rules.status import FINISHED, Status
 from poolmgr.batch.store import actions, run_controls, submitting
 from poolmgr.batch.store.attempts import Result
+from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.records import ALL, Records, c
 from poolmgr.batch.store.run_controls import Frequency
+from poolmgr.batch.views.monitor import Monitor
+from poolmgr.config.files import ChangeDetector
 from poolmgr.errors import Error
 from poolmgr.store.backend import DatabaseRefused, Unavailable
 from poolmgr.store.database import ChangeListener
@@ -31,6 +36,61 @@ from ubb.diagnostics import brief, suggest
 
 _MAX_LABEL_LENGTH = 255
 _POLL_INTERVAL, _MAX_WAKE_DELAY = 0.5, 0.1
+
+
+class BatchContext:
+    """An open batch file and its database. While the file has a mistake, its last good version is used."""
+
+    def __init__(self, path: str) -> None:
+        self.storage, _ = last_good.storage_to_use(path)
+        self.database = Database(self.storage.database, check=True)
+        self.has_been_good = False  # The file has had no mistake at some time since it was opened.
+        self._detector = ChangeDetector(self.storage.file)
+        self._locks: dict[int, threading.Lock] = {}  # Each pid has one, since a fork may copy a held lock.
+        self._definitions: Definitions | None = None
+        self._mistake: Error | None = None
+
+    @property
+    def definitions(self) -> Definitions:
+        """The file's definitions. This raises the file's mistake if it has no good version."""
+        self._refresh()
+        if self._definitions is None:
+            raise Error(str(self._mistake))
+        return self._definitions
+
+    def definitions_to_submit(self) -> Definitions:
+        """Refuse a file that has had a mistake since it was opened: the user expects the edit to apply."""
+        definitions = self.definitions
+        if not self.has_been_good:
+            raise Error(str(self._mistake))
+        return definitions
+
+    def warning(self) -> str | None:
+        """Return a warning for the user if the file's last good version is in use."""
+        self._refresh()
+        if self._mistake and self._definitions:
+            return last_good.notice(self.storage.file, self._mistake)
+        return None
+
+    @contextlib.contextmanager
+    def monitor(self, *, lock: bool = False) -> Iterator[Monitor]:
+        self._refresh()
+        begin = self.database.locked_transaction if lock else self.database.reading
+        with begin() as transaction:
+            yield Monitor(transaction, self._definitions or Definitions(self.storage))
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _refresh(self) -> None:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            if self._detector.changed():
+                try:
+                    self._definitions = last_good.read(self.storage.file)
+                    self._mistake, self.has_been_good = None, True
+                except Error as mistake:
+                    self._mistake = mistake
+                    self._definitions = self._definitions or last_good.read_copy(self.storage.file)
 
 
 class Scheduler:

@@ -6,10 +6,10 @@ import threading
 import traceback
 from functools import partial
 
+from poolmgr.batch.api.run import Daemon
 from poolmgr.batch.api.scheduler import InternalScheduler
 from poolmgr.batch.daemons import file_watcher, log
-from poolmgr.batch.daemons.program import Daemon
-from poolmgr.batch.definitions.model.daemons import DaemonProgram
+from poolmgr.batch.definitions.model.agents import DaemonProgram
 from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.execution.programs import invoke
 from poolmgr.batch.server_base import ServerConfig

@@ -11,7 +11,7 @@ import time
 from sqlalchemy import delete, insert, select
 
 from poolmgr.batch.daemons import log
-from poolmgr.batch.definitions.model.daemons import DaemonProgram, FileWatch
+from poolmgr.batch.definitions.model.agents import DaemonProgram, FileWatch
 from poolmgr.batch.definitions.model.definitions import Definitions
 from poolmgr.batch.store import submitting
 from poolmgr.batch.store.database import Database

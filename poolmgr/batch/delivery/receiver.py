@@ -18,7 +18,7 @@ from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import HTTPException, NotFound, Unauthorized
 
 from poolmgr.batch.definitions.model.delivery import ReportNode, Secret
-from poolmgr.batch.delivery.transfer.report_file import BLOCK_SIZE, digest_of, publish
+from poolmgr.batch.delivery.transfer import BLOCK_SIZE, digest_of, publish
 from poolmgr.errors import Error
 from poolmgr.webserver import listening
 

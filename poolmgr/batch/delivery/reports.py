@@ -13,8 +13,7 @@ from poolmgr.batch.definitions.model.definitions import Definitions
 from poolmgr.batch.definitions.model.delivery import ReportNode
 from poolmgr.batch.delivery.dispatcher import DeliveryHandler
 from poolmgr.batch.delivery.errors import DeliveryError
-from poolmgr.batch.delivery.transfer import directory, ftp, http
-from poolmgr.batch.delivery.transfer.report_file import NameTaken, ReportFile, digest_of
+from poolmgr.batch.delivery.transfer import SENDERS, NameTaken, ReportFile, digest_of
 from poolmgr.batch.execution import output
 from poolmgr.batch.store import outbox
 from poolmgr.batch.store.database import Database
@@ -22,7 +21,6 @@ from poolmgr.batch.store.outbox import OutboxMessage
 from poolmgr.errors import Error
 
 _FAILED = "cannot post to"
-_TRANSFERS = {"directory": directory, "ftp": ftp, "ftps": ftp, "http": http, "https": http}
 
 
 def deliver_report(message: OutboxMessage, definitions: Definitions, _: Database) -> str | None:
@@ -52,7 +50,7 @@ def deliver_report(message: OutboxMessage, definitions: Definitions, _: Database
 def _send(node: ReportNode, message: OutboxMessage, paths: dict[str, Path], folder: str) -> str:
     """Send the files, and return their address. If another run has had the instance, use a subfolder."""
     assert message.instance
-    send, address = _TRANSFERS[node.protocol].send, node.address_of(message.instance)
+    send, address = SENDERS[node.protocol], node.address_of(message.instance)
     files = {name: _report_file(f"{message.instance}/{name}", path) for name, path in paths.items()}
     if not output.is_reused(folder, message.instance):
         record = Path(output.posted_list_of(folder, message.instance))

@@ -13,8 +13,7 @@ import time
 from poolmgr.batch.execution import output
 from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.scheduling.cycle import Cycle
-from poolmgr.batch.scheduling.heartbeat import Heartbeat
-from poolmgr.batch.scheduling.lease import AgentLease
+from poolmgr.batch.scheduling.lease import AgentLease, Heartbeat
 from poolmgr.batch.scheduling.run_cycle import CycleRunner
 from poolmgr.batch.scheduling.runner_calls import RunnerCalls
 from poolmgr.batch.server_base import ServerConfig

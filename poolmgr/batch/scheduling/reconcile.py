@@ -5,7 +5,7 @@ have exited or, if they are on another host, when its lease has expired.
 """
 
 from poolmgr.batch.execution.identity import ProcessIdentity
-from poolmgr.batch.rules.detectors import FailureDetector
+from poolmgr.batch.rules.agents import FailureDetector
 from poolmgr.batch.rules.status import Status
 from poolmgr.batch.scheduling.cycle import Cycle
 from poolmgr.batch.scheduling.runner_calls import RunnerCalls

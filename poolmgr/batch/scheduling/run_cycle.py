@@ -1,19 +1,24 @@
-"""The steps of a scheduling cycle, in order."""
+"""The steps of a scheduling cycle, in order. The last starts the requests that the rules choose."""
+
+import itertools
 
 from poolmgr.batch.definitions.model.definitions import Definitions
-from poolmgr.batch.rules.agents import ServerStatus
-from poolmgr.batch.rules.detectors import FailureDetector
+from poolmgr.batch.rules.admission_key import Lane
+from poolmgr.batch.rules.agents import FailureDetector, ServerStatus
+from poolmgr.batch.rules.start_order import choose
+from poolmgr.batch.rules.why_blocked import Admission
 from poolmgr.batch.scheduling.cycle import Cycle
-from poolmgr.batch.scheduling.heartbeat import Heartbeat, announce_status_changes, mark_dead_agents
-from poolmgr.batch.scheduling.lease import AgentLease
+from poolmgr.batch.scheduling.lease import AgentLease, Heartbeat, announce_status_changes, mark_dead_agents
 from poolmgr.batch.scheduling.purge import Purger
 from poolmgr.batch.scheduling.reconcile import reconcile
 from poolmgr.batch.scheduling.recurrences import RecurrenceSubmitter
 from poolmgr.batch.scheduling.runner_calls import RunnerCalls
-from poolmgr.batch.scheduling.start import start_requests
+from poolmgr.batch.store import lifecycle
 from poolmgr.batch.store.database import Database
-from poolmgr.batch.store.records import Records
+from poolmgr.batch.store.records import Records, RequestRecord
 from poolmgr.store.backend import Unavailable
+
+_MAX_STARTS = 100  # One cycle starts at most this many, since other writers wait for its lock.
 
 
 class CycleRunner:
@@ -72,3 +77,31 @@ class CycleRunner:
             self._recurrences.submit_due(cycle)
             self._purger.purge(cycle)
             start_requests(cycle)
+
+
+def start_requests(cycle: Cycle) -> None:
+    records, server = cycle.records, cycle.server
+    admission = Admission(cycle.servers, map(records.slot, cycle.active), cycle.now)
+    if server.pause_reason(cycle.now) or admission.room(server) <= 0:
+        return
+
+    def is_due(when: float) -> bool:
+        if when > cycle.now:
+            cycle.wake_by(when)
+        return when <= cycle.now
+
+    def head(lane: Lane, limit: int) -> list[RequestRecord]:
+        return [record for record in records.head(lane, min(limit, _MAX_STARTS)) if is_due(record.due)]
+
+    lanes = [lane for lane in records.lanes() if is_due(lane.due)]
+    chosen = list(itertools.islice(choose(admission, server, lanes, head), _MAX_STARTS))
+    processes = [(record, slot) for record, slot in chosen if not slot.key.is_job]
+    cycle.started += records.initiate((record, slot.server, slot.assignment) for record, slot in processes)
+    for record, slot in chosen:
+        if slot.key.is_job:
+            lifecycle.begin_job(records, record, server.name)
+        elif slot.key.task.timeout:
+            cycle.wake_by(cycle.now + slot.key.task.timeout)
+    cycle.filled = admission.room(server) <= 0
+    if len(chosen) == _MAX_STARTS:
+        cycle.wake_by(cycle.now)

@@ -1,14 +1,18 @@
-"""Reading and writing the table of agents."""
+"""The table of agents, and an operator's commands to an agent, which are stored for it to act on later."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, select, update
 
+from poolmgr.batch.definitions import look_up
 from poolmgr.batch.definitions.model.definitions import Definitions
-from poolmgr.batch.rules.agents import AgentConfig, AgentState, DesiredState
+from poolmgr.batch.rules.agents import AgentConfig, AgentState, Binding, DesiredState, check_binding
 from poolmgr.batch.store.schema import agents
+from poolmgr.errors import Error
 from poolmgr.store.database import Transaction
+from ubb.diagnostics import brief
 
 _ALL = select(agents).order_by(agents.c.name)
 _UPDATE = update(agents).where(agents.c.name == bindparam("agent"))
@@ -49,3 +53,37 @@ def save(transaction: Transaction, name: str, config: AgentConfig, **values: Any
 
 def write(transaction: Transaction, name: str, **values: Any) -> None:
     transaction.execute(_UPDATE, values | {"agent": name})
+
+
+class AgentCommands:
+    def __init__(self, transaction: Transaction, definitions: Definitions, agent: str) -> None:
+        self._transaction = transaction
+        self._definitions = definitions
+        self._servers = {name: row.server for name, row in read(transaction, definitions).items()}
+        self._name = agent
+        self._config = look_up("agent", agent, self._servers).config
+
+    def set_desired_state(self, desired: DesiredState) -> str | None:
+        """Set the agent's desired state. Return why it now starts no request, if that is so."""
+        save(self._transaction, self._name, self._config, orders=desired.value)
+        now = self._transaction.now
+        return dataclasses.replace(self._servers[self._name].as_of(now), desired=desired).pause_reason(now)
+
+    def switch_dispatcher(self, on: bool) -> None:
+        save(self._transaction, self._name, self._config.model_copy(update={"dispatcher": on}))
+
+    def bind(self, assignment: str, *, exclusive: bool) -> list[str]:
+        """Bind a work assignment to the agent, and return any warnings."""
+        chosen = look_up("work assignment", assignment, self._definitions.assignments)
+        binding = Binding(assignment=chosen, exclusive=exclusive)
+        tasks = self._definitions.tasks.values()
+        warnings = check_binding(self._name, binding, self._servers, tasks, self._transaction.now)
+        save(self._transaction, self._name, self._config.with_binding(binding))
+        return warnings
+
+    def unbind(self, assignment: str) -> None:
+        bindings = dict(self._config.bindings)
+        if bindings.pop(assignment, None) is None:
+            bound = ", ".join(bindings) or "no binding"
+            raise Error(f"{brief(assignment)} is not bound to {self._name}, which has {bound}")
+        save(self._transaction, self._name, self._config.model_copy(update={"bindings": bindings}))

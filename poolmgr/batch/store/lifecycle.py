@@ -8,7 +8,7 @@ from poolmgr.batch.definitions.model.tasks import Task
 from poolmgr.batch.rules import jobs
 from poolmgr.batch.rules.admission_key import AdmissionKey
 from poolmgr.batch.rules.status import FAILED, FINISHED, Status
-from poolmgr.batch.store import deliveries, recurrences, submitting
+from poolmgr.batch.store import outbox, recurrences, submitting
 from poolmgr.batch.store.records import Records, Refusal, RequestRecord, storable
 
 # These columns describe one attempt, and are cleared before the next.
@@ -36,7 +36,7 @@ def end(records: Records, record: RequestRecord, status: Status, message: str | 
         return bool(records.move(record, Status.RESTART, message=message, due=due, **counts, **CLEARED))
     if not (ended := records.move(record, status, message=message, ended=records.now, **values)):
         return False
-    deliveries.enqueue_deliveries(records, ended)
+    outbox.enqueue_deliveries(records, ended)
     if status in FAILED and task.recovery:
         _recover(records, record, task.recovery, key)
     if status in FAILED and record.series:

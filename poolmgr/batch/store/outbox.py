@@ -4,18 +4,23 @@ A message is written in the transaction that causes it, and a distributor delive
 """
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, delete, insert, or_, select, update
 
+from poolmgr.batch.definitions.model.delivery import Recipient
+from poolmgr.batch.rules.status import FAILED, Status
+from poolmgr.batch.store import agents
+from poolmgr.batch.store.records import Records, RequestRecord
 from poolmgr.batch.store.schema import outbox
 from poolmgr.store.database import Transaction
 
 REPORT, NOTICE = "report", "notice"
 
 c = outbox.c
+_EVENTS = {Status.SUCCESS: "success", Status.SUCCESS_WITH_WARNING: "warning"} | dict.fromkeys(FAILED, "error")
 
 
 class OutboxState(StrEnum):
@@ -74,3 +79,27 @@ def write(transaction: Transaction, seen: OutboxMessage, state: OutboxState, **v
 
 def remove(transaction: Transaction, *conditions: ColumnElement[bool]) -> None:
     transaction.execute(delete(outbox).where(*conditions))
+
+
+def enqueue_deliveries(records: Records, ended: RequestRecord) -> None:
+    transaction, task = records.transaction, records.key_of(ended).task
+    config = agents.config_of(transaction, ended.server)
+    if config.agent.distribution and ended.worker:
+        remove(transaction, c.instance == ended.instance)
+        body, root = {"web": task.output_type == "web"}, records.root(ended).instance
+        add(transaction, REPORT, body, server=ended.server, instance=ended.instance, family=root)
+    if event := _EVENTS.get(ended.status):
+        facts = {"agent": ended.server, "host": config.host, "instance": ended.instance, "name": task.name}
+        recipients = (*task.notify, *config.agent.notify)
+        notify(transaction, event, recipients, **facts, status=ended.status, message=ended.message)
+
+
+def notify(transaction: Transaction, event: str, recipients: Iterable[Recipient], **facts: Any) -> None:
+    """Queue one notice for those of the recipients who have subscribed to the event."""
+    if subscribed := [recipient for recipient in recipients if event in recipient.on]:
+        body = {
+            "users": [recipient.user for recipient in subscribed if recipient.user],
+            "roles": [recipient.role for recipient in subscribed if recipient.role],
+            "facts": {"event": event, "database": transaction.database.backend.name, **facts},
+        }
+        add(transaction, NOTICE, body)

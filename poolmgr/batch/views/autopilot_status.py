@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from poolmgr.batch.api.context import BatchContext
 from poolmgr.batch.api.request import to_datetime
+from poolmgr.batch.api.scheduler import BatchContext
 from poolmgr.batch.autopilot import rows
 from poolmgr.batch.definitions import look_up
 

@@ -14,7 +14,7 @@ from poolmgr.cli.batch.locating import batch_file, opened
 from poolmgr.cli.output import echo, echo_json, echo_listing, echo_table, warn
 
 if TYPE_CHECKING:
-    from poolmgr.batch.store.agent_commands import AgentCommands
+    from poolmgr.batch.store.agents import AgentCommands
     from poolmgr.batch.views.agent_status import AgentStatus
 
 
@@ -92,7 +92,7 @@ def _echo_agent(agent: "AgentStatus") -> None:
 
 @contextlib.contextmanager
 def _agent_commands(file: str, agent: str) -> Iterator["AgentCommands"]:
-    from poolmgr.batch.store.agent_commands import AgentCommands
+    from poolmgr.batch.store.agents import AgentCommands
 
     with opened(file) as batch, batch.database.locked_transaction() as transaction:
         yield AgentCommands(transaction, batch.definitions, agent)

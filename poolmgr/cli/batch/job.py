@@ -1,16 +1,25 @@
-"""`poolmgr job` lists, shows and changes batch requests. See also `submit.py` and `job_output.py`."""
+"""`poolmgr job` submits, lists, shows and changes batch requests, and keeps their run controls."""
 
+import contextlib
+import json
+import platform
+import shutil
+import sys
+import time
+import warnings
+from pathlib import Path
 from typing import Any
 
 import click
 
-from poolmgr.batch.api.request import descendants
-from poolmgr.batch.rules.status import Status
+from poolmgr import batch
+from poolmgr.batch.api.request import descendants, to_datetime
+from poolmgr.batch.execution import status_reports
+from poolmgr.batch.rules.status import FAILED, FINISHED, SUCCEEDED, Status
 from poolmgr.cli import options
-from poolmgr.cli.batch import job_output, submit
 from poolmgr.cli.batch.formatting import echo_details, echo_requests, summary
-from poolmgr.cli.batch.locating import batch_file, scheduler_of
-from poolmgr.cli.output import echo, echo_json, warn
+from poolmgr.cli.batch.locating import batch_file, opened, scheduler_of
+from poolmgr.cli.output import echo, echo_json, echo_listing, one_line, safe, warn
 from poolmgr.errors import Error
 
 _STATUSES = {status.name.lower().replace("_", "-"): status for status in Status}
@@ -22,10 +31,16 @@ _ACTIONS = {
     "delete": "Delete finished requests, with their output.",
     "resend": "Try again to post the reports of requests that are Not Posted, without rerunning them.",
 }
+_POLL_INTERVAL = 0.1
+_FINAL_STATUSES = {
+    "success": Status.SUCCESS,
+    "warning": Status.SUCCESS_WITH_WARNING,
+    "failure": Status.NOT_SUCCESSFUL,
+}
 
 
 @options.examples("poolmgr job submit EDIT --param unit=US01 --wait")
-@click.group("job", commands=[submit.submit, submit.control, job_output.logs, job_output.report])
+@click.group("job")
 def command() -> None:
     """Submit batch requests, and follow them."""
 
@@ -104,3 +119,201 @@ def _add_action(action: str, purpose: str) -> None:
 
 for _action in _ACTIONS.items():
     _add_action(*_action)
+
+
+def _parse_params(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    for pair in given:
+        if pair.find("=") < 1:
+            raise click.BadParameter(f"{pair!r} is not KEY=VALUE")
+    return dict(pair.split("=", 1) for pair in given)
+
+
+def _parse_time(text: str) -> Any:
+    from poolmgr.batch.definitions.calendars.times import parse_time
+
+    return to_datetime(parse_time(text, None, time.time()))
+
+
+_params = click.option(
+    "-p",
+    "--param",
+    "params",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_parse_params,
+    help="Set a parameter. May be repeated.",
+)
+_user = click.option("-u", "--user", metavar="NAME", help="Act as this user. Default: your login name.")
+
+
+@options.examples(
+    "poolmgr job submit EDIT --param unit=US01 --wait",
+    "poolmgr job submit CLOSE --at 22:00 --key close-2030-12",
+)
+@command.command("submit")
+@click.argument("name")
+@_params
+@click.option(
+    "--at", type=_parse_time, metavar="TIME", help="Start no earlier than 17:00, +10m or 2030-12-31T17:00."
+)
+@_user
+@click.option("-r", "--run-control", metavar="NAME", help="Take parameters from this run control.")
+@click.option("-s", "--agent", "--server", "server", metavar="NAME", help="Run the request on this agent.")
+@click.option("-k", "--key", metavar="KEY", help="If a request has this key, print its number instead.")
+@click.option("--partitions", type=int, metavar="N", help="Run N numbered copies of a process at once.")
+@click.option("-w", "--wait", is_flag=True, help="Wait for the request to end, and exit 1 if it fails.")
+@options.as_json
+@batch_file
+def submit(file: str, name: str, wait: bool, as_json: bool, **settings: Any) -> None:
+    """Queue a process or a job, and print its instance number."""
+    with batch.Scheduler(file) as scheduler:
+        instance = scheduler.submit(name, **settings)
+        if not as_json:
+            echo(str(instance))
+        if wait:
+            try:
+                scheduler.wait(instance, timeout=2)
+            except TimeoutError as delay:
+                warn(one_line(str(delay)))
+        request = scheduler.wait(instance) if wait else scheduler.get(instance)
+    if as_json:
+        echo_json(request)
+    elif wait:
+        warn(summary(request))
+    if wait and request.status not in SUCCEEDED:
+        raise SystemExit(1)
+
+
+@options.examples(
+    "poolmgr job control save monthly --param unit=US01", "poolmgr job submit EDIT --run-control monthly"
+)
+@command.group("control")
+def control() -> None:
+    """Manage run controls, which are named sets of parameters."""
+
+
+@options.examples("poolmgr job control save monthly --param unit=US01")
+@control.command("save")
+@click.argument("name")
+@_params
+@_user
+@click.option("--autopilot", is_flag=True, help="Let an autopilot use the run control.")
+@click.option(
+    "--frequency",
+    type=click.Choice(["always", "once", "never"]),
+    default="always",
+    help="How often the run control may be submitted.",
+)
+@batch_file
+def save(file: str, name: str, params: dict[str, str], **settings: Any) -> None:
+    """Create a run control, or replace all its parameters."""
+    with (
+        scheduler_of(file) as scheduler,
+        warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught,
+    ):
+        scheduler.save_run_control(name, params, **settings)
+    for warning in caught or ():
+        warn(f"warning: {warning.message}")
+    echo(f"saved {name}")
+
+
+@options.examples("poolmgr job control list --user sam")
+@control.command("list")
+@_user
+@options.as_json
+@batch_file
+def list_controls(file: str, user: str | None, as_json: bool) -> None:
+    """Show a user's run controls."""
+    from poolmgr.batch.api.scheduler import user_or_current
+    from poolmgr.batch.store import run_controls
+
+    with opened(file) as batch, batch.database.reading() as transaction:
+        controls = run_controls.of_user(transaction, user_or_current(user))
+    records = {name: saved._asdict() for name, saved in controls.items()}
+    rows = [
+        (name, it.frequency, "yes" if it.autopilot else "no", json.dumps(it.params, ensure_ascii=False))
+        for name, it in controls.items()
+    ]
+    echo_listing(as_json, records, ("NAME", "FREQUENCY", "AUTOPILOT", "PARAMETERS"), rows, "no run controls")
+
+
+@options.examples("poolmgr job control delete monthly")
+@control.command("delete")
+@click.argument("name")
+@_user
+@batch_file
+def delete(file: str, name: str, user: str | None) -> None:
+    """Delete a run control. Requests that were submitted with it keep its parameters."""
+    with scheduler_of(file) as scheduler:
+        scheduler.delete_run_control(name, user=user)
+    echo(f"deleted {name}")
+
+
+@options.examples("poolmgr job logs 7 --follow")
+@command.command("logs")
+@click.argument("instance", type=int)
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the request has finished.")
+@batch_file
+def logs(file: str, instance: int, follow: bool) -> None:
+    """Print what a request has printed. For a job, that is the output of each item in turn."""
+    with scheduler_of(file) as scheduler, contextlib.suppress(KeyboardInterrupt):
+        _print_output(scheduler, scheduler.get(instance), follow, root=instance)
+
+
+def _print_output(scheduler: "batch.Scheduler", request: "batch.Request", follow: bool, root: int) -> None:
+    for item in request.items:
+        _print_output(scheduler, scheduler.get(item), follow, root)
+    if request.items:
+        return
+    if request.instance != root:
+        click.echo(safe(f"==> {request.instance} {request.name} <=="))
+    path, offset = scheduler.output(request.instance), 0
+    while True:
+        # The later items of a job that has stopped stay Pending.
+        last = not follow or any(scheduler.get(each).status in FINISHED for each in {request.instance, root})
+        request = scheduler.get(request.instance)
+        if request.started or request.attempt > 1:  # An earlier file is left from another database.
+            offset = _copy(path, offset)
+        if last:
+            break
+        with contextlib.suppress(TimeoutError):
+            scheduler.wait(request.instance, _POLL_INTERVAL)
+    if request.host not in (None, platform.node()) and not path.exists():
+        raise Error(f"request {request.instance} ran on {request.host}, and its output is there")
+    if request.status in FAILED or not (request.started or offset):
+        warn(summary(request))
+
+
+def _copy(path: Path, offset: int) -> int:
+    """Print a file from an offset, and return the new offset. Control characters are escaped on a terminal
+    only.
+    """
+    try:
+        with path.open("rb") as log:
+            log.seek(offset)
+            if not sys.stdout.isatty():
+                shutil.copyfileobj(log, sys.stdout.buffer)
+            while line := log.readline(2**20):
+                sys.stdout.write(safe(line.decode(errors="replace").replace("\r\n", "\n")))
+            sys.stdout.flush()
+            return log.tell()
+    except FileNotFoundError:
+        return offset
+    except PermissionError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+
+
+@options.examples(
+    'poolmgr job report --progress "3 of 8 files"',
+    'poolmgr job report --status warning --message "2 rows were skipped"',
+)
+@command.command("report")
+@click.option("--progress", metavar="TEXT", help="How far the run has got.")
+@click.option("--status", type=click.Choice(list(_FINAL_STATUSES)), help="The status to end the run with.")
+@click.option("--message", metavar="TEXT", help="The reason for --status.")
+def report(progress: str | None, status: str | None, message: str | None) -> None:
+    """Report progress or a status from inside a command that the scheduler is running."""
+    if message and not status:
+        raise click.UsageError("--message goes with --status")
+    fields = {"progress": progress, "status": status and _FINAL_STATUSES[status].value, "message": message}
+    status_reports.send({key: text for key, text in fields.items() if text is not None})

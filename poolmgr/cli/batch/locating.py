@@ -12,8 +12,7 @@ from poolmgr.errors import Error
 from poolmgr.runtime.directory import NotFound, find
 
 if TYPE_CHECKING:
-    from poolmgr.batch.api.context import BatchContext
-    from poolmgr.batch.api.scheduler import InternalScheduler
+    from poolmgr.batch.api.scheduler import BatchContext, InternalScheduler
     from poolmgr.batch.definitions.model.definitions import Definitions
 
 _DEFAULT_FILE = "batch.yaml"

@@ -53,7 +53,7 @@ def list_notices(file: str, limit: int, as_json: bool) -> None:
 def test(file: str, name: str) -> None:
     """Send a test notice to a user or a role."""
     from poolmgr.batch.definitions.model.delivery import Recipient
-    from poolmgr.batch.store import deliveries
+    from poolmgr.batch.store import outbox
 
     with opened(file) as batch:
         book = batch.definitions.address_book
@@ -61,5 +61,5 @@ def test(file: str, name: str) -> None:
         known |= {user: Recipient(user=user, on=("test",)) for user in book.users}
         recipient = look_up("user or role", name, known)
         with batch.database.locked_transaction() as transaction:
-            deliveries.notify(transaction, "test", [recipient])
+            outbox.notify(transaction, "test", [recipient])
     echo("the notice is in the outbox; `poolmgr notice list` shows whether it was sent")

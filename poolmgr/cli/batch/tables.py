@@ -15,7 +15,7 @@ from poolmgr.errors import Error
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-    from poolmgr.batch.api.context import BatchContext
+    from poolmgr.batch.api.scheduler import BatchContext
 
 
 @options.examples("poolmgr tables build")
@@ -29,12 +29,13 @@ def _open_application(file: str) -> Iterator[tuple["BatchContext", "Connection"]
     """Open the application's database, free what ended runs have left in it, and take its lock."""
     from sqlalchemy.exc import DBAPIError
 
-    from poolmgr.batch.parallel import allocations, application, cleanup
+    from poolmgr.batch.parallel import allocations, application
+    from poolmgr.batch.parallel.connection import free_abandoned
 
     with opened(file) as batch, application.connect(batch.storage) as connection:
         try:
             allocations.prepare(connection)
-            for fault in cleanup.free_abandoned(connection, batch.database):
+            for fault in free_abandoned(connection, batch.database):
                 warn(f"warning: {fault}")
             application.lock(connection)
             yield batch, connection
@@ -76,12 +77,13 @@ def list_copies(file: str, as_json: bool) -> None:
 @batch_file
 def free(file: str, instance: int) -> None:
     """Free a run's copies and claimed rows, and forget its steps, so that a restart begins again."""
-    from poolmgr.batch.parallel import allocations, cleanup
+    from poolmgr.batch.parallel import allocations
+    from poolmgr.batch.parallel.connection import scheduler_id
     from poolmgr.batch.store.records import ALL, Records
 
     with _open_application(file) as (batch, connection):
         with batch.database.reading() as transaction:
-            records, this_scheduler = Records(transaction), cleanup.scheduler_id(transaction)
+            records, this_scheduler = Records(transaction), scheduler_id(transaction)
             exists = records.where(ALL.filter_by(instance=instance))
             family = records.family(records.get(instance)) if exists else []
         members = {instance, *(request.instance for request in family)}

@@ -6,7 +6,7 @@ from typing import Any
 
 from poolmgr.config.settings import Criterion
 from poolmgr.core.values import RouteValue
-from ubb.ranges import ANY, bound
+from ubb.values import ANY, bound
 
 
 class Unrouted(Exception):

@@ -9,14 +9,16 @@ from poolmgr.batch.definitions.loading.model_reader import ModelReader, field_ty
 from poolmgr.batch.definitions.loading.tasks import TASK
 from poolmgr.batch.definitions.model.agents import (
     Agent,
+    DaemonProgram,
+    DaemonSettings,
     Distribution,
+    FileWatch,
     Limit,
     Match,
     Mode,
     WorkAssignment,
     Workshift,
 )
-from poolmgr.batch.definitions.model.daemons import DaemonProgram, DaemonSettings, FileWatch
 from poolmgr.batch.definitions.model.delivery import AgentEvent
 from poolmgr.batch.definitions.model.tasks import JOB_TYPE, Task
 from poolmgr.config.yaml_tree import Node

@@ -1,22 +1,23 @@
-"""Agents, with their operation times, work assignments and workshifts."""
+"""Agents, with their operation times, work assignments, workshifts and daemon programs."""
 
 import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
 from poolmgr.batch.definitions.calendars import times
 from poolmgr.batch.definitions.calendars.schedule import Schedule
-from poolmgr.batch.definitions.model.daemons import DaemonSettings
 from poolmgr.batch.definitions.model.delivery import Recipient
 from poolmgr.batch.definitions.model.tasks import HEALTH_CHECK, Task
 from poolmgr.batch.definitions.model.values import (
     Ceiling,
     Count,
     Duration,
+    Function,
     Model,
     Name,
     Names,
@@ -29,6 +30,30 @@ from ubb.diagnostics import suggest
 from ubb.values import Invalid
 
 _FORM = "write such as mon-fri 08:00-17:00, sun, 22:00-06:00 or 24x7"
+
+
+@dataclass(frozen=True)
+class FileWatch:
+    pattern: str
+    submit: str
+    settle: Seconds = 10
+    marker: str | None = None
+    user: Name = "scheduler"
+
+
+@dataclass(frozen=True)
+class DaemonProgram:
+    name: str
+    run: Function | None = None
+    watch: FileWatch | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    timeout: Duration = 600
+
+
+class DaemonSettings(Model):
+    group: Name
+    sleep: Duration = 60
+    recycle: Count = 0  # cycles; 0 for never
 
 
 class Hours(Model):

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from poolmgr.batch.definitions.calendars.schedule import Schedule
-from poolmgr.batch.definitions.model.agents import Agent, WorkAssignment
-from poolmgr.batch.definitions.model.daemons import DaemonProgram
+from poolmgr.batch.definitions.model.agents import Agent, DaemonProgram, WorkAssignment
 from poolmgr.batch.definitions.model.delivery import AddressBook, ReportNode
 from poolmgr.batch.definitions.model.storage import StorageConfig
 from poolmgr.batch.definitions.model.tasks import Task

@@ -1,1 +1,0 @@
-"""Copies report files to a report node, with one module for each protocol."""
