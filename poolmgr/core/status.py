@@ -269,7 +269,7 @@ def _why_fixed_size(queue: Queue) -> str | None:
 def _reasons(parts: Parts, queue: Queue, now: float) -> list[str]:
     down = [server for server in queue.servers if server.phase in (Phase.BACKOFF, Phase.DEAD)]
     reasons = [f"server {server} is {_condition(server)}: it {server.lifecycle.fault}" for server in down]
-    reasons += [f"its last words were: {words}" for words in dict.fromkeys(map(_crash_output, down)) if words]
+    reasons += [f"its last output was: {words}" for words in dict.fromkeys(map(_crash_output, down)) if words]
     if stopped := sorted(srvid for pool in queue.pools for srvid in pool.stopped_ids):
         reasons.append(
             f"an operator has stopped SRVID {', '.join(map(str, stopped))}, which lowers MIN and MAX"

@@ -19,7 +19,7 @@ from poolmgr.batch.execution.run_state import begin_run
 from poolmgr.batch.scheduling.lease import AgentLease, Heartbeat
 from poolmgr.batch.scheduling.run_cycle import CycleRunner
 from poolmgr.batch.scheduling.runner_calls import RunnerCalls
-from poolmgr.batch.server_base import ServerConfig, ServiceThread
+from poolmgr.batch.server_base import ServerConfig, in_thread
 from poolmgr.batch.store import attempts, schema
 from poolmgr.batch.store.agents import AgentCommands
 from poolmgr.batch.store.attempts import Result
@@ -138,12 +138,12 @@ class BatchStore:
             own = dispatcher.OutboxDispatcher(
                 ServerConfig(["-C", str(self.file), "-S", name]), reports.HANDLERS | notices.HANDLERS
             )
-            thread = ServiceThread(own.run)
+            outcome = in_thread(own.run, "poolmgr-batch")
             try:
                 yield
             finally:
                 own.stop()
-                thread.join()
+                outcome.result()
 
     def order(self, name, verb, *args, **terms):
         with self.database.locked_transaction() as transaction:

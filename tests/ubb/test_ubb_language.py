@@ -9,7 +9,7 @@ import pytest
 
 from poolmgr.config.load import load
 from poolmgr.config.settings import Curve, Restart, ServiceSettings, WaterMarks
-from ubb.reference import refreshed
+from ubb.keyword_docs import refreshed
 
 PAGE = Path(__file__).parents[2] / "docs" / "keywords.md"
 
@@ -206,7 +206,7 @@ def test_keys_are_distinct_and_outlast_a_change_of_size(read):
 
 def test_the_reference_page_is_current():
     page = PAGE.read_text(encoding="utf-8")
-    assert page == refreshed(page), "run: python -m ubb.reference docs/keywords.md"
+    assert page == refreshed(page), "run: python -m ubb.keyword_docs docs/keywords.md"
 
 
 def test_the_reference_pages_example_is_valid(read):

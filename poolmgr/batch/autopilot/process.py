@@ -36,7 +36,7 @@ def _decide_row(run: Run, run_state: RunState, row: AutopilotRow) -> tuple[RowSt
     with database.reading() as transaction:
         tick = run.scheduled.timestamp() if run.scheduled else transaction.now
         active = rows.read(transaction, run.name, row).is_active(row)
-        running = rows.in_flight(Records(transaction), row)  # if it ends meanwhile, the count is stale
+        running = rows.in_flight(Records(transaction), row)  # If this ends now, the count is stale.
     count, fault = _count(run, run_state, row) if active else (None, "")
     with database.locked_transaction() as transaction:
         records, before = Records(transaction), rows.read(transaction, run.name, row)

@@ -51,7 +51,7 @@ def _list_files(watch: FileWatch, folder: str) -> dict[str, tuple[str, bool]]:
         fixed = os.path.dirname(fixed)
     try:
         os.scandir(os.path.join(folder, fixed)).close()
-    except OSError as error:  # or else its files would be forgotten, and submitted again when it is back
+    except OSError as error:  # A missing folder's files must not be forgotten, and then submitted again.
         raise Error(f"cannot read {error.filename}: {error.strerror}") from None
     for name in glob.iglob(pattern, root_dir=folder):
         path = os.path.join(folder, name)
@@ -59,7 +59,7 @@ def _list_files(watch: FileWatch, folder: str) -> dict[str, tuple[str, bool]]:
         with contextlib.suppress(OSError):
             info = os.stat(path)
             if stat.S_ISREG(info.st_mode) and not (watch.marker and path.endswith(watch.marker)):
-                # By ctime, since a copy may be given an old mtime.
+                # This uses ctime, since a copy may be given an old mtime.
                 settled = time.time() - info.st_ctime >= watch.settle
                 complete = settled if marked is None else marked >= info.st_mtime_ns
                 version = os.fsencode(f"{path} {info.st_size} {info.st_mtime_ns}")

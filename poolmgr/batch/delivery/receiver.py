@@ -145,10 +145,10 @@ def _application(node: ReportNode, repository: _Repository) -> Flask:
     @app.after_request
     def close(response: Response) -> Response:
         try:
-            for _ in _blocks():  # the server would read what is left into memory at one go
+            for _ in _blocks():  # Otherwise the server would read the rest into memory all at once.
                 pass
         except (HTTPException, OSError):
-            response.status_code = HTTPStatus.REQUEST_ENTITY_TOO_LARGE  # which makes it hang up instead
+            response.status_code = HTTPStatus.REQUEST_ENTITY_TOO_LARGE  # The server then disconnects.
         # A report is whatever a process wrote, and must not act with the viewer's login.
         response.headers["Content-Security-Policy"] = "sandbox allow-downloads"
         response.headers["X-Content-Type-Options"] = "nosniff"

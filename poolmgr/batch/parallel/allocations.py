@@ -25,9 +25,8 @@ runs = Table(
     metadata,
     Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
     Column("instance", sa.BigInteger, unique=True),  # an online run's is minus its id
-    Column(
-        "submitted", sa.Double, nullable=False
-    ),  # an instance can be used again, after a restore from backup
+    # An instance can be used again after a restore from backup, so this time tells the two apart.
+    Column("submitted", sa.Double, nullable=False),
     Column("scheduler", EscapedText, nullable=False),
     Column("ticket", sa.Integer, nullable=False),
     Column("process", EscapedText, nullable=False),

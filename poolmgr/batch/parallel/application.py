@@ -24,7 +24,7 @@ _READS = re.compile(
     r"(?:\s|--.*+|/\*(?s:.*?)\*/)*+(?:SELECT|PRAGMA|WITH(?!(?s:.*)\b(?:INSERT|UPDATE|DELETE|REPLACE)\s))\b",
     re.IGNORECASE,
 )
-# So that the server frees the locks of a host that has died.
+# With keepalives, the server frees the locks of a host that has died.
 _KEEPALIVE = "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3"
 
 

@@ -8,7 +8,7 @@ import click
 
 from poolmgr.cli import options
 from poolmgr.cli.output import echo, one_line, warn
-from poolmgr.compat.tmadmin.session import VERBS, AdminSession
+from poolmgr.compat.tmadmin import VERBS, AdminSession
 from poolmgr.errors import Error
 from poolmgr.runtime.directory import find
 

@@ -10,8 +10,8 @@ from typing import TypeVar
 from poolmgr.batch.definitions.loading import delivery, lint, schedules, storage
 from poolmgr.batch.definitions.loading.agents import AgentReader, assignment, daemon_group, daemon_program
 from poolmgr.batch.definitions.loading.model_reader import ModelReader
-from poolmgr.batch.definitions.loading.redaction import redacted_source
 from poolmgr.batch.definitions.loading.resolve import TABLE_KEYS, number_temp_tables, resolve
+from poolmgr.batch.definitions.loading.storage import redacted_source
 from poolmgr.batch.definitions.loading.tasks import COMMAND_TYPE, TASK, job, process
 from poolmgr.batch.definitions.model.agents import QUARANTINE
 from poolmgr.batch.definitions.model.definitions import Definitions, Recurrence

@@ -1,15 +1,18 @@
-"""Reads where the databases and the output are. Runners need no more than this, so it imports little."""
+"""Reads where the databases and the output are, and hides their passwords.
+
+Runners need no more than this, so it imports little.
+"""
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePath
 
-from poolmgr.batch.definitions.loading.redaction import redacted_source, secret_ranges
 from poolmgr.batch.definitions.model.storage import StorageConfig
 from poolmgr.config.files import error_from
 from poolmgr.config.yaml_tree import Node, read_tree
 from ubb.diagnostics import Findings
+from ubb.source import SourceText
 from ubb.spelling import closest
 from ubb.values import Invalid
 
@@ -18,6 +21,12 @@ KEYS = ("database", "output", "application_database")
 _VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 _POSTGRES = re.compile(r"([^:/@]*(:[^@]*)?@)?(\[[^\]@]*\]|[^/:?@\s]*)(:\d{1,5})?([/?][^@]*)?")
 _FORMS = "write sqlite:///FILE or postgresql://USER:PASSWORD@HOST:PORT/NAME"
+_USER = re.compile(r"://[^:]*+:")
+_MISTYPED_USER = re.compile(r":(?![\s/])")
+_ABOUT_DATABASE = re.compile("database|postgres|host", re.IGNORECASE)
+_WITHOUT_HOST = re.compile(r"://[^:/@\s\[]*+:(?!\d{1,5}(?:[/?\"'\s]|$))(.+)")
+_PARAMETER = re.compile(r"password ?=(.+)", re.IGNORECASE)
+_KEY = re.compile(r"(?:password|webhook)['\"]?: ++(?!\{ *(?:env|file): )(.+?)(?=, \w+: |$)", re.IGNORECASE)
 
 
 class _Unset(Invalid):
@@ -115,3 +124,24 @@ def _database_url(url: str, absolute: Callable[[str], str]) -> str:
     if "?" in (path := absolute(rest[1:])):
         raise Invalid("has a ? in its path", "name a file whose path has none, and give no options")
     return f"sqlite:///{path}"
+
+
+def redacted_source(name: str, text: str) -> SourceText:
+    """Return a source whose excerpts show stars in place of passwords."""
+    source = SourceText(name, text)
+    for offset, line in zip(source.line_starts, text.split("\n"), strict=True):
+        for start, end in secret_ranges(line):
+            source.hide(offset + start, offset + end)
+    return source
+
+
+def secret_ranges(line: str) -> Iterator[tuple[int, int]]:
+    """Find the secrets in one line. This parses no YAML, since the file may not be valid."""
+    login = line.rpartition("@")[0]
+    if user := _USER.search(login) or (_ABOUT_DATABASE.search(line) and _MISTYPED_USER.search(login)):
+        yield user.end(), len(login)
+    elif rest := _WITHOUT_HOST.search(line):
+        yield rest.span(1)
+    if parameter := _PARAMETER.search(line):
+        yield parameter.span(1)
+    yield from (key.span(1) for key in _KEY.finditer(line))

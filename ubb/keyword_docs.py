@@ -1,4 +1,4 @@
-"""Generates the tables of docs/keywords.md. Run `python -m ubb.reference docs/keywords.md`."""
+"""Generates the tables of docs/keywords.md. Run `python -m ubb.keyword_docs docs/keywords.md`."""
 
 import sys
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from ubb.keywords import SECTIONS
 from ubb.schema import KeywordRole, Section
 
-MARKER = "<!-- The rest is generated from ubb/keywords.py: python -m ubb.reference docs/keywords.md -->"
+MARKER = "<!-- The rest is generated from ubb/keywords.py: python -m ubb.keyword_docs docs/keywords.md -->"
 
 
 def refreshed(page: str) -> str:
