@@ -13,7 +13,7 @@ from poolmgr.batch.rules.agents import DesiredState
 from poolmgr.batch.rules.recurring import RecurrenceState
 from poolmgr.batch.scheduling import run_cycle
 from poolmgr.batch.store import agents, recurrences, schema
-from poolmgr.batch.store.agents import set_recurrence_state
+from poolmgr.batch.store.recurrences import set_state
 from poolmgr.batch.views.monitor import Monitor
 from poolmgr.store.backend import Unavailable
 
@@ -259,7 +259,7 @@ def test_a_recurrence_can_stop_on_error_be_held_and_resume(store):
         store.go_to(first + number * QUARTER + 1)
         if state:
             with store.database.locked_transaction() as transaction:
-                set_recurrence_state(transaction, store.definitions.recurrences["R"], state)
+                set_state(transaction, store.definitions.recurrences["R"], state)
         run_all(store, Status.SUCCESS if number else Status.ERROR)
 
     first = recur(store, "on_error: stop")
