@@ -115,8 +115,8 @@ class Inspector(Protocol):
     def memory(self, server: ServerView) -> int | None:
         """Return the resident size in bytes."""
 
-    def last_attempt(self, server: ServerView) -> int | None:
-        """Return the number of the last attempt that the server began."""
+    def progress(self, server: ServerView) -> tuple[int, int] | None:
+        """Return the number of the last attempt that the server began, and whether it is in `on_reload`."""
 
     def is_suspended(self, server: ServerView) -> bool | None:
         """Return whether a signal has stopped the process."""

@@ -1,15 +1,16 @@
-"""Memory that a server shares with its keeper: the last attempt that it began, and its crash output."""
+"""Memory that a server shares with its keeper: what it has begun, and its crash output."""
 
 import contextlib
 import mmap
 import os
-import sys
+import struct
 import traceback
 
 from poolmgr.runtime import linux
 
 MAX_DETAIL = 8000
-_TEXT_START = 8
+_PROGRESS = struct.Struct("QQ")
+_TEXT_START = _PROGRESS.size
 _HIDDEN_PACKAGES = ("poolmgr.server", "poolmgr.runtime", "importlib", "asyncio")
 
 
@@ -17,7 +18,8 @@ class StatusPage:
     def __init__(self) -> None:
         self.fd = linux.memory_file("poolmgr-status-page")  # `write` and faulthandler append to it
         os.write(self.fd, bytes(_TEXT_START))
-        self.attempt = memoryview(mmap.mmap(self.fd, _TEXT_START)).cast("Q")
+        words = memoryview(mmap.mmap(self.fd, _TEXT_START)).cast("Q")
+        self.attempt, self.reloading = words[:1], words[1:]
 
     def write(self, text: str) -> None:
         with contextlib.suppress(OSError):  # the same text goes to the log
@@ -31,12 +33,12 @@ class StatusPage:
         return os.pread(self.fd, MAX_DETAIL, start).decode(errors="replace")
 
 
-def last_attempt(keeper: int, fd: int) -> int | None:
-    """Read the last attempt that a running server has begun, through its keeper's descriptor."""
+def read_progress(keeper: int, fd: int) -> tuple[int, int] | None:
+    """Read `attempt` and `reloading` from a running server's page, through its keeper's descriptor."""
     try:
         with open(linux.descriptor_path(keeper, fd), "rb", buffering=0) as page:
-            return int.from_bytes(page.read(_TEXT_START), sys.byteorder)
-    except OSError:
+            return _PROGRESS.unpack(page.read(_TEXT_START))
+    except (OSError, struct.error):
         return None
 
 

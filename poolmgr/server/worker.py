@@ -126,11 +126,14 @@ class Worker:
 
     def _reload(self) -> str:
         """Run the reload hooks. Return the traceback of any that fails."""
+        self._status_page.reloading[0] = True
         try:
             for hook in registry.on_reload:
                 self._run_hook(hook)
         except Exception as error:
             return explain(error)[-MAX_DETAIL:]
+        finally:
+            self._status_page.reloading[0] = False
         return ""
 
     def _run_hook(self, hook: Callable[..., Any], *arguments: object) -> None:

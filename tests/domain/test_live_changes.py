@@ -7,7 +7,7 @@ import socket
 import threading
 
 import pytest
-from support.domains import failure, verdict, wait_for
+from support.domains import failure, kill, verdict, wait_for
 from support.ports import free_port
 
 from poolmgr.client import admin
@@ -261,6 +261,16 @@ def test_on_reload_takes_one_server_at_a_time_and_has_a_limit(site):
     assert client.call("ECHO", 1, timeout=1) == 1 and site.journal() == ["never"]
     assert "did not finish on_reload" in wait_for(lambda: site.events("kill"))[0]["message"]
     wait_for(lambda: site.journal() == ["never"] * 2)
+
+
+def test_on_reload_keeps_its_limit_under_a_new_supervisor(site):
+    site.write("app.py", "from lab import *\npoolmgr.on_reload(lambda: HOLD('never'))")
+    client = site.boot("app STARTWAIT=4s")
+    site.start("reload")
+    wait_for(site.journal)
+    kill(site.status()["pid"])
+    assert "did not finish on_reload" in wait_for(lambda: site.events("kill"))[0]["message"]
+    assert client.call("ECHO", 1) == 1
 
 
 def test_settings_from_another_version_are_refused_and_harm_nothing(site):

@@ -235,8 +235,9 @@ class FakeShell(SimulatedShell):
     def memory(self, server):
         return self.processes[server].rss if server in self.processes else None
 
-    def last_attempt(self, server):
-        return self.processes[server].last_attempt
+    def progress(self, server):
+        process = self.processes[server]
+        return process.last_attempt, process.in_hook and not process.running
 
     def is_suspended(self, server):
         return self.processes[server].frozen

@@ -1,5 +1,6 @@
 """The checks of each second: a server above MAXRSS is replaced, and one that is stuck is killed."""
 
+import math
 from collections.abc import Iterable
 
 from poolmgr.core.lifecycle.manager import ServerManager
@@ -44,11 +45,11 @@ class HealthChecks:
 
 def _symptom(server: Server, work: Request | Pause, inspector: Inspector) -> tuple[float, str] | None:
     """If the server may be stuck, return how many checks may find it so, and the reason to kill it then."""
+    last_attempt, is_reloading = inspector.progress(server) or (math.inf, False)
     if isinstance(work, Request):
-        last = inspector.last_attempt(server)
-        if last is not None and last < work.attempt:
+        if last_attempt < work.attempt:
             return STUCK_CHECKS, f"did not take its request within {STUCK_CHECKS} s"
-    elif work.service == ON_RELOAD:
+    elif work.service == ON_RELOAD or is_reloading:  # an earlier supervisor may have started the hook
         limit = server.entry.start_wait
         return limit, f"did not finish on_reload within STARTWAIT={limit:g} s"
     elif inspector.is_suspended(server):

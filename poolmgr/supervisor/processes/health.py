@@ -6,7 +6,7 @@ import psutil
 
 from poolmgr.core.shell import ServerView
 from poolmgr.runtime import linux
-from poolmgr.runtime.status_page import last_attempt
+from poolmgr.runtime.status_page import read_progress
 from poolmgr.supervisor.processes.table import Processes
 
 
@@ -22,10 +22,12 @@ class ProcessInspector:
                 return psutil.Process(pid).memory_info().rss
         return None
 
-    def last_attempt(self, server: ServerView) -> int | None:
+    def progress(self, server: ServerView) -> tuple[int, int] | None:
         process = self._processes.of[server]
         return (
-            last_attempt(process.keeper, process.status_page) if process.pid and process.status_page else None
+            read_progress(process.keeper, process.status_page)
+            if process.pid and process.status_page
+            else None
         )
 
     def is_suspended(self, server: ServerView) -> bool | None:
