@@ -106,6 +106,29 @@ def test_a_long_request_holds_up_only_the_services_that_it_is_known_to_use():
     assert shell.now == 201 + GRACE
 
 
+def test_a_boot_during_a_reload_does_not_start_the_entry_that_takes_a_service_away():
+    shell = FakeShell(file(FRONT, BACK), start_takes=lambda: 0.05)
+    call = shell.call("B", 1, forward="B")
+    results = shell.begin(reload(FRONT, BACK.replace("back", "heir").replace("B,C", "C"))(shell.domain))
+    shell.finish(shell.domain.boot_part(Selection()))
+    shell.wait(5)
+    assert call.verdict == "ok" and isinstance(results[0], list)
+
+
+def test_a_boot_that_fails_still_cancels_the_stop_of_a_pool():
+    shell = FakeShell(file(FRONT + " SEQUENCE=1", BACK + " SEQUENCE=2"))
+    shell.finish(stop(name="front")(shell.domain))
+    shell.call("B", 5)
+    shell.begin(stop(name="back")(shell.domain))
+    shell.start_fails = lambda _: True
+    assert "front" in refusal(shell.finish(shell.domain.boot_part(Selection())))
+    shell.wait(10)
+    shell.replace_supervisor()
+    call = shell.call("B")
+    shell.wait(1)
+    assert call.verdict == "ok"
+
+
 def test_stopping_one_of_several_servers_waits_for_nothing_else():
     shell = FakeShell(file(FRONT + " MIN=2"))
     shell.call("OTHER", math.inf)

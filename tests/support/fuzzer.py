@@ -8,6 +8,7 @@ import math
 import random
 import sys
 
+from poolmgr.core.dispatch.draining import GRACE
 from poolmgr.core.model.entities import DEFAULT_ROUTE
 from poolmgr.core.values import Failure, Phase, Refused, Selection
 from poolmgr.errors import Code, Outcome
@@ -72,14 +73,20 @@ class Fuzzer:
         self.shell.clients.stopped_at.clear()
         if self.random.random() < 0.5:
             self._recover()
-        assert shell.finish(shell.domain.shutdown()) == 0
+        unfinished, limit = shell.begin(shell.domain.shutdown()), shell.now + 600
+        while not unfinished and shell.step(limit, always_advance=True):
+            pass
+        assert unfinished, "the shutdown never ended"
+        assert unfinished == [0]
         assert not any(self.shell.clients.expected.values()), "a shutdown lost a reply in silence"
         assert not self.open and not shell.processes and all(self.operations)
         assert all(len(call.endings) == 1 for call in self.ended)
 
     def _recover(self):
         shell = self.shell
-        shell.wait(300)
+        shell.wait(150)
+        self._spoil_a_server()
+        shell.wait(150)
         assert not self.open and all(self.operations), "something never ended"
         assert not shell.domain._hooks.pending, "a server was never told of a reload"
         assert not any(it.rss for it in shell.processes.values()), "a server stays above MAXRSS"
@@ -121,7 +128,7 @@ class Fuzzer:
         back = {"service": "BACK", "takes": choose([0, 0.3]), "timeout": None, "forward": "BACK"}
         act = choose([{"forward": "BACK"}, {"forward": "BACK FRONT BACK"}, {"nested": back}, {"sends": back}])
         served = all(self.shell.parts.routes.choose(name, 1, DEFAULT_ROUTE) for name in ("FRONT", "BACK"))
-        call = self.shell.call("FRONT", choose([0.05, 0.3, 2]), timeout=None, **act)
+        call = self.shell.call("FRONT", choose([0.05, 0.3, 2] * 10 + [2 * GRACE]), timeout=None, **act)
         self.open.append(call)
         # A drain waits only so long for a use that it has never seen, and BACK may not have used FRONT.
         if served and all(self.operations) and self.has_used_back and act != {"forward": "BACK FRONT BACK"}:
@@ -154,7 +161,7 @@ class Fuzzer:
         processes = self.shell.processes.values()
         if idle := [it for it in processes if it.ready and not it.running and it.server.entry.name == "main"]:
             process = self.random.choice(idle)
-            process.rss, process.frozen = self.random.choice([(2**31, False), (0, True)])
+            setattr(process, *self.random.choice([("rss", 2**31), ("frozen", True)]))
 
     def _administer(self):
         domain, choose = self.shell.domain, self.random.choice

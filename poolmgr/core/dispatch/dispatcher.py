@@ -171,11 +171,11 @@ class Dispatcher:
     def dispatch_waiting(self, server: Server, now: float) -> None:
         """Fill a server's free slots with waiting requests. If a slot is left, list the server as free."""
         queue, state = server.queue, server.dispatch
+        if queue.dispatch.balancers:
+            queue.invalidate_cost()
         if state.paused:
             return
         waiting = queue.dispatch.waiting
-        if queue.dispatch.balancers:
-            queue.invalidate_cost()
         if waiting.depth:
             # The last servers to leave a queue finish its backlog first.
             while (

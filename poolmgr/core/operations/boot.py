@@ -23,7 +23,8 @@ def boot(parts: Parts, part: Selection | None = None) -> Operation:
 
 def boot_part(parts: Parts, part: Selection) -> Operation:
     """Start what an operator stopped, dead servers, or the one server that a SRVID names."""
-    pools = parts.registry.select(part)
+    # A reload starts the entries that it adds, once that cannot take a service from accepted work.
+    pools = [it for it in parts.registry.select(part) if it.active or it.halted or not parts.reloading]
     parts.drains.release(pools, part.srvid)
     before = {server for pool in pools for server in pool.members}
     wanted = {pool: {part.srvid} if part.srvid else set() for pool in pools}
@@ -31,6 +32,7 @@ def boot_part(parts: Parts, part: Selection) -> Operation:
         if part.srvid is None:
             wanted[pool] = {srvid for srvid, place in pool.stopped_ids.items() if place < pool.entry.min}
             pool.stopped_ids.clear()
+            pool.halted &= not pool.active  # its stop is cancelled, even if this boot fails
         elif not pool.active:
             pool.stopped_ids = {pool.entry.srvid + place: place for place in range(pool.entry.max)}
         pool.stopped_ids.pop(part.srvid or 0, None)
