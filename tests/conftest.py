@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -9,6 +10,9 @@ pytest.register_assert_rewrite("support")
 from support.domains import DomainFolder  # noqa: E402
 
 LACKS = "lacks the program "
+
+# A shell ignores Ctrl-C for a job in the background, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 if (FETCHED / "node").exists():
     os.environ["PLAYWRIGHT_NODEJS_PATH"] = str(FETCHED / "node")

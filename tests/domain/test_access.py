@@ -16,11 +16,12 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as 
 # It imports first, since the other user may be unable to read this interpreter's files.
 AS_NOBODY = """
 import os, pwd, sys, poolmgr, poolmgr.client.blocking
-from poolmgr.client import admin, home
+from poolmgr.client import admin
+from poolmgr.runtime import directory
 nobody = pwd.getpwnam("nobody")
 os.setgroups([]); os.setgid(nobody.pw_gid); os.setuid(nobody.pw_uid)
 call = lambda: poolmgr.Client("app.ubb").call("ECHO", "let in")
-command = lambda: admin.ask(home.find("app.ubb"), "status")
+command = lambda: admin.request(directory.find("app.ubb"), "status")
 for attempt in (call, command):
     try:
         print(attempt())

@@ -194,7 +194,7 @@ def test_a_supervisor_that_cannot_start_says_why_and_can_be_shut_down(site):
     site.env["PYTHONPATH"] = str(copy.parent)
     site.boot("lab")
     supervisor = site.status()["pid"]
-    (copy / "supervisor/life.py").write_text("raise SystemExit('half installed')")
+    (copy / "supervisor/main.py").write_text("raise SystemExit('half installed')")
     kill(supervisor)
     assert "half installed" in site.run("status", status=1).stderr
     site.run("shutdown")
