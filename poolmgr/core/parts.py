@@ -127,5 +127,6 @@ def _common_services(queue: Queue) -> frozenset[str]:
     """Return the services that all of a queue's servers offer. They differ while new code is rolled out."""
     serving = (server.lifecycle.services for server in queue.servers if server.phase is Phase.SERVING)
     offers = {services for services in serving if services is not None}
-    offers = offers or {pool.services for pool in queue.pools if pool.services is not None}
+    pools = [pool for pool in queue.pools if pool.active] or queue.pools  # a reload may yet start the others
+    offers = offers or {pool.services for pool in pools if pool.services is not None}
     return functools.reduce(frozenset.intersection, offers) if offers else frozenset()

@@ -115,6 +115,17 @@ def test_a_boot_during_a_reload_does_not_start_the_entry_that_takes_a_service_aw
     assert call.verdict == "ok" and isinstance(results[0], list)
 
 
+def test_an_empty_pool_keeps_its_services_while_a_reload_tries_its_successor():
+    empty = BACK.replace('C"', 'C -p 1,0:1,0" MIN=0 MAX=1')
+    shell = FakeShell(file(FRONT, empty), start_takes=lambda: 0.05)
+    starts = iter([5, 0.05])
+    shell.start_takes = lambda: next(starts, 0.05)
+    call = shell.call("A", 1, forward="B")
+    successor = empty.replace("back", "heir").replace("B,C", "C")
+    shell.finish(reload(FRONT.replace("-s A", "-s A -- new"), successor)(shell.domain))
+    assert call.verdict == "ok"
+
+
 def test_a_boot_that_fails_still_cancels_the_stop_of_a_pool():
     shell = FakeShell(file(FRONT + " SEQUENCE=1", BACK + " SEQUENCE=2"))
     shell.finish(stop(name="front")(shell.domain))
