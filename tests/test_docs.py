@@ -113,3 +113,11 @@ def test_links_resolve(page):
             target = page.parent / path if path else page
             assert target.exists(), link
             assert not anchor or anchor in anchors(target), link
+
+
+def test_the_files_that_the_architecture_page_names_exist():
+    files = [
+        str(file) for folder in ("poolmgr", "ubb", "tests") for file in (REPOSITORY / folder).rglob("*.py")
+    ]
+    named = re.findall(r"`([\w/]+\.py)`", (REPOSITORY / "docs/architecture.md").read_text())
+    assert named and [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
