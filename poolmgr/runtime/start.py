@@ -3,7 +3,6 @@
 Before it imports the module, it guards against the booting shell's PYTHONPATH and signal settings.
 """
 
-import importlib
 import sys
 
 from poolmgr.runtime import imports
@@ -19,4 +18,4 @@ if __name__ == "__main__":
     from poolmgr.runtime import process
 
     process.restore_defaults()
-    importlib.import_module(sys.argv.pop(1)).main()
+    imports.import_own(sys.argv.pop(1)).main()

@@ -1,6 +1,5 @@
 """Loads an application, and finds the services that its entry offers."""
 
-import gc
 import importlib
 import importlib.util
 import inspect
@@ -36,22 +35,11 @@ def load(spec: ProcessSpec) -> dict[str, Handler]:
     sys.argv = [spec.program, *spec.args]
     importlib.invalidate_caches()
     if spec.kind is Kind.MODULE:
-        module = _import(spec.program)
+        is_own = spec.program.startswith("poolmgr.")
+        module = imports.import_own(spec.program) if is_own else importlib.import_module(spec.program)
     else:
         module = _run_file(Path(spec.program), script=spec.kind is Kind.SCRIPT)
     return offered_services(spec, module)
-
-
-def _import(name: str) -> ModuleType:
-    """Import a module. The batch servers load faster without the collector, and make little garbage."""
-    if not name.startswith("poolmgr."):
-        return importlib.import_module(name)
-    gc.disable()
-    try:
-        return importlib.import_module(name)
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _run_file(path: Path, *, script: bool) -> ModuleType:

@@ -14,7 +14,7 @@ from poolmgr.core.operations.reload_hooks import ReloadHooks
 from poolmgr.core.server_exit import ExitHandler
 from poolmgr.core.snapshot import Saver
 
-SEEDS = range(30)
+SEEDS = range(5, 35)  # the first finds most of the deliberate faults below, which keeps that test short
 
 
 @pytest.mark.parametrize("seed", SEEDS)

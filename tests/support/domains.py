@@ -168,11 +168,11 @@ class DomainFolder:
 
     def processes(self, **environment):
         wanted = {"POOLMGR_RUNTIME_DIR": str(self.root)} | environment
-        found = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                if wanted.items() <= process.environ().items():
-                    found.append(process)
+        entries, found = {f"{key}={value}".encode() for key, value in wanted.items()}, []
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error, OSError), open(f"/proc/{pid}/environ", "rb", 0) as file:
+                if entries.issubset(file.read().split(b"\0")):  # psutil parses this too slowly for polling
+                    found.append(psutil.Process(pid))
         return found
 
     def close(self):

@@ -95,7 +95,7 @@ class Fuzzer:
             assert not pool.removed and pool.active != pool.halted
             assert least - len(pool.stopped_ids) <= len(pool.members) == len(pool.servers) <= most
             assert not pool.stopped_ids.keys() & {server.srvid for server in pool.servers}
-            assert all(server.state in ("idle", "dead") for server in pool.servers)
+            assert all(it.state in ("idle", "dead") for it in pool.servers), "a server's work never ended"
 
     def _file(self):
         choose = self.random.choice
