@@ -34,6 +34,14 @@ class Error(Exception):
     """The base class of poolmgr's exceptions."""
 
 
+class Refused(Error):
+    """A command or an operation failed. `detail` is a server's own explanation, such as its traceback."""
+
+    def __init__(self, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.detail = detail
+
+
 class CallError(Error):
     """A call ended without a reply.
 

@@ -13,7 +13,7 @@ from poolmgr.batch.definitions.loading.from_ubb import load
 from poolmgr.client import admin
 from poolmgr.client.blocking import Client
 from poolmgr.config.settings import Inputs
-from poolmgr.errors import Error
+from poolmgr.errors import Error, Refused
 from poolmgr.runtime.logs import events_path, output_dir
 from poolmgr.supervisor.bootstrap import BootHandle
 
@@ -52,7 +52,7 @@ class Domain:
             undo.callback(boot.stop, _STOP_WAIT)
             while not boot.booted:
                 if boot.ended(0.01):
-                    failure = boot.failure() or admin.Failed("the domain was shut down while it booted")
+                    failure = boot.failure() or Refused("the domain was shut down while it booted")
                     raise Error(f"{failure}\n{failure.detail}".rstrip())
             self.address = boot.directory.address
             self.client = undo.enter_context(Client(self.address))

@@ -27,11 +27,11 @@ def start() -> None:
 
 
 @poolmgr.service(runner_service(_name))
-def run(order: Any) -> bool:
-    """Run a request that an agent has started. The order only names a row, so it can start nothing else."""
-    if order is None:  # the agent asks whether there is a runner
+def run(call: Any) -> bool:
+    """Run a request that an agent has started. A call only names a stored request, and cannot create one."""
+    if call is None:  # The agent is checking that a runner answers.
         return False
-    instance, ticket, heartbeat, posts = order
+    instance, ticket, heartbeat, posts = call
     if not (0 < instance < 2**63 and 0 < ticket < 2**31 and 0 < heartbeat < 2**31):
         raise poolmgr.ServiceFailure("this service is for the agent; use `poolmgr job submit`")
     return _runner.run(int(instance), int(ticket), heartbeat, posts=bool(posts))

@@ -4,20 +4,12 @@ import contextlib
 import socket
 from typing import Any
 
-from poolmgr.errors import Error
+from poolmgr.errors import Refused
 from poolmgr.runtime.directory import NotFound, RuntimeDir
 from poolmgr.wire.json_lines import line, messages
 
 _TRIES = 5
 _TIMEOUT = 5.0
-
-
-class Failed(Error):
-    """A command failed. `detail` holds what a server reported, such as its traceback."""
-
-    def __init__(self, message: str, detail: str = "") -> None:
-        super().__init__(message)
-        self.detail = detail
 
 
 def request(domain: RuntimeDir, command: str, **arguments: Any) -> Any:
@@ -30,7 +22,7 @@ def request_promptly(domain: RuntimeDir, command: str, **arguments: Any) -> Any:
     try:
         return _exchange(domain, {"command": command, **arguments}, _TIMEOUT)
     except (TimeoutError, BlockingIOError):
-        raise Failed(f"the supervisor of {domain.name} has not answered for {_TIMEOUT:g} s") from None
+        raise Refused(f"the supervisor of {domain.name} has not answered for {_TIMEOUT:g} s") from None
 
 
 def _exchange(domain: RuntimeDir, message: dict[str, Any], timeout: float | None) -> Any:
@@ -42,7 +34,7 @@ def _exchange(domain: RuntimeDir, message: dict[str, Any], timeout: float | None
                 connection.sendall(line(message))
                 reply = next(messages(connection), None)
             except PermissionError:
-                raise Failed(
+                raise Refused(
                     f"only root and the user who booted {domain.name} may run this command"
                 ) from None
             except (FileNotFoundError, ConnectionRefusedError):
@@ -51,9 +43,9 @@ def _exchange(domain: RuntimeDir, message: dict[str, Any], timeout: float | None
                 continue
         if reply is not None:
             if not reply["ok"]:
-                raise Failed(reply["message"], reply["detail"])
+                raise Refused(reply["message"], reply["detail"])
             return reply["result"]
-    raise Failed(f"the supervisor of {domain.name} keeps dying; see `poolmgr logs`")
+    raise Refused(f"the supervisor of {domain.name} keeps dying; see `poolmgr logs`")
 
 
 def send_nowait(domain: RuntimeDir, message: dict[str, Any]) -> None:

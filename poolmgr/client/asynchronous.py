@@ -11,7 +11,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from typing import Any, Self
 
 from poolmgr.client import exiting
-from poolmgr.client.call import Call, Route, Uncollected, serving
+from poolmgr.client.call import Call, RouteValue, Uncollected, serving
 from poolmgr.client.connection import CLOSE_LIMIT, Connection
 from poolmgr.client.connector import CONNECT_LIMIT, Connector, PathLike, local_failures
 from poolmgr.errors import CallError, Code, Outcome
@@ -197,13 +197,13 @@ class AsyncClient:
         *,
         timeout: float | None = None,
         priority: int | None = None,
-        route: Route = None,
+        route: RouteValue = None,
     ) -> Any:
         """Call a service, and return its reply. Cancelling the task cancels the request."""
         return await self._exchange(Call(service, data, timeout, priority, route))
 
     async def send(
-        self, service: str, data: Any = None, *, priority: int | None = None, route: Route = None
+        self, service: str, data: Any = None, *, priority: int | None = None, route: RouteValue = None
     ) -> None:
         await self._exchange(Call.one_way(service, data, priority, route))
 
@@ -214,7 +214,7 @@ class AsyncClient:
         *,
         timeout: float | None = None,
         priority: int | None = None,
-        route: Route = None,
+        route: RouteValue = None,
     ) -> "AsyncPending":
         session = self._session()
         return AsyncPending(session, await session.submit(Call(service, data, timeout, priority, route)))

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
-from poolmgr.client.call import Call, Route, serving
+from poolmgr.client.call import Call, RouteValue, serving
 from poolmgr.client.connector import CONNECT_LIMIT, Connector, PathLike
 from poolmgr.client.conversation import Conversation
 from poolmgr.client.session import ClientSession, SessionsByPid
@@ -45,13 +45,13 @@ class Client:
         *,
         timeout: float | None = None,
         priority: int | None = None,
-        route: Route = None,
+        route: RouteValue = None,
     ) -> Any:
         """Return the reply, or raise CallError. `timeout` defaults to BLOCKTIME; math.inf sets none."""
         return self._sessions[os.getpid()].exchange(Call(service, data, timeout, priority, route))
 
     def send(
-        self, service: str, data: Any = None, *, priority: int | None = None, route: Route = None
+        self, service: str, data: Any = None, *, priority: int | None = None, route: RouteValue = None
     ) -> None:
         """Send a request that has no reply and no deadline. Return once it is queued, in memory."""
         self._sessions[os.getpid()].exchange(Call.one_way(service, data, priority, route))
@@ -63,7 +63,7 @@ class Client:
         *,
         timeout: float | None = None,
         priority: int | None = None,
-        route: Route = None,
+        route: RouteValue = None,
     ) -> "Pending":
         """Send a request now, and collect its reply later."""
         session = self._sessions[os.getpid()]
@@ -76,7 +76,7 @@ class Client:
         *,
         give: bool = False,
         priority: int | None = None,
-        route: Route = None,
+        route: RouteValue = None,
     ) -> Conversation:
         """Open a conversation with a CONV=Y server. With `give`, the server has the first turn."""
         call, session = Call(service, data, None, priority, route), self._sessions[os.getpid()]

@@ -13,7 +13,7 @@ from typing import Any
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire import headers
 from poolmgr.wire.codec import MAX_PAYLOAD, NIL, Header, Malformed, Payload, decode, encode, too_large
-from poolmgr.wire.headers import Route as Route
+from poolmgr.wire.headers import RouteValue as RouteValue
 from poolmgr.wire.headers import make_request
 
 # The header of the request that the running service was called with.
@@ -40,7 +40,7 @@ class Call:
     __slots__ = ("give_up", "header", "id", "listeners", "payload", "reply", "uncollected")
 
     def __init__(
-        self, service: str, data: Any, timeout: float | None, priority: int | None, route: Route = None
+        self, service: str, data: Any, timeout: float | None, priority: int | None, route: RouteValue = None
     ) -> None:
         self.reply: Header | None = None
         self.give_up = math.inf  # when to stop waiting for the reply
@@ -64,7 +64,7 @@ class Call:
             self.fail(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", len(payload)))
 
     @classmethod
-    def one_way(cls, service: str, data: Any, priority: int | None, route: Route) -> "Call":
+    def one_way(cls, service: str, data: Any, priority: int | None, route: RouteValue) -> "Call":
         """Make a `send`, which ends as soon as it is queued."""
         call = cls(service, data, None, priority, route)
         call.header |= headers.SEND_FIELDS

@@ -7,7 +7,7 @@ from ubb.diagnostics import brief, suggest
 from ubb.source import printable
 from ubb.values import Duration, Invalid, Number, Type
 
-_KEYS: dict[str, Type[int] | Type[float]] = {
+TUNABLE: dict[str, Type[int] | Type[float]] = {
     "MIN": kw.MIN.type,
     "MAX": kw.MAX.type,
     "LOW": Number(),
@@ -38,9 +38,11 @@ def parse_tuning(words: Sequence[str]) -> dict[str, float]:
                 raise Invalid("is not KEY=VALUE", "write it with no blanks, such as MAX=10")
             if key in tuning:
                 raise Invalid(f"sets {key} a second time", "give each key once")
-            if key not in _KEYS:
-                raise Invalid("has an unknown key", suggest(key, _KEYS, "the keys are " + ", ".join(_KEYS)))
-            tuning[key] = _KEYS[key].parse(text.strip())
+            if key not in TUNABLE:
+                raise Invalid(
+                    "has an unknown key", suggest(key, TUNABLE, "the keys are " + ", ".join(TUNABLE))
+                )
+            tuning[key] = TUNABLE[key].parse(text.strip())
         except Invalid as error:
             raise _refusal(word, error) from None
     return tuning

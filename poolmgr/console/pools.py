@@ -7,14 +7,13 @@ import psutil
 from flask import Blueprint, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from poolmgr.config.tuning import parse_tuning
+from poolmgr.config.tuning import TUNABLE, parse_tuning
 from poolmgr.console import chart
 from poolmgr.console.actions import ActionResult, ActionRunner
 from poolmgr.console.sampler import MAX_SAMPLES, DomainSampler
 from poolmgr.errors import Error
 
 _SPANS = 60, 300, MAX_SAMPLES
-_TUNABLE = "MIN", "MAX", "LOW", "TERMINATE", "HIGH", "CREATE", "TARGETWAIT", "MAXQUEUE"
 
 
 def blueprint(sampler: DomainSampler, actions: ActionRunner) -> Blueprint:
@@ -45,7 +44,7 @@ def blueprint(sampler: DomainSampler, actions: ActionRunner) -> Blueprint:
     def tune() -> ResponseReturnValue:
         queue = request.form["queue"]
         name = request.form.get("entry") or queue
-        words = [f"{key}={text}" for key in _TUNABLE if (text := request.form.get(key, "").strip())]
+        words = [f"{key}={text}" for key in TUNABLE if (text := request.form.get(key, "").strip())]
         page = url_for(".overview", queue=queue)
 
         def change() -> ActionResult:

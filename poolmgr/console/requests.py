@@ -12,7 +12,7 @@ from flask import Blueprint, Response, render_template, request, send_file, url_
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import BadRequest, HTTPException, NotFound
 
-from poolmgr.batch.api.request import Request, descendants, to_datetime
+from poolmgr.batch.api.request import Request, descendants, has_run, to_datetime
 from poolmgr.batch.definitions.calendars.times import parse_time
 from poolmgr.batch.execution.output import folder_of
 from poolmgr.batch.rules.status import ACTIONS, Status
@@ -157,8 +157,7 @@ class RequestFiles:
         self._instance = request.instance
         self._output = batch.scheduler.output(request.instance)
         self._folder = Path(folder_of(batch.context.storage.output, request.instance)).absolute()
-        # Until the request has run, any file with its number belongs to another database's request.
-        self._has_run = bool(request.started) or request.attempt > 1
+        self._has_run = has_run(request)
 
     def output_tail(self) -> OutputTail | None:
         if self._has_run:

@@ -193,11 +193,11 @@ class Domain:
         return changes
 
     def tune(self, name: str, values: Mapping[str, float]) -> Operation:
-        yield from ()
+        yield from ()  # This makes the method an operation, although it never waits.
         return tuning.tune(self._parts, name, values)
 
     def override_service(self, part: Selection, service: str | None, change: dict[str, Any]) -> Operation:
-        yield from ()
+        yield from ()  # This makes the method an operation, although it never waits.
         return advertise.override_service(self._parts, part, service, change)
 
     def shutdown(self) -> Operation:

@@ -55,10 +55,6 @@ def initial_state(settings: Settings) -> dict[str, Any]:
     return _encode(state | {"builds": 0, "pools": [], "starts": {}})
 
 
-def current_state(parts: Parts) -> dict[str, Any]:
-    return _encode(_capture(parts))
-
-
 def _capture(parts: Parts) -> dict[str, Any]:
     """Copy what can change, and refer to what is frozen. Comparing two such copies is cheap."""
     registry = parts.registry
@@ -105,7 +101,11 @@ def settings_in(state: dict[str, Any]) -> Settings:
 
 
 def restore(parts: Parts, state: dict[str, Any]) -> None:
-    """An interrupted reload is undone, unless it had replaced the settings. Then the next reload ends it."""
+    """Rebuild the pools and queues from a saved state.
+
+    An interrupted reload is undone if it had not yet replaced the settings. If it had, the next reload
+    finishes its work.
+    """
     parts.stage = Stage(state["stage"])
     parts.routes.overrides = {
         queue: {name: ServiceOverride(*it) for name, it in overrides.items()}

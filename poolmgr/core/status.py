@@ -13,6 +13,7 @@ from poolmgr.core.scaling.watermarks import WaterMarkPolicy
 from poolmgr.core.values import Phase, QueueGauges, Selection
 from ubb.spelling import Speller
 
+_DOWN = {Phase.BACKOFF: "waiting to restart", Phase.DEAD: "dead"}
 _MAX_LINES = 10
 _TMADMIN_SETTINGS = "name", "machine", "max_servers", "balance", "blocktime", "perm"
 
@@ -62,14 +63,14 @@ def why(parts: Parts, name: str | None, now: float) -> list[dict[str, Any]]:
     queues = {queue: None for pool in registry.select(Selection(name)) for queue in registry.queues_of(pool)}
     if name in registry.queues:
         queues = {registry.queues[name]: None}
-    return [
-        _queue(parts, queue, now)
-        | {
-            "reasons": [*_reasons(parts, queue, now), *_advice(queue, now)],
-            "history": [{"ago": round(now - when, 3), "message": text} for when, text in queue.stats.history],
-        }
-        for queue in queues
-    ]
+    answers = []
+    for queue in queues:
+        reasons, policy = _reasons(parts, queue, now), queue.lifecycle.policy
+        if policy and (advice := policy.advice(now)):
+            reasons.append(advice)
+        history = [{"ago": round(now - when, 3), "message": text} for when, text in queue.stats.history]
+        answers.append(_queue(parts, queue, now) | {"reasons": reasons, "history": history})
+    return answers
 
 
 def tmadmin_view(parts: Parts, pid_of: Callable[[Server], int | None], now: float) -> dict[str, Any]:
@@ -267,8 +268,8 @@ def _why_fixed_size(queue: Queue) -> str | None:
 
 
 def _reasons(parts: Parts, queue: Queue, now: float) -> list[str]:
-    down = [server for server in queue.servers if server.phase in (Phase.BACKOFF, Phase.DEAD)]
-    reasons = [f"server {server} is {_condition(server)}: it {server.lifecycle.fault}" for server in down]
+    down = [server for server in queue.servers if server.phase in _DOWN]
+    reasons = [f"server {server} is {_DOWN[server.phase]}: it {server.lifecycle.fault}" for server in down]
     reasons += [f"its last output was: {words}" for words in dict.fromkeys(map(_crash_output, down)) if words]
     if stopped := sorted(srvid for pool in queue.pools for srvid in pool.stopped_ids):
         reasons.append(
@@ -300,12 +301,3 @@ def _reasons(parts: Parts, queue: Queue, now: float) -> list[str]:
     if choice is None:
         return [*reasons, f"one server fewer in {max(0, plan.at - now):.1f} s at the earliest: none is idle"]
     return [*reasons, f"one server fewer in {max(0, choice[1] - now):.1f} s if it stays there"]
-
-
-def _advice(queue: Queue, now: float) -> list[str]:
-    advice = queue.lifecycle.policy and queue.lifecycle.policy.advice(now)
-    return [advice] if advice else []
-
-
-def _condition(server: Server) -> str:
-    return "dead" if server.phase is Phase.DEAD else "waiting to restart"

@@ -7,7 +7,8 @@ from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
 from poolmgr.config.settings import ProcessSpec
-from poolmgr.errors import Code, Error, Outcome
+from poolmgr.errors import Code, Outcome
+from poolmgr.errors import Refused as Refused
 
 Level = Literal["info", "warning", "error"]
 RouteValue = str | int | float  # what a request is routed by, if its service has a ROUTING
@@ -16,14 +17,6 @@ Operation = Generator[None, None, Any]
 
 BY_BLOCKTIME = -math.inf  # as a deadline, this asks the domain to apply BLOCKTIME
 STATES = "dead", "backoff", "busy", "draining", "starting", "idle"  # in `status`, the most notable first
-
-
-class Refused(Error):
-    """An operation cannot be done. `detail` is a server's own explanation, such as its traceback."""
-
-    def __init__(self, message: str, detail: str = "") -> None:
-        super().__init__(message)
-        self.detail = detail
 
 
 class Stage(StrEnum):
@@ -64,7 +57,7 @@ class Selection:
     name: str | None = None  # of a server or a queue
     group: str | None = None
     srvid: int | None = None
-    nothing: bool = False
+    nothing: bool = False  # If this is set, no server matches, so a boot starts only the supervisor.
 
 
 @dataclass(frozen=True)
@@ -119,14 +112,14 @@ class ServiceOverride(NamedTuple):
 
 
 class QueueGauges(NamedTuple):
-    """The few figures of a queue that are cheap enough to sample often."""
+    """The figures of a queue that are cheap to sample. The totals count from the supervisor's start."""
 
     name: str
-    depth: int
-    servers: int
-    busy: int
-    server_seconds: float
-    spawns: int
-    decays: int
-    reversals: int
-    advice: str | None
+    depth: int = 0
+    servers: int = 0
+    busy: int = 0
+    server_seconds: float = 0.0
+    spawns: int = 0
+    decays: int = 0
+    reversals: int = 0
+    advice: str | None = None  # Of these fields, `status` lacks only this one.

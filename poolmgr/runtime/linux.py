@@ -59,6 +59,17 @@ class Process(NamedTuple):
         os.close(fd)
         return None
 
+    def send_signals(self, *numbers: int) -> bool:
+        """Send the signals in order. Return False if the process is gone."""
+        if (fd := self.open()) is None:
+            return False
+        try:
+            for number in numbers:
+                send_signal(fd, number)
+        finally:
+            os.close(fd)
+        return True
+
     def wait(self, timeout: float | None = None) -> bool:
         """Wait for the process to exit. Return False if the timeout passes first."""
         fd = self.open()

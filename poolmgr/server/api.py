@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
-from poolmgr.client.call import Route, serving
+from poolmgr.client.call import RouteValue, serving
 from poolmgr.wire import headers
 from poolmgr.wire.codec import Malformed, encode
 
@@ -88,7 +88,7 @@ class Forward:
 
     service: str
     data: Any = None
-    route: Route = None
+    route: RouteValue = None
 
     def __post_init__(self) -> None:
         _check_sendable("service", headers.service(self.service))

@@ -213,10 +213,8 @@ def _create_backend(url: str, schema: Schema, durable: bool, check: bool) -> Bac
         from poolmgr.store.sqlite import Sqlite
 
         return Sqlite(url.removeprefix(_SQLITE_PREFIX), schema, durable=durable)
-    try:
-        from poolmgr.store.postgresql import Postgresql
-    except ImportError:
-        raise Error('PostgreSQL needs its driver: install poolmgr with `pip install ".[postgres]"`') from None
+    from poolmgr.store.postgresql import Postgresql
+
     return Postgresql(url, schema, durable=durable, check=check)
 
 

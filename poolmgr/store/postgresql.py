@@ -5,13 +5,18 @@ import re
 from functools import partial
 from typing import Any
 
-import psycopg
 from sqlalchemy import Connection, Engine, Insert, Table, create_engine, event, make_url, select, text
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.exc import DBAPIError
 
+from poolmgr.errors import Error
 from poolmgr.store.backend import Clock, Schema, Unavailable
 from poolmgr.store.escaping import set_charset
+
+try:
+    import psycopg
+except ImportError:
+    raise Error('PostgreSQL needs its driver: install poolmgr with `pip install ".[postgres]"`') from None
 
 _LOCK_KEYS = 2**63 - 25  # Lock keys are bigints. This is the largest prime that fits in one.
 _NOW = select(Clock())

@@ -8,6 +8,7 @@ from poolmgr.client import admin
 from poolmgr.config.settings import Settings
 from poolmgr.core.domain import initial_state
 from poolmgr.core.values import Selection
+from poolmgr.errors import Refused
 from poolmgr.runtime import linux
 from poolmgr.runtime.board import Board
 from poolmgr.runtime.logs import errors_path
@@ -23,11 +24,11 @@ def _open_standard_descriptors() -> None:
 
 
 class BootHandle:
-    """Starts a domain. Raises AlreadyRunning if it is running, and Failed if it cannot be started."""
+    """Starts a domain. Raises AlreadyRunning if it is running, and Refused if it cannot be started."""
 
     def __init__(self, settings: Settings, part: Selection | None = None, root: Path | None = None) -> None:
         if reason := linux.unsupported():
-            raise admin.Failed(reason)
+            raise Refused(reason)
         _open_standard_descriptors()
         try:
             os.makedirs(settings.state_dir, 0o750, exist_ok=True)
@@ -35,7 +36,7 @@ class BootHandle:
         except OSError as error:
             problem = f"cannot keep logs in {settings.state_dir}: {error.strerror}"
             remedy = "set STATEDIR in *RESOURCES to a folder that this user can write"
-            raise admin.Failed(f"{problem}; {remedy}") from None
+            raise Refused(f"{problem}; {remedy}") from None
         try:
             handles = claim(settings.path, settings.name, settings.state_dir, installed(), root)
             failures: list[str] = []
@@ -45,10 +46,10 @@ class BootHandle:
             if failures:
                 handles.release()
                 handles.close_inherited()
-                raise admin.Failed(f"cannot keep the domain's settings in memory: {failures[0]}")
+                raise Refused(f"cannot keep the domain's settings in memory: {failures[0]}")
             self._watchdog = handles.spawn("watchdog", errors)
         except OSError as error:
-            raise admin.Failed(f"cannot set up the domain's sockets: {error}") from None
+            raise Refused(f"cannot set up the domain's sockets: {error}") from None
         finally:
             os.close(errors)
         handles.close_inherited()
@@ -70,13 +71,13 @@ class BootHandle:
         """Ask the domain to shut down. This is safe in a signal handler."""
         admin.send_nowait(self.directory, {"command": "shutdown", "wait": wait})
 
-    def failure(self) -> admin.Failed | None:
+    def failure(self) -> Refused | None:
         """Return the reason why the domain has ended, or None after a shutdown."""
         if failure := self._board.failure.read():
-            return admin.Failed(failure["message"], failure["detail"])
+            return Refused(failure["message"], failure["detail"])
         if self._board.stopped.read():
             return None
-        return admin.Failed("the supervisor and its watchdog were both killed")
+        return Refused("the supervisor and its watchdog were both killed")
 
     def close(self) -> None:
         os.close(self._fds.liveness_pipe)

@@ -12,20 +12,19 @@ from typing import Any
 
 from poolmgr.config.settings import Settings
 from poolmgr.core.domain import Domain, settings_in
-from poolmgr.core.shell import RequestView, ServerView
+from poolmgr.core.shell import ServerView
 from poolmgr.core.timers import Timers
-from poolmgr.core.values import ConversationMessage, Failure, Level, Refused, Selection, Stage
+from poolmgr.core.values import ConversationMessage, Failure, Refused, Selection, Stage
 from poolmgr.runtime import linux
 from poolmgr.runtime.board import Board
 from poolmgr.runtime.events import Events
 from poolmgr.runtime.process import set_title, signal_pipe
 from poolmgr.supervisor.admin.commands import Commands
-from poolmgr.supervisor.admin.control_socket import Control
+from poolmgr.supervisor.admin.control_socket import ControlSocket
 from poolmgr.supervisor.handles import AlreadyRunning, DomainHandles
 from poolmgr.supervisor.poller import Poller
-from poolmgr.supervisor.processes.health import ProcessInspector, memory_shortage
 from poolmgr.supervisor.processes.rcmd import RestartCommands
-from poolmgr.supervisor.processes.table import Processes
+from poolmgr.supervisor.processes.table import ProcessTable
 from poolmgr.supervisor.requests.gateway import Gateway
 from poolmgr.supervisor.requests.listeners import Listeners
 from poolmgr.supervisor.requests.replies import HubTransport, ReplySender
@@ -52,31 +51,35 @@ class Supervisor:
         self.timers: Timers = Timers()
         timers = self.timers
         self._events = Events(settings.state_dir, settings.log_size, settings.ulog)
-        self._loop = Poller()
+        self.log, self.save = self._events.log, self.board.save
+        self._poller = Poller()
         servers: dict[bytes, ServerConnection] = {}
-        router = ZmqHub(self._loop.fd, servers)
-        self._hub: Hub = NativeHub(self._loop.fd, router, servers) if settings.native else router
-        self._listeners = Listeners(self._hub, router, self._loop, self._events, handles)
+        router = ZmqHub(self._poller.fd, servers)
+        self._hub: Hub = NativeHub(self._poller.fd, router, servers) if settings.native else router
+        self._listeners = Listeners(self._hub, router, self._poller, self._events, handles)
         first_id = time.time_ns() // 1000  # from the wall clock, so that no two supervisors use the same id
         domain = Domain(settings, self, HubTransport(self._hub), timers, monotonic(), first_id)
         self.domain: Domain = domain
         domain.restore(state)
         self._connections = ServerConnections(self._hub, timers, servers)
-        self.run = self._connections.run
         self._replies = ReplySender(self._hub, domain)
         self.gateway = Gateway(domain, self, self._connections, self._replies)
         for hub in (router, self._hub):
             hub.handle, hub.reject = self.gateway.handle, self.gateway.reject
-            hub.on_unsent = self._note_unsent
-        self.processes = Processes(
-            domain, timers, self._loop, handles, self.board, self._connections, self._listeners
+            hub.on_unsent = lambda client: domain.note_unsent(client, monotonic())
+        self.processes = ProcessTable(
+            domain, timers, self._poller, handles, self.board, self._connections, self._listeners
         )
-        self._rcmd = RestartCommands(self._loop, handles, self._events)
-        self._watchdog = WatchdogMonitor(self._loop, handles, self._events)
+        self._rcmd = RestartCommands(self._poller, handles, self._events)
+        # These methods of `Shell` are each the work of one part.
+        self.run, self.fail = self._connections.run, self.gateway.fail
+        self.start, self.save_server = self.processes.start, self.processes.save
+        self.restarted, self.memory_shortage = self._rcmd.run, self.processes.memory_shortage
+        self._watchdog = WatchdogMonitor(self._poller, handles, self._events)
         self._commands = Commands(self)
-        self._control = Control(self._loop, self.timers, handles.fds.control, self._commands.perform)
+        self._control = ControlSocket(self._poller, self.timers, handles.fds.control, self._commands.perform)
         self._signals = signal_pipe(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-        self._loop.add(self._signals, self._on_signal)
+        self._poller.add(self._signals, self._on_signal)
 
     def main_loop(self) -> None:
         self._begin(monotonic())
@@ -86,7 +89,7 @@ class Supervisor:
             others = self._hub.pump(wake - monotonic())
             self._replies.send_batches(monotonic())
             if others:
-                self._loop.dispatch()
+                self._poller.dispatch()
             self._listeners.watch_descriptors()
             now = monotonic()
             if now > wake + _STALL and now > timers_resume_at + _STALL:
@@ -132,7 +135,7 @@ class Supervisor:
         self._events.summarize()
         self._hub.housekeep()
         self.gateway.cancel_orphaned_conversations(self._hub.is_connected, now)
-        domain.tick(ProcessInspector(self.processes), now)
+        domain.tick(self.processes, now)
         self.processes.templates.keep_only(domain.revisions_in_use())
         if not self._listeners.configured and domain.stage is Stage.RUNNING:
             with contextlib.suppress(Refused):
@@ -157,7 +160,7 @@ class Supervisor:
         else:
             self._watchdog.kill()  # it holds the old sockets
             self._control.listen(self.handles.fds.control)
-            self._listeners.listen_at_home()
+            self._listeners.listen_locally()
             self.log("warning", "home_lost", f"the files in {directory.folder} were deleted, and are back")
 
     def _board_failed(self, reason: str) -> None:
@@ -165,9 +168,6 @@ class Supervisor:
             self._board_logged_at = monotonic()
             message = f"cannot save the domain's state, so a new supervisor would use an older one: {reason}"
             self.log("error", "save_failed", message)
-
-    def _note_unsent(self, client: bytes) -> None:
-        self.domain.note_unsent(client, monotonic())
 
     def _on_signal(self) -> None:
         if {signal.SIGTERM, signal.SIGINT} & set(os.read(self._signals, 256)):
@@ -185,14 +185,9 @@ class Supervisor:
         self.board.stopped.write(True)
         self._control.flush()
 
-    def fail(self, request: RequestView, failure: Failure) -> None:
-        self.gateway.fail(request, failure)
-
     def relay(self, caller: Any, answer: ConversationMessage | Failure) -> None:
+        """This cannot be bound like `run`, since the core takes it before the gateway exists."""
         self.gateway.relay(caller, answer)
-
-    def start(self, server: ServerView) -> None:
-        self.processes.start(server)
 
     def stop(self, server: ServerView, *, ready: bool) -> None:
         if ready and not server.is_command:
@@ -204,26 +199,11 @@ class Supervisor:
     def kill(self, server: ServerView) -> None:
         self.processes.signal(server, signal.SIGQUIT)
 
-    def restarted(self, server: ServerView) -> None:
-        self._rcmd.run(server)
-
     def run_hook(self, server: ServerView, hook: str) -> None:
         if hook == "closing":
             self.processes.signal(server, linux.SIGCLOSING)
         else:
             self._connections.tell(server, hook)
-
-    def save_server(self, server: ServerView) -> None:
-        self.processes.save(server)
-
-    def save(self, state: dict[str, Any]) -> bool:
-        return self.board.save(state)
-
-    def memory_shortage(self) -> str | None:
-        return memory_shortage(self.domain.settings.min_free_memory)
-
-    def log(self, level: Level, event: str, message: str, **fields: object) -> None:
-        self._events.log(level, event, message, **fields)
 
 
 def main() -> None:

@@ -8,12 +8,13 @@ import time
 
 from poolmgr.backoff import backoff
 from poolmgr.client import admin
+from poolmgr.errors import Refused
 from poolmgr.runtime import linux
 from poolmgr.runtime.board import Board
 from poolmgr.runtime.descendants import end_descendants
 from poolmgr.runtime.process import describe, set_title, signal_pipe
 from poolmgr.supervisor.handles import DomainHandles
-from poolmgr.wire.json_lines import is_admin, line, messages
+from poolmgr.wire.json_lines import is_admin, line, make_reply, messages
 
 HUNG_AFTER = 10  # checks, a second apart. Unlike a clock, a count ignores a pause of the whole machine.
 _STABLE_AFTER = 5.0  # seconds that a supervisor must run for the restart delay to be reset
@@ -127,12 +128,11 @@ class Watchdog:
                 connection, _ = listener.accept()
                 with connection, contextlib.suppress(OSError, ValueError, AttributeError):
                     connection.settimeout(1)
-                    reply = {"ok": False, "message": message, "detail": detail}
+                    result: object = Refused(message, detail)
                     if next(messages(connection), {}).get("command") == "shutdown" and is_admin(connection):
                         self._board.stopped.write(True)
-                        processes = [self._board.watchdog.read()]
-                        reply = {"ok": True, "result": {"unfinished": 0, "processes": processes}}
-                    connection.sendall(line(reply))
+                        result = {"unfinished": 0, "processes": [self._board.watchdog.read()]}
+                    connection.sendall(line(make_reply(result)))
 
     def _trim_error_log(self) -> None:
         with contextlib.suppress(OSError):

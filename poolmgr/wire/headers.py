@@ -15,7 +15,7 @@ from poolmgr.errors import Code, Outcome
 from poolmgr.wire.codec import MAX_NAME, VERSION, Header, Malformed
 
 CallId = int | str | bytes | None
-Route = str | int | float | None  # the value by which `*ROUTING` chooses a group
+RouteValue = str | int | float | None  # the value by which `*ROUTING` chooses a group
 
 PLAIN_REQUEST = frozenset({"v", "id", "service", "data"})  # a request with only these keys has no options
 _MAX_SLOTS = 128  # half of the messages that libzmq buffers for a peer
@@ -33,7 +33,7 @@ def make_request(
     number: int,
     name: str,
     asked_priority: int | None,
-    route_value: Route,
+    route_value: RouteValue,
     due: float | None,
     cause: Header | None,
     trace: str | None,
@@ -95,7 +95,7 @@ def with_timeout(header: Header, now: float) -> Header:
 
 class RequestOptions(NamedTuple):
     priority: int | None
-    route: Route
+    route: RouteValue
     deadline: float | None
     passed_on: Header  # the fields that the server receives with the call
 
@@ -280,11 +280,11 @@ def read_error(header: Header) -> ErrorReply:
     )
 
 
-def make_forward(attempt: int, name: str, route_value: Route) -> Header:
+def make_forward(attempt: int, name: str, route_value: RouteValue) -> Header:
     return {"op": "forward", "attempt": attempt, "service": name, "route": route_value}
 
 
-def read_forward(header: Header) -> tuple[str, Route]:
+def read_forward(header: Header) -> tuple[str, RouteValue]:
     return service(header.get("service")), route(header.get("route"))
 
 
@@ -321,7 +321,7 @@ def priority(value: Any) -> int | None:
     raise Malformed("'priority' must be an integer from 1 to 100")
 
 
-def route(value: Any) -> Route:
+def route(value: Any) -> RouteValue:
     if value is None or type(value) is float or (type(value) is str and len(value) <= MAX_NAME):
         return value
     if type(value) is int and -(2**63) <= value < 2**64:

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Generator
 from typing import Any
 
+from poolmgr.errors import Refused
 from poolmgr.runtime import linux
 
 
@@ -17,6 +18,13 @@ def is_admin(connection: socket.socket) -> bool:
 def line(message: dict[str, Any]) -> bytes:
     """Encode a message as one line."""
     return json.dumps(message).encode() + b"\n"
+
+
+def make_reply(result: Any) -> dict[str, Any]:
+    """Return the reply to a command, from its result or from the Refused that ended it."""
+    if isinstance(result, Refused):
+        return {"ok": False, "message": str(result), "detail": result.detail}
+    return {"ok": True, "result": result}
 
 
 def messages(connection: socket.socket) -> Generator[dict[str, Any], None, None]:

@@ -44,7 +44,7 @@ class Hub(Protocol):
 
     handle: Callable[[Peer, Header, Payload, float], None]  # the float is the time of arrival
     reject: Callable[[Peer, Malformed], None]
-    on_unsent: Callable[[bytes], None]  # called with the name of a peer whose replies may be held up
+    on_unsent: Callable[[bytes], object]  # called with the name of a peer whose replies may be held up
 
     def listen_locally(self, path: str, listener: socket.socket) -> list[str]:
         """Accept the domain's own peers at a Unix socket, and return the paths of the hub's socket files."""

@@ -348,7 +348,7 @@ def test_no_limit_is_exceeded_and_whatever_waits_has_a_reason(seed):
         names = Counter(slot.key.task.name for slot in active)
         for key, name, _ in active:
             task, agent = key.task, servers["XYZ".index(name)].config.agent
-            here = [slot.key.task for slot in active if slot.server == name]
+            here = [slot.key.task for slot in active if slot.agent == name]
             assert key.server in (None, name) and len(here) <= agent.max_concurrent
             assert names[task.name] <= (task.max_concurrent or 99) and not any(map(names.get, task.excludes))
             for key, listed in (("type", agent.types), ("category", agent.categories)):

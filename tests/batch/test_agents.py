@@ -36,7 +36,7 @@ def fail_like_a_full_disk(_):
 
 def status_of(store, name):
     with store.database.reading() as transaction:
-        return Monitor(transaction, store.definitions).agent_rows[name].server.status
+        return Monitor(transaction, store.definitions).agent_rows[name].state.status
 
 
 def pass_time(store, seconds, name="A"):
@@ -55,7 +55,7 @@ def test_the_heartbeat_is_written_at_its_interval(store):
     beats = []
     for store.ahead in (4, 10):
         store.cycle()
-        beats.append(round(store.cycle().server.beat - first.now, -1))
+        beats.append(round(store.cycle().agent.beat - first.now, -1))
     assert beats == [0, 10]
 
 
@@ -161,7 +161,7 @@ def test_silence_during_a_database_outage_does_not_count(store):
     store.cycle("B", elsewhere("north"))
     store.cycle()
     store.ahead = 600
-    assert store.cycle().servers["B"].alive
+    assert store.cycle().agents["B"].alive
     assert store.statuses(one) == ["Processing"]
 
 
@@ -316,7 +316,7 @@ def test_an_agent_redoes_what_a_crash_of_the_database_has_undone(store, monkeypa
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
         patch.setattr(run_cycle, "start_requests", fail_like_a_full_disk)
         store.cycle()
-    assert len(store.started()) == 1 and store.cycle().server.config.agent.max_concurrent == 1
+    assert len(store.started()) == 1 and store.cycle().agent.config.agent.max_concurrent == 1
 
 
 def test_what_a_later_version_adds_to_a_row_is_ignored(store):

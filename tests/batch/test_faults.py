@@ -43,9 +43,9 @@ def domain(request):
         domain = BatchDomain(site, DEFINITIONS, *[server.create()] if server else [])
         stack.callback(domain.scheduler.close)
         domain.postgresql = server
-        shutil.copy(Path(support.__file__).with_name("traps.py"), site.folder)
+        shutil.copy(Path(support.__file__).with_name("failpoints.py"), site.folder)
         for name in ("agent", "runner"):
-            site.write(f"trapped_{name}.py", f"import traps\nfrom poolmgr.batch.{name} import *")
+            site.write(f"trapped_{name}.py", f"import failpoints\nfrom poolmgr.batch.{name} import *")
         yield domain.boot(package="trapped_")
 
 

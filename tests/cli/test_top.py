@@ -11,6 +11,7 @@ import pytest
 from support.domains import wait_for
 
 from poolmgr.client import admin
+from poolmgr.errors import Refused
 
 
 class Terminal:
@@ -70,7 +71,7 @@ def test_a_watcher_does_not_wait_for_a_stuck_supervisor(site, monkeypatch):
     monkeypatch.setattr(admin, "_TIMEOUT", 0.1)
     os.kill(pid, signal.SIGSTOP)
     try:
-        with pytest.raises(admin.Failed, match="has not answered"):
+        with pytest.raises(Refused, match="has not answered"):
             admin.request_promptly(home, "status")
     finally:
         os.kill(pid, signal.SIGCONT)

@@ -11,6 +11,7 @@ from support.domains import failure, kill, verdict, wait_for
 from support.ports import free_port
 
 from poolmgr.client import admin
+from poolmgr.errors import Refused
 
 
 @contextlib.contextmanager
@@ -275,7 +276,7 @@ def test_on_reload_keeps_its_limit_under_a_new_supervisor(site):
 
 def test_settings_from_another_version_are_refused_and_harm_nothing(site):
     site.boot("lab")
-    with pytest.raises(admin.Failed, match="does not understand"):
+    with pytest.raises(Refused, match="does not understand"):
         admin.request(site.home, "reload", settings={"newer": 1}, dry_run=True)
     assert not site.events("supervisor_restarted")
 

@@ -134,9 +134,14 @@ class FakeShell(SimulatedShell):
         self.domain.tick(self, self.now)
         self.after(1, self.tick_every_second)
 
+    def current_state(self):
+        """Return what would be saved now. A new Saver has saved nothing yet, so it always saves."""
+        snapshot.Saver(self.parts).save(self.now)
+        return self.saves.pop()
+
     def saved(self):
         """Return the last saved state, and the servers' records."""
-        assert self.saves[-1] == snapshot.current_state(self.parts), "a change was not saved"
+        assert self.saves[-1] == self.current_state(), "a change was not saved"
         return json.loads(json.dumps([self.saves[-1], list(map(self.domain.record_of, self.servers))]))
 
     def replace_supervisor(self, saved=None):

@@ -26,7 +26,7 @@ class Request:
     program: str | None  # the function or command, as it was defined at submission
     type: str
     category: str
-    server: str | None  # the server that started the request, or else the one that it asks for
+    server: str | None  # the agent that started the request, or else the one that it asks for
     assignment: str | None
     host: str | None
     pid: int | None  # the pid of its runner
@@ -57,6 +57,11 @@ def format_time(when: datetime | float | None) -> str | None:
     """Format a time, or seconds since the epoch, in this host's time zone."""
     time = when if isinstance(when, datetime) else to_datetime(when)
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}" if time else None
+
+
+def has_run(request: Request) -> bool:
+    """Say whether a request has run. Until it has, any file with its number is from another database."""
+    return bool(request.started) or request.attempt > 1
 
 
 def summarize(request: Request) -> str:

@@ -58,14 +58,14 @@ class DaemonLoop:
             return _POLL_INTERVAL
         with self._database.reading() as transaction:
             now, state = transaction.now, log.state(transaction, self._name)
-            server = agents.read(transaction, definitions)[self._name].server.as_of(now)
+            agent = agents.read(transaction, definitions)[self._name].state.as_of(now)
         if state.life != self._identity.encode():
-            earlier = state.worker(server)
+            earlier = state.worker(agent)
             if earlier and earlier.is_local:  # `restart` starts the new server before it stops the old
                 return min(settings.sleep, _POLL_INTERVAL / 10)
             started = f"started as pid {self._identity.process.pid}, with the group {settings.group}"
             self._note(None, started, life=self._identity.encode())
-        if (reason := server.pause_reason(now)) != self._pause_reason:
+        if (reason := agent.pause_reason(now)) != self._pause_reason:
             self._note(None, f"paused: {reason}" if reason else "going on")
             self._pause_reason = reason
         if reason:

@@ -11,7 +11,7 @@ from poolmgr.batch.store.schema import daemon_log, daemons
 from poolmgr.errors import Error
 from poolmgr.store.database import Transaction
 
-_KEPT = 10_000  # messages of each server
+_KEPT = 10_000  # messages of each agent
 
 c = daemon_log.c
 
@@ -22,12 +22,12 @@ class DaemonState(NamedTuple):
     ended: float | None = None
     program: str | None = None
 
-    def worker(self, server: AgentState) -> ProcessIdentity | None:
+    def worker(self, agent: AgentState) -> ProcessIdentity | None:
         """Return the daemon's process if it is running. On another host, it counts while its agent is up."""
         if self.life is None:
             return None
         worker = ProcessIdentity.decode(self.life)
-        return worker if (not worker.process.wait(0) if worker.is_local else server.alive) else None
+        return worker if (not worker.process.wait(0) if worker.is_local else agent.alive) else None
 
 
 class LogEntry(NamedTuple):
@@ -59,7 +59,7 @@ def latest(transaction: Transaction, server: str, most: int) -> list[LogEntry]:
     return [LogEntry(*row) for row in transaction.execute(query.limit(min(most, _KEPT)))][::-1]
 
 
-def clear(transaction: Transaction, server: AgentState) -> int:
-    if state(transaction, server.name).worker(server):
-        raise Error(f"the daemon of {server.name} is running; use `poolmgr shutdown -s poolmgr.batch.daemon`")
-    return transaction.execute(delete(daemon_log).where(c.server == server.name)).rowcount
+def clear(transaction: Transaction, agent: AgentState) -> int:
+    if state(transaction, agent.name).worker(agent):
+        raise Error(f"the daemon of {agent.name} is running; use `poolmgr shutdown -s poolmgr.batch.daemon`")
+    return transaction.execute(delete(daemon_log).where(c.server == agent.name)).rowcount

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from poolmgr.batch.definitions.model.definitions import Definitions
 from poolmgr.batch.delivery.errors import DeliveryError
 from poolmgr.batch.execution.identity import ProcessIdentity
-from poolmgr.batch.rules.agents import ServerStatus
+from poolmgr.batch.rules.agents import AgentStatus
 from poolmgr.batch.server_base import ServerConfig, ServerLoop, in_thread
 from poolmgr.batch.store import agents, outbox
 from poolmgr.batch.store.database import Database
@@ -84,7 +84,7 @@ class OutboxDispatcher(ServerLoop):
         """Look for work without taking the lock, since every change in the scheduler wakes the dispatcher."""
         with self._database.reading() as transaction:
             own = agents.read(transaction, self._config.definitions).get(self._config.name)
-            self._agent_is_up = own is not None and own.server.status is not ServerStatus.DOWN
+            self._agent_is_up = own is not None and own.state.status is not AgentStatus.DOWN
             held = [message for message, _ in self._active.values()]
             return (
                 any(outcome.done() for _, outcome in self._active.values())

@@ -1,5 +1,6 @@
 """The process of an agent or a runner, as the database records it."""
 
+import contextlib
 import json
 import os
 import platform
@@ -40,11 +41,6 @@ class ProcessIdentity(NamedTuple):
         This cannot hit another run, since a runner that finds its request cancelled or taken away aborts
         itself rather than take the next.
         """
-        if (pidfd := self.process.open()) is not None:
-            try:
-                linux.send_signal(pidfd, linux.SIGABORTED)
-                linux.send_signal(pidfd, signal.SIGKILL)  # in case it is frozen, or catches the other
-            except PermissionError:  # The process is another user's, so its own agent must kill it.
-                pass
-            finally:
-                os.close(pidfd)
+        with contextlib.suppress(PermissionError):  # It is another user's, so its own agent must kill it.
+            # SIGKILL follows in case the process is frozen, or catches the first signal.
+            self.process.send_signals(linux.SIGABORTED, signal.SIGKILL)

@@ -73,12 +73,8 @@ def _spelling(name: str, names: list[str], problem: str) -> str:
 def _engine(url: str, _: int) -> Engine:
     """Return the engine for a URL and a pid. No connection may cross a fork."""
     if not url.startswith(_SQLITE):
-        try:
-            from poolmgr.store.postgresql import new_engine
-        except ImportError:
-            raise Error(
-                'PostgreSQL needs its driver: install poolmgr with `pip install ".[postgres]"`'
-            ) from None
+        from poolmgr.store.postgresql import new_engine
+
         engine = new_engine(url, pool_pre_ping=True, max_overflow=-1)
         event.listen(engine, "connect", lambda driver, _: (driver.execute(_KEEPALIVE), driver.commit()))
         return engine

@@ -14,7 +14,7 @@ from poolmgr.batch.definitions.model.values import Model
 class AdmissionKey(Model):
     task: Task  # Its params and items are left out, since the requests hold them.
     user: str
-    server: str | None = None  # The request asks for this server.
+    server: str | None = None  # The request asks for this agent.
     within: tuple[str, ...] = ()  # The request is an item of these jobs, the outermost first.
 
     @property
@@ -39,5 +39,5 @@ class Slot(NamedTuple):
     """The capacity that an active request uses."""
 
     key: AdmissionKey
-    server: str
+    agent: str
     assignment: str | None

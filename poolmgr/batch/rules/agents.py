@@ -1,4 +1,4 @@
-"""A batch server as every agent sees it: its configuration, its state, and when it is dead or overloaded."""
+"""An agent as all the agents see it: its configuration, its state, and when it is dead or overloaded."""
 
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping
@@ -16,7 +16,7 @@ from poolmgr.errors import Error
 _LEASE_HEARTBEATS = 3
 
 
-class ServerStatus(StrEnum):
+class AgentStatus(StrEnum):
     RUNNING = "Running"
     SUSPENDED = "Suspended"
     OVERLOADED = "Overloaded"
@@ -40,7 +40,7 @@ class AgentConfig(Model):
     agent: Agent = Agent()  # This is the definition in the batch file that was last applied.
     bindings: dict[str, Binding] = Field(default_factory=dict)
     dispatcher: bool = True
-    os: str | None = None  # The server last started on this system. None means that it never has.
+    os: str | None = None  # The agent last started on this system. None means that it never has.
     host: str | None = None
 
     def with_file(self, agent: Agent, assignments: Mapping[str, WorkAssignment]) -> "AgentConfig":
@@ -61,8 +61,8 @@ class AgentConfig(Model):
         return self.model_copy(update={"bindings": self.bindings | {binding.assignment.name: binding}})
 
     def started_on(self, os: str, peers: Iterable["AgentState"]) -> "AgentConfig":
-        """Record a start. Quarantine a new server if every running peer is limited to assigned work."""
-        running = [peer.config.bindings.values() for peer in peers if peer.status is not ServerStatus.DOWN]
+        """Record a start. Quarantine a new agent if every running peer is limited to assigned work."""
+        running = [peer.config.bindings.values() for peer in peers if peer.status is not AgentStatus.DOWN]
         all_assigned = running and all(any(not bound.exclusive for bound in bindings) for bindings in running)
         quarantined = self.os is None and not self.bindings and all_assigned
         config = self.with_binding(Binding(assignment=QUARANTINE)) if quarantined else self
@@ -87,19 +87,19 @@ class AgentState:
         return _LEASE_HEARTBEATS * self.config.agent.heartbeat
 
     @property
-    def status(self) -> ServerStatus:
+    def status(self) -> AgentStatus:
         if not self.alive or self.closing or self.desired is DesiredState.STOP:
-            return ServerStatus.DOWN
+            return AgentStatus.DOWN
         if self.desired is DesiredState.SUSPEND:
-            return ServerStatus.SUSPENDED
-        return ServerStatus.OVERLOADED if self.overload else ServerStatus.RUNNING
+            return AgentStatus.SUSPENDED
+        return AgentStatus.OVERLOADED if self.overload else AgentStatus.RUNNING
 
     def as_of(self, now: float) -> "AgentState":
-        """Return the state with the server down if its lease has expired, even if no agent has noticed."""
+        """Return the state with the agent down if its lease has expired, even if no agent has noticed."""
         return replace(self, alive=False) if now - self.beat > self.lease else self
 
     def pause_reason(self, now: float) -> str | None:
-        """Return why the server starts no request at all, or None if it can start some."""
+        """Return why the agent starts no request at all, or None if it can start some."""
         name, agent = self.name, self.config.agent
         if not self.alive:
             return f"{name} is down" if self.config.os else f"{name} has never been started; boot its domain"
@@ -118,21 +118,21 @@ class AgentState:
 
 
 def check_binding(
-    name: str, binding: Binding, servers: Mapping[str, AgentState], tasks: Collection[Task], now: float
+    name: str, binding: Binding, agents: Mapping[str, AgentState], tasks: Collection[Task], now: float
 ) -> list[str]:
-    """Raise Error if the server `name` may not have this binding. Otherwise return any warnings."""
+    """Raise Error if the agent `name` may not have this binding. Otherwise return any warnings."""
     assignment = binding.assignment
     if problem := assignment.why_unbindable(now):
         raise Error(f"{assignment.name} cannot be bound: {problem}")
-    if assignment.name in servers[name].config.bindings:
+    if assignment.name in agents[name].config.bindings:
         raise Error(f"{assignment.name} is bound to {name} already; to change its mode, unbind it first")
     overlapping = set()
-    for server in servers.values():
-        for other_name, other in server.config.bindings.items():
+    for agent in agents.values():
+        for other_name, other in agent.config.bindings.items():
             if other_name == assignment.name and other.exclusive != binding.exclusive:
                 mode = "exclusive" if other.exclusive else "standard"
                 raise Error(
-                    f"{other_name} is bound to {server.name} in {mode} mode, and all must use one mode"
+                    f"{other_name} is bound to {agent.name} in {mode} mode, and all must use one mode"
                 )
             both_exclusive = binding.exclusive and other.exclusive and other_name != assignment.name
             if both_exclusive and assignment.match.overlaps(other.assignment.match, tasks):

@@ -1,4 +1,4 @@
-"""The order in which a server starts the requests that are not blocked."""
+"""The order in which an agent starts the requests that are not blocked."""
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,7 +24,7 @@ R = TypeVar("R", bound=Waiting)
 
 def choose(
     admission: Admission,
-    server: AgentState,
+    agent: AgentState,
     lanes: Iterable[Lane],
     head: Callable[[Lane, int], Sequence[R]],
 ) -> Iterator[tuple[R, Slot]]:
@@ -33,27 +33,27 @@ def choose(
     Repeats go first, then items of started jobs. After that the order is by the priority of the category,
     of the process and of the type, then by due time and instance. A blocked lane does not delay the others.
     """
-    open_lanes = [lane for lane in lanes if isinstance(admission.verdict(server, lane.key), Start)]
-    heap = [(_sort_key(server, lane), lane.due, 0, index) for index, lane in enumerate(open_lanes)]
+    open_lanes = [lane for lane in lanes if isinstance(admission.verdict(agent, lane.key), Start)]
+    heap = [(_sort_key(agent, lane), lane.due, 0, index) for index, lane in enumerate(open_lanes)]
     heapq.heapify(heap)
     fetched: dict[int, list[R]] = {}
-    while heap and admission.room(server) > 0:
+    while heap and admission.room(agent) > 0:
         sort_key, _, _, index = heapq.heappop(heap)
         lane = open_lanes[index]
-        verdict = admission.verdict(server, lane.key)
+        verdict = admission.verdict(agent, lane.key)
         if not isinstance(verdict, Start):
             continue
         if index in fetched:
-            slot = Slot(lane.key, server.name, verdict.assignment)
+            slot = Slot(lane.key, agent.name, verdict.assignment)
             admission.take(slot)
             yield fetched[index].pop(), slot
         else:
-            fetched[index] = list(reversed(head(lane, admission.room(server))))
+            fetched[index] = list(reversed(head(lane, admission.room(agent))))
         if rest := fetched[index]:
             heapq.heappush(heap, (sort_key, rest[-1].due, rest[-1].instance, index))
 
 
-def _sort_key(server: AgentState, lane: Lane) -> tuple[int, ...]:
-    kind, category = (limit for _, _, limit in limits_of(server, lane.key))
+def _sort_key(agent: AgentState, lane: Lane) -> tuple[int, ...]:
+    kind, category = (limit for _, _, limit in limits_of(agent, lane.key))
     assert category and kind
     return lane.rank, *(_PRIORITY_ORDER[part.priority] for part in (category, lane.key.task, kind))

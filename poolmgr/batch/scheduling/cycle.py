@@ -13,10 +13,10 @@ from poolmgr.runtime import linux
 class Cycle:
     records: Records
     name: str
-    servers: dict[str, AgentState]
+    agents: dict[str, AgentState]
     active: list[RequestRecord] = field(default_factory=list)
     next_cycle: float = math.inf  # The next cycle must run by this time.
-    filled: bool = False  # This cycle took the server's last free slot.
+    filled: bool = False  # This cycle took the agent's last free slot.
 
     # The agent acts on these after the commit.
     warnings: list[tuple[str, str]] = field(default_factory=list)  # Each is an event key and a message.
@@ -33,8 +33,8 @@ class Cycle:
         return self.records.now
 
     @property
-    def server(self) -> AgentState:
-        return self.servers[self.name]
+    def agent(self) -> AgentState:
+        return self.agents[self.name]
 
     def wake_by(self, when: float) -> None:
         self.next_cycle = min(self.next_cycle, when)

@@ -18,10 +18,10 @@ from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.rules.agents import (
     AgentConfig,
     AgentState,
+    AgentStatus,
     DesiredState,
     FailureDetector,
     OverloadDetector,
-    ServerStatus,
 )
 from poolmgr.batch.scheduling.cycle import Cycle
 from poolmgr.batch.store import agents, outbox, recurrences, submitting
@@ -54,12 +54,12 @@ class AgentLease:
                     self._take(transaction, definitions)
                     submitting.number_after(transaction, used)
                     agents.write(transaction, name, announced=None)
-                    if row and not holder and row.server.desired is DesiredState.STOP:  # A boot ends a stop.
+                    if row and not holder and row.state.desired is DesiredState.STOP:  # A boot ends a stop.
                         agents.write(transaction, name, orders=DesiredState.RUN.value)
                     return
-            first_beat = first_beat or row.server.beat
-            left = row.server.beat + row.server.lease - transaction.now
-            if holder.is_local or row.server.beat != first_beat or left > _MAX_WAIT:
+            first_beat = first_beat or row.state.beat
+            left = row.state.beat + row.state.lease - transaction.now
+            if holder.is_local or row.state.beat != first_beat or left > _MAX_WAIT:
                 expiry = f". If that host is dead, the name is free in {left:.0f} s" * (not holder.is_local)
                 raise Error(
                     f"the agent {name} is running already, as pid {holder.process.pid} on {holder.host}; "
@@ -70,7 +70,7 @@ class AgentLease:
     def check(
         self, transaction: Transaction, definitions: Definitions, *, edited: bool, regain: bool
     ) -> dict[str, AgentState]:
-        """Return every server's state, or nothing if the lease is lost. `regain` retakes a free lease."""
+        """Return every agent's state, or nothing if the lease is lost. `regain` retakes a free lease."""
         rows = agents.read(transaction, definitions)
         own = rows.get(self.name)
         held = own is not None and own.holder == self._holder
@@ -79,7 +79,7 @@ class AgentLease:
         if edited or not held:
             self._take(transaction, definitions)
             rows = agents.read(transaction, definitions)
-        return {name: row.server for name, row in rows.items()}
+        return {name: row.state for name, row in rows.items()}
 
     def release(self, database: Database, definitions: Definitions) -> None:
         with database.locked_transaction() as transaction:
@@ -94,7 +94,7 @@ class AgentLease:
 
     def _take(self, transaction: Transaction, definitions: Definitions) -> None:
         """Take the agent's name, and save its settings and the recurrences from the batch file."""
-        peers = {name: row.server for name, row in agents.read(transaction, definitions).items()}
+        peers = {name: row.state for name, row in agents.read(transaction, definitions).items()}
         config = peers.pop(self.name).config if self.name in peers else AgentConfig()
         config = config.with_file(definitions.agent(self.name), definitions.assignments)
         config = config.started_on(platform.system().lower(), peers.values())
@@ -105,7 +105,7 @@ class AgentLease:
 
 
 def _is_free(row: agents.AgentRow, now: float) -> bool:
-    if row.holder is None or not row.server.as_of(now).alive:
+    if row.holder is None or not row.state.as_of(now).alive:
         return True
     holder = ProcessIdentity.decode(row.holder)
     return holder.is_local and holder.process.wait(0)
@@ -123,52 +123,52 @@ class Heartbeat:
 
     def beat(self, cycle: Cycle, **state: Any) -> None:
         """Write the agent's state and its host's load, if a heartbeat is due or the state has changed."""
-        server, load, now = cycle.server, self._load, cycle.now
-        agent = server.config.agent
+        agent, load, now = cycle.agent, self._load, cycle.now
+        definition = agent.config.agent
         if not 0 <= now - self._last_sample < _SAMPLE_INTERVAL:
             self._last_sample = now
             load.add(now, *self._sample())
-        if agent.cpu_threshold or agent.memory_threshold:
+        if definition.cpu_threshold or definition.memory_threshold:
             cycle.wake_by(self._last_sample + _SAMPLE_INTERVAL)
-        state["overload"] = load.overload(agent)
-        changed = any(getattr(server, key) != value for key, value in state.items())
-        if changed or not 0 <= now - self._last_beat < 0.9 * agent.heartbeat:
+        state["overload"] = load.overload(definition)
+        changed = any(getattr(agent, key) != value for key, value in state.items())
+        if changed or not 0 <= now - self._last_beat < 0.9 * definition.heartbeat:
             transaction, self._last_beat = cycle.records.transaction, now
             transaction.database.check_version(transaction.execute)
             agents.write(transaction, cycle.name, beat=now, cpu=load.cpu, memory=load.memory, **state)
             transaction.changed |= changed
-            cycle.servers[cycle.name] = dataclasses.replace(server, beat=now, **state)
-        cycle.wake_by(self._last_beat + agent.heartbeat)
+            cycle.agents[cycle.name] = dataclasses.replace(agent, beat=now, **state)
+        cycle.wake_by(self._last_beat + definition.heartbeat)
 
 
 def mark_dead_agents(cycle: Cycle, detector: FailureDetector) -> None:
-    for name, server in cycle.servers.items():
-        if name != cycle.name and server.alive and detector.expired(server.beat, server.lease):
+    for name, agent in cycle.agents.items():
+        if name != cycle.name and agent.alive and detector.expired(agent.beat, agent.lease):
             agents.write(cycle.records.transaction, name, life=None)
             cycle.records.transaction.changed = True
-            cycle.servers[name] = dataclasses.replace(server, alive=False)
-            message = f"{name} is down: it has had no heartbeat for {cycle.now - server.beat:.1f} s"
+            cycle.agents[name] = dataclasses.replace(agent, alive=False)
+            message = f"{name} is down: it has had no heartbeat for {cycle.now - agent.beat:.1f} s"
             cycle.warnings.append(("agent_down", message))
 
 
 def announce_status_changes(cycle: Cycle) -> None:
-    """Queue notices of servers' statuses. The first agent to see a change records it, so it is sent once."""
-    for server in cycle.servers.values():
-        status, previous = server.status, server.announced or ServerStatus.DOWN
+    """Queue notices of agents' statuses. The first agent to see a change records it, so it is sent once."""
+    for agent in cycle.agents.values():
+        status, previous = agent.status, agent.announced or AgentStatus.DOWN
         if status != previous:
-            agents.write(cycle.records.transaction, server.name, announced=status.value)
-            if previous == ServerStatus.DOWN:
-                _notify(cycle, server, "started", None)
-            if status in (ServerStatus.DOWN, ServerStatus.SUSPENDED):
-                cause = None if server.alive else "its heartbeat has stopped"
-                _notify(cycle, server, status.lower(), cause)
-    if (server := cycle.server).status is ServerStatus.OVERLOADED:
-        limit = server.config.agent.overload_limit or server.config.agent.sleep
-        if not 0 <= cycle.now - (server.overload_announced or -math.inf) < limit:
-            agents.write(cycle.records.transaction, server.name, overload_announced=cycle.now)
-            _notify(cycle, server, "suspended", server.overload)
+            agents.write(cycle.records.transaction, agent.name, announced=status.value)
+            if previous == AgentStatus.DOWN:
+                _notify(cycle, agent, "started", None)
+            if status in (AgentStatus.DOWN, AgentStatus.SUSPENDED):
+                cause = None if agent.alive else "its heartbeat has stopped"
+                _notify(cycle, agent, status.lower(), cause)
+    if (agent := cycle.agent).status is AgentStatus.OVERLOADED:
+        limit = agent.config.agent.overload_limit or agent.config.agent.sleep
+        if not 0 <= cycle.now - (agent.overload_announced or -math.inf) < limit:
+            agents.write(cycle.records.transaction, agent.name, overload_announced=cycle.now)
+            _notify(cycle, agent, "suspended", agent.overload)
 
 
-def _notify(cycle: Cycle, server: AgentState, event: str, message: str | None) -> None:
-    facts = {"agent": server.name, "host": server.config.host, "status": server.status, "message": message}
-    outbox.notify(cycle.records.transaction, event, server.config.agent.notify, **facts)
+def _notify(cycle: Cycle, agent: AgentState, event: str, message: str | None) -> None:
+    facts = {"agent": agent.name, "host": agent.config.host, "status": agent.status, "message": message}
+    outbox.notify(cycle.records.transaction, event, agent.config.agent.notify, **facts)

@@ -103,7 +103,7 @@ class AgentLoop:
                 "lease_lost", f"another agent has taken the name {self._name}; this one stands by"
             )
             return self._config.definitions.agent(self._name).heartbeat, False
-        self._log_status("agent_paused", cycle.server.pause_reason(cycle.now))
+        self._log_status("agent_paused", cycle.agent.pause_reason(cycle.now))
         self._carry_out(cycle, watches)
         self._filled = cycle.filled
         running = any(record.worker and record.server == self._name for record in cycle.active)
@@ -113,7 +113,7 @@ class AgentLoop:
         for record in cycle.withdrawn:
             self._calls.cancel(record)
         for record in cycle.started:
-            self._calls.start(record, cycle.server.config.agent)
+            self._calls.start(record, cycle.agent.config.agent)
         for runner in cycle.to_abort:
             runner.abort()
         for process in cycle.awaited:

@@ -15,10 +15,10 @@ from ubb.durations import format_duration
 
 
 def reconcile(cycle: Cycle, calls: RunnerCalls, detector: FailureDetector) -> None:
-    paused = cycle.server.pause_reason(cycle.now)
+    paused = cycle.agent.pause_reason(cycle.now)
     for record in cycle.active:
         key = cycle.records.key_of(record)
-        if key.is_job or (record.server != cycle.name and cycle.servers[record.server or ""].alive):
+        if key.is_job or (record.server != cycle.name and cycle.agents[record.server or ""].alive):
             continue
         if record.status is not Status.INITIATED:
             _check_runner(cycle, _enforce_timeout(cycle, record, key.task.timeout), calls, detector)
@@ -55,10 +55,10 @@ def _check_runner(cycle: Cycle, record: RequestRecord, calls: RunnerCalls, detec
             return
         cause = f"its runner (pid {worker.process.pid}) died"
         cause += f": {failure}" if (failure := calls.failure(record)) else ""
-        if cycle.server.closing:
+        if cycle.agent.closing:
             cause = f"it was still running when {cycle.name} shut down, and {cause}"
     else:
-        if not detector.expired(record.beat or 0, cycle.servers[record.server or ""].lease):
+        if not detector.expired(record.beat or 0, cycle.agents[record.server or ""].lease):
             return
         cause = f"its host {worker.host} was silent for {cycle.now - (record.beat or 0):.1f} s"
     status, message = (Status(record.verdict or ""), record.message) if cancelling else (Status.ERROR, cause)

@@ -4,7 +4,7 @@ import itertools
 
 from poolmgr.batch.definitions.model.definitions import Definitions
 from poolmgr.batch.rules.admission_key import Lane
-from poolmgr.batch.rules.agents import FailureDetector, ServerStatus
+from poolmgr.batch.rules.agents import AgentStatus, FailureDetector
 from poolmgr.batch.rules.start_order import choose
 from poolmgr.batch.rules.why_blocked import Admission
 from poolmgr.batch.scheduling.cycle import Cycle
@@ -41,10 +41,10 @@ class CycleRunner:
         edited = definitions is not self._applied
         try:
             with self._database.locked_transaction() as transaction:
-                servers = self._lease.check(transaction, definitions, edited=edited, regain=not closing)
-                if not servers:
+                agents = self._lease.check(transaction, definitions, edited=edited, regain=not closing)
+                if not agents:
                     return None
-                cycle = Cycle(Records(transaction), self._lease.name, servers)
+                cycle = Cycle(Records(transaction), self._lease.name, agents)
                 self._run_steps(cycle, closing=closing, may_start=not edited)
         except Unavailable:
             self._detector.record_outage()
@@ -62,9 +62,9 @@ class CycleRunner:
         self._recurrences, self._purger = RecurrenceSubmitter(definitions.recurrences), Purger(definitions)
 
     def _run_steps(self, cycle: Cycle, *, closing: bool, may_start: bool) -> None:
-        records, agent = cycle.records, cycle.server.config.agent
-        cycle.wake_by(cycle.now + agent.sleep)
-        self._detector.record_cycle(cycle.now, agent.heartbeat)
+        records, definition = cycle.records, cycle.agent.config.agent
+        cycle.wake_by(cycle.now + definition.sleep)
+        self._detector.record_cycle(cycle.now, definition.heartbeat)
         self._heartbeat.beat(cycle, closing=closing, trouble=self._calls.unreachable)
         mark_dead_agents(cycle, self._detector)
         cycle.active = records.active()
@@ -73,16 +73,16 @@ class CycleRunner:
             self._heartbeat.beat(cycle, closing=closing, trouble=self._calls.unreachable)
             cycle.active = records.active()
         announce_status_changes(cycle)
-        if may_start and cycle.server.status is not ServerStatus.DOWN:
+        if may_start and cycle.agent.status is not AgentStatus.DOWN:
             self._recurrences.submit_due(cycle)
             self._purger.purge(cycle)
             start_requests(cycle)
 
 
 def start_requests(cycle: Cycle) -> None:
-    records, server = cycle.records, cycle.server
-    admission = Admission(cycle.servers, map(records.slot, cycle.active), cycle.now)
-    if server.pause_reason(cycle.now) or admission.room(server) <= 0:
+    records, agent = cycle.records, cycle.agent
+    admission = Admission(cycle.agents, map(records.slot, cycle.active), cycle.now)
+    if agent.pause_reason(cycle.now) or admission.room(agent) <= 0:
         return
 
     def is_due(when: float) -> bool:
@@ -94,14 +94,14 @@ def start_requests(cycle: Cycle) -> None:
         return [record for record in records.head(lane, min(limit, _MAX_STARTS)) if is_due(record.due)]
 
     lanes = [lane for lane in records.lanes() if is_due(lane.due)]
-    chosen = list(itertools.islice(choose(admission, server, lanes, head), _MAX_STARTS))
+    chosen = list(itertools.islice(choose(admission, agent, lanes, head), _MAX_STARTS))
     processes = [(record, slot) for record, slot in chosen if not slot.key.is_job]
-    cycle.started += records.initiate((record, slot.server, slot.assignment) for record, slot in processes)
+    cycle.started += records.initiate((record, slot.agent, slot.assignment) for record, slot in processes)
     for record, slot in chosen:
         if slot.key.is_job:
-            lifecycle.begin_job(records, record, server.name)
+            lifecycle.begin_job(records, record, agent.name)
         elif slot.key.task.timeout:
             cycle.wake_by(cycle.now + slot.key.task.timeout)
-    cycle.filled = admission.room(server) <= 0
+    cycle.filled = admission.room(agent) <= 0
     if len(chosen) == _MAX_STARTS:
         cycle.wake_by(cycle.now)

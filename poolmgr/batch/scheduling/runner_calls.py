@@ -50,7 +50,7 @@ class RunnerCalls:
             self._failures = {key: self._failures[key] for key in map(_key, active) if key in self._failures}
 
     def mark_unreachable(self, reason: str) -> None:
-        """Record that a call failed before its claim. The agent starts nothing until a runner answers."""
+        """Record that no runner claimed a request. The agent then starts nothing until a runner answers."""
         if self.unreachable is None:
             self.unreachable = reason
             self._probe = asyncio.create_task(self._probe_runners())
@@ -77,7 +77,8 @@ class RunnerCalls:
             failure = None if ran else _NOT_FOUND
         except poolmgr.CallError as error:
             failure = error.message
-        if self._open.get(key) is asyncio.current_task():  # A database crash can repeat a ticket.
+        # A database that crashes can lose a start, so a newer call may have the same key.
+        if self._open.get(key) is asyncio.current_task():
             del self._open[key]
         if len(self._open) <= self._half:
             self._halved.set()

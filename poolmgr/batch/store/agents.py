@@ -20,7 +20,7 @@ _parse_config = functools.lru_cache(256)(AgentConfig.model_validate_json)
 
 
 class AgentRow(NamedTuple):
-    server: AgentState
+    state: AgentState
     holder: str | None = None  # This is the encoded ProcessIdentity of the agent that holds the lease.
     cpu: float | None = None
     memory: float | None = None
@@ -59,15 +59,15 @@ class AgentCommands:
     def __init__(self, transaction: Transaction, definitions: Definitions, agent: str) -> None:
         self._transaction = transaction
         self._definitions = definitions
-        self._servers = {name: row.server for name, row in read(transaction, definitions).items()}
+        self._agents = {name: row.state for name, row in read(transaction, definitions).items()}
         self._name = agent
-        self._config = look_up("agent", agent, self._servers).config
+        self._config = look_up("agent", agent, self._agents).config
 
     def set_desired_state(self, desired: DesiredState) -> str | None:
         """Set the agent's desired state. Return why it now starts no request, if that is so."""
         save(self._transaction, self._name, self._config, orders=desired.value)
         now = self._transaction.now
-        return dataclasses.replace(self._servers[self._name].as_of(now), desired=desired).pause_reason(now)
+        return dataclasses.replace(self._agents[self._name].as_of(now), desired=desired).pause_reason(now)
 
     def switch_dispatcher(self, on: bool) -> None:
         save(self._transaction, self._name, self._config.model_copy(update={"dispatcher": on}))
@@ -77,7 +77,7 @@ class AgentCommands:
         chosen = look_up("work assignment", assignment, self._definitions.assignments)
         binding = Binding(assignment=chosen, exclusive=exclusive)
         tasks = self._definitions.tasks.values()
-        warnings = check_binding(self._name, binding, self._servers, tasks, self._transaction.now)
+        warnings = check_binding(self._name, binding, self._agents, tasks, self._transaction.now)
         save(self._transaction, self._name, self._config.with_binding(binding))
         return warnings
 

@@ -39,7 +39,7 @@ class OutboxMessage(NamedTuple):
     attempts: int
     created: float
     due: float  # While the message is active, this is when its holder's lease expires.
-    server: str | None  # Only this server's distributors can deliver it, since the files are there.
+    server: str | None  # Only this agent's distributors can deliver it, since the files are there.
     instance: int | None  # The report belongs to this request.
     family: int | None  # This is the request's outermost job, which is not purged before the delivery.
     holder: str | None
@@ -66,7 +66,7 @@ def report_of(transaction: Transaction, instance: int) -> OutboxMessage | None:
 
 
 def first_waiting(transaction: Transaction, server: str, full: Collection[str]) -> OutboxMessage | None:
-    """Return the server's waiting message that is due first, leaving out the `full` routes."""
+    """Return the agent's waiting message that is due first, leaving out the `full` routes."""
     waiting, mine = c.state == OutboxState.WAITING.value, or_(c.server.is_(None), c.server == server)
     return next(iter(where(transaction, waiting, mine, c.route.not_in(full), order=c.due, limit=1)), None)
 

@@ -45,11 +45,12 @@ class RequestRecord(NamedTuple):
     ticket: int  # the fencing token, which goes up each time the request is initiated
     attempt: int  # the attempt's number, which goes up with each retry and restart
     retried: int  # the number of retries since the last restart
-    server: str | None  # the server that last started it
+    server: str | None  # the agent that last started it
     assignment: str | None
     worker: str | None  # the runner that claimed it
     beat: float | None  # the time of that runner's last heartbeat
-    verdict: str | None  # the status that follows Cancel, or Pending for a held item whose turn is to come
+    # A request in Cancel ends with this status. A held item has Pending here if its turn is still to come.
+    verdict: str | None
     message: str | None
     progress: str | None
     exit_code: int | None
@@ -193,7 +194,7 @@ class Records:
         return moved if self._execute(UPDATE_IF_UNCHANGED, row).rowcount else None
 
     def initiate(self, starts: Iterable[tuple[RequestRecord, str, str | None]]) -> list[RequestRecord]:
-        """Initiate each request on its server and assignment. No listener needs to know of this."""
+        """Initiate each request on its agent and assignment. No listener needs to know of this."""
         moves = [
             _transition(record, Status.INITIATED, ticket=record.ticket + 1, server=server, assignment=name)
             for record, server, name in starts

@@ -74,7 +74,7 @@ class _Plan(NamedTuple):
 
 
 def _plan(key: AdmissionKey, params: Mapping[str, Any]) -> _Plan:
-    """A job's parameters override its items' defaults. An item with no server of its own gets the job's."""
+    """A job's parameters override its items' defaults. An item with no agent of its own gets the job's."""
     task, within = key.task.split_into_partitions(), (*key.within, key.task.name)
     items = []
     for item in task.items:

@@ -56,9 +56,7 @@ def write_report(run: Run, state: RunState) -> None:
     """The built-in process BATCHTIMINGS."""
     instance, run_control = run.params.get("instance"), run.params.get("run_control")
     if (instance is None) == (run_control is None) or not str(instance or 0).isdecimal():
-        return run.fail(
-            "give it a number in the parameter `instance`, for a detail, or `run_control`, for a summary"
-        )
+        return run.fail("give either the parameter `instance`, which is a request's number, or `run_control`")
     with state.database.reading() as transaction:
         records = Records(transaction)
         try:

@@ -12,23 +12,23 @@ from poolmgr.batch.rules.agents import AgentState
 from poolmgr.batch.rules.why_blocked import share_threads
 from poolmgr.batch.views.monitor import Monitor
 
-AgentStatus = dict[str, Any]  # This has the fields of `poolmgr agent list --json`.
+AgentDescription = dict[str, Any]  # This has the fields of `poolmgr agent list --json`.
 
 
-def describe_agent(monitor: Monitor, name: str) -> AgentStatus:
-    (server, holder, cpu, memory), now = monitor.agent_rows[name], monitor.records.now
-    config, agent = server.config, server.config.agent
-    worker = ProcessIdentity.decode(holder) if holder and server.alive else None
-    slots = [slot for slot in monitor.slots if slot.server == name and not slot.key.is_job]
+def describe_agent(monitor: Monitor, name: str) -> AgentDescription:
+    (state, holder, cpu, memory), now = monitor.agent_rows[name], monitor.records.now
+    config, agent = state.config, state.config.agent
+    worker = ProcessIdentity.decode(holder) if holder and state.alive else None
+    slots = [slot for slot in monitor.slots if slot.agent == name and not slot.key.is_job]
     wanted = {key: binding.assignment.threads(now) for key, binding in config.bindings.items()}
     threads = share_threads(wanted, agent.threads)
     return {
         "name": name,
-        "status": server.status,
-        "reason": server.pause_reason(now),
+        "status": state.status,
+        "reason": state.pause_reason(now),
         "host": worker.host if worker else None,
         "pid": worker.process.pid if worker else None,
-        "heartbeat": to_datetime(server.beat or None),
+        "heartbeat": to_datetime(state.beat or None),
         "running": len(slots),
         "max_concurrent": agent.max_concurrent,
         "cpu": round(cpu, 1) if worker and cpu is not None else None,
@@ -40,7 +40,7 @@ def describe_agent(monitor: Monitor, name: str) -> AgentStatus:
         "hours": list(map(str, agent.hours)) or ["24x7"],
         "dispatcher": config.dispatcher,
         "report_node": agent.distribution and agent.distribution.node,
-        "daemon": _daemon(monitor, server),
+        "daemon": _daemon(monitor, state),
         "categories": _limits(agent.categories, Counter(slot.key.task.category for slot in slots)),
         "types": _limits(agent.types, Counter(slot.key.task.type for slot in slots)),
         "assignments": [
@@ -69,15 +69,15 @@ def _limits(listed: Mapping[str, Limit] | None, running: Counter[str]) -> list[d
     ]
 
 
-def _daemon(monitor: Monitor, server: AgentState) -> AgentStatus | None:
-    if (settings := server.config.agent.daemon) is None:
+def _daemon(monitor: Monitor, agent: AgentState) -> AgentDescription | None:
+    if (settings := agent.config.agent.daemon) is None:
         return None
-    state = log.state(monitor.records.transaction, server.name)
-    worker = state.worker(server)
+    state = log.state(monitor.records.transaction, agent.name)
+    worker = state.worker(agent)
     return {"group": settings.group, "pid": worker and worker.process.pid, "cycles": state.cycles}
 
 
-def format_use(server: AgentStatus, key: str) -> str:
+def format_use(agent: AgentDescription, key: str) -> str:
     """Format an agent's "cpu" or "memory" use, with its threshold if it has one."""
-    used, threshold = server[key], server[f"{key}_threshold"]
+    used, threshold = agent[key], agent[f"{key}_threshold"]
     return ("-" if used is None else f"{used:.0f}%") + (f" of {threshold:g}%" if threshold else "")

@@ -48,7 +48,7 @@ class Monitor:
     @cached_property
     def agent_rows(self) -> dict[str, agents.AgentRow]:
         found = agents.read(self.records.transaction, self._definitions)
-        return {name: row._replace(server=row.server.as_of(self.records.now)) for name, row in found.items()}
+        return {name: row._replace(state=row.state.as_of(self.records.now)) for name, row in found.items()}
 
     @cached_property
     def slots(self) -> list[Slot]:
@@ -147,13 +147,13 @@ class Monitor:
 
     @cached_property
     def _admission(self) -> Admission:
-        servers = {name: row.server for name, row in self.agent_rows.items()}
-        return Admission(servers, self.slots, self.records.now)
+        states = {name: row.state for name, row in self.agent_rows.items()}
+        return Admission(states, self.slots, self.records.now)
 
     @cached_property
     def _needs_reload(self) -> bool:
         """Whether the batch file has changes to an agent that the running agent has not applied."""
-        applied = {name: row.server.config.agent for name, row in self.agent_rows.items() if row.server.alive}
+        applied = {name: row.state.config.agent for name, row in self.agent_rows.items() if row.state.alive}
         return any(applied.get(name, agent) != agent for name, agent in self._definitions.agents.items())
 
     def _wait(self, key_id: int) -> Wait | None:
@@ -190,7 +190,7 @@ class Monitor:
             return None
         if is_job:
             return self._job_reason(record)
-        if record.server in self.agent_rows and not self.agent_rows[record.server].server.alive:
+        if record.server in self.agent_rows and not self.agent_rows[record.server].state.alive:
             return f"{record.server} is down, so the request will be checked once its runner has exited"
         if status is Status.INITIATED:
             return f"it waits for a free runner on {record.server}"

@@ -15,7 +15,7 @@ from poolmgr.cli.output import echo, echo_json, echo_listing, echo_table, warn
 
 if TYPE_CHECKING:
     from poolmgr.batch.store.agents import AgentCommands
-    from poolmgr.batch.views.agent_status import AgentStatus
+    from poolmgr.batch.views.agent_status import AgentDescription
 
 
 @options.examples("poolmgr agent suspend PSUNX")
@@ -61,11 +61,11 @@ def show(file: str, name: str, as_json: bool) -> None:
     (echo_json if as_json else _echo_agent)(agent)
 
 
-def _running(agent: "AgentStatus") -> str:
+def _running(agent: "AgentDescription") -> str:
     return f"{agent['running']} of {agent['max_concurrent']}"
 
 
-def _echo_agent(agent: "AgentStatus") -> None:
+def _echo_agent(agent: "AgentDescription") -> None:
     from poolmgr.batch.views.agent_status import format_use
 
     daemon = agent["daemon"]

@@ -1,9 +1,5 @@
 """`poolmgr daemon` reads and clears the message log of an agent's daemon."""
 
-import contextlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
-
 import click
 
 from poolmgr.batch.api.request import format_time, to_datetime
@@ -11,10 +7,6 @@ from poolmgr.batch.definitions import look_up
 from poolmgr.cli import options
 from poolmgr.cli.batch.locating import batch_file, opened
 from poolmgr.cli.output import counted, echo, echo_listing
-
-if TYPE_CHECKING:
-    from poolmgr.batch.rules.agents import AgentState
-    from poolmgr.store.database import Transaction
 
 
 @options.examples("poolmgr daemon log PSUNX")
@@ -24,13 +16,6 @@ def command() -> None:
 
     `poolmgr agent show` shows whether the daemon is running.
     """
-
-
-@contextlib.contextmanager
-def _open_agent(file: str, agent: str, *, lock: bool) -> Iterator[tuple["Transaction", "AgentState"]]:
-
-    with opened(file) as batch, batch.monitor(lock=lock) as monitor:
-        yield monitor.records.transaction, look_up("agent", agent, monitor.agent_rows).server
 
 
 @options.examples("poolmgr daemon log PSUNX -n 10")
@@ -43,8 +28,9 @@ def show_log(file: str, agent: str, limit: int, as_json: bool) -> None:
     """Show the messages of the daemon and of its programs."""
     from poolmgr.batch.daemons import log
 
-    with _open_agent(file, agent, lock=False) as (transaction, _):
-        entries = log.latest(transaction, agent, limit)
+    with opened(file) as batch, batch.monitor() as monitor:
+        look_up("agent", agent, monitor.agent_rows)
+        entries = log.latest(monitor.records.transaction, agent, limit)
     records = [entry._asdict() | {"time": to_datetime(entry.time)} for entry in entries]
     rows = [(format_time(entry.time), entry.program, entry.message) for entry in entries]
     echo_listing(as_json, records, ("TIME", "PROGRAM", "MESSAGE"), rows, "no messages")
@@ -58,6 +44,6 @@ def clear(file: str, agent: str) -> None:
     """Delete every message. The daemon must not be running."""
     from poolmgr.batch.daemons import log
 
-    with _open_agent(file, agent, lock=True) as (transaction, state):
-        count = log.clear(transaction, state)
+    with opened(file) as batch, batch.monitor(lock=True) as monitor:
+        count = log.clear(monitor.records.transaction, look_up("agent", agent, monitor.agent_rows).state)
     echo(f"deleted {counted(count, 'message')}")

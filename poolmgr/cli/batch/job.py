@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from poolmgr import batch
-from poolmgr.batch.api.request import descendants, to_datetime
+from poolmgr.batch.api.request import descendants, has_run, to_datetime
 from poolmgr.batch.execution import status_reports
 from poolmgr.batch.rules.status import FAILED, FINISHED, SUCCEEDED, Status
 from poolmgr.cli import options
@@ -272,7 +272,7 @@ def _print_output(scheduler: "batch.Scheduler", request: "batch.Request", follow
         # The later items of a job that has stopped stay Pending.
         last = not follow or any(scheduler.get(each).status in FINISHED for each in {request.instance, root})
         request = scheduler.get(request.instance)
-        if request.started or request.attempt > 1:  # An earlier file is left from another database.
+        if has_run(request):
             offset = _copy(path, offset)
         if last:
             break

@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from poolmgr.client.call import Call, Route
+from poolmgr.client.call import Call, RouteValue
 from poolmgr.client.connector import Connector
 from poolmgr.client.conversation import Conversation
 from poolmgr.client.session import ClientSession
@@ -64,7 +64,7 @@ class Context:
             self._asked_at = time.monotonic()
         return self._domain_info
 
-    def route(self, service: str, data: Any) -> Route:
+    def route(self, service: str, data: Any) -> RouteValue:
         if (name := self.domain_info()["fields"].get(service)) is None:
             return None
         value = data.get(name, [None])[0] if isinstance(data, dict) else None

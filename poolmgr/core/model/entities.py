@@ -27,7 +27,7 @@ class RouteKey(NamedTuple):
 
     conversational: bool = False
     group: str | None = None
-    reserved: bool = False  # the queues that a drain has closed to all but the requests that it covers
+    reserved: bool = False  # This selects the draining queues, which take only the requests of their drain.
 
 
 DEFAULT_ROUTE = RouteKey()
@@ -147,7 +147,8 @@ class ServerLifecycle:
     exiting: bool = False  # it has said that it will exit
     oversized: bool = False  # it was above MAXRSS before its first request
     predecessor: Server | None = None  # the server that it is starting to replace
-    failure_lists: list[list[Server]] = field(default_factory=list)  # it joins these if its start fails
+    # Each operation that waits for the server has a list here. The server is added to it if its start fails.
+    failure_lists: list[list[Server]] = field(default_factory=list)
 
 
 _NEXT_PHASES = {

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from poolmgr.client import admin
 from poolmgr.client.connector import Connector
-from poolmgr.errors import Error
+from poolmgr.core.values import QueueGauges
+from poolmgr.errors import Error, Refused
 from poolmgr.histogram import Histogram, fine_bounds
 from poolmgr.loadtest.generator.processes import GeneratorProcesses
 from poolmgr.loadtest.generator.sender import ENDED, FAILED, SENT, GeneratorResult, Sender
 from poolmgr.loadtest.loads.scenario import Scenario
-from poolmgr.loadtest.results.queue_stats import Gauge, QueueStats, Reading
+from poolmgr.loadtest.results.queue_stats import Gauge, QueueStats
 from poolmgr.loadtest.results.report import Generator, Report, RunData, Spread, summarise
 from poolmgr.loadtest.results.request_stats import RequestStats
 from poolmgr.runtime.directory import NotFound, RuntimeDir, directories_in, find, user_folder
@@ -111,7 +112,7 @@ class _QueuePoller:
             return
         try:
             status = admin.request(runtime_dir, "status")
-        except admin.Failed as error:
+        except Refused as error:
             self._runtime_dir = None
             self.notes.append(f"{unknown}: {error}")
             return
@@ -131,7 +132,7 @@ class _QueuePoller:
             return
         try:
             status = admin.request(self._runtime_dir, "status")
-        except (NotFound, admin.Failed) as error:
+        except (NotFound, Refused) as error:
             self._runtime_dir = None
             self.notes.append(f"the figures for queues end at {at:.1f} s: {error}")
             return
@@ -140,7 +141,7 @@ class _QueuePoller:
             self.stats.restart()
             self.notes.append(f"the supervisor was restarted at about {at:.1f} s")
         queues = [queue for queue in status["queues"] if not self._services.isdisjoint(queue["services"])]
-        self.stats.read(at, (Reading(*(queue[key] for key in Reading._fields)) for queue in queues))
+        self.stats.read(at, (QueueGauges(*map(queue.get, QueueGauges._fields)) for queue in queues))
 
 
 def _runtime_dir_at(address: str) -> RuntimeDir | None:

@@ -4,21 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from poolmgr.core.values import QueueGauges
 from poolmgr.loadtest.loads.load import Load
 from poolmgr.loadtest.results.request_stats import slice_width
-
-
-class Reading(NamedTuple):
-    """One queue's figures, named as in `status`. The last four are totals since the supervisor started."""
-
-    name: str
-    depth: int
-    servers: int
-    busy: int
-    server_seconds: float
-    spawns: int
-    decays: int
-    reversals: int
 
 
 class Gauge(NamedTuple):
@@ -46,7 +34,7 @@ class QueueStats:
         self._warmup = load.warmup
         self._width = slice_width(load.duration)
         self._duration = load.duration
-        self._last: Mapping[str, Reading] | None = None
+        self._last: Mapping[str, QueueGauges] | None = None
         self.usage: dict[str, QueueUsage] = {}
         self.gauges: dict[int, Gauge] = {}  # The highest readings in each slice of time.
         self.latest = Gauge(0, 0, 0)
@@ -56,7 +44,7 @@ class QueueStats:
         if self._last is not None:
             self._last = {}
 
-    def read(self, at: float, readings: Iterable[Reading]) -> None:
+    def read(self, at: float, readings: Iterable[QueueGauges]) -> None:
         """Add a reading of each queue. One is needed at the warm-up's end, and one after the last reply."""
         queues = {reading.name: reading for reading in readings}
         self.latest = gauge = Gauge(
@@ -70,7 +58,7 @@ class QueueStats:
         if at < self._warmup:
             return
         for name, new in queues.items():
-            old = new if self._last is None else self._last.get(name, Reading(name, 0, 0, 0, 0.0, 0, 0, 0))
+            old = new if self._last is None else self._last.get(name, QueueGauges(name))
             usage = self.usage.setdefault(name, QueueUsage())
             usage.server_seconds += new.server_seconds - old.server_seconds
             usage.spawns += new.spawns - old.spawns

@@ -15,7 +15,7 @@ from poolmgr.core.shell import RequestView
 from poolmgr.core.values import BY_BLOCKTIME, Capabilities, Failure, Refused
 from poolmgr.errors import Error, Outcome
 from poolmgr.loadtest.loads.load import Arrival, Load
-from poolmgr.loadtest.results.queue_stats import QueueStats, Reading
+from poolmgr.loadtest.results.queue_stats import QueueStats
 from poolmgr.loadtest.results.report import Report, RunData, summarise
 from poolmgr.loadtest.results.request_stats import NOT_RUN_PAUSE, RequestStats
 from poolmgr.loadtest.simulation.model import DomainModel
@@ -130,4 +130,4 @@ class Simulation:
     def _read(self, at: float) -> None:
         queues = list(self._shell.domain.gauges(self._shell.now))
         self.advice |= {it.name: f"{it.name}, at {at:.0f} s: {it.advice}" for it in queues if it.advice}
-        self._queue_stats.read(at, [Reading(*it[:-1]) for it in queues])
+        self._queue_stats.read(at, queues)

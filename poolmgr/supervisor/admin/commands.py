@@ -51,9 +51,9 @@ class Commands:
         self._while_running: dict[str, Callable[..., Any]] = {
             "boot": lambda part: domain.boot_part(self._selection(part)),
             "stop": lambda part, wait: domain.stop_part(self._selection(part), wait),
-            "reload": lambda settings, dry_run: self._reload(self._read_settings(settings), dry_run),
-            "restart": lambda name: domain.restart(name),
-            "set": lambda name, values: domain.tune(name, values),
+            "reload": self._reload,
+            "restart": domain.restart,
+            "set": domain.tune,
         }
 
     def carry_on(self, part: Selection | None) -> None:
@@ -113,11 +113,12 @@ class Commands:
         self._require_known(part, (field.name for field in fields(Selection)))
         return Selection(**part)
 
-    def _read_settings(self, settings: dict[str, Any]) -> Settings:
+    def _reload(self, settings: dict[str, Any], dry_run: bool) -> Operation | list[str]:
         try:
-            return from_json(Settings, settings)
+            new = from_json(Settings, settings)
         except (KeyError, TypeError, ValueError):  # a field or a value is unknown, or a field is missing
             raise self._mismatch() from None
+        return self._domain.preview_reload(new) if dry_run else self._domain.reload(new)
 
     def shutdown(self, wait: float | None = None) -> None:
         domain = self._domain
@@ -152,11 +153,8 @@ class Commands:
             done({"unfinished": unfinished, "processes": [board.supervisor.read(), board.watchdog.read()]})
 
     def _status(self) -> dict[str, Any]:
-        supervisor, settings, directory = (
-            self._supervisor,
-            self._domain.settings,
-            self._supervisor.handles.directory,
-        )
+        supervisor, settings = self._supervisor, self._domain.settings
+        directory = supervisor.handles.directory
         return self._domain.status(supervisor.processes.pid_of, monotonic()) | {
             "pid": os.getpid(),
             "watchdog": (supervisor.board.watchdog.read() or [None])[0],
@@ -176,6 +174,3 @@ class Commands:
     def _amend(self, part: dict[str, Any], service: str | None, change: dict[str, Any]) -> Operation:
         self._require_known(change, ServiceOverride._fields)
         return self._domain.override_service(self._selection(part), service, change)
-
-    def _reload(self, settings: Settings, dry_run: bool) -> Operation | list[str]:
-        return self._domain.preview_reload(settings) if dry_run else self._domain.reload(settings)

@@ -9,18 +9,18 @@ from typing import Any
 from poolmgr.core.timers import Timers
 from poolmgr.core.values import Refused
 from poolmgr.supervisor.poller import JsonLineStream, Poller
-from poolmgr.wire.json_lines import is_admin
+from poolmgr.wire.json_lines import is_admin, make_reply
 
 Done = Callable[[Any], None]  # takes a command's result, or the Refused that ended it
 
 _PAUSE = 0.1  # seconds without accepting, when no descriptor is free
 
 
-class Control:
+class ControlSocket:
     def __init__(
-        self, loop: Poller, timers: Timers, fd: int, perform: Callable[[dict[str, Any], Done], None]
+        self, poller: Poller, timers: Timers, fd: int, perform: Callable[[dict[str, Any], Done], None]
     ) -> None:
-        self._loop = loop
+        self._poller = poller
         self._timers = timers
         self._perform = perform
         self._streams: set[JsonLineStream] = set()
@@ -29,7 +29,7 @@ class Control:
     def listen(self, fd: int) -> None:
         listener = socket.socket(fileno=os.dup(fd))
         listener.setblocking(False)
-        self._loop.add(listener.fileno(), lambda: self._accept(listener))
+        self._poller.add(listener.fileno(), lambda: self._accept(listener))
 
     def flush(self) -> None:
         for stream in self._streams:
@@ -42,18 +42,15 @@ class Control:
             return
         except OSError:  # no descriptor is free; the command waits in the backlog
             fd = listener.fileno()
-            self._loop.want(fd, read=False, write=False)
+            self._poller.want(fd, read=False, write=False)
             self._timers.set(
-                self, monotonic() + _PAUSE, lambda *_: self._loop.want(fd, read=True, write=False)
+                self, monotonic() + _PAUSE, lambda *_: self._poller.want(fd, read=True, write=False)
             )
             return
         allowed = is_admin(connection)
 
         def done(result: Any) -> None:
-            if isinstance(result, Refused):
-                stream.send({"ok": False, "message": str(result), "detail": result.detail})
-            else:
-                stream.send({"ok": True, "result": result})
+            stream.send(make_reply(result))
 
         def receive(message: dict[str, Any]) -> None:
             if allowed:
@@ -62,6 +59,6 @@ class Control:
                 done(Refused("only root and the user who booted the domain may run this command"))
 
         stream: JsonLineStream = JsonLineStream(
-            self._loop, connection, receive, lambda: self._streams.discard(stream)
+            self._poller, connection, receive, lambda: self._streams.discard(stream)
         )
         self._streams.add(stream)

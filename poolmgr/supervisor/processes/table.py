@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from time import monotonic
 
+import psutil
+
 from poolmgr.core.domain import Domain
 from poolmgr.core.shell import ServerView
 from poolmgr.core.timers import Timers
@@ -17,6 +19,7 @@ from poolmgr.runtime.board import NO_ENTRY, Board, ServerEntry
 from poolmgr.runtime.descendants import end_strays
 from poolmgr.runtime.logs import output_path
 from poolmgr.runtime.spawn_request import SpawnRequest
+from poolmgr.runtime.status_page import read_progress
 from poolmgr.supervisor.handles import DomainHandles
 from poolmgr.supervisor.poller import Poller
 from poolmgr.supervisor.processes.environment import environment
@@ -42,12 +45,14 @@ class ServerProcess:
     status_page: int = 0  # the descriptor of its status page, in the keeper
 
 
-class Processes:
+class ProcessTable:
+    """Starts, signals and measures the servers' processes. It is the core's `Inspector`."""
+
     def __init__(
         self,
         domain: Domain,
         timers: Timers,
-        loop: Poller,
+        poller: Poller,
         handles: DomainHandles,
         board: Board,
         connections: ServerConnections,
@@ -55,12 +60,12 @@ class Processes:
     ) -> None:
         self._domain = domain
         self._timers = timers
-        self._loop = loop
+        self._poller = poller
         self._directory = handles.directory
         self._board = board
         self._connections = connections
         self._listeners = listeners
-        self.templates = Templates(loop, handles, self._on_fork_result)
+        self.templates = Templates(poller, handles, self._on_fork_result)
         self.of: dict[ServerView, ServerProcess] = {}
         self._forking: dict[int, ServerProcess] = {}
         self._free_entries: list[ServerEntry] = []
@@ -127,6 +132,35 @@ class Processes:
     def pid_of(self, server: ServerView) -> int | None:
         return self.of[server].pid
 
+    def memory(self, server: ServerView) -> int | None:
+        with contextlib.suppress(psutil.Error):
+            if pid := self.pid_of(server):
+                return psutil.Process(pid).memory_info().rss
+        return None
+
+    def progress(self, server: ServerView) -> tuple[int, int] | None:
+        process = self.of[server]
+        if process.pid and process.status_page:
+            return read_progress(process.keeper, process.status_page)
+        return None
+
+    def is_suspended(self, server: ServerView) -> bool | None:
+        with contextlib.suppress(psutil.Error):
+            if pid := self.pid_of(server):
+                return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+        return None
+
+    def memory_shortage(self) -> str | None:
+        reserve = self._domain.settings.min_free_memory
+        for place, free in (
+            ("the host", psutil.virtual_memory().available),
+            ("its cgroup", linux.cgroup_headroom()),
+        ):
+            if free < reserve:
+                left = f"{max(0, free) / 2**20:.0f}M of memory left"
+                return f"{place} has {left}, below MINFREEMEM={reserve / 2**20:.0f}M"
+        return None
+
     def adopt(self, now: float) -> int:
         """Take over the last supervisor's servers. Return how many still run."""
         for process in list(self._load_records(now)):
@@ -192,7 +226,7 @@ class Processes:
         process.keeper, process.pidfd = keeper[0], linux.Process(*keeper).open()
         if process.pidfd is None:
             return False
-        self._loop.add(process.pidfd, lambda: self._keeper_ended(process))
+        self._poller.add(process.pidfd, lambda: self._keeper_ended(process))
         if process.server.is_command:
             self._timers.set(process, monotonic() + _COMMAND_READY, self._command_is_up)
         return True
@@ -206,7 +240,7 @@ class Processes:
 
     def _keeper_ended(self, process: ServerProcess) -> None:
         if process.pidfd is not None:
-            self._loop.remove(process.pidfd)
+            self._poller.remove(process.pidfd)
             os.close(process.pidfd)
         if ending := process.board_entry.exit.read():
             self._ended(process, Exit(**ending))
@@ -226,9 +260,4 @@ class Processes:
 def _kill_unknown(board_entry: ServerEntry) -> bool:
     """Kill a server that cannot be adopted because its pool was not saved. Return whether there was one."""
     processes = board_entry.processes.read()
-    if processes is None or (pidfd := linux.Process(*processes[0]).open()) is None:
-        return False
-    linux.send_signal(pidfd, signal.SIGQUIT)
-    linux.send_signal(pidfd, signal.SIGCONT)
-    os.close(pidfd)
-    return True
+    return processes is not None and linux.Process(*processes[0]).send_signals(signal.SIGQUIT, signal.SIGCONT)

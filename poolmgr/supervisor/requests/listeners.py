@@ -28,8 +28,8 @@ class AcceptLimiter:
     that it accepts on is pointed at a socket that nobody can reach, and new connections are closed here.
     """
 
-    def __init__(self, loop: Poller, events: Events, folder: str) -> None:
-        self._loop = loop
+    def __init__(self, poller: Poller, events: Events, folder: str) -> None:
+        self._poller = poller
         self._events = events
         self._decoy = bind_unix(f"{folder}/decoy")
         self._decoy.setblocking(False)
@@ -44,12 +44,12 @@ class AcceptLimiter:
                 for fd in accepting:
                     listener = self._diverted[fd] = socket.socket(fileno=os.dup(fd))
                     os.dup2(self._decoy.fileno(), fd, inheritable=False)
-                    self._loop.add(listener.fileno(), partial(self._turn_away, listener))
+                    self._poller.add(listener.fileno(), partial(self._turn_away, listener))
 
     def resume_accepting(self) -> None:
         while self._diverted:
             fd, listener = self._diverted.popitem()
-            self._loop.remove(listener.fileno())
+            self._poller.remove(listener.fileno())
             os.dup2(listener.fileno(), fd, inheritable=False)
             listener.close()
 
@@ -62,7 +62,7 @@ class AcceptLimiter:
 
 class Listeners:
     def __init__(
-        self, hub: Hub, router: ZmqHub, loop: Poller, events: Events, handles: DomainHandles
+        self, hub: Hub, router: ZmqHub, poller: Poller, events: Events, handles: DomainHandles
     ) -> None:
         self._hub = hub
         self._router = router
@@ -71,15 +71,15 @@ class Listeners:
         self._authenticator = ZapAuthenticator(
             router.context, lambda why: events.log("warning", "turned_away", why)
         )
-        loop.add(self._authenticator.fd, self._authenticator.answer)
+        poller.add(self._authenticator.fd, self._authenticator.answer)
         self._authenticator.answer()
-        self._limiter = AcceptLimiter(loop, events, self._directory.folder)
+        self._limiter = AcceptLimiter(poller, events, self._directory.folder)
         self._listening: dict[str, socket.socket] = {}  # by the address in LISTEN
         self._keys: Keys | None = None
         self._users: dict[str, str] = {}
-        self.listen_at_home()
+        self.listen_locally()
 
-    def listen_at_home(self) -> None:
+    def listen_locally(self) -> None:
         """Listen in the runtime directory, at the start or after its deletion. `configure` must follow."""
         self._limiter.resume_accepting()
         self.configured = False

@@ -36,7 +36,7 @@ class _PeerConnection:
 class NativeHub:
     handle: Callable[[Peer, Header, Payload, float], None]
     reject: Callable[[Peer, Malformed], None]
-    on_unsent: Callable[[bytes], None]
+    on_unsent: Callable[[bytes], object]
 
     def __init__(self, other_work: int, router: ZmqHub, servers: Container[bytes]) -> None:
         """`other_work` is readable when the main loop has work. Only `servers` may choose their names."""

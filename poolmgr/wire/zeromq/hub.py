@@ -45,7 +45,7 @@ _TOO_MANY_FRAMES = "a message is a header and at most one more frame"
 class ZmqHub:
     handle: Callable[[Peer, Header, Payload, float], None]
     reject: Callable[[Peer, Malformed], None]
-    on_unsent: Callable[[bytes], None]
+    on_unsent: Callable[[bytes], object]
 
     def __init__(self, other_work: int, servers: Container[bytes]) -> None:
         """`other_work` is readable when the main loop has work. `servers` holds the servers' names."""

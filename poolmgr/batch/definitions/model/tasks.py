@@ -66,7 +66,7 @@ class Task(Model):
     priority: Priority = Priority.MEDIUM
     server: Name | None = None
     params: dict[str, Any] = Field(default_factory=dict)
-    max_concurrent: Ceiling = None  # across all servers
+    max_concurrent: Ceiling = None  # across all agents
     excludes: Names = ()
     restartable: bool = True
     retries: Count = 0

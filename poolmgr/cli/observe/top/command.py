@@ -14,6 +14,7 @@ from poolmgr.cli import options
 from poolmgr.cli.observe.top.frame import TREND, Field, encodable, plain, render
 from poolmgr.cli.observe.top.samples import ProcessUsage, StatusSample
 from poolmgr.client import admin
+from poolmgr.errors import Refused
 from poolmgr.runtime.directory import NotFound, RuntimeDir, find
 
 _MIN_INTERVAL, _MAX_INTERVAL = 0.1, 3600.0
@@ -54,7 +55,7 @@ def _watch(config: str, queue: str | None, interval: float) -> None:
             if time.monotonic() >= due:
                 try:
                     samples = _append(samples, _sample(find(config)))
-                except (NotFound, admin.Failed) as error:
+                except (NotFound, Refused) as error:
                     samples, problem = [], str(error)
                 due = time.monotonic() + interval
             if samples:
