@@ -111,8 +111,7 @@ def _fix_dashes(word: str) -> str:
 
 
 class ServerOptions(Type[Options]):
-    def describe(self) -> str:
-        return "server options"
+    noun = "server options"
 
     def parse(self, text: str) -> Options:
         token = Token(TokenKind.WORD, text, Span(SourceText("", text), 0, len(text)), True)

@@ -55,18 +55,14 @@ def number_entries(document: Document, findings: Findings) -> list[NumberedEntry
     servers = []
     for record in records:
         group = record[kw.SRVGRP]
-        if _is_oracle_server(record):
+        is_oracles = record.name in ORACLE_SERVERS or record.name.startswith("ARTJES")
+        if is_oracles and not record.has(kw.COMMAND):
             message = f"{record.name} is one of Oracle's own servers, and will not be booted"
             findings.warning(record.span, message, "remove the entry")
         else:
             srvid = record.get(kw.SRVID) or ids[group].take(_id_count(record))
             servers.append(NumberedEntry(record, grpnos[group], srvid))
     return servers
-
-
-def _is_oracle_server(record: Record) -> bool:
-    known = record.name in ORACLE_SERVERS or record.name.startswith("ARTJES")
-    return known and not record.has(kw.COMMAND)
 
 
 def _maximum(record: Record) -> int:

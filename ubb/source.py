@@ -40,9 +40,9 @@ class SourceText:
         """Return the line number of a position, in the file that the user wrote."""
         return bisect_right(self.line_starts, position)
 
-    def origin(self, start: int, end: int) -> "Origin":
-        """Return where a range was written. For generated text, that is in another file."""
-        return Origin(Span(self, start, end))
+    def origin(self, start: int, end: int) -> tuple["Span", "Span | None"]:
+        """Return where a range was written and, if that is in a .cfg, the macro that uses its value."""
+        return Span(self, start, end), None
 
     def masked(self, start: int, end: int) -> str | None:
         """Return a range with stars for the secrets that macros put in it, or None if it has none."""
@@ -92,8 +92,3 @@ class Span(NamedTuple):
         indent = self.start - left
         width = max(1, min(self.end - self.start, len(text) - indent))
         return (lead + text + tail).rstrip(), " " * (len(lead) + indent) + "^" * width
-
-
-class Origin(NamedTuple):
-    span: Span
-    used_at: Span | None = None  # the macro, if `span` is its value

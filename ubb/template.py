@@ -16,7 +16,7 @@ from ubb.diagnostics import Findings
 from ubb.lexer import escape, tokenize
 from ubb.macros import Macros, MacroValue
 from ubb.secrets import MASK
-from ubb.source import Origin, SourceText, Span
+from ubb.source import SourceText, Span
 from ubb.values import VARIABLE
 
 _KEYWORD_BEFORE = re.compile(r'(?:\w+\s*=?\s*)?"?')
@@ -68,7 +68,7 @@ class GeneratedText(SourceText):
             for index in indexes
         )
 
-    def origin(self, start: int, end: int) -> Origin:
+    def origin(self, start: int, end: int) -> tuple[Span, Span | None]:
         """Point into the .cfg if the range is one of its values, with or without a keyword before it."""
         place = self._in_template(start, end)
         for index in self._covering(start, end):
@@ -80,8 +80,8 @@ class GeneratedText(SourceText):
                 and self.text[past:end] in ("", '"')
                 and self.shown[first:past] == piece.text
             ):
-                return Origin(piece.definition, used_at=piece.place)
-        return Origin(place)
+                return piece.definition, piece.place
+        return place, None
 
     def _covering(self, start: int, end: int) -> range:
         return range(bisect_right(self._starts, start) - 1, bisect_right(self._starts, max(start, end - 1)))

@@ -41,8 +41,10 @@ class Invalid(ValueError):
 
 
 class Type(ABC, Generic[T]):
-    @abstractmethod
-    def describe(self) -> str: ...
+    noun: str  # A type sets this, or overrides `describe` to give its limits.
+
+    def describe(self) -> str:
+        return self.noun
 
     @abstractmethod
     def parse(self, text: str) -> T: ...
@@ -88,8 +90,7 @@ class Number(Type[int]):
 
 
 class Mode(Type[int]):
-    def describe(self) -> str:
-        return "an octal mode from 0001 to 0777"
+    noun = "an octal mode from 0001 to 0777"
 
     def parse(self, text: str) -> int:
         if re.fullmatch("[1-7][0-7]{2}", text):
@@ -129,8 +130,7 @@ class Scans(NamedTuple):
 
 
 class ScanUnits(Type[Scans]):
-    def describe(self) -> str:
-        return "a number of scan units, or a duration with its unit"
+    noun = "a number of scan units, or a duration with its unit"
 
     def parse(self, text: str) -> Scans:
         return Scans(Duration(positive=True).parse(text), _integer(text) is None and text[-1].isalpha())
@@ -153,8 +153,7 @@ class Size(Type[int]):
 
 
 class YesNo(Type[bool]):
-    def describe(self) -> str:
-        return "Y or N"
+    noun = "Y or N"
 
     def parse(self, text: str) -> bool:
         if text.upper() not in ("Y", "N", "YES", "NO"):
@@ -165,9 +164,7 @@ class YesNo(Type[bool]):
 class Choice(Type[str]):
     def __init__(self, *words: str) -> None:
         self._words = words
-
-    def describe(self) -> str:
-        return " or ".join(filter(None, (", ".join(self._words[:-1]), self._words[-1])))
+        self.noun = " or ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
     def parse(self, text: str) -> str:
         if text.upper() not in self._words:
@@ -178,9 +175,6 @@ class Choice(Type[str]):
 @dataclass(frozen=True)
 class Text(Type[str]):
     noun: str = "text"
-
-    def describe(self) -> str:
-        return self.noun
 
     def parse(self, text: str) -> str:
         return text
@@ -224,8 +218,7 @@ class ListOf(Type[tuple[T, ...]]):
 class Variables(Type[tuple[tuple[str, str], ...]]):
     """Environment variables. A value may be a secret, so no message or excerpt shows it."""
 
-    def describe(self) -> str:
-        return 'a comma list, each "NAME=value"'
+    noun = 'a comma list, each "NAME=value"'
 
     def parse(self, text: str) -> tuple[tuple[str, str], ...]:
         if name := VARIABLE.match(text):
@@ -244,8 +237,7 @@ class Variables(Type[tuple[tuple[str, str], ...]]):
 
 
 class CommandLine(Type[tuple[str, ...]]):
-    def describe(self) -> str:
-        return "a command line"
+    noun = "a command line"
 
     def parse(self, text: str) -> tuple[str, ...]:
         try:
@@ -258,8 +250,7 @@ class CommandLine(Type[tuple[str, ...]]):
 
 
 class Signal(Type[int]):
-    def describe(self) -> str:
-        return "a signal's name or number"
+    noun = "a signal's name or number"
 
     def parse(self, text: str) -> int:
         known = {member.name.removeprefix("SIG"): member.value for member in signal.Signals}
@@ -296,8 +287,7 @@ class Ipc(NamedTuple):
 class Address(Type[Tcp | Ipc]):
     """An address that LISTEN takes."""
 
-    def describe(self) -> str:
-        return "tcp://host:port or ipc://path"
+    noun = "tcp://host:port or ipc://path"
 
     def parse(self, text: str) -> Tcp | Ipc:
         if match := _TCP.fullmatch(text):
@@ -325,8 +315,7 @@ def bound(text: str) -> Decimal | str | None:
 
 
 class RangeList(Type[tuple[Range, ...]]):
-    def describe(self) -> str:
-        return '"low[-high]:group,..."'
+    noun = '"low[-high]:group,..."'
 
     def parse(self, text: str) -> tuple[Range, ...]:
         found = []

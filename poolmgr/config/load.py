@@ -11,6 +11,7 @@ from poolmgr.config.build import build_settings
 from poolmgr.config.files import read_or_report
 from poolmgr.config.settings import NO_INPUTS, Entry, Inputs, Settings
 from poolmgr.config.templates import is_template, read_template
+from poolmgr.errors import Error
 from ubb import keywords as kw
 from ubb.diagnostics import Diagnostic, Findings, Severity
 from ubb.document import Document, Record, read
@@ -34,6 +35,13 @@ class LoadResult:
     @property
     def ok(self) -> bool:
         return self.settings is not None
+
+    def require(self, consequence: str) -> tuple[Settings, Document]:
+        """Return what was loaded, or raise an Error that starts with `consequence` and shows the errors."""
+        if self.settings is None or self.document is None:
+            errors = [found.render() for found in self.diagnostics if found.severity is Severity.ERROR]
+            raise Error("\n".join([f"{consequence}: the file has errors", *errors]))
+        return self.settings, self.document
 
     def to_json(self) -> dict[str, Any]:
         servers = []

@@ -9,7 +9,7 @@ from poolmgr.config.settings import NO_INPUTS, Entry, Inputs, Settings, WaterMar
 from poolmgr.errors import Error
 from ubb import keywords as kw
 from ubb.clopt import with_marks
-from ubb.diagnostics import Findings, Severity
+from ubb.diagnostics import Findings
 from ubb.document import Document, read
 from ubb.outline import Outline, OutlineEntry, Secrets, outline, write
 from ubb.servers import NumberedEntry, number_entries
@@ -18,12 +18,9 @@ from ubb.source import SourceText
 
 def unload_file(path: str, inputs: Inputs = NO_INPUTS, *, secrets: bool = False) -> str:
     """Return a file in normal form, or raise Error with its errors. Nothing is looked up on this host."""
-    report = load(path, programs=False, inputs=inputs)
-    if report.settings is None or report.document is None:
-        errors = [found.render() for found in report.diagnostics if found.severity is Severity.ERROR]
-        raise Error("\n".join(["not unloaded: the file has errors", *errors]))
-    sections = outline(report.document, Secrets.ALL if secrets else Secrets.MASKED)
-    _add_implied(sections, report.document, report.settings)
+    settings, document = load(path, programs=False, inputs=inputs).require("not unloaded")
+    sections = outline(document, Secrets.ALL if secrets else Secrets.MASKED)
+    _add_implied(sections, document, settings)
     return write(sections)
 
 

@@ -99,7 +99,9 @@ def protect(app: Flask, token: str, on_forbidden: Callable[[str], None], *, read
         if not bearer and "csrf" not in session:
             return _challenge(wrong=False)
         if request.method not in ("GET", "HEAD", "OPTIONS"):
-            if not bearer and not (_has_csrf_secret() and _is_same_origin()):
+            if not bearer and not (
+                _matches(request.form.get("csrf", ""), session["csrf"]) and _is_same_origin()
+            ):
                 raise forbidden(_NOT_FROM_OWN_PAGE)
             if read_only and request.endpoint != "logout":
                 raise forbidden("This console is read-only.")
@@ -114,10 +116,6 @@ def protect(app: Flask, token: str, on_forbidden: Callable[[str], None], *, read
 
 def _matches(given: str, secret: str) -> bool:
     return secrets.compare_digest(given.encode(errors="replace"), secret.encode())
-
-
-def _has_csrf_secret() -> bool:
-    return _matches(request.form.get("csrf", ""), session["csrf"])
 
 
 def _is_same_origin() -> bool:

@@ -32,15 +32,23 @@ def application(
     """Build the application, and start the sampler. `write_log` gets a line for each change."""
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = _MAX_FORM_BYTES
-    app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": _dash_for_none}
+    app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
+    app.jinja_env.finalize = lambda value: "-" if value is None else value
     app.jinja_env.filters.update(time=format_time, remark=summarize, use=format_use, duration=format_duration)
-    app.jinja_env.globals["running_domain"] = lambda: _running_domain(sampler)
     app.jinja_env.globals["batch_warning"] = batch.warning
     actions = ActionRunner(sampler, write_log)
     access.protect(app, token, actions.log_forbidden, read_only=read_only)
     app.register_blueprint(pools.blueprint(sampler, actions))
     app.register_blueprint(requests.blueprint(batch, actions))
     app.register_blueprint(agents.blueprint(batch, actions))
+
+    @app.template_global()
+    def running_domain() -> tuple[str | None, str | None]:
+        """Return the running domain's name and None, or else None and the reason why it is down."""
+        try:
+            return sampler.directory().name, None
+        except Error as error:
+            return None, str(error)
 
     @app.get("/metrics")
     def metrics() -> Response:
@@ -67,15 +75,3 @@ def application(
 
     threading.Thread(target=sampler.run, name="sampler", daemon=True).start()
     return app
-
-
-def _running_domain(sampler: DomainSampler) -> tuple[str | None, str | None]:
-    """Return the running domain's name and None, or else None and the reason why it is down."""
-    try:
-        return sampler.directory().name, None
-    except Error as error:
-        return None, str(error)
-
-
-def _dash_for_none(value: object) -> object:
-    return "-" if value is None else value

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flask import Blueprint, Response, render_template, request, send_file, url_for
 from flask.typing import ResponseReturnValue
@@ -43,14 +43,8 @@ def blueprint(batch: LazyScheduler, actions: ActionRunner) -> Blueprint:
         filters = _filled_in(request.args, "status", "name", "user", "server")
         before, scheduler = request.args.get("before", type=int), batch.scheduler
         with _errors_as(BadRequest):
-            found = scheduler.requests(
-                status=filters.get("status", ()),
-                name=filters.get("name"),
-                user=filters.get("user"),
-                server=filters.get("server"),
-                limit=_PAGE_SIZE + 1,
-                before=None if before is None else max(0, min(before, _MAX_INSTANCE)),
-            )
+            last = None if before is None else max(0, min(before, _MAX_INSTANCE))
+            found = scheduler.requests(**filters, limit=_PAGE_SIZE + 1, before=last)
         rows = [(0, row) for row in found[:_PAGE_SIZE]]
         paging = {
             "before": before,
@@ -95,17 +89,13 @@ def blueprint(batch: LazyScheduler, actions: ActionRunner) -> Blueprint:
     @requests.post("/submit")
     def submit() -> ResponseReturnValue:
         name, params = request.form["name"], request.form.get("params", "")
-        given = _filled_in(request.form, "at", "user", "run_control", "server")
+        when = request.form.get("at", "").strip()
+        given = _filled_in(request.form, "user", "run_control", "server")
 
         def change() -> ActionResult:
-            instance = batch.scheduler.submit(
-                name,
-                _parse_params(params),
-                at=to_datetime(parse_time(given["at"], None, time.time())) if "at" in given else None,
-                user=given.get("user"),
-                run_control=given.get("run_control"),
-                server=given.get("server"),
-            )
+            values = _parse_params(params)
+            at = to_datetime(parse_time(when, None, time.time())) if when else None
+            instance = batch.scheduler.submit(name, values, at=at, **given)
             return ActionResult(f"{name} is request {instance}", url_for(".detail", instance=instance))
 
         return actions.run(f"submit {name}", change, form)
@@ -124,7 +114,7 @@ def _errors_as(http_error: type[HTTPException]) -> Iterator[None]:
         raise http_error(str(error)) from None
 
 
-def _filled_in(fields: Mapping[str, str], *keys: str) -> dict[str, str]:
+def _filled_in(fields: Mapping[str, str], *keys: str) -> dict[str, Any]:
     return {key: text for key in keys if (text := fields.get(key, "").strip())}
 
 

@@ -40,10 +40,13 @@ class Purger:
             if len(cycle.purged) >= _BATCH_SIZE:
                 cycle.wake_by(cycle.now + 0.05)  # Other writers get the lock meanwhile.
                 return
-            history_before(transaction, cutoff)
+            # A notice that is still being retried has a recent due time, and stays.
+            transaction.execute(delete(outbox).where(outbox.c.due < cutoff, outbox.c.instance.is_(None)))
+            transaction.execute(delete(skips).where(skips.c.latest < cutoff))
             if cycle.purged and not 0 <= cycle.now - self._last_key_purge < _DAY:
                 self._last_key_purge = cycle.now
-                unused_keys(transaction)
+                # Finding the admission keys that no request uses scans every request, so it is done seldom.
+                transaction.execute(delete(terms).where(terms.c.id.not_in(select(c.terms).distinct())))
             cycle.purged += absent(transaction, self._old_output)
             self._last_purge, self._old_output, self._cutoff = cycle.now, [], cutoff
         cycle.wake_by(self._last_purge + self._interval)
@@ -74,17 +77,6 @@ def requests_before(transaction: Transaction, cutoff: float, limit: int) -> dict
             for table in (outbox, timings):
                 transaction.execute(delete(table).where(table.c.instance.in_(chunk)))
     return purged
-
-
-def history_before(transaction: Transaction, cutoff: float) -> None:
-    """Purge old skips and notices. A notice that is still being retried has a recent due time, and stays."""
-    transaction.execute(delete(outbox).where(outbox.c.due < cutoff, outbox.c.instance.is_(None)))
-    transaction.execute(delete(skips).where(skips.c.latest < cutoff))
-
-
-def unused_keys(transaction: Transaction) -> None:
-    """Purge the admission keys that no request uses. This scans every request."""
-    transaction.execute(delete(terms).where(terms.c.id.not_in(select(c.terms).distinct())))
 
 
 def absent(transaction: Transaction, instances: list[int]) -> set[int]:

@@ -20,7 +20,7 @@ from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.rules.admission_key import Slot
 from poolmgr.batch.rules.recurring import RecurrenceState, is_waiting_for
 from poolmgr.batch.rules.status import FINISHED, SUCCEEDED, WAITING, Status
-from poolmgr.batch.rules.why_blocked import Admission, Wait, WaitStage
+from poolmgr.batch.rules.why_blocked import Admission, WaitStage
 from poolmgr.batch.store import agents, outbox, recurrences, schema
 from poolmgr.batch.store.outbox import OutboxMessage, OutboxState
 from poolmgr.batch.store.records import ALL, Records, RequestRecord, c, key_id_of
@@ -42,7 +42,7 @@ class Monitor:
     def __init__(self, transaction: Transaction, definitions: Definitions) -> None:
         self.records = Records(transaction)
         self._definitions = definitions
-        self._waits: dict[int, Wait | None] = {}
+        self._wait = cache(lambda key_id: self._admission.why(self.records.key_by_id(key_id)))
         self._items_of = cache(self.records.items)
 
     @cached_property
@@ -155,11 +155,6 @@ class Monitor:
         """Whether the batch file has changes to an agent that the running agent has not applied."""
         applied = {name: row.state.config.agent for name, row in self.agent_rows.items() if row.state.alive}
         return any(applied.get(name, agent) != agent for name, agent in self._definitions.agents.items())
-
-    def _wait(self, key_id: int) -> Wait | None:
-        if key_id not in self._waits:
-            self._waits[key_id] = self._admission.why(self.records.key_by_id(key_id))
-        return self._waits[key_id]
 
     def _is_blocked(self, key_id: int) -> bool:
         wait = self._wait(key_id)

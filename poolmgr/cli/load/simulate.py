@@ -116,12 +116,9 @@ def _recommend(
     if not goals:
         raise click.UsageError(f"the load does not reach that --queue, only {', '.join(model.loaded)}")
 
-    def show_runs(runs: int) -> None:
-        progress.show(f"searching: {runs} runs so far")
-
     recommendations, max_servers = [], given["max_servers"] or DEFAULT_MAX_SERVERS
     for name, goal in goals.items():
-        model, recommendation = recommend(model, load, seeds, goal, name, max_servers, show_runs)
+        model, recommendation = recommend(model, load, seeds, goal, name, max_servers, progress.show)
         recommendations.append(recommendation)
     report = simulate(model, load, seeds)
     note = "the figures are for the settings recommended, which fit this load closely; leave a margin"

@@ -7,6 +7,7 @@ import click
 from poolmgr.cli import options
 from poolmgr.cli.output import counted, echo, echo_json, echo_table
 from poolmgr.client import admin
+from poolmgr.config.settings import WaterMarks
 from poolmgr.runtime.directory import find
 from poolmgr.version import installed
 from ubb.durations import format_duration
@@ -37,9 +38,7 @@ def command(config: str | None, as_json: bool) -> None:
 
 
 def _queue_row(queue: dict[str, Any]) -> list[object]:
-    spawn = queue["spawn"] and "{}{low},{terminate:g}:{high},{create:g}".format(
-        "L" * queue["spawn"]["load"], **queue["spawn"]
-    )
+    spawn = queue["spawn"] and WaterMarks(**queue["spawn"])
     services = queue["services"][:_MAX_SERVICES_SHOWN]
     if more := len(queue["services"]) - len(services):
         services.append(f"(+{more})")

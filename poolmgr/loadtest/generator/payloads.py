@@ -7,7 +7,7 @@ import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
-from typing import Any, Protocol
+from typing import Any
 
 from poolmgr.errors import Error
 from poolmgr.loadtest.loads.inputs import BadInput, json_lines
@@ -19,10 +19,6 @@ from ubb.diagnostics import brief, suggest
 PayloadFactory = Callable[[int, Random], Any]
 
 _MAX_FILE_SIZE = 100 * 2**20
-
-
-class Source(Protocol):
-    def open(self) -> PayloadFactory: ...
 
 
 @dataclass(frozen=True)
@@ -99,3 +95,6 @@ class Function:
             return runpy.run_path(path) if path else vars(importlib.import_module(module))
         except (Exception, SystemExit) as error:
             raise Error(f"cannot load {module}: {type(error).__name__}: {error}") from None
+
+
+Source = Fixed | Lines | Function

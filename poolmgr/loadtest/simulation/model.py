@@ -3,13 +3,13 @@ entries offer each service.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from poolmgr.config.load import load
 from poolmgr.config.settings import Entry, Kind, Settings
 from poolmgr.errors import Error
 from poolmgr.loadtest.loads.load import Load
-from ubb.diagnostics import Severity, brief, suggest
+from ubb.diagnostics import brief, suggest
 
 _START_TIME = 0.01
 
@@ -20,15 +20,12 @@ class DomainModel:
 
     settings: Settings
     offers: Mapping[str, frozenset[str]]  # Only the services that the load calls are listed.
-    start_times: Mapping[str, float] = field(default_factory=dict)
+    start_times: Mapping[str, float]
 
     @property
     def loaded(self) -> dict[str, list[Entry]]:
         """The entries that the load reaches, by queue."""
         return _by_queue([entry for entry in self.settings.entries if self.offers[entry.key]])
-
-    def start_time(self, entry: Entry) -> float:
-        return self.start_times.get(entry.key, _START_TIME)
 
     def with_entries(self, *changed: Entry) -> "DomainModel":
         new = {entry.key: entry for entry in changed}
@@ -43,11 +40,8 @@ def read_model(
 
     `start_time` is one time for every server, or a time for each name of an entry or a queue.
     """
-    report = load(path, programs=False)
-    if report.settings is None:
-        errors = [found.render() for found in report.diagnostics if found.severity is Severity.ERROR]
-        raise Error("\n".join(["nothing was simulated: the file has errors", *errors]))
-    entries = report.settings.entries
+    settings, _ = load(path, programs=False).require("nothing was simulated")
+    entries = settings.entries
     servers = [entry for entry in entries if entry.launch.kind is not Kind.COMMAND]
     if not servers:
         raise Error(f"{path} has no server that could offer a service")
@@ -55,11 +49,8 @@ def read_model(
     keys = {name: _offering(servers, name, given, fallback) for name, given in workload.offered_by.items()}
     offers = {entry.key: frozenset(name for name in keys if entry.key in keys[name]) for entry in entries}
     times = start_time if isinstance(start_time, Mapping) else {entry.name: start_time for entry in entries}
-    return DomainModel(
-        report.settings,
-        offers,
-        {e.key: times[name] for e in entries for name in (e.name, e.rqaddr) if name and name in times},
-    )
+    start_times = {e.key: times.get(e.rqaddr or e.name, times.get(e.name, _START_TIME)) for e in entries}
+    return DomainModel(settings, offers, start_times)
 
 
 def _named(entries: Sequence[Entry], *names: str) -> list[Entry]:

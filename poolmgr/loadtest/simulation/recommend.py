@@ -10,7 +10,7 @@ import bisect
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from poolmgr.config.settings import Entry, Settings, WaterMarks
@@ -68,7 +68,7 @@ def recommend(
     goal: Goal,
     queue: str,
     max_servers: int = DEFAULT_MAX_SERVERS,
-    progress: Callable[[int], None] = lambda tried: None,
+    progress: Callable[[str], None] = lambda text: None,
 ) -> tuple[DomainModel, Recommendation]:
     """Tune one queue of `model.loaded`. Its services must meet the goal without errors, with every seed."""
     entry, *others = model.loaded[queue]
@@ -99,23 +99,15 @@ def _applied(entry: Entry, candidate: _Candidate) -> Entry:
     return replace(entry, min=candidate.min, max=candidate.max, spawn=candidate.marks, target_wait=None)
 
 
+@dataclass
 class _Search:
-    def __init__(
-        self,
-        model: DomainModel,
-        entry: Entry,
-        load: Load,
-        seeds: Sequence[int],
-        goal: Goal,
-        progress: Callable[[int], None],
-    ) -> None:
-        self._model = model
-        self._entry = entry
-        self._load = load
-        self._seeds = seeds
-        self._goal = goal
-        self._progress = progress
-        self.trials: dict[tuple[_Candidate, int], _Trial] = {}
+    model: DomainModel
+    entry: Entry
+    load: Load
+    seeds: Sequence[int]
+    goal: Goal
+    progress: Callable[[str], None]
+    trials: dict[tuple[_Candidate, int], _Trial] = field(default_factory=dict)
 
     def fixed(self, max_servers: int) -> _Candidate:
         """Return the smallest fixed pool that meets the goal."""
@@ -123,7 +115,7 @@ class _Search:
         while not self._meets(_Candidate(size, size)):
             if size >= max_servers:
                 raise Error(
-                    f"even {max_servers} fixed servers do not give {self._entry.rqaddr} {self._goal} "
+                    f"even {max_servers} fixed servers do not give {self.entry.rqaddr} {self.goal} "
                     "without errors; look at --max-servers, MAXSERVERS, MAXQUEUE and the timeouts"
                 )
             size = min(2 * size, max_servers)
@@ -142,20 +134,20 @@ class _Search:
             best = better
         if self.cost(best) >= self.cost(fixed):
             return fixed
-        tight = best._replace(max=max(self._trial(best, seed).peak for seed in self._seeds))
+        tight = best._replace(max=max(self._trial(best, seed).peak for seed in self.seeds))
         return tight if self.cost(tight) <= self.cost(best) else best
 
     def cost(self, candidate: _Candidate) -> float:
         if not self._meets(candidate):
             return math.inf
-        return sum(self._trial(candidate, seed).cost for seed in self._seeds) / len(self._seeds)
+        return sum(self._trial(candidate, seed).cost for seed in self.seeds) / len(self.seeds)
 
     def _meets(self, candidate: _Candidate) -> bool:
-        return all(self._trial(candidate, seed).cost != math.inf for seed in self._seeds)
+        return all(self._trial(candidate, seed).cost != math.inf for seed in self.seeds)
 
     def _saves(self, candidate: _Candidate, best: _Candidate) -> bool:
         """Say whether a candidate is cheaper than the best. The first seed alone rules most out."""
-        seed = self._seeds[0]
+        seed = self.seeds[0]
         promising = self._trial(candidate, seed).cost < self._trial(best, seed).cost
         return promising and self.cost(candidate) < _MAX_COST_RATIO * self.cost(best)
 
@@ -165,17 +157,17 @@ class _Search:
 
     def _trial(self, candidate: _Candidate, seed: int) -> _Trial:
         if (candidate, seed) not in self.trials:
-            model = self._model.with_entries(_applied(self._entry, candidate))
-            run = Simulation(model, self._load, seed).run()
+            model = self.model.with_entries(_applied(self.entry, candidate))
+            run = Simulation(model, self.load, seed).run()
             counts = RequestCounts()
-            for service in model.offers[self._entry.key]:
+            for service in model.offers[self.entry.key]:
                 counts.merge(run.requests.services[service])
-            met = not counts.errors and (counts.wait.percentile(self._goal.percent) or 0.0) <= self._goal.wait
-            assert run.queues is not None and self._entry.rqaddr is not None
-            usage = run.queues.usage[self._entry.rqaddr]
+            met = not counts.errors and (counts.wait.percentile(self.goal.percent) or 0.0) <= self.goal.wait
+            assert run.queues is not None and self.entry.rqaddr is not None
+            usage = run.queues.usage[self.entry.rqaddr]
             cost = usage.server_seconds if met else math.inf
             self.trials[candidate, seed] = _Trial(cost, usage.peak_servers)
-            self._progress(len(self.trials))
+            self.progress(f"searching: {len(self.trials)} runs so far")
         return self.trials[candidate, seed]
 
 

@@ -43,9 +43,8 @@ def tuned(model: DomainModel, values: Mapping[str, float], queue: str | None = N
     if queue is None and len(model.loaded) > 1:
         raise Error(f"the load reaches {', '.join(model.loaded)}: say with --queue which one to tune")
     shell = _booted(model)
-    if isinstance(
-        result := shell.finish(shell.domain.tune(queue or next(iter(model.loaded)), values)), Refused
-    ):
+    result = shell.finish(shell.domain.tune(queue or next(iter(model.loaded)), values))
+    if isinstance(result, Refused):
         raise result
     return model.with_entries(*shell.domain.entries())
 
@@ -53,7 +52,7 @@ def tuned(model: DomainModel, values: Mapping[str, float], queue: str | None = N
 def _booted(model: DomainModel) -> SimulatedShell:
     shell = SimulatedShell(
         model.settings,
-        lambda server: model.start_time(server.entry),
+        lambda server: model.start_times[server.entry.key],
         lambda server: Capabilities(model.offers[server.entry.key]),
     )
     shell.boot()

@@ -18,6 +18,8 @@ from ubb.values import Invalid
 
 M = TypeVar("M", bound=Model)
 
+_adapter = functools.cache(TypeAdapter)
+
 _MESSAGES = {
     "bool_parsing": ("is neither true nor false", "write true or false"),
     "int_parsing": ("is not a whole number", "write one such as 5"),
@@ -132,11 +134,6 @@ def field_types(model: type, *names: str) -> dict[str, Any]:
 
 def field_types_except(model: type, *names: str) -> dict[str, Any]:
     return {name: kind for name, kind in model.__annotations__.items() if name not in names}
-
-
-@functools.cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
 
 
 def _bare_type(kind: Any) -> Any:

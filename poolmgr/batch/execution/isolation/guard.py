@@ -61,7 +61,8 @@ class RunGuard:
     def running(self, function: str | None) -> Iterator[None]:
         """Prepare for a run of this MODULE:FUNCTION, or of a command if it is None. Clean up afterwards."""
         module = function and function.partition(":")[0]
-        self._change(self._idle, self._for_function(module) if module else self._for_command())
+        imported = self._imported | self._imported_for.get(module or "", {})
+        self._change(self._idle, state.updated(self._clean, imported) if module else self._for_command())
         self._module = module
         linux.adopt_orphans()
         try:
@@ -86,9 +87,6 @@ class RunGuard:
         gc.disable()  # the objects that owned them would close the numbers again
         for fd in leftovers.open_descriptors().keys() - {0, 1, 2, *(self._descriptors or ())}:
             os.close(fd)
-
-    def _for_function(self, module: str) -> State:
-        return state.updated(self._clean, self._imported | self._imported_for.get(module, {}))
 
     def _for_command(self) -> State:
         """Return the clean state. Imported handlers stay, since exec drops them; SIG_IGN would survive it."""

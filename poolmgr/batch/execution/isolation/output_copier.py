@@ -128,9 +128,7 @@ class _CopierProcess:
         os._exit(0)
 
     def _serve(self) -> None:
-        poller = select.poll()
-        for fd in (self._source, self._runner.fileno()):
-            poller.register(fd, select.POLLIN)
+        poller = linux.read_poller(self._source, self._runner.fileno())
         while True:
             poller.poll()
             # The pipe is read first, so that any `begin` which was sent before this data is seen now.
