@@ -8,7 +8,6 @@ not be the cheapest there is.
 
 import bisect
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -23,8 +22,9 @@ from poolmgr.loadtest.results.request_stats import RequestCounts
 from poolmgr.loadtest.simulation.model import DomainModel
 from poolmgr.loadtest.simulation.simulator import Simulation
 from ubb import keywords as kw
+from ubb.clopt import with_marks
 from ubb.diagnostics import Findings
-from ubb.document import Record, read
+from ubb.document import read
 from ubb.durations import format_duration
 from ubb.servers import number_entries
 from ubb.source import SourceText, Span
@@ -202,22 +202,11 @@ def entry_line(settings: Settings, entry: Entry) -> str:
     words = [*map(_text, (record.span, *kept)), f"MIN={entry.min}", f"MAX={entry.max}"]
     if record.has(kw.TARGETWAIT) and kw.TARGETWAIT not in own:
         words.append('TARGETWAIT=""')  # This clears the value from DEFAULT:.
-    return " ".join([*words, f'CLOPT="{_clopt(record, entry.spawn)}"'])
-
-
-def _clopt(record: Record, marks: WaterMarks | None) -> str:
-    """Return the record's CLOPT, with these water marks in place of its `-p`."""
-    option = f"-p {marks}" if marks else ""
-    if not record.has(kw.CLOPT):
-        return f"-A {option}".strip()
-    whole, old = record.at(kw.CLOPT), record[kw.CLOPT].marks_span
-    text = _text(whole)
-    if old is not None:
-        flags = _text(old)[1:].partition("p")[0]  # Other flags may share the dash, as in -Ap.
-        text = text[: old.start - whole.start] + f"-{flags}" * bool(flags) + text[old.end - whole.start :]
-    text = text.partition("=")[2].strip().removeprefix('"').removesuffix('"')
-    before, *arguments = re.split(r"(?<!\S)(?=--(?!\S))", text, maxsplit=1)
-    return " ".join(filter(None, (before.strip(), option, *arguments))) or "-A"
+    written = _text(record.at(kw.CLOPT)).partition("=")[2].strip() if record.has(kw.CLOPT) else "-A"
+    options = with_marks(
+        written.removeprefix('"').removesuffix('"'), str(entry.spawn) if entry.spawn else None
+    )
+    return " ".join([*words, f'CLOPT="{options}"'])
 
 
 def _text(span: Span) -> str:

@@ -1,5 +1,6 @@
 """Turns each message from a client or a server into a call on the core, and each ending into a reply."""
 
+import math
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
@@ -29,8 +30,6 @@ from poolmgr.wire.transport import Peer, identity
 
 # Whom to answer: the peer, its id for the request, and whether it takes a payload inside the header.
 Caller = tuple[Peer, headers.CallId, bool]
-
-_FOREVER = float("inf")
 
 
 class Gateway:
@@ -145,7 +144,7 @@ class Gateway:
             priority, route, deadline, passed_on = options
             waiter, turn = None if "send" in passed_on else caller, passed_on.get("turn")
             if deadline is None:  # BLOCKTIME limits only calls, not sends or conversations
-                deadline = BY_BLOCKTIME if waiter and turn is None else _FOREVER
+                deadline = BY_BLOCKTIME if waiter and turn is None else math.inf
             result = domain.submit(
                 service, payload, size, waiter, now, deadline, priority, route, passed_on, origin, turn
             )

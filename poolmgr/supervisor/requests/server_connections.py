@@ -1,5 +1,6 @@
 """How the supervisor reaches each server over the wire."""
 
+import math
 import secrets
 import time
 from dataclasses import dataclass, field
@@ -12,7 +13,6 @@ from poolmgr.wire.headers import make_call, make_command
 from poolmgr.wire.transport import Hub, Peer
 
 _RETRY_DELAY = 0.02
-_FOREVER = float("inf")
 
 
 def _secret() -> str:
@@ -25,7 +25,7 @@ class ServerConnection:
 
     server: ServerView
     board_entry: ServerEntry
-    kill_at: float = _FOREVER  # as written on the board, for the next supervisor
+    kill_at: float = math.inf  # as written on the board, for the next supervisor
     identity: str = field(default_factory=_secret)  # its routing id, which is what makes a peer a server
     caller: str = field(default_factory=_secret)  # marks the calls that it and its children make
     peer: Peer = b""

@@ -36,6 +36,8 @@ def _context(pid: int) -> "zmq.Context[zmq.Socket[bytes]]":
 class _ZmqLink:
     """A DEALER socket. A message from the supervisor has its payload in the header or in the next frame."""
 
+    _copies = True  # or libzmq's thread could be reading Python's memory while the process exits
+
     def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", address: str) -> None:
         socket = self._socket = context.socket(zmq.DEALER)
         self._pack = header_packer()
@@ -45,11 +47,10 @@ class _ZmqLink:
         self.fd = socket.fileno()
 
     def send(self, header: Header, payload: Payload) -> None:
-        """Send a copy, or libzmq's thread could be reading Python's memory while the process exits."""
         try:
             if len(payload) > MAX_INLINE:
                 send(self._socket, self._pack(header), MORE)
-                send(self._socket, payload, NOBLOCK)
+                send(self._socket, payload, NOBLOCK, self._copies)
             else:
                 header["data"] = payload
                 send(self._socket, self._pack(header), NOBLOCK)
@@ -58,6 +59,8 @@ class _ZmqLink:
 
 
 class ZmqServerLink(_ZmqLink):
+    _copies = False  # a server closes its link, and so ends that thread, before it exits
+
     def __init__(self, address: str, identity: str) -> None:
         super().__init__(zmq.Context(), address)
         self._socket.routing_id = identity.encode()
