@@ -204,7 +204,8 @@ def test_a_client_survives_a_fork_and_is_found_by_file_or_as_the_only_domain(sha
         print(pending.result(), client.call("ECHO", "after"), poolmgr.Client().call("ECHO", "only"))
         """,
     )
-    assert shared.python(script).communicate() == ("before after only\n", "")
+    # Python 3.12 rightly warns the script that it forks with the client's threads running.
+    assert shared.python("-Wignore:This process", script).communicate() == ("before after only\n", "")
 
 
 def test_marked_functions_stay_plain():

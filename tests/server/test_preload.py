@@ -119,6 +119,8 @@ def test_servers_do_not_share_numpys_random_state(site):
 PROCESS_POOLS = """
 import concurrent.futures, multiprocessing, os, poolmgr
 
+multiprocessing.set_start_method("fork")  # any other would import this module again, pools and all
+
 def initialize(word):
     global greeting
     greeting = word
@@ -157,3 +159,16 @@ def test_each_server_gets_its_own_copy_of_a_process_pool_that_the_import_made(si
     assert site.events("crash", "kill") == []
     output = site.run("logs", "app", "-c", "app.ubb", "--json").stdout.splitlines()
     assert [line for line in output if json.loads(line)["event"] == "output"] == []
+
+
+def test_a_server_starts_a_fork_server_of_its_own_though_the_import_had_one(site):
+    site.write(
+        "app.py",
+        """
+        import concurrent.futures, multiprocessing, poolmgr
+        executor = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"))
+        executor.submit(int).result()
+        poolmgr.service("ABS")(lambda number: executor.submit(abs, number).result(10))
+        """,
+    )
+    assert site.boot("app PRELOAD=Y").call("ABS", -3) == 3

@@ -62,6 +62,8 @@ class PreloadedProgram:
             sys.modules["multiprocessing.process"]._children.clear()
             util._finalizer_registry.clear()
             util._run_after_forkers()
+        if forkserver := sys.modules.get("multiprocessing.forkserver"):  # only its parent can use it
+            forkserver._forkserver._forkserver_pid = None
         if random := sys.modules.get("numpy.random"):
             for generator in self._generators:
                 generator.__init__()
