@@ -163,6 +163,8 @@ MINDISPATCHTHREADS = SERVERS.tuxedo("MINDISPATCHTHREADS", Number(0, 1000), "0",
     "Threads that a threaded server starts with.")
 MAXDISPATCHTHREADS = SERVERS.tuxedo("MAXDISPATCHTHREADS", Number(0, 1000), "1",
     "Requests that a Python server runs at once, each in a thread. Above 128 counts as 128.")
+CONCURRENCY = SERVERS.extension("CONCURRENCY", Number(1, 10_000), None,
+    "Requests that a Python server runs at once, as tasks on one event loop.")
 PRELOAD = SERVERS.extension("PRELOAD", _YES_NO, "N",
     "Import the program once, and fork servers from it.")
 RECYCLE = SERVERS.extension("RECYCLE", Number(), None,

@@ -104,6 +104,7 @@ def _process(spec: ProcessSpec) -> dict[str, object]:
         "STOPSIGNAL": spec.stop_signal,
         "MINDISPATCHTHREADS": spec.min_threads,
         "MAXDISPATCHTHREADS": spec.threads,
+        "CONCURRENCY": spec.concurrency,
         "CONV": spec.conversational,
     }
 

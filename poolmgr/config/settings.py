@@ -50,6 +50,12 @@ class ProcessSpec:
     threads: int = 1  # MAXDISPATCHTHREADS
     min_threads: int = 0
     conversational: bool = False
+    concurrency: int | None = None
+
+    @property
+    def slots(self) -> int:
+        """The number of requests that a Python server runs at once."""
+        return self.concurrency or self.threads
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ clients and servers read its headers by key.
 import math
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from poolmgr.errors import Code, Outcome
@@ -18,7 +18,9 @@ CallId = int | str | bytes | None
 RouteValue = str | int | float | None  # the value by which `*ROUTING` chooses a group
 
 PLAIN_REQUEST = frozenset({"v", "id", "service", "data"})  # a request with only these keys has no options
-_MAX_SLOTS = 128  # half of the messages that libzmq buffers for a peer
+MAX_BATCH = 1024
+STREAM_WINDOW = 256  # items that a stream's server may be ahead of its reader, unless the client says
+_MAX_SLOTS = _MAX_WINDOW = 10_000
 _TRACEPARENT = r"(?!ff)([0-9a-f]{2})-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]{0,200})?"
 
 
@@ -26,6 +28,7 @@ _TRACEPARENT = r"(?!ff)([0-9a-f]{2})-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}
 
 SEND_FIELDS: Header = {"op": "send"}  # a `send` is answered as soon as it is queued
 PING_FIELDS: Header = {"op": "ping"}
+STREAM_FIELDS: Header = {"op": "stream"}
 LEAVE_FIELDS: Header = {"op": "leave"}
 
 
@@ -81,6 +84,11 @@ def make_control(op: str, number: int, origin: str | None) -> Header:
     return {"v": VERSION, "op": op, "id": number, "from": origin}
 
 
+def make_taken(number: int, count: int) -> Header:
+    """Build a `more`, which says that a stream's reader has taken `count` more items. It has no reply."""
+    return {"v": VERSION, "op": "more", "id": number, "count": count}
+
+
 def with_origin(header: Header, origin: str, waits: bool) -> Header:
     """Mark a request as a server's own. `waits` says that the server is blocked until the reply comes."""
     return {**header, "from": origin, "wait": waits}
@@ -113,6 +121,8 @@ def read_options(header: Header, now: float, from_server: bool) -> RequestOption
         passed_on["send"] = True
     elif op == "connect":
         passed_on["turn"] = bool(header.get("give"))
+    elif op == "stream":
+        passed_on["stream"] = count(header, "window", STREAM_WINDOW)
     return RequestOptions(
         priority(header.get("priority")), route(header.get("route")), deadline(header, now), passed_on
     )
@@ -137,6 +147,11 @@ def make_result(number: CallId, waited: float, took: float) -> Header:
 def make_ack(number: CallId) -> Header:
     """Build the reply to a `send`, a `ping`, a `join` or a `leave`."""
     return {"v": VERSION, "id": number, "ok": True}
+
+
+def make_items_result(number: CallId, count: int) -> Header:
+    """Build a reply to a `stream` whose payload is an array of `count` items. More replies follow it."""
+    return {"v": VERSION, "id": number, "ok": True, "count": count}
 
 
 def make_turn(number: CallId, turn: bool, over: bool) -> Header:
@@ -204,7 +219,29 @@ def make_command(op: str) -> Header:
     return {"v": VERSION, "op": op}
 
 
+def make_cancel(attempt: int) -> Header:
+    return {"op": "cancel", "attempt": attempt}
+
+
+def make_more(attempt: int, count: int) -> Header:
+    """Tell a stream's server that the reader has taken `count` more items."""
+    return {"op": "more", "attempt": attempt, "count": count}
+
+
 # From a server to the supervisor.
+
+
+class Batching(NamedTuple):
+    size: int
+    wait: float
+
+
+class Unanswered(NamedTuple):
+    """A call that a server is still running, which an earlier supervisor may have sent."""
+
+    attempt: int
+    service: str
+    limit: float | None  # when its SVCTIMEOUT passes
 
 
 class Ready(NamedTuple):
@@ -214,10 +251,18 @@ class Ready(NamedTuple):
     hooks: frozenset[str]
     traceback: str  # of a reload hook that failed
     routines: frozenset[str]
+    batches: dict[str, Batching]
+    running: list[Unanswered]
 
 
 def make_ready(
-    services: Iterable[str], routines: Iterable[str], slots: int, hooks: list[str], traceback: str = ""
+    services: Iterable[str],
+    routines: Iterable[str],
+    slots: int,
+    hooks: list[str],
+    traceback: str = "",
+    batches: Mapping[str, Batching] | None = None,
+    running: Iterable[Unanswered] = (),
 ) -> Header:
     return {
         "v": VERSION,
@@ -228,6 +273,8 @@ def make_ready(
         "inline": True,
         "hooks": hooks,
         "traceback": traceback,
+        "batches": batches,
+        "running": list(running),
     }
 
 
@@ -244,13 +291,39 @@ def read_ready(header: Header) -> Ready:
         frozenset(map(str, _field(header, "hooks", list, []))),
         _field(header, "traceback", str, ""),
         frozenset(map(str, _field(header, "routines", list, []))),
+        {name: _batching(value) for name, value in _field(header, "batches", dict, {}).items()},
+        [_unanswered(value) for value in _field(header, "running", list, [])],
     )
+
+
+def _batching(value: object) -> Batching:
+    match value:
+        case [int(size), int(wait) | float(wait)] if 1 <= size <= MAX_BATCH and 0 <= wait < math.inf:
+            return Batching(size, wait)
+    raise Malformed(f"each of 'batches' must be a size of 1 to {MAX_BATCH} and a wait in seconds")
+
+
+def _unanswered(value: object) -> Unanswered:
+    match value:
+        case [int(number), name, None | int() | float() as limit]:
+            return Unanswered(number, service(name), limit)
+    raise Malformed("each of 'running' must be an attempt, a service, and a limit or nil")
 
 
 def make_reply(attempt: int, rcode: int | None = None) -> Header:
     if rcode is None:
         return {"op": "reply", "attempt": attempt}
     return {"op": "reply", "attempt": attempt, "rcode": rcode}
+
+
+def make_items(attempt: int, count: int) -> Header:
+    """Build a message of a stream, whose payload is an array of `count` items."""
+    return {"op": "items", "attempt": attempt, "count": count}
+
+
+def make_end(attempt: int) -> Header:
+    """Build the reply that ends a generator's stream."""
+    return {"op": "reply", "attempt": attempt, "end": True}
 
 
 class ErrorReply(NamedTuple):
@@ -303,6 +376,14 @@ def attempt(header: Header) -> int:
     if type(value) is int or (type(value) is float and value.is_integer()):  # JavaScript may send a float
         return int(value)
     raise Malformed("'attempt' must be that of the call being answered")
+
+
+def count(header: Header, key: str = "count", default: int | None = None) -> int:
+    """Return a number of a stream's items."""
+    value = header.get(key, default)
+    if type(value) is int and 1 <= value <= _MAX_WINDOW:
+        return value
+    raise Malformed(f"{key!r} must be an integer from 1 to {_MAX_WINDOW}")
 
 
 def rcode(header: Header) -> int:
