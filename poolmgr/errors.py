@@ -47,14 +47,24 @@ class CallError(Error):
 
     `outcome` is "not_run" (safe to send again), "failed" (it ran) or "unknown" (it may have run).
     `data` and `rcode` are those of the service's ServiceFailure.
+    `request` is the request's id in the domain's log, or None if that is not known.
     """
 
-    def __init__(self, code: str, outcome: str, message: str, data: Any = None, rcode: int = 0) -> None:
+    def __init__(
+        self,
+        code: str,
+        outcome: str,
+        message: str,
+        data: Any = None,
+        rcode: int = 0,
+        request: int | None = None,
+    ) -> None:
         self.code = str(code)
         self.outcome = str(outcome)
         self.message = message
         self.data = data
         self.rcode = rcode
+        self.request = request
         super().__init__(self.code, self.outcome, message)
 
     def __str__(self) -> str:

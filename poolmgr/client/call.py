@@ -132,7 +132,8 @@ class Call:
         if reply["ok"]:
             return data
         self.collect()
-        raise CallError(reply["code"], reply["outcome"], reply["message"], data, reply.get("rcode", 0))
+        rcode, request = reply.get("rcode", 0), reply.get("request")
+        raise CallError(reply["code"], reply["outcome"], reply["message"], data, rcode, request)
 
 
 class Uncollected:
