@@ -64,6 +64,8 @@ class Domain:
         self.finish: Callable[[Any, int, float], RequestView | None] = dispatcher.finish
         self.forward: Callable[..., None] = dispatcher.forward
         self.cancel: Callable[[Any, float], None] = dispatcher.cancel
+        self.note_items: Callable[[Any, int, int], RequestView | None] = dispatcher.timeouts.note_items
+        self.note_taken: Callable[[Any, int, float], None] = dispatcher.timeouts.note_taken
         self.block: Callable[[Any, Any, float], None] = dispatcher.block
         self.converse = dispatcher.conversations.exchange
         self.stop_conversing = dispatcher.conversations.withdraw
@@ -100,6 +102,11 @@ class Domain:
         """Whether a server has changed since the last `advance`. Requests alone need none."""
         return bool(self._parts.manager.changed_queues)
 
+    @property
+    def has_short_timers(self) -> bool:
+        """Whether a request can set a timer of a millisecond or two, as one of a batched service does."""
+        return self._parts.dispatcher.has_batches
+
     def tick(self, inspector: Inspector, now: float) -> None:
         """Make the checks that no event prompts, and retry a save that failed. Call this once a second."""
         self._hooks.proceed(now)
@@ -114,13 +121,14 @@ class Domain:
     def ready(self, view: ServerView, capabilities: Capabilities, now: float, hook_error: str = "") -> None:
         """Take the report of a server that has started, or whose pause is over."""
         parts, server = self._parts, _own(view)
-        services, slots, server.lifecycle.hooks, server.lifecycle.routines = capabilities
-        known = server.pool.services
+        server.lifecycle.hooks, server.lifecycle.routines = capabilities.hooks, capabilities.routines
+        services, known = capabilities.services, server.pool.services
         if hook_error:
             self._hooks.note_failure(server, hook_error, now)
         if server.phase is Phase.STARTING or server.dispatch.paused:
             # The servers of a pool share one set, which is quick to compare.
-            server.lifecycle.services, server.dispatch.slots = known if services == known else services, slots
+            server.lifecycle.services = known if services == known else services
+            parts.dispatcher.configure(server, capabilities, now)
             if server.phase is Phase.STARTING:
                 parts.manager.ready(server, now)
             else:
@@ -156,9 +164,6 @@ class Domain:
     def running(self, server: ServerView) -> Mapping[int, RequestView]:
         """Return a server's requests by their attempt numbers."""
         return _own(server).dispatch.running
-
-    def conversations(self) -> list[RequestView]:
-        return [it.request for it in self._parts.dispatcher.conversations.open.values()]
 
     def why_refuse(self, client: bytes) -> Failure | None:
         """A client that has lost replies gets no new request accepted until it has caught up."""

@@ -4,7 +4,8 @@
 - One that fails to start during a boot or a replacement leaves too, and the operation reports it.
 - Any other exit is a crash. The server restarts after a delay, unless RESTART or MAXGEN forbids that.
 - A request that the server had not begun goes back to the front of its queue.
-- A request that it had begun does so only if its service has RETRIES left. Otherwise the request fails.
+- A request that it had begun does so only if its service has RETRIES left, and it has streamed no item.
+  Otherwise the request fails.
 """
 
 from poolmgr.config.settings import Restart
@@ -29,7 +30,7 @@ class ExitHandler:
         requests = self._dispatcher.take_back(server)
         server.lifecycle.hooks = server.lifecycle.routines = frozenset()
         # A request is often sent to a server that has just died. Attempt numbers only go up.
-        begun = [r for r in requests if ending.last_attempt is None or r.attempt <= ending.last_attempt]
+        begun = {r for r in requests if ending.last_attempt is None or r.attempt <= ending.last_attempt}
         if not self._handle_harmless_exit(server, ending, now):
             self._record_fault(server, ending)
             if server.lifecycle.role is Role.MEMBER:
@@ -103,7 +104,7 @@ class ExitHandler:
     def _retry_or_fail(self, request: Request, server: Server, ending: Exit, now: float) -> bool:
         """Return True if a request that the server had begun may run again. Otherwise fail it."""
         text = f"{ending.cause} while running {request.service}"
-        if request.retries < request.route.retries:
+        if request.retries < request.route.retries and not request.has_yielded:
             request.retries += 1
             text += f"; retry {request.retries} of {request.route.retries}"
             self._manager.log("warning", "retry", server, text, now, **request.trace)

@@ -4,6 +4,7 @@ The supervisor implements these interfaces with real processes and sockets, and 
 No method may call back into the core, except to send a reply, set a timer or read something.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -62,6 +63,8 @@ class RequestView(Protocol):
     @property
     def conversational(self) -> bool: ...
     @property
+    def has_yielded(self) -> bool: ...
+    @property
     def queue_name(self) -> str: ...
     @property
     def trace(self) -> dict[str, Any]: ...
@@ -72,6 +75,15 @@ class RequestView(Protocol):
 class Shell(Protocol):
     def run(self, server: ServerView, request: RequestView) -> bool:
         """Send a request to a server. Return False if the server cannot be reached."""
+
+    def run_batch(self, server: ServerView, requests: Sequence[RequestView]) -> bool:
+        """Send the requests of one micro-batch, as `run` does."""
+
+    def cancel(self, server: ServerView, request: RequestView) -> None:
+        """Tell a server to cancel a request. It must still answer."""
+
+    def allow_more(self, server: ServerView, request: RequestView, count: int) -> None:
+        """Tell a stream's server that the reader has taken so many more items."""
 
     def fail(self, request: RequestView, failure: Failure) -> None:
         """End an accepted request with an error."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from poolmgr.config.codec import from_json
 from poolmgr.config.settings import Entry, Settings
-from poolmgr.core.model.entities import Pause, RestartBudget, Server
+from poolmgr.core.model.entities import ADOPTED, Pause, RestartBudget, Server
 from poolmgr.core.parts import Parts
 from poolmgr.core.values import Phase, Refused, Revision, Role, ServiceOverride, Stage
 
@@ -165,7 +165,7 @@ def adopt(parts: Parts, record: dict[str, Any], now: float) -> Server | None:
 def resume(parts: Parts, server: Server, phase: Phase, kill_at: float, now: float) -> None:
     parts.manager.resume(server, phase, now)
     if server.phase in (Phase.SERVING, Phase.DRAINING) and not server.is_command:
-        parts.dispatcher.pause(server, Pause("an earlier request", now, kill_at))
+        parts.dispatcher.pause(server, Pause(ADOPTED, now, kill_at))
     same_srvid = [other for other in server.pool.members if other.srvid == server.srvid]
     if server.lifecycle.role in (Role.REPLACEMENT, Role.PROBE):  # nothing waits for it any more
         parts.manager.retire(server, now)

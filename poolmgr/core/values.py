@@ -1,7 +1,7 @@
 """The plain values that pass between the core and the code around it."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
@@ -73,8 +73,10 @@ class Capabilities(NamedTuple):
 
     services: frozenset[str] = frozenset()
     slots: int = 1  # how many requests it can run at once
-    hooks: frozenset[str] = frozenset()  # "reload" or "closing", if it wants to be told of those
+    hooks: frozenset[str] = frozenset()  # "reload", "closing" or "cancel", if it wants to be told of those
     routines: frozenset[str] = frozenset()  # the functions that can be advertised as services
+    batches: Mapping[str, tuple[int, float]] = {}  # each batched service's size, and its wait in seconds
+    running: Sequence[tuple[int, str, float | None]] = ()  # unanswered attempts, their services and limits
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from poolmgr.supervisor.processes.rcmd import RestartCommands
 from poolmgr.supervisor.processes.table import ProcessTable
 from poolmgr.supervisor.requests.gateway import Gateway
 from poolmgr.supervisor.requests.listeners import Listeners
+from poolmgr.supervisor.requests.orphans import OrphanFinder
 from poolmgr.supervisor.requests.replies import HubTransport, ReplySender
 from poolmgr.supervisor.requests.server_connections import ServerConnection, ServerConnections
 from poolmgr.supervisor.watchdog_monitor import WatchdogMonitor
@@ -63,7 +64,9 @@ class Supervisor:
         domain.restore(state)
         self._connections = ServerConnections(self._hub, timers, servers)
         self._replies = ReplySender(self._hub, domain)
-        self.gateway = Gateway(domain, self, self._connections, self._replies)
+        self.gateway = Gateway(
+            domain, self, self._connections, self._replies, OrphanFinder(domain, self._hub, timers)
+        )
         for hub in (router, self._hub):
             hub.handle, hub.reject = self.gateway.handle, self.gateway.reject
             hub.on_unsent = lambda client: domain.note_unsent(client, monotonic())
@@ -72,7 +75,9 @@ class Supervisor:
         )
         self._rcmd = RestartCommands(self._poller, handles, self._events)
         # These methods of `Shell` are each the work of one part.
-        self.run, self.fail = self._connections.run, self.gateway.fail
+        self.run, self.run_batch = self._connections.run, self._connections.run_batch
+        self.cancel, self.allow_more = self._connections.cancel, self._connections.allow_more
+        self.fail = self.gateway.fail
         self.start, self.save_server = self.processes.start, self.processes.save
         self.restarted, self.memory_shortage = self._rcmd.run, self.processes.memory_shortage
         self._watchdog = WatchdogMonitor(self._poller, handles, self._events)
@@ -86,7 +91,7 @@ class Supervisor:
         domain = self.domain
         wake = timers_resume_at = monotonic()
         while domain.stage is not Stage.STOPPED:
-            others = self._hub.pump(wake - monotonic())
+            others = self._hub.pump(wake - monotonic(), not domain.has_short_timers)
             self._replies.send_batches(monotonic())
             if others:
                 self._poller.dispatch()
@@ -134,7 +139,6 @@ class Supervisor:
         self._watchdog.check()
         self._events.summarize()
         self._hub.housekeep()
-        self.gateway.cancel_orphaned_conversations(self._hub.is_connected, now)
         domain.tick(self.processes, now)
         self.processes.templates.keep_only(domain.revisions_in_use())
         if not self._listeners.configured and domain.stage is Stage.RUNNING:

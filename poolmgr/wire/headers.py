@@ -198,8 +198,12 @@ def make_call(
     due: float,
     passed_on: Header | None,
     routine: str | None,
+    limit: float = math.inf,
 ) -> Header:
-    """Build a `call`. `due` is its deadline, or infinity. `passed_on` comes from `read_options`."""
+    """Build a `call`. `due` is its deadline, and `limit` is when its SVCTIMEOUT passes; both may be infinite.
+
+    `passed_on` comes from `read_options`.
+    """
     header = {
         "op": "call",
         "attempt": attempt,
@@ -211,7 +215,15 @@ def make_call(
     if passed_on or routine:
         header |= passed_on or {}
         header["routine"] = routine
+    if limit != math.inf:
+        header["limit"] = limit
     return header
+
+
+def in_batch(call: Header, following: int) -> Header:
+    """Mark a `call` as part of a micro-batch, of which so many calls are still to come."""
+    call["batch"] = following
+    return call
 
 
 def make_command(op: str) -> Header:
@@ -324,6 +336,12 @@ def make_items(attempt: int, count: int) -> Header:
 def make_end(attempt: int) -> Header:
     """Build the reply that ends a generator's stream."""
     return {"op": "reply", "attempt": attempt, "end": True}
+
+
+def read_result_fields(header: Header) -> Header:
+    """Return the fields of a server's `reply` that its caller gets too."""
+    fields: Header = {"rcode": rcode(header)} if "rcode" in header else {}
+    return fields | {"end": True} if header.get("end") else fields
 
 
 class ErrorReply(NamedTuple):

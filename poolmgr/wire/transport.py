@@ -49,17 +49,18 @@ class Hub(Protocol):
     def listen_locally(self, path: str, listener: socket.socket) -> list[str]:
         """Accept the domain's own peers at a Unix socket, and return the paths of the hub's socket files."""
 
-    def pump(self, seconds: float) -> bool:
+    def pump(self, seconds: float, linger: bool = True) -> bool:
         """Wait up to `seconds` for messages, and handle them. Return True if the main loop has other work.
 
         If it has, or if the time is up, the messages that had already arrived have been handled, up to the
-        size of one batch.
+        size of one batch. Without `linger`, it does not wait for more messages after the first.
         """
 
     def send(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> bool:
-        """Send to a server without waiting. Return False if it has gone, or too many messages wait for it.
+        """Send to a server without waiting. Return False if it has gone.
 
-        `inline` says that the peer accepts a small payload inside the header.
+        `inline` says that the peer accepts a small payload inside the header. This raises BlockingIOError if
+        too many messages wait for the server.
         """
 
     def reply(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> bool:

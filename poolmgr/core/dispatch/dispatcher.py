@@ -1,8 +1,8 @@
 """Which server gets a request, and how each request ends.
 
-- A request goes to the most recently used free server, or else waits. None waits while a server is free.
+- A request goes to the free server with the fewest slots in use, and among those to the most recently used.
+- None waits while a server is free, except for its micro-batch to fill.
 - An expired or cancelled request never starts, and each request ends exactly once.
-- A paused server gets no requests.
 """
 
 import math
@@ -10,17 +10,30 @@ from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any
 
+from poolmgr.core.dispatch import batching
 from poolmgr.core.dispatch.conversations import Conversations
 from poolmgr.core.dispatch.data_routing import Unrouted
 from poolmgr.core.dispatch.deadlock import deadlocked
 from poolmgr.core.dispatch.draining import Drains
 from poolmgr.core.dispatch.queue_routing import Routes
+from poolmgr.core.dispatch.timeouts import CANCEL_WAIT, Timeouts
 from poolmgr.core.lifecycle.manager import ServerManager
-from poolmgr.core.model.entities import DEFAULT_ROUTE, Pause, Queue, Request, Route, RouteKey, Server
+from poolmgr.core.model.entities import (
+    ADOPTED,
+    DEFAULT_ROUTE,
+    Batch,
+    Pause,
+    Queue,
+    Request,
+    Route,
+    RouteKey,
+    Server,
+    Stream,
+)
 from poolmgr.core.scaling.spawn_and_decay import Scaler
 from poolmgr.core.shell import Shell
 from poolmgr.core.timers import Timers
-from poolmgr.core.values import BY_BLOCKTIME, Failure, Phase, RouteValue
+from poolmgr.core.values import BY_BLOCKTIME, Capabilities, Failure, Phase, RouteValue
 from poolmgr.errors import Code, Outcome
 from poolmgr.histogram import BOUNDS
 
@@ -53,6 +66,8 @@ class Dispatcher:
         self._serial = first_id
         self._blocked: dict[Server, Request] = {}
         self.conversations = Conversations(timers, shell.relay)
+        self.timeouts = Timeouts(manager, timers, shell, self._fail)
+        self.has_batches = False  # some server has offered a batched service
         # This gets each request that leaves a queue, its arrival time, and its run time if it completed.
         self.on_request_end: Callable[[Request, float, float | None], None] | None = None
 
@@ -95,6 +110,8 @@ class Dispatcher:
                 return Failure(Code.TPETIME, Outcome.NOT_RUN, "its deadline had passed when it arrived")
             request.deadline = now + route.blocktime
         self._serial = request.id = self._serial + 1
+        if headers and "stream" in headers:
+            request.stream = Stream(request.deadline - now)
         if origin is not None:
             self._drains.note_call(request, origin)
         if servers_turn is not None:
@@ -150,9 +167,9 @@ class Dispatcher:
         self.withdraw(request, Code.TPEBADDESC, "it was cancelled", now)
 
     def withdraw(self, request: Request, code: Code, message: str, now: float) -> None:
-        """End a request early. If it is running, it runs on, and its reply is discarded."""
+        """End a request early, whether it waits or runs."""
         if request.server is not None:
-            self._fail(request, Failure(code, Outcome.UNKNOWN, message))
+            self.timeouts.abandon(request, request.server, Failure(code, Outcome.UNKNOWN, message), now)
         elif not request.ended:
             self._dequeue(request, now)
             self.drop(request, Failure(code, Outcome.NOT_RUN, message))
@@ -168,41 +185,69 @@ class Dispatcher:
         for request in list(self._blocked.values()):
             self._break_deadlock(request, now)
 
+    def configure(self, server: Server, capabilities: Capabilities, now: float) -> None:
+        """Take a ready server's slots and batch sizes, and the requests that it already runs."""
+        queue, state = server.queue, server.dispatch
+        queue.dispatch.free.pop(server, None)
+        if not state.running:
+            state.slots = capabilities.slots
+        server.lifecycle.batches = capabilities.batches
+        for service in capabilities.batches:
+            queue.dispatch.waiting.index(service)
+            self.has_batches = True
+        if not state.paused or state.paused.service != ADOPTED:
+            return
+        for attempt, service, limit in capabilities.running:
+            request = Request(service, None, 0, None, _NEVER, ended=True)
+            request.route = Route(queue, 0, 0, _NEVER, _NEVER, 0, None)
+            request.load = request.priority = 0
+            request.attempt, request.queued_at = attempt, now
+            request.kill_at = _NEVER if limit is None else max(limit, now + CANCEL_WAIT)
+            state.used += 1
+            self._note_start(request, server, now)
+
     def dispatch_waiting(self, server: Server, now: float) -> None:
         """Fill a server's free slots with waiting requests. If a slot is left, list the server as free."""
         queue, state = server.queue, server.dispatch
         if queue.dispatch.balancers:
             queue.invalidate_cost()
-        if state.paused:
+        if state.paused and state.slots == 1:
             return
         waiting = queue.dispatch.waiting
-        if waiting.depth:
-            # The last servers to leave a queue finish its backlog first.
-            while (
-                waiting.depth
-                and len(state.running) < state.slots
-                and (server.phase is _SERVING or (server.phase is Phase.DRAINING and queue.closed))
-            ):
-                request = waiting.take()
-                self._timers.clear(request)
-                if request.deadline <= now:
-                    self._expire(request, now)
-                elif not self._dispatch(request, server, now):
-                    self._enqueue(request, True)
-            if queue.lifecycle.policy:
-                self._scaler.watch(queue, now)
+        had_waiting = waiting.depth
+        # The last servers to leave a queue finish its backlog first.
+        while (
+            waiting.depth
+            and state.used < state.slots
+            and (server.phase is _SERVING or (server.phase is Phase.DRAINING and queue.closed))
+        ):
+            if waiting.by_service:
+                if not self._dispatch_next_batch(server, now):
+                    break
+                continue
+            request = waiting.take()
+            self._timers.clear(request)
+            if request.deadline <= now:
+                self._expire(request, now)
+            elif not self._dispatch(request, server, now):
+                self._enqueue(request, True)
+        if had_waiting and queue.lifecycle.policy:
+            if waiting.depth and state.used < state.slots and server.phase is _SERVING:
+                queue.dispatch.free[server] = None  # the policy must see that only a batch is filling
+            self._scaler.watch(queue, now)
         if server.phase is not _SERVING:
             self._manager.stop_if_drained(server, now)
-        elif len(state.running) < state.slots:
+        elif state.used < state.slots:
             queue.dispatch.free[server] = None
             state.idle_since = now
             if queue.lifecycle.decay_pending:
                 self._scaler.wake(queue, now)
 
     def pause(self, server: Server, pause: Pause) -> None:
-        server.queue.dispatch.free.pop(server, None)
+        if server.dispatch.slots == 1:
+            server.queue.dispatch.free.pop(server, None)
         server.dispatch.paused = pause
-        self._schedule_timeout_check(server)
+        self.timeouts.check_by(server, pause.kill_at)
 
     def end_pause(self, server: Server) -> None:
         if server.dispatch.paused:
@@ -212,10 +257,13 @@ class Dispatcher:
 
     def take_back(self, server: Server) -> list[Request]:
         """Take away and return the requests of a server whose process has ended."""
-        requests = list(server.dispatch.running.values())
-        server.dispatch.running.clear()
+        state = server.dispatch
+        requests = list(state.running.values())
+        state.running.clear()
+        state.by_root.clear()
+        state.used = 0
         self.end_pause(server)
-        self._schedule_timeout_check(server)
+        self.timeouts.forget(server)
         for request in requests:
             request.server = None
             server.queue.dispatch.running_load -= request.load
@@ -237,6 +285,7 @@ class Dispatcher:
         elif request.deadline <= now:
             self._expire(request, now)
         else:
+            request.batch = None
             self._admit(request, route, now, front)
 
     def drop(self, request: Request, failure: Failure) -> None:
@@ -272,15 +321,19 @@ class Dispatcher:
         request.load = route.load
         request.priority = request.requested_priority or route.priority
         request.queued_at = now
-        free = route.queue.dispatch.free
-        while free:
+        free, batched = route.queue.dispatch.free, route.queue.dispatch.waiting.by_service
+        while free and not (batched and request.service in batched):
             server = free.popitem()[0]
+            if free and server.dispatch.used:
+                free[server] = None
+                server = _take_least_used(free)
             if self._dispatch(request, server, now):
-                state = server.dispatch
-                if state.slots > 1 and len(state.running) < state.slots:
+                if server.dispatch.used < server.dispatch.slots:
                     free[server] = None
                 return
         self._enqueue(request, front)
+        if free:
+            self.dispatch_waiting(_take_least_used(free), now)
         if route.queue.lifecycle.policy:
             self._scaler.watch(route.queue, now)
         if request.blocks_a_server:
@@ -299,27 +352,87 @@ class Dispatcher:
         self._scaler.watch(queue, now)
 
     def _dispatch(self, request: Request, server: Server, now: float) -> bool:
-        route, state = request.route, server.dispatch
-        attempt = self._serial = request.attempt = self._serial + 1
+        route = request.route
+        self._serial = request.attempt = self._serial + 1
         request.kill_at = now + route.timeout
         request.routine = route.routine
         if not self._shell.run(server, request):
             self._manager.kill(server, "cannot be reached", now)
             return False
+        server.dispatch.used += 1
+        self._note_start(request, server, now)
+        return True
+
+    def _dispatch_next_batch(self, server: Server, now: float) -> bool:
+        """Fill one slot from a queue that has batched services. Return False if nothing may start yet."""
+        queue, members = server.queue, []
+        taken = batching.take_next(server, now)
+        if not taken:
+            due = min(batching.still_filling(server, now).values())
+            if due < queue.dispatch.batch_due:
+                queue.dispatch.batch_due = due
+                self._timers.set((queue, "batch"), due, self._on_batch_due)
+            return False
+        for request in taken:
+            self._timers.clear(request)
+            if request.deadline <= now:
+                self._expire(request, now)
+            else:
+                members.append(request)
+        send = self._dispatch_batch if taken[0].service in server.lifecycle.batches else self._dispatch_one
+        if members and not send(members, server, now):
+            for request in reversed(members):
+                self._enqueue(request, True)
+        return True
+
+    def _dispatch_one(self, requests: list[Request], server: Server, now: float) -> bool:
+        return self._dispatch(requests[0], server, now)
+
+    def _dispatch_batch(self, requests: list[Request], server: Server, now: float) -> bool:
+        for request in requests:
+            self._serial = request.attempt = self._serial + 1
+            request.kill_at, request.routine = now + request.route.timeout, request.route.routine
+        if not self._shell.run_batch(server, requests):
+            self._manager.kill(server, "cannot be reached", now)
+            return False
+        server.dispatch.used += 1
+        batch = Batch(len(requests), len(requests))
+        for request in requests:
+            request.batch = batch
+            self._note_start(request, server, now)
+        return True
+
+    def _on_batch_due(self, owner: tuple[Queue, str], now: float) -> None:
+        dispatch = owner[0].dispatch
+        dispatch.batch_due = _NEVER
+        untried = dict(dispatch.free)
+        while untried and dispatch.waiting.depth:
+            dispatch.free.pop(server := _take_least_used(untried), None)
+            self.dispatch_waiting(server, now)
+
+    def _note_start(self, request: Request, server: Server, now: float) -> None:
+        state = server.dispatch
         request.server = server
         request.started_at = now
         request.waited += now - request.queued_at
-        state.running[attempt] = request
-        route.queue.dispatch.running_load += route.load
+        state.running[request.attempt] = request
+        server.queue.dispatch.running_load += request.load
+        if state.slots > 1:
+            state.by_root.setdefault(request.root, []).append(request)
         if request.deadline < state.check_at or request.kill_at < state.check_at:
-            self._schedule_timeout_check(server)
-        return True
+            self.timeouts.check_by(server, min(request.deadline, request.kill_at))
 
     def _complete(self, server: Server, attempt: int, now: float) -> Request | None:
-        request = server.dispatch.running.pop(attempt, None)
+        state = server.dispatch
+        request = state.running.pop(attempt, None)
         if request is None:
             return None
         request.server = None
+        if request.batch is None:
+            state.used -= 1
+        else:
+            request.batch.unanswered -= 1
+            state.used -= not request.batch.unanswered
         queue, totals, own = server.queue.dispatch, server.queue.stats, server.stats
         queue.running_load -= request.load
         if self._blocked:
@@ -337,8 +450,12 @@ class Dispatcher:
             self.on_request_end(request, request.queued_at, ran)
         if own.done == server.pool.entry.recycle:
             self._manager.note_change(server)
-        if server.dispatch.slots > 1:
+        if state.slots > 1:
             queue.free.pop(server, None)
+            siblings = state.by_root[request.root]
+            siblings.remove(request)
+            if not siblings:
+                del state.by_root[request.root]
         self.dispatch_waiting(server, now)
         request.depth_at_end = queue.waiting.depth
         return request
@@ -346,33 +463,6 @@ class Dispatcher:
     def _waited_too_long(self, request: Request, now: float) -> None:
         self._dequeue(request, now)
         self._expire(request, now)
-
-    def _schedule_timeout_check(self, server: Server) -> None:
-        """Each server has one timer. It is not cancelled when a request ends, so most requests set none."""
-        state = server.dispatch
-        limits = (r.kill_at if r.ended else min(r.kill_at, r.deadline) for r in state.running.values())
-        state.check_at = min(min(limits, default=_NEVER), state.paused.kill_at if state.paused else _NEVER)
-        if state.check_at == _NEVER:
-            self._timers.clear((server,))
-        else:
-            self._timers.set((server,), state.check_at, self._check_timeouts)
-
-    def _check_timeouts(self, owner: tuple[Server], now: float) -> None:
-        (server,) = owner
-        for request in list(server.dispatch.running.values()):
-            if request.deadline <= now and request.deadline < request.kill_at:
-                message = f"its deadline passed while server {server} was running it"
-                self._fail(request, Failure(Code.TPETIME, Outcome.UNKNOWN, message))
-            if request.kill_at <= now:
-                request.kill_at = _NEVER
-                reason = f"ran {request.service} for longer than SVCTIMEOUT={request.route.timeout:g} s"
-                message = f"server {server} {reason}, and was killed"
-                self._fail(request, Failure(Code.TPESVCERR, Outcome.UNKNOWN, message))
-                self._manager.kill(server, reason, now)
-        if (pause := server.dispatch.paused) and pause.kill_at <= now:
-            pause.kill_at = _NEVER
-            self._manager.kill(server, f"ran {pause.service} for longer than SVCTIMEOUT", now)
-        self._schedule_timeout_check(server)
 
     def _expire(self, request: Request, now: float) -> None:
         queue = request.route.queue
@@ -426,3 +516,13 @@ class Dispatcher:
             failure = failure._replace(outcome=request.outcome_if_not_started)
         self.conversations.end(request)
         self._shell.fail(request, failure)
+
+
+def _slots_used(server: Server) -> int:
+    return server.dispatch.used
+
+
+def _take_least_used(free: dict[Server, None]) -> Server:
+    server = min(reversed(free), key=_slots_used)
+    del free[server]
+    return server

@@ -50,12 +50,11 @@ class Drain:
             return self.covered.get(request)
         root = (request.headers or {}).get("root")
         step = _LATE_STEP if self.grace_over else 1
-        running = [it for it in origin.work if it in self.covered]
-        if parents := [it for it in running if it.root == root]:
+        if root and (parents := [it for it in origin.work_under(root) if it in self.covered]):
             depth = min(self.covered[it] for it in parents) + step
         elif root in self._deepest:  # its parent's reply arrived before it did
             depth = self._deepest[root] + 1
-        elif parents := [it for it in running if root is None or isinstance(it, Pause)]:
+        elif parents := [it for it in origin.work if it in self.covered and (not root or not it.root)]:
             depth = min(self.covered[it] for it in parents) + max(
                 step, _GUESSED_STEP * (origin.dispatch.slots > 1)
             )
@@ -130,10 +129,8 @@ class Drains:
 
     def note_call(self, request: Request, origin: Server) -> None:
         """Note that a server's call or send has been accepted."""
-        root = (request.headers or {}).get("root")
-        for parent in origin.work:
-            if root is None or parent.root == root:
-                self.note_use(parent.service, request.service)
+        for user in {parent.service for parent in origin.work_under((request.headers or {}).get("root"))}:
+            self.note_use(user, request.service)
         for drain in self.active:
             if (depth := drain.depth_of(request, origin)) is not None:
                 drain.cover(request, depth)

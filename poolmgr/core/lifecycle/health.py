@@ -24,11 +24,12 @@ class HealthChecks:
         for server in list(servers):
             if (limit := server.entry.max_rss) is not None and (rss := inspector.memory(server) or 0) > limit:
                 self._on_too_large(server, f"{rss / 2**20:.0f}M, above MAXRSS={limit / 2**20:.0f}M", now)
-            if server.busy and (symptom := _symptom(server, work := server.work[0], inspector)):
-                allowed, reason = symptom
-                checks = self._stuck_checks[work] = earlier.get(work, 0) + 1
-                if checks > allowed:
-                    self._manager.kill(server, reason, now)
+            for work in _under_way(server):
+                if symptom := _symptom(server, work, inspector):
+                    allowed, reason = symptom
+                    checks = self._stuck_checks[work] = earlier.get(work, 0) + 1
+                    if checks > allowed:
+                        self._manager.kill(server, reason, now)
 
     def _on_too_large(self, server: Server, sizes: str, now: float) -> None:
         lifecycle = server.lifecycle
@@ -41,6 +42,12 @@ class HealthChecks:
         if not lifecycle.oversized or now - lifecycle.phase_since >= _OVERSIZED_LIFETIME:
             lifecycle.replace_reason = f"it uses {sizes}"
             self._manager.note_change(server)
+
+
+def _under_way(server: Server) -> list[Request | Pause]:
+    """Return a server's oldest request, and its pause. With one slot, a pause begins after the request."""
+    work = [it for it in (next(iter(server.dispatch.running.values()), None), server.dispatch.paused) if it]
+    return work[: server.dispatch.slots]
 
 
 def _symptom(server: Server, work: Request | Pause, inspector: Inspector) -> tuple[float, str] | None:

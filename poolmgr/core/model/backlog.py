@@ -1,13 +1,14 @@
 """The requests that wait in one queue. The highest priority goes first, but every tenth is the oldest."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Generic, Protocol, TypeVar
 
 _OLDEST_EVERY = 10
 
 
 class _Queued(Protocol):
+    service: str
     priority: int
     load: int
     size: int
@@ -28,6 +29,7 @@ class Backlog(Generic[Request]):
         self._priority = 0
         self._by_priority: dict[int, OrderedDict[Request, None]] = {}
         self._taken = 0
+        self.by_service: dict[str, Backlog[Request]] = {}  # the requests of each batched service, again
 
     def __iter__(self) -> Iterator[Request]:
         return iter(self._by_age)
@@ -35,6 +37,14 @@ class Backlog(Generic[Request]):
     @property
     def oldest(self) -> Request | None:
         return next(iter(self._by_age), None)
+
+    def index(self, service: str) -> None:
+        """Keep a service's requests in `by_service` too, from now on."""
+        if service not in self.by_service:
+            members = self.by_service[service] = Backlog()
+            for request in self:
+                if request.service == service:
+                    members.add(request, False)
 
     def add(self, request: Request, front: bool) -> None:
         if not self.depth:
@@ -51,6 +61,8 @@ class Backlog(Generic[Request]):
         self.depth += 1
         self.load += request.load
         self.bytes += request.size
+        if self.by_service and request.service in self.by_service:
+            self.by_service[request.service].add(request, front)
 
     def remove(self, request: Request) -> None:
         del self._by_age[request]
@@ -62,12 +74,23 @@ class Backlog(Generic[Request]):
         self.depth -= 1
         self.load -= request.load
         self.bytes -= request.size
+        if self.by_service and request.service in self.by_service:
+            self.by_service[request.service].remove(request)
 
-    def take(self) -> Request:
+    def choose(self, skipping: Container[str] = ()) -> Request:
+        """Return the request whose turn it is, among the services that are not skipped."""
         self._taken += 1
         if self._priority or not self._taken % _OLDEST_EVERY:
+            levels = [self._by_age]
+        else:  # there are at most 100 levels
+            levels = [self._by_priority[it] for it in sorted(self._by_priority, reverse=True)]
+        return next(request for level in levels for request in level if request.service not in skipping)
+
+    def take(self) -> Request:
+        if self._priority:  # the usual case, without the cost of `choose`
+            self._taken += 1
             request = next(iter(self._by_age))
         else:
-            request = next(iter(self._by_priority[max(self._by_priority)]))  # there are at most 100 levels
+            request = self.choose()
         self.remove(request)
         return request

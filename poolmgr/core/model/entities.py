@@ -46,6 +46,21 @@ class Route:
     routine: str | None  # the function that handles the service, if an operator advertised it
 
 
+@dataclass(eq=False, slots=True)
+class Stream:
+    timeout: float  # seconds that its reader waits for each item
+    unread: int = 0  # items that its server has sent, and its reader has not yet taken
+    has_yielded: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Batch:
+    """A micro-batch. It takes one slot, until all its requests have been answered."""
+
+    size: int
+    unanswered: int
+
+
 @dataclass(eq=False, slots=True, repr=False)
 class Request:
     """A request waits in `route.queue` while `server` is None, and otherwise runs on `server`."""
@@ -59,13 +74,16 @@ class Request:
     route_value: RouteValue | None = None
     headers: dict[str, Any] | None = None  # extra fields for its server
     route_key: RouteKey = DEFAULT_ROUTE
-    id: int = 0  # 0 until it is accepted
+    id: int = 0  # 0 until it is accepted, and for one that an earlier supervisor sent to its server
     server: Server | None = None
     waited: float = 0.0  # seconds in queues so far
     hops: int = 0  # how often it has been forwarded
     retries: int = 0
     blocks_a_server: bool = False
     ended: bool = False  # its caller has been answered, though it may still be running
+    overran: bool = False  # it has been cancelled at SVCTIMEOUT
+    stream: Stream | None = None
+    batch: Batch | None = None  # set while it runs in one
     # These are set when it enters a queue.
     route: Route = field(init=False)
     priority: int = field(init=False)
@@ -81,6 +99,10 @@ class Request:
     @property
     def conversational(self) -> bool:
         return self.route_key.conversational
+
+    @property
+    def has_yielded(self) -> bool:
+        return self.stream is not None and self.stream.has_yielded
 
     @property
     def queue_name(self) -> str:
@@ -101,12 +123,18 @@ class Request:
     @property
     def outcome_if_not_started(self) -> Outcome:
         """A forwarded or retried request has run before, so it can never be reported as not run."""
-        return Outcome.UNKNOWN if self.hops or self.retries else Outcome.NOT_RUN
+        return Outcome.UNKNOWN if self.hops or self.retries or self.has_yielded else Outcome.NOT_RUN
+
+
+ADOPTED = "an earlier request"  # what a server is paused for until it has answered a new supervisor
 
 
 @dataclass(eq=False)
 class Pause:
-    """A server is busy with something other than a request, until it reports that it is ready again."""
+    """A server is busy with something other than a request, until it reports that it is ready again.
+
+    Meanwhile it gets no requests, unless it has several slots.
+    """
 
     service: str  # what `status` shows in place of a service
     started_at: float
@@ -125,8 +153,10 @@ class RestartBudget:
 @dataclass(eq=False, slots=True)
 class ServerDispatch:
     idle_since: float
-    slots: int = 1  # how many requests it can run at once
+    slots: int = 1  # how many requests or micro-batches it can run at once
+    used: int = 0  # the slots that are in use
     running: dict[int, Request] = field(default_factory=dict)  # by attempt
+    by_root: dict[int, list[Request]] = field(default_factory=dict)  # the same, if it has several slots
     paused: Pause | None = None
     check_at: float = math.inf  # when its requests are next checked for timeouts
 
@@ -140,6 +170,7 @@ class ServerLifecycle:
     services: frozenset[str] | None = None  # None until its process has been ready
     hooks: frozenset[str] = frozenset()
     routines: frozenset[str] = frozenset()
+    batches: Mapping[str, tuple[int, float]] = field(default_factory=dict)
     consecutive_crashes: int = 0
     fault: str | None = None  # why its last process was killed or ended
     fault_detail: str = ""
@@ -196,6 +227,14 @@ class Server:
         """All that the server is busy with, oldest first."""
         running, paused = self.dispatch.running.values(), self.dispatch.paused
         return [*running, paused] if paused else [*running]
+
+    def work_under(self, root: int | None) -> list[Request | Pause]:
+        """Return the work that may have made a call which names this request from outside, or none."""
+        if root is None:
+            return self.work
+        if self.dispatch.slots > 1:
+            return [*self.dispatch.by_root.get(root, ())]
+        return [it for it in self.dispatch.running.values() if it.root == root]
 
     @property
     def state(self) -> str:
@@ -304,6 +343,7 @@ class QueueDispatch:
     waiting: Backlog[Request] = field(default_factory=Backlog)
     free: dict[Server, None] = field(default_factory=dict)  # servers with a free slot, the last used last
     running_load: int = 0
+    batch_due: float = math.inf  # when a micro-batch that is not full will start
     max_depth: int = 0
     max_bytes: int = 0
     offered: frozenset[str] = frozenset()  # the services that its servers report

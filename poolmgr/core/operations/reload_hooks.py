@@ -55,4 +55,4 @@ def _has_turn(server: Server, now: float) -> bool:
     pause = server.dispatch.paused
     if pause is None or pause.service != ON_RELOAD:
         return False
-    return not server.dispatch.running or now - pause.started_at < _TURN
+    return server.dispatch.slots > 1 or not server.dispatch.running or now - pause.started_at < _TURN

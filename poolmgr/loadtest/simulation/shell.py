@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -112,6 +112,13 @@ class SimulatedShell:
         self.after(request.payload, self._reply, server, request.attempt)
         return True
 
+    def run_batch(self, server: ServerView, requests: Sequence[RequestView]) -> bool:
+        """A micro-batch takes as long as its slowest request would take alone."""
+        takes = max(request.payload for request in requests)
+        for request in requests:
+            self.after(takes, self._reply, server, request.attempt)
+        return True
+
     def fail(self, request: RequestView, failure: Failure) -> None:
         self.on_failure(request, failure)
 
@@ -135,4 +142,4 @@ class SimulatedShell:
     def _ignore(self, *arguments: Any, **fields: Any) -> None:
         pass
 
-    relay = restarted = run_hook = save_server = apply = log = _ignore
+    cancel = allow_more = relay = restarted = run_hook = save_server = apply = log = _ignore

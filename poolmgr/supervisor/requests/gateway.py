@@ -10,6 +10,7 @@ from poolmgr.core.shell import RequestView, ServerView, Shell
 from poolmgr.core.values import BY_BLOCKTIME, Capabilities, ConversationMessage, Failure
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.supervisor.requests.clients import ClientRegistry
+from poolmgr.supervisor.requests.orphans import OrphanFinder
 from poolmgr.supervisor.requests.replies import BACKLOG, QUICK, ReplySender
 from poolmgr.supervisor.requests.server_connections import ServerConnection, ServerConnections
 from poolmgr.wire import headers
@@ -34,18 +35,26 @@ Caller = tuple[Peer, headers.CallId, bool]
 
 class Gateway:
     def __init__(
-        self, domain: Domain, shell: Shell, connections: ServerConnections, replies: ReplySender
+        self,
+        domain: Domain,
+        shell: Shell,
+        connections: ServerConnections,
+        replies: ReplySender,
+        orphans: OrphanFinder,
     ) -> None:
         self._domain = domain
         self._shell = shell
         self._connections = connections
         self._replies = replies
+        self._orphans = orphans
         self._calls: dict[Caller, RequestView] = {}
         self._clients = ClientRegistry()
         self._servers: dict[Any, ServerConnection] = connections.by_identity
         self._client_ops: dict[str, Callable[[Peer, Header, Payload, float], None]] = {
             "call": self._submit,
             "send": self._submit,
+            "stream": self._submit,
+            "more": self._more,
             "connect": self._submit,
             "say": self._converse,
             "hear": self._converse,
@@ -58,6 +67,7 @@ class Gateway:
         self._server_ops: dict[str, Callable[[ServerConnection, Header, Payload, float], None]] = {
             "ready": self._ready,
             "reply": self._reply,
+            "items": self._items,
             "error": self._error,
             "forward": self._forward,
         }
@@ -113,12 +123,6 @@ class Gateway:
                 caller, headers.make_turn(caller[1], answer.turn, answer.over), answer.payload or NIL
             )
 
-    def cancel_orphaned_conversations(self, is_connected: Callable[[Peer, bool], bool], now: float) -> None:
-        """A conversation has no deadline, so nothing else frees its server from a caller that has gone."""
-        for request in self._domain.conversations():
-            if not is_connected(request.caller[0], request.caller[2]):
-                self._domain.cancel(request, now)
-
     def clients(self, now: float) -> list[dict[str, Any]]:
         return self._clients.present({peer for peer, *_ in self._calls}, now)
 
@@ -154,7 +158,11 @@ class Gateway:
             self._answer(caller, headers.make_ack(call_id))
         elif not result.ended:
             self._calls[caller] = result
-            if origin is not None and header.get("wait") and not result.conversational:
+            if options is None:
+                return
+            if result.conversational or "stream" in options.passed_on:
+                self._orphans.watch(result, now)
+            elif origin is not None and header.get("wait"):
                 domain.block(origin, result, now)
 
     def _converse(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
@@ -195,6 +203,10 @@ class Gateway:
             for inline in (True, False):
                 self._domain.stop_conversing((peer, headers.call_id(header), inline))
 
+    def _more(self, peer: Peer, header: Header, _: Payload, now: float) -> None:
+        if request := self._find_call(peer, header):
+            self._domain.note_taken(request, headers.count(header), now)
+
     def _wait(self, peer: Peer, header: Header, _: Payload, now: float) -> None:
         request, origin = self._find_call(peer, header), self._origin(header)
         if request is not None and origin is not None:
@@ -212,7 +224,9 @@ class Gateway:
     def _ready(self, connection: ServerConnection, header: Header, _: Payload, now: float) -> None:
         ready = headers.read_ready(header)
         connection.inline = ready.inline
-        capabilities = Capabilities(ready.services, ready.slots, ready.hooks, ready.routines)
+        capabilities = Capabilities(
+            ready.services, ready.slots, ready.hooks, ready.routines, ready.batches, ready.running
+        )
         self._domain.ready(connection.server, capabilities, now, ready.traceback)
 
     def _reply(
@@ -226,8 +240,8 @@ class Gateway:
         attempt = header.get("attempt")
         if type(attempt) is not int:
             attempt = headers.attempt(header)
-        if "rcode" in header and not extra:
-            extra = {"rcode": headers.rcode(header)}
+        if len(header) > 2 and not extra:
+            extra = headers.read_result_fields(header)
         request = self._domain.finish(connection.server, attempt, now)
         if request is None or request.caller is None:
             return
@@ -247,6 +261,14 @@ class Gateway:
         if replies.batches:
             replies.send_batches(now)
 
+    def _items(self, connection: ServerConnection, header: Header, payload: Payload, now: float) -> None:
+        count = headers.count(header)
+        if request := self._domain.note_items(connection.server, headers.attempt(header), count):
+            peer, call_id, inline = request.caller
+            if len(payload) > MAX_PAYLOAD:
+                raise Malformed(too_large("message of items", len(payload)))
+            self._replies.send(peer, headers.make_items_result(call_id, count), payload, inline, now)
+
     def _error(self, connection: ServerConnection, header: Header, payload: Payload, now: float) -> None:
         server, error = connection.server, headers.read_error(header)
         request = self._domain.running(server).get(headers.attempt(header))
@@ -263,8 +285,10 @@ class Gateway:
 
     def _forward(self, connection: ServerConnection, header: Header, payload: Payload, now: float) -> None:
         (service, value), attempt = headers.read_forward(header), headers.attempt(header)
-        if (request := self._domain.running(connection.server).get(attempt)) and request.conversational:
-            self._error(connection, header | {"message": "a conversation cannot be forwarded"}, NIL, now)
+        request = self._domain.running(connection.server).get(attempt)
+        if request and (request.conversational or request.has_yielded):
+            kind = "conversation" if request.conversational else "stream that has begun"
+            self._error(connection, header | {"message": f"a {kind} cannot be forwarded"}, NIL, now)
         elif len(payload) > MAX_PAYLOAD:
             self._reply(connection, header, payload, now)
         else:

@@ -3,16 +3,18 @@
 import math
 import secrets
 import time
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from poolmgr.core.shell import RequestView, ServerView
 from poolmgr.core.timers import Timers
 from poolmgr.runtime.board import ServerEntry
-from poolmgr.wire.codec import NIL
-from poolmgr.wire.headers import make_call, make_command
-from poolmgr.wire.transport import Hub, Peer
+from poolmgr.wire.codec import NIL, Header, Payload
+from poolmgr.wire.headers import in_batch, make_call, make_cancel, make_command, make_more
+from poolmgr.wire.transport import Hub, Message, Peer
 
-_RETRY_DELAY = 0.02
+_RECONNECT_DELAY, _FULL_DELAY = 0.02, 0.001  # seconds before a message is tried again
 
 
 def _secret() -> str:
@@ -30,7 +32,7 @@ class ServerConnection:
     caller: str = field(default_factory=_secret)  # marks the calls that it and its children make
     peer: Peer = b""
     inline: bool = False
-    pending_ops: list[str] = field(default_factory=list)
+    unsent: deque[Message] = field(default_factory=deque)
 
 
 class ServerConnections:
@@ -52,11 +54,10 @@ class ServerConnections:
         del self.by_identity[connection.identity.encode()], self.by_caller[connection.caller]
         self._timers.clear(connection)
 
-    def run(self, server: ServerView, request: RequestView) -> bool:
+    def run(self, server: ServerView, request: RequestView, following: int | None = None) -> bool:
         connection = self.of[server]
         if request.kill_at != connection.kill_at:
-            connection.kill_at = request.kill_at
-            connection.board_entry.kill_at.write(request.kill_at)
+            _record_limit(connection, request)
         header = make_call(
             request.attempt,
             request.id,
@@ -65,20 +66,49 @@ class ServerConnections:
             request.deadline,
             request.headers,
             request.routine,
+            request.kill_at,
         )
-        return self._hub.send(connection.peer, header, request.payload, connection.inline)
+        if following is not None:
+            header = in_batch(header, following)
+        if not connection.unsent:
+            try:
+                return self._hub.send(connection.peer, header, request.payload, connection.inline)
+            except BlockingIOError:
+                pass
+        self._send_in_order(connection, header, request.payload)
+        return True
+
+    def run_batch(self, server: ServerView, requests: Sequence[RequestView]) -> bool:
+        return all(self.run(server, it, len(requests) - count) for count, it in enumerate(requests, 1))
+
+    def cancel(self, server: ServerView, request: RequestView) -> None:
+        self._send_in_order(self.of[server], make_cancel(request.attempt))
+
+    def allow_more(self, server: ServerView, request: RequestView, count: int) -> None:
+        connection = self.of[server]
+        if request.kill_at != connection.kill_at:
+            _record_limit(connection, request)
+        self._send_in_order(connection, make_more(request.attempt, count))
 
     def tell(self, server: ServerView, op: str) -> None:
-        """Send a command to a server. This keeps trying, since an adopted server may not have reconnected."""
-        connection = self.of[server]
-        connection.pending_ops.append(op)
+        self._send_in_order(self.of[server], make_command(op))
+
+    def _send_in_order(self, connection: ServerConnection, header: Header, payload: Payload = NIL) -> None:
+        """This keeps trying, since the socket may be full, or an adopted server may not have reconnected."""
+        connection.unsent.append((header, payload))
         self._deliver(connection, time.monotonic())
 
     def _deliver(self, connection: ServerConnection, now: float) -> None:
-        while connection.pending_ops:
-            if not self._hub.send(
-                connection.peer, make_command(connection.pending_ops[0]), NIL, connection.inline
-            ):
-                self._timers.set(connection, now + _RETRY_DELAY, self._deliver)
-                return
-            del connection.pending_ops[0]
+        try:
+            while connection.unsent:
+                if not self._hub.send(connection.peer, *connection.unsent[0], connection.inline):
+                    self._timers.set(connection, now + _RECONNECT_DELAY, self._deliver)
+                    return
+                connection.unsent.popleft()
+        except BlockingIOError:
+            self._timers.set(connection, now + _FULL_DELAY, self._deliver)
+
+
+def _record_limit(connection: ServerConnection, request: RequestView) -> None:
+    connection.kill_at = request.kill_at
+    connection.board_entry.kill_at.write(request.kill_at)

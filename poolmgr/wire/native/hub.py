@@ -63,7 +63,7 @@ class NativeHub:
         self._poller.register(native, _IN)
         return [*self._router.listen_locally(path, listener), native_path(path)]
 
-    def pump(self, seconds: float) -> bool:
+    def pump(self, seconds: float, linger: bool = True) -> bool:
         poll, by_fd, handle = self._poller.poll, self._by_fd, self.handle
         wait, until, has_other_work = max(seconds, 0.0), None, False
         self._router_used = True
@@ -95,7 +95,7 @@ class NativeHub:
                     handle(connection.name, header, payload, now)
             if until is None:
                 wait, until = IDLE_TIMEOUT, now + min(MAX_READ_TIME, seconds - IDLE_TIMEOUT)
-            if has_other_work or now >= until or not events:
+            if has_other_work or now >= until or not (events and linger):
                 if self._router_used:
                     self._drain_router()
                 return has_other_work

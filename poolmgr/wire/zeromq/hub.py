@@ -87,9 +87,12 @@ class ZmqHub:
         del self.accepting[address]
         self._socket.unbind(self._endpoints.pop(address))
 
-    def pump(self, seconds: float) -> bool:
+    def pump(self, seconds: float, linger: bool = True) -> bool:
         if seconds > 0 and poll(self._router_and_other_work, int(seconds * 1000) + 1) == self._router_only:
-            self._read_until(monotonic() + min(MAX_READ_TIME, seconds - IDLE_TIMEOUT))
+            if linger:
+                self._read_until(monotonic() + min(MAX_READ_TIME, seconds - IDLE_TIMEOUT))
+            else:
+                self.drain()
             return False
         self.drain()
         return True
@@ -105,6 +108,8 @@ class ZmqHub:
     def send(self, peer: Peer, header: Header, payload: Payload, inline: bool) -> bool:
         try:
             self._send(peer, header, payload, inline, False)
+        except zmq.Again:
+            raise BlockingIOError from None
         except zmq.ZMQError:
             return False
         return True

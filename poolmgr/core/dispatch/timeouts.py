@@ -1,0 +1,116 @@
+"""When a running request times out, and when its server is told to cancel it.
+
+- At its deadline, a request fails. At SVCTIMEOUT, it fails and its server is killed.
+- A server that can cancel a request is told to, in both cases. It is killed only if it does not answer.
+- A stream's two limits apply to each item, and run only while its reader has nothing left to take.
+"""
+
+import math
+from collections.abc import Callable
+
+from poolmgr.core.lifecycle.manager import ServerManager
+from poolmgr.core.model.entities import Request, Server
+from poolmgr.core.shell import Shell
+from poolmgr.core.timers import Timers
+from poolmgr.core.values import Failure
+from poolmgr.errors import Code, Outcome
+
+CANCEL_WAIT = 3.0  # seconds after SVCTIMEOUT in which a server must answer a cancelled request
+
+_NEVER = math.inf
+_CHECK_GAP = 0.0005  # seconds between two checks of a server, for each hundred requests that it runs
+
+
+class Timeouts:
+    def __init__(
+        self, manager: ServerManager, timers: Timers, shell: Shell, fail: Callable[[Request, Failure], None]
+    ) -> None:
+        self._manager = manager
+        self._timers = timers
+        self._shell = shell
+        self._fail = fail
+
+    def check_by(self, server: Server, when: float) -> None:
+        """Each server has one timer. It is not cancelled when a request ends, so most requests set none."""
+        if when < server.dispatch.check_at:
+            server.dispatch.check_at = when
+            self._timers.set((server,), when, self._check)
+
+    def forget(self, server: Server) -> None:
+        server.dispatch.check_at = _NEVER
+        self._timers.clear((server,))
+
+    def abandon(self, request: Request, server: Server, failure: Failure, now: float) -> None:
+        """Fail a running request. If its server cannot cancel it, it runs on, and its reply is discarded."""
+        if request.ended:
+            return
+        self._fail(request, failure)
+        if request.stream is not None and request.stream.unread:
+            self._restart_limits(request, server, now)
+        if request.stream is not None or "cancel" in server.lifecycle.hooks:
+            self._shell.cancel(server, request)
+
+    def note_items(self, server: Server, attempt: int, count: int) -> Request | None:
+        """Count the items that a server has sent. Return their stream's request, unless it has ended."""
+        request = server.dispatch.running.get(attempt)
+        if request is None or request.ended or request.stream is None:
+            return None
+        request.stream.unread += count
+        request.stream.has_yielded = True
+        request.deadline = request.kill_at = _NEVER
+        return request
+
+    def note_taken(self, request: Request, count: int, now: float) -> None:
+        """Count the items that a stream's reader has taken, and let the server send as many more."""
+        stream, server = request.stream, request.server
+        if stream is None or server is None or request.ended or not stream.unread:
+            return
+        count = min(count, stream.unread)
+        stream.unread -= count
+        if not stream.unread:
+            request.deadline = now + stream.timeout
+            self._restart_limits(request, server, now)
+        self._shell.allow_more(server, request, count)
+
+    def _restart_limits(self, request: Request, server: Server, now: float) -> None:
+        request.kill_at = now + request.route.timeout
+        self.check_by(server, _next_limit(request))
+
+    def _check(self, owner: tuple[Server], now: float) -> None:
+        (server,) = owner
+        state = server.dispatch
+        state.check_at = _NEVER
+        for request in [it for it in state.running.values() if it.deadline <= now or it.kill_at <= now]:
+            if request.deadline <= now and request.deadline < request.kill_at:
+                message = f"its deadline passed while server {server} was running it"
+                self.abandon(request, server, Failure(Code.TPETIME, Outcome.UNKNOWN, message), now)
+            if request.kill_at <= now:
+                self._on_overrun(request, server, now)
+        if (pause := state.paused) and pause.kill_at <= now:
+            pause.kill_at = _NEVER
+            self._manager.kill(server, f"ran {pause.service} for longer than SVCTIMEOUT", now)
+        due = min(map(_next_limit, state.running.values()), default=_NEVER)
+        due = min(due, pause.kill_at if pause else _NEVER)
+        self.check_by(server, max(due, now + len(state.running) // 100 * _CHECK_GAP))
+
+    def _on_overrun(self, request: Request, server: Server, now: float) -> None:
+        limit = f"={request.route.timeout:g} s" if request.id else ""  # an inherited request has only a time
+        reason = f"ran {request.service} for longer than SVCTIMEOUT{limit}"
+        if "cancel" in server.lifecycle.hooks and not request.overran:
+            request.overran, request.kill_at = True, now + CANCEL_WAIT
+            self._manager.log("error", "svctimeout", server, f"{reason}; cancelling it", now, **request.trace)
+            message = f"server {server} {reason}, and the request was cancelled"
+            self._fail(request, Failure(Code.TPESVCERR, Outcome.UNKNOWN, message))
+            self._shell.cancel(server, request)
+            return
+        request.kill_at = _NEVER
+        if request.overran:
+            reason += f", and did not cancel it within {CANCEL_WAIT:g} s"
+        self._fail(
+            request, Failure(Code.TPESVCERR, Outcome.UNKNOWN, f"server {server} {reason}, and was killed")
+        )
+        self._manager.kill(server, reason, now)
+
+
+def _next_limit(request: Request) -> float:
+    return request.kill_at if request.ended else min(request.kill_at, request.deadline)
