@@ -66,7 +66,7 @@ class Domain:
         self.cancel: Callable[[Any, float], None] = dispatcher.cancel
         self.note_items: Callable[[Any, int, int], RequestView | None] = dispatcher.timeouts.note_items
         self.note_taken: Callable[[Any, int, float], None] = dispatcher.timeouts.note_taken
-        self.block: Callable[[Any, Any, float], None] = dispatcher.block
+        self.block: Callable[[Any, Any, float], None] = dispatcher.deadlocks.block
         self.converse = dispatcher.conversations.exchange
         self.stop_conversing = dispatcher.conversations.withdraw
         self.send_reply = parts.replies.send

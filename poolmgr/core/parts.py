@@ -81,7 +81,7 @@ class Parts:
         for pool in pools | {pool: None for queue in queues for pool in queue.pools}:
             if registry.has_dropped(pool) and not pool.active and not pool.servers:
                 self._remove_pool(pool, now)
-        self.dispatcher.break_deadlocks(now)
+        self.dispatcher.deadlocks.check_all(now)
 
     def _reconcile_queue(self, queue: Queue, now: float) -> None:
         if not queue.closed:

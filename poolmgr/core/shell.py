@@ -79,7 +79,7 @@ class Shell(Protocol):
     def run_batch(self, server: ServerView, requests: Sequence[RequestView]) -> bool:
         """Send the requests of one micro-batch, as `run` does."""
 
-    def cancel(self, server: ServerView, request: RequestView) -> None:
+    def cancel_attempt(self, server: ServerView, request: RequestView) -> None:
         """Tell a server to cancel a request. It must still answer."""
 
     def allow_more(self, server: ServerView, request: RequestView, count: int) -> None:

@@ -8,6 +8,7 @@ from support.fuzzer import run_seed
 from poolmgr.core.dispatch.dispatcher import Dispatcher
 from poolmgr.core.dispatch.draining import Drain, Drains
 from poolmgr.core.dispatch.replies import ReplyBuffer
+from poolmgr.core.dispatch.timeouts import Timeouts
 from poolmgr.core.lifecycle.health import HealthChecks
 from poolmgr.core.lifecycle.manager import ServerManager
 from poolmgr.core.operations.reload_hooks import ReloadHooks
@@ -49,17 +50,22 @@ def test_the_promises_hold_for_a_million_steps():
         (Dispatcher._fail, "request.outcome_if_not_started", "Outcome.NOT_RUN", "not_run, but it ran"),
         (
             Dispatcher.dispatch_waiting,
-            "if waiting.depth:",
-            "if waiting.depth > 1:",
+            "  waiting.depth\n",
+            "  waiting.depth > 1\n",
             "waits while a server is idle",
         ),
         (Dispatcher._enqueue, "request.deadline != _NEVER", "front", "outlived its deadline"),
         (ServerManager.stop_if_drained, " and not server.busy", "", "stopped while it worked"),
-        (Dispatcher._admit, "len(state.running) < state.slots", "False", "a free slot is not on offer"),
+        (
+            Dispatcher._admit,
+            "server.dispatch.used < server.dispatch.slots",
+            "False",
+            "a free slot is not on offer",
+        ),
         (
             Dispatcher.dispatch_waiting,
-            "and len(state.running) < state.slots",
-            "and len(state.running) < 9",
+            "and state.used < state.slots\n",
+            "and state.used < 9\n",
             "has slots for",
         ),
         (Drains.finish, "work.service in drain.needed", "False", "a drain lost accepted work"),
@@ -74,10 +80,19 @@ def test_the_promises_hold_for_a_million_steps():
             "stopped clients hold too much|too much memory",
         ),
         (ReplyBuffer._pass_on, "deliver(reply):", "deliver(reply) and False:", "lost in silence"),
-        (Dispatcher.dispatch_waiting, "if state.paused:", "if False:", "a paused server|a free slot"),
+        (
+            Dispatcher.dispatch_waiting,
+            "if state.paused and state.slots == 1:",
+            "if False:",
+            "a paused server|a free slot",
+        ),
         (ReloadHooks.proceed, " or server.queue in taken", "", "told of a reload at once"),
         (HealthChecks.run, "checks > allowed", "False", "never ended"),
         (HealthChecks.run, "> limit", "> 4 * limit", "stays above MAXRSS"),
+        (ExitHandler._retry_or_fail, " and not request.has_yielded", "", "a stream ran again"),
+        (Timeouts.note_items, " = request.kill_at", "", "SVCTIMEOUT ended a quick request"),
+        (Dispatcher._dispatch_next_batch, "due < queue.dispatch.batch_due", "False", "a batch waits"),
+        (Dispatcher._complete, "not request.batch.unanswered", "1", "has slots for|a free slot"),
         (Saver.save, "state != self._saved", "not self._saved", "a change was not saved"),
     ],
     ids=lambda value: getattr(value, "__qualname__", ""),

@@ -17,6 +17,8 @@ from poolmgr.core.values import BY_BLOCKTIME, NO_PROCESS, Capabilities, Failure,
 from poolmgr.loadtest.simulation.shell import SimulatedProcess, SimulatedShell
 from support.fake_clients import FakeClients
 
+WINDOW = 2  # of a stream
+
 
 @cache
 def settings(servers, resources="", services=""):
@@ -38,6 +40,12 @@ class Call:
     forward: str | None = None  # or several services, with spaces between them
     nested: dict | None = None  # the arguments of a call that it makes, and waits for, when its time is up
     sends: dict | None = None  # the same, but it does not wait
+    items: int = 0  # if it is a stream: how many, each after `takes` seconds
+    reads_in: float = 0.0  # seconds that its reader spends on each item
+    ignores_cancel: bool = False
+    received: int = 0  # items that its reader has been sent
+    taken: int = 0
+    batch: list = field(default_factory=list, repr=False)  # the calls that it last started with
     children: list = field(default_factory=list)
     waiter: object = None  # what continues when it ends
     request: object = None  # None if it was refused
@@ -61,16 +69,26 @@ class Process(SimulatedProcess):
     last_attempt: int = 0
     ready: bool = False
     running: dict = field(default_factory=dict)  # calls, by attempt
+    limits: dict = field(default_factory=dict)  # the service and the limit of each attempt
+    credit: dict = field(default_factory=dict)  # the items that each stream's attempt may still send
     owes_report: bool = False  # it must report that it is ready, once it is idle
     in_hook: bool = False
     frozen: bool = False  # a signal has stopped it
     rss: int = 0
 
+    @property
+    def slots(self):
+        return self.server.revision.launch.slots
+
+    @property
+    def slots_used(self):
+        return len({id(call.batch) for call in self.running.values()})
+
 
 class FakeShell(SimulatedShell):
-    """A server offers the services that `-s` names, or else WORK. Each of its threads is a slot."""
+    """A server offers the services that `-s` names, or else WORK. With CONCURRENCY, it can cancel."""
 
-    def __init__(self, servers, resources="", services="", start_takes=lambda: 0.0, hooks=()):
+    def __init__(self, servers, resources="", services="", start_takes=lambda: 0.0, hooks=(), batches=None):
         self.clients = FakeClients(self)
         super().__init__(
             settings(servers, resources, services), lambda _: self.start_takes(), self._report, self.clients
@@ -78,6 +96,7 @@ class FakeShell(SimulatedShell):
         self.start_takes = start_takes
         self.start_fails = lambda server: False
         self.hooks = frozenset(hooks)
+        self.batches = batches or {}  # the size and the wait of each batched service
         self.hook_takes = lambda: 0.0
         self.hook_error = ""
         self.short_of = None
@@ -161,6 +180,8 @@ class FakeShell(SimulatedShell):
                 process.server, process.owes_report = server, True
                 for child in (child for call in process.running.values() for child in call.children):
                     self._wake_waiter(child)
+                for attempt in process.credit:
+                    self.after(0, self._close, process, attempt)
                 self.after(0, self._report_if_idle, process)
             self.domain.resume(server, phase, math.inf, self.now)
         self.advance()
@@ -190,20 +211,39 @@ class FakeShell(SimulatedShell):
     # The `Shell` and `Inspector` interfaces.
 
     def run(self, server, request):
-        process, call = self.processes[server], request.payload
-        assert len(process.running) < server.revision.launch.threads, (
-            "it was given more than it has slots for"
-        )
-        assert not server.dispatch.paused, "a paused server was given a request"
+        return self.run_batch(server, [request])
+
+    def run_batch(self, server, requests):
+        process, calls = self.processes[server], [request.payload for request in requests]
+        assert process.slots_used < process.slots, "it was given more than it has slots for"
+        assert not server.dispatch.paused or process.slots > 1, "a paused server was given a request"
         assert process.ready and not process.stopping
-        if process.alive and not process.frozen:
-            assert not call.endings and self.now < request.deadline
+        (service,) = {request.service for request in requests}
+        assert len(requests) <= self.batches.get(service, [1])[0], "a batch is too large"
+        if not process.alive or process.frozen:
+            return True
+        takes = max(call.takes() if callable(call.takes) else call.takes for call in calls)
+        for request, call in zip(requests, calls, strict=True):
+            assert not call.endings and self.now < request.deadline, "it started after its end"
+            assert not call.received, "a stream ran again"
             attempt = process.last_attempt = request.attempt
-            process.running[attempt] = call
-            call.starts.append((self.now, server.srvid, request.service))
-            takes = call.takes() if callable(call.takes) else call.takes
-            self.after(takes, self._work, process, attempt, self._supervisors)
+            process.running[attempt], call.batch = call, calls
+            process.limits[attempt] = service, None if request.kill_at == math.inf else request.kill_at
+            call.starts.append((self.now, server.srvid, service))
+            if call.items:
+                process.credit[attempt] = WINDOW
+            self.after(takes, self._yield if call.items else self._work, process, attempt, self._supervisors)
         return True
+
+    def cancel_attempt(self, server, request):
+        self.after(0, self._close, self.processes[server], request.attempt)
+
+    def allow_more(self, server, request, count):
+        process = self.processes[server]
+        if request.attempt in process.credit:
+            if not process.credit[request.attempt]:
+                self.after(request.payload.takes, self._yield, process, request.attempt, self._supervisors)
+            process.credit[request.attempt] += count
 
     def relay(self, caller, answer):
         self.relayed.append((caller, getattr(answer, "code", answer)))
@@ -242,7 +282,7 @@ class FakeShell(SimulatedShell):
 
     def progress(self, server):
         process = self.processes[server]
-        return process.last_attempt, process.in_hook and not process.running
+        return process.last_attempt, process.in_hook and (process.slots > 1 or not process.running)
 
     def is_suspended(self, server):
         return self.processes[server].frozen
@@ -264,6 +304,7 @@ class FakeShell(SimulatedShell):
         call = Call(service, takes, self.now, **acts)
         deadline = BY_BLOCKTIME if timeout is None else self.now + timeout
         headers = {"root": root} if root and self.traces else None
+        headers = (headers or {}) | {"stream": WINDOW} if call.items else headers
         options = deadline, priority, value, headers, origin, False if conversational else None
         result = self.domain.submit(service, call, 1, call, self.now, *options)
         if isinstance(result, Failure):
@@ -285,7 +326,11 @@ class FakeShell(SimulatedShell):
     def _report(self, server):
         launch = server.revision.launch
         services = frozenset(name for name, _ in launch.offers) or frozenset({"WORK"})
-        return Capabilities(services, launch.threads, self.hooks, frozenset({"SPARE"}))
+        hooks = self.hooks | {"cancel"} if launch.concurrency else self.hooks
+        batches = {name: self.batches[name] for name in services & self.batches.keys()}
+        process = self.processes[server]
+        running = [(attempt, *process.limits[attempt]) for attempt in process.running]
+        return Capabilities(services, launch.slots, hooks, frozenset({"SPARE"}), batches, running)
 
     def _started(self, process):
         if self.start_fails(process.server):
@@ -299,12 +344,41 @@ class FakeShell(SimulatedShell):
         self._report_if_idle(process, self.hook_error)
 
     def _report_if_idle(self, process, hook_error=""):
-        is_idle = process.ready and not (process.running or process.in_hook or process.frozen)
+        is_busy = process.running and process.slots == 1
+        is_idle = process.ready and not (is_busy or process.in_hook or process.frozen)
         if process.alive and process.owes_report and is_idle:
             process.owes_report = False
             self.domain.ready(process.server, self._report(process.server), self.now, hook_error)
 
+    def _yield(self, process, attempt, supervisor):
+        """Send a stream's next item, or its end."""
+        if attempt not in process.running or not process.alive or supervisor != self._supervisors:
+            return
+        call = process.running[attempt]
+        if call.received == call.items:
+            self._answer(process, attempt, supervisor)
+        elif self.domain.note_items(process.server, attempt, 1):
+            call.received += 1
+            assert call.received - call.taken <= WINDOW, "a stream ran ahead of its reader"
+            self.after(call.reads_in * (call.received - call.taken), self._take, call, supervisor)
+            process.credit[attempt] -= 1
+            if process.credit[attempt]:
+                self.after(call.takes, self._yield, process, attempt, supervisor)
+
+    def _take(self, call, supervisor):
+        call.taken += 1
+        if supervisor == self._supervisors:
+            self.domain.note_taken(call.request, 1, self.now)
+
+    def _close(self, process, attempt):
+        """Answer a cancelled attempt. The members of a batch are answered only together."""
+        call = process.running.get(attempt)
+        if call and not call.ignores_cancel and len(call.batch) == 1:
+            self._answer(process, attempt, None)
+
     def _work(self, process, attempt, supervisor):
+        if attempt not in process.running:
+            return
         call = process.running[attempt]
         options = call.nested or call.sends
         if options and process.alive and supervisor == self._supervisors and not call.hops:
@@ -318,13 +392,14 @@ class FakeShell(SimulatedShell):
         self._answer(process, attempt, supervisor)
 
     def _answer(self, process, attempt, supervisor):
-        if not process.alive:
+        if not process.alive or attempt not in process.running:
             return
         call = process.running.pop(attempt)
+        process.credit.pop(attempt, None)
         if supervisor == self._supervisors and call.forward:
             service, _, call.forward = call.forward.partition(" ")
             self.domain.forward(process.server, attempt, service, call, 1, self.now)
-        elif supervisor == self._supervisors:
+        else:
             self._reply(process.server, attempt)
         self._report_if_idle(process)
 

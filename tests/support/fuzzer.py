@@ -4,6 +4,7 @@ Replay a failure with:  PYTHONPATH=tests python -m support.fuzzer SEED
 """
 
 import contextlib
+import functools
 import math
 import random
 import sys
@@ -17,6 +18,7 @@ from support.fake_shell import FakeShell, settings
 ACTIONS = 600
 RETRIES = 2
 SERVICES = f"SAFE RETRIES={RETRIES} LOAD=200\nSLOW SVCTIMEOUT=3\nBACK RETRIES={RETRIES}"
+SERVICES += f"\nTASK SVCTIMEOUT=3\nFLOW SVCTIMEOUT=3 RETRIES={RETRIES}\nBULK RETRIES={RETRIES}"
 MAIN = 'main RQADDR=Q MIN={} MAX={} MAXQUEUE=30 MAXRSS=1G RECYCLE={} CLOPT="-s WORK,SAFE,SLOW -p {} -- {}"'
 MARKS = ["2,6:5,1", "1,0:0,0", "1,0.5:1,0", "L100,2:300,0.3"]
 OTHERS = [
@@ -28,9 +30,14 @@ OTHERS = [
 # FRONT forwards to BACK, calls it or sends to it. A reload may rename, narrow or remove either entry.
 FRONT = 'front RQADDR={} GRACE=0 MAXDISPATCHTHREADS={} CLOPT="-s FRONT"'
 BACK = '{} RQADDR={} GRACE=0 MIN={} MAX=2 MAXDISPATCHTHREADS=3 CLOPT="-s {} -p 1,1:2,1"'
+# TASK is an ordinary service, FLOW streams, and BULK is batched. Their servers may be of any kind.
+MIXED = 'mixed RQADDR=M MIN=1 MAX=3 GRACE=0 {} CLOPT="-s TASK,FLOW,BULK {}"'
+KINDS = ["", "MAXDISPATCHTHREADS=3", "CONCURRENCY=4", "CONCURRENCY=4"]
+BATCH_SIZE, BATCH_WAIT = 4, 0.2
 CLIENTS = [b"always reads", b"one", b"two", b"three"]
 REPLY_LIMIT = "MAXREPLYBYTES 2M"
 REPLY_SIZES = [10] * 20 + [5000] * 5 + [300_000] * 4 + [3_000_000]
+RETRIED = {"BACK", "FLOW", "BULK"}
 OPTIONAL = ("SIDE", "FRONT", "BACK")
 
 
@@ -43,7 +50,8 @@ class Fuzzer:
         self.operations = []
         self.promised = set()  # calls that no reload or shutdown may cost
         self.has_used_back = False  # FRONT has, under this supervisor
-        self.shell = FakeShell(*self._file(), lambda: self.random.choice([0, 0.01, 0.01, 0.5, 4]), ["reload"])
+        start_takes = functools.partial(self.random.choice, [0, 0.01, 0.01, 0.5, 4])
+        self.shell = FakeShell(*self._file(), start_takes, ["reload"], {"BULK": (BATCH_SIZE, BATCH_WAIT)})
         self.reply_random = random.Random(seed)
         self.shell.exit_delay = 0.02
         self.shell.start_fails = lambda _: self.random.random() < 0.1
@@ -55,7 +63,8 @@ class Fuzzer:
     def run(self):
         shell = self.shell
         weights = {
-            self._call: 60,
+            self._call: 40,
+            self._call_mixed: 20,
             self._relay: 30,
             self._burst: 2,
             self._cancel: 6,
@@ -106,9 +115,11 @@ class Fuzzer:
         name, queue = choose([("back", "B"), ("back", "B"), ("back", "B2"), ("heir", "B")])
         back = BACK.format(name, queue, choose([0, 1]), choose(["BACK,SPARE"] * 3 + ["SPARE"]))
         others += [entry for entry in (front, back) if self.random.random() < 0.85]
+        policy = choose([("", "-p 1,1:2,0.5"), (" TARGETWAIT=300ms", "")])
+        others.append(MIXED.format(choose(KINDS) + policy[0], policy[1]))
         return (
             "\n".join([main, *others]),
-            choose(["", "MAXSERVERS 9", "LDBAL N"]) + f"\n{REPLY_LIMIT}",
+            choose(["", "MAXSERVERS 10", "LDBAL N"]) + f"\n{REPLY_LIMIT}",
             SERVICES,
         )
 
@@ -122,6 +133,17 @@ class Fuzzer:
             forward=choose([None] * 8 + ["SIDE", "WORK"]),
         )
         self.open.append(call)
+
+    def _call_mixed(self):
+        choose = self.random.choice
+        service = choose(["TASK", "FLOW", "BULK"])
+        for _ in range(choose([1, 2, 6]) if service == "BULK" else 1):
+            options = {"timeout": choose([None, math.inf, 0.1, 2]), "priority": choose([None, None, 1, 99])}
+            if service == "FLOW":
+                options |= {"items": choose([1, 5]), "reads_in": choose([0, 0, 0.1, 4])}
+            elif service == "TASK":
+                options |= {"ignores_cancel": choose([False, False, True]), "forward": choose([None, "BULK"])}
+            self.open.append(self.shell.call(service, choose([0, 0.05, 0.3] * 5 + [8]), **options))
 
     def _relay(self):
         choose = self.random.choice
@@ -173,7 +195,7 @@ class Fuzzer:
         operation = choose(
             [
                 domain.reload(settings(*self._file())),
-                domain.restart(choose(["Q", "lone", "lazy"])),
+                domain.restart(choose(["Q", "lone", "lazy", "M"])),
                 domain.stop_part(side),
                 domain.boot_part(side),
                 domain.boot_part(Selection()),
@@ -205,9 +227,17 @@ class Fuzzer:
         registry = self.shell.parts.registry
         paused = any(it.in_hook for it in self.shell.processes.values())
         for queue in registry.queues.values():
-            serving = [it for it in queue.servers if it.phase is Phase.SERVING and not it.dispatch.paused]
-            free = [it for it in serving if len(it.dispatch.running) < it.dispatch.slots]
-            assert not (free and queue.depth), "a request waits while a server is idle"
+            states = [(it, it.dispatch) for it in queue.servers if it.phase is Phase.SERVING]
+            free = [
+                it
+                for it, state in states
+                if state.used < state.slots and (state.slots > 1 or not state.paused)
+            ]
+            if free and queue.depth:
+                waiting = list(queue.dispatch.waiting)
+                assert all(it.service == "BULK" for it in waiting), "a request waits while a server is idle"
+                is_filling = self.shell.now <= waiting[0].queued_at + BATCH_WAIT + 1e-9
+                assert queue.depth < BATCH_SIZE and is_filling, "a batch waits though it could start"
             assert set(free) == set(queue.dispatch.free), "a free slot is not on offer"
             pauses = (it.dispatch.paused for it in queue.servers)
             starts = [it.started_at for it in pauses if it and it.service == "on_reload"] if paused else ()
@@ -240,11 +270,13 @@ class Fuzzer:
         self.has_used_back |= "BACK" in services
         assert len(services) <= 1 or len(services) <= 1 + call.hops + min(
             call.deaths, RETRIES * (1 + call.hops)
-        ) * (call.service == "SAFE" or "BACK" in services), "it ran again"
+        ) * bool(RETRIED.intersection(services) or call.service == "SAFE"), "it ran again"
         assert len(call.endings) <= 1, "it ended twice"
         if not call.endings:
             assert call.request.deadline > self.shell.now - 1e-9, "it outlived its deadline"
-        elif call.endings != ["ok"]:
+        elif call.endings == ["ok"]:
+            assert call.received == call.items, "a stream lost items"
+        else:
             code, outcome = call.verdict
             assert outcome != Outcome.NOT_RUN or not call.starts, "not_run, but it ran"
             overran = "SVCTIMEOUT" in call.endings[0].message
@@ -254,6 +286,7 @@ class Fuzzer:
             assert code != Code.TPENOENT or (call.request or call).service in OPTIONAL, (
                 "a planned change lost a request"
             )
+            assert not overran or call.deaths or call.takes >= 3, "SVCTIMEOUT ended a quick request"
             assert code != Code.TPENOENT or call not in self.promised, "a drain lost accepted work"
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from poolmgr.core.dispatch import batching
 from poolmgr.core.dispatch.conversations import Conversations
 from poolmgr.core.dispatch.data_routing import Unrouted
-from poolmgr.core.dispatch.deadlock import deadlocked
+from poolmgr.core.dispatch.deadlock import DeadlockBreaker
 from poolmgr.core.dispatch.draining import Drains
 from poolmgr.core.dispatch.queue_routing import Routes
 from poolmgr.core.dispatch.timeouts import CANCEL_WAIT, Timeouts
@@ -64,7 +64,8 @@ class Dispatcher:
         self._timers = timers
         self._shell = shell
         self._serial = first_id
-        self._blocked: dict[Server, Request] = {}
+        self.deadlocks = DeadlockBreaker(scaler, shell, self.withdraw)
+        self._blocked = self.deadlocks.blocked
         self.conversations = Conversations(timers, shell.relay)
         self.timeouts = Timeouts(manager, timers, shell, self._fail)
         self.has_batches = False  # some server has offered a batched service
@@ -174,17 +175,6 @@ class Dispatcher:
             self._dequeue(request, now)
             self.drop(request, Failure(code, Outcome.NOT_RUN, message))
 
-    def block(self, server: Server, request: Request, now: float) -> None:
-        """Note that a server can do nothing until a request that it has made ends."""
-        if server.busy and not request.ended:
-            request.blocks_a_server = True
-            self._blocked[server] = request
-            self._break_deadlock(request, now)
-
-    def break_deadlocks(self, now: float) -> None:
-        for request in list(self._blocked.values()):
-            self._break_deadlock(request, now)
-
     def configure(self, server: Server, capabilities: Capabilities, now: float) -> None:
         """Take a ready server's slots and batch sizes, and the requests that it already runs."""
         queue, state = server.queue, server.dispatch
@@ -205,6 +195,7 @@ class Dispatcher:
             request.kill_at = _NEVER if limit is None else max(limit, now + CANCEL_WAIT)
             state.used += 1
             self._note_start(request, server, now)
+            self._drains.cover_like(state.paused, request)
 
     def dispatch_waiting(self, server: Server, now: float) -> None:
         """Fill a server's free slots with waiting requests. If a slot is left, list the server as free."""
@@ -337,7 +328,7 @@ class Dispatcher:
         if route.queue.lifecycle.policy:
             self._scaler.watch(route.queue, now)
         if request.blocks_a_server:
-            self._break_deadlock(request, now)
+            self.deadlocks.check(request, now)
 
     def _enqueue(self, request: Request, front: bool) -> None:
         request.route.queue.dispatch.waiting.add(request, front)
@@ -472,19 +463,6 @@ class Dispatcher:
             "warning", "expired", f"{request.service}: {message}", queue=queue.name, **request.trace
         )
         self.drop(request, Failure(Code.TPETIME, Outcome.NOT_RUN, message))
-
-    def _break_deadlock(self, request: Request, now: float) -> None:
-        """If a request is part of a deadlock, spawn a server. If none is allowed, fail the request."""
-        queues = [] if request.server else deadlocked(request, self._blocked)
-        if not queues:
-            return
-        names = " and ".join(queue.name for queue in queues)
-        reason = f"every server of {names} is waiting for a call to {names}"
-        if any(queue.lifecycle.policy and self._scaler.spawn(queue, reason, now) for queue in queues):
-            return
-        message = f"deadlock: {reason}; raise MAX with -p, or move {request.service} to another queue"
-        self._shell.log("error", "deadlock", message, queue=request.queue_name, **request.trace)
-        self.withdraw(request, Code.TPEBLOCK, message, now)
 
     def _refusal(self, request: Request, route: Route | None, outcome: Outcome, now: float) -> Failure:
         if route is None:

@@ -101,6 +101,12 @@ class Drains:
             for request in itertools.chain(queue.dispatch.waiting, *(it.work for it in queue.servers)):
                 drain.cover(request, 0)
 
+    def cover_like(self, pause: Pause, request: Request) -> None:
+        """Cover a request that an adopted server has reported, wherever its pause stood in for it."""
+        for drain in self.active:
+            if pause in drain.covered:
+                drain.cover(request, 0)
+
     def finish(self, drain: Drain, clock: Callable[[], float]) -> Iterator[None]:
         """Wait until no covered request can need what the drain has closed."""
         self._timers.set(drain, clock() + GRACE, self._end_grace)

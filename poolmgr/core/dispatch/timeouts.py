@@ -48,7 +48,7 @@ class Timeouts:
         if request.stream is not None and request.stream.unread:
             self._restart_limits(request, server, now)
         if request.stream is not None or "cancel" in server.lifecycle.hooks:
-            self._shell.cancel(server, request)
+            self._shell.cancel_attempt(server, request)
 
     def note_items(self, server: Server, attempt: int, count: int) -> Request | None:
         """Count the items that a server has sent. Return their stream's request, unless it has ended."""
@@ -101,7 +101,7 @@ class Timeouts:
             self._manager.log("error", "svctimeout", server, f"{reason}; cancelling it", now, **request.trace)
             message = f"server {server} {reason}, and the request was cancelled"
             self._fail(request, Failure(Code.TPESVCERR, Outcome.UNKNOWN, message))
-            self._shell.cancel(server, request)
+            self._shell.cancel_attempt(server, request)
             return
         request.kill_at = _NEVER
         if request.overran:

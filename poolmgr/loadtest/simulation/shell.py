@@ -142,4 +142,4 @@ class SimulatedShell:
     def _ignore(self, *arguments: Any, **fields: Any) -> None:
         pass
 
-    cancel = allow_more = relay = restarted = run_hook = save_server = apply = log = _ignore
+    cancel_attempt = allow_more = relay = restarted = run_hook = save_server = apply = log = _ignore
