@@ -173,7 +173,7 @@ def _process_spec(server: NumberedEntry, lines: EnvLines, host: Host) -> Process
         threads=max(1, min(record[kw.MAXDISPATCHTHREADS], _MAX_THREADS)),
         min_threads=min(record[kw.MINDISPATCHTHREADS], _MAX_THREADS),
         conversational=record[kw.CONV],
-        concurrency=record[kw.CONCURRENCY],
+        concurrency=record.get(kw.CONCURRENCY),
     )
 
 
