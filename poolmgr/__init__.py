@@ -7,8 +7,8 @@ import importlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from poolmgr.client.asynchronous import AsyncClient, AsyncPending
-    from poolmgr.client.blocking import Client, Pending
+    from poolmgr.client.asynchronous import AsyncClient, AsyncConversation, AsyncPending, AsyncStream
+    from poolmgr.client.blocking import Client, Pending, Stream
     from poolmgr.client.call import trace
     from poolmgr.client.conversation import Conversation
     from poolmgr.errors import CallError, Error, ServiceFailure
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AsyncClient",
+    "AsyncConversation",
     "AsyncPending",
+    "AsyncStream",
     "CallError",
     "Client",
     "Conversation",
@@ -33,6 +35,7 @@ __all__ = [
     "Forward",
     "Pending",
     "ServiceFailure",
+    "Stream",
     "background",
     "conversation",
     "current_request",
@@ -46,8 +49,8 @@ __all__ = [
 # Each name is imported when it is first used, so that a process loads only what it needs.
 # The names that are not listed here come from poolmgr.server.api.
 _MODULES = {
-    "client.asynchronous": ("AsyncClient", "AsyncPending"),
-    "client.blocking": ("Client", "Pending"),
+    "client.asynchronous": ("AsyncClient", "AsyncConversation", "AsyncPending", "AsyncStream"),
+    "client.blocking": ("Client", "Pending", "Stream"),
     "client.call": ("trace",),
     "client.conversation": ("Conversation",),
     "errors": ("CallError", "Error", "ServiceFailure"),

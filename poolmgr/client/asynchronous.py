@@ -1,173 +1,30 @@
-"""The client for asyncio. The event loop reads every reply, so cancelling one task cannot lose another's."""
+"""The client for asyncio."""
 
 import asyncio
-import contextlib
 import math
 import os
 import time
 import weakref
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
-from typing import Any, Self
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+)
+from typing import Any, Generic, Self
 
-from poolmgr.client import exiting
-from poolmgr.client.call import Call, RouteValue, Uncollected, serving
-from poolmgr.client.connection import CLOSE_LIMIT, Connection
-from poolmgr.client.connector import CONNECT_LIMIT, Connector, PathLike, local_failures
-from poolmgr.errors import CallError, Code, Outcome
-
-
-class _AsyncSession:
-    """A client's connection in one event loop of one process."""
-
-    def __init__(self, connector: Connector) -> None:
-        self._connector = connector
-        self._connection: Connection | None = None
-        self._connect_lock: asyncio.Lock | None = None  # dropped after use: it keeps the loop alive
-        self._connecting = 0
-        self._writers: list[asyncio.Future[None]] = []  # submits that wait for room in the socket
-        self._loop = weakref.ref(asyncio.get_running_loop())
-        self._pid = os.getpid()
-        self.uncollected = Uncollected()
-
-    async def start(self, call: Call, *, blocking: bool) -> None:
-        if call.reply is not None or (not self._connecting and self._send(call, blocking)):
-            return
-        until = min(time.monotonic() + CONNECT_LIMIT, call.give_up)
-        self._connect_lock = self._connect_lock or asyncio.Lock()
-        self._connecting += 1
-        try:
-            async with self._connect_lock:  # the lock is fair, which keeps the calls in order
-                if not self._send(call, blocking):
-                    await self._reconnect(until)
-                    if not self._send(call, blocking):
-                        call.fail(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain closed the connection")
-        except CallError as error:
-            call.fail(error.code, error.outcome, error.message)
-        finally:
-            self._connecting -= 1
-            if not self._connecting:
-                self._connect_lock = None
-
-    def send_control(self, op: str, call: Call) -> None:
-        if self._connection is not None:
-            self._connection.send_control(op, call)
-            self._after_send(self._connection)
-
-    async def submit(self, call: Call) -> Call:
-        """Send a call, and wait until it has left this process, since the event loop may soon stop."""
-        call.submitted(self.uncollected)
-        await self.start(call, blocking=False)
-        if self._connection is not None and self._connection.unwritten:
-            self._writers.append(done := asyncio.get_running_loop().create_future())
-            await asyncio.wait([done], timeout=_seconds_until(call.give_up))
-        if call.reply is None:
-            _kept_open.add(self)
-            if exiting.may_end_abruptly():
-                await self.start(ping := Call.ping(CLOSE_LIMIT), blocking=True)
-                await self.wait(ping)
-        return call
-
-    def poll(self, call: Call) -> bool:
-        """Return whether the call has ended, without waiting."""
-        if call.reply is None and call.give_up <= time.monotonic() and self._connection is not None:
-            self._connection.give_up(call)
-        return call.reply is not None
-
-    def mark_cancelled(self, call: Call) -> bool:
-        if self._connection is not None:
-            self._connection.forget(call)
-        return call.mark_cancelled()
-
-    async def wait(self, call: Call, until: float = math.inf) -> bool:
-        """Wait for a call to end. Return False if `until` comes first."""
-        while not self.poll(call) and time.monotonic() < until:
-            ended = asyncio.Event()
-            with call.on_done(ended.set), contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_seconds_until(min(until, call.give_up))):
-                    await ended.wait()
-        return call.reply is not None
-
-    async def aclose(self) -> None:
-        connection, self._connection = self._connection, None  # a later call makes a new connection
-        if connection is not None:
-            with contextlib.closing(connection.close_in_steps()) as steps:
-                for ping, until in steps:
-                    self._after_send(connection)
-                    await self.wait(ping, until)
-        self.uncollected.warn()
-
-    def close(self) -> None:
-        """Close the session from outside its event loop, which may have ended."""
-        loop = self._loop()
-        if loop is not None and loop.is_running():
-            with contextlib.suppress(TimeoutError):
-                asyncio.run_coroutine_threadsafe(self.aclose(), loop).result(2 * CLOSE_LIMIT)
-        elif self._connection is not None:
-            for call in self._connection.in_flight():
-                call.listeners = ()  # they would wake tasks that cannot run
-            self._writers.clear()
-            self._connection.close_when_received()
-        self.uncollected.warn()
-
-    def release_if_finished(self) -> None:
-        """Stop keeping this session open, if it has no request out or its event loop has been closed."""
-        loop = self._loop()
-        with contextlib.suppress(KeyError):  # another thread has released it
-            if self._pid != os.getpid() or self._connection is None or not self._connection.has_calls():
-                _kept_open.remove(self)
-            elif loop is None or loop.is_closed():
-                _kept_open.remove(self)
-                self.close()
-
-    def _send(self, call: Call, blocking: bool) -> bool:
-        connection = self._connection
-        if connection is None or not connection.send(call, blocking):
-            return False
-        if not connection.wakeup_armed or connection.link.unwritten:
-            self._after_send(connection)
-        return True
-
-    def _after_send(self, connection: Connection) -> None:
-        connection.read_replies()
-        if connection.unwritten and (loop := self._loop()) is not None and not loop.is_closed():
-            loop.add_writer(connection.link.fds[0], self._write, connection)
-
-    def _write(self, connection: Connection) -> None:
-        connection.write()
-        if connection.open and not connection.unwritten:
-            asyncio.get_running_loop().remove_writer(connection.link.fds[0])
-            self._wake_writers()
-
-    def _wake_writers(self) -> None:
-        while self._writers:
-            self._writers.pop().set_result(None)
-
-    async def _reconnect(self, until: float) -> None:
-        for session in list(_kept_open):
-            session.release_if_finished()
-        with local_failures():
-            link = await asyncio.to_thread(self._connector.connect, until)
-
-        def unwatch() -> None:
-            if (running := self._loop()) is not None and not running.is_closed():
-                running.remove_writer(link.fds[0])
-                for fd in link.fds:
-                    running.remove_reader(fd)
-                self._wake_writers()
-
-        self._connection = Connection(link, unwatch)
-        exiting.close_at_exit(self)
-        for fd in link.fds:
-            asyncio.get_running_loop().add_reader(fd, self._connection.read_replies)
-
-
-# Sessions that may have submitted requests out. They are kept open even if their loop or client is discarded.
-_kept_open: set[_AsyncSession] = set()
-
-
-def _seconds_until(when: float) -> float | None:
-    return None if when == math.inf else when - time.monotonic()
+from poolmgr.client.async_session import AsyncSession
+from poolmgr.client.call import Call, RouteValue, serving
+from poolmgr.client.connector import CONNECT_LIMIT, Connector, PathLike
+from poolmgr.client.conversation import turn_result
+from poolmgr.client.services import Reply
+from poolmgr.client.stream_call import StreamCall
+from poolmgr.errors import Outcome
+from poolmgr.wire import headers
 
 
 class AsyncClient:
@@ -181,7 +38,7 @@ class AsyncClient:
         server_key: PathLike | None = None,
     ) -> None:
         self._connector = Connector(target, key, server_key)
-        self._sessions: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, _AsyncSession]]
+        self._sessions: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, AsyncSession]]
         self._sessions = weakref.WeakKeyDictionary()
 
     async def __aenter__(self) -> Self:
@@ -200,12 +57,12 @@ class AsyncClient:
         route: RouteValue = None,
     ) -> Any:
         """Call a service, and return its reply. Cancelling the task cancels the request."""
-        return await self._exchange(Call(service, data, timeout, priority, route))
+        return await self._session().exchange(Call(service, data, timeout, priority, route))
 
     async def send(
         self, service: str, data: Any = None, *, priority: int | None = None, route: RouteValue = None
     ) -> None:
-        await self._exchange(Call.one_way(service, data, priority, route))
+        await self._session().exchange(Call.one_way(service, data, priority, route))
 
     async def submit(
         self,
@@ -218,6 +75,32 @@ class AsyncClient:
     ) -> "AsyncPending":
         session = self._session()
         return AsyncPending(session, await session.submit(Call(service, data, timeout, priority, route)))
+
+    def stream(
+        self,
+        service: str,
+        data: Any = None,
+        *,
+        timeout: float | None = None,
+        priority: int | None = None,
+        route: RouteValue = None,
+    ) -> "AsyncStream[Any]":
+        """Iterate over a generator service's items as they come. `timeout` limits the wait for each."""
+        return AsyncStream(_read_stream(self._session, StreamCall(service, data, timeout, priority, route)))
+
+    def connect(
+        self,
+        service: str,
+        data: Any = None,
+        *,
+        give: bool = False,
+        priority: int | None = None,
+        route: RouteValue = None,
+    ) -> "AsyncConversation":
+        """Open a conversation, as `Client.connect` does. Use the result with `await` or `async with`."""
+        call = Call(service, data, None, priority, route)
+        call.header |= headers.connect_fields(give)
+        return AsyncConversation(self._session(), call, my_turn=not give)
 
     async def map(
         self,
@@ -248,25 +131,15 @@ class AsyncClient:
         """Disconnect once the domain has every request, as `Client.close` does."""
         await self._session().aclose()
 
-    def _session(self) -> _AsyncSession:
+    def _session(self) -> AsyncSession:
         sessions = self._sessions.setdefault(asyncio.get_running_loop(), {})
-        return sessions.get(os.getpid()) or sessions.setdefault(os.getpid(), _AsyncSession(self._connector))
-
-    async def _exchange(self, call: Call) -> Any:
-        session = self._session()
-        try:
-            await session.start(call, blocking=True)
-            await session.wait(call)
-        except asyncio.CancelledError:
-            session.send_control("cancel", call)
-            raise
-        return call.result()
+        return sessions.get(os.getpid()) or sessions.setdefault(os.getpid(), AsyncSession(self._connector))
 
 
 class AsyncPending:
     """A submitted request, whose reply can be awaited later."""
 
-    def __init__(self, session: _AsyncSession, call: Call) -> None:
+    def __init__(self, session: AsyncSession, call: Call) -> None:
         self._session = session
         self._call = call
 
@@ -289,12 +162,107 @@ class AsyncPending:
         return self._session.mark_cancelled(self._call)
 
 
+class AsyncStream(Generic[Reply]):
+    """An async iterator over a stream's items. Closing or discarding it closes the service's generator."""
+
+    def __init__(self, items: AsyncGenerator[Reply, None]) -> None:
+        self._items = items
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __anext__(self) -> Coroutine[Any, Any, Reply]:
+        return self._items.__anext__()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Cancel the stream, if it has not ended. It then gives no more items."""
+        await self._items.aclose()
+
+    aclose = close  # the name that `contextlib.aclosing` and web frameworks use
+
+
+class AsyncConversation:
+    """The caller's side of a conversation. Its methods are those of `Conversation`, as coroutines."""
+
+    def __init__(self, session: AsyncSession, opening: Call, *, my_turn: bool) -> None:
+        self.my_turn = my_turn
+        self._session, self._opening = session, opening
+        self._key = {"connect": opening.id}
+        self._opened = False
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        if not self._opened:
+            self._opened = True
+            await self._session.start_checked(opening := self._opening)
+            if opening.reply is not None and opening.reply.get("outcome") == Outcome.NOT_RUN:
+                opening.result()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def send(self, data: Any, *, give: bool = False, timeout: float | None = None) -> None:
+        await self._exchange(Call.for_supervisor(headers.say_fields(self._key, give), data, timeout))
+        self.my_turn = not give
+
+    async def receive(self, timeout: float | None = None) -> Any:
+        call = Call.for_supervisor(headers.hear_fields(self._key), None, timeout)
+        data, self.my_turn = await self._exchange(call)
+        return data
+
+    async def result(self) -> Any:
+        await self
+        await self._session.wait(self._opening)
+        return self._opening.result()
+
+    async def close(self) -> None:
+        self._session.send_control("cancel", self._opening)
+
+    async def _exchange(self, call: Call) -> tuple[Any, bool]:
+        await self
+        return turn_result(call, await self._session.exchange(call))
+
+
+async def _read_stream(
+    own_session: Callable[[], AsyncSession], call: StreamCall
+) -> AsyncGenerator[Any, None]:
+    session, pid = own_session(), os.getpid()
+    try:
+        call.restart_deadline()
+        await session.start(call, blocking=False)
+        if serving.get() is not None:
+            session.send_control("wait", call)
+        while not call.over:
+            if count := call.count_to_report():
+                session.send_more(call, count)
+            if call.must_wait():
+                with call.next_message() as arrival:
+                    await session.wait(arrival)
+            else:
+                await asyncio.sleep(0)  # a stream that is always ahead must not starve the other tasks
+            for item in call.take():
+                yield item
+    finally:
+        call.leave()
+        if pid == os.getpid():
+            session.send_control("cancel", call)
+
+
 async def _as_async(items: Iterable[Any]) -> AsyncIterator[Any]:
     for item in items:
         yield item
 
 
-async def _pop_result(session: _AsyncSession, in_flight: deque[Call]) -> Any:
+async def _pop_result(session: AsyncSession, in_flight: deque[Call]) -> Any:
     result = await AsyncPending(session, in_flight[0]).result()
     in_flight.popleft()
     return result

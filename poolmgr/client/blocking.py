@@ -4,13 +4,15 @@ import math
 import os
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any, Generic, Self
 
 from poolmgr.client.call import Call, RouteValue, serving
 from poolmgr.client.connector import CONNECT_LIMIT, Connector, PathLike
 from poolmgr.client.conversation import Conversation
+from poolmgr.client.services import Reply
 from poolmgr.client.session import ClientSession, SessionsByPid
+from poolmgr.client.stream_call import StreamCall
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire import headers
 
@@ -68,6 +70,18 @@ class Client:
         """Send a request now, and collect its reply later."""
         session = self._sessions[os.getpid()]
         return Pending(session, session.submit(Call(service, data, timeout, priority, route)))
+
+    def stream(
+        self,
+        service: str,
+        data: Any = None,
+        *,
+        timeout: float | None = None,
+        priority: int | None = None,
+        route: RouteValue = None,
+    ) -> "Stream[Any]":
+        """Iterate over a generator service's items as they come. `timeout` limits the wait for each."""
+        return Stream(_read_stream(self._sessions, StreamCall(service, data, timeout, priority, route)))
 
     def connect(
         self,
@@ -138,10 +152,57 @@ class Pending:
         return session.mark_cancelled(self._call)
 
     def _own_session(self) -> ClientSession:
-        if self._session.pid != os.getpid():
-            message = "it was submitted by the parent of this process"
-            raise CallError(Code.TPEBADDESC, Outcome.UNKNOWN, message)
+        _require_own(self._session)
         return self._session
+
+
+class Stream(Generic[Reply]):
+    """An iterator over a stream's items. Closing or discarding it closes the service's generator."""
+
+    def __init__(self, items: Generator[Reply, None, None]) -> None:
+        self._items = items
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Reply:
+        return next(self._items)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Cancel the stream, if it has not ended. It then gives no more items."""
+        self._items.close()
+
+
+def _require_own(session: ClientSession) -> None:
+    if session.pid != os.getpid():
+        raise CallError(Code.TPEBADDESC, Outcome.UNKNOWN, "it was submitted by the parent of this process")
+
+
+def _read_stream(sessions: SessionsByPid, call: StreamCall) -> Generator[Any, None, None]:
+    session = sessions[os.getpid()]
+    try:
+        call.restart_deadline()
+        session.start(call)
+        if serving.get() is not None:
+            session.send_control("wait", call)
+        while not call.over:
+            _require_own(session)
+            if count := call.count_to_report():
+                session.send_more(call, count)
+            if call.must_wait():
+                with call.next_message() as arrival:
+                    session.wait(arrival)
+            yield from call.take()
+    finally:
+        call.leave()
+        if call.reply is None and session.pid == os.getpid():
+            session.abandon([call])
 
 
 def _in_order(sessions: SessionsByPid, calls: Iterator[Call], window: int) -> Iterator[Any]:

@@ -89,7 +89,10 @@ class Call:
         try:
             yield
         finally:
-            self.listeners = tuple(other for other in self.listeners if other is not listener)
+            self.remove_listener(listener)
+
+    def remove_listener(self, listener: Callable[[], object]) -> None:
+        self.listeners = tuple([other for other in self.listeners if other is not listener])
 
     def finish(self, reply: Header, payload: Payload) -> None:
         self.reply = reply

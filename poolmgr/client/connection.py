@@ -9,6 +9,7 @@ from time import monotonic
 
 from poolmgr.client import exiting
 from poolmgr.client.call import Call, Uncollected, serving
+from poolmgr.client.stream_call import StreamCall
 from poolmgr.errors import Code, Outcome
 from poolmgr.wire import headers
 from poolmgr.wire.codec import NIL, Header
@@ -18,6 +19,7 @@ _CLOSE_WAIT = 1.0  # seconds of silence from the supervisor after which a thread
 CLOSE_LIMIT = 20.0  # seconds of silence after which closing gives up
 _PING_WAIT = 0.7  # seconds of silence after which a call that is past its deadline is given up
 
+_CLOSED = "its client was closed"
 _INTERRUPTED = "the client was interrupted in the middle of a message"
 _LOST = "the connection to the supervisor was lost with the call in flight"
 _UNCONFIRMED = "its client was closed before the supervisor confirmed that it had arrived"
@@ -77,6 +79,10 @@ class Connection:
         if self._calls.get(call.id):
             self._send_header(headers.make_control(op, call.id, self._origin))
 
+    def send_more(self, call: StreamCall, count: int) -> None:
+        if self._calls.get(call.id):
+            self._send_header(headers.make_taken(call.id, count))
+
     def read_replies(self, until: Call | None = None, readable: object = False) -> None:
         """Read the replies that have arrived, but stop after the reply to `until`."""
         self.wakeup_armed = False
@@ -90,8 +96,15 @@ class Connection:
                     header, payload = message
                     number = header["id"]
                     self._received += 1
-                    if call := self._calls.get(number):
+                    call = self._calls.get(number)
+                    if "count" in header:
+                        if isinstance(call, StreamCall):
+                            call.add_items(header["count"], payload)
+                        continue
+                    if call:
                         call.finish(header, payload)
+                        if not header["ok"]:
+                            self._cancel_if_items_dropped(call, header)
                     elif "dropped" in header:
                         self.close(Code.TPELIMIT, header["message"])
                     self._calls.pop(number, None)
@@ -127,9 +140,7 @@ class Connection:
         if self._silence[0] != self._received:
             self._silence = self._received, now
             if self.open and self._ping not in self._calls:
-                ping = Call.ping()
-                self._ping, self._calls[ping.id] = ping.id, None
-                self._send_header(ping.header)
+                self._send_ping()
                 self.read_replies()
         if call.reply is None:
             call.give_up = self._silence[1] + _PING_WAIT
@@ -146,6 +157,7 @@ class Connection:
         """
         last_chance = last_chance or exiting.has_begun()
         self.read_replies()
+        self._end_streams()
         ping, received = Call.ping(), -1
         unconfirmed = self.oldest() is not None and self.send(ping, False)
         try:
@@ -158,7 +170,7 @@ class Connection:
                     self.close(Code.TPESYSTEM, _UNCONFIRMED)
                 else:
                     self._close_in_background()
-            self.close(Code.TPEBADDESC, "its client was closed")
+            self.close(Code.TPEBADDESC, _CLOSED)
 
     def close_when_received(self, *, last_chance: bool = False) -> None:
         """Run `close_in_steps`, and do its waiting in this thread."""
@@ -194,6 +206,26 @@ class Connection:
         while self._calls:
             if (call := self._calls.popitem()[1]) and call.reply is None:
                 call.fail(code, Outcome.UNKNOWN, message)
+
+    def _end_streams(self) -> None:
+        for call in self.in_flight():
+            if isinstance(call, StreamCall):
+                self.send_control("cancel", call)
+                self.forget(call)
+                if call.reply is None:
+                    call.fail(Code.TPEBADDESC, Outcome.UNKNOWN, _CLOSED)
+
+    def _cancel_if_items_dropped(self, call: Call, failure: Header) -> None:
+        """The supervisor may replace a message of unread items with TPELIMIT, and the stream then runs on."""
+        if isinstance(call, StreamCall) and failure["code"] == Code.TPELIMIT:
+            self.send_control("cancel", call)
+            if self.open:
+                self._send_ping()  # messages are expected until its answer, which follows the stream's last
+
+    def _send_ping(self) -> None:
+        ping = Call.ping()
+        self._ping, self._calls[ping.id] = ping.id, None
+        self._send_header(ping.header)
 
     def _send_header(self, header: Header) -> None:
         self.wakeup_armed = False

@@ -31,8 +31,8 @@ class Conversation:
         self.my_turn = not give
 
     def receive(self, timeout: float | None = None) -> Any:
-        data, reply = self._exchange(Call.for_supervisor(headers.hear_fields(self._key), None, timeout))
-        self.my_turn = reply["turn"]
+        call = Call.for_supervisor(headers.hear_fields(self._key), None, timeout)
+        data, self.my_turn = self._exchange(call)
         return data
 
     def result(self) -> Any:
@@ -56,12 +56,16 @@ class Conversation:
             raise CallError(Code.TPEPROTO, Outcome.NOT_RUN, "a service ends its conversation by returning")
         return self._opening
 
-    def _exchange(self, call: Call) -> tuple[Any, Header]:
-        data = self._session.exchange(call)
-        assert call.reply is not None
-        if call.reply["over"]:
-            raise EOFError("the conversation is over")
-        return data, call.reply
+    def _exchange(self, call: Call) -> tuple[Any, bool]:
+        return turn_result(call, self._session.exchange(call))
+
+
+def turn_result(call: Call, data: Any) -> tuple[Any, bool]:
+    """Return the data of an answered `say` or `hear`, and whether it is now this side's turn."""
+    assert call.reply is not None
+    if call.reply["over"]:
+        raise EOFError("the conversation is over")
+    return data, call.reply["turn"]
 
 
 def server_side(header: Header) -> Conversation:

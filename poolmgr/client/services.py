@@ -1,9 +1,16 @@
 """Lets a caller name a service by its function."""
 
 from collections.abc import Callable, Coroutine, Iterable
-from typing import Any, NamedTuple, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, overload
 
 MARK = "__poolmgr_service__"  # the attribute in which `@poolmgr.service` leaves a function's ServiceMark
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Reply = typing_extensions.TypeVar("Reply", default=Any)  # so that a bare `Pending` is a valid annotation
+else:
+    Reply = TypeVar("Reply")
 
 _Data = TypeVar("_Data")
 _Reply = TypeVar("_Reply")

@@ -19,6 +19,7 @@ from poolmgr.client import exiting
 from poolmgr.client.call import Call, Uncollected
 from poolmgr.client.connection import CLOSE_LIMIT, Connection
 from poolmgr.client.connector import CONNECT_LIMIT, Connector, local_failures
+from poolmgr.client.stream_call import StreamCall
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.runtime import linux
 from poolmgr.wire.transport import Waiter
@@ -81,6 +82,12 @@ class ClientSession:
         with self._lock:
             if self._connection is not None:
                 self._connection.send_control(op, call)
+                self._read_and_wake()
+
+    def send_more(self, call: StreamCall, count: int) -> None:
+        with self._lock:
+            if self._connection is not None:
+                self._connection.send_more(call, count)
                 self._read_and_wake()
 
     def abandon(self, calls: list[Call]) -> None:
