@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from msgpack import Packer, unpackb
+from msgpack import ExtType, Packer, unpackb
 
 VERSION = 1
 MAX_PAYLOAD = 64 * 2**20 + 5  # 64 MiB of text or bytes, with msgpack's prefix
@@ -12,6 +12,8 @@ MAX_SERVER_HEADER = 8 * 2**20  # a server lists all its services in one header
 MAX_INLINE = 16 * 2**10  # a payload up to this size may be sent inside the header, which saves a frame
 MAX_NAME = 255
 NIL = b"\xc0"
+EXTENSION_CODE = 80
+SIGNATURE = b"poolmgr"  # it starts the data of poolmgr's own extensions
 
 Header = dict[str, Any]
 Payload = bytes | memoryview
@@ -24,12 +26,12 @@ class Malformed(ValueError):
     """A peer's message breaks the protocol."""
 
 
+class _NotPlain(Exception):
+    """The data holds a value that msgpack has no type for."""
+
+
 def _refuse_type(value: object) -> None:
-    if isinstance(value, int):
-        raise TypeError("cannot send an integer beyond 64 bits")
-    raise TypeError(
-        f"cannot send a {type(value).__name__}: use None, bool, int, float, str, bytes, list, tuple or dict"
-    )
+    raise _NotPlain
 
 
 def header_packer() -> Callable[[Any], bytes]:
@@ -38,7 +40,7 @@ def header_packer() -> Callable[[Any], bytes]:
 
 
 def encode(data: Any) -> Payload:
-    """Pack a payload. Raises TypeError for data that msgpack cannot carry."""
+    """Pack a payload. Raises TypeError for data that cannot be sent."""
     if type(data) is bytes and len(data) > _MAX_REUSED_BUFFER:
         # A packer of its own can return its buffer without a copy.
         packer = Packer(autoreset=False, buf_size=len(data) + 8)  # type: ignore[call-arg]
@@ -49,8 +51,15 @@ def encode(data: Any) -> Payload:
     except IndexError:
         pack = Packer(default=_refuse_type, buf_size=1024).pack  # type: ignore[call-arg]
     try:
-        payload = pack(data)
-    except ValueError as error:  # a lone surrogate, or a list that holds itself
+        try:
+            payload = pack(data)
+        except _NotPlain:
+            payload = None
+        if payload is None:
+            from poolmgr.wire import extensions
+
+            return extensions.pack(data)
+    except (ValueError, RecursionError) as error:  # a lone surrogate, or a list that holds itself
         raise TypeError(f"cannot send this data: {error}") from None
     if len(payload) <= _MAX_REUSED_BUFFER:  # a packer never shrinks its buffer
         _idle_packers.append(pack)
@@ -60,11 +69,24 @@ def encode(data: Any) -> Payload:
 def decode(payload: Payload) -> Any:
     try:
         try:
-            return unpackb(payload, strict_map_key=False)
+            return unpackb(payload, strict_map_key=False, ext_hook=read_extension)
         except TypeError:  # a key that was a tuple has arrived as a list, which is not hashable
-            return unpackb(payload, strict_map_key=False, object_pairs_hook=_with_tuple_keys)
+            return unpackb(
+                payload, strict_map_key=False, ext_hook=read_extension, object_pairs_hook=_with_tuple_keys
+            )
+    except Malformed:
+        raise
     except (ValueError, TypeError, RecursionError) as error:
         raise Malformed(f"the payload is not one msgpack value ({type(error).__name__})") from None
+
+
+def read_extension(code: int, data: bytes, depth: int = 0) -> Any:
+    """Return the value of one of poolmgr's extensions, inside `depth` sets, or else the ExtType itself."""
+    if code != EXTENSION_CODE or not data.startswith(SIGNATURE):
+        return ExtType(code, data)
+    from poolmgr.wire import extensions
+
+    return extensions.read(data, depth)
 
 
 def _with_tuple_keys(pairs: Any) -> dict[Any, Any]:

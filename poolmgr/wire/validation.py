@@ -143,7 +143,7 @@ def _to_array(scalar: Any, value: Any) -> Any:
     scalar = get_origin(scalar) or scalar  # as in floating[Any]
     if scalar is Any or not isinstance(scalar, type) or issubclass(array.dtype.type, scalar):
         return array
-    general = {numpy.floating: numpy.float64, numpy.integer: numpy.int64}
+    general: dict[type, type] = {numpy.floating: numpy.float64, numpy.integer: numpy.int64}
     target = general.get(scalar, scalar)
     if target in numpy.sctypeDict.values() and array.dtype.kind in "biuf":
         kind = numpy.dtype(target).kind

@@ -39,7 +39,7 @@ def test_tuples_arrive_as_lists_but_stay_keys(client):
     assert client.call("ECHO", {(1, 2): (3, 4)}) == {(1, 2): [3, 4]}
 
 
-@pytest.mark.parametrize("data", [{1, 2}, object(), 2**64, "\ud800"])
+@pytest.mark.parametrize("data", [1j, object(), 2**64, "\ud800"])
 def test_other_data_is_a_type_error(client, data):
     with pytest.raises(TypeError, match="cannot send"):
         client.call("ECHO", data)
@@ -70,7 +70,7 @@ def test_an_exception_is_reported_and_logged_and_the_server_lives_on(shared, cli
 
 
 def test_a_reply_that_cannot_be_sent_is_the_services_error(client):
-    assert "cannot send a set" in failure(client.call, "UNSENDABLE").message
+    assert "cannot send a complex" in failure(client.call, "UNSENDABLE").message
 
 
 def test_a_service_sees_its_request(client):

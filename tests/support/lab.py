@@ -157,7 +157,7 @@ def BYTES(size):
 
 @poolmgr.service
 def UNSENDABLE():
-    return {1, 2}
+    return 1j
 
 
 @poolmgr.service
