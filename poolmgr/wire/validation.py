@@ -147,6 +147,7 @@ def _to_array(scalar: Any, value: Any) -> Any:
     target = general.get(scalar, scalar)
     if target in numpy.sctypeDict.values() and array.dtype.kind in "biuf":
         kind = numpy.dtype(target).kind
+        cast: numpy.ndarray[Any, Any]
         with numpy.errstate(all="ignore"):
             if kind in "fc" and (numpy.isinf(cast := array.astype(target)) == numpy.isinf(array)).all():
                 return cast

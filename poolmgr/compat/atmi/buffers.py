@@ -79,9 +79,8 @@ def _fields(data: dict[Any, Any], tables: _FieldTables) -> dict[Any, list[Any]]:
         number = key if isinstance(key, int) else Fldid32(key) if tables.complete else tables.ids.get(key)
         if values:
             kind = None if number is None else Fldtype32(number)
-            blank = type(values[-1])()
             fields[tables.names.get(key, key)] = [
-                _convert(blank if value is None else value, kind, tables) for value in values
+                _convert(type(values[-1])() if value is None else value, kind, tables) for value in values
             ]
     return fields
 
