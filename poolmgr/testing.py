@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,19 +14,22 @@ from poolmgr.client import admin
 from poolmgr.client.blocking import Client
 from poolmgr.config.settings import Inputs
 from poolmgr.errors import Error, Refused
+from poolmgr.runtime.directory import RuntimeDir
 from poolmgr.runtime.logs import events_path, output_dir
 from poolmgr.supervisor.bootstrap import BootHandle
 
 __all__ = ["Domain"]
 
 _STOP_WAIT = 10.0
+_running: list[RuntimeDir] = []
 
 
 class Domain:
     """A running domain, booted from a .ubb file. A failed boot raises `poolmgr.Error` with the cause.
 
     It has its own sockets and logs and ignores LISTEN, so it can run beside any other domain of that file.
-    For a .ubx template, `cfg` and `values` are `--cfg` and `--set`.
+    For a .ubx template, `cfg` and `values` are `--cfg` and `--set`. The entries or queues that `without`
+    names are left out.
     """
 
     def __init__(
@@ -35,17 +38,23 @@ class Domain:
         *,
         cfg: str | os.PathLike[str] | None = None,
         values: Mapping[str, object] | None = None,
+        without: str | Iterable[str] = (),
     ) -> None:
         given = tuple((name, str(value)) for name, value in (values or {}).items())
         report = load(os.fspath(file), inputs=Inputs(os.fspath(cfg) if cfg else None, given))
         if report.settings is None:
             errors = [found.render() for found in report.diagnostics if found.severity == "error"]
             raise Error("\n".join(errors))
+        names = [without] if isinstance(without, str) else without
+        left_out = [entry for name in names for entry in report.settings.entries_named(name)]
+        entries = tuple(entry for entry in report.settings.entries if entry not in left_out)
         with contextlib.ExitStack() as undo:
             # The folder is in /tmp, since a long $TMPDIR would not fit in a socket's path.
             folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="poolmgr-test-", dir="/tmp")))
             folder.chmod(0o711)
-            settings = replace(report.settings, state_dir=str(folder / "state"), listen=(), curve=None)
+            settings = replace(
+                report.settings, entries=entries, state_dir=str(folder / "state"), listen=(), curve=None
+            )
             boot = self._boot = BootHandle(settings, root=folder / "run")
             undo.callback(boot.close)
             undo.callback(boot.ended, None)
@@ -56,13 +65,17 @@ class Domain:
                     raise Error(f"{failure}\n{failure.detail}".rstrip())
             self.address = boot.directory.address
             self.client = undo.enter_context(Client(self.address))
+            _running.append(boot.directory)
+            undo.callback(_running.remove, boot.directory)
             self._undo = undo.pop_all()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        with contextlib.closing(self):
+            if isinstance(error, Exception) and (text := server_tracebacks(0, [self._boot.directory])):
+                error.add_note(text)
 
     def status(self) -> dict[str, Any]:
         """Return what `poolmgr status --json` prints."""
@@ -81,3 +94,12 @@ class Domain:
     def close(self) -> None:
         """Shut the domain down, waiting at most ten seconds for unfinished work."""
         self._undo.close()
+
+
+def server_tracebacks(since: float, domains: Iterable[RuntimeDir] = _running) -> str:
+    """Return the servers' tracebacks since a time of the monotonic clock, by default of every open Domain."""
+    found = []
+    for domain in domains:
+        with contextlib.suppress(Error):  # The test may have stopped its domain.
+            found += admin.request_promptly(domain, "tracebacks", since=since)
+    return "\n\n".join(found)

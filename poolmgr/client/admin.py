@@ -1,11 +1,12 @@
 """Sends commands to a running domain, over its control socket."""
 
 import contextlib
+import os
 import socket
 from typing import Any
 
-from poolmgr.errors import Refused
-from poolmgr.runtime.directory import NotFound, RuntimeDir
+from poolmgr.errors import CallError, Error, Refused
+from poolmgr.runtime.directory import NotFound, RuntimeDir, directory_of_server, find
 from poolmgr.wire.json_lines import line, messages
 
 _TRIES = 5
@@ -23,6 +24,21 @@ def request_promptly(domain: RuntimeDir, command: str, **arguments: Any) -> Any:
         return _exchange(domain, {"command": command, **arguments}, _TIMEOUT)
     except (TimeoutError, BlockingIOError):
         raise Refused(f"the supervisor of {domain.name} has not answered for {_TIMEOUT:g} s") from None
+
+
+def server_traceback(target: str | None, error: CallError) -> str:
+    """Return the server's traceback for a failed call, after those of any failed calls that it made.
+
+    `target` is what the client was given: a .ubb file, an address or None. The result is empty if there is
+    no traceback, if this user does not own the domain, or if the target is one of LISTEN's addresses.
+    """
+    target = target or os.environ.get("POOLMGR_ADDRESS")
+    address = target if target and "://" in target else None
+    with contextlib.suppress(Error, OSError):
+        domain = directory_of_server(address, address) if address else find(target)
+        if error.request is not None and address in (None, domain.address):
+            return "\n\n".join(request_promptly(domain, "traceback", id=error.request))
+    return ""
 
 
 def _exchange(domain: RuntimeDir, message: dict[str, Any], timeout: float | None) -> Any:

@@ -1,13 +1,15 @@
 """Reads a configuration file or a file that it names, and notices when one changes."""
 
+import contextlib
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from poolmgr.errors import Error
 from ubb.diagnostics import Diagnostic, Findings, Severity
 
 _MAX_BYTES = 10 * 1024 * 1024
+_recordings: list[set[str]] = []
 
 
 class Unreadable(Exception):
@@ -18,7 +20,23 @@ class Unreadable(Exception):
         self.problem, self.fix = problem, fix
 
 
+@contextlib.contextmanager
+def recording_reads() -> Iterator[set[str]]:
+    """Collect the absolute path of each file that `read_text` is asked for during the block."""
+    _recordings.append(set())
+    try:
+        yield _recordings[-1]
+    finally:
+        _recordings.pop()
+
+
+def note_read(path: str) -> None:
+    for paths in _recordings:
+        paths.add(os.path.abspath(path))
+
+
 def read_text(path: str) -> str:
+    note_read(path)
     try:
         status = os.stat(path)
         if stat.S_ISDIR(status.st_mode):

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from poolmgr.errors import Error
+
 
 @dataclass(frozen=True)
 class WaterMarks:
@@ -50,6 +52,7 @@ class ProcessSpec:
     threads: int = 1  # MAXDISPATCHTHREADS
     min_threads: int = 0
     conversational: bool = False
+    terminal: str | None = None  # The device that `dev --debug` gives the server. No timeout kills it.
     concurrency: int | None = None
 
     @property
@@ -166,3 +169,10 @@ class Settings:
     # The file in normal form, for `unload`: with the secrets that servers need, and with none.
     text: str = field(default="", repr=False, compare=False)
     masked_text: str = field(default="", repr=False, compare=False)
+
+    def entries_named(self, name: str) -> list[Entry]:
+        """Return the entries with this name or RQADDR. Raise Error if there are none."""
+        if found := [entry for entry in self.entries if name in (entry.name, entry.rqaddr)]:
+            return found
+        known = ", ".join(dict.fromkeys(entry.name for entry in self.entries))
+        raise Error(f"there is no server or queue named {name!r}; there are {known}")

@@ -189,11 +189,12 @@ class Domain:
     def stop_part(self, part: Selection, wait: float | None = None) -> Operation:
         return shutdown.stop_within(self._parts, part, wait)
 
-    def restart(self, name: str) -> Operation:
-        return restart.restart(self._parts, name)
+    def restart(self, *names: str, wait: float | None = None) -> Operation:
+        return restart.restart(self._parts, names, wait)
 
-    def reload(self, settings: Settings) -> Operation:
-        changes = yield from reload.reload(self._parts, settings, self._hooks.announce)
+    def reload(self, settings: Settings, wait: float | None = None) -> Operation:
+        with restart.limit_wait(self._parts, wait):
+            changes = yield from reload.reload(self._parts, settings, self._hooks.announce)
         yield from self._hooks.wait_for_results()
         return changes
 

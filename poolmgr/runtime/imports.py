@@ -25,7 +25,7 @@ _DEPENDENCIES = frozenset(
         *("flask", "greenlet", "h11", "httpcore", "httpx", "idna", "itsdangerous", "jaraco", "jinja2"),
         *("mako", "markupsafe", "matplotlib", "more_itertools", "msgpack", "poolmgr", "prometheus_client"),
         *("psutil", "psycopg", "pydantic", "setproctitle", "sqlalchemy", "tzdata", "ubb", "werkzeug"),
-        *("markdown_it", "mdurl", "pygments", "rich", "structlog", "yaml", "zmq"),
+        *("markdown_it", "mdurl", "pygments", "rich", "structlog", "watchfiles", "yaml", "zmq"),
     }
 )
 _LIBRARIES = _DEPENDENCIES | sys.stdlib_module_names

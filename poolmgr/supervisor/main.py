@@ -14,13 +14,14 @@ from poolmgr.config.settings import Settings
 from poolmgr.core.domain import Domain, settings_in
 from poolmgr.core.shell import ServerView
 from poolmgr.core.timers import Timers
-from poolmgr.core.values import ConversationMessage, Failure, Refused, Selection, Stage
+from poolmgr.core.values import ConversationMessage, Failure, Level, Refused, Selection, Stage
 from poolmgr.runtime import linux
 from poolmgr.runtime.board import Board
 from poolmgr.runtime.events import Events
 from poolmgr.runtime.process import set_title, signal_pipe
 from poolmgr.supervisor.admin.commands import Commands
 from poolmgr.supervisor.admin.control_socket import ControlSocket
+from poolmgr.supervisor.admin.tracebacks import Tracebacks
 from poolmgr.supervisor.handles import AlreadyRunning, DomainHandles
 from poolmgr.supervisor.poller import Poller
 from poolmgr.supervisor.processes.rcmd import RestartCommands
@@ -52,7 +53,7 @@ class Supervisor:
         self.timers: Timers = Timers()
         timers = self.timers
         self._events = Events(settings.state_dir, settings.log_size, settings.ulog)
-        self.log, self.save = self._events.log, self.board.save
+        self.save = self.board.save
         self._poller = Poller()
         servers: dict[bytes, ServerConnection] = {}
         router = ZmqHub(self._poller.fd, servers)
@@ -61,6 +62,7 @@ class Supervisor:
         first_id = time.time_ns() // 1000  # from the wall clock, so that no two supervisors use the same id
         domain = Domain(settings, self, HubTransport(self._hub), timers, monotonic(), first_id)
         self.domain: Domain = domain
+        self.tracebacks: Tracebacks = Tracebacks(domain)
         domain.restore(state)
         self._connections = ServerConnections(self._hub, timers, servers)
         self._replies = ReplySender(self._hub, domain)
@@ -70,8 +72,15 @@ class Supervisor:
         for hub in (router, self._hub):
             hub.handle, hub.reject = self.gateway.handle, self.gateway.reject
             hub.on_unsent = lambda client: domain.note_unsent(client, monotonic())
-        self.processes = ProcessTable(
-            domain, timers, self._poller, handles, self.board, self._connections, self._listeners
+        self.processes: ProcessTable = ProcessTable(
+            domain,
+            timers,
+            self._poller,
+            handles,
+            self.board,
+            self._connections,
+            self._listeners,
+            self.tracebacks,
         )
         self._rcmd = RestartCommands(self._poller, handles, self._events)
         # These methods of `Shell` are each the work of one part.
@@ -188,6 +197,11 @@ class Supervisor:
         self._watchdog.check(last=True)
         self.board.stopped.write(True)
         self._control.flush()
+
+    def log(self, level: Level, event: str, message: str, **fields: object) -> None:
+        if event == "service_error":
+            self.tracebacks.note_service_error(message, fields)
+        self._events.log(level, event, message, **fields)
 
     def relay(self, caller: Any, answer: ConversationMessage | Failure) -> None:
         """This cannot be bound like `run`, since the core takes it before the gateway exists."""

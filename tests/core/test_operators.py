@@ -87,3 +87,34 @@ def test_names_that_no_program_offers_are_pointed_out():
     assert status.warnings(shell.parts) == [
         "*SERVICES lists ECOH, which no server offers; did you mean ECHO?"
     ]
+
+
+def test_a_restart_checks_every_name_first_and_without_names_skips_what_is_stopped():
+    shell = FakeShell("shop RQADDR=Q\nweb\nmail SEQUENCE=1")
+    stop(shell, name="web")
+    before = list(shell.servers)
+    assert "web is stopped" in refusal(shell.finish(shell.domain.restart("shop", "web")))
+    assert list(shell.servers) == before
+    assert shell.finish(shell.domain.restart("shop", "Q")) == ["restarted shop APP/1"]
+    assert shell.finish(shell.domain.restart()) == ["restarted mail APP/3", "restarted shop APP/1"]
+
+
+def test_a_restarts_wait_ends_long_requests_and_gives_later_ones_as_long():
+    shell = FakeShell("shop RQADDR=Q MIN=2")
+    shell.start_takes = lambda: 5
+    endless = shell.call(takes=1000)
+    shell.begin(shell.domain.restart("shop", wait=2))
+    shell.wait(4.5)
+    late = shell.call(takes=1.5)
+    shell.wait(10)
+    assert (endless.verdict, late.verdict) == (("TPESYSTEM", "unknown"), "ok")
+    assert not shell.parts.operations
+
+
+@pytest.mark.parametrize("edited", ['shop RQADDR=Q CLOPT="-A -- new"', 'web CLOPT="-s OTHER"'])
+def test_a_reloads_wait_ends_a_request_of_a_changed_or_removed_entry(edited):
+    shell = FakeShell("shop RQADDR=Q")
+    endless = shell.call(takes=1000)
+    shell.require(shell.domain.reload(settings(edited), wait=1))
+    assert endless.verdict == ("TPESYSTEM", "unknown")
+    assert shell.now < 2

@@ -70,7 +70,7 @@ def command(
     _await_boot(handle, watcher)
     if handle.booted:
         with contextlib.suppress(NotFound):
-            _report(admin.request(handle.directory, "status"), "is ready", as_json)
+            report_status(admin.request(handle.directory, "status"), "is ready", as_json)
         if watcher is None:
             return
         watcher.follow()
@@ -111,7 +111,7 @@ def _use_running(runtime_dir: RuntimeDir, part: dict[str, Any] | None, as_json: 
     except NotFound:
         return False
     if part is None:
-        _report(status, "is already running", as_json)
+        report_status(status, "is already running", as_json)
         for name in dict.fromkeys(stopped["name"] for stopped in status["stopped"]):
             warn(f"an operator has stopped servers of {name}: `poolmgr boot -s {name}` starts them")
         warn("to apply an edited file, run `poolmgr reload`")
@@ -150,7 +150,7 @@ def _await_boot(handle: BootHandle, watcher: "Foreground | None") -> None:
         watcher.poll()
 
 
-def _report(status: dict[str, Any], state: str, as_json: bool) -> None:
+def report_status(status: dict[str, Any], state: str, as_json: bool) -> None:
     for warning in status["warnings"]:
         warn(f"warning: {warning}")
     if as_json:

@@ -8,7 +8,8 @@ import click
 
 from poolmgr.cli import options
 from poolmgr.cli.output import echo
-from poolmgr.errors import CallError, Code, Error
+from poolmgr.client.admin import server_traceback
+from poolmgr.errors import CallError, Code, Refused
 
 
 @options.examples("poolmgr call TOUPPER hello", 'poolmgr call ORDER \'{"item": "tea"}\' --json')
@@ -52,7 +53,7 @@ def command(
         raise click.UsageError(str(error)) from None
     except CallError as error:
         detail = f", with rcode {error.rcode} and data {_json(error.data)}" * (error.code == Code.TPESVCFAIL)
-        raise Error(f"{error}{detail}") from None
+        raise Refused(f"{error}{detail}", server_traceback(config, error)) from None
     if as_json or not isinstance(reply, str | bytes):
         echo(_json(reply))
     elif sys.stdout.isatty():

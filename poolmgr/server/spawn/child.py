@@ -55,6 +55,11 @@ def run(
 def _set_up_process(spawn: SpawnRequest, files: list[OutputFile]) -> None:
     spec, keeper = spawn.launch, os.getppid()
     os.setpgid(0, 0)  # so that a program which signals its own group spares the keeper
+    if spec.terminal is not None:
+        terminal = os.open(spec.terminal, os.O_RDWR | os.O_NOCTTY)
+        for standard in (0, 1, 2):
+            os.dup2(terminal, standard)
+        os.close(terminal)
     if spec.nice:
         os.nice(spec.nice)
     if spec.user is not None:

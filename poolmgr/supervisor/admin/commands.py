@@ -42,6 +42,8 @@ class Commands:
             "status": self._status,
             "why": lambda name: domain.why(name, monotonic()),
             "record": Recorder(domain, supervisor.timers).since,
+            "traceback": lambda id: supervisor.tracebacks.of_request(id, supervisor.processes.of),
+            "tracebacks": lambda since: supervisor.tracebacks.since(since, supervisor.processes.of),
             "members": domain.members,
             "board": self._board,
             "amend": self._amend,
@@ -52,7 +54,7 @@ class Commands:
             "boot": lambda part: domain.boot_part(self._selection(part)),
             "stop": lambda part, wait: domain.stop_part(self._selection(part), wait),
             "reload": self._reload,
-            "restart": domain.restart,
+            "restart": self._restart,
             "set": domain.tune,
         }
 
@@ -113,12 +115,19 @@ class Commands:
         self._require_known(part, (field.name for field in fields(Selection)))
         return Selection(**part)
 
-    def _reload(self, settings: dict[str, Any], dry_run: bool) -> Operation | list[str]:
+    def _restart(
+        self, name: str | None = None, names: Iterable[str] = (), wait: float | None = None
+    ) -> Operation:
+        return self._domain.restart(*(names if name is None else [name]), wait=wait)
+
+    def _reload(
+        self, settings: dict[str, Any], dry_run: bool, wait: float | None = None
+    ) -> Operation | list[str]:
         try:
             new = from_json(Settings, settings)
         except (KeyError, TypeError, ValueError):  # a field or a value is unknown, or a field is missing
             raise self._mismatch() from None
-        return self._domain.preview_reload(new) if dry_run else self._domain.reload(new)
+        return self._domain.preview_reload(new) if dry_run else self._domain.reload(new, wait)
 
     def shutdown(self, wait: float | None = None) -> None:
         domain = self._domain

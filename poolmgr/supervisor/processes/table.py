@@ -20,6 +20,7 @@ from poolmgr.runtime.descendants import end_strays
 from poolmgr.runtime.logs import output_path
 from poolmgr.runtime.spawn_request import SpawnRequest
 from poolmgr.runtime.status_page import read_progress
+from poolmgr.supervisor.admin.tracebacks import Tracebacks
 from poolmgr.supervisor.handles import DomainHandles
 from poolmgr.supervisor.poller import Poller
 from poolmgr.supervisor.processes.environment import environment
@@ -57,6 +58,7 @@ class ProcessTable:
         board: Board,
         connections: ServerConnections,
         listeners: Listeners,
+        tracebacks: Tracebacks,
     ) -> None:
         self._domain = domain
         self._timers = timers
@@ -65,6 +67,7 @@ class ProcessTable:
         self._board = board
         self._connections = connections
         self._listeners = listeners
+        self._tracebacks = tracebacks
         self.templates = Templates(poller, handles, self._on_fork_result)
         self.of: dict[ServerView, ServerProcess] = {}
         self._forking: dict[int, ServerProcess] = {}
@@ -254,6 +257,7 @@ class ProcessTable:
         process.keeper, process.pidfd, process.pid = 0, None, None
         self._timers.clear(process)
         self._connections.remove(process.server)
+        self._tracebacks.note_exit(process.server, ending)
         self._domain.exited(process.server, ending, monotonic())
 
 

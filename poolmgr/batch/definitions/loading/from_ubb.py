@@ -9,6 +9,7 @@ from typing import NamedTuple
 from poolmgr.batch.definitions.loading import arguments
 from poolmgr.config import load as ubb_file
 from poolmgr.config.environment import expand
+from poolmgr.config.files import note_read
 from poolmgr.config.settings import NO_INPUTS, Entry, Inputs, ProcessSpec, Settings
 from ubb import keywords as kw
 from ubb.diagnostics import Diagnostic, Findings, brief, suggest
@@ -85,6 +86,7 @@ def _check_files(servers: list[_BatchServer], findings: Findings, programs: bool
 
     loaded = {}
     for entry, record, file, name in servers:
+        note_read(file)
         if not os.path.exists(file):
             if programs:
                 message = f"the batch file {file} does not exist"
