@@ -11,8 +11,6 @@ from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import watchfiles
-
 from poolmgr.cli.output import warn
 from poolmgr.errors import Error
 
@@ -53,6 +51,8 @@ class FileWatcher:
 
     def poll(self) -> set[str]:
         """Wait briefly, and return the files that have been saved, created or deleted."""
+        import watchfiles  # It is slow to load, and `poolmgr --help` imports every command.
+
         is_new = self._events is None
         self._events = self._events or watchfiles.watch(
             *self._folders,
