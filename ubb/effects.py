@@ -17,6 +17,7 @@ def check(document: Document, servers: list[NumberedEntry], findings: Findings) 
             findings.error(server.record.at(kw.CONV, kw.RQADDR), message, "give each kind its own RQADDR")
         _check_restart(server.record, findings)
         _check_concurrency(server.record, findings)
+        _check_each(server, findings)
         if server.is_command:
             _check_command(server.record, findings)
         else:
@@ -68,11 +69,28 @@ def _check_concurrency(record: Record, findings: Findings) -> None:
     if fewest > most and record.sure(kw.MAXDISPATCHTHREADS):
         message = f"MINDISPATCHTHREADS={fewest} is above MAXDISPATCHTHREADS={most}"
         findings.error(record.at(kw.MINDISPATCHTHREADS), message, "lower it, or raise MAXDISPATCHTHREADS")
+    if not record.has(kw.CONCURRENCY) or record.has(kw.COMMAND):
+        return
+    if record[kw.CONV]:
+        message = "CONCURRENCY cannot be used with CONV=Y: a conversation would block the event loop"
+        findings.error(record.at(kw.CONCURRENCY), message, "use MAXDISPATCHTHREADS instead")
+    elif most > record[kw.CONCURRENCY]:
+        message = f"MAXDISPATCHTHREADS={most} is never reached, since CONCURRENCY is {record[kw.CONCURRENCY]}"
+        fix = "remove it; under CONCURRENCY it only limits the threads that run plain functions"
+        findings.warning(record.at(kw.MAXDISPATCHTHREADS), message, fix)
+
+
+def _check_each(server: NumberedEntry, findings: Findings) -> None:
+    name, values = server.record.get(kw.EACH) or ("", ())
+    if 0 < server.max < len(values) and server.record.sure(kw.MIN, kw.MAX):
+        message = f"EACH has {len(values)} values of {name}, but MAX is {server.max}, so some are never used"
+        findings.warning(server.record.at(kw.EACH), message, f"raise MIN or MAX to {len(values)}")
 
 
 def _check_command(record: Record, findings: Findings) -> None:
     options = record[kw.CLOPT]
-    unused = [(k.name, record.at(k)) for k in (kw.RQADDR, kw.RECYCLE, kw.TARGETWAIT) if record.has(k)]
+    keywords = kw.RQADDR, kw.RECYCLE, kw.TARGETWAIT, kw.CONCURRENCY
+    unused = [(k.name, record.at(k)) for k in keywords if record.has(k)]
     if record[kw.PRELOAD]:
         unused.append(("PRELOAD", record.at(kw.PRELOAD)))
     if options.marks_span:
@@ -91,4 +109,10 @@ def _check_program(record: Record, findings: Findings) -> None:
             record.at(kw.PRELOAD),
             "PRELOAD=Y with USER imports the program as root: only the forked servers change user",
             "remove PRELOAD unless root may run all that the program imports",
+        )
+    elif record.has(kw.PYTHON) and record.has(kw.USER):
+        findings.warning(
+            record.at(kw.PYTHON),
+            "PYTHON with USER starts that interpreter as root: only the forked servers change user",
+            "make sure that only root can write to its environment",
         )

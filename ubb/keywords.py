@@ -7,6 +7,7 @@ from ubb.clopt import SERVICE_NAME, ServerOptions
 from ubb.schema import Section
 from ubb.values import (
     Address,
+    Alternatives,
     Choice,
     CommandLine,
     Duration,
@@ -165,6 +166,10 @@ MAXDISPATCHTHREADS = SERVERS.tuxedo("MAXDISPATCHTHREADS", Number(0, 1000), "1",
     "Requests that a Python server runs at once, each in a thread. Above 128 counts as 128.")
 CONCURRENCY = SERVERS.extension("CONCURRENCY", Number(1, 10_000), None,
     "Requests that a Python server runs at once, as tasks on one event loop.")
+PYTHON = SERVERS.extension("PYTHON", Text("an interpreter's path"), None,
+    "Run on this Python, with its packages. See [Environments](environments.md).")
+EACH = SERVERS.extension("EACH", Alternatives(), None,
+    "Set this variable, in each server, to the value that the fewest servers of the entry hold.")
 PRELOAD = SERVERS.extension("PRELOAD", _YES_NO, "N",
     "Import the program once, and fork servers from it.")
 RECYCLE = SERVERS.extension("RECYCLE", Number(), None,

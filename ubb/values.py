@@ -236,6 +236,25 @@ class Variables(Type[tuple[tuple[str, str], ...]]):
         return tuple(variables)
 
 
+class Alternatives(Type[tuple[str, tuple[str, ...]]]):
+    """An environment variable's name, and the values from which each server gets one."""
+
+    noun = '"NAME=value,value,..."'
+
+    def parse(self, text: str) -> tuple[str, tuple[str, ...]]:
+        name, equals, rest = (part.strip() for part in text.partition("="))
+        if not VARIABLE.fullmatch(name + equals):
+            raise self.refuse("does not start with a variable's name and =")
+        values = tuple(value.strip() for value in rest.split(","))
+        if not all(values):
+            raise self.refuse("has an empty value")
+        if not all(value.isprintable() for value in values):
+            raise Invalid("has a value with a character that cannot be printed", "remove that character")
+        if len(set(values)) < len(values):
+            raise Invalid("has a value twice", "write each once; servers share the values evenly")
+        return name, values
+
+
 class CommandLine(Type[tuple[str, ...]]):
     noun = "a command line"
 

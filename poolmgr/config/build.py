@@ -4,12 +4,13 @@ import os
 from collections import Counter
 from pathlib import PurePath
 
-from poolmgr.config.environment import EnvLines, literal
+from poolmgr.config.environment import RESERVED, EnvLines, literal
 from poolmgr.config.host import Host
 from poolmgr.config.programs import Program
 from poolmgr.config.settings import (
     Criterion,
     Curve,
+    Each,
     Entry,
     Kind,
     ProcessSpec,
@@ -39,7 +40,8 @@ def build_settings(
     resources = document.resources
     blank = Record("", resources.span, {})
     machine = next(iter(document[kw.MACHINES]), blank)
-    host = Host(path, machine, findings, check_host=check_host and machine.sure(kw.APPDIR))
+    names = [server.record.name for server in servers]
+    host = Host(path, machine, names, findings, check_host=check_host and machine.sure(kw.APPDIR))
     name = resources.get(kw.DOMAINID) or PurePath(path).stem
     ulog = machine.get(kw.ULOGPFX) or (machine.get(kw.TUXDIR) and "ULOG")
     return Settings(
@@ -58,7 +60,7 @@ def build_settings(
         max_reply_bytes=resources[kw.MAXREPLYBYTES],
         min_free_memory=resources[kw.MINFREEMEM],
         log_size=resources[kw.LOGSIZE],
-        entries=_entries(document, machine, servers, host),
+        entries=_entries(document, machine, servers, host, findings),
         services=tuple(_service(record) for record in document[kw.SERVICES]),
         unlisted=_service(blank),
         criteria=tuple(map(_criterion, document[kw.ROUTING])),
@@ -68,7 +70,7 @@ def build_settings(
 
 
 def _entries(
-    document: Document, machine: Record, servers: list[NumberedEntry], host: Host
+    document: Document, machine: Record, servers: list[NumberedEntry], host: Host, findings: Findings
 ) -> tuple[Entry, ...]:
     fixed = [("APPDIR", host.appdir)]
     fixed += [(k.name, machine[k]) for k in (kw.TUXDIR, kw.TUXCONFIG) if machine.get(k)]
@@ -77,7 +79,7 @@ def _entries(
     shared = host.envfile(machine, kw.MACHINE_ENVFILE, shared + host.variables(document.resources))
     of_group = {group.name: host.envfile(group, kw.GROUP_ENVFILE, shared) for group in document[kw.GROUPS]}
     return tuple(
-        _entry(server, key, of_group.get(server.group, shared), host)
+        _entry(server, key, of_group.get(server.group, shared), host, findings)
         for server, key in zip(servers, _keys(servers), strict=True)
     )
 
@@ -112,10 +114,11 @@ def _keys(servers: list[NumberedEntry]) -> list[str]:
     return keys
 
 
-def _entry(server: NumberedEntry, key: str, inherited: EnvLines, host: Host) -> Entry:
+def _entry(server: NumberedEntry, key: str, inherited: EnvLines, host: Host, findings: Findings) -> Entry:
     record = server.record
     marks = None if server.is_command else record[kw.CLOPT].marks
     lines = host.envfile(record, kw.ENVFILE, inherited)
+    python = host.python(record, lines)
     return Entry(
         key=key,
         name=record.name,
@@ -134,25 +137,30 @@ def _entry(server: NumberedEntry, key: str, inherited: EnvLines, host: Host) -> 
             enabled=record[kw.RESTART],
             maxgen=record.get(kw.MAXGEN),
             grace=record[kw.GRACE],
-            command=host.command(record, kw.RCMD, lines) if record.get(kw.RCMD) else (),
+            command=host.command(record, kw.RCMD, lines, python) if record.get(kw.RCMD) else (),
         ),
         recycle=record.get(kw.RECYCLE) or None,
         max_rss=record.get(kw.MAXRSS),
         start_wait=record[kw.STARTWAIT],
         stop_wait=record[kw.STOPWAIT],
-        launch=_process_spec(server, lines, host),
+        launch=_process_spec(server, lines, python, host, findings),
     )
 
 
-def _process_spec(server: NumberedEntry, lines: EnvLines, host: Host) -> ProcessSpec:
+def _process_spec(
+    server: NumberedEntry, lines: EnvLines, python: str | None, host: Host, findings: Findings
+) -> ProcessSpec:
     record = server.record
     options = record[kw.CLOPT]
     if server.is_command:
-        path, *words = host.command(record, kw.COMMAND, lines)
+        path, *words = host.command(record, kw.COMMAND, lines, python)
         args = (*words, *options.args)
         program, offers, offer_all = Program(Kind.COMMAND, path), [], False
     else:
-        program, args = host.program(record), options.args
+        program, args = host.program(record, lines, python), options.args
+        if program.kind is Kind.EXECUTABLE and record.has(kw.CONCURRENCY):
+            message = "CONCURRENCY has no effect on an executable, which reports its own number of slots"
+            findings.warning(record.at(kw.CONCURRENCY), message, "remove it")
         offers = options.offers + [offer for file in options.offer_files for offer in host.offers(file)]
         offer_all = options.all_services or not (options.offers or options.offer_files)
     return ProcessSpec(
@@ -174,7 +182,19 @@ def _process_spec(server: NumberedEntry, lines: EnvLines, host: Host) -> Process
         min_threads=min(record[kw.MINDISPATCHTHREADS], _MAX_THREADS),
         conversational=record[kw.CONV],
         concurrency=record.get(kw.CONCURRENCY),
+        python=python,
+        each=_each(record, findings),
     )
+
+
+def _each(record: Record, findings: Findings) -> Each | None:
+    if (written := record.get(kw.EACH)) is None:
+        return None
+    each = Each(*written)
+    if each.name in RESERVED or each.name.startswith("POOLMGR_"):
+        message = f"EACH cannot set {each.name}, which the domain sets itself"
+        findings.error(record.at(kw.EACH), message, "use another variable")
+    return each
 
 
 def _curve(resources: Record, host: Host, findings: Findings) -> Curve | None:

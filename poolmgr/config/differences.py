@@ -99,6 +99,8 @@ def _process(spec: ProcessSpec) -> dict[str, object]:
         "-o": spec.stdout,
         "-e": spec.stderr,
         "-n": spec.nice,
+        "PYTHON": spec.python,
+        "EACH": spec.each,
         "PRELOAD": spec.preload,
         "USER": spec.user,
         "STOPSIGNAL": spec.stop_signal,

@@ -10,7 +10,7 @@ import pwd
 from functools import cached_property
 from typing import Literal
 
-from poolmgr.config import environment, programs
+from poolmgr.config import environment, interpreter, programs
 from poolmgr.config.environment import EnvLines
 from poolmgr.config.files import Unreadable, read_text
 from poolmgr.config.programs import Program
@@ -33,12 +33,17 @@ def app_folders(path: str, appdir: str | None) -> list[str]:
 
 
 class Host:
-    def __init__(self, path: str, machine: Record, findings: Findings, *, check_host: bool) -> None:
+    def __init__(
+        self, path: str, machine: Record, names: list[str], findings: Findings, *, check_host: bool
+    ) -> None:
+        """`names` are those of all the entries, so that each PYTHON is run only once."""
+        self._names = names
         self._findings = findings
         self._check_host = check_host
         self._folders = app_folders(path, machine.get(kw.APPDIR))
         self.appdir = self._folders[0]
-        self._programs: dict[str, Program | None] = {}
+        self._programs: dict[tuple[str, EnvLines, str | None], Program | None] = {}
+        self._modules: dict[tuple[str, EnvLines], list[str] | None] = {}  # None for an unfit PYTHON
         self._envfiles: dict[str, EnvLines] = {}
         self._warned: set[tuple[str, str]] = set()  # pairs of an ENVFILE and an unset variable
         if check_host and not os.path.isdir(self.appdir):
@@ -66,25 +71,53 @@ class Host:
             self._findings.warning(span, f"the folder {folder} does not exist", "create it before booting")
         return path
 
-    def program(self, record: Record) -> Program:
+    def python(self, record: Record, lines: EnvLines) -> str | None:
+        """Return the path of the entry's PYTHON, or None if it has none."""
+        if (written := record.get(kw.PYTHON)) is None:
+            return None
+        path = self.path(written)
+        if not self._check_host:
+            return path
+        search_path = environment.expand(os.environ, lines).get("PATH")
+        if found := programs.find_executable(written, self._folders, search_path):
+            return found
+        problem, fix = "does not exist", "create the environment, or correct the path"
+        if os.path.isdir(path):
+            problem, fix = "is a folder", f'write PYTHON="{os.path.join(written, "bin/python")}"'
+        elif os.path.exists(path):
+            problem, fix = "is not executable", "name an interpreter, such as .venv/bin/python"
+        elif os.path.islink(path):
+            problem, fix = "is a link to an interpreter that has gone", "create the environment again"
+        self._findings.error(record.at(kw.PYTHON), f"PYTHON {path} {problem}", fix)
+        self._modules[path, lines] = None
+        return path
+
+    def program(self, record: Record, lines: EnvLines, python: str | None) -> Program:
         name = record.name
-        if self._check_host and name not in self._programs:
-            self._programs[name] = programs.find(name, self._folders)
-        found = self._programs.get(name)
-        if self._check_host and found is None and record.sure(kw.COMMAND):
+        if not self._check_host or (python and self._modules_of(python, lines, record) is None):
+            return programs.assume(name, self.appdir)
+        key = name, lines, python
+        if key not in self._programs:
+            self._programs[key] = programs.find(name, self._folders, lambda: self._is_module(*key))
+        found = self._programs[key]
+        if found is None and record.sure(kw.COMMAND, kw.PYTHON):
             places = f"no {brief(name)}.py in {self.appdir}, and no such module or executable"
             if name.endswith(".py"):
                 places = f"it is not in {self.appdir}"
+            elif python:
+                places += f" for {python}"
             message = f"cannot find the program {brief(name)}: {places}"
             self._findings.error(record.span, message, self._fix_for_missing(name))
         return found or programs.assume(name, self.appdir)
 
-    def command(self, record: Record, keyword: Keyword[tuple[str, ...]], lines: EnvLines) -> tuple[str, ...]:
-        """Return a command's words, with the path of its program first. `lines` may set PATH."""
+    def command(
+        self, record: Record, keyword: Keyword[tuple[str, ...]], lines: EnvLines, python: str | None
+    ) -> tuple[str, ...]:
+        """Return a command's words, with the path of its program first. `lines` and `python` may set PATH."""
         name, *args = record[keyword]
         found = None
         if self._check_host:
-            search_path = environment.expand(os.environ, lines).get("PATH")
+            search_path = interpreter.activated(python, environment.expand(os.environ, lines)).get("PATH")
             folders = [self.path(record.get(kw.DIRECTORY) or "."), *self._folders]
             found = programs.find_executable(name, folders, search_path)
             if found is None:
@@ -168,7 +201,28 @@ class Host:
             self._findings.warning(span, f"ENVFILE {path} cannot set {name}", "set it in *MACHINES")
         return parsed.lines
 
+    def _modules_of(self, python: str, lines: EnvLines, record: Record) -> list[str] | None:
+        """Return the entries' names that an interpreter can import, or None if it cannot run a server."""
+        if (python, lines) not in self._modules:
+            try:
+                found = interpreter.examine(
+                    python, environment.expand(os.environ, lines), self.appdir, self._names
+                )
+            except interpreter.Unfit as error:
+                self._findings.error(record.at(kw.PYTHON), f"PYTHON {python} {error.problem}", error.fix)
+                found = None
+            self._modules[python, lines] = found
+        return self._modules[python, lines]
+
+    def _is_module(self, name: str, lines: EnvLines, python: str | None) -> bool:
+        if python:
+            return name in (self._modules[python, lines] or ())
+        folders = environment.expand(os.environ, lines).get("PYTHONPATH", "").split(os.pathsep)
+        return programs.is_module(name, self.appdir, *filter(os.path.isabs, folders))
+
     def _fix_for_missing(self, name: str) -> str:
+        if programs.has_module(self.path("src"), name.split(".")):
+            return 'it is in src/, so write this in *RESOURCES: ENVIRONMENT "PYTHONPATH=${APPDIR}/src"'
         if os.path.isfile(self.path(name)):
             return f"make it executable: chmod +x {self.path(name)}"
         if meant := closest(name.removesuffix(".py"), self._stems):

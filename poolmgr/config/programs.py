@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from poolmgr.config.settings import Kind
@@ -26,7 +26,7 @@ def assume(name: str, appdir: str) -> Program:
     return Program(Kind.FILE, os.path.abspath(os.path.join(appdir, name + ".py")))
 
 
-def find(name: str, folders: Sequence[str]) -> Program | None:
+def find(name: str, folders: Sequence[str], is_importable: Callable[[], bool]) -> Program | None:
     """Look for a program in the folders of APPDIR, and then among modules and executables."""
     kind, filename = (Kind.SCRIPT, name) if name.endswith(".py") else (Kind.FILE, name + ".py")
     for folder in folders:
@@ -34,7 +34,7 @@ def find(name: str, folders: Sequence[str]) -> Program | None:
             return Program(kind, os.path.abspath(path))
     if kind is Kind.SCRIPT:
         return None
-    if is_module(name, folders[0]):
+    if is_importable():
         return Program(Kind.MODULE, name)
     executable = find_executable(name, folders)
     return Program(Kind.EXECUTABLE, executable) if executable else None
@@ -60,12 +60,13 @@ def _is_dotted(name: str) -> bool:
     return all(part.isidentifier() for part in name.split("."))
 
 
-def is_module(name: str, appdir: str) -> bool:
+def is_module(name: str, *folders: str) -> bool:
+    """Return whether a module is in one of the folders, or is installed for this interpreter."""
     top, *rest = name.split(".")
     # A server called `queue` or `test` whose file is missing must not boot the standard library's module.
     if not _is_dotted(name) or top in sys.stdlib_module_names or top in ("test", "__main__"):
         return False
-    if _has_module(appdir, [top, *rest]):
+    if any(has_module(folder, [top, *rest]) for folder in folders):
         return True
     try:
         # For a dotted name this would import the parents, so it is only asked about the first part.
@@ -74,10 +75,10 @@ def is_module(name: str, appdir: str) -> bool:
         return False
     if spec is None or not rest:
         return spec is not None and spec.origin is not None
-    return any(_has_module(folder, rest) for folder in spec.submodule_search_locations or ())
+    return any(has_module(folder, rest) for folder in spec.submodule_search_locations or ())
 
 
-def _has_module(folder: str, parts: list[str]) -> bool:
+def has_module(folder: str, parts: list[str]) -> bool:
     stem = os.path.join(folder, *parts)
     return any(
         os.path.isfile(base + suffix)

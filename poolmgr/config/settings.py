@@ -31,6 +31,17 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
+class Each:
+    """An environment variable, of whose values each server gets one."""
+
+    name: str
+    values: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}={','.join(self.values)}"
+
+
+@dataclass(frozen=True)
 class ProcessSpec:
     """All that a server process is made from: a change to any of it needs new processes."""
 
@@ -54,6 +65,8 @@ class ProcessSpec:
     conversational: bool = False
     terminal: str | None = None  # The device that `dev --debug` gives the server. No timeout kills it.
     concurrency: int | None = None
+    python: str | None = None  # Symlinks are not resolved, since a virtualenv is known by its link.
+    each: Each | None = None
 
     @property
     def slots(self) -> int:

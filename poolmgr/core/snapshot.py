@@ -143,6 +143,7 @@ def record_of(server: Server) -> dict[str, Any]:
         "lives": asdict(lifecycle.budget),
         "streak": lifecycle.consecutive_crashes,
         "fault": lifecycle.fault and lifecycle.fault[:_MAX_FAULT],
+        **({} if server.each_value is None else {"each": server.each_value}),
     }
 
 
@@ -154,7 +155,7 @@ def adopt(parts: Parts, record: dict[str, Any], now: float) -> Server | None:
     if role is Role.INITIAL and parts.stage is not Stage.BOOTING:
         role = Role.MEMBER
     server = parts.manager.register(pool, record["srvid"], revision, role, now)
-    lifecycle = server.lifecycle
+    server.each_value, lifecycle = record.get("each"), server.lifecycle
     lifecycle.budget = RestartBudget(**record["lives"])
     lifecycle.consecutive_crashes, lifecycle.fault = record["streak"], record["fault"]
     lifecycle.services = (pool.services or frozenset()) if record["ready"] else None

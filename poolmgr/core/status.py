@@ -234,6 +234,7 @@ def _server(parts: Parts, server: Server, pid: int | None, now: float) -> dict[s
         "done": server.stats.done,
         "service": request and request.service,
         "running_for": request and round(now - request.started_at, 3),
+        "each": server.each_value,
         "fault": server.lifecycle.fault,
         "last_words": _crash_output(server),
     }

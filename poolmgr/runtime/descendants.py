@@ -1,55 +1,63 @@
-"""Finds and kills the processes that a server has left behind."""
+"""Finds and kills the processes that a server has left behind.
+
+What a keeper uses here needs no psutil, which the environment of a PYTHON may lack.
+"""
 
 import contextlib
 import os
+import signal
 import time
+from collections import defaultdict
 from collections.abc import Set
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import psutil  # each function imports it when needed, to keep keepers small
+from poolmgr.runtime import linux
 
 _KILL_WAIT = 5.0
 
 
 def signal_descendants(*numbers: int) -> None:
-    import psutil
-
-    for child in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            for number in numbers:
-                child.send_signal(number)
+    for stat in _descendants():
+        with contextlib.suppress(PermissionError):
+            stat.process.send_signals(*numbers)
 
 
-def children() -> "set[psutil.Process]":
+def children() -> set[linux.Process]:
     """Return this process's children, including those that have exited and are not yet reaped."""
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:  # this is far quicker than reading every process in /proc
-        return set()
-    import psutil
-
-    return set(psutil.Process().children())
+    return {stat.process for stat in _descendants() if stat.parent == os.getpid()}
 
 
-def end_descendants(spared: "Set[psutil.Process]" = frozenset()) -> bool:
+def end_descendants(spared: Set[linux.Process] = frozenset()) -> bool:
     """Kill and reap all descendants but the `spared` children and theirs. Return True if any was running.
 
     The caller must be a subreaper, so that orphaned descendants become its children.
     """
     found, deadline = False, time.monotonic() + _KILL_WAIT
-    while (left := children() - spared) and time.monotonic() < deadline:
-        import psutil
+    while (left := _descendants(spared)) and time.monotonic() < deadline:
+        found |= not all(stat.is_zombie for stat in left)
+        for stat in left:
+            with contextlib.suppress(PermissionError):
+                stat.process.send_signals(signal.SIGKILL)
+        look_again = time.monotonic() + 0.1
+        for stat in left:
+            if stat.process.wait(max(0, look_again - time.monotonic())):
+                with contextlib.suppress(ChildProcessError):  # another parent has reaped it, or will
+                    os.waitpid(stat.process.pid, os.WNOHANG)
+    return found
 
-        targets = set(psutil.Process().children(recursive=True))
-        for child in spared:
-            with contextlib.suppress(psutil.Error):
-                targets -= {child, *child.children(recursive=True)}
-        for process in targets:
-            with contextlib.suppress(psutil.Error):
-                found |= process.status() != psutil.STATUS_ZOMBIE
-                process.kill()
-        psutil.wait_procs(left, 0.1)
+
+def _descendants(spared: Set[linux.Process] = frozenset()) -> list[linux.Stat]:
+    """Return this process's descendants, parents first, without the `spared` and theirs."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:  # this is far quicker than reading every process in /proc
+        return []
+    by_parent = defaultdict(list)
+    for stat in linux.all_stats():
+        if stat.process not in spared:
+            by_parent[stat.parent].append(stat)
+    found = by_parent.pop(os.getpid(), [])
+    for stat in found:  # the list grows meanwhile
+        found += by_parent.pop(stat.process.pid, [])
     return found
 
 

@@ -22,6 +22,7 @@ _SYS_PIDFD_SEND_SIGNAL = 424
 _SYS_PIDFD_OPEN = 434
 _MFD_CLOEXEC = 1
 _PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _CGROUP_FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
@@ -42,8 +43,7 @@ class Process(NamedTuple):
 
     @classmethod
     def of(cls, pid: int) -> "Process":
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        return cls(pid, int(fields[19]))
+        return read_stat(pid).process
 
     def open(self) -> int | None:
         """Return a pidfd, which becomes readable when the process exits, or None if the process is gone."""
@@ -79,6 +79,27 @@ class Process(NamedTuple):
             return readable(fd, timeout)
         finally:
             os.close(fd)
+
+
+class Stat(NamedTuple):
+    process: Process
+    parent: int
+    is_zombie: bool
+
+
+def read_stat(pid: int) -> Stat:
+    with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+        fields = file.read().rpartition(b")")[2].split()
+    return Stat(Process(pid, int(fields[19])), int(fields[1]), fields[0] == b"Z")
+
+
+def all_stats() -> list[Stat]:
+    """Return the state of every process that this one may see."""
+    stats = []
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+            stats.append(read_stat(int(name)))
+    return stats
 
 
 def _checked(result: int) -> int:
@@ -147,6 +168,10 @@ def die_with_parent(parent: int) -> None:
 def adopt_orphans(on: bool = True) -> None:
     """Become a subreaper: descendants that lose their parent become this process's children."""
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(on), 0, 0, 0)
+
+
+def set_short_name(name: str) -> None:
+    _libc.prctl(_PR_SET_NAME, os.fsencode(name), 0, 0, 0)
 
 
 def memory_file(name: str) -> int:

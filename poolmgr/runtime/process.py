@@ -1,7 +1,10 @@
 """A process's signals, exit status and title in `ps`."""
 
+import contextlib
 import os
 import signal
+
+from poolmgr.runtime import linux
 
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
@@ -34,11 +37,13 @@ def describe(status: int) -> str:
 
 
 def set_title(title: str) -> None:
+    """Set what `ps` shows. Under a PYTHON that lacks setproctitle, only the short name is set."""
     os.environ["SPT_NOENV"] = "1"  # or the title would overwrite /proc/PID/environ
-    import setproctitle
+    with contextlib.suppress(ImportError):
+        import setproctitle
 
-    setproctitle.setproctitle(f"poolmgr: {title}")
+        setproctitle.setproctitle(f"poolmgr: {title}")
+    del os.environ["SPT_NOENV"]
     # Python counts threads by splitting /proc/self/stat at spaces. A space in the short name would make
     # it warn, at every fork, that the process is multi-threaded.
-    setproctitle.setthreadtitle(f"poolmgr:{title}".replace(" ", "-"))
-    del os.environ["SPT_NOENV"]
+    linux.set_short_name(f"poolmgr:{title}".replace(" ", "-"))

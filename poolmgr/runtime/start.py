@@ -8,9 +8,9 @@ import sys
 from poolmgr.runtime import imports
 
 
-def command(module: str, *arguments: str) -> list[str]:
+def command(module: str, *arguments: str, python: str | None = None) -> list[str]:
     """Return the command line that runs the module's `main`."""
-    return [sys.executable, "-P", "-m", "poolmgr.runtime.start", module, *arguments]
+    return [python or sys.executable, "-P", "-m", "poolmgr.runtime.start", module, *arguments]
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ def start():
 
 linux.adopt_orphans()
 kept, ended = start(), start()
-print(descendants.end_descendants({kept[0]}), descendants.end_descendants({kept[0]}))
+spared = {linux.Process.of(kept[0].pid)}
+print(descendants.end_descendants(spared), descendants.end_descendants(spared))
 print(*(process.is_running() for process in kept + ended))
 print(descendants.end_descendants(), descendants.children())
 """

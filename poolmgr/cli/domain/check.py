@@ -36,8 +36,9 @@ class CheckResult(NamedTuple):
 def command(file: str, cfg: str | None, values: tuple[str, ...], no_programs: bool, as_json: bool) -> None:
     """Report every problem in a .ubb file or a batch file.
 
-    Nothing is run. A name that ends in .yaml or .yml is a batch file, and one that ends in .ubx is a
-    PeopleSoft template. A domain's file is checked with the batch files that its entries name.
+    No program is run, but each PYTHON is asked what it has installed. A name that ends in .yaml or .yml is
+    a batch file, and one that ends in .ubx is a PeopleSoft template. A domain's file is checked with the
+    batch files that its entries name.
 
     Exits 1 if there is an error. Warnings, such as that a pool cannot grow, leave the exit status 0.
     """

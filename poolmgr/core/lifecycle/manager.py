@@ -3,6 +3,7 @@
 import itertools
 
 from poolmgr.backoff import backoff
+from poolmgr.core.lifecycle.each import choose_value
 from poolmgr.core.model.counters import ServerCounters
 from poolmgr.core.model.entities import Pool, Queue, Server
 from poolmgr.core.model.registry import Registry
@@ -29,10 +30,19 @@ class ServerManager:
         self.closing = False  # the whole domain is shutting down
 
     def start(
-        self, pool: Pool, role: Role, now: float, srvid: int | None = None, revision: Revision | None = None
+        self,
+        pool: Pool,
+        role: Role,
+        now: float,
+        srvid: int | None = None,
+        revision: Revision | None = None,
+        replaces: Server | None = None,
     ) -> Server:
         srvid = srvid or next(self._registry.free_srvids(pool))
-        server = self.register(pool, srvid, revision or pool.revision, role, now)
+        revision = revision or pool.revision
+        value = choose_value(pool, revision, replaces)
+        server = self.register(pool, srvid, revision, role, now)
+        server.each_value = value
         self._shell.start(server)
         return server
 
@@ -157,6 +167,7 @@ class ServerManager:
         self._shell.log(level, event, message, **place, **{k: v for k, v in fields.items() if v != ""})
 
     def _restart(self, server: Server, now: float) -> None:
+        server.each_value = choose_value(server.pool, server.pool.revision, server)
         server.revision, server.stats, lifecycle = server.pool.revision, ServerCounters(), server.lifecycle
         lifecycle.services = lifecycle.replace_reason = None
         lifecycle.oversized = lifecycle.exiting = False

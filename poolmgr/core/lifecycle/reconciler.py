@@ -40,7 +40,7 @@ class Reconciler:
             elif recycle and server.stats.done >= recycle and server.phase is Phase.SERVING:
                 server.lifecycle.replace_reason = f"it has served RECYCLE={recycle} requests"
         if pool.awaiting_exit is not None and pool.awaiting_exit.phase is Phase.GONE:
-            manager.start(pool, Role.REPLACEMENT, now, pool.awaiting_exit.srvid)
+            manager.start(pool, Role.REPLACEMENT, now, pool.awaiting_exit.srvid, replaces=pool.awaiting_exit)
             pool.awaiting_exit = None
         due = [server for server in pool.servers if server.lifecycle.replace_reason]
         if is_replacing(pool) or any(server.phase in LEAVING for server in due):
@@ -56,7 +56,7 @@ class Reconciler:
             pool.awaiting_exit = old
             manager.retire(old, now)
         else:
-            manager.start(pool, Role.REPLACEMENT, now, old.srvid).lifecycle.predecessor = old
+            manager.start(pool, Role.REPLACEMENT, now, old.srvid, replaces=old).lifecycle.predecessor = old
 
 
 def is_replacing(pool: Pool) -> bool:

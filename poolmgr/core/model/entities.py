@@ -202,6 +202,7 @@ class Server:
         self.srvid = srvid
         self.queue = queue
         self.revision = revision
+        self.each_value: str | None = None  # its value of EACH
         self.phase = Phase.STARTING
         self.dispatch = ServerDispatch(now)
         self.lifecycle = ServerLifecycle(role, now, now, RestartBudget(now))

@@ -6,18 +6,22 @@ import pwd
 import resource
 
 from poolmgr.config.environment import expand
+from poolmgr.config.interpreter import activated
 from poolmgr.config.programs import search_path
 from poolmgr.config.settings import ProcessSpec
 
 
-def environment(spec: ProcessSpec, config: str, address: str) -> dict[str, str]:
+def environment(spec: ProcessSpec, each_value: str | None, config: str, address: str) -> dict[str, str]:
     base = dict(os.environ) | {"PATH": search_path(os.environ.get("PATH"))}
     if spec.user is not None:
         account = pwd.getpwnam(spec.user)
         base |= {"USER": account.pw_name, "LOGNAME": account.pw_name, "HOME": account.pw_dir}
     for name in ("POOLMGR_CALLER", "POOLMGR_IDENTITY", "NOTIFY_SOCKET"):  # these belong to boot's caller
         base.pop(name, None)
-    return expand(base, spec.environment) | {"POOLMGR_CONFIG": config, "POOLMGR_ADDRESS": address}
+    variables = expand(base, spec.environment)
+    if spec.each is not None and each_value is not None:
+        variables[spec.each.name] = each_value
+    return activated(spec.python, variables) | {"POOLMGR_CONFIG": config, "POOLMGR_ADDRESS": address}
 
 
 def limit_open_files(pid: int, limit: int) -> None:

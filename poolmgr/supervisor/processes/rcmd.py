@@ -36,7 +36,7 @@ class RestartCommands:
                 process = subprocess.Popen(
                     [*entry.restart.command, str(entry.grpno), str(server.srvid)],
                     cwd=entry.launch.appdir,
-                    env=environment(entry.launch, directory.config, directory.address),
+                    env=environment(entry.launch, server.each_value, directory.config, directory.address),
                     stdout=output,
                     stderr=output,
                     start_new_session=True,

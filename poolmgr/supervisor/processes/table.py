@@ -86,7 +86,7 @@ class ProcessTable:
                 raise OSError("the domain's board has no room for its record; see the save_failed event")
             address = self._listeners.address_for(process.user)
             process.template = self.templates.get(
-                server.revision, entry.name, lambda: environment(launch, self._directory.config, address)
+                server, lambda: environment(launch, server.each_value, self._directory.config, address)
             )
         except (OSError, KeyError, ValueError) as error:
             ending = Exit(f"could not be started: {error}")

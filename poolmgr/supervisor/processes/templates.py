@@ -1,4 +1,8 @@
-"""The supervisor's templates, which fork the servers: one for each environment and PRELOAD revision."""
+"""The supervisor's templates, which fork the servers.
+
+Servers share a template if they have the same environment, including the value of EACH. With PRELOAD or
+PYTHON they must have the same revision too, so that a restart picks up new code and a rebuilt virtualenv.
+"""
 
 import json
 import os
@@ -11,6 +15,8 @@ from subprocess import Popen
 from time import monotonic
 from typing import Any
 
+from poolmgr.config.settings import Kind
+from poolmgr.core.shell import ServerView
 from poolmgr.core.values import Exit, Revision
 from poolmgr.runtime import linux, start
 from poolmgr.runtime.process import describe
@@ -25,9 +31,17 @@ _EXIT_WAIT = 3.0  # seconds for the exit handlers of a PRELOAD import
 OnResult = Callable[[int, Exit | None], None]
 
 
-def _key(revision: Revision) -> Hashable:
+def _key(revision: Revision, each_value: str | None) -> Hashable:
     spec = revision.launch
-    return revision if spec.preload else (spec.environment, spec.user, spec.kind == "command")
+    shared_by = (
+        revision if spec.preload or spec.python else (spec.environment, spec.user, spec.kind == "command")
+    )
+    return shared_by, spec.each and (spec.each.name, each_value)
+
+
+def _keys(revision: Revision) -> set[Hashable]:
+    each = revision.launch.each
+    return {_key(revision, value) for value in (each.values if each else [None])}
 
 
 class TemplateProcess:
@@ -39,6 +53,7 @@ class TemplateProcess:
         handles: DomainHandles,
         on_result: OnResult,
         title: str,
+        python: str | None,
         environment: Mapping[str, str],
     ) -> None:
         self.pending: set[int] = set()  # the board entries of servers that are not yet forked
@@ -50,7 +65,7 @@ class TemplateProcess:
         ours, theirs = socket.socketpair()
         domain = handles.fds
         fds = InheritedFds(theirs.fileno(), domain.board, domain.liveness_pipe, domain.keepers_lock)
-        command = start.command(_MODULE, title, str(os.getpid()), json.dumps(asdict(fds)))
+        command = start.command(_MODULE, title, str(os.getpid()), json.dumps(asdict(fds)), python=python)
         with theirs:
             self._process = Popen(command, pass_fds=astuple(fds), env=environment, start_new_session=True)
         self._pidfd = linux.watch_child(self._process.pid)
@@ -128,18 +143,20 @@ class Templates:
         self._templates: dict[Hashable, TemplateProcess] = {}
         self._retired: dict[TemplateProcess, float] = {}  # when each is to be killed
 
-    def get(
-        self, revision: Revision, name: str, environment: Callable[[], Mapping[str, str]]
-    ) -> TemplateProcess:
-        template = self._templates.get(_key(revision))
+    def get(self, server: ServerView, environment: Callable[[], Mapping[str, str]]) -> TemplateProcess:
+        spec, key = server.revision.launch, _key(server.revision, server.each_value)
+        template = self._templates.get(key)
         if template is None or not template.usable:
-            title = f"{self._domain} template" + (f" of {name}" if revision.launch.preload else "")
-            template = self._templates[_key(revision)] = self._start(title, environment())
+            title = f"{self._domain} template" + (
+                f" of {server.entry.name}" if spec.preload or spec.python else ""
+            )
+            python = None if spec.kind in (Kind.EXECUTABLE, Kind.COMMAND) else spec.python
+            template = self._templates[key] = self._start(title, python, environment())
         return template
 
     def keep_only(self, revisions: Iterable[Revision]) -> None:
         """Retire the templates that these revisions do not use. The supervisor calls this every second."""
-        for key in self._templates.keys() - set(map(_key, revisions)):
+        for key in self._templates.keys() - set().union(*map(_keys, set(revisions))):
             template = self._templates.pop(key)
             template.retire()
             self._retired[template] = monotonic() + _EXIT_WAIT

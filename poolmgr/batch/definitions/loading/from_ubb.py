@@ -47,7 +47,10 @@ def _inspect(path: str, programs: bool, entries: list[tuple[Entry, Record]]) -> 
     servers = []
     for entry, record in entries:
         spec = entry.launch
-        if spec.program in (AGENT, RUNNER, DISTRIBUTOR, DAEMON) and record.sure(kw.CLOPT, kw.DIRECTORY):
+        if spec.program not in (AGENT, RUNNER, DISTRIBUTOR, DAEMON):
+            continue
+        _check_keywords(record, findings)
+        if record.sure(kw.CLOPT, kw.DIRECTORY):
             try:
                 servers.append(_BatchServer(entry, record, *arguments.parse(spec.args, spec.directory)))
             except arguments.BadArguments as error:
@@ -55,6 +58,17 @@ def _inspect(path: str, programs: bool, entries: list[tuple[Entry, Record]]) -> 
     _check_agents(servers, findings)
     in_files = _check_files(servers, findings, programs) if servers else []
     return [*findings.in_order(), *in_files]
+
+
+def _check_keywords(record: Record, findings: Findings) -> None:
+    if record.has(kw.PYTHON):
+        message = "a batch server cannot have PYTHON: it needs all of poolmgr's dependencies"
+        fix = 'write PYTHON="" here, and name that interpreter in the `command` of a process'
+        findings.error(record.at(kw.PYTHON), message, fix)
+    if record.has(kw.CONCURRENCY):
+        message = "a batch server cannot have CONCURRENCY: it does one thing at a time"
+        fix = 'write CONCURRENCY="" here; for more runs at once, raise the MAX of the runners'
+        findings.error(record.at(kw.CONCURRENCY), message, fix)
 
 
 def _check_agents(servers: list[_BatchServer], findings: Findings) -> None:

@@ -17,8 +17,6 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import psutil
-
 from poolmgr.batch.execution.isolation import leftovers, state, streams
 from poolmgr.batch.execution.isolation.state import Scope, State
 from poolmgr.runtime import descendants, linux
@@ -42,7 +40,7 @@ class RunGuard:
         self._imported: State = {}
         self._imported_for: dict[str, State] = {}  # by the module of the run
         self._threads = leftovers.threads()
-        self._helpers: set[psutil.Process] = set()
+        self._helpers: set[linux.Process] = set()
         self._module: str | None = None  # of the function that is running, except during an import
         self._frozen_modules = 0  # how many modules there were at the last gc.freeze
         self._watch_imports()
@@ -133,7 +131,7 @@ class RunGuard:
         )
         if self.left_threads:
             self.damage.append(f"left the thread {self.left_threads[0].name} running")
-        with contextlib.suppress(OSError, psutil.Error):  # an impaired runner leaves them to its keeper
+        with contextlib.suppress(OSError):  # an impaired runner leaves them to its keeper
             pooled = {child for child in descendants.children() if child.pid in pool_pids}
             # A module's variable may refer to such a process, as multiprocessing's do to its fork server.
             if descendants.end_descendants(self._helpers | pooled) and of_function:
