@@ -5,11 +5,15 @@ import os
 import pty
 import signal
 import subprocess
+import sys
 import termios
 
+import pytest
 from support.domains import alive, failure, wait_for
 
+from poolmgr.cli.domain.dev import _check_syntax, _compiles
 from poolmgr.cli.domain.file_watcher import FileWatcher
+from poolmgr.errors import Refused
 
 APP = """
 import os, time, poolmgr, words
@@ -153,3 +157,11 @@ def test_a_source_that_the_application_writes_causes_no_endless_loop(site):
 
     assert [restarts_again("same") for _ in range(2)] == [True, False]
     assert [restarts_again("x" * size) for size in range(4)] == [True, True, False, False]
+
+
+def test_syntax_that_an_entrys_own_interpreter_accepts_is_no_error(site):
+    path = str(site.write("new.py", "def ("))
+    assert _compiles(sys.executable, __file__)
+    with pytest.raises(Refused, match="has a syntax error"):
+        _check_syntax([path], {sys.executable})
+    _check_syntax([path], {"true"})  # This stands for a newer Python.

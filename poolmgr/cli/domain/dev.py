@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import signal
+import subprocess
 import termios
 import threading
 import traceback
@@ -175,7 +176,6 @@ class _EditLoop:
 
     def _restart(self, directory: RuntimeDir, sources: set[str]) -> None:
         """Restart entries side by side. COMMANDs come last, since their old copies stop first."""
-        _check_syntax(sources)
         status = admin.request(directory, "status")
         stopped = {it["name"] for it in status["stopped"]} - {it["name"] for it in status["servers"]}
         entries = [
@@ -183,6 +183,7 @@ class _EditLoop:
             for entry in running_settings(directory)[0].entries
             if entry.name not in stopped and entry.launch.program not in (AGENT, DISTRIBUTOR)
         ]
+        _check_syntax(sources, {entry.launch.python for entry in entries if entry.launch.python})
         commands = {entry.name for entry in entries if entry.launch.kind is Kind.COMMAND}
         for names in ({entry.name for entry in entries} - commands, commands):
             with ThreadPoolExecutor(len(names) or 1) as pool:
@@ -301,12 +302,21 @@ def _remove_bytecode(sources: Iterable[str]) -> None:
                 cached.unlink()
 
 
-def _check_syntax(sources: Iterable[str]) -> None:
-    """Raise Refused for a file that does not compile. A server would not notice one that it imports late."""
+def _check_syntax(sources: Iterable[str], other_pythons: set[str]) -> None:
+    """Raise Refused for a file that no interpreter compiles. A server's start would miss a late import."""
     for path in sorted(sources):
         try:
             with contextlib.suppress(OSError), warnings.catch_warnings(action="ignore"):
                 compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
         except (SyntaxError, ValueError) as error:
+            if any(_compiles(python, path) for python in other_pythons):
+                continue
             detail = "".join(traceback.format_exception_only(error))
             raise Refused(f"not restarted: {os.path.relpath(path)} has a syntax error", detail) from None
+
+
+def _compiles(python: str, path: str) -> bool:
+    check = "import sys; compile(open(sys.argv[1], 'rb').read(), '', 'exec')"
+    with contextlib.suppress(OSError):
+        return subprocess.run([python, "-IS", "-c", check, path], capture_output=True).returncode == 0
+    return False
