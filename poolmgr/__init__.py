@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from poolmgr.errors import CallError, Error, ServiceFailure
     from poolmgr.server.api import (
         Forward,
+        around,
         background,
         conversation,
         current_request,
@@ -36,6 +37,7 @@ __all__ = [
     "Pending",
     "ServiceFailure",
     "Stream",
+    "around",
     "background",
     "conversation",
     "current_request",

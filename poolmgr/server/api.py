@@ -1,10 +1,14 @@
 """The API with which an application offers services. Decorated functions can still be called directly."""
 
+import contextlib
+import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 from poolmgr.client.call import RouteValue, serving
+from poolmgr.client.services import MARK, BatchDecorator, ServiceMark
 from poolmgr.wire import headers
 from poolmgr.wire.codec import Malformed, encode
 
@@ -14,10 +18,19 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_BATCH_WAIT = 0.005  # seconds, unless the service says
+
+
+class ServiceOptions(NamedTuple):
+    batching: headers.Batching | None = None
+    typed: bool = False
+
 
 @dataclass
 class ServiceRegistry:
     services: list[tuple[str, Callable[..., Any]]] = field(default_factory=list)
+    options: dict[str, ServiceOptions] = field(default_factory=dict)
+    around: list[Callable[..., Any]] = field(default_factory=list)
     on_start: list[Callable[..., Any]] = field(default_factory=list)
     on_stop: list[Callable[..., Any]] = field(default_factory=list)
     on_reload: list[Callable[..., Any]] = field(default_factory=list)
@@ -41,18 +54,75 @@ registry = ServiceRegistry()
 @overload
 def service(name: Function, /) -> Function: ...
 @overload
-def service(name: str | None = None) -> Callable[[Function], Function]: ...
-def service(name: Any = None) -> Any:
-    """Offer a function as a service, under its own name or the one given."""
+def service(
+    name: str | None = None, *, batch: None = None, typed: bool = False
+) -> Callable[[Function], Function]: ...
+@overload
+def service(
+    name: str | None = None, *, batch: int, wait: float | None = None, typed: bool = False
+) -> BatchDecorator: ...
+def service(
+    name: Any = None, *, batch: int | None = None, wait: float | None = None, typed: bool = False
+) -> Any:
+    """Offer a function as a service, under its own name or the one given.
+
+    With `batch`, the function takes a list of up to that many requests' data, and returns a result for each.
+    A request waits at most `wait` seconds for its batch to fill. With `typed`, the data and the results are
+    validated and converted by the function's annotations.
+    """
 
     def register(function: Function) -> Function:
         offered = headers.service(function.__name__ if own_name else name)
         _check_sendable("service", offered)
+        if batch is not None and is_generator(function):
+            raise TypeError(f"{offered} is a generator, so it cannot have batch=; return a list of results")
+        if batch is not None and takes_no_argument(function):
+            raise TypeError(f"{offered} has batch=, so it must take the list of requests as its argument")
         registry.services.append((offered, function))
+        registry.options[offered] = options
+        with contextlib.suppress(AttributeError, TypeError):  # a method or a built-in takes no attribute
+            setattr(function, MARK, ServiceMark(offered, typed, batch))
         return function
 
+    if type(typed) is not bool:
+        raise TypeError(f"typed must be True or False, not {typed!r}")
+    options = ServiceOptions(_batching(batch, wait), typed)
     own_name = name is None or callable(name)
     return register(name) if callable(name) else register
+
+
+def _batching(size: int | None, wait: float | None) -> headers.Batching | None:
+    if size is None:
+        if wait is not None:
+            raise ValueError("wait is the time for a batch to fill, so it needs batch= too")
+        return None
+    if type(size) is not int or not 1 <= size <= headers.MAX_BATCH:
+        raise ValueError(f"batch must be an integer from 1 to {headers.MAX_BATCH}, not {size!r}")
+    if wait is not None and (type(wait) not in (int, float) or not 0 <= wait < math.inf):
+        raise ValueError(f"wait must be a number of seconds, not {wait!r}")
+    return headers.Batching(size, _BATCH_WAIT if wait is None else float(wait))
+
+
+def is_generator(function: Callable[..., Any]) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+def takes_no_argument(function: Callable[..., Any]) -> bool:
+    try:
+        return not inspect.signature(function).parameters
+    except ValueError:  # some built-ins have no signature
+        return False
+
+
+def around(function: Function) -> Function:
+    """Wrap every request of this server in a generator function, as `contextlib.contextmanager` does.
+
+    The function may be `async def`, and may take the request as `current_request` gives it.
+    """
+    if not is_generator(function):
+        raise TypeError("a function marked with @poolmgr.around must yield once, where the service runs")
+    registry.around.append(function)
+    return function
 
 
 def on_start(function: Function) -> Function:
