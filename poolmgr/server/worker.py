@@ -1,39 +1,44 @@
 """A Python server's main loop: it runs the start hooks, answers requests, and runs the stop hooks."""
 
 import contextlib
-import inspect
+import functools
 import sys
 import threading
 from collections.abc import Callable
 from os import getpid
-from time import monotonic
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from poolmgr.client.call import serving
-from poolmgr.errors import Code, ServiceFailure
+from poolmgr.errors import Code
+from poolmgr.runtime import linux
 from poolmgr.runtime.spawn_request import SpawnRequest
-from poolmgr.runtime.status_page import MAX_DETAIL, StatusPage, own_traceback
+from poolmgr.runtime.status_page import MAX_DETAIL, StatusPage
 from poolmgr.server import exiting
-from poolmgr.server.api import AtmiReturn, Forward, registry
+from poolmgr.server.api import ServiceOptions, registry
 from poolmgr.server.background import BackgroundThreads
+from poolmgr.server.executors.base import Executor
+from poolmgr.server.executors.inline import InlineExecutor
+from poolmgr.server.executors.tasks import TaskExecutor
 from poolmgr.server.executors.threads import ThreadExecutor
-from poolmgr.server.loader import Handler, explain
+from poolmgr.server.invocation import UNFINISHED, Invocation
+from poolmgr.server.link import SharedLink
+from poolmgr.server.loader import Handler, StartupError, explain
+from poolmgr.server.replies import EXITS, argument, for_error, for_result, not_run
+from poolmgr.server.services import Service, describe, with_optional_argument
 from poolmgr.server.spawn.output import OutputFile
-from poolmgr.wire.codec import MAX_PAYLOAD, NIL, Header, Malformed, Payload, decode, encode, too_large
-from poolmgr.wire.headers import ErrorReply, make_error, make_forward, make_ready, make_reply
-from poolmgr.wire.native.framing import find_native_path
-from poolmgr.wire.native.link import NativeServerLink
-from poolmgr.wire.transport import Message, ServerLink
-from poolmgr.wire.zeromq.link import ZmqServerLink
+from poolmgr.wire.codec import NIL, Header, Payload
+from poolmgr.wire.headers import make_ready
+from poolmgr.wire.transport import Message
 
 if TYPE_CHECKING:
-    from poolmgr.server.executors.event_loop import EventLoopExecutor
-
-_MAX_MESSAGE = 1000
+    from poolmgr.server.event_loop import EventLoop
 
 
 class Worker:
+    _link: SharedLink
+    _executor: Executor
+
     def __init__(
         self,
         spawn: SpawnRequest,
@@ -41,200 +46,209 @@ class Worker:
         status_page: StatusPage,
         files: list[OutputFile],
     ) -> None:
-        self._spawn = spawn
-        self._services, self._routines = _wrap_all(services), _wrap_all(registry.routines)
+        self._spawn, self._spec = spawn, spawn.launch
+        self._services = describe(services, dict(self._spec.offers))
+        self._routines = describe(registry.routines, {})
         self._status_page = status_page
         self._files = files
-        self._event_loop: EventLoopExecutor | None = None
-        self._stopping = False
+        self._is_inline = self._spec.concurrency is None and self._spec.threads == 1
+        self._loop: EventLoop | None = None
+        self._batch: list[Message] = []  # the calls of a micro-batch that has not all arrived
+        self._postponed: list[Header] = []  # the commands that wait for a server with one slot to be idle
+        self._reloads: list[object] = []  # one element for each reload that is under way in a thread
+        self._reload_lock = threading.Lock()
         self._pid = getpid()
 
     def run(self) -> None:
-        spec = self._spawn.launch
+        self._check_services()
+        if self._spec.concurrency:
+            self._shared_loop().make_current()
         for hook in registry.on_start:
-            self._run_hook(_with_optional_argument(hook), list(spec.args))
-        background = BackgroundThreads(map(_with_optional_argument, registry.background), self._status_page)
+            self._run_hook(with_optional_argument(hook), list(self._spec.args))
+        background = BackgroundThreads(map(with_optional_argument, registry.background), self._status_page)
         background.start()
-        threads = ThreadExecutor(self._answer, spec.min_threads, spec.threads) if spec.threads > 1 else None
-        registry.ready = True
-        self._services |= {name: self._routines[routine] for name, routine in registry.advertised.items()}
-        with contextlib.closing(_connect(self._spawn)) as link:
-            if threads is None:
-                self._serve_inline(link)
-            else:
-                self._serve_with_threads(threads, link)
-                threads.stop()
+        with contextlib.closing(SharedLink(self._spawn)) as self._link:
+            self._executor = self._make_executor()
+            registry.ready = True
+            self._services |= {name: self._routines[routine] for name, routine in registry.advertised.items()}
+            self._serve()
+            self._executor.stop()
         background.stop()
         for hook in reversed(registry.on_stop):
             self._run_hook(hook)
-        if self._event_loop is not None:
-            self._event_loop.close()
+        if self._loop is not None:
+            self._loop.end_tasks()  # the loop stays open, since an exit handler may use it
 
-    def _ready(self, traceback: str = "") -> Header:
-        hooks = ["reload"] * bool(registry.on_reload) + ["closing"] * bool(registry.background)
-        return make_ready(self._services, self._routines, self._spawn.launch.threads, hooks, traceback)
+    def _check_services(self) -> None:
+        spec = self._spec
+        for name, service in self._services.items():
+            if service.batching and spec.conversational:
+                raise StartupError(f"{name} has batch=, so it cannot hold conversations; remove CONV=Y")
+            _ = service.signature  # annotations that cannot be used must fail the start
+        names = ", ".join(name for name, service in self._services.items() if service.needs_loop)
+        if names and spec.threads > 1 and not spec.concurrency:
+            exiting.print_error(
+                f"warning: under MAXDISPATCHTHREADS, each request for {names} gets an event loop of its own, "
+                f"and cannot share async clients or locks; use CONCURRENCY={spec.threads} instead\n"
+            )
 
-    def _serve_inline(self, link: ServerLink) -> None:
-        ready, attempt = self._ready(), self._status_page.attempt
-        reply: Header | None = ready
-        payload: Payload = NIL
-        while True:
-            if reply is not None:
-                try:  # noqa: SIM105  (contextlib.suppress would cost every request three calls)
-                    link.send(reply, payload)
-                except ConnectionError:
-                    pass
-            if self._stopping:
-                return
-            payload = NIL  # an idle server must not keep a large message in memory
-            if self._event_loop is not None:
-                self._event_loop.run_until_message(link)
-            header, payload = link.receive()
-            op = header["op"]
-            if op == "call":
-                attempt[0] = header["attempt"]
-                reply, payload = self._answer(header, payload)
-            elif op == "reload":
-                reply = self._ready(self._reload())
-            elif op == "stop":
-                return
+    def _make_executor(self) -> Executor:
+        spec, link, files = self._spec, self._link, self._files
+        if self._is_inline:
+            return InlineExecutor(link, files, self._shared_loop, self._serve_once)
+        if spec.concurrency is None:
+            return ThreadExecutor(link, files, spec.min_threads, spec.threads)
+        threads = spec.threads if spec.threads > 1 else spec.concurrency
+        return TaskExecutor(link, files, spec.min_threads, threads, self._shared_loop())
+
+    def _shared_loop(self) -> "EventLoop":
+        """Return the event loop of the hooks, which runs in the main thread whenever that is waiting."""
+        if self._loop is None:
+            from poolmgr.server.event_loop import EventLoop
+
+            self._loop = EventLoop()
+        return self._loop
+
+    def _serve(self) -> None:
+        link = self._link
+        self._send_ready()
+        while not link.stopping or link.running or self._reloads:
+            if self._postponed and not link.running:
+                self._obey(self._postponed.pop(0))
             else:
-                reply = ready if op == "ping" else None
+                self._serve_once()
 
-    def _serve_with_threads(self, threads: ThreadExecutor, link: ServerLink) -> None:
-        """Serve with threads. A new supervisor's ping is answered only when all earlier requests are done."""
-        replies: list[Message] = [(self._ready(), NIL)]
-        pinged = False
-        while True:
-            if pinged and not threads.busy:
-                pinged, replies = False, [*replies, (self._ready(), NIL)]
-            while replies:
-                with contextlib.suppress(ConnectionError):
-                    link.send(*replies.pop(0))
-            if self._stopping and not threads.busy:
-                return
-            replies = threads.replies(link)
-            if link.readable():
-                header, payload = link.receive()
-                if header["op"] == "call":
-                    self._status_page.attempt[0] = header["attempt"]
-                    threads.submit(header, payload)
-                elif header["op"] == "reload":
-                    replies.append((self._ready(self._reload()), NIL))
-                pinged |= header["op"] == "ping"
-                self._stopping |= header["op"] == "stop"
+    def _serve_once(self) -> None:
+        """Handle one message, or else wait until there may be something to do."""
+        link = self._link
+        if self._is_inline and self._loop is None and not link.running:
+            header, payload = link.transport.receive()
+        elif message := link.receive(self._loop.run_until_readable if self._loop else _wait_until_readable):
+            header, payload = message
+        else:
+            return
+        if header["op"] != "call":
+            self._obey(header)
+            return
+        self._status_page.attempt[0] = header["attempt"]
+        service = self._services.get(header["service"]) or self._routines.get(header.get("routine", ""))
+        if service is None:
+            gone = not_run(Code.TPENOENT, f"{self._spawn.name} no longer offers {header['service']}")
+            link.send(*for_error(header, gone))
+        elif service.is_plain and self._is_inline:
+            self._answer_plain(service, header, payload)
+        else:
+            self._batch.append((header, payload))
+            if not header.get("batch"):
+                messages, self._batch = self._batch, []
+                self._submit(service, messages)
 
-    def _reload(self) -> str:
-        """Run the reload hooks. Return the traceback of any that fails."""
+    def _submit(self, service: Service, messages: list[Message]) -> None:
+        invocation = Invocation(service, messages, self._executor)
+        for attempt in invocation.calls:
+            self._link.running[attempt] = invocation
+        self._executor.submit(invocation)
+
+    def _answer_plain(self, service: Service, call: Header, payload: Payload) -> None:
+        """Answer the commonest kind of request without an Invocation, which would add to its latency."""
+        token = serving.set(call)
+        try:
+            try:
+                result = service.function(argument(service, call, payload))
+            finally:  # `ending_forks`, inlined
+                if getpid() != self._pid:
+                    exiting.end_fork(sys.exception())
+            reply = None if type(result) in UNFINISHED else for_result(call, result)
+        except BaseException as error:
+            reply = for_error(call, error)
+        finally:
+            serving.reset(token)
+            for file in self._files:
+                file.await_written()
+        if reply is None:
+            rest = Service(lambda _: result, ServiceOptions(), [])
+            self._submit(rest, [(call | {"deadline": None}, NIL)])
+            return
+        if EXITS in call:
+            self._link.stopping = True
+        try:  # noqa: SIM105  (contextlib.suppress would cost every request three calls)
+            self._link.transport.send(*reply)
+        except ConnectionError:
+            pass
+
+    def _obey(self, command: Header) -> None:
+        op, running = command["op"], self._link.running
+        if op == "ping":
+            self._drop_old_supervisors_work()
+        if op == "stop":
+            self._link.stopping = True
+        elif op == "cancel" and (invocation := running.get(command["attempt"])):
+            invocation.cancel(command["attempt"])
+        elif op == "more" and (invocation := running.get(command["attempt"])):
+            invocation.note_taken(command["count"])
+        elif op in ("ping", "reload") and running and self._spec.slots == 1:
+            self._postponed.append(command)
+        elif op == "ping":
+            self._send_ready()
+        elif op == "reload" and self._spec.slots == 1:
+            self._reload()
+        elif op == "reload":
+            self._reloads.append(command)
+            self._link.start_thread("poolmgr-reload", self._reload_beside_requests)
+
+    def _drop_old_supervisors_work(self) -> None:
+        """A ping comes from a new supervisor. No stream has a reader now, and no batch will be completed."""
+        self._batch = []
+        for attempt, invocation in self._link.running.copy().items():
+            if "stream" in invocation.calls[attempt]:
+                invocation.cancel(attempt)
+
+    def _send_ready(self, traceback: str = "") -> None:
+        offered = {
+            "reload": registry.on_reload,
+            "closing": registry.background,
+            "cancel": self._spec.concurrency,
+        }
+        hooks = [hook for hook, is_offered in offered.items() if is_offered]
+        batches = {name: service.batching for name, service in self._services.items() if service.batching}
+        self._link.send_ready(
+            functools.partial(
+                make_ready, self._services, self._routines, self._spec.slots, hooks, traceback, batches
+            )
+        )
+
+    def _reload_beside_requests(self) -> None:
+        with self._reload_lock:  # a new supervisor may ask while its predecessor's reload still runs
+            self._reload()
+        self._reloads.pop()
+        self._link.wake()
+
+    def _reload(self) -> None:
+        """Run the reload hooks, and report the traceback of any that fails."""
+        traceback = ""
         self._status_page.reloading[0] = True
         try:
             for hook in registry.on_reload:
                 self._run_hook(hook)
         except Exception as error:
-            return explain(error)[-MAX_DETAIL:]
+            traceback = explain(error)[-MAX_DETAIL:]
         finally:
             self._status_page.reloading[0] = False
-        return ""
+        self._send_ready(traceback)
 
     def _run_hook(self, hook: Callable[..., Any], *arguments: object) -> None:
         with exiting.ending_forks():
-            self._await_if_coroutine(hook(*arguments))
+            result = hook(*arguments)
+        if type(result) is CoroutineType:
+            loop = self._shared_loop()
+            if threading.current_thread() is threading.main_thread():
+                loop.complete(result)
+            else:
+                self._link.wake()  # the loop may be new, and the main thread must begin to run it
+                loop.complete_from_thread(result)
         for file in self._files:
             file.await_written()
 
-    def _await_if_coroutine(self, result: Any) -> Any:
-        """Return a function's result. If the function is `async def`, run it to its end first."""
-        if type(result) is not CoroutineType:
-            return result
-        if threading.current_thread() is not threading.main_thread():
-            return exiting.run_coroutine(result)
-        if self._event_loop is None:
-            from poolmgr.server.executors.event_loop import EventLoopExecutor
 
-            self._event_loop = EventLoopExecutor()
-        return self._event_loop.run(result)
-
-    def _answer(self, header: Header, payload: Payload) -> Message:
-        """Run one request, and return its reply. Some helpers are inlined, for speed."""
-        name, deadline, attempt = header["service"], header["deadline"], header["attempt"]
-        handler = self._services.get(name) or self._routines.get(header.get("routine", ""))
-        if handler is None:
-            return _refusal(attempt, Code.TPENOENT, f"{self._spawn.name} no longer offers {name}")
-        if deadline is not None and deadline <= monotonic():
-            return _refusal(attempt, Code.TPETIME, "its deadline passed on the way to a server")
-        try:
-            data = decode(payload)
-        except Malformed as error:
-            return _refusal(attempt, Code.TPEITYPE, str(error))
-        token = serving.set(header)
-        try:
-            try:
-                try:
-                    result = handler(data)
-                finally:  # `ending_forks`, inlined
-                    if getpid() != self._pid:
-                        exiting.end_fork(sys.exception())
-                if type(result) is CoroutineType:
-                    result = self._await_if_coroutine(result)
-            except ServiceFailure as failure:
-                result = AtmiReturn(failure.data, failure.rcode, failed=True, exits=False)
-            if type(result) is Forward:
-                reply, result = make_forward(attempt, result.service, result.route), result.data
-            elif type(result) is AtmiReturn:
-                self._stopping |= result.exits
-                reply, result = _reply_with_rcode(attempt, name, result), result.data
-            else:
-                reply = {"op": "reply", "attempt": attempt}  # `make_reply`, inlined
-            payload = encode(result)
-        except SystemExit:
-            raise
-        except BaseException as error:
-            report = ErrorReply(Code.TPESVCERR, _summary(error), traceback=own_traceback(error))
-            return make_error(attempt, report), NIL
-        finally:
-            serving.reset(token)
-            for file in self._files:
-                file.await_written()
-        if len(payload) > MAX_PAYLOAD:
-            return make_error(attempt, ErrorReply(Code.TPELIMIT, too_large("reply", len(payload)))), NIL
-        return reply, payload
-
-
-def _connect(spawn: SpawnRequest) -> ServerLink:
-    if path := find_native_path(spawn.address):
-        return NativeServerLink(path, spawn.identity)
-    return ZmqServerLink(spawn.address, spawn.identity)
-
-
-def _with_optional_argument(function: Callable[..., Any]) -> Callable[[Any], Any]:
-    """Wrap a service or hook that takes no argument, so that it can be called with one."""
-    try:
-        takes_none = not inspect.signature(function).parameters
-    except ValueError:  # some built-ins have no signature
-        takes_none = False
-    return (lambda _: function()) if takes_none else function
-
-
-def _wrap_all(handlers: dict[str, Handler]) -> dict[str, Handler]:
-    return {name: _with_optional_argument(handler) for name, handler in handlers.items()}
-
-
-def _reply_with_rcode(attempt: int, service: str, result: AtmiReturn) -> Header:
-    if not isinstance(result.rcode, int) or not -(2**63) <= result.rcode < 2**63:
-        raise TypeError("rcode must be a 64-bit integer")
-    if not result.failed:
-        return make_reply(attempt, int(result.rcode))
-    failure = ErrorReply(Code.TPESVCFAIL, f"{service} failed", int(result.rcode), leaving=result.exits)
-    return make_error(attempt, failure)
-
-
-def _refusal(attempt: int, code: Code, message: str) -> Message:
-    return make_error(attempt, ErrorReply(code, message, ran=False)), NIL
-
-
-def _summary(error: BaseException) -> str:
-    try:
-        text = str(error)
-    except Exception:
-        text = ""
-    return f"{type(error).__name__}: {text}".removesuffix(": ")[:_MAX_MESSAGE]
+def _wait_until_readable(*fds: int) -> None:
+    linux.read_poller(*fds).poll()

@@ -1,1 +1,1 @@
-"""The ways in which a server runs its services: in threads, or on an event loop."""
+"""The three ways in which a server runs its requests: inline, in threads, or as tasks on an event loop."""

@@ -1,87 +1,99 @@
-"""The threads of a server with MAXDISPATCHTHREADS above 1. Only the main thread touches the link."""
+"""Runs each request in a thread, for MAXDISPATCHTHREADS above 1."""
 
 import contextlib
-import os
+import functools
 import queue
-import signal
-import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any
 
-from poolmgr.runtime import linux
 from poolmgr.server.api import registry
+from poolmgr.server.executors.base import Executor
 from poolmgr.server.exiting import ending_forks
-from poolmgr.wire.codec import Header, Payload
-from poolmgr.wire.transport import Message, ServerLink
+from poolmgr.server.invocation import Invocation
+from poolmgr.server.link import SharedLink
+from poolmgr.server.spawn.output import OutputFile
+
+if TYPE_CHECKING:
+    from poolmgr.server.event_loop import EventLoop
+
+# A function to run, and one that takes its result.
+_Work = tuple[Callable[[], Any], Callable[[Any], object]]
 
 
-class ThreadExecutor:
-    """Runs services in threads, which start as they are needed and last as long as the server."""
+class ThreadExecutor(Executor):
+    """Threads start as they are needed, and last as long as the server."""
 
-    def __init__(self, answer: Callable[[Header, Payload], Message], minimum: int, maximum: int) -> None:
-        self._answer, self._maximum = answer, maximum
-        self._requests: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
-        self._results: queue.SimpleQueue[Message | BaseException | None] = queue.SimpleQueue()
-        self._wakeup_fd = linux.eventfd()
+    def __init__(self, link: SharedLink, files: list[OutputFile], minimum: int, maximum: int) -> None:
+        super().__init__(link, files)
+        self._maximum = maximum
+        self._queue: queue.SimpleQueue[_Work | None] = queue.SimpleQueue()
+        self._unfinished: set[_Work] = set()
         self._threads: list[threading.Thread] = []
-        self.busy = 0
+        self._local = threading.local()
+        started: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
         for _ in range(max(1, minimum)):
-            self._add_thread()
+            self._add_thread(started.put)
         for _ in self._threads:
-            if isinstance(error := self._results.get(), BaseException):
+            if (error := started.get()) is not None:
                 raise error
 
-    def submit(self, header: Header, payload: Payload) -> None:
-        self.busy += 1
-        self._requests.put((header, payload))
-        if len(self._threads) < min(self.busy, self._maximum):
-            self._add_thread()
+    def submit(self, invocation: Invocation) -> None:
+        self._run_in_thread(functools.partial(self._answer, invocation), self._link.answer)
 
-    def replies(self, link: ServerLink) -> list[Message]:
-        """Wait for replies, or for a message on the link. Raise any exception that has ended a thread."""
-        if self._results.empty() and not link.readable():
-            linux.read_poller(self._wakeup_fd, link.fd).poll()
-        with contextlib.suppress(BlockingIOError):
-            os.read(self._wakeup_fd, 8)
-        replies: list[Message] = []
-        while not self._results.empty():
-            if isinstance(result := self._results.get(), BaseException):
-                if not replies:
-                    raise result
-                self._results.put(result)  # it is raised after these replies have been sent
-                break
-            if result is not None:
-                replies.append(result)
-        self.busy -= len(replies)
-        return replies
+    def complete(self, invocation: Invocation, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """Each request has an event loop of its own."""
+        from poolmgr.server.event_loop import EventLoop
+
+        loop = self._local.loop = EventLoop()
+        try:
+            return loop.complete(coroutine, invocation)
+        finally:
+            loop.close()
 
     def stop(self) -> None:
         for _ in self._threads:
-            self._requests.put(None)
+            self._queue.put(None)
         for thread in self._threads:
             thread.join()
 
-    def _add_thread(self) -> None:
+    def _loop(self) -> "EventLoop":
+        loop: EventLoop = self._local.loop
+        return loop
+
+    def _run_in_thread(self, function: Callable[[], Any], deliver: Callable[[Any], object]) -> None:
+        self._unfinished.add(work := (function, deliver))
+        self._queue.put(work)
+        if len(self._threads) < min(len(self._unfinished), self._maximum):
+            with contextlib.suppress(RuntimeError):  # no more are allowed, so the work waits for a thread
+                self._add_thread(lambda _: None)
+
+    def _add_thread(self, on_started: Callable[[BaseException | None], object]) -> None:
         name = f"poolmgr-{len(self._threads) + 1}"
-        self._threads.append(threading.Thread(target=self._run, name=name, daemon=True))
-        self._threads[-1].start()
+        self._threads.append(self._link.start_thread(name, functools.partial(self._run, on_started)))
 
-    def _run(self) -> None:
-        # The signal must reach the main thread, to interrupt its wait.
-        signal.pthread_sigmask(signal.SIG_BLOCK, [linux.SIGCLOSING])
+    def _run(self, on_started: Callable[[BaseException | None], object]) -> None:
         try:
-            for hook in registry.on_thread_start:
-                with ending_forks():
-                    hook()
-            self._post_result(None)  # the thread has started
-            for header, payload in iter(self._requests.get, None):
-                self._post_result(self._answer(header, payload))
-            for hook in registry.on_thread_stop:
-                with ending_forks():
-                    hook()
+            _run_hooks(registry.on_thread_start)
         except BaseException as error:
-            self._post_result(error)
+            on_started(error)
+            raise
+        on_started(None)
+        while self._run_next():
+            pass
+        _run_hooks(registry.on_thread_stop)
 
-    def _post_result(self, result: Message | BaseException | None) -> None:
-        self._results.put(result)
-        os.write(self._wakeup_fd, (1).to_bytes(8, sys.byteorder))
+    def _run_next(self) -> bool:
+        if (work := self._queue.get()) is None:
+            return False
+        function, deliver = work
+        result = function()
+        self._unfinished.remove(work)  # this comes first, or the next request could start a needless thread
+        deliver(result)
+        return True
+
+
+def _run_hooks(hooks: list[Callable[[], Any]]) -> None:
+    for hook in hooks:
+        with ending_forks():
+            hook()
