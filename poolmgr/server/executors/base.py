@@ -56,13 +56,12 @@ class Executor(ABC):
 
     def _answer(self, invocation: Invocation) -> list[Message]:
         """Run an invocation in this thread, and return its replies."""
-        answers: list[Message]
+        answers: list[Message] = []
         if invocation.service.needs_loop:
-            answers = self.complete(invocation, invocation.answer())
-            return answers
-        try:
-            invocation.answer().send(None)
-        except StopIteration as end:
-            answers = end.value
-            return answers
-        raise AssertionError("an invocation that needs no event loop has suspended")
+            answers += self.complete(invocation, invocation.answer())
+        else:
+            try:
+                invocation.answer().send(None)  # it never suspends, so one step takes it to its end
+            except StopIteration as end:
+                answers += end.value
+        return answers
