@@ -83,14 +83,16 @@ class EventLoop:
             invocation.interrupt()
 
     async def pause(self, invocation: Invocation) -> None:
-        """Let other tasks run, and then wait until the invocation is not paused."""
+        """Let other tasks run, and then wait until the invocation is not paused. Raise if it is cancelled."""
         await asyncio.sleep(0)
         while invocation.is_paused:
             resumed = asyncio.Event()
             invocation.resume = functools.partial(self._call_soon, resumed.set)
             if invocation.is_paused:
                 await resumed.wait()
-        invocation.resume = None
+        if invocation.cancelled:  # the task's cancel is due, and must land here and not in the clean-up
+            await asyncio.sleep(0)
+            raise asyncio.CancelledError  # the generator has suppressed an earlier one
 
     async def call_outside(self, function: Callable[[], Any], submit: _Submit | None = None) -> Any:
         """Call a plain function, by `submit` or else between two turns of `complete`.

@@ -216,8 +216,6 @@ class Invocation:
             async for item in generator:
                 if self._add(items, item) or self.cancelled:
                     await self._runner.pause_task(self)
-                    if self.cancelled:
-                        raise Cancelled
 
     def _open(self, call: Header) -> ItemStream | ItemList:
         self._items = self._runner.open_stream(call) if "stream" in call else ItemList(call["attempt"])

@@ -205,13 +205,14 @@ def test_svctimeout_kills_only_a_server_whose_task_or_loop_does_not_respond(shar
 
 def test_a_new_supervisor_learns_what_is_running_and_streams_are_closed(shared, client):
     pids, kills = shared.settled(8), shared.events("kill")
-    shared.hold(client, "thread", service="THREADS.HOLD")
-    shared.hold(client, "task", service="TASKS.WAIT")
+    held = shared.hold(client, "thread", service="THREADS.HOLD")
+    held += shared.hold(client, "task", service="TASKS.WAIT")
     streams = [client.stream(f"{group}.ENDLESS", [f"orphan-{group}", 1]) for group in EXECUTORS]
     assert [next(stream) for stream in streams] == [b"\0"] * 3
     limit = client.call("THREADS.TIMED") + 0.5
     kill(shared.status()["pid"])
     assert all(closed_after(shared, f"orphan-{group}") for group in EXECUTORS)
+    assert [verdict(pending.result) for pending in held] == [("TPESYSTEM", "unknown")] * 2
     # Both servers take requests beside the earlier ones, also after the ended request's SVCTIMEOUT.
     wait_for(lambda: client.call("THREADS.TIMED") > limit + 0.1)
     assert client.call("TASKS.AONE", 1) == 1
@@ -223,7 +224,7 @@ def test_a_new_supervisor_learns_what_is_running_and_streams_are_closed(shared, 
 def test_a_shutdown_waits_for_requests_and_then_cancels_other_tasks(shared, client):
     (pending,) = shared.hold(client, "last", service="TASKS.WAIT")
     admin.send_nowait(shared.home, {"command": "shutdown", "wait": 60})
-    wait_for(lambda: "THREADS" in shared.journal("ticker"))
+    wait_for(lambda: "shutting down" in str(outcome(client.submit("TASKS.PID"))))
     assert "TASKS" not in shared.journal("ticker")
     shared.write("last")
     assert pending.result() is None

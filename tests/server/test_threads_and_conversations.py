@@ -114,7 +114,7 @@ def test_a_threaded_server_outlives_its_supervisor_and_finishes_its_work(shared,
     shared.hold(client, "g")
     pids = shared.pids(queue="Q")
     kill(shared.status()["pid"])
-    wait_for(lambda: [server["service"] for server in shared.servers(queue="Q")] == ["an earlier request"])
+    wait_for(lambda: [server["service"] for server in shared.servers(queue="Q")] == ["HOLD"])
     shared.write("g")
     wait_for(lambda: all(server["state"] == "idle" for server in shared.servers()))
     shared.hold(client, "h", "i", "j")
