@@ -28,7 +28,7 @@ def generator(values):
         ({"wait": 1}, len, "needs batch="),
         ({"typed": "yes"}, len, "True or False"),
         ({"batch": 2}, generator, "is a generator"),
-        ({"batch": 2}, lambda: [], "must take the list"),
+        ({"batch": 2}, lambda: None, "must take the list"),
     ],
 )
 def test_bad_options_are_refused(options, function, message):
