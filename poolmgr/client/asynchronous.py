@@ -1,5 +1,7 @@
 """The client for asyncio."""
 
+from __future__ import annotations
+
 import asyncio
 import math
 import os
@@ -15,13 +17,26 @@ from collections.abc import (
     Generator,
     Iterable,
 )
-from typing import Any, Generic, Self
+from typing import Any, Generic, Self, Unpack, overload
 
 from poolmgr.client.async_session import AsyncSession
 from poolmgr.client.call import Call, RouteValue, serving
 from poolmgr.client.connector import CONNECT_LIMIT, Connector, PathLike
 from poolmgr.client.conversation import turn_result
-from poolmgr.client.services import Reply
+from poolmgr.client.services import (
+    AsyncOrBatched,
+    Awaited,
+    Batched,
+    CallOptions,
+    Data,
+    Function,
+    Items,
+    MapOptions,
+    Reply,
+    Same,
+    SendOptions,
+    Service,
+)
 from poolmgr.client.stream_call import StreamCall
 from poolmgr.errors import Outcome
 from poolmgr.wire import headers
@@ -47,9 +62,35 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    @overload
+    async def call(self, service: str, data: Any = None, **options: Unpack[CallOptions]) -> Any: ...
+    @overload
+    async def call(
+        self, service: AsyncOrBatched[Data | Same, Reply], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> Reply: ...
+    @overload
+    async def call(
+        self, service: Function[Data | Same, Items[Reply]], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> list[Reply]: ...
+    @overload
+    async def call(
+        self, service: Function[Data | Same, Reply], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> Reply: ...
+    @overload
+    async def call(
+        self, service: Callable[[], Awaited[Reply]], data: None = None, **options: Unpack[CallOptions]
+    ) -> Reply: ...
+    @overload
+    async def call(
+        self, service: Callable[[], Items[Reply]], data: None = None, **options: Unpack[CallOptions]
+    ) -> list[Reply]: ...
+    @overload
+    async def call(
+        self, service: Callable[[], Reply], data: None = None, **options: Unpack[CallOptions]
+    ) -> Reply: ...
     async def call(
         self,
-        service: str,
+        service: Service,
         data: Any = None,
         *,
         timeout: float | None = None,
@@ -59,32 +100,99 @@ class AsyncClient:
         """Call a service, and return its reply. Cancelling the task cancels the request."""
         return await self._session().exchange(Call(service, data, timeout, priority, route))
 
+    @overload
+    async def send(self, service: str, data: Any = None, **options: Unpack[SendOptions]) -> None: ...
+    @overload
     async def send(
-        self, service: str, data: Any = None, *, priority: int | None = None, route: RouteValue = None
+        self,
+        service: Function[Data | Same, object] | Batched[Data | Same, object, object],
+        data: Data | Same,
+        **options: Unpack[SendOptions],
+    ) -> None: ...
+    @overload
+    async def send(
+        self, service: Callable[[], object], data: None = None, **options: Unpack[SendOptions]
+    ) -> None: ...
+    async def send(
+        self, service: Service, data: Any = None, *, priority: int | None = None, route: RouteValue = None
     ) -> None:
         await self._session().exchange(Call.one_way(service, data, priority, route))
 
+    @overload
+    async def submit(
+        self, service: str, data: Any = None, **options: Unpack[CallOptions]
+    ) -> AsyncPending[Any]: ...
+    @overload
+    async def submit(
+        self, service: AsyncOrBatched[Data | Same, Reply], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> AsyncPending[Reply]: ...
+    @overload
+    async def submit(
+        self, service: Function[Data | Same, Items[Reply]], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> AsyncPending[list[Reply]]: ...
+    @overload
+    async def submit(
+        self, service: Function[Data | Same, Reply], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> AsyncPending[Reply]: ...
+    @overload
+    async def submit(
+        self, service: Callable[[], Awaited[Reply]], data: None = None, **options: Unpack[CallOptions]
+    ) -> AsyncPending[Reply]: ...
+    @overload
+    async def submit(
+        self, service: Callable[[], Items[Reply]], data: None = None, **options: Unpack[CallOptions]
+    ) -> AsyncPending[list[Reply]]: ...
+    @overload
+    async def submit(
+        self, service: Callable[[], Reply], data: None = None, **options: Unpack[CallOptions]
+    ) -> AsyncPending[Reply]: ...
     async def submit(
         self,
-        service: str,
+        service: Service,
         data: Any = None,
         *,
         timeout: float | None = None,
         priority: int | None = None,
         route: RouteValue = None,
-    ) -> "AsyncPending":
+    ) -> AsyncPending[Any]:
         session = self._session()
         return AsyncPending(session, await session.submit(Call(service, data, timeout, priority, route)))
 
+    @overload
+    def stream(self, service: str, data: Any = None, **options: Unpack[CallOptions]) -> AsyncStream[Any]: ...
+    @overload
+    def stream(
+        self, service: AsyncOrBatched[Data | Same, Reply], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> AsyncStream[Reply]: ...
+    @overload
+    def stream(
+        self, service: Function[Data | Same, Items[Reply]], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> AsyncStream[Reply]: ...
+    @overload
+    def stream(
+        self, service: Function[Data | Same, Reply], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> AsyncStream[Reply]: ...
+    @overload
+    def stream(
+        self, service: Callable[[], Awaited[Reply]], data: None = None, **options: Unpack[CallOptions]
+    ) -> AsyncStream[Reply]: ...
+    @overload
+    def stream(
+        self, service: Callable[[], Items[Reply]], data: None = None, **options: Unpack[CallOptions]
+    ) -> AsyncStream[Reply]: ...
+    @overload
+    def stream(
+        self, service: Callable[[], Reply], data: None = None, **options: Unpack[CallOptions]
+    ) -> AsyncStream[Reply]: ...
     def stream(
         self,
-        service: str,
+        service: Service,
         data: Any = None,
         *,
         timeout: float | None = None,
         priority: int | None = None,
         route: RouteValue = None,
-    ) -> "AsyncStream[Any]":
+    ) -> AsyncStream[Any]:
         """Iterate over a generator service's items as they come. `timeout` limits the wait for each."""
         return AsyncStream(_read_stream(self._session, StreamCall(service, data, timeout, priority, route)))
 
@@ -96,15 +204,40 @@ class AsyncClient:
         give: bool = False,
         priority: int | None = None,
         route: RouteValue = None,
-    ) -> "AsyncConversation":
+    ) -> AsyncConversation:
         """Open a conversation, as `Client.connect` does. Use the result with `await` or `async with`."""
         call = Call(service, data, None, priority, route)
         call.header |= headers.connect_fields(give)
         return AsyncConversation(self._session(), call, my_turn=not give)
 
+    @overload
+    def map(
+        self, service: str, items: Iterable[Any] | AsyncIterable[Any], **options: Unpack[MapOptions]
+    ) -> AsyncIterator[Any]: ...
+    @overload
+    def map(
+        self,
+        service: AsyncOrBatched[Data | Same, Reply],
+        items: Iterable[Data | Same] | AsyncIterable[Data | Same],
+        **options: Unpack[MapOptions],
+    ) -> AsyncIterator[Reply]: ...
+    @overload
+    def map(
+        self,
+        service: Function[Data | Same, Items[Reply]],
+        items: Iterable[Data | Same] | AsyncIterable[Data | Same],
+        **options: Unpack[MapOptions],
+    ) -> AsyncIterator[list[Reply]]: ...
+    @overload
+    def map(
+        self,
+        service: Function[Data | Same, Reply],
+        items: Iterable[Data | Same] | AsyncIterable[Data | Same],
+        **options: Unpack[MapOptions],
+    ) -> AsyncIterator[Reply]: ...
     async def map(
         self,
-        service: str,
+        service: Service,
         items: Iterable[Any] | AsyncIterable[Any],
         *,
         window: int = 128,
@@ -136,21 +269,22 @@ class AsyncClient:
         return sessions.get(os.getpid()) or sessions.setdefault(os.getpid(), AsyncSession(self._connector))
 
 
-class AsyncPending:
+class AsyncPending(Generic[Reply]):
     """A submitted request, whose reply can be awaited later."""
 
     def __init__(self, session: AsyncSession, call: Call) -> None:
         self._session = session
         self._call = call
 
-    async def result(self, timeout: float | None = None) -> Any:
+    async def result(self, timeout: float | None = None) -> Reply:
         """Return the reply, as `Pending.result` does. Cancelling the task leaves the request running."""
         if timeout is None and serving.get() is not None:
             self._session.send_control("wait", self._call)
         until = math.inf if timeout is None else time.monotonic() + timeout
         if not await self._session.wait(self._call, until):
             raise TimeoutError(f"no reply within {timeout} s")
-        return self._call.result()
+        reply: Reply = self._call.result()
+        return reply
 
     def done(self) -> bool:
         return self._session.poll(self._call)

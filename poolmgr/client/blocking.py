@@ -1,16 +1,31 @@
 """The blocking client, which threads may share."""
 
+from __future__ import annotations
+
 import math
 import os
 import time
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
-from typing import Any, Generic, Self
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any, Generic, Self, Unpack, overload
 
 from poolmgr.client.call import Call, RouteValue, serving
 from poolmgr.client.connector import CONNECT_LIMIT, Connector, PathLike
 from poolmgr.client.conversation import Conversation
-from poolmgr.client.services import Reply
+from poolmgr.client.services import (
+    AsyncOrBatched,
+    Awaited,
+    Batched,
+    CallOptions,
+    Data,
+    Function,
+    Items,
+    MapOptions,
+    Reply,
+    Same,
+    SendOptions,
+    Service,
+)
 from poolmgr.client.session import ClientSession, SessionsByPid
 from poolmgr.client.stream_call import StreamCall
 from poolmgr.errors import CallError, Code, Outcome
@@ -22,6 +37,7 @@ class Client:
 
     `target` is a .ubb file or a ZeroMQ address. The default is a server's own domain, else POOLMGR_ADDRESS,
     else POOLMGR_CONFIG, else the user's only running domain. The client connects when it is first used.
+    A `service` is a name, or the function that `@poolmgr.service` has marked.
     For CURVE, `key` is this client's .key_secret file, and `server_key` the domain's .key file.
     """
 
@@ -40,9 +56,35 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @overload
+    def call(self, service: str, data: Any = None, **options: Unpack[CallOptions]) -> Any: ...
+    @overload
+    def call(
+        self, service: AsyncOrBatched[Data | Same, Reply], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> Reply: ...
+    @overload
+    def call(
+        self, service: Function[Data | Same, Items[Reply]], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> list[Reply]: ...
+    @overload
+    def call(
+        self, service: Function[Data | Same, Reply], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> Reply: ...
+    @overload
+    def call(
+        self, service: Callable[[], Awaited[Reply]], data: None = None, **options: Unpack[CallOptions]
+    ) -> Reply: ...
+    @overload
+    def call(
+        self, service: Callable[[], Items[Reply]], data: None = None, **options: Unpack[CallOptions]
+    ) -> list[Reply]: ...
+    @overload
+    def call(
+        self, service: Callable[[], Reply], data: None = None, **options: Unpack[CallOptions]
+    ) -> Reply: ...
     def call(
         self,
-        service: str,
+        service: Service,
         data: Any = None,
         *,
         timeout: float | None = None,
@@ -52,34 +94,99 @@ class Client:
         """Return the reply, or raise CallError. `timeout` defaults to BLOCKTIME; math.inf sets none."""
         return self._sessions[os.getpid()].exchange(Call(service, data, timeout, priority, route))
 
+    @overload
+    def send(self, service: str, data: Any = None, **options: Unpack[SendOptions]) -> None: ...
+    @overload
     def send(
-        self, service: str, data: Any = None, *, priority: int | None = None, route: RouteValue = None
+        self,
+        service: Function[Data | Same, object] | Batched[Data | Same, object, object],
+        data: Data | Same,
+        **options: Unpack[SendOptions],
+    ) -> None: ...
+    @overload
+    def send(
+        self, service: Callable[[], object], data: None = None, **options: Unpack[SendOptions]
+    ) -> None: ...
+    def send(
+        self, service: Service, data: Any = None, *, priority: int | None = None, route: RouteValue = None
     ) -> None:
         """Send a request that has no reply and no deadline. Return once it is queued, in memory."""
         self._sessions[os.getpid()].exchange(Call.one_way(service, data, priority, route))
 
+    @overload
+    def submit(self, service: str, data: Any = None, **options: Unpack[CallOptions]) -> Pending[Any]: ...
+    @overload
+    def submit(
+        self, service: AsyncOrBatched[Data | Same, Reply], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> Pending[Reply]: ...
+    @overload
+    def submit(
+        self, service: Function[Data | Same, Items[Reply]], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> Pending[list[Reply]]: ...
+    @overload
+    def submit(
+        self, service: Function[Data | Same, Reply], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> Pending[Reply]: ...
+    @overload
+    def submit(
+        self, service: Callable[[], Awaited[Reply]], data: None = None, **options: Unpack[CallOptions]
+    ) -> Pending[Reply]: ...
+    @overload
+    def submit(
+        self, service: Callable[[], Items[Reply]], data: None = None, **options: Unpack[CallOptions]
+    ) -> Pending[list[Reply]]: ...
+    @overload
+    def submit(
+        self, service: Callable[[], Reply], data: None = None, **options: Unpack[CallOptions]
+    ) -> Pending[Reply]: ...
     def submit(
         self,
-        service: str,
+        service: Service,
         data: Any = None,
         *,
         timeout: float | None = None,
         priority: int | None = None,
         route: RouteValue = None,
-    ) -> "Pending":
+    ) -> Pending[Any]:
         """Send a request now, and collect its reply later."""
         session = self._sessions[os.getpid()]
         return Pending(session, session.submit(Call(service, data, timeout, priority, route)))
 
+    @overload
+    def stream(self, service: str, data: Any = None, **options: Unpack[CallOptions]) -> Stream[Any]: ...
+    @overload
+    def stream(
+        self, service: AsyncOrBatched[Data | Same, Reply], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> Stream[Reply]: ...
+    @overload
+    def stream(
+        self, service: Function[Data | Same, Items[Reply]], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> Stream[Reply]: ...
+    @overload
+    def stream(
+        self, service: Function[Data | Same, Reply], data: Data | Same, **options: Unpack[CallOptions]
+    ) -> Stream[Reply]: ...
+    @overload
+    def stream(
+        self, service: Callable[[], Awaited[Reply]], data: None = None, **options: Unpack[CallOptions]
+    ) -> Stream[Reply]: ...
+    @overload
+    def stream(
+        self, service: Callable[[], Items[Reply]], data: None = None, **options: Unpack[CallOptions]
+    ) -> Stream[Reply]: ...
+    @overload
+    def stream(
+        self, service: Callable[[], Reply], data: None = None, **options: Unpack[CallOptions]
+    ) -> Stream[Reply]: ...
     def stream(
         self,
-        service: str,
+        service: Service,
         data: Any = None,
         *,
         timeout: float | None = None,
         priority: int | None = None,
         route: RouteValue = None,
-    ) -> "Stream[Any]":
+    ) -> Stream[Any]:
         """Iterate over a generator service's items as they come. `timeout` limits the wait for each."""
         return Stream(_read_stream(self._sessions, StreamCall(service, data, timeout, priority, route)))
 
@@ -100,9 +207,32 @@ class Client:
             call.result()
         return Conversation(session, {"connect": call.id}, my_turn=not give, opening=call)
 
+    @overload
+    def map(self, service: str, items: Iterable[Any], **options: Unpack[MapOptions]) -> Iterator[Any]: ...
+    @overload
     def map(
         self,
-        service: str,
+        service: AsyncOrBatched[Data | Same, Reply],
+        items: Iterable[Data | Same],
+        **options: Unpack[MapOptions],
+    ) -> Iterator[Reply]: ...
+    @overload
+    def map(
+        self,
+        service: Function[Data | Same, Items[Reply]],
+        items: Iterable[Data | Same],
+        **options: Unpack[MapOptions],
+    ) -> Iterator[list[Reply]]: ...
+    @overload
+    def map(
+        self,
+        service: Function[Data | Same, Reply],
+        items: Iterable[Data | Same],
+        **options: Unpack[MapOptions],
+    ) -> Iterator[Reply]: ...
+    def map(
+        self,
+        service: Service,
         items: Iterable[Any],
         *,
         window: int = 128,
@@ -123,14 +253,14 @@ class Client:
             session.close()
 
 
-class Pending:
+class Pending(Generic[Reply]):
     """A submitted request, whose reply can be collected later."""
 
     def __init__(self, session: ClientSession, call: Call) -> None:
         self._session = session
         self._call = call
 
-    def result(self, timeout: float | None = None) -> Any:
+    def result(self, timeout: float | None = None) -> Reply:
         """Return the reply, or raise CallError. After `timeout`, raise TimeoutError; the request goes on."""
         if self._call.reply is None:
             session = self._own_session()
@@ -138,7 +268,8 @@ class Pending:
                 session.send_control("wait", self._call)
             if not session.wait(self._call, math.inf if timeout is None else time.monotonic() + timeout):
                 raise TimeoutError(f"no reply within {timeout} s")
-        return self._call.result()
+        reply: Reply = self._call.result()
+        return reply
 
     def done(self) -> bool:
         """Return whether `result` would return or raise at once."""

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from poolmgr.client.services import Converter, Service, reply_converter, service_name
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire import headers
 from poolmgr.wire.codec import MAX_PAYLOAD, NIL, Header, Malformed, Payload, decode, encode, too_large
@@ -37,15 +38,23 @@ def trace(traceparent: str | None) -> Iterator[None]:
 class Call:
     """A request and, once it has ended, its reply. `payload` is first the request's and then the reply's."""
 
-    __slots__ = ("give_up", "header", "id", "listeners", "payload", "reply", "uncollected")
+    __slots__ = ("convert", "give_up", "header", "id", "listeners", "payload", "reply", "uncollected")
 
     def __init__(
-        self, service: str, data: Any, timeout: float | None, priority: int | None, route: RouteValue = None
+        self,
+        service: Service,
+        data: Any,
+        timeout: float | None,
+        priority: int | None,
+        route: RouteValue = None,
     ) -> None:
         self.reply: Header | None = None
         self.give_up = math.inf  # when to stop waiting for the reply
         self.listeners: tuple[Callable[[], object], ...] = ()  # called when the call ends
         self.uncollected: Uncollected | None = None  # set until a submitted call's result is asked for
+        self.convert: Converter | None = None  # turns a typed service's reply into the annotated type
+        if type(service) is not str:
+            self.convert, service = reply_converter(service), service_name(service)
         number = self.id = next(_ids)
         deadline = None
         if timeout is not None:
@@ -64,9 +73,9 @@ class Call:
             self.fail(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", len(payload)))
 
     @classmethod
-    def one_way(cls, service: str, data: Any, priority: int | None, route: RouteValue) -> "Call":
+    def one_way(cls, service: Service, data: Any, priority: int | None, route: RouteValue) -> "Call":
         """Make a `send`, which ends as soon as it is queued."""
-        call = cls(service, data, None, priority, route)
+        call = cls(service_name(service), data, None, priority, route)
         call.header |= headers.SEND_FIELDS
         return call
 
@@ -133,10 +142,18 @@ class Call:
         except Malformed as error:
             raise CallError(Code.TPEOTYPE, Outcome.FAILED, str(error)) from None
         if reply["ok"]:
-            return data
+            return data if self.convert is None else self.converted(data)
         self.collect()
         rcode, request = reply.get("rcode", 0), reply.get("request")
         raise CallError(reply["code"], reply["outcome"], reply["message"], data, rcode, request)
+
+    def converted(self, data: Any) -> Any:
+        assert self.convert is not None
+        try:
+            return self.convert(data)
+        except Malformed as error:
+            message = f"the reply does not fit the function's annotation: {error}"
+            raise CallError(Code.TPEOTYPE, Outcome.FAILED, message) from None
 
 
 class Uncollected:

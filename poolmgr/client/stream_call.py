@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from poolmgr.client.call import Call, RouteValue
+from poolmgr.client.services import Service, reply_converter
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire import headers
 from poolmgr.wire.codec import NIL, Malformed, Payload, decode
@@ -27,10 +28,11 @@ class StreamCall(Call):
     __slots__ = ("_decoded", "_messages", "_taken", "_taken_bytes", "_timeout", "over")
 
     def __init__(
-        self, service: str, data: Any, timeout: float | None, priority: int | None, route: RouteValue
+        self, service: Service, data: Any, timeout: float | None, priority: int | None, route: RouteValue
     ) -> None:
         super().__init__(service, data, timeout, priority, route)
         self.header |= headers.STREAM_FIELDS | {"window": headers.STREAM_WINDOW}
+        self.convert = reply_converter(service, one_item=True)
         self.over = False  # the reader has had everything, or has left
         self._timeout = timeout
         self._messages: deque[tuple[int, Payload]] = deque()
@@ -80,7 +82,7 @@ class StreamCall(Call):
         room = _REPORT_ITEMS - self._taken
         items, self._decoded = self._decoded[:room], self._decoded[room:]
         self._taken += len(items)
-        return items
+        return items if self.convert is None else map(self.converted, items)
 
     def count_to_report(self) -> int:
         """Return how many taken items to tell the supervisor of now, which may be none."""

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from datetime import date, time, timedelta
 from typing import Any
 
 import click
@@ -17,7 +18,7 @@ from poolmgr.errors import CallError, Code, Refused
 @click.argument("service", shell_complete=options.complete_services)
 @click.argument("data", required=False)
 @options.target
-@options.duration("-t", "--timeout", help="The longest wait. Default: BLOCKTIME.")
+@options.duration("-t", "--timeout", help="The longest wait for a reply or an item. Default: BLOCKTIME.")
 @click.option("--priority", type=click.IntRange(1, 100), help="Higher runs first. Default: PRIO.")
 @click.option("--route", metavar="VALUE", help="The value of the service's *ROUTING field.")
 @click.option("--traceparent", metavar="VALUE", help="A W3C trace context to send with the request.")
@@ -35,6 +36,7 @@ def command(
     """Call a service, and print its reply.
 
     DATA is sent as text. A dash reads it from standard input. Without it, the service gets None.
+    A stream's items are printed as they come, one to a line.
     """
     from poolmgr.client.blocking import Client
     from poolmgr.client.call import trace
@@ -46,7 +48,8 @@ def command(
         text = sys.stdin.read() if data == "-" else data
         with Client(config, key=key, server_key=server_key) as client, trace(traceparent):
             payload = json.loads(text) if as_json and text is not None else text
-            reply = client.call(service, payload, **call_options)
+            for item in client.stream(service, payload, **call_options):
+                _print(item, as_json)
     except json.JSONDecodeError as error:
         raise click.UsageError(f"DATA is not JSON: {error}") from None
     except (ValueError, TypeError, RecursionError) as error:
@@ -54,27 +57,46 @@ def command(
     except CallError as error:
         detail = f", with rcode {error.rcode} and data {_json(error.data)}" * (error.code == Code.TPESVCFAIL)
         raise Refused(f"{error}{detail}", server_traceback(config, error)) from None
-    if as_json or not isinstance(reply, str | bytes):
+
+
+def _print(reply: Any, as_json: bool) -> None:
+    if isinstance(reply, bytes) and not as_json and not sys.stdout.isatty():
+        click.echo(reply, nl=False)
+    elif as_json or not isinstance(plain := _plain(reply), str):
         echo(_json(reply))
     elif sys.stdout.isatty():
-        echo(_decoded(reply))
+        echo(plain)
     else:
-        sys.stdout.buffer.write(reply if isinstance(reply, bytes) else reply.encode() + b"\n")
+        click.echo(plain.encode())
 
 
 def _json(value: Any) -> str:
-    return json.dumps(_decoded(value), default=str)
+    return json.dumps(_plain(value))
 
 
-def _decoded(value: Any) -> Any:
-    """Turn bytes and tuple keys into text, since JSON has neither."""
+def _plain(value: Any) -> Any:
+    """Turn a value into what JSON has. A time is in ISO 8601, and a duration is in seconds."""
+    if value is None or isinstance(value, str | int | float):
+        return value
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    if isinstance(value, list):
-        return [_decoded(item) for item in value]
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
     if isinstance(value, dict):
-        return {
-            str(key) if isinstance(key, tuple) else _decoded(key): _decoded(item)
-            for key, item in value.items()
-        }
-    return value
+        return {_plain_key(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        try:
+            return _plain(sorted(value))
+        except (TypeError, ArithmeticError):  # its members have no order among themselves
+            return _plain(sorted(value, key=repr))
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if hasattr(value, "dtype"):  # a NumPy array, whose finest times `tolist` would turn into integers
+        return _plain((value.astype(str) if value.dtype.kind in "Mm" else value).tolist())
+    return str(value)
+
+
+def _plain_key(key: Any) -> Any:
+    return str(key) if isinstance(key, tuple | frozenset) else _plain(key)
