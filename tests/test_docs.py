@@ -91,9 +91,15 @@ def shop(shared):
     return shared
 
 
-@pytest.mark.parametrize("script", ["client.py", "async_client.py", "errors.py"])
+@pytest.mark.parametrize("script", ["client.py", "async_client.py", "by_function.py", "errors.py"])
 def test_a_client_example(shop, script):
     succeed(shop, script)
+
+
+def test_the_stream_example(site):
+    write_examples(site, "docs/streams.md")
+    site.run("boot", "app.ubb")
+    assert succeed(site, "reader.py") == "one\nat\na\ntime\n"
 
 
 def test_the_web_example(shop):

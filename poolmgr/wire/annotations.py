@@ -57,10 +57,7 @@ def reply_adapter(function: Callable[..., Any]) -> Converter:
 def result_adapter(function: Callable[..., Any], *, batch: bool) -> Converter:
     """Return a function that converts one request's result, or a generator's item, to its annotation."""
     annotation = _results_only(_resolve(function, inspect.signature(function).return_annotation))
-    yields = any(
-        inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each)
-        for each in (function, inspect.unwrap(function))
-    )
+    yields = _yields(function)
     if _origin(annotation) in _ITERATORS + _ITERABLES * yields:
         annotation = _first_argument(annotation)
     elif yields and annotation is not Any:
@@ -68,6 +65,19 @@ def result_adapter(function: Callable[..., Any], *, batch: bool) -> Converter:
     elif batch:
         annotation = _results_only(_element(annotation, "result"))
     return _converter(annotation, "result")
+
+
+def gives_items(function: Callable[..., Any]) -> bool:
+    """Return whether a service is a generator, or is annotated as returning one."""
+    annotation = _results_only(_resolve(function, inspect.signature(function).return_annotation))
+    return _yields(function) or _origin(annotation) in _ITERATORS
+
+
+def _yields(function: Callable[..., Any]) -> bool:
+    return any(
+        inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each)
+        for each in (function, inspect.unwrap(function))
+    )
 
 
 def _converter(annotation: Any, subject: str) -> Converter:
