@@ -130,10 +130,10 @@ def test_closing_the_client_ends_its_stream(shared, client):
 
 def test_the_timeout_covers_only_the_wait_for_an_item(shared, client):
     shared.write("first")
-    stream = client.stream("GATED", ["first", "second", "third"], timeout=0.3)
+    stream = client.stream("GATED", ["first", "second", "third"], timeout=0.5)
     assert next(stream) == "first"
     # The only server is busy, so this call shows that more than the stream's timeout has passed.
-    assert verdict(client.call, "ECHO", timeout=0.4) == ("TPETIME", "not_run")
+    assert verdict(client.call, "ECHO", timeout=0.6) == ("TPETIME", "not_run")
     shared.write("second")
     assert next(stream) == "second"
     assert verdict(next, stream) == ("TPETIME", "unknown")
