@@ -138,7 +138,7 @@ def on_stop(function: Function) -> Function:
 
 
 def on_reload(function: Function) -> Function:
-    """Run the function in each server after `poolmgr reload`, between requests."""
+    """Run the function in each server after `poolmgr reload`: between requests, or beside concurrent ones."""
     registry.on_reload.append(function)
     return function
 
