@@ -234,7 +234,7 @@ class Invocation:
         return True
 
     def _dump(self, result: Any) -> Any:
-        return self.service.signature.dump(result) if self.service.signature else result
+        return self.service.signature().dump(result) if self.service.typed else result
 
     def _end_fork(self) -> None:
         """This is `exiting.ending_forks` without the cost of a context manager."""

@@ -33,6 +33,7 @@ class SharedLink:
         )
         self.running: dict[int, Invocation] = {}  # by the attempts that have not been answered
         self.stopping = False  # the server exits once nothing is running
+        self.postponed: list[Header] = []  # the commands that wait until nothing is running
         self._lock = threading.RLock()
         self._main_thread = threading.get_ident()
         self._wakeup_fd = linux.eventfd()
@@ -46,7 +47,8 @@ class SharedLink:
                 self.transport.send(header, payload)
             except ConnectionError:
                 pass
-            self.wake()  # a send can clear ZeroMQ's signal that a message has come
+            if self._waiting and not self._woken and self.transport.readable():
+                self.wake()  # a send can clear ZeroMQ's signal that a message has come
 
     def answer(self, replies: Iterable[Message]) -> None:
         with self._lock:
@@ -55,6 +57,8 @@ class SharedLink:
                 if EXITS in self.running.pop(attempt).calls[attempt]:
                     self.stopping = True
                 self.send(header, payload)
+            if not self.running and (self.stopping or self.postponed):
+                self.wake()
 
     def send_ready(self, make_ready: Callable[[list[Unanswered]], Header]) -> None:
         """Send a `ready` that lists the unanswered calls. None can be answered before it has gone."""

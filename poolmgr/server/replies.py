@@ -34,7 +34,7 @@ def argument(service: Service, call: Header, payload: Payload) -> Any:
         raise not_run(Code.TPETIME, "its deadline passed on the way to a server")
     try:
         data = decode(payload)
-        return service.signature.convert(data) if service.signature else data
+        return service.signature().convert(data) if service.typed else data
     except Malformed as error:
         raise not_run(Code.TPEITYPE, str(error)) from None
 

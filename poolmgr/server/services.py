@@ -1,7 +1,6 @@
 """A service's function, with what the server must know in order to call it."""
 
 import contextlib
-import functools
 import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -25,6 +24,7 @@ class Around:
 class Service:
     def __init__(self, function: Callable[..., Any], options: ServiceOptions, arounds: list[Around]) -> None:
         self._declared = function
+        self._signature: TypedSignature | None = None
         self.function = with_optional_argument(function)
         self.batching, self.typed = options
         self.arounds = arounds
@@ -32,14 +32,13 @@ class Service:
         self.needs_loop = self.is_async or any(around.is_async for around in arounds)
         self.is_plain = not (self.is_async or arounds or self.batching or self.typed)
 
-    @functools.cached_property
-    def signature(self) -> "TypedSignature | None":
-        """The checks of `typed=True`. Reading this raises StartupError if they cannot be made."""
-        if not self.typed:
-            return None
-        from poolmgr.server.typed import TypedSignature
+    def signature(self) -> "TypedSignature":
+        """Return the checks of a typed service. Raises StartupError if they cannot be made."""
+        if self._signature is None:
+            from poolmgr.server.typed import TypedSignature
 
-        return TypedSignature(self._declared, batch=self.batching is not None)
+            self._signature = TypedSignature(self._declared, batch=self.batching is not None)
+        return self._signature
 
 
 def describe(functions: dict[str, Callable[..., Any]], targets: dict[str, str]) -> dict[str, Service]:

@@ -54,7 +54,6 @@ class Worker:
         self._is_inline = self._spec.concurrency is None and self._spec.threads == 1
         self._loop: EventLoop | None = None
         self._batch: list[Message] = []  # the calls of a micro-batch that has not all arrived
-        self._postponed: list[Header] = []  # the commands that wait for a server with one slot to be idle
         self._reloads: list[object] = []  # one element for each reload that is under way in a thread
         self._reload_lock = threading.Lock()
         self._pid = getpid()
@@ -84,7 +83,8 @@ class Worker:
         for name, service in self._services.items():
             if service.batching and spec.conversational:
                 raise StartupError(f"{name} has batch=, so it cannot hold conversations; remove CONV=Y")
-            _ = service.signature  # annotations that cannot be used must fail the start
+            if service.typed:
+                service.signature()  # annotations that cannot be used must fail the start
         names = ", ".join(name for name, service in self._services.items() if service.needs_loop)
         if names and spec.threads > 1 and not spec.concurrency:
             exiting.print_error(
@@ -112,16 +112,20 @@ class Worker:
     def _serve(self) -> None:
         link = self._link
         self._send_ready()
-        while not link.stopping or link.running or self._reloads:
-            if self._postponed and not link.running:
-                self._obey(self._postponed.pop(0))
+        while True:
+            if link.stopping and not link.running and not self._reloads:
+                return
+            if link.postponed and not link.running:
+                self._obey(link.postponed.pop(0))
             else:
                 self._serve_once()
 
     def _serve_once(self) -> None:
         """Handle one message, or else wait until there may be something to do."""
         link = self._link
-        if self._is_inline and self._loop is None and not link.running:
+        if self._is_inline and not link.running:  # no other thread is using the link
+            while self._loop is not None and not link.transport.readable():
+                self._loop.run_until_readable(link.transport.fd)
             header, payload = link.transport.receive()
         elif message := link.receive(self._loop.run_until_readable if self._loop else _wait_until_readable):
             header, payload = message
@@ -172,7 +176,7 @@ class Worker:
         if EXITS in call:
             self._link.stopping = True
         try:  # noqa: SIM105  (contextlib.suppress would cost every request three calls)
-            self._link.transport.send(*reply)
+            self._link.transport.send(reply[0], reply[1])
         except ConnectionError:
             pass
 
@@ -187,7 +191,7 @@ class Worker:
         elif op == "more" and (invocation := running.get(command["attempt"])):
             invocation.note_taken(command["count"])
         elif op in ("ping", "reload") and running and self._spec.slots == 1:
-            self._postponed.append(command)
+            self._link.postponed.append(command)
         elif op == "ping":
             self._send_ready()
         elif op == "reload" and self._spec.slots == 1:
