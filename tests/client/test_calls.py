@@ -5,6 +5,7 @@ import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import pytest
 from support.domains import failure, verdict, wait_for
 
@@ -33,6 +34,12 @@ def client(shared):
 )
 def test_data_arrives_as_it_was_sent(client, data):
     assert client.call("ECHO", data) == data
+
+
+def test_a_large_array_arrives_writable(client):
+    sent = numpy.arange(2**18).reshape(2**9, -1).T
+    got = client.call("ECHO", {"image": sent})["image"]
+    assert (got == sent).all() and got.flags.writeable and got.flags.f_contiguous
 
 
 def test_tuples_arrive_as_lists_but_stay_keys(client):
