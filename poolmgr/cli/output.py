@@ -31,6 +31,12 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
+def slots_in_use(item: dict[str, Any]) -> str | None:
+    """Return `37/200` for a queue or a server in `status`, or None if its servers have one slot each."""
+    several = item.get("slots", 0) > item.get("servers", 1)  # an older supervisor reports no slots
+    return f"{item['slots_used']}/{item['slots']}" if several else None
+
+
 def echo(text: str) -> None:
     click.echo(safe(text))
 

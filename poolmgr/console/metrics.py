@@ -39,6 +39,8 @@ _GAUGES = (
     ("target_wait_seconds", "target_wait", "TARGETWAIT: the wait that the pool is sized for."),
     ("servers", "servers", "Servers that have a process."),
     ("busy_servers", "busy", "Servers that are running a request."),
+    ("slots", "slots", "Requests or micro-batches that the servers can run at once."),
+    ("used_slots", "slots_used", "Slots that are running a request or a micro-batch."),
     ("min_servers", "min", "MIN: the fewest servers."),
     ("max_servers", "max", "MAX: the most servers."),
     ("low_water", "low", "The low water mark of -p, as a depth or a load."),
@@ -97,7 +99,7 @@ def _queues(queues: list[dict[str, Any]]) -> Iterator[Metric]:
         for name, field, text in rows:
             family = kind(f"poolmgr_queue_{name}", text, labels=["queue"])
             for queue in queues:
-                if queue[field] is not None:
+                if queue.get(field) is not None:
                     family.add_metric([queue["name"]], queue[field])
             yield family
 

@@ -8,9 +8,10 @@ from typing import Any
 from poolmgr.core.model.entities import Pool, Queue, Server
 from poolmgr.core.overrides import tunables
 from poolmgr.core.parts import Parts
+from poolmgr.core.scaling.slots import slots_used
 from poolmgr.core.scaling.target_wait.policy import TargetWaitPolicy
 from poolmgr.core.scaling.watermarks import WaterMarkPolicy
-from poolmgr.core.values import Phase, QueueGauges, Selection
+from poolmgr.core.values import NO_PROCESS, Phase, QueueGauges, Selection
 from ubb.spelling import Speller
 
 _DOWN = {Phase.BACKOFF: "waiting to restart", Phase.DEAD: "dead"}
@@ -95,7 +96,7 @@ def tmadmin_view(parts: Parts, pid_of: Callable[[Server], int | None], now: floa
                 "done": it.stats.done,
                 "load": it.stats.load_done,
                 "tally": it.stats.done_by_service,
-                "running": [request.service for request in it.work],
+                "running": list(dict.fromkeys(request.service for request in it.work)),
             }
             for it in servers
         ],
@@ -135,8 +136,8 @@ def members(parts: Parts) -> list[tuple[str, str]]:
 def gauges(parts: Parts, now: float) -> Iterator[QueueGauges]:
     for queue in parts.registry.queues.values():
         if queue.pools[0].services:
-            counts, resizes, policy = queue.phase_counts, queue.stats.resizes, queue.lifecycle.policy
-            busy = counts[Phase.SERVING] + counts[Phase.DRAINING] - len(queue.dispatch.free)
+            resizes, policy = queue.stats.resizes, queue.lifecycle.policy
+            busy = sum(server.busy for server in queue.servers)
             changes = resizes.spawns, resizes.decays, resizes.reversals
             advice = policy.advice(now) if policy else None
             yield QueueGauges(
@@ -145,8 +146,16 @@ def gauges(parts: Parts, now: float) -> Iterator[QueueGauges]:
 
 
 def _state(parts: Parts, server: Server) -> str:
-    """A server that serves only the requests of a drain is shown as draining."""
-    return "draining" if server.phase is Phase.SERVING and parts.drains.will_stop(server) else server.state
+    """A server that serves only the requests of a drain, or is spare, is shown as draining."""
+    leaving = server.dispatch.spare or (server.phase is Phase.SERVING and parts.drains.will_stop(server))
+    return "draining" if leaving else server.state
+
+
+def _slots(server: Server) -> int:
+    """Return the slots that a server has reported, or those that it is expected to while it starts."""
+    if server.phase in NO_PROCESS:
+        return 0
+    return server.revision.launch.slots if server.lifecycle.services is None else server.dispatch.slots
 
 
 def _queue(parts: Parts, queue: Queue, now: float) -> dict[str, Any]:
@@ -160,6 +169,12 @@ def _queue(parts: Parts, queue: Queue, now: float) -> dict[str, Any]:
         "bytes": queue.dispatch.waiting.bytes,
         "servers": queue.size,
         "busy": sum(server.busy for server in queue.servers),
+        "slots": sum(map(_slots, queue.servers)),
+        "slots_used": slots_used(queue),
+        "batches": [
+            {"service": service, "size": size, "wait": wait}
+            for service, (size, wait) in sorted(queue.dispatch.batches.items())
+        ],
         "min": queue.min,
         "max": queue.max,
         "spawn": asdict(policy.marks) if isinstance(policy, WaterMarkPolicy) else None,
@@ -223,7 +238,7 @@ def _overrides(pools: list[Pool]) -> dict[str, Any]:
 
 
 def _server(parts: Parts, server: Server, pid: int | None, now: float) -> dict[str, Any]:
-    request = next(iter(server.work), None)
+    request = next(iter(server.dispatch.running.values()), server.dispatch.paused)
     return {
         "name": server.entry.name,
         "group": server.entry.group,
@@ -232,6 +247,8 @@ def _server(parts: Parts, server: Server, pid: int | None, now: float) -> dict[s
         "queue": None if server.is_command else server.queue.name,
         "state": _state(parts, server),
         "done": server.stats.done,
+        "slots": _slots(server),
+        "slots_used": server.dispatch.used,
         "service": request and request.service,
         "running_for": request and round(now - request.started_at, 3),
         "each": server.each_value,
@@ -299,6 +316,8 @@ def _reasons(parts: Parts, queue: Queue, now: float) -> list[str]:
         first = "" if queue.size else "; the next request starts a server at once"
         return [*reasons, f"not shrinking: it is at MIN={queue.min}{first}"]
     choice = parts.scaler.decay_at(queue, plan)
+    if choice is None and (spare := next((it for it in queue.servers if it.dispatch.spare), None)):
+        return [*reasons, f"one server fewer once {spare} has drained; it has {spare.dispatch.used} running"]
     if choice is None:
         return [*reasons, f"one server fewer in {max(0, plan.at - now):.1f} s at the earliest: none is idle"]
     return [*reasons, f"one server fewer in {max(0, choice[1] - now):.1f} s if it stays there"]

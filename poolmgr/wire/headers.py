@@ -19,6 +19,7 @@ RouteValue = str | int | float | None  # the value by which `*ROUTING` chooses a
 
 PLAIN_REQUEST = frozenset({"v", "id", "service", "data"})  # a request with only these keys has no options
 MAX_BATCH = 1024
+BATCH_WAIT = 0.005  # seconds that a micro-batch waits to fill, unless its service says
 STREAM_WINDOW = 256  # items that a stream's server may be ahead of its reader, unless the client says
 _MAX_SLOTS = _MAX_WINDOW = 10_000
 _TRACEPARENT = r"(?!ff)([0-9a-f]{2})-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]{0,200})?"

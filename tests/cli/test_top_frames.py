@@ -60,6 +60,14 @@ def test_a_pool_under_load():
     ]
 
 
+def test_slots_in_use_are_shown():
+    shell = FakeShell("shop RQADDR=Q MIN=2 MAX=4 CONCURRENCY=100")
+    shell.calls(75, takes=60)
+    lines = words(draw(watch(shell, 1)))
+    assert lines[2] == "Q █░·· 2 servers (2 to 4), 75/200 slots"
+    assert lines[-1] == "shop 2 102 Q busy 0 50% 20M 37/100 1s WORK"
+
+
 def test_the_countdown_comes_true():
     shell = FakeShell(PAPER)
     shell.calls(9, takes=15)

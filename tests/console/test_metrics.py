@@ -32,7 +32,7 @@ def status(shared):
     """After a crash, five calls and a refusal, with one request running and one waiting."""
     client = shared.boot("""
         lab SRVID=1 RQADDR="Q" MIN=1 MAX=2 MAXQUEUE=1 CLOPT="-A -p 1,60:7,50"
-        lab SRVID=5 RQADDR="T" MIN=1 MAX=2 TARGETWAIT=250ms CLOPT="-s WHO"
+        lab SRVID=5 RQADDR="T" MIN=1 MAX=2 TARGETWAIT=250ms MAXDISPATCHTHREADS=4 CLOPT="-s WHO"
     """)
     kill(*shared.pids(queue="Q"))
     wait_for(lambda: shared.queue()["crashes"])
@@ -54,6 +54,9 @@ def test_the_metrics_say_what_happened(status):
         ("poolmgr_servers", "lab", "busy"): 1,
         ("poolmgr_servers", "lab", "dead"): 0,
         ("poolmgr_queue_depth", "Q"): 1,
+        ("poolmgr_queue_slots", "T"): 4,
+        ("poolmgr_queue_used_slots", "T"): 0,
+        ("poolmgr_queue_used_slots", "Q"): 1,
         ("poolmgr_queue_high_water", "Q"): 7,
         ("poolmgr_queue_target_wait_seconds", "T"): 0.25,
         ("poolmgr_queue_crashes_total", "Q"): 1,

@@ -50,6 +50,39 @@ def test_figures_that_can_be_worked_out_by_hand():
     assert (found["server_seconds"], found["queues"]["Q"]["peak_depth"]) == pytest.approx((18.5, 5))
 
 
+@pytest.mark.parametrize("slots", ["MAXDISPATCHTHREADS=8", "CONCURRENCY=8"])
+def test_a_server_runs_as_many_requests_as_it_has_slots(slots):
+    found = report(f"{ONE} {slots}", "--callers 16 --time 100ms --duration 5.05 --warmup 1.05")
+    assert (found["throughput"], found["latency"]["p50"]) == pytest.approx((80, 0.2), rel=0.01)
+    (best,) = report(f"{ONE} {slots}", "--rate 30 --time 100ms -d 3 --recommend --wait 50ms")[
+        "recommendations"
+    ]
+    assert best["max"] == best["fixed_servers"] == 1
+
+
+def test_a_timeout_frees_a_slot_only_under_concurrency():
+    options = "--rate 1 --even --time 1h --duration 6 --timeout 1500ms"
+    assert report(f"{ONE} CONCURRENCY=2", options, status=1)["queues"]["Q"]["peak_depth"] == 0
+    assert report(f"{ONE} MAXDISPATCHTHREADS=2", options, status=1)["queues"]["Q"]["peak_depth"] > 0
+
+
+def test_a_batch_comes_from_an_option_a_scenario_or_a_trace():
+    """Requests come each 100 ms, so a batch of three starts 250 ms after its first."""
+    Path("s.yaml").write_text(
+        "services: {X: {time: 200ms, batch: 8, wait: 250ms}}\nphases: [{duration: 3s, rate: 10}]"
+    )
+    batches = [{"service": "X", "size": 8, "wait": 0.25}]
+    queues = [{"name": "Q", "entries": ["work"], "services": ["X"], "start_time": 0, "batches": batches}]
+    write_trace(HEAD | {"queues": queues}, *([number / 10, "X", 0.2, None] for number in range(30)))
+    by_option = "--rate 10 --even -d 3 --time 200ms --batch 8 --batch-wait 250ms"
+    for options in (by_option, "--scenario s.yaml --even", "--trace t.trace"):
+        found = report(ONE, options)
+        assert (found["wait"]["mean"], found["latency"]["mean"]) == pytest.approx((0.15, 0.35))
+    assert "--batch-wait needs --batch" in run(ONE, f"{EASY} --batch-wait 1s", status=2).stderr
+    Path("s.yaml").write_text("services: {X: {time: 1s, wait: 1s}}\nphases: [{duration: 3s, rate: 10}]")
+    assert "needs `batch`" in run(ONE, "--scenario s.yaml", status=1).stderr
+
+
 def test_a_closed_loop_keeps_its_callers_busy():
     found = report(ONE, "--callers 3 --time 100ms --duration 20 --warmup 1")
     assert (found["throughput"], found["latency"]["p50"]) == pytest.approx((10, 0.3), rel=0.01)

@@ -83,6 +83,10 @@ def client(shared):
 def test_threads_run_side_by_side_and_their_pool_spawns_and_decays(shared, client):
     first = shared.hold(client, "a", "b", "c")
     assert len(shared.pids(queue="Q")) == 1
+    assert (
+        shared.run("status").stdout.count(" 3/3 ") == 2
+        and "3/3 slots in use" in shared.run("why", "Q").stdout
+    )
     fourth = shared.hold(client, "d")
     assert len(shared.pids(queue="Q")) == 2
     for gate in "abcd":

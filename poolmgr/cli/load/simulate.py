@@ -13,6 +13,7 @@ from poolmgr.cli import options
 from poolmgr.cli.load.options import LoadOptions, from_options, load_options, period_option, usage_errors
 from poolmgr.cli.load.progress import ProgressLine
 from poolmgr.cli.load.report import Reporter, ReportOptions, report_options
+from poolmgr.wire.headers import BATCH_WAIT, MAX_BATCH, Batching
 
 if TYPE_CHECKING:
     from poolmgr.loadtest.loads.load import Load
@@ -36,6 +37,8 @@ _SEEDS_TO_RECOMMEND = 3
 @options.count("--seeds", bounds=(1, 1000), help="Average N runs. Default: 1; to recommend, 3.")
 @click.option("--queue", metavar="NAME", help="The queue to load and tune, if there are several.")
 @options.duration("--start-time", help="How long a server takes to start. Default: 10ms, or as recorded.")
+@options.count("--batch", bounds=(1, MAX_BATCH), help="Every service runs in micro-batches of up to N.")
+@options.duration("--batch-wait", help="How long a micro-batch waits to fill. Default: 5ms.")
 @click.option("--recommend", is_flag=True, help="Search for the cheapest MIN, MAX and -p that meet --wait.")
 @period_option("--wait", help="The wait to meet. Default: the queue's TARGETWAIT.")
 @click.option(
@@ -59,6 +62,8 @@ def command(file: str, words: tuple[str, ...], recommend: bool, **given: Any) ->
     for name in ("wait", "percentile", "max_servers"):
         if given[name] is not None and not recommend:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --recommend")
+    if given["batch_wait"] is not None and given["batch"] is None:
+        raise click.UsageError("--batch-wait needs --batch")
     reporting, queue = from_options(ReportOptions, given), given["queue"]
     with usage_errors():
         values = parse_tuning(words)
@@ -67,6 +72,11 @@ def command(file: str, words: tuple[str, ...], recommend: bool, **given: Any) ->
         load, seeds, start_times = _load(given, _SEEDS_TO_RECOMMEND if recommend else 1)
     reporter = Reporter(reporting, load, (file, given["scenario"], given["trace"]))
     model = read_model(file, load, queue, start_times if given["start_time"] is None else given["start_time"])
+    if given["batch"]:
+        batching = Batching(
+            given["batch"], BATCH_WAIT if given["batch_wait"] is None else given["batch_wait"]
+        )
+        model = replace(model, batches=dict.fromkeys(load.offered_by, batching))
     model = tuned(model, values, queue) if values else model
     with contextlib.closing(ProgressLine(reporting.quiet, None if recommend else len(seeds))) as progress:
         if recommend:

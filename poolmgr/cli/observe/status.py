@@ -1,19 +1,20 @@
 """`poolmgr status` prints a running domain's queues and servers, and notes on anything that is wrong."""
 
+from itertools import compress
 from typing import Any
 
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.output import counted, echo, echo_json, echo_table
+from poolmgr.cli.output import counted, echo, echo_json, echo_table, slots_in_use
 from poolmgr.client import admin
 from poolmgr.config.settings import WaterMarks
 from poolmgr.runtime.directory import find
 from poolmgr.version import installed
 from ubb.durations import format_duration
 
-_QUEUE_TITLES = "QUEUE", "DEPTH", "SERVERS", "BUSY", "MIN", "MAX", "SPAWN", "DONE", "SERVICES"
-_SERVER_TITLES = "SERVER", "GROUP", "SRVID", "PID", "QUEUE", "STATE", "DONE", "RUNNING"
+_QUEUE_TITLES = "QUEUE", "DEPTH", "SERVERS", "BUSY", "SLOTS", "MIN", "MAX", "SPAWN", "DONE", "SERVICES"
+_SERVER_TITLES = "SERVER", "GROUP", "SRVID", "PID", "QUEUE", "STATE", "SLOTS", "DONE", "RUNNING"
 _MAX_SERVICES_SHOWN = 6
 
 
@@ -32,7 +33,9 @@ def command(config: str | None, as_json: bool) -> None:
     for titles, row, key in ((_QUEUE_TITLES, _queue_row, "queues"), (_SERVER_TITLES, _server_row, "servers")):
         if status[key]:
             echo("")
-            echo_table(titles, [row(item) for item in status[key]])
+            rows = [row(item) for item in status[key]]
+            shown = [title != "SLOTS" or any(map(slots_in_use, status[key])) for title in titles]
+            echo_table(list(compress(titles, shown)), [list(compress(cells, shown)) for cells in rows])
     if notes := _notes(status):
         echo("\n".join(["", *notes]))
 
@@ -44,7 +47,10 @@ def _queue_row(queue: dict[str, Any]) -> list[object]:
         services.append(f"(+{more})")
     return [
         queue["name"] + "*" * bool(queue["overrides"]),
-        *(queue[key] for key in ("depth", "servers", "busy", "min", "max")),
+        *(queue[key] for key in ("depth", "servers", "busy")),
+        slots_in_use(queue),
+        queue["min"],
+        queue["max"],
         spawn or (queue["target_wait"] and f"wait {format_duration(queue['target_wait'])}"),
         queue["done"],
         " ".join(services) or None,
@@ -54,7 +60,9 @@ def _queue_row(queue: dict[str, Any]) -> list[object]:
 def _server_row(server: dict[str, Any]) -> list[object]:
     running = server["service"] and f"{server['service']} for {server['running_for']:.1f} s"
     return [
-        *(server[key] for key in ("name", "group", "srvid", "pid", "queue", "state", "done")),
+        *(server[key] for key in ("name", "group", "srvid", "pid", "queue", "state")),
+        slots_in_use(server),
+        server["done"],
         running or "",
     ]
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from poolmgr.cli import options
-from poolmgr.cli.output import counted, echo, echo_json
+from poolmgr.cli.output import counted, echo, echo_json, slots_in_use
 from poolmgr.client import admin
 from poolmgr.runtime.directory import find
 from ubb.durations import format_duration
@@ -31,7 +31,8 @@ def command(queue: str | None, config: str | None, as_json: bool) -> None:
 def _explanation(queue: dict[str, Any]) -> str:
     name = queue["name"] if queue["shared"] else f"{queue['name']} ({queue['entries'][0]})"
     size = f"{counted(queue['servers'], 'server')} (MIN={queue['min']}, MAX={queue['max']})"
-    lines = [f"{name} has {size}, {queue['busy']} busy, and {queue['depth']} waiting"]
+    busy = f"{slots} slots in use" if (slots := slots_in_use(queue)) else f"{queue['busy']} busy"
+    lines = [f"{name} has {size}, {busy}, and {queue['depth']} waiting"]
     if queue["command"]:
         lines = [f"{name} is one copy of a COMMAND, and has {counted(queue['servers'], 'server')}"]
     lines += [f"  {reason}" for reason in queue["reasons"]]

@@ -1,6 +1,7 @@
 """Which server gets a request, and how each request ends.
 
 - A request goes to the free server with the fewest slots in use, and among those to the most recently used.
+  A spare server, which is draining in order to decay, comes last.
 - None waits while a server is free, except for its micro-batch to fill.
 - An expired or cancelled request never starts, and each request ends exactly once.
 """
@@ -181,7 +182,7 @@ class Dispatcher:
         queue.dispatch.free.pop(server, None)
         if not state.running:
             state.slots = capabilities.slots
-        server.lifecycle.batches = capabilities.batches
+        server.lifecycle.batches = queue.dispatch.batches = capabilities.batches
         for service in capabilities.batches:
             queue.dispatch.waiting.index(service)
             self.has_batches = True
@@ -231,7 +232,7 @@ class Dispatcher:
         elif state.used < state.slots:
             queue.dispatch.free[server] = None
             state.idle_since = now
-            if queue.lifecycle.decay_pending:
+            if queue.lifecycle.decay_pending and not state.used:
                 self._scaler.wake(queue, now)
 
     def pause(self, server: Server, pause: Pause) -> None:
@@ -410,6 +411,7 @@ class Dispatcher:
         server.queue.dispatch.running_load += request.load
         if state.slots > 1:
             state.by_root.setdefault(request.root, []).append(request)
+            state.peak = max(state.peak, state.used)
         if request.deadline < state.check_at or request.kill_at < state.check_at:
             self.timeouts.check_by(server, min(request.deadline, request.kill_at))
 
@@ -423,7 +425,9 @@ class Dispatcher:
             state.used -= 1
         else:
             request.batch.unanswered -= 1
-            state.used -= not request.batch.unanswered
+            state.used -= (last := not request.batch.unanswered)
+            fullness = request.batch.size / server.lifecycle.batches.get(request.service, (1, 0))[0]
+            server.queue.stats.batches.count(request.service, now - request.started_at, fullness, last=last)
         queue, totals, own = server.queue.dispatch, server.queue.stats, server.stats
         queue.running_load -= request.load
         if self._blocked:
@@ -496,8 +500,8 @@ class Dispatcher:
         self._shell.fail(request, failure)
 
 
-def _slots_used(server: Server) -> int:
-    return server.dispatch.used
+def _slots_used(server: Server) -> float:
+    return math.inf if server.dispatch.spare else server.dispatch.used
 
 
 def _take_least_used(free: dict[Server, None]) -> Server:

@@ -35,6 +35,25 @@ class Resizes:
 
 
 @dataclass(slots=True)
+class BatchCounters:
+    """How much less micro-batches have used of the slots than their requests' own figures add up to."""
+
+    shared: int = 0  # completed requests, without the last of each batch
+    shared_seconds: float = 0.0  # how long those ran
+    slack: float = 0.0  # seconds of a slot that full batches would have saved
+    full_times: dict[str, float] = field(default_factory=dict)  # of each service's latest full batch
+
+    def count(self, service: str, ran: float, fullness: float, *, last: bool) -> None:
+        if not last:
+            self.shared += 1
+            self.shared_seconds += ran
+        elif fullness >= 1:
+            self.full_times[service] = ran
+        else:
+            self.slack += max(0.0, ran - fullness * max(ran, self.full_times.get(service, 0.0)))
+
+
+@dataclass(slots=True)
 class QueueCounters:
     done: int = 0
     refused: int = 0
@@ -42,6 +61,12 @@ class QueueCounters:
     crashes: int = 0
     waits: Histogram = field(default_factory=Histogram)  # how long completed requests waited
     runs: Histogram = field(default_factory=Histogram)  # how long they ran
+    batches: BatchCounters = field(default_factory=BatchCounters)
     resizes: Resizes = field(default_factory=Resizes)
     exits_less_starts: float = 0.0  # the sum of its processes' exit times, less the sum of their start times
     history: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=_HISTORY_LINES))
+
+    @property
+    def slots_freed(self) -> int:
+        """The completed requests, with each micro-batch as one."""
+        return self.done - self.batches.shared

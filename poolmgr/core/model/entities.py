@@ -155,6 +155,8 @@ class ServerDispatch:
     idle_since: float
     slots: int = 1  # how many requests or micro-batches it can run at once
     used: int = 0  # the slots that are in use
+    peak: int = 0  # the most that were, since the policy last looked; only if it has several
+    spare: bool = False  # it will decay once idle, and gets a request only if the others are full
     running: dict[int, Request] = field(default_factory=dict)  # by attempt
     by_root: dict[int, list[Request]] = field(default_factory=dict)  # the same, if it has several slots
     paused: Pause | None = None
@@ -253,7 +255,7 @@ class Server:
             raise AssertionError(f"{self} cannot go from {self.phase} to {phase}")
         self.queue.count_phase_change(self.phase, phase, now)
         self.queue.dispatch.free.pop(self, None)
-        self.phase, self.lifecycle.phase_since = phase, now
+        self.phase, self.lifecycle.phase_since, self.dispatch.spare = phase, now, False
         if phase is Phase.GONE and self.lifecycle.services is None:
             for failed in self.lifecycle.failure_lists:
                 failed.append(self)
@@ -344,6 +346,7 @@ class QueueDispatch:
     waiting: Backlog[Request] = field(default_factory=Backlog)
     free: dict[Server, None] = field(default_factory=dict)  # servers with a free slot, the last used last
     running_load: int = 0
+    batches: Mapping[str, tuple[int, float]] = field(default_factory=dict)  # of its newest server
     batch_due: float = math.inf  # when a micro-batch that is not full will start
     max_depth: int = 0
     max_bytes: int = 0

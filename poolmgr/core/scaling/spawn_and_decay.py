@@ -1,4 +1,8 @@
-"""When a pool grows or shrinks. This carries out each queue's policy, within MIN, MAX and MAXSERVERS."""
+"""When a pool grows or shrinks. This carries out each queue's policy, within MIN, MAX and MAXSERVERS.
+
+Only an idle server decays. Servers with several slots share the requests and are seldom idle, so the least
+used is first marked as spare. It then drains, but still takes any request that the others have no slot for.
+"""
 
 import math
 from collections.abc import Sized
@@ -8,6 +12,7 @@ from poolmgr.core.lifecycle.manager import ServerManager
 from poolmgr.core.model.entities import Pool, Queue, Server
 from poolmgr.core.model.policy import Plan, Policy
 from poolmgr.core.model.registry import Registry
+from poolmgr.core.scaling.slots import slots_used, slots_without
 from poolmgr.core.scaling.target_wait.policy import TargetWaitPolicy
 from poolmgr.core.scaling.watermarks import WaterMarkPolicy
 from poolmgr.core.shell import Shell
@@ -114,7 +119,8 @@ class Scaler:
             return idle, plan.at
         if queue.phase_counts[Phase.STARTING]:
             return None
-        return idle, max(plan.at, idle.dispatch.idle_since + plan.lag)
+        needed_at = queue.dispatch.batch_due if queue.depth else idle.dispatch.idle_since
+        return idle, max(plan.at, needed_at + plan.lag)
 
     def _review(self, queue: Queue, now: float) -> None:
         queue.lifecycle.decay_pending = False
@@ -122,10 +128,12 @@ class Scaler:
         self._held.pop(queue, None)
         policy = queue.lifecycle.policy
         if policy is None or queue.closed:
+            self._mark_spare(queue, due=False)
             return
         if (again := policy.review(now)) != math.inf:
             self._timers.set((queue,), again, lambda owner, now: self.wake(owner[0], now))
         plan = policy.plan()
+        self._mark_spare(queue, due=plan is not None and not plan.grow and plan.at <= now)
         unserved = queue.depth and not queue.phase_counts[Phase.SERVING]
         if unserved and not any(pool.alive for pool in queue.pools):
             self._grow(queue, "a request is waiting and no server is running", held, now)
@@ -138,6 +146,16 @@ class Scaler:
             self._grow(queue, policy.reason(now), held, now)
         elif self.pools_above_min(queue):
             self._shrink(queue, plan, policy.reason(now), now)
+
+    def _mark_spare(self, queue: Queue, *, due: bool) -> None:
+        """While a decay is due, keep one server with several slots draining, if the others have room."""
+        if all(pool.entry.launch.slots == 1 for pool in queue.pools):
+            return
+        pools = self.pools_above_min(queue) if due and queue.phase_counts[_SERVING] > 1 else []
+        able = (server for server in queue.servers if server.phase is _SERVING and server.pool in pools)
+        chosen = min(able, key=lambda server: (not server.dispatch.spare, server.dispatch.used), default=None)
+        for server in queue.servers:
+            server.dispatch.spare = server is chosen and slots_used(queue) <= slots_without(queue, server)
 
     def _grow(self, queue: Queue, reason: str, held: bool, now: float) -> None:
         if self.spawn(queue, reason, now):

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from poolmgr.wire.headers import Batching
+
 
 class Arrival(NamedTuple):
     at: float  # when it is meant to be sent, in seconds from the start
@@ -41,6 +43,10 @@ class Load(Protocol):
     @property
     def offered_by(self) -> Mapping[str, Sequence[str]]:
         """Each service, with the queues or entries that the load says offer it."""
+
+    @property
+    def batches(self) -> Mapping[str, Batching]:
+        """The services that the load says run in micro-batches."""
 
     @property
     def notes(self) -> Sequence[str]:

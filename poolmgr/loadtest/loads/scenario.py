@@ -11,6 +11,7 @@ from random import Random
 from poolmgr.loadtest.generator.payloads import Source
 from poolmgr.loadtest.loads.load import Arrival, check_warmup
 from poolmgr.loadtest.loads.service_times import Draw
+from poolmgr.wire.headers import Batching
 
 MAX_PHASES = 100_000
 MAX_CALLERS = 100_000
@@ -24,6 +25,7 @@ class Service:
     priority: int | None = None
     queue: str | None = None
     payloads: Source | None = None  # without one, a request carries its drawn time
+    batching: Batching | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,10 @@ class Scenario:
     @property
     def offered_by(self) -> dict[str, list[str]]:
         return {service.name: [service.queue] if service.queue else [] for service in self.services}
+
+    @property
+    def batches(self) -> dict[str, Batching]:
+        return {service.name: service.batching for service in self.services if service.batching}
 
     def schedule(self, seed: int, part: int = 0, parts: int = 1) -> "ScenarioSchedule":
         return ScenarioSchedule(self, seed, part, parts)

@@ -19,7 +19,7 @@ from ubb.diagnostics import Findings, brief
 
 _SOURCES = ("data", "json", "payloads", "function")
 _SCENARIO = ("services", "phases", "repeat", "warmup", "timeout", "arrivals", "seed")
-_SERVICE = ("weight", "time", "priority", "queue", *_SOURCES)
+_SERVICE = ("weight", "time", "priority", "queue", "batch", "wait", *_SOURCES)
 _PHASE = ("duration", "rate", "callers", "to", "think", "mix")
 
 
@@ -83,7 +83,14 @@ def _service(reader: YamlReader, name: str, node: Node, folder: str) -> Service:
         priority=reader.parse(fields.get("priority"), partial(inputs.whole, least=1, most=100)),
         queue=reader.parse(fields.get("queue"), str),
         payloads=_payloads(reader, fields, folder) if fields.keys() & _SOURCES else None,
+        batching=_batching(reader, fields) if fields.keys() & {"batch", "wait"} else None,
     )
+
+
+def _batching(reader: YamlReader, fields: Fields) -> headers.Batching:
+    reader.one_of(fields, "batch")
+    size = reader.parse(fields.get("batch"), partial(inputs.whole, least=1, most=headers.MAX_BATCH), 1)
+    return headers.Batching(size, reader.parse(fields.get("wait"), parse_duration, headers.BATCH_WAIT))
 
 
 def _payloads(reader: YamlReader, fields: Fields, folder: str) -> payloads.Source | None:

@@ -16,11 +16,12 @@ from poolmgr.client import admin
 from poolmgr.loadtest.loads.inputs import BadInput, is_amount, json_lines
 from poolmgr.loadtest.loads.load import Arrival, check_warmup
 from poolmgr.runtime.directory import RuntimeDir
+from poolmgr.wire.headers import Batching
 
 FORMAT, VERSION = "poolmgr-trace", 1
 
 _MAX_LINE = 10 * 2**20
-_QUEUE_KEYS = ("name", "entries", "services", "start_time")
+_QUEUE_KEYS = ("name", "entries", "services", "start_time", "batches")
 _FORM = "[arrival, service, seconds or null, priority or null]"
 
 
@@ -33,6 +34,7 @@ class Trace:
         self.warmup = warmup
         self.timeout = timeout
         self.start_times: dict[str, float] = {}  # by entry
+        self.batches: dict[str, Batching] = {}
         self._entries: dict[str, list[str]] = {}  # by service
         self._first_times: dict[str, float] = {}
         self._max_lateness = latest = self.duration = 0.0
@@ -106,6 +108,9 @@ class Trace:
                     self._entries[service] = list(dict.fromkeys(self._entries.get(service, []) + entries))
                 if _amount(queue["start_time"]):
                     self.start_times |= dict.fromkeys(entries, queue["start_time"])
+                for batch in queue.get("batches", ()):
+                    size = max(1, int(_amount(batch["size"])))
+                    self.batches[batch["service"]] = Batching(size, _amount(batch["wait"]))
             self.duration = _amount(metadata.get("duration", self.duration))
             self._lost = int(_amount(metadata.get("lost", self._lost)))
             self._restarts = int(_amount(metadata.get("restarts", self._restarts)))
@@ -185,7 +190,7 @@ class Recording:
 
     def _queues(self) -> dict[str, Any]:
         queues = admin.request(self._runtime_dir, "status")["queues"]
-        return {"queues": [{key: queue[key] for key in _QUEUE_KEYS} for queue in queues]}
+        return {"queues": [{key: queue[key] for key in _QUEUE_KEYS if key in queue} for queue in queues]}
 
     def _write(self, *values: Any) -> None:
         self._file.writelines(json.dumps(value) + "\n" for value in values)

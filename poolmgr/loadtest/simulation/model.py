@@ -9,6 +9,7 @@ from poolmgr.config.load import load
 from poolmgr.config.settings import Entry, Kind, Settings
 from poolmgr.errors import Error
 from poolmgr.loadtest.loads.load import Load
+from poolmgr.wire.headers import Batching
 from ubb.diagnostics import brief, suggest
 
 _START_TIME = 0.01
@@ -16,11 +17,12 @@ _START_TIME = 0.01
 
 @dataclass(frozen=True)
 class DomainModel:
-    """A domain's settings. The keys of the two mappings are those of the entries."""
+    """A domain's settings. The keys of `offers` and `start_times` are those of the entries."""
 
     settings: Settings
     offers: Mapping[str, frozenset[str]]  # Only the services that the load calls are listed.
     start_times: Mapping[str, float]
+    batches: Mapping[str, Batching]  # by service
 
     @property
     def loaded(self) -> dict[str, list[Entry]]:
@@ -50,7 +52,7 @@ def read_model(
     offers = {entry.key: frozenset(name for name in keys if entry.key in keys[name]) for entry in entries}
     times = start_time if isinstance(start_time, Mapping) else {entry.name: start_time for entry in entries}
     start_times = {e.key: times.get(e.rqaddr or e.name, times.get(e.name, _START_TIME)) for e in entries}
-    return DomainModel(settings, offers, start_times)
+    return DomainModel(settings, offers, start_times, workload.batches)
 
 
 def _named(entries: Sequence[Entry], *names: str) -> list[Entry]:

@@ -114,9 +114,12 @@ class _Search:
         size = 1
         while not self._meets(_Candidate(size, size)):
             if size >= max_servers:
+                batched = self.model.offers[self.entry.key] & self.model.batches.keys()
                 raise Error(
                     f"even {max_servers} fixed servers do not give {self.entry.rqaddr} {self.goal} "
                     "without errors; look at --max-servers, MAXSERVERS, MAXQUEUE and the timeouts"
+                    + ", and at how long a batch waits to fill"
+                    * bool(batched)
                 )
             size = min(2 * size, max_servers)
         return self._first([_Candidate(count, count) for count in range(size // 2 + 1, size + 1)])

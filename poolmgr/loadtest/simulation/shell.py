@@ -113,11 +113,14 @@ class SimulatedShell:
         return True
 
     def run_batch(self, server: ServerView, requests: Sequence[RequestView]) -> bool:
-        """A micro-batch takes as long as its slowest request would take alone."""
-        takes = max(request.payload for request in requests)
+        """A micro-batch takes the time of its first request, whatever its size."""
         for request in requests:
-            self.after(takes, self._reply, server, request.attempt)
+            self.after(requests[0].payload, self._reply, server, request.attempt)
         return True
+
+    def cancel_attempt(self, server: ServerView, request: RequestView) -> None:
+        """Answer at once. The core ignores the answer that comes when the request's time is up."""
+        self.after(0, self._reply, server, request.attempt)
 
     def fail(self, request: RequestView, failure: Failure) -> None:
         self.on_failure(request, failure)
@@ -142,4 +145,4 @@ class SimulatedShell:
     def _ignore(self, *arguments: Any, **fields: Any) -> None:
         pass
 
-    cancel_attempt = allow_more = relay = restarted = run_hook = save_server = apply = log = _ignore
+    allow_more = relay = restarted = run_hook = save_server = apply = log = _ignore

@@ -10,8 +10,9 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
-from poolmgr.core.shell import RequestView
+from poolmgr.core.shell import RequestView, ServerView
 from poolmgr.core.values import BY_BLOCKTIME, Capabilities, Failure, Refused
 from poolmgr.errors import Error, Outcome
 from poolmgr.loadtest.loads.load import Arrival, Load
@@ -49,11 +50,19 @@ def tuned(model: DomainModel, values: Mapping[str, float], queue: str | None = N
     return model.with_entries(*shell.domain.entries())
 
 
+def _capabilities(model: DomainModel, server: ServerView) -> Capabilities:
+    services, launch = model.offers[server.entry.key], server.entry.launch
+    batches = {name: batching for name, batching in model.batches.items() if name in services}
+    return Capabilities(
+        services, launch.slots, frozenset(["cancel"] if launch.concurrency else []), batches=batches
+    )
+
+
 def _booted(model: DomainModel) -> SimulatedShell:
     shell = SimulatedShell(
         model.settings,
         lambda server: model.start_times[server.entry.key],
-        lambda server: Capabilities(model.offers[server.entry.key]),
+        partial(_capabilities, model),
     )
     shell.boot()
     return shell
@@ -65,6 +74,7 @@ class Simulation:
     def __init__(self, model: DomainModel, load: Load, seed: int) -> None:
         self._load = load
         self._seed = seed
+        self._batches = model.batches
         self._schedule = load.schedule(seed)
         self._request_stats = RequestStats(load)
         self._queue_stats = QueueStats(load)
@@ -114,7 +124,8 @@ class Simulation:
     def _answered(self, request: RequestView) -> None:
         arrival, now = request.caller, self._shell.now - self._origin
         self._pending -= 1
-        self._request_stats.answered(arrival, now, request.waited, request.payload)
+        took = self._shell.now - request.started_at if request.service in self._batches else request.payload
+        self._request_stats.answered(arrival, now, request.waited, took)
         if arrival.caller is not None:
             self._schedule.ended(arrival.caller, now + _ROUND_TRIP)
 

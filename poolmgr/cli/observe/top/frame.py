@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from poolmgr.cli.observe.top.samples import Interval, StatusSample
-from poolmgr.cli.output import counted, one_line
+from poolmgr.cli.output import counted, one_line, slots_in_use
 from poolmgr.core.values import STATES
 from poolmgr.histogram import BOUNDS
 from ubb.durations import format_duration
@@ -99,8 +99,11 @@ def _queue(queue: dict[str, Any], samples: Sequence[StatusSample]) -> Block:
     lost = queue["refused"] + queue["expired"]
     depth = f"  {level:<5} {_amount(queue[level]):>5} {sparkline(levels, marks['high'] if marks else 0)}"
     rate = f"  req/s {_amount(rates[-1] if rates else None):>5} {sparkline(rates)}"
-    size = f"{counted(queue['servers'], 'server')} ({queue['min']} to {queue['max']}), {queue['busy']} busy"
-    bar = Field(gauge(queue["busy"], queue["servers"], queue["max"]), 12, style="green")
+    busy, use = queue["busy"], f"{queue['busy']} busy"
+    if slots := slots_in_use(queue):
+        busy, use = queue["servers"] * queue["slots_used"] / queue["slots"], f"{slots} slots"
+    size = f"{counted(queue['servers'], 'server')} ({queue['min']} to {queue['max']}), {use}"
+    bar = Field(gauge(busy, queue["servers"], queue["max"]), 12, style="green")
     lines = [
         [Field(name, 13, style="bold"), bar, Field(size, 37), Field(_countdown(queue["next"]), 15, "right")],
         [Field(f"{depth} {_policy(queue)}", 45), percentiles("wait", "wait")],
@@ -145,6 +148,8 @@ def _server_titles(servers: list[dict[str, Any]], width: int) -> Line:
 def _server(server: dict[str, Any], interval: Interval, titles: Line) -> Line:
     usage, cpu = interval.last.usage.get(server["pid"]), interval.cpu(server["pid"])
     running = server["service"] and f"{duration(server['running_for'])} {server['service']}"
+    if running and (slots := slots_in_use(server)):
+        running = f"{slots} {running}"
     values = [
         *(server[key] or "-" for key in ("name", "srvid", "pid", "queue", "state")),
         _amount(server["done"]),
@@ -194,7 +199,7 @@ def sparkline(values: Sequence[float | None], scale: float = 0.0) -> str:
     return "".join(" " if height is None else _LEVELS[height] for height in heights).rjust(TREND)
 
 
-def gauge(busy: int, servers: int, maximum: int) -> str:
+def gauge(busy: float, servers: int, maximum: int) -> str:
     """Draw a bar of the busy servers, the other servers, and the room left below MAX."""
     maximum = max(maximum, servers, 1)
     width = min(maximum, _GAUGE_WIDTH)

@@ -11,6 +11,7 @@ import math
 from typing import NamedTuple
 
 from poolmgr.core.model.entities import Queue
+from poolmgr.core.scaling.slots import slots_wanted
 from poolmgr.core.scaling.target_wait.demand import Demand
 from poolmgr.core.values import Phase
 
@@ -23,15 +24,15 @@ class Burst:
         self.probe = ThroughputProbe(queue, now)
         self.missed = False  # requests waited far too long for servers that were starting
         self.load = 0.0  # the mean over the burst
-        self.most = 0  # the most requests that were waiting or running at once
+        self.most = 0  # the most servers that the waiting and running requests would have filled
         self._demand = demand
         self._offered = demand.offered
         self._pressed_at = now
         self._steepest = 0.0
 
     @property
-    def servers_to_clear(self) -> int:
-        """The fewest servers that would have cleared its steepest part in time."""
+    def slots_to_clear(self) -> int:
+        """The fewest slots that would have cleared its steepest part in time."""
         return math.ceil(self._steepest)
 
     def continues(self, queue: Queue, target: float, now: float) -> bool:
@@ -39,7 +40,8 @@ class Burst:
             return False
         if not queue.dispatch.free:
             self._pressed_at = now
-        self.most = max(self.most, queue.depth + queue.phase_counts[Phase.SERVING] - len(queue.dispatch.free))
+        wanted = math.ceil(slots_wanted(queue, now) / queue.entry.launch.slots)
+        self.most = max(self.most, wanted + queue.phase_counts[Phase.SERVING] - len(queue.dispatch.free))
         work, seconds = self._demand.offered - self._offered, self._demand.sampled_at - self.began
         if seconds > 0:
             self.load = work / seconds
@@ -60,6 +62,7 @@ class Trial(NamedTuple):
     servers: int
     done: int
     seconds: float
+    slots: int = 1  # of each server
 
     @property
     def rate(self) -> float:
@@ -67,7 +70,7 @@ class Trial(NamedTuple):
 
     @property
     def enough(self) -> int:
-        return max(_ENOUGH, 2 * self.servers)
+        return max(_ENOUGH, 2 * self.servers * self.slots)
 
     def gain_over(self, other: "Trial") -> float:
         """Return the gain in throughput, which is 1 if it is in proportion to the servers added."""
@@ -89,16 +92,17 @@ class ThroughputProbe:
 
     def allow(self, queue: Queue, service_time: float, now: float) -> bool:
         """Return whether the queue may have another server."""
+        freed = queue.stats.slots_freed
         if not self._usual:
             self._first = Trial(queue.size, queue.size, service_time)
-            self._usual = service_time * (1 + 1 / max(1, queue.stats.done))  # a mean of few may well be low
+            self._usual = service_time * (1 + 1 / max(1, freed))  # a mean of few may well be low
         if queue.size < self._ceiling:
             self._ready_at, self._trial_start = now + queue.lifecycle.start_time, None
             return True
         if now < self._ready_at:
             return False
-        began, done = self._trial_start = self._trial_start or (now, queue.stats.done)
-        trial = Trial(queue.size, queue.stats.done - done, now - began)
+        began, done = self._trial_start = self._trial_start or (now, freed)
+        trial = Trial(queue.size, freed - done, now - began, queue.entry.launch.slots)
         if queue.size >= queue.max:  # there is no step left to try, but an operator should know
             if trial.done >= trial.enough and self._first.rate and trial.servers >= 1.5 * self._first.servers:
                 self.before, self._trial_start = self._first, None

@@ -1,19 +1,24 @@
-"""How much work a queue is offered, and how many servers that takes."""
+"""How much work a queue is offered, and how many slots that takes. A micro-batch counts as one request."""
 
 import math
 
 from poolmgr.core.model.entities import Queue
+from poolmgr.core.scaling.slots import slots_wanted
 
 _QUICK = 0.5  # seconds that the quick average looks back, unless requests are long
 _LONGEST = 60.0  # the most seconds that the steady average looks back
 _CHANGE_SIGMAS = 3.0  # standard deviations between the two averages that mean that the load has changed
 _SILENCE = 10.0  # idle seconds that end any load; multiplied by 1 + the seconds that a start takes
 _SAMPLE = 200  # completions that the mean service time looks back
+_LARGE = 1000  # a load above which Erlang's recursion need not start from no servers
 
 
 def servers_for(load: float, service_time: float, wait: float, share: float) -> int:
     """Return the fewest servers with which at most `share` of arrivals wait longer than `wait` (Erlang C)."""
     servers, blocking = 0, 1.0
+    if load > _LARGE:  # over ten standard deviations, it forgets where it started
+        servers = int(load - 10 * math.sqrt(load))
+        blocking = 1 - servers / load
     while load > 0:
         servers += 1
         blocking = load * blocking / (servers + load * blocking)
@@ -26,11 +31,13 @@ def servers_for(load: float, service_time: float, wait: float, share: float) -> 
 
 def busy_seconds(queue: Queue, now: float) -> float:
     running = (request for server in queue.servers for request in server.dispatch.running.values())
-    return queue.stats.runs.total + sum(now - request.started_at for request in running)
+    unfinished = sum((now - it.started_at) / (it.batch.unanswered if it.batch else 1) for it in running)
+    return queue.stats.runs.total - queue.stats.batches.shared_seconds + unfinished
 
 
-def _unserved(queue: Queue) -> int:
-    return queue.depth + queue.stats.refused + queue.stats.expired
+def _unserved(queue: Queue, now: float) -> float:
+    batch_size = max((size for size, _ in queue.dispatch.batches.values()), default=1)
+    return slots_wanted(queue, now) + (queue.stats.refused + queue.stats.expired) / batch_size
 
 
 class Demand:
@@ -47,18 +54,20 @@ class Demand:
         self._span = 0.0
         self._work = self._done = 0.0
         self.sampled_at = self._active_at = now
-        self._last = busy_seconds(queue, now), queue.stats.done, _unserved(queue)
+        self._last = busy_seconds(queue, now), queue.stats.slots_freed, _unserved(queue, now)
+        self._slack = queue.stats.batches.slack  # how much of it has been accounted for
 
-    def sample(self, queue: Queue, now: float) -> None:
+    def sample(self, queue: Queue, target: float, now: float) -> None:
         was_busy, was_done, was_unserved = self._last
-        busy, seconds, done = busy_seconds(queue, now), now - self.sampled_at, queue.stats.done - was_done
-        self.sampled_at = now
-        self._last = busy, queue.stats.done, _unserved(queue)
+        self._last = busy_seconds(queue, now), queue.stats.slots_freed, _unserved(queue, now)
+        busy, freed, unserved = self._last
+        seconds, done, self.sampled_at = now - self.sampled_at, freed - was_done, now
         worked = max(0.0, busy - was_busy)  # the total falls when a server dies during a request
         kept = math.exp(-done / _SAMPLE)
         self._work, self._done = self._work * kept + worked, self._done * kept + done
         self.service_time = self._work / self._done if self._done else 0.0
-        offered = worked + (_unserved(queue) - was_unserved) * self.service_time
+        offered = worked + (unserved - was_unserved) * self.service_time
+        offered -= self._avoidable(queue, worked, seconds, target)
         self.offered += offered
         memory = max(_QUICK, min(2 * self.service_time, _LONGEST))
         self._quick += (offered / seconds - self._quick) * -math.expm1(-seconds / memory)
@@ -73,3 +82,14 @@ class Demand:
         over = silence > _SILENCE * (1 + queue.lifecycle.start_time)
         if over or silence * self.load > _CHANGE_SIGMAS**2 * max(self.service_time, _QUICK):
             self.load, self._span = 0.0, memory
+
+    def _avoidable(self, queue: Queue, worked: float, seconds: float, target: float) -> float:
+        """Return the part of the work that fewer servers would save, by running fuller micro-batches.
+
+        Small batches can keep any number of servers busy. But to meet the target, one must start that often.
+        """
+        slack = queue.stats.batches.slack
+        saved = min(slack - self._slack, max(0.0, worked - seconds * self.service_time / target))
+        # A batch's slack is known only at its end, so it may be set against the next batch's time.
+        self._slack = max(self._slack + saved, slack - worked / seconds * self.service_time)
+        return saved

@@ -2,7 +2,7 @@
 
 It spawns for a request that is about to miss the target and that no starting server will take. Where
 servers start too slowly for that, it also keeps ahead of demand. It retires servers that sustained demand
-does not need.
+does not need. It counts in slots, and a micro-batch's wait counts from when the batch could have started.
 """
 
 import itertools
@@ -10,6 +10,7 @@ import math
 
 from poolmgr.core.model.entities import Queue, Request
 from poolmgr.core.model.policy import Plan
+from poolmgr.core.scaling.slots import slots_wanted, waiting_for_slots
 from poolmgr.core.scaling.target_wait.burst import Burst
 from poolmgr.core.scaling.target_wait.demand import Demand, servers_for
 from poolmgr.core.values import Phase
@@ -22,7 +23,7 @@ _MISSES, _SMALL_POOL_ALLOWANCE = 0.002, 0.0055
 _TICK = 0.25
 _MEMORY = 86400.0  # seconds for which a greater burst outweighs a later one
 _MIN_SAMPLES = 20  # completions, before which each one tells much about the service time
-_MAX_POOL = 1000  # servers in a pool; sizing takes time in proportion
+_MAX_POOL = 1000  # servers in a pool
 _PROBE_INTERVAL = 0.02  # seconds between reviews while a spawn waits for proof of gain
 _HOLD, _STARTS = 2.0, 3  # a surplus must last so many seconds, and so many start times more, before a decay
 
@@ -44,22 +45,24 @@ class TargetWaitPolicy:
 
     def observe(self, now: float) -> bool:
         return self._queue.stats.refused != self._refused or (
-            not self._watching and self._queue.depth > self._covered()
+            not self._watching and slots_wanted(self._queue, math.inf) > self._covered()
         )
 
     def review(self, now: float) -> float:
         queue = self._queue
         demand = self._demand
-        if now >= demand.sampled_at + (_TICK if queue.stats.done >= _MIN_SAMPLES else _PROBE_INTERVAL):
-            demand.sample(queue, now)
+        if now >= demand.sampled_at + (_TICK if queue.stats.slots_freed >= _MIN_SAMPLES else _PROBE_INTERVAL):
+            demand.sample(queue, self.target, now)
             self._needed = self._servers_for(demand.load)
         if self._burst is not None and not self._burst.continues(queue, self.target, now):
             self._worst, self._burst = self._worst_burst(now), None
         size = queue.size - queue.phase_counts[Phase.DRAINING] - queue.phase_counts[Phase.STOPPING]
-        due, oldest = self._due(), queue.dispatch.waiting.oldest
+        due = self._due()
+        since, _ = next(waiting_for_slots(queue), (math.inf, None))
+        waits = since <= now and not queue.dispatch.free
         self._cause = self._pressure(due, now)
         late = bool(self._cause)
-        if oldest and not late and self._starts_slowly() and size < self._needed:
+        if waits and not late and self._starts_slowly() and size < self._needed:
             self._cause = (
                 f"{self._need()}, and servers take {format_duration(queue.lifecycle.start_time)} to start"
             )
@@ -69,23 +72,21 @@ class TargetWaitPolicy:
         elif self._surplus_since is None:
             self._surplus_since = now
         if self._cause:
-            burst = self._burst = self._burst or Burst(
-                queue, demand, oldest.queued_at if oldest else now, now
-            )
-            self._unproven = not burst.probe.allow(
-                queue, demand.service_time / queue.entry.launch.threads, now
-            )
+            burst = self._burst = self._burst or Burst(queue, demand, min(since, now), now)
+            self._unproven = not burst.probe.allow(queue, demand.service_time / self._slots, now)
             if not self._unproven:
                 self._plan = Plan(True, now, 0.0)
             elif not burst.probe.saturated_trial:
                 return now + _PROBE_INTERVAL
         elif self._surplus_since is not None:
             self._plan = Plan(False, self._surplus_since, _HOLD + _STARTS * queue.lifecycle.start_time)
-        if self._burst and oldest and self._starts_slowly() and queue.phase_counts[Phase.STARTING]:
-            self._burst.missed |= now - oldest.queued_at > 2 * self.target
+        if self._burst and waits and self._starts_slowly() and queue.phase_counts[Phase.STARTING]:
+            self._burst.missed |= now - since > 2 * self.target
         if due is not None and due[0] > now:
-            return min(due[0], now + _TICK)
-        return now + _TICK if oldest or self._burst or size > queue.min else math.inf
+            # A batch may fill early, or another request may pass it, and then a spawn is due sooner.
+            tick = min(_TICK, (_NEARLY - 0.5) * self.target) if queue.dispatch.batches else _TICK
+            return min(due[0], now + tick)
+        return now + _TICK if queue.depth or self._burst or size > queue.min else math.inf
 
     def plan(self) -> Plan | None:
         return self._plan
@@ -113,8 +114,9 @@ class TargetWaitPolicy:
             and (after := self._burst.probe.saturated_trial)
         ):
             return None
+        unit = "batches" if self._queue.dispatch.batches else "requests"
         return (
-            f"more servers bring no more throughput ({after.servers} finish {after.rate:.0f} requests/s, "
+            f"more servers bring no more throughput ({after.servers} finish {after.rate:.0f} {unit}/s, "
             f"and {before.servers} finished {before.rate:.0f}): look for a full CPU or a shared lock"
         )
 
@@ -129,20 +131,22 @@ class TargetWaitPolicy:
             "would have met it"
         )
 
+    @property
+    def _slots(self) -> int:
+        return self._queue.entry.launch.slots
+
     def _servers_for(self, load: float) -> int:
         if load < 0.01:  # only what is left in the average
             return 0
         share = _MISSES + _SMALL_POOL_ALLOWANCE / max(1.0, load)
-        threads = servers_for(min(load, _MAX_POOL), self._demand.service_time, self.target, share)
-        return math.ceil(threads / self._queue.entry.launch.threads)
+        slots = servers_for(min(load, _MAX_POOL * self._slots), self._demand.service_time, self.target, share)
+        return math.ceil(slots / self._slots)
 
     def _starts_slowly(self) -> bool:
         return self._queue.lifecycle.start_time > self.target / 2
 
     def _need(self) -> str:
-        load = (
-            f"demand keeps {max(0.0, self._demand.load) / self._queue.entry.launch.threads:.1f} servers busy"
-        )
+        load = f"demand keeps {max(0.0, self._demand.load) / self._slots:.1f} servers busy"
         return f"{load}, and needs {self._needed} to meet TARGETWAIT={format_duration(self.target)}"
 
     def _pressure(self, due: tuple[float, Request] | None, now: float) -> str:
@@ -169,27 +173,25 @@ class TargetWaitPolicy:
 
     def _covered(self) -> int:
         """Count the waiting requests that the starting servers will take within the target."""
-        starting, service_time = (
-            self._queue.phase_counts[Phase.STARTING] * self._queue.entry.launch.threads,
-            self._demand.service_time,
-        )
+        starting = self._queue.phase_counts[Phase.STARTING] * self._slots
+        service_time = self._demand.service_time
         return starting and starting * (1 + int(min(self.target / service_time, 1000)) if service_time else 1)
 
     def _due(self) -> tuple[float, Request] | None:
         """Return when to spawn for the oldest request that no server is starting for, and that request."""
         queue = self._queue
-        request = next(itertools.islice(queue.dispatch.waiting, self._covered(), None), None)
+        since, request = next(itertools.islice(waiting_for_slots(queue), self._covered(), None), (0.0, None))
         if request is None:
             return None
-        allowed = min(self.target, request.deadline - request.queued_at)
+        allowed = min(self.target, request.deadline - since)
         # If servers start slowly, spawning ahead would mostly be for requests that get served in time.
         lead = queue.lifecycle.start_time if queue.lifecycle.start_time <= allowed / 2 else 0.0
-        return request.queued_at + _NEARLY * allowed - lead, request
+        return since + _NEARLY * allowed - lead, request
 
     def _worst_burst(self, now: float) -> tuple[float, int]:
         burst, worst = self._burst, self._worst
         if burst is None or not burst.missed or burst.probe.saw_saturation:
             return worst
-        clearing = math.ceil(burst.servers_to_clear / self._queue.entry.launch.threads)
+        clearing = math.ceil(burst.slots_to_clear / self._slots)
         least = min(burst.most, max(clearing, self._servers_for(burst.load)))
         return (burst.began, least) if least >= worst[1] or now - worst[0] > _MEMORY else worst
