@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_BATCH_WAIT = 0.005  # seconds, unless the service says
-
 
 class ServiceOptions(NamedTuple):
     batching: headers.Batching | None = None
@@ -100,7 +98,7 @@ def _batching(size: int | None, wait: float | None) -> headers.Batching | None:
         raise ValueError(f"batch must be an integer from 1 to {headers.MAX_BATCH}, not {size!r}")
     if wait is not None and (type(wait) not in (int, float) or not 0 <= wait < math.inf):
         raise ValueError(f"wait must be a number of seconds, not {wait!r}")
-    return headers.Batching(size, _BATCH_WAIT if wait is None else float(wait))
+    return headers.Batching(size, headers.BATCH_WAIT if wait is None else float(wait))
 
 
 def is_generator(function: Callable[..., Any]) -> bool:

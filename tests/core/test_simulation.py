@@ -52,7 +52,7 @@ def test_the_promises_hold_for_a_million_steps():
             Dispatcher.dispatch_waiting,
             "  waiting.depth\n",
             "  waiting.depth > 1\n",
-            "waits while a server is idle",
+            "waits while a server is idle|waits though it could start",
         ),
         (Dispatcher._enqueue, "request.deadline != _NEVER", "front", "outlived its deadline"),
         (ServerManager.stop_if_drained, " and not server.busy", "", "stopped while it worked"),

@@ -53,6 +53,7 @@ class Call:
     endings: list = field(default_factory=list)  # "ok", or a Failure
     ended_at: float = math.inf
     deaths: int = 0  # of servers that were running it
+    stalled: bool = False  # it was sent to a server that a signal had stopped
 
     @property
     def hops(self):
@@ -221,6 +222,8 @@ class FakeShell(SimulatedShell):
         (service,) = {request.service for request in requests}
         assert len(requests) <= self.batches.get(service, [1])[0], "a batch is too large"
         if not process.alive or process.frozen:
+            for call in calls:
+                call.stalled |= process.frozen
             return True
         takes = max(call.takes() if callable(call.takes) else call.takes for call in calls)
         for request, call in zip(requests, calls, strict=True):

@@ -286,7 +286,9 @@ class Fuzzer:
             assert code != Code.TPENOENT or (call.request or call).service in OPTIONAL, (
                 "a planned change lost a request"
             )
-            assert not overran or call.deaths or call.takes >= 3, "SVCTIMEOUT ended a quick request"
+            assert not overran or call.deaths or call.stalled or call.takes >= 3, (
+                "SVCTIMEOUT ended a quick request"
+            )
             assert code != Code.TPENOENT or call not in self.promised, "a drain lost accepted work"
 
 
