@@ -143,7 +143,8 @@ class Fuzzer:
                 options |= {"items": choose([1, 5]), "reads_in": choose([0, 0, 0.1, 4])}
             elif service == "TASK":
                 options |= {"ignores_cancel": choose([False, False, True]), "forward": choose([None, "BULK"])}
-            self.open.append(self.shell.call(service, choose([0, 0.05, 0.3] * 5 + [8]), **options))
+            call = self.shell.call(service, choose([0, 0.05, 0.3] * 5 + [8]), **options)
+            self.open.append(call)
 
     def _relay(self):
         choose = self.random.choice
@@ -286,9 +287,7 @@ class Fuzzer:
             assert code != Code.TPENOENT or (call.request or call).service in OPTIONAL, (
                 "a planned change lost a request"
             )
-            assert not overran or call.deaths or call.stalled or call.takes >= 3, (
-                "SVCTIMEOUT ended a quick request"
-            )
+            assert not (overran and call.received and call.takes < 3), "SVCTIMEOUT ended a quick stream"
             assert code != Code.TPENOENT or call not in self.promised, "a drain lost accepted work"
 
 
