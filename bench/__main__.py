@@ -8,11 +8,13 @@ from bench.footprint import idle, memory, spawn
 from bench.jobs import jobs, partitions, table
 from bench.policies import policies
 from bench.scale import scale
+from bench.serving import arrays, asynchronous, batches, waiting
 from bench.speed import large, latency, throughput
 from bench.watching import watching
 
 TABLES = {
     "speed": (latency, throughput, watching, large, spawn, memory, idle, scale, burst),
+    "serving": (waiting, asynchronous, batches, arrays),
     "jobs": (jobs, table, partitions),
 }
 

@@ -31,7 +31,29 @@ for number in range({SUBMITS} if sys.argv[2] == "exit" else 3000):
 """
 
 
+MIXED = """
+import asyncio
+from lab import *
+
+@poolmgr.service
+async def TASK(number):
+    MARK(number)
+    return await asyncio.sleep(0.002, number)
+
+@poolmgr.service
+def COUNT(number):
+    MARK(number)
+    yield from range(number, number + 300)
+
+@poolmgr.service(batch=4, wait=0.002)
+def BULK(numbers):
+    return list(map(MARK, numbers))
+"""
+
+
 class Chaos:
+    entry = ENTRY
+
     def __init__(self, site, calls, faults):
         self.site = site
         self.random = random.Random(1)
@@ -45,7 +67,7 @@ class Chaos:
         self.allowance = threading.Semaphore(0)
 
     def run(self):
-        client = self.site.boot(ENTRY.format(3, 0))
+        client = self.site.boot(self.entry.format(3, 0))
         numbers = iter(range(self.calls))
         with ThreadPoolExecutor(CALLERS) as threads, self.plain_socket() as plain:
             callers = [threads.submit(self.call, client, numbers) for _ in range(CALLERS)]
@@ -79,15 +101,19 @@ class Chaos:
         while True:
             number = next(numbers, None) if self.allowance.acquire(blocking=not out) else None
             if number is not None:
-                out.append((number, client.submit("MARK", number)))
+                out.append((number, self.submit(client, number)))
             elif not out:
                 return
             if number is None or len(out) == WINDOW:
                 self.collect(*out.popleft())
 
-    def collect(self, number, pending):
+    def submit(self, client, number):
+        """Return a function that waits for the reply."""
+        return client.submit("MARK", number).result
+
+    def collect(self, number, result):
         try:
-            assert pending.result() == number
+            assert result() == number
             self.endings[number].append("ok")
         except CallError as error:
             assert error.code in ("TPESVCERR", "TPESYSTEM"), error
@@ -130,8 +156,40 @@ class Chaos:
         wait_for(lambda: set(names) <= set(self.site.journal("seen")))
 
     def reload(self):
-        self.site.configure(ENTRY.format(self.random.randint(2, 4), self.random.randint(0, 1)))
+        self.site.configure(self.entry.format(self.random.randint(2, 4), self.random.randint(0, 1)))
         self.site.run("reload")
+
+    def check_endings(self):
+        starts = Counter(map(int, self.site.journal()))
+        assert sorted(self.endings) == list(range(self.calls))
+        for number, (ending,) in self.endings.items():
+            assert starts[number] in {"ok": [1], "not_run": [0], "unknown": [0, 1]}[ending], (number, ending)
+        assert set(self.answers.values()) == {1} and self.site.processes() == []
+        return Counter(ending for (ending,) in self.endings.values())
+
+
+class MixedChaos(Chaos):
+    """Tasks, threads, streams and micro-batches share the servers of one queue."""
+
+    entry = 'mixed RQADDR=Q CONCURRENCY=4 MIN={} MAX=6 CLOPT="-A -p 1,0.2:8,0.1 -- edition={}"'
+
+    def submit(self, client, number):
+        if number % 8:
+            return client.submit(["MARK", "TASK", "BULK", "BULK"][number % 4], number).result
+
+        def read():
+            items = []
+            try:
+                for item in client.stream("COUNT", number):
+                    assert item == number + len(items)
+                    items.append(item)
+            except CallError as error:
+                assert not items or error.outcome != "not_run"
+                raise
+            assert len(items) == 300
+            return number
+
+        return read
 
 
 @pytest.mark.parametrize(
@@ -145,16 +203,27 @@ def test_every_call_ends_once_and_truthfully(site, calls, servers, supervisors, 
     )
     chaos.run()
     assert set(Counter(site.journal("seen")).values()) == {1} and not site.journal("altered")
-    starts = Counter(map(int, site.journal()))
-    assert sorted(chaos.endings) == list(range(calls))
-    for number, (ending,) in chaos.endings.items():
-        assert starts[number] in {"ok": [1], "not_run": [0], "unknown": [0, 1]}[ending], (number, ending)
-    assert set(chaos.answers.values()) == {1} and len(chaos.answers) >= (servers + reloads) * WINDOW // 2
-    endings = Counter(ending for (ending,) in chaos.endings.values())
+    endings = chaos.check_endings()
+    assert len(chaos.answers) >= (servers + reloads) * WINDOW // 2
     assert endings["unknown"] <= servers + supervisors * CALLERS * WINDOW
     assert len(site.events("supervisor_restarted")) == supervisors
-    assert site.processes() == []
     growth = max(max(sizes) - sizes[0] for sizes in chaos.memory.values())
     assert growth < 3
     peak = max(map(max, chaos.memory.values()))
     print(f"\nchaos: {dict(endings)}; supervisor at most {peak:.1f} MB, growing {growth:.1f} MB in one life")
+
+
+@pytest.mark.parametrize(
+    ("calls", "servers", "supervisors", "reloads"),
+    [(1500, 6, 1, 2), pytest.param(30_000, 60, 5, 10, marks=[pytest.mark.soak, pytest.mark.timeout(900)])],
+)
+def test_tasks_streams_and_batches_end_once_and_truthfully(site, calls, servers, supervisors, reloads):
+    site.write("mixed.py", MIXED)
+    chaos = MixedChaos(
+        site, calls, {"kill_server": servers, "kill_supervisor": supervisors, "reload": reloads}
+    )
+    chaos.run()
+    endings = chaos.check_endings()
+    assert endings["unknown"] <= servers * 4 * 4 + supervisors * CALLERS * WINDOW
+    assert len(site.events("crash")) <= servers and not site.events("kill")
+    print(f"\nmixed chaos: {dict(endings)}")
