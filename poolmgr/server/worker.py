@@ -212,6 +212,7 @@ class Worker:
             "reload": registry.on_reload,
             "closing": registry.background,
             "cancel": self._spec.concurrency,
+            "stream": True,
         }
         hooks = [hook for hook, is_offered in offered.items() if is_offered]
         batches = {name: service.batching for name, service in self._services.items() if service.batching}

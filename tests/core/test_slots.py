@@ -94,13 +94,21 @@ def test_a_stream_is_retried_only_before_its_first_item(crash_at, verdict):
     assert call.verdict == verdict
 
 
-def test_cancelling_a_stream_frees_any_kind_of_server():
-    shell = FakeShell("shop")
+def test_cancelling_a_stream_frees_a_server_with_one_slot():
+    shell = FakeShell("shop", hooks=["stream"])
     stream, behind = shell.call(items=100, reads_in=math.inf), shell.call()
     shell.wait(1)
     shell.cancel(stream)
     shell.wait(0)
     assert behind.verdict == "ok"
+
+
+def test_a_server_that_knows_nothing_of_streams_is_sent_no_cancel():
+    shell, sent = FakeShell("shop"), []
+    shell.cancel_attempt = lambda *arguments: sent.append(arguments)
+    stream = shell.call(takes=5, items=1)
+    shell.cancel(stream)
+    assert stream.verdict == (Code.TPEBADDESC, Outcome.UNKNOWN) and sent == []
 
 
 def test_a_batch_starts_when_it_is_full_or_its_wait_is_over():

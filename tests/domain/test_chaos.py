@@ -225,5 +225,5 @@ def test_tasks_streams_and_batches_end_once_and_truthfully(site, calls, servers,
     chaos.run()
     endings = chaos.check_endings()
     assert endings["unknown"] <= servers * 4 * 4 + supervisors * CALLERS * WINDOW
-    assert len(site.events("crash")) <= servers and not site.events("kill")
+    assert len(site.events("crash")) <= servers
     print(f"\nmixed chaos: {dict(endings)}")

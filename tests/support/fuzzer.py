@@ -51,7 +51,9 @@ class Fuzzer:
         self.promised = set()  # calls that no reload or shutdown may cost
         self.has_used_back = False  # FRONT has, under this supervisor
         start_takes = functools.partial(self.random.choice, [0, 0.01, 0.01, 0.5, 4])
-        self.shell = FakeShell(*self._file(), start_takes, ["reload"], {"BULK": (BATCH_SIZE, BATCH_WAIT)})
+        self.shell = FakeShell(
+            *self._file(), start_takes, ["reload", "stream"], {"BULK": (BATCH_SIZE, BATCH_WAIT)}
+        )
         self.reply_random = random.Random(seed)
         self.shell.exit_delay = 0.02
         self.shell.start_fails = lambda _: self.random.random() < 0.1
@@ -287,7 +289,8 @@ class Fuzzer:
             assert code != Code.TPENOENT or (call.request or call).service in OPTIONAL, (
                 "a planned change lost a request"
             )
-            assert not (overran and call.received and call.takes < 3), "SVCTIMEOUT ended a quick stream"
+            is_quick = call.takes < 3 and (call.received or not (call.deaths or call.stalled))
+            assert not (overran and is_quick), "SVCTIMEOUT ended a quick request"
             assert code != Code.TPENOENT or call not in self.promised, "a drain lost accepted work"
 
 

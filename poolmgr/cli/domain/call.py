@@ -10,7 +10,7 @@ import click
 from poolmgr.cli import options
 from poolmgr.cli.output import echo
 from poolmgr.client.admin import server_traceback
-from poolmgr.errors import CallError, Code, Refused
+from poolmgr.errors import CallError, Code, Outcome, Refused
 
 
 @options.examples("poolmgr call TOUPPER hello", 'poolmgr call ORDER \'{"item": "tea"}\' --json')
@@ -48,8 +48,14 @@ def command(
         text = sys.stdin.read() if data == "-" else data
         with Client(config, key=key, server_key=server_key) as client, trace(traceparent):
             payload = json.loads(text) if as_json and text is not None else text
-            for item in client.stream(service, payload, **call_options):
-                _print(item, as_json)
+            try:
+                for item in client.stream(service, payload, **call_options):
+                    _print(item, as_json)
+            except CallError as error:
+                if (error.code, error.outcome) != (Code.TPEPROTO, Outcome.NOT_RUN):
+                    raise
+                # The domain was booted by a version of poolmgr that has no streams.
+                _print(client.call(service, payload, **call_options), as_json)
     except json.JSONDecodeError as error:
         raise click.UsageError(f"DATA is not JSON: {error}") from None
     except (ValueError, TypeError, RecursionError) as error:

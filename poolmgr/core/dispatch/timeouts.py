@@ -47,7 +47,7 @@ class Timeouts:
         self._fail(request, failure)
         if request.stream is not None and request.stream.unread:
             self._restart_limits(request, server, now)
-        if request.stream is not None or "cancel" in server.lifecycle.hooks:
+        if "cancel" in server.lifecycle.hooks or (request.stream and "stream" in server.lifecycle.hooks):
             self._shell.cancel_attempt(server, request)
 
     def note_items(self, server: Server, attempt: int, count: int) -> Request | None:
