@@ -22,6 +22,23 @@ BURST = """
       - {duration: 30s, rate: 5}
 """
 
+SLOTS = """
+    import asyncio, time, poolmgr
+
+    @poolmgr.service
+    def THREADS(seconds):
+        time.sleep(seconds)
+
+    @poolmgr.service
+    async def TASKS(seconds):
+        await asyncio.sleep(seconds)
+
+    @poolmgr.service(batch=8, wait=0.02)
+    def BATCH(times):
+        time.sleep(times[0])
+        return times
+"""
+
 
 def erlang_c(servers, load):
     """Return the probability that a request has to wait."""
@@ -89,6 +106,27 @@ def test_a_burst_agrees_with_a_real_run(site, policy, seeds):
     assert simulated[0] == real[0]
     # Under the eager -p the mean wait is about 2 ms, and uneven starts put it out by more than 15%.
     assert simulated[1:] == pytest.approx(real[1:], rel=0.15, abs=0.001)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("service", "keywords", "rate", "time"),
+    [
+        ("THREADS", "MAXDISPATCHTHREADS=8", 36, "exponential 200ms"),
+        ("TASKS", "MAX=6 CONCURRENCY=20 TARGETWAIT=250ms PRELOAD=Y", 100, "exponential 500ms"),
+        ("BATCH", "", 60, "100ms"),
+    ],
+)
+def test_slots_and_batches_agree_with_a_real_run(site, service, keywords, rate, time):
+    site.write("slots.py", SLOTS)
+    site.boot(f'slots RQADDR=Q MIN=1 {keywords} CLOPT="-s {service}"')
+    options = "--rate", rate, "--time", time, "--json", "--quiet"
+    real = json.loads(site.run("bench", service, *options).stdout)
+    known = ["--start-time", f"{site.queue()['start_time']:.4f}"]
+    known += ["--batch", 8, "--batch-wait", "20ms"] if service == "BATCH" else []
+    simulated = json.loads(site.run("simulate", "app.ubb", "--service", service, *options, *known).stdout)
+    print(f"\n{service}: real {figures_of(real)}, simulated {figures_of(simulated)}")
+    assert figures_of(simulated) == pytest.approx(figures_of(real), rel=0.15)
 
 
 def figures_of(report):
