@@ -132,6 +132,11 @@ def test_signing_in_leads_to_the_page_that_was_wanted_if_it_is_ours(console):
         assert answer.headers["Location"] == page
 
 
+def test_the_pools_page_shows_the_slots_in_use(console):
+    page = words(console.get("/"))
+    assert page.count("Slots in use") == 2 and " idle 0/1 " in page
+
+
 def test_it_does_not_restart_itself(console):
     assert "cannot restart itself" in console.change("/restart", name="console")
 
