@@ -16,7 +16,7 @@ _GROUPS = {
     "Get started": {"demo": "demo.command", "init": "domain.init", "check": "domain.check"},
     "Run a domain": {
         "boot": "domain.boot",
-        "dev": "domain.dev",
+        "dev": "dev.command",
         "shutdown": "domain.shutdown",
         "reload": "domain.reload",
         "restart": "domain.restart",

@@ -19,13 +19,23 @@ from poolmgr.wire import headers
 from poolmgr.wire.codec import NIL, Malformed, Payload, decode
 
 _REPORT_ITEMS = headers.STREAM_WINDOW // 2
+_SLOW = 0.05  # seconds between two takes
 _REPORT_BYTES = 2**20  # a server is only a few MiB ahead, however few items that is
 
 
 class StreamCall(Call):
     """A `stream`. Its listeners are also called when items arrive, and its `reply` is its last message."""
 
-    __slots__ = ("_decoded", "_messages", "_taken", "_taken_bytes", "_timeout", "over")
+    __slots__ = (
+        "_decoded",
+        "_messages",
+        "_step",
+        "_stepped_at",
+        "_taken",
+        "_taken_bytes",
+        "_timeout",
+        "over",
+    )
 
     def __init__(
         self, service: Service, data: Any, timeout: float | None, priority: int | None, route: RouteValue
@@ -38,6 +48,7 @@ class StreamCall(Call):
         self._messages: deque[tuple[int, Payload]] = deque()
         self._decoded: list[Any] = []  # what is left of the message that is being read
         self._taken = self._taken_bytes = 0  # not yet reported
+        self._step, self._stepped_at = 1, 0.0  # the most items that `take` gives, and when it last did
 
     def restart_deadline(self) -> None:
         """Count `timeout` from now, since a stream is sent only when its first item is asked for."""
@@ -79,17 +90,23 @@ class StreamCall(Call):
             self._decoded = _decode_items(count, payload)
             self._taken_bytes += len(payload)
             self.give_up = math.inf
-        room = _REPORT_ITEMS - self._taken
+        self._step = 1 if self._is_slow() else min(2 * self._step, _REPORT_ITEMS)
+        room, self._stepped_at = min(self._step, _REPORT_ITEMS - self._taken), time.monotonic()
         items, self._decoded = self._decoded[:room], self._decoded[room:]
         self._taken += len(items)
         return items if self.convert is None else map(self.converted, items)
 
     def count_to_report(self) -> int:
         """Return how many taken items to tell the supervisor of now, which may be none."""
-        if self._taken < _REPORT_ITEMS and self._taken_bytes < _REPORT_BYTES and not self.must_wait():
+        is_due = self._taken >= _REPORT_ITEMS or self._taken_bytes >= _REPORT_BYTES
+        if not (is_due or self.must_wait() or self._is_slow()):
             return 0
         count, self._taken, self._taken_bytes = self._taken, 0, 0
         return count
+
+    def _is_slow(self) -> bool:
+        """A slow reader reports each item, or a shutdown would take it for one that has stopped."""
+        return time.monotonic() - self._stepped_at > _SLOW
 
     def leave(self) -> None:
         self.over = True

@@ -64,6 +64,7 @@ class Domain:
         self.finish: Callable[[Any, int, float], RequestView | None] = dispatcher.finish
         self.forward: Callable[..., None] = dispatcher.forward
         self.cancel: Callable[[Any, float], None] = dispatcher.cancel
+        self.note_caller_gone: Callable[[Any, float], None] = dispatcher.note_caller_gone
         self.note_items: Callable[[Any, int, int], RequestView | None] = dispatcher.timeouts.note_items
         self.note_taken: Callable[[Any, int, float], None] = dispatcher.timeouts.note_taken
         self.block: Callable[[Any, Any, float], None] = dispatcher.deadlocks.block
@@ -111,6 +112,10 @@ class Domain:
         """Make the checks that no event prompts, and retry a save that failed. Call this once a second."""
         self._hooks.proceed(now)
         self._health.run(self._parts.registry.servers, inspector, now)
+        parts = self._parts
+        for server in parts.registry.servers:
+            if server.phase is Phase.DRAINING or parts.manager.closing or parts.drains.will_stop(server):
+                parts.dispatcher.timeouts.end_stalled_streams(server, now)
         self._saver.save_soon(now)
 
     # Servers.

@@ -6,7 +6,7 @@ No method may call back into the core, except to send a reply, set a timer or re
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from poolmgr.config.settings import Entry, Settings
 from poolmgr.core.values import ConversationMessage, Failure, Level, Phase, Revision
@@ -81,8 +81,8 @@ class Shell(Protocol):
     def run_batch(self, server: ServerView, requests: Sequence[RequestView]) -> bool:
         """Send the requests of one micro-batch, as `run` does."""
 
-    def cancel_attempt(self, server: ServerView, request: RequestView) -> None:
-        """Tell a server to cancel a request. It must still answer."""
+    def interrupt(self, server: ServerView, request: RequestView, how: Literal["cancel", "close"]) -> None:
+        """Tell a server to cancel a request, or to close its generator. It must still answer."""
 
     def allow_more(self, server: ServerView, request: RequestView, count: int) -> None:
         """Tell a stream's server that the reader has taken so many more items."""

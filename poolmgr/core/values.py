@@ -73,9 +73,7 @@ class Capabilities(NamedTuple):
 
     services: frozenset[str] = frozenset()
     slots: int = 1  # how many requests it can run at once
-    hooks: frozenset[str] = (
-        frozenset()
-    )  # what it wants to be told of: "reload", "closing", "cancel", "stream"
+    hooks: frozenset[str] = frozenset()  # what it wants to be told of: "reload", "closing", "cancel", "close"
     routines: frozenset[str] = frozenset()  # the functions that can be advertised as services
     batches: Mapping[str, tuple[int, float]] = {}  # each batched service's size, and its wait in seconds
     running: Sequence[tuple[int, str, float | None]] = ()  # unanswered attempts, their services and limits

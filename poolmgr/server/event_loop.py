@@ -97,14 +97,15 @@ class EventLoop:
     async def call_outside(self, function: Callable[[], Any], submit: _Submit | None = None) -> Any:
         """Call a plain function, by `submit` or else between two turns of `complete`.
 
-        The function cannot be interrupted, so a cancel takes effect only when it has returned.
+        The function cannot be interrupted, so once it has begun, a cancel takes effect only when it returns.
         """
         context, done, cancel = contextvars.copy_context(), asyncio.Event(), None
         outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
         def call() -> None:
             try:
-                outcome.set_result(context.run(function))
+                if outcome.set_running_or_notify_cancel():
+                    outcome.set_result(context.run(function))
             except BaseException as error:
                 outcome.set_exception(error)
 
@@ -113,6 +114,8 @@ class EventLoop:
             try:
                 await done.wait()
             except asyncio.CancelledError as error:
+                if outcome.cancel():
+                    raise
                 cancel = error
         result = outcome.result()
         if cancel is not None:

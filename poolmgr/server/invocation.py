@@ -69,6 +69,8 @@ class Invocation:
         self._runner = runner
         self._wanted = set(self.calls)
         self._items: ItemStream | ItemList | None = None
+        self._reader_gone = False
+        self._began = monotonic()
         self._turn_ends = 0.0
         self._pid = getpid()
 
@@ -87,6 +89,19 @@ class Invocation:
             self.cancelled = True
             for action in filter(None, (self.interrupt, self.resume)):
                 action()
+
+    def close_stream(self) -> None:
+        """Stop a generator whose reader has gone. Any other service runs to its end."""
+        self._reader_gone = True
+        if self.is_stream and (self.service.is_generator or self._items is not None):
+            self.cancel(next(iter(self.calls)))
+
+    def limit(self, attempt: int) -> float | None:
+        """Return when a request's SVCTIMEOUT passes. A stream has that long for each item."""
+        limit: float | None = self.calls[attempt].get("limit")
+        if limit is not None and isinstance(self._items, ItemStream):
+            return monotonic() + limit - self._began
+        return limit
 
     def note_taken(self, count: int) -> None:
         if isinstance(self._items, ItemStream):
@@ -219,6 +234,8 @@ class Invocation:
 
     def _open(self, call: Header) -> ItemStream | ItemList:
         self._items = self._runner.open_stream(call) if "stream" in call else ItemList(call["attempt"])
+        if self._reader_gone:  # only now is it known that the function gives a generator
+            self.close_stream()
         return self._items
 
     def _add(self, items: ItemStream | ItemList, item: Any) -> bool:
@@ -231,6 +248,9 @@ class Invocation:
         if now < self._turn_ends:
             return items.is_full
         self._turn_ends = now + _TURN
+        for call in self.calls.values():
+            if "stream" in call:
+                call["deadline"] = None  # it was the first item's
         return True
 
     def _dump(self, result: Any) -> Any:

@@ -63,8 +63,11 @@ class SharedLink:
     def send_ready(self, make_ready: Callable[[list[Unanswered]], Header]) -> None:
         """Send a `ready` that lists the unanswered calls. None can be answered before it has gone."""
         with self._lock:
-            calls = [invocation.calls[attempt] for attempt, invocation in self.running.copy().items()]
-            self.send(make_ready([Unanswered(it["attempt"], it["service"], it.get("limit")) for it in calls]))
+            unanswered = [
+                Unanswered(attempt, invocation.calls[attempt]["service"], invocation.limit(attempt))
+                for attempt, invocation in self.running.copy().items()
+            ]
+            self.send(make_ready(unanswered))
 
     def has_message(self) -> bool:
         with self._lock:

@@ -29,6 +29,7 @@ class Service:
         self.batching, self.typed = options
         self.arounds = arounds
         self.is_async = _is_async(function)
+        self.is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
         self.needs_loop = self.is_async or any(around.is_async for around in arounds)
         self.is_plain = not (self.is_async or arounds or self.batching or self.typed)
 

@@ -188,6 +188,8 @@ class Worker:
             self._link.stopping = True
         elif op == "cancel" and (invocation := running.get(command["attempt"])):
             invocation.cancel(command["attempt"])
+        elif op == "close" and (invocation := running.get(command["attempt"])):
+            invocation.close_stream()
         elif op == "more" and (invocation := running.get(command["attempt"])):
             invocation.note_taken(command["count"])
         elif op in ("ping", "reload") and running and self._spec.slots == 1:
@@ -203,16 +205,15 @@ class Worker:
     def _drop_old_supervisors_work(self) -> None:
         """A ping comes from a new supervisor. No stream has a reader now, and no batch will be completed."""
         self._batch = []
-        for attempt, invocation in self._link.running.copy().items():
-            if "stream" in invocation.calls[attempt]:
-                invocation.cancel(attempt)
+        for invocation in self._link.running.copy().values():
+            invocation.close_stream()
 
     def _send_ready(self, traceback: str = "") -> None:
         offered = {
             "reload": registry.on_reload,
             "closing": registry.background,
             "cancel": self._spec.concurrency,
-            "stream": True,
+            "close": True,
         }
         hooks = [hook for hook, is_offered in offered.items() if is_offered]
         batches = {name: service.batching for name, service in self._services.items() if service.batching}

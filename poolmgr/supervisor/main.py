@@ -85,7 +85,7 @@ class Supervisor:
         self._rcmd = RestartCommands(self._poller, handles, self._events)
         # These methods of `Shell` are each the work of one part.
         self.run, self.run_batch = self._connections.run, self._connections.run_batch
-        self.cancel_attempt, self.allow_more = self._connections.cancel, self._connections.allow_more
+        self.interrupt, self.allow_more = self._connections.interrupt, self._connections.allow_more
         self.fail = self.gateway.fail
         self.start, self.save_server = self.processes.start, self.processes.save
         self.restarted, self.memory_shortage = self._rcmd.run, self.processes.memory_shortage

@@ -232,8 +232,9 @@ def make_command(op: str) -> Header:
     return {"v": VERSION, "op": op}
 
 
-def make_cancel(attempt: int) -> Header:
-    return {"op": "cancel", "attempt": attempt}
+def make_interrupt(op: str, attempt: int) -> Header:
+    """Build a `cancel` of a call, or a `close` of its stream."""
+    return {"op": op, "attempt": attempt}
 
 
 def make_more(attempt: int, count: int) -> Header:

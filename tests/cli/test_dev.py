@@ -11,8 +11,8 @@ import termios
 import pytest
 from support.domains import alive, failure, wait_for
 
-from poolmgr.cli.domain.dev import _check_syntax, _compiles
-from poolmgr.cli.domain.file_watcher import FileWatcher
+from poolmgr.cli.dev.file_watcher import FileWatcher
+from poolmgr.cli.dev.sources import _compiles, check_syntax
 from poolmgr.errors import Refused
 
 APP = """
@@ -163,5 +163,5 @@ def test_syntax_that_an_entrys_own_interpreter_accepts_is_no_error(site):
     path = str(site.write("new.py", "def ("))
     assert _compiles(sys.executable, __file__)
     with pytest.raises(Refused, match="has a syntax error"):
-        _check_syntax([path], {sys.executable})
-    _check_syntax([path], {"true"})  # This stands for a newer Python.
+        check_syntax([path], {sys.executable})
+    check_syntax([path], {"true"})  # This stands for a newer Python.

@@ -95,7 +95,7 @@ def test_a_stream_is_retried_only_before_its_first_item(crash_at, verdict):
 
 
 def test_cancelling_a_stream_frees_a_server_with_one_slot():
-    shell = FakeShell("shop", hooks=["stream"])
+    shell = FakeShell("shop", hooks=["close"])
     stream, behind = shell.call(items=100, reads_in=math.inf), shell.call()
     shell.wait(1)
     shell.cancel(stream)
@@ -105,10 +105,27 @@ def test_cancelling_a_stream_frees_a_server_with_one_slot():
 
 def test_a_server_that_knows_nothing_of_streams_is_sent_no_cancel():
     shell, sent = FakeShell("shop"), []
-    shell.cancel_attempt = lambda *arguments: sent.append(arguments)
+    shell.interrupt = lambda *arguments: sent.append(arguments)
     stream = shell.call(takes=5, items=1)
     shell.cancel(stream)
     assert stream.verdict == (Code.TPEBADDESC, Outcome.UNKNOWN) and sent == []
+
+
+def test_a_caller_that_goes_has_its_stream_closed_and_not_cancelled():
+    shell, sent = FakeShell(CONCURRENT, hooks=["close"]), []
+    shell.interrupt = lambda server, request, how: sent.append(how)
+    shell.domain.note_caller_gone(shell.call(takes=5, items=1).request, shell.now)
+    assert sent == ["close"]
+
+
+@pytest.mark.parametrize(("reads_in", "verdict"), [(20, "ok"), (math.inf, (Code.TPESYSTEM, Outcome.UNKNOWN))])
+def test_a_shutdown_gives_up_only_on_a_reader_that_has_stopped(reads_in, verdict):
+    shell = FakeShell("shop", hooks=["close"])
+    shell.tick_every_second()
+    stream = shell.call(items=15, reads_in=reads_in)
+    shell.wait(100)
+    assert shell.finish(shell.domain.shutdown(), within=1000) == 0 and stream.verdict == verdict
+    assert shell.times("client_abandoned") == ([] if verdict == "ok" else [131])
 
 
 def test_a_batch_starts_when_it_is_full_or_its_wait_is_over():

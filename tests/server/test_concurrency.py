@@ -24,7 +24,7 @@ def client(shared):
         """
         app SRVGRP=INLINE
         app SRVGRP=THREADS MAXDISPATCHTHREADS=4 CLOPT="-A -- around"
-        app SRVGRP=TASKS CONCURRENCY=500 CLOPT="-A -s ALIAS:SIZE -- around typed"
+        app SRVGRP=TASKS CONCURRENCY=500 MAXDISPATCHTHREADS=8 CLOPT="-A -s ALIAS:SIZE -- around typed"
         app SRVGRP=W_INLINE CLOPT="-A -- around async"
         app SRVGRP=W_THREADS MAXDISPATCHTHREADS=2 CLOPT="-A -- around async"
         app SRVGRP=W_TASKS CONCURRENCY=1 CLOPT="-A -- around async"
@@ -84,6 +84,26 @@ def test_a_cancel_or_a_deadline_cancels_a_task_and_a_departure_does_not(shared, 
     shared.write("left")
     wait_for(lambda: shared.journal("finished") == ["left"])
     assert shared.events("service_error") == []
+
+
+def test_a_service_that_does_not_stream_outlives_the_reader_of_its_stream(shared, client):
+    for group in ("INLINE", "TASKS"):
+        reader = shared.start("call", f"{group}.TWO_STEPS", f"steps-{group}")
+        wait_for(lambda group=group: f"steps-{group}" in shared.journal("first"))
+        reader.kill()
+        shared.write(f"killed-steps-{group}")
+    wait_for(lambda: len(shared.journal("second")) == 2, 10)
+
+
+def test_a_request_that_waits_for_a_thread_frees_its_slot_when_it_is_cancelled(shared, client):
+    gates = [f"thread-{number}" for number in range(8)]
+    held = shared.hold(client, *gates, service="TASKS.HOLD")
+    assert verdict(client.call, "TASKS.HOLD", "never", timeout=0.1) == ("TPETIME", "unknown")
+    wait_for(lambda: [it["slots_used"] for it in shared.servers(group="TASKS")] == [8], 10)
+    for gate, pending in zip(gates, held, strict=True):
+        shared.write(gate)
+        pending.result()
+    assert "never" not in shared.journal()
 
 
 def test_threads_warn_of_async_services_once_and_run_the_tasks_of_on_start(shared, client):

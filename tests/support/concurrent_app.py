@@ -111,6 +111,15 @@ def HOLD(gate):
 
 
 @service
+async def TWO_STEPS(name):
+    note("first", name)
+    while not os.path.exists(f"killed-{name}"):
+        await asyncio.sleep(0.01)
+    await asyncio.sleep(0.7)  # long enough for the supervisor to find that the caller has gone
+    note("second", name)
+
+
+@service
 def TIMED():
     return time.monotonic()
 

@@ -238,7 +238,7 @@ class FakeShell(SimulatedShell):
             self.after(takes, self._yield if call.items else self._work, process, attempt, self._supervisors)
         return True
 
-    def cancel_attempt(self, server, request):
+    def interrupt(self, server, request, how):
         self.after(0, self._close, self.processes[server], request.attempt)
 
     def allow_more(self, server, request, count):

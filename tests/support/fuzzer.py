@@ -52,7 +52,7 @@ class Fuzzer:
         self.has_used_back = False  # FRONT has, under this supervisor
         start_takes = functools.partial(self.random.choice, [0, 0.01, 0.01, 0.5, 4])
         self.shell = FakeShell(
-            *self._file(), start_takes, ["reload", "stream"], {"BULK": (BATCH_SIZE, BATCH_WAIT)}
+            *self._file(), start_takes, ["reload", "close"], {"BULK": (BATCH_SIZE, BATCH_WAIT)}
         )
         self.reply_random = random.Random(seed)
         self.shell.exit_delay = 0.02

@@ -168,10 +168,16 @@ class Dispatcher:
     def cancel(self, request: Request, now: float) -> None:
         self.withdraw(request, Code.TPEBADDESC, "it was cancelled", now)
 
+    def note_caller_gone(self, request: Request, now: float) -> None:
+        """End a stream or a conversation whose caller has gone. Only a generator is stopped for that."""
+        failure = Failure(Code.TPEBADDESC, Outcome.UNKNOWN, "its caller has gone")
+        self.timeouts.abandon(request, failure, now, cancel=False)
+        self.cancel(request, now)
+
     def withdraw(self, request: Request, code: Code, message: str, now: float) -> None:
         """End a request early, whether it waits or runs."""
         if request.server is not None:
-            self.timeouts.abandon(request, request.server, Failure(code, Outcome.UNKNOWN, message), now)
+            self.timeouts.abandon(request, Failure(code, Outcome.UNKNOWN, message), now)
         elif not request.ended:
             self._dequeue(request, now)
             self.drop(request, Failure(code, Outcome.NOT_RUN, message))

@@ -54,7 +54,9 @@ class Drain:
             depth = min(self.covered[it] for it in parents) + step
         elif root in self._deepest:  # its parent's reply arrived before it did
             depth = self._deepest[root] + 1
-        elif parents := [it for it in origin.work if it in self.covered and (not root or not it.root)]:
+        elif parents := [
+            it for it in origin.work_under(None) if it in self.covered and (not root or not it.root)
+        ]:
             depth = min(self.covered[it] for it in parents) + max(
                 step, _GUESSED_STEP * (origin.dispatch.slots > 1)
             )

@@ -8,6 +8,7 @@
 import math
 from collections.abc import Callable
 
+from poolmgr.core.dispatch.replies import SHUTDOWN_PATIENCE
 from poolmgr.core.lifecycle.manager import ServerManager
 from poolmgr.core.model.entities import Request, Server
 from poolmgr.core.shell import Shell
@@ -40,15 +41,32 @@ class Timeouts:
         server.dispatch.check_at = _NEVER
         self._timers.clear((server,))
 
-    def abandon(self, request: Request, server: Server, failure: Failure, now: float) -> None:
-        """Fail a running request. If its server cannot cancel it, it runs on, and its reply is discarded."""
-        if request.ended:
+    def abandon(self, request: Request, failure: Failure, now: float, *, cancel: bool = True) -> None:
+        """Fail a running request, and have its server cancel it, or at least close its generator.
+
+        If the server can do neither, the request runs on, and its reply is discarded.
+        """
+        server = request.server
+        if request.ended or server is None:
             return
         self._fail(request, failure)
         if request.stream is not None and request.stream.unread:
             self._restart_limits(request, server, now)
-        if "cancel" in server.lifecycle.hooks or (request.stream and "stream" in server.lifecycle.hooks):
-            self._shell.cancel_attempt(server, request)
+        if cancel and "cancel" in server.lifecycle.hooks:
+            self._shell.interrupt(server, request, "cancel")
+        elif request.stream is not None and "close" in server.lifecycle.hooks:
+            self._shell.interrupt(server, request, "close")
+
+    def end_stalled_streams(self, server: Server, now: float) -> None:
+        """Close the streams whose readers keep a server from stopping. Call this once a second meanwhile."""
+        for request in list(server.dispatch.running.values()):
+            if (stream := request.stream) and stream.unread and not request.ended:
+                stream.stalled_for += 1
+                if stream.stalled_for > SHUTDOWN_PATIENCE:
+                    text = f"is stopping, and the reader of {request.service} has taken nothing"
+                    text += f" for {SHUTDOWN_PATIENCE:g} s"
+                    self._manager.log("warning", "client_abandoned", server, text, **request.trace)
+                    self.abandon(request, Failure(Code.TPESYSTEM, Outcome.UNKNOWN, f"{server} {text}"), now)
 
     def note_items(self, server: Server, attempt: int, count: int) -> Request | None:
         """Count the items that a server has sent. Return their stream's request, unless it has ended."""
@@ -67,6 +85,7 @@ class Timeouts:
             return
         count = min(count, stream.unread)
         stream.unread -= count
+        stream.stalled_for = 0
         if not stream.unread:
             request.deadline = now + stream.timeout
             self._restart_limits(request, server, now)
@@ -83,7 +102,7 @@ class Timeouts:
         for request in [it for it in state.running.values() if it.deadline <= now or it.kill_at <= now]:
             if request.deadline <= now and request.deadline < request.kill_at:
                 message = f"its deadline passed while server {server} was running it"
-                self.abandon(request, server, Failure(Code.TPETIME, Outcome.UNKNOWN, message), now)
+                self.abandon(request, Failure(Code.TPETIME, Outcome.UNKNOWN, message), now)
             if request.kill_at <= now:
                 self._on_overrun(request, server, now)
         if (pause := state.paused) and pause.kill_at <= now:
@@ -101,7 +120,7 @@ class Timeouts:
             self._manager.log("error", "svctimeout", server, f"{reason}; cancelling it", now, **request.trace)
             message = f"server {server} {reason}, and the request was cancelled"
             self._fail(request, Failure(Code.TPESVCERR, Outcome.UNKNOWN, message))
-            self._shell.cancel_attempt(server, request)
+            self._shell.interrupt(server, request, "cancel")
             return
         request.kill_at = _NEVER
         if request.overran:

@@ -51,6 +51,7 @@ class Stream:
     timeout: float  # seconds that its reader waits for each item
     unread: int = 0  # items that its server has sent, and its reader has not yet taken
     has_yielded: bool = False
+    stalled_for: int = 0  # seconds in which its server was stopping and its reader took nothing
 
 
 @dataclass(eq=False, slots=True)
@@ -184,6 +185,7 @@ class ServerLifecycle:
     failure_lists: list[list[Server]] = field(default_factory=list)
 
 
+_MAX_GUESSES = 128
 _NEXT_PHASES = {
     Phase.STARTING: {Phase.SERVING, Phase.STOPPING, Phase.KILLED, Phase.BACKOFF, Phase.DEAD, Phase.GONE},
     Phase.SERVING: {Phase.DRAINING, Phase.KILLED, Phase.BACKOFF, Phase.DEAD},
@@ -233,8 +235,9 @@ class Server:
 
     def work_under(self, root: int | None) -> list[Request | Pause]:
         """Return the work that may have made a call which names this request from outside, or none."""
-        if root is None:
-            return self.work
+        if root is None:  # any could have, but thousands are too many to look at for each call
+            paused = self.dispatch.paused
+            return [*itertools.islice(self.dispatch.running.values(), _MAX_GUESSES), *filter(None, [paused])]
         if self.dispatch.slots > 1:
             return [*self.dispatch.by_root.get(root, ())]
         return [it for it in self.dispatch.running.values() if it.root == root]

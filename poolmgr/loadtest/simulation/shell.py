@@ -118,7 +118,7 @@ class SimulatedShell:
             self.after(requests[0].payload, self._reply, server, request.attempt)
         return True
 
-    def cancel_attempt(self, server: ServerView, request: RequestView) -> None:
+    def interrupt(self, server: ServerView, request: RequestView, how: str) -> None:
         """Answer at once. The core ignores the answer that comes when the request's time is up."""
         self.after(0, self._reply, server, request.attempt)
 

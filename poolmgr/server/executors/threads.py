@@ -13,6 +13,7 @@ from poolmgr.server.exiting import ending_forks
 from poolmgr.server.invocation import Invocation
 from poolmgr.server.link import SharedLink
 from poolmgr.server.spawn.output import OutputFile
+from poolmgr.wire.transport import Message
 
 if TYPE_CHECKING:
     from poolmgr.server.event_loop import EventLoop
@@ -39,7 +40,15 @@ class ThreadExecutor(Executor):
                 raise error
 
     def submit(self, invocation: Invocation) -> None:
-        self._run_in_thread(functools.partial(self._answer, invocation), self._link.answer)
+        """If the invocation is cancelled while it waits for a thread, it is answered at once."""
+        unclaimed = threading.Lock()
+
+        def answer_once() -> list[Message]:
+            return self._answer(invocation) if unclaimed.acquire(blocking=False) else []
+
+        if not invocation.service.needs_loop:
+            invocation.interrupt = lambda: self._link.answer(answer_once())
+        self._run_in_thread(answer_once, self._link.answer)
 
     def complete(self, invocation: Invocation, coroutine: Coroutine[Any, Any, Any]) -> Any:
         """Each request has an event loop of its own."""

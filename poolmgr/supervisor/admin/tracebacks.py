@@ -17,7 +17,7 @@ _MAX_TITLE = 300
 
 class _Traceback(NamedTuple):
     time: float
-    requests: tuple[int, ...]  # the ids of the request that failed, and of the outside one that led to it
+    requests: set[int]  # the ids of the requests that failed, and of the outside ones that led to them
     text: str
 
 
@@ -29,14 +29,13 @@ class Tracebacks:
     def note_service_error(self, message: str, fields: Mapping[str, Any]) -> None:
         """Keep the traceback of a `service_error` event."""
         if detail := fields.get("detail"):
-            self._keep(_text(message, detail), fields)
+            self._keep(_text(message, detail), [fields])
 
     def note_exit(self, server: ServerView, ending: Exit) -> None:
         """Keep the stack or last output of a crashed server, for each request that it was running."""
         if ending.detail and not ending.clean:
             text = _text(f"{server} {ending.cause}", ending.detail)
-            for trace in [request.trace for request in self._domain.running(server).values()] or [{}]:
-                self._keep(text, trace)
+            self._keep(text, [request.trace for request in self._domain.running(server).values()])
 
     def of_request(self, request: int, servers: Iterable[ServerView]) -> Operation:
         """Return the tracebacks of a request and of the calls that it made, oldest first."""
@@ -53,8 +52,8 @@ class Tracebacks:
                 yield
         return list(dict.fromkeys(kept.text for kept in self._kept if is_wanted(kept)))[-_MAX_SHOWN:]
 
-    def _keep(self, text: str, trace: Mapping[str, Any]) -> None:
-        requests = tuple(trace[key] for key in ("request", "root") if key in trace)
+    def _keep(self, text: str, traces: Iterable[Mapping[str, Any]]) -> None:
+        requests = {trace[key] for trace in traces for key in ("request", "root") if key in trace}
         self._kept.append(_Traceback(monotonic(), requests, text))
 
 

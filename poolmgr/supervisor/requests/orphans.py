@@ -32,4 +32,4 @@ class OrphanFinder:
             if is_connected(peer, inline):
                 self.watch(request, now)
             else:
-                self._domain.cancel(request, now)
+                self._domain.note_caller_gone(request, now)

@@ -11,7 +11,7 @@ from poolmgr.core.shell import RequestView, ServerView
 from poolmgr.core.timers import Timers
 from poolmgr.runtime.board import ServerEntry
 from poolmgr.wire.codec import NIL, Header, Payload
-from poolmgr.wire.headers import in_batch, make_call, make_cancel, make_command, make_more
+from poolmgr.wire.headers import in_batch, make_call, make_command, make_interrupt, make_more
 from poolmgr.wire.transport import Hub, Message, Peer
 
 _RECONNECT_DELAY, _FULL_DELAY = 0.02, 0.001  # seconds before a message is tried again
@@ -81,8 +81,8 @@ class ServerConnections:
     def run_batch(self, server: ServerView, requests: Sequence[RequestView]) -> bool:
         return all(self.run(server, it, len(requests) - count) for count, it in enumerate(requests, 1))
 
-    def cancel(self, server: ServerView, request: RequestView) -> None:
-        self._send_in_order(self.of[server], make_cancel(request.attempt))
+    def interrupt(self, server: ServerView, request: RequestView, how: str) -> None:
+        self._send_in_order(self.of[server], make_interrupt(how, request.attempt))
 
     def allow_more(self, server: ServerView, request: RequestView, count: int) -> None:
         connection = self.of[server]

@@ -1,41 +1,35 @@
 """`poolmgr dev` runs a domain in the foreground, and applies each save of its files."""
 
 import contextlib
-import glob
 import os
 import signal
-import subprocess
-import termios
 import threading
-import traceback
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import asdict
 
 import click
 
 from poolmgr.batch.definitions.loading.from_ubb import AGENT, DISTRIBUTOR
 from poolmgr.cli import options
 from poolmgr.cli.config_file import load_or_fail, running_settings, template_inputs, template_options
+from poolmgr.cli.dev.debugging import for_debugging, restoring_terminal
+from poolmgr.cli.dev.file_watcher import FileWatcher
+from poolmgr.cli.dev.sources import check_syntax, remove_bytecode, source_folders
 from poolmgr.cli.domain.boot import report_status
-from poolmgr.cli.domain.file_watcher import FileWatcher
 from poolmgr.cli.domain.restart import reporting_waits
 from poolmgr.cli.observe.log_reader import LogReader
 from poolmgr.cli.output import echo, warn
 from poolmgr.client import admin
-from poolmgr.config.environment import expand
 from poolmgr.config.files import recording_reads
 from poolmgr.config.settings import Inputs, Kind, Settings
-from poolmgr.errors import Error, Refused
+from poolmgr.errors import Error
 from poolmgr.runtime.directory import NotFound, RuntimeDir, find
 from poolmgr.runtime.logs import timestamp
 from poolmgr.supervisor.bootstrap import BootHandle
 from poolmgr.supervisor.handles import AlreadyRunning
 
 _LOG_INTERVAL = 0.1
-_DEBUG_LIMIT = 7 * 24 * 3600.0  # takes the place of the time limits that cannot be turned off
 
 
 @options.examples("poolmgr dev app.ubb", "poolmgr dev app.ubb --debug shop")
@@ -57,7 +51,7 @@ def command(file: str, debug: str | None, wait: float, cfg: str | None, values: 
     with contextlib.suppress(NotFound):
         raise _already_running(find(file))
     loop = _EditLoop(file, template_inputs(file, cfg, values), debug, wait)
-    with contextlib.nullcontext() if debug is None else _restoring_terminal():
+    with contextlib.nullcontext() if debug is None else restoring_terminal():
         loop.run()
 
 
@@ -105,7 +99,7 @@ class _EditLoop:
         names = sorted(map(os.path.relpath, saved))
         self._logs.say(f"changed: {', '.join(names[:5])}" + f" and {len(names) - 5} more" * (len(names) > 5))
         sources = saved - self._config_files
-        _remove_bytecode(sources)
+        remove_bytecode(sources)
         if self._domain is None:
             self._boot()
             return
@@ -140,7 +134,7 @@ class _EditLoop:
             return self._settings
         finally:
             self._config_files |= read
-            roots = [os.path.dirname(os.path.abspath(self._file)), *_source_folders(self._settings)]
+            roots = [os.path.dirname(os.path.abspath(self._file)), *source_folders(self._settings)]
             self._watcher.watch(roots, self._config_files, self._settings.state_dir if self._settings else "")
 
     def _with_debugging(self, settings: Settings) -> Settings:
@@ -183,7 +177,7 @@ class _EditLoop:
             for entry in running_settings(directory)[0].entries
             if entry.name not in stopped and entry.launch.program not in (AGENT, DISTRIBUTOR)
         ]
-        _check_syntax(sources, {entry.launch.python for entry in entries if entry.launch.python})
+        check_syntax(sources, {entry.launch.python for entry in entries if entry.launch.python})
         commands = {entry.name for entry in entries if entry.launch.kind is Kind.COMMAND}
         for names in ({entry.name for entry in entries} - commands, commands):
             with ThreadPoolExecutor(len(names) or 1) as pool:
@@ -239,84 +233,6 @@ class _LogPrinter:
         self.say(f"{error}\n{'' if detail in self._last_details else detail}".rstrip())
 
 
-def for_debugging(settings: Settings, name: str, terminal: str) -> Settings:
-    """Give an entry a single server, on the terminal.
-
-    Every service loses its time limits, since any of them may be waiting for that server.
-    """
-    entry = settings.entries_named(name)[0]
-    debugged = replace(
-        entry,
-        min=1,
-        max=1,
-        spawn=None,
-        target_wait=None,
-        recycle=None,
-        max_rss=None,
-        start_wait=_DEBUG_LIMIT,
-        stop_wait=_DEBUG_LIMIT,
-        launch=replace(entry.launch, terminal=terminal, stdout=None, stderr=None),
-    )
-    return replace(
-        settings,
-        entries=tuple(
-            debugged if it is entry else replace(it, start_wait=_DEBUG_LIMIT) for it in settings.entries
-        ),
-        blocktime=_DEBUG_LIMIT,
-        services=tuple(replace(it, timeout=None, blocktime=None) for it in settings.services),
-        unlisted=replace(settings.unlisted, timeout=None, blocktime=None),
-    )
-
-
-@contextlib.contextmanager
-def _restoring_terminal() -> Iterator[None]:
-    """Restore the terminal's modes after the block. A debugger that is killed leaves echo turned off."""
-    modes = termios.tcgetattr(0)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(termios.error):  # The terminal may have been closed.
-            termios.tcsetattr(0, termios.TCSANOW, modes)
-
-
 def _already_running(directory: RuntimeDir) -> Error:
     remedy = f"stop it first with `poolmgr shutdown -c {os.path.relpath(directory.config)}`"
     return Error(f"{directory.name} is already running; {remedy}")
-
-
-def _source_folders(settings: Settings | None) -> Iterator[str]:
-    for entry in settings.entries if settings else ():
-        spec = entry.launch
-        yield spec.appdir
-        if spec.kind in (Kind.FILE, Kind.SCRIPT):
-            yield os.path.dirname(spec.program)
-        search_path = expand(os.environ, spec.environment).get("PYTHONPATH", "")
-        yield from (os.path.join(spec.directory, it) for it in search_path.split(os.pathsep) if it)
-
-
-def _remove_bytecode(sources: Iterable[str]) -> None:
-    """Remove the files' cached bytecode, which Python trusts after an edit that keeps the size and second."""
-    for source in map(Path, sources):
-        for cached in (source.parent / "__pycache__").glob(f"{glob.escape(source.stem)}.*.pyc"):
-            with contextlib.suppress(OSError):
-                cached.unlink()
-
-
-def _check_syntax(sources: Iterable[str], other_pythons: set[str]) -> None:
-    """Raise Refused for a file that no interpreter compiles. A server's start would miss a late import."""
-    for path in sorted(sources):
-        try:
-            with contextlib.suppress(OSError), warnings.catch_warnings(action="ignore"):
-                compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
-        except (SyntaxError, ValueError) as error:
-            if any(_compiles(python, path) for python in other_pythons):
-                continue
-            detail = "".join(traceback.format_exception_only(error))
-            raise Refused(f"not restarted: {os.path.relpath(path)} has a syntax error", detail) from None
-
-
-def _compiles(python: str, path: str) -> bool:
-    check = "import sys; compile(open(sys.argv[1], 'rb').read(), '', 'exec')"
-    with contextlib.suppress(OSError):
-        return subprocess.run([python, "-IS", "-c", check, path], capture_output=True).returncode == 0
-    return False

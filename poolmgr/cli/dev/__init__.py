@@ -1,0 +1,1 @@
+"""`poolmgr dev`, the edit loop."""
