@@ -167,7 +167,7 @@ class Invocation:
 
     async def _run(self, requests: list[_Request]) -> list[tuple[Any, BaseException | None]]:
         """Call the function, and return each request's result and error."""
-        service, runner, call = self.service, self._runner, requests[0].call
+        service, runner, call = self.service, self._runner, requests[-1].call
         data = [request.data for request in requests] if service.batching else requests[0].data
         serving.set(call)
         try:

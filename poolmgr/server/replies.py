@@ -59,6 +59,8 @@ def for_error(call: Header, error: BaseException) -> Message:
     """Build the reply for an exception. SystemExit is raised again, since it ends the server."""
     if isinstance(error, SystemExit):
         raise error
+    while isinstance(error, ExceptionGroup) and error.split(ServiceFailure)[1] is None:
+        error = error.exceptions[0]  # a TaskGroup has wrapped it
     if isinstance(error, ServiceFailure):
         try:
             return for_result(call, AtmiReturn(error.data, error.rcode, failed=True, exits=False))

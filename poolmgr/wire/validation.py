@@ -6,7 +6,7 @@ import inspect
 import operator
 import sys
 from collections import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from types import UnionType
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints, is_typeddict
@@ -41,10 +41,12 @@ def converter(annotation: Any, subject: str) -> Callable[[Any], Any]:
         reason = str(error).partition("\n")[0]
         raise TypeError(f"{inspect.formatannotation(annotation)} cannot be validated: {reason}") from None
     validate = adapter.validator.validate_python
+    models = set(_models_in(annotation, ())) if subject == "result" else None
 
     def convert(value: Any) -> Any:
         try:
-            return validate((value,), by_name=True)[0]
+            value = validate((value,), by_name=True)[0]
+            return _narrowed(value, models) if models else value
         except pydantic.ValidationError as error:
             problems = error.errors(include_url=False, include_input=False)
             named = [_describe(subject, problem) for problem in problems[:_MAX_FIELDS]]
@@ -55,6 +57,35 @@ def converter(annotation: Any, subject: str) -> Callable[[Any], Any]:
             raise Malformed(f"{subject}: its validation raised {type(error).__name__}") from None
 
     return convert
+
+
+def _models_in(annotation: Any, outer: tuple[type, ...]) -> Iterator[type[pydantic.BaseModel]]:
+    """Yield the pydantic models that an annotation names, outside of other models."""
+    parts = get_args(annotation)
+    if isinstance(annotation, type) and annotation not in outer and annotation is not pydantic.BaseModel:
+        if issubclass(annotation, pydantic.BaseModel):
+            yield annotation
+        elif dataclasses.is_dataclass(annotation) or typing_extensions.is_typeddict(annotation):
+            parts, outer = tuple(get_type_hints(annotation).values()), (*outer, annotation)
+    for part in parts:
+        yield from _models_in(part, outer)
+
+
+def _narrowed(value: Any, models: set[type[pydantic.BaseModel]]) -> Any:
+    """Drop the fields that subclasses of these models add. An annotation may leave them out on purpose."""
+    if isinstance(value, pydantic.BaseModel):
+        cls = next((base for base in type(value).__mro__ if base in models), type(value))
+        if cls is not type(value) and issubclass(cls, pydantic.BaseModel):
+            return cls.model_construct(**{name: getattr(value, name) for name in cls.model_fields})
+    elif type(value) in (list, tuple):
+        return type(value)(_narrowed(item, models) for item in value)
+    elif type(value) is dict:
+        return {key: _narrowed(item, models) for key, item in value.items()}
+    elif dataclasses.is_dataclass(value):
+        value = copy.copy(value)
+        for field in filter(lambda field: field.init, dataclasses.fields(value)):
+            object.__setattr__(value, field.name, _narrowed(getattr(value, field.name), models))
+    return value
 
 
 def _describe(subject: str, problem: ErrorDetails) -> str:

@@ -106,6 +106,11 @@ def test_a_request_that_waits_for_a_thread_frees_its_slot_when_it_is_cancelled(s
     assert "never" not in shared.journal()
 
 
+def test_a_service_failure_passes_through_a_task_group(client):
+    error = failure(client.call, "TASKS.GROUPED")
+    assert (error.code, error.data) == ("TPESVCFAIL", "no")
+
+
 def test_threads_warn_of_async_services_once_and_run_the_tasks_of_on_start(shared, client):
     before = client.call("THREADS.TICKS")
     wait_for(lambda: client.call("THREADS.TICKS") > before + 1)

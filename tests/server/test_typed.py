@@ -18,7 +18,7 @@ from poolmgr.client.services import MARK, ServiceMark
 from poolmgr.server.loader import StartupError
 from poolmgr.server.typed import TypedSignature
 from poolmgr.wire.annotations import reply_adapter
-from poolmgr.wire.codec import Malformed
+from poolmgr.wire.codec import Malformed, encode
 
 
 class Size(enum.Enum):
@@ -148,3 +148,34 @@ def test_an_old_or_missing_pydantic_is_refused_at_start(monkeypatch):
     monkeypatch.setitem(sys.modules, "pydantic", None)
     with pytest.raises(StartupError, match="has none"):
         signature(int)
+
+
+class Public(pydantic.BaseModel):
+    name: str = pydantic.Field(alias="userName")
+
+
+class Private(Public):
+    password: str
+
+
+@dataclass
+class Page:
+    users: list[Public]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "wrap"),
+    [(Public, lambda it: it), (list[Public | None], lambda it: [it]), (Page, lambda it: Page([it]))],
+)
+def test_a_result_loses_the_fields_that_its_annotation_leaves_out(annotation, wrap):
+    def service() -> annotation: ...
+
+    sent = encode(TypedSignature(service, batch=False).dump(wrap(Private(userName="ann", password="secret"))))
+    assert b"ann" in sent and b"secret" not in sent
+
+
+def test_a_union_keeps_the_subclass_that_it_names():
+    def service() -> Public | Private: ...
+
+    user = Private(userName="ann", password="secret")
+    assert TypedSignature(service, batch=False).dump(user) == user

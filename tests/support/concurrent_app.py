@@ -120,6 +120,15 @@ async def TWO_STEPS(name):
 
 
 @service
+async def GROUPED():
+    async def refuse():
+        raise poolmgr.ServiceFailure("no")
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(refuse())
+
+
+@service
 def TIMED():
     return time.monotonic()
 
