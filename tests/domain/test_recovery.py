@@ -49,7 +49,7 @@ def test_a_new_supervisor_keeps_what_was_applied_and_ignores_the_file(site):
 
 def test_a_server_that_dies_or_hangs_while_there_is_no_supervisor_is_replaced(site):
     client = site.boot("lab RQADDR=Q MIN=2", services="HOLD SVCTIMEOUT=2s")
-    site.hold(client, "never")
+    (hung,) = site.hold(client, "never")
     status, before = site.status(), site.pids()
     (idle,) = site.pids(state="idle")
     os.kill(status["watchdog"], signal.SIGSTOP)
@@ -57,6 +57,7 @@ def test_a_server_that_dies_or_hangs_while_there_is_no_supervisor_is_replaced(si
     kill(idle)
     os.kill(status["watchdog"], signal.SIGCONT)
     assert not set(site.settled(2)) & set(before)
+    assert verdict(hung.result) == ("TPESYSTEM", "unknown")
 
 
 def test_a_hung_supervisor_is_replaced(site):
