@@ -63,7 +63,7 @@ class Supervisor:
         self.domain: Domain = domain
         self.tracebacks: Tracebacks = Tracebacks(domain)
         domain.restore(state)
-        self._requests = RequestPath(domain, self, timers, self._hub, router, servers, handles)
+        self._requests = RequestPath(domain, self, timers, self._hub, router, servers)
         self._connections, self.gateway = self._requests.connections, self._requests.gateway
         self.processes: ProcessTable = ProcessTable(
             domain,
@@ -129,7 +129,6 @@ class Supervisor:
         self._commands.carry_on(part and Selection(**part))
         self._tick(self, now)
         domain.advance(now)  # requests may be waiting already, and need the routes
-        self._requests.begin(now)
 
     def _tick(self, _: object, now: float) -> None:
         domain = self.domain
@@ -139,7 +138,7 @@ class Supervisor:
         self.processes.resume_keepers()
         self._watchdog.check()
         self._events.summarize()
-        self._requests.tick(now)
+        self._requests.tick()
         domain.tick(self.processes, now)
         self.processes.templates.keep_only(domain.revisions_in_use())
         if not self._listeners.configured and domain.stage is Stage.RUNNING:
@@ -201,7 +200,7 @@ class Supervisor:
 
     def stop(self, server: ServerView, *, ready: bool) -> None:
         if ready and not server.is_command:
-            self._requests.tell_to_stop(server)
+            self._connections.tell(server, "stop")
             self.processes.signal(server, signal.SIGCONT)
         else:
             self.processes.signal(server, signal.SIGTERM)
