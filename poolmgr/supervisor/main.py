@@ -26,10 +26,11 @@ from poolmgr.supervisor.handles import AlreadyRunning, DomainHandles
 from poolmgr.supervisor.poller import Poller
 from poolmgr.supervisor.processes.rcmd import RestartCommands
 from poolmgr.supervisor.processes.table import ProcessTable
+from poolmgr.supervisor.requests.gateway import Gateway
 from poolmgr.supervisor.requests.listeners import Listeners
-from poolmgr.supervisor.requests.path import RequestPath
-from poolmgr.supervisor.requests.replies import HubTransport
-from poolmgr.supervisor.requests.server_connections import ServerConnection
+from poolmgr.supervisor.requests.orphans import OrphanFinder
+from poolmgr.supervisor.requests.replies import HubTransport, ReplySender
+from poolmgr.supervisor.requests.server_connections import ServerConnection, ServerConnections
 from poolmgr.supervisor.watchdog_monitor import WatchdogMonitor
 from poolmgr.wire.native.hub import NativeHub
 from poolmgr.wire.transport import Hub
@@ -63,8 +64,14 @@ class Supervisor:
         self.domain: Domain = domain
         self.tracebacks: Tracebacks = Tracebacks(domain)
         domain.restore(state)
-        self._requests = RequestPath(domain, self, timers, self._hub, router, servers)
-        self._connections, self.gateway = self._requests.connections, self._requests.gateway
+        self._connections = ServerConnections(self._hub, timers, servers)
+        self._replies = ReplySender(self._hub, domain)
+        self.gateway = Gateway(
+            domain, self, self._connections, self._replies, OrphanFinder(domain, self._hub, timers)
+        )
+        for hub in (router, self._hub):
+            hub.handle, hub.reject = self.gateway.handle, self.gateway.reject
+            hub.on_unsent = lambda client: domain.note_unsent(client, monotonic())
         self.processes: ProcessTable = ProcessTable(
             domain,
             timers,
@@ -93,7 +100,9 @@ class Supervisor:
         domain = self.domain
         wake = timers_resume_at = monotonic()
         while domain.stage is not Stage.STOPPED:
-            if self._requests.pump(wake):
+            others = self._hub.pump(wake - monotonic(), not domain.has_short_timers)
+            self._replies.send_batches(monotonic())
+            if others:
                 self._poller.dispatch()
             self._listeners.watch_descriptors()
             now = monotonic()
@@ -138,7 +147,7 @@ class Supervisor:
         self.processes.resume_keepers()
         self._watchdog.check()
         self._events.summarize()
-        self._requests.tick()
+        self._hub.housekeep()
         domain.tick(self.processes, now)
         self.processes.templates.keep_only(domain.revisions_in_use())
         if not self._listeners.configured and domain.stage is Stage.RUNNING:
