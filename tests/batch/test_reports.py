@@ -194,7 +194,8 @@ def test_a_request_replaces_its_own_report_and_never_another_run_s(store, nodes,
         assert store.started() == [own.instance]
         (again := store.begin(own.instance)).folder.joinpath("r").write_bytes(b"second")
         store.finish(again)
-        wait_for(lambda: nodes.files(kind, own.instance) == {"r": b"second"})
+        reach(store, own.instance, "Posted")
+    assert nodes.files(kind, own.instance) == {"r": b"second"}
     subfolder = address.split("/")[-2]
     assert nodes.files(kind, late.instance) == {"r": b"theirs", f"{subfolder}/r": b"mine"}
     if kind == "https":
