@@ -19,7 +19,7 @@ from pathlib import Path
 
 from poolmgr.config.codec import from_json
 from poolmgr.errors import Error
-from poolmgr.runtime import board, start
+from poolmgr.runtime import board, linux, start
 from poolmgr.runtime.directory import RuntimeDir, directories_in, is_private, same_file, user_folder
 from poolmgr.wire.addresses import bind_unix
 
@@ -40,6 +40,8 @@ class Descriptors:
     liveness_writer: int
     clients: int
     control: int
+    journal: int  # says which server each call was sent to
+    sends: int  # holds the sends that one supervisor leaves for the next
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class DomainHandles:
     def close_inherited(self) -> None:
         """In `boot`, close what it has passed on. Keep only the board and the liveness pipe."""
         fds = self.fds
-        for fd in (fds.lock, fds.keepers_lock, fds.liveness_writer, fds.clients, fds.control):
+        for fd in set(astuple(fds)) - {fds.board, fds.liveness_pipe}:
             os.close(fd)
 
     def owns_directory(self) -> bool:
@@ -107,7 +109,8 @@ def claim(config: str, name: str, state_dir: str, version: str, root: Path | Non
         clients, control = _create_sockets(directory)
     keepers_lock = os.open(folder / "roll", os.O_RDONLY | os.O_CREAT, 0o600)
     fcntl.flock(keepers_lock, fcntl.LOCK_EX)  # the servers of a killed domain stop within seconds
-    fds = Descriptors(lock, keepers_lock, board.create(), *os.pipe(), clients, control)
+    journal, sends = linux.memory_file("poolmgr-journal"), linux.memory_file("poolmgr-sends")
+    fds = Descriptors(lock, keepers_lock, board.create(), *os.pipe(), clients, control, journal, sends)
     return DomainHandles(directory, version, resource.getrlimit(resource.RLIMIT_NOFILE)[0], fds)
 
 

@@ -26,11 +26,10 @@ from poolmgr.supervisor.handles import AlreadyRunning, DomainHandles
 from poolmgr.supervisor.poller import Poller
 from poolmgr.supervisor.processes.rcmd import RestartCommands
 from poolmgr.supervisor.processes.table import ProcessTable
-from poolmgr.supervisor.requests.gateway import Gateway
 from poolmgr.supervisor.requests.listeners import Listeners
-from poolmgr.supervisor.requests.orphans import OrphanFinder
-from poolmgr.supervisor.requests.replies import HubTransport, ReplySender
-from poolmgr.supervisor.requests.server_connections import ServerConnection, ServerConnections
+from poolmgr.supervisor.requests.path import RequestPath
+from poolmgr.supervisor.requests.replies import HubTransport
+from poolmgr.supervisor.requests.server_connections import ServerConnection
 from poolmgr.supervisor.watchdog_monitor import WatchdogMonitor
 from poolmgr.wire.native.hub import NativeHub
 from poolmgr.wire.transport import Hub
@@ -64,14 +63,8 @@ class Supervisor:
         self.domain: Domain = domain
         self.tracebacks: Tracebacks = Tracebacks(domain)
         domain.restore(state)
-        self._connections = ServerConnections(self._hub, timers, servers)
-        self._replies = ReplySender(self._hub, domain)
-        self.gateway = Gateway(
-            domain, self, self._connections, self._replies, OrphanFinder(domain, self._hub, timers)
-        )
-        for hub in (router, self._hub):
-            hub.handle, hub.reject = self.gateway.handle, self.gateway.reject
-            hub.on_unsent = lambda client: domain.note_unsent(client, monotonic())
+        self._requests = RequestPath(domain, self, timers, self._hub, router, servers, handles)
+        self._connections, self.gateway = self._requests.connections, self._requests.gateway
         self.processes: ProcessTable = ProcessTable(
             domain,
             timers,
@@ -100,9 +93,7 @@ class Supervisor:
         domain = self.domain
         wake = timers_resume_at = monotonic()
         while domain.stage is not Stage.STOPPED:
-            others = self._hub.pump(wake - monotonic(), not domain.has_short_timers)
-            self._replies.send_batches(monotonic())
-            if others:
+            if self._requests.pump(wake):
                 self._poller.dispatch()
             self._listeners.watch_descriptors()
             now = monotonic()
@@ -138,6 +129,7 @@ class Supervisor:
         self._commands.carry_on(part and Selection(**part))
         self._tick(self, now)
         domain.advance(now)  # requests may be waiting already, and need the routes
+        self._requests.begin(now)
 
     def _tick(self, _: object, now: float) -> None:
         domain = self.domain
@@ -147,7 +139,7 @@ class Supervisor:
         self.processes.resume_keepers()
         self._watchdog.check()
         self._events.summarize()
-        self._hub.housekeep()
+        self._requests.tick(now)
         domain.tick(self.processes, now)
         self.processes.templates.keep_only(domain.revisions_in_use())
         if not self._listeners.configured and domain.stage is Stage.RUNNING:
@@ -209,7 +201,7 @@ class Supervisor:
 
     def stop(self, server: ServerView, *, ready: bool) -> None:
         if ready and not server.is_command:
-            self._connections.tell(server, "stop")
+            self._requests.tell_to_stop(server)
             self.processes.signal(server, signal.SIGCONT)
         else:
             self.processes.signal(server, signal.SIGTERM)
