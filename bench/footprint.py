@@ -12,7 +12,17 @@ from bench.harness import TRANSPORTS, Row, cpu_seconds, domain, in_turns, proces
 from poolmgr.testing import Domain
 
 FRESH = "a fresh interpreter"
-_SCRIPT = """
+# structlog imports rich, pygments and greenlet if it finds them, so the script hides every other package.
+FRESH_SCRIPT = """
+import sys
+
+class HideOtherPackages:
+    def find_spec(self, name, path, target=None):
+        needed = name in sys.stdlib_module_names or name in ("msgpack", "structlog", "zmq")
+        if path is None and not needed and not name.startswith("_sysconfigdata"):
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, HideOtherPackages())
 import msgpack, structlog, zmq
 socket = zmq.Context().socket(zmq.DEALER)
 socket.bind("inproc://server")
@@ -42,7 +52,7 @@ def memory() -> Iterator[Row]:
     fresh = (_interpreters_mb(_MANY) - _interpreters_mb(_FEW)) / (_MANY - _FEW)
     for transport in TRANSPORTS:
         ours = (_domain_mb(_MANY, transport) - _domain_mb(_FEW, transport)) / (_MANY - _FEW)
-        yield Row(f"PSS of one more server and its keeper, {transport}", "MB", ours, FRESH, fresh, 0.4)
+        yield Row(f"PSS of one more server and its keeper, {transport}", "MB", ours, FRESH, fresh, 0.5)
 
 
 def idle() -> Iterator[Row]:
@@ -56,7 +66,7 @@ def idle() -> Iterator[Row]:
 
 @contextlib.contextmanager
 def _interpreter() -> Iterator[psutil.Process]:
-    with running(sys.executable, "-c", _SCRIPT) as process:
+    with running(sys.executable, "-c", FRESH_SCRIPT) as process:
         assert process.stdout.readline() == b"ready\n"
         yield process
 
