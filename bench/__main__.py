@@ -6,14 +6,19 @@ from bench import publish
 from bench.burst import burst
 from bench.footprint import idle, memory, spawn
 from bench.jobs import jobs, partitions, table
+from bench.pause import pause
 from bench.policies import policies
 from bench.scale import scale
 from bench.serving import arrays, asynchronous, batches, waiting
-from bench.speed import large, latency, throughput
+from bench.speed import large, latency, supervisor, throughput, unpinned
+from bench.utilization import utilization
 from bench.watching import watching
 
 TABLES = {
-    "speed": (latency, throughput, watching, large, spawn, memory, idle, scale, burst),
+    "speed": (
+        *(latency, unpinned, throughput, supervisor, utilization, pause),
+        *(watching, large, spawn, memory, idle, scale, burst),
+    ),
     "serving": (waiting, asynchronous, batches, arrays),
     "jobs": (jobs, table, partitions),
 }

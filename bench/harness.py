@@ -30,6 +30,7 @@ class Row:
     theirs: float | None  # This is None if the peer is not installed.
     at_most: float | None = None  # These two are targets for the ratio of ours to theirs.
     at_least: float | None = None
+    failed_calls: int = 0  # Any failed call misses the target, whatever the ratio.
 
 
 @contextlib.contextmanager
@@ -55,10 +56,10 @@ def running(*command: str) -> Iterator[psutil.Popen]:
 
 
 @contextlib.contextmanager
-def on_one_core() -> Iterator[None]:
-    """Pin this thread to one core, with every thread and process that it starts meanwhile."""
+def on_cores(count: int) -> Iterator[None]:
+    """Pin this thread to so many cores, with every thread and process that it starts meanwhile."""
     cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {max(cores)})
+    os.sched_setaffinity(0, sorted(cores)[-count:])
     try:
         yield
     finally:
@@ -84,7 +85,11 @@ def processes_of(booted: Domain) -> list[psutil.Process]:
     return [watchdog, *watchdog.children(recursive=True)]
 
 
+def supervisor_of(booted: Domain) -> psutil.Process:
+    return psutil.Process(booted.status()["pid"])
+
+
 def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
-    """Return the CPU time from the kernel scheduler's count, which is finer than psutil's ticks."""
+    """Return the CPU time of every thread, from the scheduler's count, which is finer than psutil's ticks."""
     tasks = (task for process in processes for task in Path(f"/proc/{process.pid}/task").iterdir())
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9

@@ -18,6 +18,8 @@ def cells(row: Row) -> list[str]:
         target = f"≤ {row.at_most:g}: {'met' if ratio <= row.at_most else '**missed**'}"
     elif row.at_least is not None:
         target = f"≥ {row.at_least:g}: {'met' if ratio >= row.at_least else '**missed**'}"
+    if row.failed_calls:
+        target = f"**missed**: {row.failed_calls:,} of the calls failed"
     return [row.measure, ours, row.peer, _amount(row.theirs, row.unit), f"{ratio:.3g}", target]
 
 
@@ -37,12 +39,12 @@ def write_chart(rows: Iterable[Row]) -> None:
     rows = list(rows)
     figure = Figure((9, 2.6), layout="constrained")
     panels = (
-        ("unpinned", "One caller's median (µs); less is better"),
-        ("128", "Requests/s, 128 outstanding"),
+        ("unpinned", "µs", "One caller's median (µs); less is better"),
+        ("128", "/s", "Requests/s, 128 outstanding"),
     )
-    for axes, (word, title) in zip(figure.subplots(1, 2), panels, strict=True):
+    for axes, (word, unit, title) in zip(figure.subplots(1, 2), panels, strict=True):
         values = {}
-        for row in (row for row in rows if word in row.measure and row.theirs is not None):
+        for row in (row for row in rows if word in row.measure and row.unit == unit and row.theirs):
             values[f"poolmgr {'NATIVE' if 'NATIVE' in row.measure else 'ZMQ'}"] = row.ours
             values[row.peer.strip("`")] = row.theirs or 0.0
         names = sorted(values, key=values.__getitem__, reverse=word == "unpinned")

@@ -6,9 +6,7 @@ import resource
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-import psutil
-
-from bench.harness import TRANSPORTS, Row, cpu_seconds, domain, in_turns, wait_for
+from bench.harness import TRANSPORTS, Row, cpu_seconds, domain, in_turns, supervisor_of, wait_for
 from poolmgr import Client
 from poolmgr.testing import Domain
 
@@ -47,7 +45,7 @@ def _is_full(booted: Domain) -> bool:
 
 def _cpu_us(booted: Domain, clients: Sequence[Client], services: Sequence[str]) -> float:
     """Return the supervisor's CPU time for a call. The calls take turns over every client and queue."""
-    supervisor = [psutil.Process(booted.status()["pid"])]
+    supervisor = [supervisor_of(booted)]
     before = cpu_seconds(supervisor)
     for client, service, _ in zip(itertools.cycle(clients), itertools.cycle(services), range(CALLS)):
         client.call(service, bytes(100))

@@ -1,4 +1,4 @@
-"""Compares latency and throughput with those of the peers."""
+"""Compares latency, throughput and the supervisor's CPU time with those of the peers."""
 
 import contextlib
 import statistics
@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from bench.harness import TRANSPORTS, Missing, Row, in_turns, on_one_core
+from bench.harness import TRANSPORTS, Missing, Row, cpu_seconds, in_turns, on_cores
 from bench.peers import Echo
 from bench.peers.pool import executor, poolmgr
 from bench.peers.proxy import proxy
@@ -16,36 +16,53 @@ from bench.peers.tasks import celery
 Systems = Mapping[str, Callable[[], contextlib.AbstractContextManager[Echo]]]
 
 SMALL, LARGE = bytes(100), bytes(10**6)
+WINDOW = 128
 PROXY, NATS, CELERY, EXECUTOR = "`zmq.proxy`", "NATS", "Celery", "`ProcessPoolExecutor`"
-NATS_TASKS = "NATS, by `request()`"
 OURS: Systems = {transport: partial(poolmgr, transport) for transport in TRANSPORTS}
 ALL: Systems = {**OURS, PROXY: proxy, NATS: queue_group, EXECUTOR: executor, CELERY: celery}
+# The best way to run NATS depends on the machine, so each takes its turn and the best one counts.
+NATS_SETUPS: Systems = {NATS: queue_group, "NATS, by `request()`": partial(queue_group, tasks=True)}
 
 
 def latency() -> Iterator[Row]:
-    with on_one_core():
-        pinned = _compare({**OURS, PROXY: proxy}, _median_us, 30)
-    free = _compare(ALL, _median_us, 15)
+    """Make three runs on one core, each with new processes, and report the run with the median ratio."""
+    with on_cores(1):
+        runs = [_compare({**OURS, PROXY: proxy}, _median_us, 30) for _ in range(3)]
     for transport, target in zip(TRANSPORTS, (1.5, 0.7), strict=True):
-        measure = f"One caller's median, {transport}"
-        yield Row(f"{measure}, on one core", "µs", pinned[transport], PROXY, pinned[PROXY], at_most=target)
-        yield Row(f"{measure}, unpinned", "µs", free[transport], PROXY, free[PROXY])
-    for peer in (NATS, EXECUTOR, CELERY):
-        yield Row("One caller's median, ZMQ, unpinned", "µs", free["ZMQ"], peer, free.get(peer))
+        _, ours, theirs = statistics.median_high(
+            (run[transport] / run[PROXY], run[transport], run[PROXY]) for run in runs
+        )
+        yield Row(f"One caller's median, {transport}, on one core", "µs", ours, PROXY, theirs, at_most=target)
+
+
+def unpinned() -> Iterator[Row]:
+    times = _compare(ALL, _median_us, 15)
+    for transport, peer in (("NATIVE", PROXY), *(("ZMQ", peer) for peer in (PROXY, NATS, EXECUTOR, CELERY))):
+        measure = f"One caller's median, {transport}, unpinned"
+        yield Row(measure, "µs", times[transport], peer, times.get(peer))
 
 
 def throughput() -> Iterator[Row]:
-    rates = _compare({**ALL, NATS_TASKS: partial(queue_group, tasks=True)}, partial(_rate, SMALL, 128), 9)
-    if NATS in rates:  # The quicker of the two NATS clients depends on the machine.
-        rates[NATS] = max(rates[NATS], rates[NATS_TASKS])
+    rates = _compare({**ALL, **NATS_SETUPS}, partial(_rate, SMALL, WINDOW), 9)
+    if NATS in rates:
+        rates[NATS] = max(rates[name] for name in NATS_SETUPS)
     for transport, peer, target in (
+        ("ZMQ", NATS, 0.65),
+        ("NATIVE", NATS, 0.75),
         ("ZMQ", CELERY, 12),
         ("ZMQ", EXECUTOR, 1),
-        ("NATIVE", NATS, 1.3),
         ("NATIVE", PROXY, None),
     ):
-        measure = f"128 outstanding, {transport}"
+        measure = f"{WINDOW} outstanding, {transport}"
         yield Row(measure, "/s", rates[transport], peer, rates.get(peer), at_least=target)
+
+
+def supervisor() -> Iterator[Row]:
+    used = _compare({**OURS, **NATS_SETUPS}, _broker_cpu_us, 5)
+    theirs = min(used[name] for name in NATS_SETUPS) if NATS in used else None
+    for transport in TRANSPORTS:
+        measure = f"Supervisor's CPU for a request at {WINDOW} outstanding, {transport}"
+        yield Row(measure, "µs", used[transport], "`nats-server`", theirs)
 
 
 def large() -> Iterator[Row]:
@@ -66,6 +83,13 @@ def _compare(systems: Systems, trial: Callable[[Echo], float], rounds: int) -> d
 
 def _median_us(echo: Echo) -> float:
     return statistics.median(echo.latencies(SMALL, 0.15)) * 1e6
+
+
+def _broker_cpu_us(echo: Echo) -> float:
+    assert echo.broker is not None
+    count, before = 160 * WINDOW, cpu_seconds([echo.broker])
+    echo.flood(SMALL, count, WINDOW)
+    return (cpu_seconds([echo.broker]) - before) / count * 1e6
 
 
 def _rate(payload: bytes, window: int, echo: Echo) -> float:

@@ -10,11 +10,10 @@ import psutil
 
 from bench.harness import TRANSPORTS, Row, domain, in_turns, running, wait_for
 from bench.peers import Echo, blocking
-from bench.speed import SMALL
+from bench.speed import SMALL, WINDOW
 from poolmgr import Pending
 from poolmgr.testing import Domain
 
-_WINDOW = 128
 _TURN_SECONDS = 2.0
 _ROUNDS = 30
 _WATCHER = """
@@ -61,6 +60,6 @@ def _rate(echo: Echo, watchers: list[psutil.Process], watched: bool) -> float:
         (process.resume if watched else process.suspend)()
     start, count = time.perf_counter(), 0
     while (seconds := time.perf_counter() - start) < _TURN_SECONDS:
-        echo.flood(SMALL, 16 * _WINDOW, _WINDOW)
-        count += 16 * _WINDOW
+        echo.flood(SMALL, 16 * WINDOW, WINDOW)
+        count += 16 * WINDOW
     return count / seconds

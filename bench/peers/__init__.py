@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+import psutil
+
 from bench.harness import Missing
 
 Handle = TypeVar("Handle")
@@ -17,6 +19,7 @@ Handle = TypeVar("Handle")
 class Echo:
     latencies: Callable[[bytes, float], list[float]]  # Times single calls for so many seconds.
     flood: Callable[[bytes, int, int], None]  # Sends a count of requests, with a window outstanding.
+    broker: psutil.Process | None = None  # Every request and reply passes through this process.
 
 
 def require(program: str, *modules: str) -> None:
@@ -28,6 +31,7 @@ def blocking(
     submit: Callable[[bytes], Handle],
     collect: Callable[[Handle], object],
     call: Callable[[bytes], object] | None = None,
+    broker: psutil.Process | None = None,
 ) -> Echo:
     """Wrap a blocking client. Give `call` if it is quicker than `submit` followed by `collect`."""
     once = call or (lambda payload: collect(submit(payload)))
@@ -47,4 +51,4 @@ def blocking(
             if left >= window:
                 pending.append(submit(payload))
 
-    return Echo(latencies, flood)
+    return Echo(latencies, flood, broker)

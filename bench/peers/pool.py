@@ -7,7 +7,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from functools import partial
 
 from bench.echo import ECHO
-from bench.harness import domain
+from bench.harness import domain, supervisor_of
 from bench.peers import Echo, blocking
 from poolmgr import Pending
 
@@ -15,8 +15,8 @@ from poolmgr import Pending
 @contextlib.contextmanager
 def poolmgr(transport: str) -> Iterator[Echo]:
     with domain('"bench.echo" RQADDR=Q MIN=2', transport) as booted:
-        client = booted.client
-        yield blocking(partial(client.submit, "ECHO"), Pending.result, partial(client.call, "ECHO"))
+        submit, call = partial(booted.client.submit, "ECHO"), partial(booted.client.call, "ECHO")
+        yield blocking(submit, Pending.result, call, supervisor_of(booted))
 
 
 @contextlib.contextmanager

@@ -22,7 +22,8 @@ def queue_group(*, tasks: bool = False) -> Iterator[Echo]:
     import uvloop
 
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        stack.enter_context(running("nats-server", "-a", "127.0.0.1", "-p", "-1", "--ports_file_dir", folder))
+        options = ("-a", "127.0.0.1", "-p", "-1", "--ports_file_dir", folder)
+        broker = stack.enter_context(running("nats-server", *options))
         wait_for(lambda: any(file.stat().st_size for file in Path(folder).iterdir()))
         (url,) = json.loads(next(Path(folder).iterdir()).read_text())["nats"]
         for _ in range(2):
@@ -65,6 +66,7 @@ def queue_group(*, tasks: bool = False) -> Iterator[Echo]:
         yield Echo(
             lambda *args: loop.run_until_complete(latencies(*args)),
             lambda *args: loop.run_until_complete((callers if tasks else stream)(*args)),
+            broker,
         )
 
 
