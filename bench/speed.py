@@ -21,7 +21,11 @@ PROXY, NATS, CELERY, EXECUTOR = "`zmq.proxy`", "NATS", "Celery", "`ProcessPoolEx
 OURS: Systems = {transport: partial(poolmgr, transport) for transport in TRANSPORTS}
 ALL: Systems = {**OURS, PROXY: proxy, NATS: queue_group, EXECUTOR: executor, CELERY: celery}
 # The best way to run NATS depends on the machine, so each takes its turn and the best one counts.
-NATS_SETUPS: Systems = {NATS: queue_group, "NATS, by `request()`": partial(queue_group, tasks=True)}
+NATS_SETUPS: Systems = {
+    NATS: queue_group,
+    "NATS, by `request()`": partial(queue_group, tasks=True),
+    "NATS, on one thread": partial(queue_group, one_thread=True),
+}
 
 
 def latency() -> Iterator[Row]:

@@ -15,15 +15,18 @@ from bench.peers import Echo, require
 
 
 @contextlib.contextmanager
-def queue_group(*, tasks: bool = False) -> Iterator[Echo]:
-    """Start the servers. With `tasks`, each request is a task in `request()`; without, all share an inbox."""
+def queue_group(*, tasks: bool = False, one_thread: bool = False) -> Iterator[Echo]:
+    """Start the servers. With `tasks`, each request is a task in `request()`; without, all share an inbox.
+
+    With `one_thread`, nats-server runs Go code on one thread at a time, which leaves more for its clients.
+    """
     require("nats-server", "nats", "uvloop")
     import nats
     import uvloop
 
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         options = ("-a", "127.0.0.1", "-p", "-1", "--ports_file_dir", folder)
-        broker = stack.enter_context(running("nats-server", *options))
+        broker = stack.enter_context(running("env", *["GOMAXPROCS=1"] * one_thread, "nats-server", *options))
         wait_for(lambda: any(file.stat().st_size for file in Path(folder).iterdir()))
         (url,) = json.loads(next(Path(folder).iterdir()).read_text())["nats"]
         for _ in range(2):
