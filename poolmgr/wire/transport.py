@@ -10,6 +10,7 @@ from poolmgr.wire.codec import Header, Malformed, Payload
 # A peer's name, and after it any envelope that a REQ socket or a proxy has added.
 Peer = bytes | tuple[bytes, ...]
 Message = tuple[Header, Payload]
+Bind = Callable[[str], socket.socket]
 
 BUFFERED = 256  # messages that a hub holds for one peer
 # Once a message has come, a hub reads messages for MAX_READ_TIME seconds, or until none comes for
@@ -46,8 +47,11 @@ class Hub(Protocol):
     reject: Callable[[Peer, Malformed], None]
     on_unsent: Callable[[bytes], object]  # called with the name of a peer whose replies may be held up
 
-    def listen_locally(self, path: str, listener: socket.socket) -> list[str]:
-        """Accept the domain's own peers at a Unix socket, and return the paths of the hub's socket files."""
+    def listen_locally(self, path: str, listener: socket.socket, bind: Bind) -> list[str]:
+        """Accept the domain's own peers at a Unix socket, and return the paths of the hub's socket files.
+
+        `bind` gives a listener at any other path that the hub needs.
+        """
 
     def pump(self, seconds: float, linger: bool = True) -> bool:
         """Wait up to `seconds` for messages, and handle them. Return True if the main loop has other work.

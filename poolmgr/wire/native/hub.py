@@ -8,11 +8,11 @@ from collections.abc import Callable, Container
 from time import monotonic
 
 from poolmgr.runtime import linux
-from poolmgr.wire.addresses import bind_unix, near_fd_limit
+from poolmgr.wire.addresses import near_fd_limit
 from poolmgr.wire.codec import MAX_SERVER_HEADER, NIL, Header, Malformed, Payload, header_packer
 from poolmgr.wire.headers import make_command
 from poolmgr.wire.native.framing import CHUNK, FrameReader, FrameWriter, native_path, prefix
-from poolmgr.wire.transport import BUFFERED, IDLE_TIMEOUT, MAX_READ_TIME, Message, Peer, Unsent
+from poolmgr.wire.transport import BUFFERED, IDLE_TIMEOUT, MAX_READ_TIME, Bind, Message, Peer, Unsent
 from poolmgr.wire.zeromq.hub import ZmqHub
 
 _IN, _OUT = select.POLLIN, select.POLLOUT
@@ -52,16 +52,16 @@ class NativeHub:
         for fd in (other_work, router.fd):
             self._poller.register(fd, _IN)
 
-    def listen_locally(self, path: str, listener: socket.socket) -> list[str]:
+    def listen_locally(self, path: str, listener: socket.socket, bind: Bind) -> list[str]:
         for fd, old in list(self._listeners.items()):
             if old.getsockname() == native_path(path):
                 self._poller.unregister(fd)
                 self._listeners.pop(fd).close()
-        native = bind_unix(native_path(path))
+        native = bind(native_path(path))
         native.setblocking(False)
         self._listeners[native.fileno()] = native
         self._poller.register(native, _IN)
-        return [*self._router.listen_locally(path, listener), native_path(path)]
+        return [*self._router.listen_locally(path, listener, bind), native_path(path)]
 
     def pump(self, seconds: float, linger: bool = True) -> bool:
         poll, by_fd, handle = self._poller.poll, self._by_fd, self.handle

@@ -27,6 +27,7 @@ from poolmgr.wire.transport import (
     LINGER,
     MAX_READ_TIME,
     NOTHING_UNSENT,
+    Bind,
     Message,
     Peer,
     Unsent,
@@ -67,7 +68,7 @@ class ZmqHub:
         self._router_and_other_work = [(router, READABLE), (other_work, READABLE)]
         self.fd = router.fileno()  # it signals a message only if `drain` was the last use of the socket
 
-    def listen_locally(self, path: str, listener: socket.socket) -> list[str]:
+    def listen_locally(self, path: str, listener: socket.socket, bind: Bind) -> list[str]:
         self.listen(f"ipc://{path}", listener)
         return [path]
 
