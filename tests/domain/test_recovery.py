@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.domains import POOLMGR, REPOSITORY, alive, failure, kill, verdict, wait_for
+from support.domains import POOLMGR, alive, failure, kill, verdict, wait_for
 from support.ports import free_port
 
 from poolmgr import CallError
@@ -191,11 +191,19 @@ def test_a_frozen_watchdog_does_not_hold_up_a_shutdown(site):
 
 
 def test_a_supervisor_that_cannot_start_says_why_and_can_be_shut_down(site):
-    copy = shutil.copytree(REPOSITORY / "poolmgr", site.root / "lib/poolmgr")
-    site.env["PYTHONPATH"] = str(copy.parent)
+    fault = """
+        import os, sys
+
+        def fail(event, _):
+            if event == "socket.bind" and os.path.exists(os.path.dirname(__file__) + "/broken"):
+                raise SystemExit("no more sockets")
+
+        sys.addaudithook(fail)
+    """
+    site.env["PYTHONPATH"] = str(site.write("lib/sitecustomize.py", fault).parent)
     site.boot("lab")
     supervisor = site.status()["pid"]
-    (copy / "supervisor/main.py").write_text("raise SystemExit('half installed')")
+    site.write("lib/broken")
     kill(supervisor)
-    assert "half installed" in site.run("status", status=1).stderr
+    assert "no more sockets" in site.run("status", status=1).stderr
     site.run("shutdown")
