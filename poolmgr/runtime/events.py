@@ -1,6 +1,6 @@
 """Logging through structlog: the domain's event log, and a logger for the console and the batch servers.
 
-This module is slow to load, so templates, keepers, plain servers, the watchdog and clients never import it.
+This module is slow to load, so templates, keepers, plain servers and clients never import it.
 The loggers here have their own processors, so an application's `structlog.configure` does not affect them.
 """
 

@@ -13,6 +13,7 @@ from typing import BinaryIO
 from poolmgr.runtime import linux
 
 GENERATIONS = 4  # rotated files kept beside the current one
+_MAX_DETAIL = 4000
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -35,6 +36,14 @@ def output_path(state_dir: str, server: str) -> str:
 def errors_path(state_dir: str) -> str:
     """Return the path of the file that gets the standard error of poolmgr's own processes."""
     return os.path.join(state_dir, "supervisor.log")
+
+
+def written_since(fd: int, offset: int) -> str:
+    """Return the end of what a file has gained since it had that size."""
+    with contextlib.suppress(OSError):
+        start = max(offset, os.fstat(fd).st_size - _MAX_DETAIL)
+        return os.pread(fd, _MAX_DETAIL, start).decode(errors="replace")
+    return ""
 
 
 class LogFile:

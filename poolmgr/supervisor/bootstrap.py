@@ -11,7 +11,8 @@ from poolmgr.core.values import Selection
 from poolmgr.errors import Refused
 from poolmgr.runtime import linux
 from poolmgr.runtime.board import Board
-from poolmgr.runtime.logs import errors_path
+from poolmgr.runtime.logs import errors_path, written_since
+from poolmgr.runtime.process import describe
 from poolmgr.supervisor.handles import claim
 from poolmgr.version import installed
 
@@ -47,7 +48,8 @@ class BootHandle:
                 handles.release()
                 handles.close_inherited()
                 raise Refused(f"cannot keep the domain's settings in memory: {failures[0]}")
-            self._watchdog = handles.spawn("watchdog", errors)
+            self._log_start = os.fstat(errors).st_size
+            self._watchdog = handles.spawn_watchdog(errors)
         except OSError as error:
             raise Refused(f"cannot set up the domain's sockets: {error}") from None
         finally:
@@ -77,6 +79,10 @@ class BootHandle:
             return Refused(failure["message"], failure["detail"])
         if self._board.stopped.read():
             return None
+        if (status := self._watchdog.returncode or 0) > 0 and not self.booted:
+            with open(errors_path(self.directory.state_dir), "rb") as log:
+                detail = written_since(log.fileno(), self._log_start)
+            return Refused(f"the watchdog {describe(status)}", detail)
         return Refused("the supervisor and its watchdog were both killed")
 
     def close(self) -> None:

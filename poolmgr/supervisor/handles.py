@@ -1,4 +1,4 @@
-"""The descriptors that a domain holds while it runs: its locks, its listening sockets and its board.
+"""The descriptors that a domain holds while it runs: its locks, listening sockets, board and code.
 
 The watchdog and the supervisor both have them, and each passes them on when it restarts the other.
 So a client that connects while there is no supervisor only waits in the socket's backlog.
@@ -19,8 +19,9 @@ from pathlib import Path
 
 from poolmgr.config.codec import from_json
 from poolmgr.errors import Error
-from poolmgr.runtime import board, linux, start
+from poolmgr.runtime import board, code_copy, linux
 from poolmgr.runtime.directory import RuntimeDir, directories_in, is_private, same_file, user_folder
+from poolmgr.supervisor import socket_store
 from poolmgr.wire.addresses import bind_unix
 
 
@@ -42,6 +43,9 @@ class Descriptors:
     control: int
     journal: int  # says which server each call was sent to
     sends: int  # holds the sends that one supervisor leaves for the next
+    code: int  # the copy of poolmgr's source that the domain runs
+    sockets_reader: int  # this and the next are the two ends of the `SocketStore`
+    sockets_writer: int
 
 
 @dataclass(frozen=True)
@@ -58,9 +62,9 @@ class DomainHandles:
             os.set_inheritable(fd, False)
         return handles
 
-    def spawn(self, module: str, errors: int = 2) -> subprocess.Popen[bytes]:
+    def spawn_watchdog(self, errors: int = 2) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            start.command(f"poolmgr.supervisor.{module}", json.dumps(asdict(self))),
+            code_copy.command(self.fds.code, "poolmgr.supervisor.watchdog", json.dumps(asdict(self))),
             pass_fds=astuple(self.fds),
             cwd="/",
             start_new_session=True,
@@ -110,7 +114,8 @@ def claim(config: str, name: str, state_dir: str, version: str, root: Path | Non
     keepers_lock = os.open(folder / "roll", os.O_RDONLY | os.O_CREAT, 0o600)
     fcntl.flock(keepers_lock, fcntl.LOCK_EX)  # the servers of a killed domain stop within seconds
     journal, sends = linux.memory_file("poolmgr-journal"), linux.memory_file("poolmgr-sends")
-    fds = Descriptors(lock, keepers_lock, board.create(), *os.pipe(), clients, control, journal, sends)
+    passed_on = clients, control, journal, sends, code_copy.create(), *socket_store.create()
+    fds = Descriptors(lock, keepers_lock, board.create(), *os.pipe(), *passed_on)
     return DomainHandles(directory, version, resource.getrlimit(resource.RLIMIT_NOFILE)[0], fds)
 
 

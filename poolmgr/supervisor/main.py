@@ -15,7 +15,7 @@ from poolmgr.core.domain import Domain, settings_in
 from poolmgr.core.shell import ServerView
 from poolmgr.core.timers import Timers
 from poolmgr.core.values import ConversationMessage, Failure, Level, Refused, Selection, Stage
-from poolmgr.runtime import linux
+from poolmgr.runtime import code_copy, linux
 from poolmgr.runtime.board import Board
 from poolmgr.runtime.events import Events
 from poolmgr.runtime.process import set_title, signal_pipe
@@ -108,7 +108,6 @@ class Supervisor:
 
     def _begin(self, now: float) -> None:
         domain = self.domain
-        self.board.supervisor.write(linux.Process.of(os.getpid()))
         adopted = self.processes.adopt(now)
         if last_exit := self.board.last_exit.read():
             self.board.last_exit.write(None)
@@ -118,6 +117,11 @@ class Supervisor:
             self.log(
                 "info", "boot", f"booting {self.handles.directory.config} with poolmgr {self.handles.version}"
             )
+            if code_copy.is_empty(self.handles.fds.code):
+                problem = "`ulimit -f` leaves no room for the domain's copy of poolmgr's code"
+                self.log(
+                    "warning", "code_not_copied", f"{problem}; shut down before you install another version"
+                )
         try:
             self._listeners.configure(domain.settings)
         except Refused as refusal:
@@ -216,8 +220,8 @@ class Supervisor:
             self._connections.tell(server, hook)
 
 
-def main() -> None:
-    handles = DomainHandles.inherited()
+def supervise(handles: DomainHandles) -> None:
+    """Be the domain's supervisor. The watchdog calls this in a process that it has forked."""
     faulthandler.register(linux.SIGSTACK)
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # libzmq aborts when it cannot accept

@@ -1,10 +1,16 @@
-"""The watchdog: the process that restarts a dead or hung supervisor, and cleans up after the last one."""
+"""The watchdog: the process that restarts a dead or hung supervisor, and cleans up after the last one.
+
+It has already imported the supervisor's modules, so a start is only a fork.
+"""
 
 import contextlib
 import os
 import signal
 import socket
+import sys
 import time
+import traceback
+from typing import NoReturn
 
 from poolmgr.backoff import backoff
 from poolmgr.client import admin
@@ -12,15 +18,19 @@ from poolmgr.errors import Refused
 from poolmgr.runtime import linux
 from poolmgr.runtime.board import Board
 from poolmgr.runtime.descendants import end_descendants
+from poolmgr.runtime.logs import written_since
 from poolmgr.runtime.process import describe, set_title, signal_pipe
 from poolmgr.supervisor.handles import DomainHandles
+from poolmgr.supervisor.main import supervise
+from poolmgr.supervisor.watchdog_monitor import HUNG_AFTER
 from poolmgr.wire.json_lines import is_admin, line, make_reply, messages
 
-HUNG_AFTER = 10  # checks, a second apart. Unlike a clock, a count ignores a pause of the whole machine.
-_STABLE_AFTER = 5.0  # seconds that a supervisor must run for the restart delay to be reset
-_MAX_DELAY = 2.0
+_STABLE_AFTER = 1.0  # seconds that a supervisor must run for the restart delay to be reset
+# Each pair is the first delay and the longest. Callers wait meanwhile, so only a supervisor that cannot
+# start at all gets a long one.
+_CRASH_DELAYS = 0.01, 0.2
+_FAILED_START_DELAYS = 0.05, 2.0
 _MAX_FAILED_STARTS = 3  # after this many in a row, the watchdog answers waiting commands
-_MAX_DETAIL = 4000
 _MAX_ERROR_LOG = 2**20
 
 
@@ -54,7 +64,9 @@ class Watchdog:
                 quick_exits = quick_exits + 1 if time.monotonic() - started < _STABLE_AFTER else 1
                 start_failed = board.heartbeat.read() == heartbeat and (self._status or 0) > 0
                 failed_starts = failed_starts + 1 if start_failed else 0
-                time.sleep(backoff(quick_exits - 1, 0.05, _MAX_DELAY))
+                time.sleep(
+                    backoff(failed_starts, *_FAILED_START_DELAYS) or backoff(quick_exits - 1, *_CRASH_DELAYS)
+                )
                 if failed_starts >= _MAX_FAILED_STARTS:
                     self._answer_commands(f"the supervisor cannot be started again: it {cause}", detail)
                 self._trim_error_log()
@@ -63,15 +75,34 @@ class Watchdog:
 
     def _start(self) -> int:
         """Start a supervisor, and return its pidfd."""
+        watchdog = os.getpid()
         while True:
             try:
-                self._child = self._handles.spawn("main")
+                self._pid, self._status = os.fork(), None
             except OSError:  # out of memory or of processes, for now
                 time.sleep(1)
                 continue
-            self._pid, self._status = self._child.pid, None
+            if self._pid == 0:
+                self._become_supervisor(watchdog)
             self._board.supervisor.write(linux.Process.of(self._pid))
             return linux.watch_child(self._pid)
+
+    def _become_supervisor(self, watchdog: int) -> NoReturn:
+        try:
+            os.setsid()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            os.close(signal.set_wakeup_fd(-1))
+            os.close(self._signals)
+            self._board.supervisor.write(linux.Process.of(os.getpid()))
+            if os.getppid() == watchdog:  # or another watchdog may have started a supervisor already
+                supervise(self._handles)
+            os._exit(0)
+        except SystemExit as stop:
+            print(stop, file=sys.stderr)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
 
     def _watch(self, pidfd: int) -> bool:
         """Wait for the supervisor to exit. Return True if it hung and had to be killed."""
@@ -100,13 +131,10 @@ class Watchdog:
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._pid:
-                    self._status = self._child.returncode = os.waitstatus_to_exitcode(ended[1])
+                    self._status = os.waitstatus_to_exitcode(ended[1])
 
     def _record_exit(self, hung: bool) -> tuple[str, str]:
-        detail = ""
-        with contextlib.suppress(OSError):
-            start = max(self._log_start, os.fstat(2).st_size - _MAX_DETAIL)
-            detail = os.pread(2, _MAX_DETAIL, start).decode(errors="replace")
+        detail = written_since(2, self._log_start)
         cause = "ended" if self._status is None else describe(self._status)
         if hung:
             cause = f"did nothing for {HUNG_AFTER} s, and was killed"

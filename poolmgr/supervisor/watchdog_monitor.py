@@ -12,7 +12,8 @@ from poolmgr.runtime.board import Board
 from poolmgr.runtime.events import Events
 from poolmgr.supervisor.handles import DomainHandles
 from poolmgr.supervisor.poller import Poller
-from poolmgr.supervisor.watchdog import HUNG_AFTER
+
+HUNG_AFTER = 10  # checks, a second apart. Unlike a clock, a count ignores a pause of the whole machine.
 
 
 class WatchdogMonitor:
@@ -49,10 +50,10 @@ class WatchdogMonitor:
             self._poller.remove(self._pidfd)
             os.close(self._pidfd)
             self._pidfd = None
-            if self._child is not None:
-                self._child.wait()
+            if self._child is not None and self._child.wait() > 0:
+                return  # it has failed by itself, so the next check is soon enough to try again
         try:
-            self._child = self._handles.spawn("watchdog")
+            self._child = self._handles.spawn_watchdog()
         except OSError as error:
             message = f"the watchdog has died, and cannot be started: {error}"
             self._events.log("error", "watchdog_lost", message)

@@ -28,7 +28,7 @@ def test_the_text_logger_escapes_what_users_wrote(capsys):
     )
 
 
-def test_only_the_supervisor_loads_structlog_and_nothing_loads_rich(site):
+def test_structlog_is_loaded_only_once_for_the_supervisor_and_nothing_loads_rich(site):
     # An audit hook is inherited by forked keepers and servers, and notes the imports of every process.
     spy = """
         import os, sys
@@ -46,6 +46,6 @@ def test_only_the_supervisor_loads_structlog_and_nothing_loads_rich(site):
     site.boot("lab")
     client = site.python("-c", "import poolmgr; print(poolmgr.Client('app.ubb').call('ECHO', 7))")
     assert client.communicate()[0] == "7\n"
-    supervisor = site.status()["pid"]
+    watchdog = site.status()["watchdog"]  # It forks the supervisor.
     site.run("shutdown")
-    assert (site.folder / "loaded").read_text() == f"structlog {supervisor}\n"
+    assert (site.folder / "loaded").read_text() == f"structlog {watchdog}\n"

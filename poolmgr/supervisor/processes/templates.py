@@ -18,7 +18,7 @@ from typing import Any
 from poolmgr.config.settings import Kind
 from poolmgr.core.shell import ServerView
 from poolmgr.core.values import Exit, Revision
-from poolmgr.runtime import linux, start
+from poolmgr.runtime import code_copy, linux
 from poolmgr.runtime.process import describe
 from poolmgr.runtime.spawn_request import InheritedFds, SpawnRequest
 from poolmgr.supervisor.handles import DomainHandles
@@ -65,9 +65,11 @@ class TemplateProcess:
         ours, theirs = socket.socketpair()
         domain = handles.fds
         fds = InheritedFds(theirs.fileno(), domain.board, domain.liveness_pipe, domain.keepers_lock)
-        command = start.command(_MODULE, title, str(os.getpid()), json.dumps(asdict(fds)), python=python)
+        arguments = title, str(os.getpid()), json.dumps(asdict(fds))
+        command = code_copy.command(domain.code, _MODULE, *arguments, python=python)
         with theirs:
-            self._process = Popen(command, pass_fds=astuple(fds), env=environment, start_new_session=True)
+            passed = *astuple(fds), domain.code
+            self._process = Popen(command, pass_fds=passed, env=environment, start_new_session=True)
         self._pidfd = linux.watch_child(self._process.pid)
         poller.add(self._pidfd, self._on_exit)
         self._stream = JsonLineStream(poller, ours, self._on_message, self._on_channel_close)

@@ -6,7 +6,7 @@ import os
 import pwd
 import socket
 import stat
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import partial
 
 from poolmgr.config.settings import Curve, Settings
@@ -14,6 +14,7 @@ from poolmgr.core.values import Refused
 from poolmgr.runtime.events import Events
 from poolmgr.supervisor.handles import DomainHandles
 from poolmgr.supervisor.poller import Poller
+from poolmgr.supervisor.socket_store import SocketStore
 from poolmgr.wire.addresses import BACKLOG, bind_unix, near_fd_limit, parse_address
 from poolmgr.wire.keys import Keys, read_keys
 from poolmgr.wire.transport import Hub
@@ -74,6 +75,7 @@ class Listeners:
         poller.add(self._authenticator.fd, self._authenticator.answer)
         self._authenticator.answer()
         self._limiter = AcceptLimiter(poller, events, self._directory.folder)
+        self._store = SocketStore(handles.fds.sockets_reader, handles.fds.sockets_writer)
         self._listening: dict[str, socket.socket] = {}  # by the address in LISTEN
         self._keys: Keys | None = None
         self._users: dict[str, str] = {}
@@ -84,7 +86,7 @@ class Listeners:
         self._limiter.resume_accepting()
         self.configured = False
         with socket.socket(fileno=os.dup(self._handles.fds.clients)) as clients:
-            self._local = self._hub.listen_locally(self._directory.clients, clients)
+            self._local = self._hub.listen_locally(self._directory.clients, clients, self._local_socket)
         users, self._users = self._users, {}
         for user in users:
             self.address_for(user)
@@ -100,12 +102,11 @@ class Listeners:
         try:
             for address in settings.listen:
                 if address not in self._listening:
-                    added[address] = _bind(address)
+                    added[address] = self._store.get(address, _bind)
             for address in (*(f"ipc://{path}" for path in self._local), *settings.listen):
                 _permit(address, settings)
         except Refused:
-            for listener in added.values():
-                _close(listener)
+            self._close_all_but(self._listening)
             raise
         self._authenticator.folder = settings.curve.clients if settings.curve else None
         for address, listener in list(self._listening.items()):
@@ -114,10 +115,11 @@ class Listeners:
                 if address in settings.listen:
                     added[address] = listener
                 else:
-                    _close(self._listening.pop(address))
+                    del self._listening[address]
         for address, listener in added.items():
             self._router.listen(address, listener, None if listener.family == socket.AF_UNIX else keys)
         self._listening |= added
+        self._close_all_but(self._listening)
         self._keys, self.configured = keys, True
 
     def address_for(self, user: str | None) -> str:
@@ -128,8 +130,8 @@ class Listeners:
             uid = pwd.getpwnam(user).pw_uid
             path = f"{self._directory.folder}/user-{uid}.sock"
             if f"ipc://{path}" not in self._users.values():
-                with bind_unix(path) as listener:
-                    for file in self._hub.listen_locally(path, listener):
+                with self._local_socket(path) as listener:
+                    for file in self._hub.listen_locally(path, listener, self._local_socket):
                         os.chown(file, uid, -1)
             self._users[user] = f"ipc://{path}"
         return self._users[user]
@@ -139,8 +141,17 @@ class Listeners:
         for path in self._local if self._handles.owns_directory() else ():
             with contextlib.suppress(OSError):
                 os.unlink(path)
-        for listener in self._listening.values():
-            _close(listener)
+        self._close_all_but(())
+
+    def _local_socket(self, path: str) -> socket.socket:
+        """Return a listener in the runtime directory, for the caller to close."""
+        return self._store.get(path, bind_unix).dup()
+
+    def _close_all_but(self, addresses: Container[str]) -> None:
+        """Close the sockets of LISTEN's other addresses, including any that the last supervisor left."""
+        for name in self._store.names():
+            if "://" in name and name not in addresses:
+                _close(self._store.remove(name))
 
 
 def _own_keys(curve: Curve | None) -> Keys | None:
