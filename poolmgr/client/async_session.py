@@ -15,6 +15,7 @@ from poolmgr.client.connection import CLOSE_LIMIT, Connection
 from poolmgr.client.connector import CONNECT_LIMIT, Connector, local_failures
 from poolmgr.client.stream_call import StreamCall
 from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.wire.transport import ClientLink
 
 
 class AsyncSession:
@@ -153,11 +154,24 @@ class AsyncSession:
 
     def _send(self, call: Call, blocking: bool) -> bool:
         connection = self._connection
-        if connection is None or not connection.send(call, blocking):
+        if connection is None:
+            return False
+        if blocking and connection.may_hold:  # the other tasks that the same replies woke may call too
+            is_first = not connection.held
+            if connection.hold(call, blocking, time.monotonic()):
+                if is_first:
+                    asyncio.get_running_loop().call_soon(self._flush, connection)
+                return True
+        if not connection.send(call, blocking):
             return False
         if not connection.wakeup_armed or connection.link.unwritten:
             self._after_send(connection)
         return True
+
+    def _flush(self, connection: Connection) -> None:
+        connection.flush()
+        connection.may_hold = 0
+        self._after_send(connection)
 
     def _after_send(self, connection: Connection) -> None:
         connection.read_replies()
@@ -178,19 +192,22 @@ class AsyncSession:
         for session in list(_kept_open):
             session.release_if_finished()
         with local_failures():
-            link = await asyncio.to_thread(self._connector.connect, until)
+            joined = await asyncio.to_thread(self._connector.connect, until)
 
-        def unwatch() -> None:
-            if (running := self._loop()) is not None and not running.is_closed():
-                running.remove_writer(link.fds[0])
-                for fd in link.fds:
-                    running.remove_reader(fd)
+        def watch(old: ClientLink | None, link: ClientLink | None) -> None:
+            if (loop := self._loop()) is None or loop.is_closed():
+                return
+            if old is not None:
+                loop.remove_writer(old.fds[0])
+                for fd in old.fds:
+                    loop.remove_reader(fd)
                 self._wake_writers()
+            for fd in link.fds if link else ():
+                loop.add_reader(fd, self._after_send, connection)
 
-        self._connection = Connection(link, unwatch)
+        connection = self._connection = Connection(self._connector, joined, watch)
         exiting.close_at_exit(self)
-        for fd in link.fds:
-            asyncio.get_running_loop().add_reader(fd, self._connection.read_replies)
+        watch(None, joined.link)
 
 
 # Sessions that may have submitted requests out. They are kept open even if their loop or client is discarded.

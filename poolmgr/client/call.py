@@ -38,7 +38,18 @@ def trace(traceparent: str | None) -> Iterator[None]:
 class Call:
     """A request and, once it has ended, its reply. `payload` is first the request's and then the reply's."""
 
-    __slots__ = ("convert", "give_up", "header", "id", "listeners", "payload", "reply", "uncollected")
+    __slots__ = (
+        "convert",
+        "give_up",
+        "header",
+        "id",
+        "listeners",
+        "payload",
+        "reply",
+        "sent_at",
+        "uncollected",
+    )
+    sent_at: float  # when it was given to a connection
 
     def __init__(
         self,
@@ -99,6 +110,11 @@ class Call:
             yield
         finally:
             self.remove_listener(listener)
+
+    @property
+    def can_resume(self) -> bool:
+        """Whether the next supervisor can be asked about it. No part of a conversation can."""
+        return self.header.get("op") not in ("connect", "say", "hear")
 
     def remove_listener(self, listener: Callable[[], object]) -> None:
         self.listeners = tuple([other for other in self.listeners if other is not listener])

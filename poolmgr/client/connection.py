@@ -1,44 +1,73 @@
-"""A connection to one supervisor process, with its calls in flight. The session does all the locking."""
+"""A connection to a domain, with its calls in flight. Its owner does all the locking.
+
+If the supervisor goes while calls are in flight, the connection waits for the next one and sends them again.
+That supervisor knows which had begun, so none runs twice.
+"""
 
 import contextlib
 import copy
+import math
 import os
 import select
 from collections.abc import Callable, Generator
 from time import monotonic
 
+from msgpack import unpackb
+
 from poolmgr.client import exiting
 from poolmgr.client.call import Call, Uncollected, serving
+from poolmgr.client.connector import Connector, Joined
+from poolmgr.client.reconnection import Reconnected, Reconnection
 from poolmgr.client.stream_call import StreamCall
-from poolmgr.errors import Code, Outcome
+from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire import headers
-from poolmgr.wire.codec import NIL, Header
+from poolmgr.wire.codec import MAX_INLINE, NIL, Header, Payload, header_packer
 from poolmgr.wire.transport import ClientLink, Waiter
 
 _CLOSE_WAIT = 1.0  # seconds of silence from the supervisor after which a thread takes over the closing
 CLOSE_LIMIT = 20.0  # seconds of silence after which closing gives up
 _PING_WAIT = 0.7  # seconds of silence after which a call that is past its deadline is given up
 
+_SMALL = 1024  # bytes of payload, up to which a request is always kept, and may wait to leave with others
+MAX_KEPT = 64 * 2**20  # bytes of larger requests, beyond which no more are kept for the next supervisor
+_MAX_HELD = 32  # requests that leave in one message
+_CONFIRM_EVERY, _CONFIRM_BATCHES_EVERY = 32, 256  # answers, after which the supervisor is told of them
+
 _CLOSED = "its client was closed"
 _INTERRUPTED = "the client was interrupted in the middle of a message"
 _LOST = "the connection to the supervisor was lost with the call in flight"
 _UNCONFIRMED = "its client was closed before the supervisor confirmed that it had arrived"
+_TOO_MUCH = "the supervisor is being replaced, and this client already keeps 64 MiB of requests for the next"
+
+# This is called just before a link is closed or handed to another thread, with the one that follows it.
+OnLinkChange = Callable[[ClientLink, ClientLink | None], None]
 
 
 class Connection:
-    def __init__(self, link: ClientLink, on_close: Callable[[], None] = lambda: None) -> None:
-        """`on_close` is called just before the link is closed or handed to another thread."""
-        self.link = link
-        self._on_close = on_close
+    def __init__(
+        self, connector: Connector, joined: Joined, on_link_change: OnLinkChange = lambda old, new: None
+    ) -> None:
+        self.link, self._session = joined.link, joined.session
+        self._connector = connector
+        self._on_link_change = on_link_change
         self.open = True
         self.wakeup_armed = False  # whether the link's descriptors would signal a new message
+        # Replies that came together are often followed by as many requests, which may then leave together.
+        self.may_hold = 0
+        self.held: list[Header] = []
+        self._pack = header_packer()
         self._calls: dict[int, Call | None] = {}  # None where the reply is no longer wanted
+        self._answered: list[int] = []  # the calls whose answers the supervisor has yet to hear of
+        self._large: dict[int, int] = {}  # the size of each large request that is kept
+        self._large_bytes = 0
+        self._notes: dict[int, set[str]] = {}  # of "wait", "cancel", and "dropped" for a request not kept
+        self._lost_at = math.inf  # when the last supervisor went, while the next has yet to come
         self._received = 0
         self._silence = -1, 0.0  # a count of messages received, and since when it has not changed
         self._ping = 0  # the id of the last ping that asked whether the supervisor is alive
         # Marks the calls of a domain's own servers, which a shutdown still accepts.
         self._origin = os.environ.get("POOLMGR_CALLER")
-        self._adapts_headers = bool(self._origin) or not link.local
+        self._adapts_headers = bool(self._origin) or not self.link.local
 
     @property
     def unwritten(self) -> bool:
@@ -47,36 +76,61 @@ class Connection:
 
     def send(self, call: Call, blocking: bool) -> bool:
         """Send a call without waiting. Return False, with the call unsent, if the connection is lost."""
-        link = self.link
-        if self.open and (self._calls or link.buffered) and link.readable():
+        if self.held:
+            self.flush()
+        if self.open and (self._calls or self.link.buffered) and self.link.readable():
             self.read_replies(None, True)
         if not self.open:
             return False
-        header = self._adapt_header(call.header, blocking) if self._adapts_headers else call.header
+        header = self._adapt_header(call, blocking) if self._adapts_headers else call.header
+        payload = call.payload
         self.wakeup_armed = not self._calls
+        call.sent_at = monotonic()
         self._calls[call.id] = call
         try:
-            link.send(header, call.payload)
-        except (TypeError, OverflowError):  # the header cannot be encoded, so nothing has been sent
-            del self._calls[call.id]
-            raise
+            self.link.send(header, payload)
         except BaseException as error:
-            self.forget(call)
-            self._close_after_error(error)
-            return False
-        call.payload = NIL
+            del self._calls[call.id]
+            if isinstance(error, TypeError | OverflowError):  # the header cannot be encoded
+                raise
+            self._after_failed_write(error)
+            return self.send(call, blocking)
+        if len(payload) > _SMALL:
+            self._keep_large(call)
         return True
+
+    def hold(self, call: Call, blocking: bool, now: float) -> bool:
+        """Let a call wait to leave with the next few, or return False. `flush` must follow soon.
+
+        Call this only while `may_hold` is above zero.
+        """
+        if len(call.payload) > _SMALL or "op" in call.header:
+            return False
+        header = self._adapt_header(call, blocking) if self._adapts_headers else call.header
+        header["data"], call.sent_at = call.payload, now
+        self._calls[call.id] = call
+        self.held.append(header)
+        self.may_hold -= 1
+        if not self.may_hold or len(self.held) == _MAX_HELD:
+            self.flush()
+        return True
+
+    def flush(self) -> None:
+        if self.held:
+            held, answered, self.held, self._answered = self.held, self._answered, [], []
+            self._send_header(headers.make_confirmation("many", answered), self._pack(held))
 
     def write(self) -> None:
         if self.open:
             try:
                 self.link.write()
             except BaseException as error:
-                self._close_after_error(error)
+                self._after_failed_write(error)
 
     def send_control(self, op: str, call: Call) -> None:
         """Send a "cancel" or a "wait" for a call, if it is still in flight."""
         if self._calls.get(call.id):
+            self._notes.setdefault(call.id, set()).add(op)
             self._send_header(headers.make_control(op, call.id, self._origin))
 
     def send_more(self, call: StreamCall, count: int) -> None:
@@ -86,35 +140,30 @@ class Connection:
     def read_replies(self, until: Call | None = None, readable: object = False) -> None:
         """Read the replies that have arrived, but stop after the reply to `until`."""
         self.wakeup_armed = False
-        try:
-            while self.open:
+        while self.open:
+            try:
                 if not (readable or self.link.readable()):
                     self.wakeup_armed = True
                     return
                 readable = False
                 if message := self.link.recv_nowait():
-                    header, payload = message
-                    number = header["id"]
                     self._received += 1
-                    call = self._calls.get(number)
-                    if "count" in header:
-                        if isinstance(call, StreamCall):
-                            call.add_items(header["count"], payload)
-                        continue
-                    if call:
-                        call.finish(header, payload)
-                        if not header["ok"]:
-                            self._cancel_if_items_dropped(call, header)
-                    elif "dropped" in header:
-                        self.close(Code.TPELIMIT, header["message"])
-                    self._calls.pop(number, None)
-                    if call is until and call:
+                    header, payload = message
+                    if "many" in header:
+                        self._take_many(unpackb(payload))
+                    else:
+                        self._take(header, payload)
+                        if len(self._answered) >= _CONFIRM_EVERY or len(payload) > MAX_INLINE:
+                            self._confirm()
+                    if until is not None and until.reply is not None:
                         return
-        except ConnectionError:
-            self.close(Code.TPESYSTEM, _LOST)
-        except BaseException:  # Ctrl-C, with a reply half read
-            self.close(Code.TPESYSTEM, _INTERRUPTED)
-            raise
+            except ConnectionError:
+                self._on_loss()
+            except Reconnected as end:
+                self._resume(end.args[0])
+            except BaseException:  # Ctrl-C, with a reply half read
+                self.close(Code.TPESYSTEM, _INTERRUPTED)
+                raise
 
     def has_calls(self) -> bool:
         return bool(self._calls)
@@ -185,9 +234,11 @@ class Connection:
 
     def _close_in_background(self) -> None:
         """Give the link to a thread, with copies of the calls, so that it can warn of those that fail."""
+        successor: Connection = copy.copy(self)
+        uncollected = Uncollected()
+        successor._on_link_change, successor._calls = lambda old, new: None, {}
         self.open = False
-        self._on_close()
-        successor, uncollected = Connection(self.link), Uncollected()
+        self._on_link_change(self.link, None)
         for call in self.in_flight():
             successor._calls[call.id] = duplicate = copy.copy(call)
             duplicate.listeners, duplicate.uncollected = (), call.uncollected and uncollected
@@ -201,11 +252,122 @@ class Connection:
     def close(self, code: Code, message: str) -> None:
         if self.open:
             self.open = False
-            self._on_close()
+            self._on_link_change(self.link, None)
             self.link.close()
+        self.may_hold, self.held = 0, []
         while self._calls:
             if (call := self._calls.popitem()[1]) and call.reply is None:
                 call.fail(code, Outcome.UNKNOWN, message)
+
+    def _take(self, header: Header, payload: Payload) -> None:
+        number = header["id"]
+        call = self._calls.get(number)
+        if "count" in header:
+            if isinstance(call, StreamCall):
+                call.add_items(header["count"], payload)
+            return
+        if call:
+            call.finish(header, payload)
+            if not header["ok"]:
+                self._cancel_if_items_dropped(call, header)
+        elif "dropped" in header:
+            self.close(Code.TPELIMIT, header["message"])
+        self._calls.pop(number, None)
+        if number is not None:
+            self._answered.append(number)
+        if self._large or self._notes:
+            self._drop_notes(number)
+
+    def _take_many(self, replies: list[Header]) -> None:
+        for header in replies:
+            self._take(header, header["data"])
+        if self.open:
+            self.may_hold += len(replies)
+        if len(self._answered) >= _CONFIRM_BATCHES_EVERY:
+            self._confirm()
+
+    def _confirm(self, *, rest: bool = False) -> None:
+        """Tell the supervisor which answers have come, so that it and the servers can forget them."""
+        answered, self._answered = self._answered, []
+        if self._session is not None and self.open:
+            self._send_header(headers.make_confirmation("got", answered, rest=rest))
+
+    def _keep_large(self, call: Call) -> None:
+        if self._session is not None and self._large_bytes < MAX_KEPT:
+            self._large[call.id] = len(call.payload)
+            self._large_bytes += len(call.payload)
+        elif self._lost_at != math.inf:
+            del self._calls[call.id]
+            call.fail(Code.TPELIMIT, Outcome.NOT_RUN, _TOO_MUCH)
+        else:
+            self._notes.setdefault(call.id, set()).add("dropped")
+            call.payload = NIL
+            call.header.pop("data", None)
+
+    def _drop_notes(self, number: int) -> None:
+        self._large_bytes -= self._large.pop(number, 0)
+        self._notes.pop(number, None)
+
+    def _fail(self, call: Call, code: str, outcome: str, message: str) -> None:
+        del self._calls[call.id]
+        self._drop_notes(call.id)
+        call.fail(code, outcome, message)
+
+    def _on_loss(self) -> None:
+        """Wait for the next supervisor, if there is a call that it could be asked about."""
+        self.may_hold, self.held, self._answered = 0, [], []
+        for call in self.in_flight():
+            if not call.can_resume:
+                self._fail(call, Code.TPESYSTEM, Outcome.UNKNOWN, _LOST)
+        if self._session is not None and self.oldest():
+            with contextlib.suppress(OSError, RuntimeError):
+                self._change_link(Reconnection(self._connector, self._session))
+                self._lost_at = monotonic()
+                return
+        self.close(Code.TPESYSTEM, _LOST)
+
+    def _resume(self, joined: Joined | CallError) -> None:
+        """Send the calls in flight again, in their order, or else fail those that cannot go on."""
+        lost_at, self._lost_at = self._lost_at, math.inf
+        for number in [number for number, call in self._calls.items() if call is None]:
+            del self._calls[number]
+            self._drop_notes(number)
+        for call in self.in_flight():
+            if call.sent_at < lost_at:
+                if isinstance(joined, CallError):
+                    self._fail(call, Code.TPESYSTEM, Outcome.UNKNOWN, f"{_LOST}, and {joined.message}")
+                elif not joined.resumed:
+                    self._fail(call, Code.TPESYSTEM, Outcome.UNKNOWN, _LOST)
+            elif isinstance(joined, CallError):
+                self._fail(call, joined.code, joined.outcome, joined.message)
+            elif "cancel" in self._notes.get(call.id, ()):
+                self._fail(call, Code.TPEBADDESC, Outcome.NOT_RUN, "it was cancelled")
+        if isinstance(joined, CallError):
+            self.close(Code.TPESYSTEM, _LOST)
+            return
+        self._session, self._silence = joined.session, (-1, 0.0)
+        with contextlib.suppress(OSError):  # the next read finds that this link is lost too
+            self._change_link(joined.link)
+            for call in self.in_flight():
+                self._send_again(call, was_sent=call.sent_at < lost_at)
+            if joined.resumed:
+                self.link.send(headers.make_confirmation("got", [], rest=True), NIL)
+
+    def _send_again(self, call: Call, *, was_sent: bool) -> None:
+        notes = self._notes.get(call.id, set())
+        header = self._adapt_header(call, False).copy()
+        header.pop("data", None)
+        if was_sent and "service" in header:
+            may_run = notes.isdisjoint(("cancel", "dropped"))
+            header = headers.sent_again(header, monotonic() - call.sent_at, may_run=may_run)
+        self.link.send(header, call.payload)
+        if "cancel" in notes:
+            self.link.send(headers.make_control("cancel", call.id, self._origin), NIL)
+
+    def _change_link(self, link: ClientLink) -> None:
+        old, self.link = self.link, link
+        self._on_link_change(old, link)
+        old.close()
 
     def _end_streams(self) -> None:
         for call in self.in_flight():
@@ -227,25 +389,34 @@ class Connection:
         self._ping, self._calls[ping.id] = ping.id, None
         self._send_header(ping.header)
 
-    def _send_header(self, header: Header) -> None:
+    def _send_header(self, header: Header, payload: Payload = NIL) -> None:
+        if self.held:
+            self.flush()
         self.wakeup_armed = False
         try:
-            self.link.send(header, NIL)
+            if self.open:
+                self.link.send(header, payload)
         except BaseException as error:
-            self._close_after_error(error)
+            self._after_failed_write(error)
 
-    def _adapt_header(self, header: Header, blocking: bool) -> Header:
+    def _adapt_header(self, call: Call, blocking: bool) -> Header:
         """Return the header as it must be sent from inside a server, or to another host."""
+        header = call.header
         if not self.link.local and "deadline" in header:
             header = headers.with_timeout(header, monotonic())
         if self._origin:
-            header = headers.with_origin(header, self._origin, blocking and serving.get() is not None)
+            waits = "wait" in self._notes.get(call.id, ()) or (blocking and serving.get() is not None)
+            if waits:
+                self._notes.setdefault(call.id, set()).add("wait")
+            header = headers.with_origin(header, self._origin, waits)
         return header
 
-    def _close_after_error(self, error: BaseException) -> None:
-        """Close after a failed write. Part of a message may have gone, so the stream cannot be used again."""
+    def _after_failed_write(self, error: BaseException) -> None:
+        """Part of a message may have gone, so the link cannot be used again."""
         if not isinstance(error, OSError):
             self.close(Code.TPESYSTEM, _INTERRUPTED)
             raise error
+        link = self.link
         self.read_replies()
-        self.close(Code.TPESYSTEM, _LOST)
+        if self.open and self.link is link:
+            self._on_loss()

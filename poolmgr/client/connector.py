@@ -5,6 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import zmq
 
@@ -12,10 +13,12 @@ from poolmgr.backoff import backoff
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.runtime import directory, linux
 from poolmgr.wire.addresses import parse_address
+from poolmgr.wire.codec import NIL
+from poolmgr.wire.headers import make_join
 from poolmgr.wire.keys import read_keys
 from poolmgr.wire.native.framing import find_native_path
 from poolmgr.wire.native.link import NativeClientLink
-from poolmgr.wire.transport import ClientLink, Rejected
+from poolmgr.wire.transport import ClientLink, NewClientLink, Rejected, Waiter
 from poolmgr.wire.zeromq.link import ZmqClientLink
 
 CONNECT_LIMIT = 5.0  # long enough for a supervisor to be restarted
@@ -24,6 +27,12 @@ _RETRY_DELAY = 0.02
 _NATIVE_FDS, _ZMQ_FDS = 2, 9  # descriptors that connecting may take
 
 PathLike = str | os.PathLike[str]
+
+
+class Joined(NamedTuple):
+    link: ClientLink
+    session: bytes | None  # None if the domain gives none, as one of version 0.1 does not
+    resumed: bool  # it is the session that was asked for
 
 
 @contextlib.contextmanager
@@ -53,8 +62,8 @@ class Connector:
         self._keys = (read_keys(key, secret=True), read_keys(server_key)) if key and server_key else None
 
     @local_failures()
-    def connect(self, until: float) -> ClientLink:
-        """Return a connected link. Raises CallError, with the cause, if there is none by `until`."""
+    def connect(self, until: float, session: bytes | None = None) -> Joined:
+        """Connect, and ask for a session or to resume one. Raises CallError if that fails by `until`."""
         tries, handshake_limit = 1, _FIRST_HANDSHAKE_LIMIT
         while True:  # if the supervisor dies during a handshake, only a new link can succeed
             _require_descriptors(_NATIVE_FDS)
@@ -66,11 +75,11 @@ class Connector:
             path = find_native_path(address)
             if not path:
                 _require_descriptors(_ZMQ_FDS)
-            link: ClientLink = NativeClientLink(path) if path else ZmqClientLink(address, self._keys)
+            link: NewClientLink = NativeClientLink(path) if path else ZmqClientLink(address, self._keys)
             retry_at = min(until, time.monotonic() + handshake_limit)
             try:
-                if link.connected(retry_at):
-                    return link
+                if link.connected(retry_at) and (joined := _join(link, session, until)):
+                    return joined
             except Rejected as error:
                 raise _unreachable(Code.TPEPERM, f"the domain at {address} {error}") from None
             if time.monotonic() >= until:
@@ -93,6 +102,20 @@ class Connector:
         if address and (self._config is None or is_own):
             return address
         return directory.find(self._config).address
+
+
+def _join(link: ClientLink, session: bytes | None, until: float) -> Joined | None:
+    """Return None, with the link closed, if the supervisor goes or does not answer in time."""
+    with contextlib.ExitStack() as on_failure, contextlib.suppress(ConnectionError):
+        on_failure.callback(link.close)
+        link.send(make_join(session), NIL)
+        while (ready := link.readable()) or time.monotonic() < until:
+            if not ready:
+                Waiter(*link.fds).wait(until - time.monotonic())
+            elif message := link.recv_nowait():
+                on_failure.pop_all()
+                return Joined(link, message[0].get("session"), bool(message[0].get("resumed")))
+    return None
 
 
 def _require_descriptors(count: int) -> None:

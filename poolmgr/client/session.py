@@ -5,27 +5,27 @@ with the lock released, and wakes the others (its followers) as their replies co
 come, a follower takes over.
 """
 
-import contextlib
 import math
 import os
 import select
-import sys
 import threading
 import weakref
+from collections.abc import Callable
 from time import monotonic, sleep
 from typing import Any
 
 from poolmgr.client import exiting
 from poolmgr.client.call import Call, Uncollected
-from poolmgr.client.connection import CLOSE_LIMIT, Connection
+from poolmgr.client.connection import CLOSE_LIMIT, Connection, OnLinkChange
 from poolmgr.client.connector import CONNECT_LIMIT, Connector, local_failures
 from poolmgr.client.stream_call import StreamCall
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.runtime import linux
-from poolmgr.wire.transport import Waiter
+from poolmgr.wire.transport import ClientLink, Waiter
 
 _DRAIN_INTERVAL = 0.1  # seconds for which replies may stay unread
-_WAKEUP = (1).to_bytes(8, sys.byteorder)
+_FLUSH_INTERVAL = 0.005  # seconds for which a submitted request may wait to leave with others
+_FLUSHER_ROUNDS = 20  # intervals without such requests, after which the thread that sends them ends
 
 
 class ClientSession:
@@ -40,6 +40,7 @@ class ClientSession:
         self._reading: Call | None = None  # the call that the polling thread is waiting for
         self._followers: dict[threading.Condition, Call] = {}
         self._drainer: threading.Thread | None = None
+        self._flusher: threading.Thread | None = None
         self._wait_count = 0  # counts calls of `wait`, to show whether other threads are reading
         self.uncollected = Uncollected()
 
@@ -65,7 +66,10 @@ class ClientSession:
         """Send a call without waiting for its reply. If it cannot be sent, it ends with the error."""
         began = monotonic()
         with self._lock:
-            self._send(call, False, began)
+            connection = self._connection
+            may_hold = connection and connection.may_hold and call.reply is None
+            if not (connection and may_hold and self._hold(connection, call, began)):
+                self._send(call, False, began)
             if self._drainer is None:
                 self._start_drainer()
             if call.reply is None and exiting.may_end_abruptly():
@@ -137,15 +141,42 @@ class ClientSession:
     def _send(self, call: Call, blocking: bool, began: float) -> None:
         if call.reply is None and (self._connection is None or not self._connection.send(call, blocking)):
             self._reconnect(call, min(began + CONNECT_LIMIT, call.give_up), blocking)
+        self._after_send(call.give_up)
+
+    def _after_send(self, until: float) -> None:
         if self._reading is not None:
             self._read_and_wake()
         if (connection := self._connection) is not None and connection.link.unwritten and connection.open:
-            self._write(connection, call.give_up)
+            self._write(connection, until)
+
+    def _hold(self, connection: Connection, call: Call, now: float) -> bool:
+        """Let a submitted call wait for the next few. A wait for a reply sends it, or else a thread does."""
+        self._flusher = self._flusher or _start_thread(self._flush_in_background, "poolmgr-requests")
+        if self._flusher is None or not connection.hold(call, False, now):
+            return False
+        if not connection.held:
+            self._after_send(call.give_up)
+        return True
+
+    def _flush_in_background(self) -> None:
+        idle_rounds = 0
+        while True:
+            sleep(_FLUSH_INTERVAL)
+            with self._lock:
+                connection = self._connection
+                assert connection is not None
+                idle_rounds = 0 if connection.may_hold or connection.held else idle_rounds + 1
+                if idle_rounds == _FLUSHER_ROUNDS:
+                    self._flusher, connection.may_hold = None, 0
+                    return
+                connection.may_hold = 0
+                if connection.held:
+                    connection.flush()
+                    self._after_send(0.0)
 
     def _write(self, connection: Connection, until: float) -> None:
         """Write the waiting data, releasing the lock while the socket is full. Stop at `until`."""
-        if self._drainer is None:
-            self._start_drainer()
+        self._start_drainer()
         while connection.unwritten and (remaining := until - monotonic()) > 0:
             waiter = Waiter(connection.link.fds[0], events=select.POLLOUT)
             self._lock.release()
@@ -164,7 +195,8 @@ class ClientSession:
                     self._wakeup_fd = linux.eventfd()
                 weakref.finalize(self, os.close, self._wakeup_fd).atexit = False
                 exiting.close_at_exit(self)
-            connection = self._connection = Connection(self._connector.connect(until))
+            joined = self._connector.connect(until)
+            connection = self._connection = Connection(self._connector, joined, _weakly(self._on_link_change))
         except CallError as error:
             call.fail(error.code, error.outcome, error.message)
             return
@@ -172,11 +204,21 @@ class ClientSession:
         if not connection.send(call, blocking):
             call.fail(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain closed the connection")
 
+    def _on_link_change(self, _: ClientLink, link: ClientLink | None) -> None:
+        if link is not None:
+            self._waiter = Waiter(*link.fds, self._wakeup_fd)
+            self._wake_reader()
+            self._start_drainer()  # it writes what the new link has no room for
+
     def _wait(self, call: Call, until: float) -> None:
         try:
             while call.reply is None:
                 connection = self._connection
                 assert connection is not None
+                if connection.held:
+                    connection.flush()
+                    self._after_send(0.0)
+                    continue
                 remaining = (until if until < call.give_up else call.give_up) - monotonic()
                 if self._reading is None and not connection.wakeup_armed:
                     connection.read_replies(call)
@@ -205,10 +247,7 @@ class ClientSession:
                 self._hand_over()
 
     def _start_drainer(self) -> None:
-        drainer = threading.Thread(target=self._drain_in_background, name="poolmgr-replies", daemon=True)
-        with contextlib.suppress(RuntimeError):  # the process is exiting, or may have no more threads
-            drainer.start()
-            self._drainer = drainer
+        self._drainer = self._drainer or _start_thread(self._drain_in_background, "poolmgr-replies")
 
     def _drain_in_background(self) -> None:
         """Read and write while no other thread does, or the supervisor would take this client to be stuck.
@@ -235,9 +274,13 @@ class ClientSession:
         """Read replies for the polling thread, since using the socket may clear the signal it waits for."""
         if self._connection is not None:
             self._connection.read_replies()
-        if self._reading is not None and self._reading.reply is not None and not self._wakeup_sent:
+        if self._reading is not None and self._reading.reply is not None:
+            self._wake_reader()
+
+    def _wake_reader(self) -> None:
+        if self._reading is not None and not self._wakeup_sent:
             self._wakeup_sent = True
-            os.write(self._wakeup_fd, _WAKEUP)
+            os.write(self._wakeup_fd, linux.EVENT)
 
     def _follow(self, call: Call, seconds: float) -> None:
         """Sleep until the polling thread has read this call's reply, or hands the polling over."""
@@ -254,6 +297,26 @@ class ClientSession:
             if call.reply is None:
                 condition.notify()
                 return
+
+
+def _weakly(method: OnLinkChange) -> OnLinkChange:
+    """Wrap a session's method, so that its connection does not keep a discarded client open."""
+    reference = weakref.WeakMethod(method)
+
+    def call(old: ClientLink, new: ClientLink | None) -> None:
+        if bound := reference():
+            bound(old, new)
+
+    return call
+
+
+def _start_thread(work: Callable[[], None], name: str) -> threading.Thread | None:
+    thread = threading.Thread(target=work, name=name, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # the process is exiting, or may have no more threads
+        return None
+    return thread
 
 
 class SessionsByPid(dict[int, ClientSession]):

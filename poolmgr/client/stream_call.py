@@ -28,6 +28,7 @@ class StreamCall(Call):
 
     __slots__ = (
         "_decoded",
+        "_has_items",
         "_messages",
         "_step",
         "_stepped_at",
@@ -44,6 +45,7 @@ class StreamCall(Call):
         self.header |= headers.STREAM_FIELDS | {"window": headers.STREAM_WINDOW}
         self.convert = reply_converter(service, one_item=True)
         self.over = False  # the reader has had everything, or has left
+        self._has_items = False
         self._timeout = timeout
         self._messages: deque[tuple[int, Payload]] = deque()
         self._decoded: list[Any] = []  # what is left of the message that is being read
@@ -55,7 +57,12 @@ class StreamCall(Call):
         if self._timeout is not None:
             self.give_up = self.header["deadline"] = time.monotonic() + float(self._timeout)
 
+    @property
+    def can_resume(self) -> bool:
+        return not self._has_items
+
     def add_items(self, count: int, payload: Payload) -> None:
+        self._has_items = True
         if not self.over:
             self._messages.append((count, payload))
             for listener in self.listeners:

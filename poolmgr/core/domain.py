@@ -4,19 +4,20 @@ The core answers by calling its `Shell`. The servers and requests that it hands 
 """
 
 import math
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any, cast
 
 from poolmgr.config.settings import Entry, Settings
 from poolmgr.core import snapshot, status
+from poolmgr.core.dispatch.journal import SECRET_SIZE as SECRET_SIZE
 from poolmgr.core.lifecycle.health import HealthChecks
 from poolmgr.core.model.entities import Server
 from poolmgr.core.operations import advertise, boot, reload, restart, shutdown, tuning
 from poolmgr.core.operations.reload_hooks import ReloadHooks
 from poolmgr.core.parts import Parts
 from poolmgr.core.server_exit import ExitHandler
-from poolmgr.core.shell import Inspector, ReplyTransport, RequestView, ServerView, Shell
+from poolmgr.core.shell import AheadChannel, Inspector, ReplyTransport, RequestView, ServerView, Shell
 from poolmgr.core.snapshot import initial_state as initial_state
 from poolmgr.core.snapshot import settings_in as settings_in
 from poolmgr.core.timers import Timers
@@ -24,10 +25,12 @@ from poolmgr.core.values import (
     Capabilities,
     Exit,
     Failure,
+    Forwarded,
     Operation,
     Phase,
     QueueGauges,
     Refused,
+    Resent,
     Revision,
     Selection,
     Stage,
@@ -61,8 +64,10 @@ class Domain:
         self._operations_changed = False  # one has begun or ended since the last `advance`
         # The request path calls these methods of the parts directly, for speed. They are described there.
         self.submit: Callable[..., RequestView | Failure] = dispatcher.submit
-        self.finish: Callable[[Any, int, float], RequestView | None] = dispatcher.finish
-        self.forward: Callable[..., None] = dispatcher.forward
+        self.finish: Callable[..., RequestView | None] = dispatcher.finish
+        self.forward: Callable[[Any, int, Forwarded, float], None] = dispatcher.forward
+        self.note_claims: Callable[[Any, float], None] = dispatcher.note_claims
+        self.servers_with_runs: Collection[Any] = dispatcher.ahead.runs
         self.cancel: Callable[[Any, float], None] = dispatcher.cancel
         self.note_caller_gone: Callable[[Any, float], None] = dispatcher.note_caller_gone
         self.note_items: Callable[[Any, int, int], RequestView | None] = dispatcher.timeouts.note_items
@@ -73,6 +78,19 @@ class Domain:
         self.send_reply = parts.replies.send
         self.note_unsent: Callable[[bytes, float], object] = parts.replies.note_unsent
         self.clients_with_unread_replies: Container[bytes] = parts.replies.clients
+        # These make the calls of a session outlast the supervisor. A session is opaque outside the core.
+        journal, recovery = dispatcher.journal, parts.recovery
+        self.open_session: Callable[[bytes], object] = journal.open
+        self.confirm: Callable[[Any, Iterable[int]], None] = journal.confirm
+        self.begin_recovery = recovery.begin
+        self.resume_session: Callable[[bytes], object] = recovery.resume
+        self.resubmit: Callable[[Resent, float], RequestView | Failure] = recovery.resubmit
+        self.forget_unasked: Callable[[Any], None] = recovery.forget_unasked
+        self.close_session: Callable[[Any], None] = recovery.close
+        self.note_late_answer: Callable[[Any, int, object, float], None] = recovery.note_answer
+        self.note_revoked = recovery.note_revoked
+        self.note_report: Callable[[Any, int | None, Iterable[int], float], None] = recovery.note_report
+        self.hand_over: Callable[[list[Any], bytes], bool] = recovery.hand_over
 
     # Time.
 
@@ -105,8 +123,8 @@ class Domain:
 
     @property
     def has_short_timers(self) -> bool:
-        """Whether a request can set a timer of a millisecond or two, as one of a batched service does."""
-        return self._parts.dispatcher.has_batches
+        """Whether timers of a millisecond or two are in use, for micro-batches or for sending ahead."""
+        return self._parts.dispatcher.has_batches or bool(self.servers_with_runs)
 
     def tick(self, inspector: Inspector, now: float) -> None:
         """Make the checks that no event prompts, and retry a save that failed. Call this once a second."""
@@ -122,6 +140,10 @@ class Domain:
 
     def forked(self, server: ServerView, now: float) -> None:
         _own(server).lifecycle.forked_at = now
+
+    def offer_channel(self, server: ServerView, channel: AheadChannel) -> None:
+        """Let a server's process be sent requests ahead."""
+        _own(server).dispatch.channel = channel
 
     def ready(self, view: ServerView, capabilities: Capabilities, now: float, hook_error: str = "") -> None:
         """Take the report of a server that has started, or whose pause is over."""
@@ -146,6 +168,7 @@ class Domain:
 
     def exited(self, server: ServerView, ending: Exit, now: float) -> None:
         self._hooks.pending.pop(_own(server), None)
+        self._parts.recovery.note_exit(_own(server), ending, now)
         self._exits.on_server_exit(_own(server), ending, now)
         self._parts.scaler.wake_held(now)
 
@@ -169,6 +192,18 @@ class Domain:
     def running(self, server: ServerView) -> Mapping[int, RequestView]:
         """Return a server's requests by their attempt numbers."""
         return _own(server).dispatch.running
+
+    def confirmed(self, server: ServerView) -> list[int] | None:
+        """Return the attempts whose answers a server may drop. Remove them from the list to tell it so."""
+        return _own(server).dispatch.confirmed
+
+    def unfinished(self, now: float) -> Iterator[tuple[RequestView, bool]]:
+        """Stop sending ahead. Give each request that has not ended, and whether a server has it."""
+        for queue in self._parts.registry.queues.values():
+            self._parts.dispatcher.ahead.revoke_all(queue, now)
+            running = (it for server in queue.servers for it in server.dispatch.running.values())
+            yield from [(it, True) for it in running if not it.ended]
+            yield from [(it, False) for it in queue.dispatch.waiting]
 
     def why_refuse(self, client: bytes) -> Failure | None:
         """A client that has lost replies gets no new request accepted until it has caught up."""

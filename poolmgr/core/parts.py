@@ -9,6 +9,7 @@ from poolmgr.config.settings import Settings
 from poolmgr.core.dispatch.dispatcher import Dispatcher
 from poolmgr.core.dispatch.draining import Drains
 from poolmgr.core.dispatch.queue_routing import Routes
+from poolmgr.core.dispatch.recovery import Recovery
 from poolmgr.core.dispatch.replies import ReplyBuffer
 from poolmgr.core.lifecycle.manager import ServerManager
 from poolmgr.core.lifecycle.reconciler import Reconciler
@@ -50,6 +51,7 @@ class Parts:
         self.dispatcher = Dispatcher(
             self.routes, self.manager, self.scaler, self.drains, timers, shell, first_id
         )
+        self.recovery = Recovery(self.registry, self.routes, self.dispatcher, timers, shell)
         self.replies = ReplyBuffer(transport, shell, timers, settings.max_reply_bytes)
         self.operations: dict[Operation, Callable[[Any], None]] = {}  # each with the receiver of its result
         self.changed_pools: dict[Pool, None] = {}

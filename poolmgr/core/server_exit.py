@@ -27,10 +27,13 @@ class ExitHandler:
 
     def on_server_exit(self, server: Server, ending: Exit, now: float) -> None:
         was_paused = server.dispatch.paused is not None
-        requests = self._dispatcher.take_back(server)
+        requests = self._dispatcher.take_back(server, now)
         server.lifecycle.hooks = server.lifecycle.routines = frozenset()
         # A request is often sent to a server that has just died. Attempt numbers only go up.
         begun = {r for r in requests if ending.last_attempt is None or r.attempt <= ending.last_attempt}
+        for request in requests:
+            if request not in begun:
+                self._dispatcher.journal.erase(request)
         if not self._handle_harmless_exit(server, ending, now):
             self._record_fault(server, ending)
             if server.lifecycle.role is Role.MEMBER:

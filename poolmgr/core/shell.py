@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from poolmgr.config.settings import Entry, Settings
-from poolmgr.core.values import ConversationMessage, Failure, Level, Phase, Revision
+from poolmgr.core.values import ConversationMessage, Failure, Level, Phase, Revision, RouteValue
 from poolmgr.errors import Outcome
 
 
@@ -71,6 +71,10 @@ class RequestView(Protocol):
     @property
     def trace(self) -> dict[str, Any]: ...
     @property
+    def route_value(self) -> RouteValue | None: ...
+    @property
+    def session(self) -> object: ...
+    @property
     def outcome_if_not_started(self) -> Outcome: ...
 
 
@@ -121,6 +125,24 @@ class Shell(Protocol):
         """Say why the host cannot afford another server, or return None if it can."""
 
     def log(self, level: Level, event: str, message: str, **fields: object) -> None: ...
+
+
+class AheadChannel(Protocol):
+    """Holds the requests that are sent ahead to a server. Each is either claimed or revoked, never both."""
+
+    services: frozenset[str]  # the services whose calls it can carry
+    max_size: int  # of a payload
+
+    def send(self, requests: Sequence[RequestView], *, first: bool) -> int:
+        """Add requests, and return how many fitted. After the `first` of a run, `Shell.run` starts it."""
+
+    def revoke(self) -> int:
+        """Remove the requests that the server has not claimed, which are the last. Return their number."""
+
+
+class JournalMemory(Protocol):
+    def map(self, size: int) -> memoryview | None:
+        """Return all the memory, after growing it to at least `size` bytes, or None if it cannot grow."""
 
 
 class Inspector(Protocol):

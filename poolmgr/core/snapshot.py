@@ -142,6 +142,7 @@ def record_of(server: Server) -> dict[str, Any]:
         "ready": lifecycle.services is not None,
         "lives": asdict(lifecycle.budget),
         "streak": lifecycle.consecutive_crashes,
+        "process": server.dispatch.process,
         "fault": lifecycle.fault and lifecycle.fault[:_MAX_FAULT],
         **({} if server.each_value is None else {"each": server.each_value}),
     }
@@ -156,6 +157,7 @@ def adopt(parts: Parts, record: dict[str, Any], now: float) -> Server | None:
         role = Role.MEMBER
     server = parts.manager.register(pool, record["srvid"], revision, role, now)
     server.each_value, lifecycle = record.get("each"), server.lifecycle
+    server.dispatch.process, server.dispatch.confirmed = record.get("process", 0), []
     lifecycle.budget = RestartBudget(**record["lives"])
     lifecycle.consecutive_crashes, lifecycle.fault = record["streak"], record["fault"]
     lifecycle.services = (pool.services or frozenset()) if record["ready"] else None

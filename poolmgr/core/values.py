@@ -77,6 +77,7 @@ class Capabilities(NamedTuple):
     routines: frozenset[str] = frozenset()  # the functions that can be advertised as services
     batches: Mapping[str, tuple[int, float]] = {}  # each batched service's size, and its wait in seconds
     running: Sequence[tuple[int, str, float | None]] = ()  # unanswered attempts, their services and limits
+    keeps_answers: bool = False  # it keeps each answer until that is confirmed
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,32 @@ class Failure(NamedTuple):
     code: Code
     outcome: Outcome
     message: str
+
+
+class Forwarded(NamedTuple):
+    """A server's answer that passes its request on to another service."""
+
+    service: str
+    payload: Any
+    size: int
+    route_value: RouteValue | None = None
+
+
+class Resent(NamedTuple):
+    """A request that had been sent to an earlier supervisor. Most fields are arguments of `submit`."""
+
+    service: str
+    payload: Any  # None if the request must not start any more
+    size: int
+    caller: Any
+    deadline: float
+    priority: int | None
+    route_value: RouteValue | None
+    headers: dict[str, Any] | None
+    origin: Any
+    session: Any
+    call_id: int
+    age: float  # seconds since it was first sent
 
 
 class ConversationMessage(NamedTuple):

@@ -15,6 +15,7 @@ import select
 import signal
 import socket
 import struct
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +30,8 @@ _CGROUP_FILES = {
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 }
 _libc = ctypes.CDLL(None, use_errno=True)
+
+EVENT = (1).to_bytes(8, sys.byteorder)  # writing this to an eventfd makes it readable
 
 SIGSTACK = signal.SIGRTMIN + 7  # asks a server for its stack
 SIGCLOSING = signal.SIGRTMIN + 8  # tells a server that the domain's shutdown has begun

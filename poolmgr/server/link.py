@@ -2,13 +2,13 @@
 
 import os
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from poolmgr.runtime import linux
 from poolmgr.runtime.spawn_request import SpawnRequest
+from poolmgr.server.kept_answers import KeptAnswers
 from poolmgr.server.replies import EXITS
 from poolmgr.wire.codec import NIL, Header, Payload
 from poolmgr.wire.headers import Unanswered
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from poolmgr.server.invocation import Invocation
 
 _MAX_BURST = 64  # messages received in a row, after which the event loop gets a turn
-_WAKEUP = (1).to_bytes(8, sys.byteorder)
 
 
 class SharedLink:
@@ -32,6 +31,7 @@ class SharedLink:
             NativeServerLink(path, spawn.identity) if path else ZmqServerLink(spawn.address, spawn.identity)
         )
         self.running: dict[int, Invocation] = {}  # by the attempts that have not been answered
+        self.kept = KeptAnswers()
         self.stopping = False  # the server exits once nothing is running
         self.postponed: list[Header] = []  # the commands that wait until nothing is running
         self._lock = threading.RLock()
@@ -54,11 +54,22 @@ class SharedLink:
         with self._lock:
             for header, payload in replies:
                 attempt = header["attempt"]
-                if EXITS in self.running.pop(attempt).calls[attempt]:
+                if (invocation := self.running.pop(attempt, None)) and EXITS in invocation.calls[attempt]:
                     self.stopping = True
+                self.kept.add(attempt, (header, payload))
                 self.send(header, payload)
             if not self.running and (self.stopping or self.postponed):
                 self.wake()
+
+    def confirm(self, attempts: list[int]) -> None:
+        with self._lock:
+            self.kept.drop(attempts)
+
+    def repeat_answers(self) -> None:
+        """Send the kept answers again, for a new supervisor."""
+        with self._lock:
+            for header, payload in self.kept.by_attempt.values():
+                self.send(header, payload)
 
     def send_ready(self, make_ready: Callable[[list[Unanswered]], Header]) -> None:
         """Send a `ready` that lists the unanswered calls. None can be answered before it has gone."""
@@ -101,7 +112,7 @@ class SharedLink:
         with self._lock:
             if not self._woken and (self._waiting or threading.get_ident() != self._main_thread):
                 self._woken = True
-                os.write(self._wakeup_fd, _WAKEUP)
+                os.write(self._wakeup_fd, linux.EVENT)
 
     def crash(self, error: BaseException) -> None:
         """Have the main thread raise an exception that has ended a thread or a task, such as SystemExit."""

@@ -1,7 +1,6 @@
 """A Python server's main loop: it runs the start hooks, answers requests, and runs the stop hooks."""
 
 import contextlib
-import functools
 import sys
 import threading
 from collections.abc import Callable
@@ -27,8 +26,9 @@ from poolmgr.server.loader import Handler, StartupError, explain
 from poolmgr.server.replies import EXITS, argument, for_error, for_result, not_run
 from poolmgr.server.services import Service, describe, with_optional_argument
 from poolmgr.server.spawn.output import OutputFile
+from poolmgr.wire.ahead import ServerPipes
 from poolmgr.wire.codec import NIL, Header, Payload
-from poolmgr.wire.headers import make_ready
+from poolmgr.wire.headers import AheadOffer, make_ready
 from poolmgr.wire.transport import Message
 
 if TYPE_CHECKING:
@@ -45,12 +45,15 @@ class Worker:
         services: dict[str, Handler],
         status_page: StatusPage,
         files: list[OutputFile],
+        pipes: ServerPipes | None,
     ) -> None:
         self._spawn, self._spec = spawn, spawn.launch
         self._services = describe(services, dict(self._spec.offers))
         self._routines = describe(registry.routines, {})
         self._status_page = status_page
         self._files = files
+        self._pipes = pipes
+        self._ping = 0  # the id of the last ping that has been obeyed
         self._is_inline = self._spec.concurrency is None and self._spec.threads == 1
         self._loop: EventLoop | None = None
         self._batch: list[Message] = []  # the calls of a micro-batch that has not all arrived
@@ -131,21 +134,31 @@ class Worker:
             header, payload = message
         else:
             return
+        if "got" in header:
+            link.confirm(header["got"])
         if header["op"] != "call":
             self._obey(header)
             return
         self._status_page.attempt[0] = header["attempt"]
-        service = self._services.get(header["service"]) or self._routines.get(header.get("routine", ""))
+        service = self._services.get(header["service"]) or self._find_service(header)
         if service is None:
             gone = not_run(Code.TPENOENT, f"{self._spawn.name} no longer offers {header['service']}")
-            link.send(*for_error(header, gone))
+            link.answer([for_error(header, gone)])
         elif service.is_plain and self._is_inline:
             self._answer_plain(service, header, payload)
         else:
             self._batch.append((header, payload))
             if not header.get("batch"):
-                messages, self._batch = self._batch, []
-                self._submit(service, messages)
+                self._submit_batch()
+
+    def _find_service(self, call: Header) -> Service | None:
+        return self._services.get(call["service"]) or self._routines.get(call.get("routine", ""))
+
+    def _submit_batch(self) -> None:
+        messages, self._batch = self._batch, []
+        service = self._find_service(messages[0][0])
+        assert service is not None
+        self._submit(service, messages)
 
     def _submit(self, service: Service, messages: list[Message]) -> None:
         invocation = Invocation(service, messages, self._executor)
@@ -154,31 +167,52 @@ class Worker:
         self._executor.submit(invocation)
 
     def _answer_plain(self, service: Service, call: Header, payload: Payload) -> None:
-        """Answer the commonest kind of request without an Invocation, which would add to its latency."""
-        token = serving.set(call)
-        try:
+        """Answer the commonest kind of request, and then those that have been sent ahead.
+
+        This needs no Invocation, which would add to the latency.
+        """
+        link, pipes, record_size = self._link, self._pipes, call.get("ahead")
+        while True:
+            token = serving.set(call)
             try:
-                result = service.function(argument(service, call, payload))
-            finally:  # `ending_forks`, inlined
-                if getpid() != self._pid:
-                    exiting.end_fork(sys.exception())
-            reply = None if type(result) in UNFINISHED else for_result(call, result)
-        except BaseException as error:
-            reply = for_error(call, error)
-        finally:
-            serving.reset(token)
-            for file in self._files:
-                file.await_written()
-        if reply is None:
-            rest = Service(lambda _: result, ServiceOptions(), [])
-            self._submit(rest, [(call | {"deadline": None}, NIL)])
+                try:
+                    result = service.function(argument(service, call, payload))
+                finally:  # `ending_forks`, inlined
+                    if getpid() != self._pid:
+                        exiting.end_fork(sys.exception())
+                reply = None if type(result) in UNFINISHED else for_result(call, result)
+            except BaseException as error:
+                reply = for_error(call, error)
+            finally:
+                serving.reset(token)
+                for file in self._files:
+                    file.await_written()
+            if reply is None:
+                self._finish_later(call, result)
+                return
+            header, payload = reply
+            attempt, result = call["attempt"], None
+            link.kept.add(attempt, reply)
+            if EXITS in call:
+                link.stopping = True
+            elif (
+                record_size
+                and pipes
+                and len(header) == 2  # a result, with no rcode
+                and (following := pipes.claim_next(record_size, attempt, payload))
+            ):
+                call, payload, service = following, following["data"], self._services[following["service"]]
+                self._status_page.attempt[0] = call["attempt"]
+                continue
+            try:  # noqa: SIM105  (contextlib.suppress would cost every request three calls)
+                link.transport.send(header, payload)
+            except ConnectionError:
+                pass
             return
-        if EXITS in call:
-            self._link.stopping = True
-        try:  # noqa: SIM105  (contextlib.suppress would cost every request three calls)
-            self._link.transport.send(reply[0], reply[1])
-        except ConnectionError:
-            pass
+
+    def _finish_later(self, call: Header, unfinished: object) -> None:
+        """Run the coroutine or the generator that a plain function has returned."""
+        self._submit(Service(lambda _: unfinished, ServiceOptions(), []), [(call | {"deadline": None}, NIL)])
 
     def _obey(self, command: Header) -> None:
         op, running = command["op"], self._link.running
@@ -195,6 +229,8 @@ class Worker:
         elif op in ("ping", "reload") and running and self._spec.slots == 1:
             self._link.postponed.append(command)
         elif op == "ping":
+            self._link.repeat_answers()
+            self._ping = command.get("id", 0)
             self._send_ready()
         elif op == "reload" and self._spec.slots == 1:
             self._reload()
@@ -203,8 +239,9 @@ class Worker:
             self._link.start_thread("poolmgr-reload", self._reload_beside_requests)
 
     def _drop_old_supervisors_work(self) -> None:
-        """A ping comes from a new supervisor. No stream has a reader now, and no batch will be completed."""
-        self._batch = []
+        """A ping comes from a new supervisor. No stream has a reader now, and no batch will grow."""
+        if self._batch:
+            self._submit_batch()
         for invocation in self._link.running.copy().values():
             invocation.close_stream()
 
@@ -214,13 +251,15 @@ class Worker:
             "closing": registry.background,
             "cancel": self._spec.concurrency,
             "close": True,
+            "got": True,
         }
         hooks = [hook for hook, is_offered in offered.items() if is_offered]
         batches = {name: service.batching for name, service in self._services.items() if service.batching}
+        plain = frozenset(name for name, service in self._services.items() if service.is_plain)
+        ahead = AheadOffer(list(self._pipes.fds), plain) if self._pipes else None
+        facts = self._services, self._routines, self._spec.slots, hooks, traceback, batches, ahead
         self._link.send_ready(
-            functools.partial(
-                make_ready, self._services, self._routines, self._spec.slots, hooks, traceback, batches
-            )
+            lambda running: make_ready(*facts, running, self._ping, self._status_page.attempt[0])
         )
 
     def _reload_beside_requests(self) -> None:

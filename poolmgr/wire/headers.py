@@ -8,11 +8,13 @@ clients and servers read its headers by key.
 import math
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from msgpack import unpackb
+
 from poolmgr.errors import Code, Outcome
-from poolmgr.wire.codec import MAX_NAME, VERSION, Header, Malformed
+from poolmgr.wire.codec import MAX_NAME, NIL, VERSION, Header, Malformed, Payload
 
 CallId = int | str | bytes | None
 RouteValue = str | int | float | None  # the value by which `*ROUTING` chooses a group
@@ -21,6 +23,7 @@ PLAIN_REQUEST = frozenset({"v", "id", "service", "data"})  # a request with only
 MAX_BATCH = 1024
 BATCH_WAIT = 0.005  # seconds that a micro-batch waits to fill, unless its service says
 STREAM_WINDOW = 256  # items that a stream's server may be ahead of its reader, unless the client says
+MAX_MANY = 2**18  # bytes of the requests that one message carries
 _MAX_SLOTS = _MAX_WINDOW = 10_000
 _TRACEPARENT = r"(?!ff)([0-9a-f]{2})-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]{0,200})?"
 
@@ -78,6 +81,56 @@ def hear_fields(conversation: Header) -> Header:
 def join_fields(user: str, name: str, pid: int | None) -> Header:
     """A `join` asks for the domain's routing fields. With a `pid`, it also lists the client in `pclt`."""
     return {"op": "join"} if pid is None else {"op": "join", "user": user, "name": name, "pid": pid}
+
+
+def make_join(session: bytes | None) -> Header:
+    """Build the `join` that begins a connection. It asks for a session, or to resume one."""
+    return {"v": VERSION, "op": "join", "id": 0, "session": session or True, "many": True}
+
+
+def make_confirmation(op: str, ids: list[int], *, rest: bool = False) -> Header:
+    """Build a `got`, or a `many` that does its work too. It lists the calls whose answers have arrived.
+
+    `rest` ends a resumption: the client will ask about no other call of the last supervisor.
+    """
+    return {"v": VERSION, "op": op, "ids": ids, "rest": rest}
+
+
+def sent_again(header: Header, age: float, *, may_run: bool) -> Header:
+    """Mark a request that was sent to an earlier supervisor, `age` seconds ago."""
+    return header | {"again": age, "run": may_run}
+
+
+def read_again(header: Header) -> tuple[float, bool]:
+    age = header["again"]
+    if type(age) not in (int, float) or not 0 <= age < math.inf:
+        raise Malformed("'again' must be the number of seconds since the request was first sent")
+    return age, _field(header, "run", bool, True)
+
+
+def read_ids(header: Header) -> list[int]:
+    ids: list[int] = _field(header, "ids", list, [])
+    if not {int}.issuperset(map(type, ids)):
+        raise Malformed("'ids' must be a list of integers")
+    return ids
+
+
+def read_many(payload: Payload) -> Iterator[tuple[Header, Payload]]:
+    """Give the messages of a `many`. Each is a header with its payload in `data`."""
+    try:
+        messages = unpackb(payload) if len(payload) <= MAX_MANY else None
+    except ValueError:
+        messages = None
+    if type(messages) is not list:
+        raise Malformed(f"the payload of 'many' must be an array of headers, of up to {MAX_MANY} bytes")
+    for header in messages:
+        if (
+            type(header) is not dict
+            or type(data := header.get("data", NIL)) is not bytes
+            or header.get("op") == "many"
+        ):
+            raise Malformed("each message in 'many' must be another header, with any 'data' as binary")
+        yield header, data
 
 
 def make_control(op: str, number: int, origin: str | None) -> Header:
@@ -183,6 +236,16 @@ def make_dropped(message: str) -> Header:
     return make_failure(None, Code.TPELIMIT, Outcome.UNKNOWN, message) | {"dropped": True}
 
 
+def make_session(secret: bytes, *, resumed: bool) -> Header:
+    """Build the fields that the reply to a `join` has if it gives a session."""
+    return {"session": secret, "resumed": resumed}
+
+
+def make_many() -> Header:
+    """Build the message whose payload is an array of replies, each with its payload in `data`."""
+    return {"v": VERSION, "id": None, "many": True}
+
+
 def make_probe() -> Header:
     """Build the message that finds out whether a client is still connected. The client ignores it."""
     return {"v": VERSION, "id": None, "probe": True}
@@ -228,8 +291,17 @@ def in_batch(call: Header, following: int) -> Header:
 
 
 def make_command(op: str) -> Header:
-    """Build a message that has no fields, such as `ping`, `reload` or `stop`."""
+    """Build a message that has no fields, such as `reload` or `stop`."""
     return {"v": VERSION, "op": op}
+
+
+def make_ping(number: int) -> Header:
+    return {"v": VERSION, "op": "ping", "id": number}
+
+
+def make_got(attempts: list[int]) -> Header:
+    """Tell a server that it may drop these answers. A `call` can say so too, with the same field."""
+    return {"op": "got", "got": attempts}
 
 
 def make_interrupt(op: str, attempt: int) -> Header:
@@ -258,6 +330,13 @@ class Unanswered(NamedTuple):
     limit: float | None  # when its SVCTIMEOUT passes
 
 
+class AheadOffer(NamedTuple):
+    """A Python server's offer to be sent requests ahead, through the pipes of `wire.ahead`."""
+
+    fds: list[int]
+    services: frozenset[str]
+
+
 class Ready(NamedTuple):
     services: frozenset[str]
     slots: int
@@ -267,6 +346,9 @@ class Ready(NamedTuple):
     routines: frozenset[str]
     batches: dict[str, Batching]
     running: list[Unanswered]
+    ping: int | None  # the id of the last ping that it has obeyed, if it says
+    last: int | None  # the last attempt that it has begun, if it says
+    ahead: AheadOffer | None
 
 
 def make_ready(
@@ -276,7 +358,10 @@ def make_ready(
     hooks: list[str],
     traceback: str = "",
     batches: Mapping[str, Batching] | None = None,
+    ahead: AheadOffer | None = None,
     running: Iterable[Unanswered] = (),
+    ping: int = 0,
+    last: int = 0,
 ) -> Header:
     return {
         "v": VERSION,
@@ -288,7 +373,10 @@ def make_ready(
         "hooks": hooks,
         "traceback": traceback,
         "batches": batches,
+        "ahead": ahead and [ahead.fds, sorted(ahead.services)],
         "running": list(running),
+        "ping": ping,
+        "last": last,
     }
 
 
@@ -307,7 +395,17 @@ def read_ready(header: Header) -> Ready:
         frozenset(map(str, _field(header, "routines", list, []))),
         {name: _batching(value) for name, value in _field(header, "batches", dict, {}).items()},
         [_unanswered(value) for value in _field(header, "running", list, [])],
+        _field(header, "ping", int, None) if "ping" in header else None,
+        _field(header, "last", int, None) if "last" in header else None,
+        _ahead_offer(header["ahead"]) if "ahead" in header else None,
     )
+
+
+def _ahead_offer(value: object) -> AheadOffer:
+    match value:
+        case [[int(requests), int(results)], list(names)]:
+            return AheadOffer([requests, results], frozenset(map(service, names)))
+    raise Malformed("'ahead' is only for poolmgr's own servers; ask for more requests with 'slots'")
 
 
 def _batching(value: object) -> Batching:

@@ -2,7 +2,7 @@
 
 import select
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import NamedTuple, Protocol
 
 from poolmgr.wire.codec import Header, Malformed, Payload
@@ -41,11 +41,12 @@ class Rejected(Exception):
 
 
 class Hub(Protocol):
-    """The supervisor's end of a transport. The supervisor sets the three callbacks."""
+    """The supervisor's end of a transport. The supervisor sets the four attributes."""
 
     handle: Callable[[Peer, Header, Payload, float], None]  # the float is the time of arrival
     reject: Callable[[Peer, Malformed], None]
     on_unsent: Callable[[bytes], object]  # called with the name of a peer whose replies may be held up
+    is_hurried: Sized  # while this is not empty, `pump` does not linger
 
     def listen_locally(self, path: str, listener: socket.socket, bind: Bind) -> list[str]:
         """Accept the domain's own peers at a Unix socket, and return the paths of the hub's socket files.
@@ -73,12 +74,12 @@ class Hub(Protocol):
         A reply to a client that has gone is discarded.
         """
 
-    def reply_together(self, peer: Peer, messages: list[Message]) -> bool:
-        """Send several small replies in one write, or else send none and return False."""
-
     def unsent(self, name: bytes) -> Unsent: ...
 
     def is_connected(self, peer: Peer, inline: bool) -> bool: ...
+
+    def has_peer(self, peer: Peer) -> bool:
+        """Return whether a peer was connected at the last `housekeep`. This sends it nothing."""
 
     def disconnect(self, name: bytes) -> None:
         """Close a peer's connection, and free what is held for it."""
@@ -120,9 +121,6 @@ class ClientLink(Protocol):
     @property
     def close(self) -> Callable[[], object]: ...
 
-    def connected(self, until: float) -> bool:
-        """Wait for the handshake, and close the link if it fails. Raises Rejected for a wrong key."""
-
     @property
     def readable(self) -> Callable[[], object]:
         """A function that says whether a message may have arrived, or the link may be lost."""
@@ -139,6 +137,11 @@ class ClientLink(Protocol):
 
     def write(self) -> None:
         """Write as much of the waiting data as the socket has room for."""
+
+
+class NewClientLink(ClientLink, Protocol):
+    def connected(self, until: float) -> bool:
+        """Wait for the handshake, and close the link if it fails. Raises Rejected for a wrong key."""
 
 
 _MAX_WAIT = 3600.0  # poll's timeout is a 32-bit count of milliseconds

@@ -102,8 +102,8 @@ def test_one_client_serves_successive_loops_and_supervisors(shared, address):
         pending = await client.submit("HOLD", "released")
         wait_for(lambda: "released" in shared.journal())
         kill(shared.status()["pid"])
-        assert await verdict(pending.result()) == ("TPESYSTEM", "unknown")
         shared.write("released")
+        assert await pending.result() in shared.pids()
         assert await client.call("ECHO", 2) == 2
 
     assert asyncio.run(client.call("ECHO", 1)) == 1

@@ -105,16 +105,18 @@ def test_errors_that_nobody_collected_are_warned_of_once(shared, client):
         own.close()
 
 
-def test_a_script_whose_requests_were_lost_with_the_supervisor_says_so(site):
+def test_a_script_whose_requests_were_lost_with_the_domain_says_so(site):
     site.boot("lab")
     code = (
         "import poolmgr; c = poolmgr.Client(); c.call('ECHO'); print(); input(); c.submit('MARK', 1); print()"
     )
     script = site.python("-u", "-c", code, stdin=-1)
     script.stdout.readline()
+    watchdog = site.status()["watchdog"]
     with paused(site) as supervisor:
         print(file=script.stdin, flush=True)
         script.stdout.readline()
+        kill(watchdog)
         kill(supervisor)
     assert "1 submitted request(s) did not run, or may not have" in script.communicate()[1]
 

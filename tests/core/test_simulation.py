@@ -5,8 +5,11 @@ import textwrap
 import pytest
 from support.fuzzer import run_seed
 
+from poolmgr.core.dispatch.ahead import SendAhead
 from poolmgr.core.dispatch.dispatcher import Dispatcher
 from poolmgr.core.dispatch.draining import Drain, Drains
+from poolmgr.core.dispatch.journal import Journal
+from poolmgr.core.dispatch.recovery import Recovery
 from poolmgr.core.dispatch.replies import ReplyBuffer
 from poolmgr.core.dispatch.timeouts import Timeouts
 from poolmgr.core.lifecycle.health import HealthChecks
@@ -47,11 +50,11 @@ def test_the_promises_hold_for_a_million_steps():
             "True",
             "a request that it never began",
         ),
-        (Dispatcher._fail, "request.outcome_if_not_started", "Outcome.NOT_RUN", "not_run, but it ran"),
+        (Dispatcher.fail, "request.outcome_if_not_started", "Outcome.NOT_RUN", "not_run, but it ran"),
         (
             Dispatcher.dispatch_waiting,
-            "  waiting.depth\n",
-            "  waiting.depth > 1\n",
+            "  waiting.in_line\n",
+            "  len(waiting.in_line) > 1\n",
             "waits while a server is idle|a batch waits",
         ),
         (Dispatcher._enqueue, "request.deadline != _NEVER", "front", "outlived its deadline"),
@@ -94,6 +97,28 @@ def test_the_promises_hold_for_a_million_steps():
         (Dispatcher._dispatch_next_batch, "due < queue.dispatch.batch_due", "False", "a batch waits"),
         (Dispatcher._complete, "not request.batch.unanswered", "1", "has slots for|a free slot"),
         (Saver.save, "state != self._saved", "not self._saved", "a change was not saved"),
+        # Claims.
+        (
+            SendAhead.note_claim,
+            "self._start(run.unclaimed.popleft(), server, now)",
+            "pass",
+            "depth is not exact",
+        ),
+        # Revocations.
+        (SendAhead._check, "is_slow or server.queue.dispatch.free or ", "", "while another server is free"),
+        (Dispatcher._admit, "self.ahead.revoke_all(route.queue, now)", "pass", "did not overtake"),
+        (
+            SendAhead.revoke,
+            "run.channel.revoke()",
+            "len(run.unclaimed)",
+            "started after its end|it ran again|depth is not",
+        ),
+        (SendAhead.revoke, "self._journal.erase(request)", "pass", "cost a call"),
+        # Crashes of the supervisor.
+        (Recovery._conclude, "attempt.entry.attempt > last_begun", "False", "cost a call"),
+        (Recovery.note_report, "attempt.entry.attempt in running", "False", "cost a call"),
+        (Recovery.resubmit, "call is None or not call.attempts", "True", "it ran again|a stream ran again"),
+        (Journal.confirm, "confirmed.append(attempt)", "pass", "keeps an answer for ever"),
     ],
     ids=lambda value: getattr(value, "__qualname__", ""),
 )

@@ -19,20 +19,21 @@ from poolmgr.runtime import linux
 pytestmark = pytest.mark.transports
 
 
-def test_servers_outlive_the_supervisor_and_callers_learn_at_once(site):
+def test_servers_and_calls_outlive_the_supervisor(site):
     address = f"tcp://127.0.0.1:{free_port()}"
     client = site.boot("lab RQADDR=Q MIN=2", f'BLOCKTIME 1h LISTEN "{address}"')
     remote, pids = site.client(address), site.pids()
-    pending = [*site.hold(client, "open", "open"), remote.submit("MARK", "queued")]
+    held, queued = site.hold(client, "open", "open"), remote.submit("MARK", "queued")
     wait_for(lambda: site.queue()["depth"] == 1)
     kill(site.status()["pid"])
-    assert [verdict(each.result) for each in pending] == [("TPESYSTEM", "unknown")] * 3
-    later = client.submit("MARK", "later")
     wait_for(lambda: site.queue()["depth"] == 1)
+    later = client.submit("MARK", "later")
+    wait_for(lambda: site.queue()["depth"] == 2)
     assert [server["state"] for server in site.servers()] == ["busy", "busy"]
     site.write("open")
-    assert (later.result(), remote.call("ECHO", 1), site.settled(2)) == ("later", 1, pids)
-    assert site.journal() == ["open", "open", "later"]
+    assert sorted(each.result() for each in held) == pids
+    assert (queued.result(), later.result(), site.settled(2)) == ("queued", "later", pids)
+    assert sorted(site.journal()) == ["later", "open", "open", "queued"]
     assert "killed by SIGKILL; this one has adopted 2" in site.events("supervisor_restarted")[0]["message"]
 
 
@@ -57,7 +58,7 @@ def test_a_server_that_dies_or_hangs_while_there_is_no_supervisor_is_replaced(si
     kill(idle)
     os.kill(status["watchdog"], signal.SIGCONT)
     assert not set(site.settled(2)) & set(before)
-    assert verdict(hung.result) == ("TPESYSTEM", "unknown")
+    assert verdict(hung.result) == ("TPESVCERR", "unknown")
 
 
 def test_a_hung_supervisor_is_replaced(site):
@@ -65,7 +66,7 @@ def test_a_hung_supervisor_is_replaced(site):
     supervisor, pids = site.status()["pid"], site.pids()
     client.call("ECHO")
     os.kill(supervisor, signal.SIGSTOP)
-    assert verdict(client.call, "ECHO") == ("TPESYSTEM", "unknown")
+    assert client.call("ECHO", 1) == 1
     assert site.settled(1) == pids and not alive(supervisor)
     assert "did nothing for 10 s" in site.events("supervisor_restarted")[0]["message"]
 

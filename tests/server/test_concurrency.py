@@ -237,12 +237,13 @@ def test_a_new_supervisor_learns_what_is_running_and_streams_are_closed(shared, 
     limit = client.call("THREADS.TIMED") + 0.5
     kill(shared.status()["pid"])
     assert all(closed_after(shared, f"orphan-{group}") for group in EXECUTORS)
-    assert [verdict(pending.result) for pending in held] == [("TPESYSTEM", "unknown")] * 2
     # Both servers take requests beside the earlier ones, also after the ended request's SVCTIMEOUT.
     wait_for(lambda: client.call("THREADS.TIMED") > limit + 0.1)
     assert client.call("TASKS.AONE", 1) == 1
     shared.write("thread")
     shared.write("task")
+    assert [pending.result() for pending in held] == [None, None]
+    assert all(verdict(list, stream) == ("TPESYSTEM", "unknown") for stream in streams)
     assert (shared.settled(8), shared.events("kill")) == (pids, kills)
 
 

@@ -13,7 +13,16 @@ from poolmgr.config.load import load
 from poolmgr.core import snapshot
 from poolmgr.core.domain import Domain, settings_in
 from poolmgr.core.timers import Timers
-from poolmgr.core.values import BY_BLOCKTIME, NO_PROCESS, Capabilities, Failure, Phase, Refused, Stage
+from poolmgr.core.values import (
+    BY_BLOCKTIME,
+    NO_PROCESS,
+    Capabilities,
+    Failure,
+    Forwarded,
+    Phase,
+    Refused,
+    Stage,
+)
 from poolmgr.loadtest.simulation.shell import SimulatedProcess, SimulatedShell
 from support.fake_clients import FakeClients
 
@@ -54,10 +63,9 @@ class Call:
     ended_at: float = math.inf
     deaths: int = 0  # of servers that were running it
     stalled: bool = False  # it was sent to a server that a signal had stopped
-
-    @property
-    def hops(self):
-        return self.request.hops if self.request else 0
+    hops: int = 0  # how often a server has forwarded it
+    abandoned: bool = False  # it was failed while a server had it, and its caller never heard
+    orphaned: bool = False  # a server has exited with its answer, before that was confirmed
 
     @property
     def verdict(self):
@@ -76,6 +84,7 @@ class Process(SimulatedProcess):
     in_hook: bool = False
     frozen: bool = False  # a signal has stopped it
     rss: int = 0
+    kept: dict = field(default_factory=dict)  # the call and the answer of each unconfirmed attempt
 
     @property
     def slots(self):
@@ -180,7 +189,7 @@ class FakeShell(SimulatedShell):
                 process = self.processes[server] = processes[former]
                 process.server, process.owes_report = server, True
                 for child in (child for call in process.running.values() for child in call.children):
-                    self._wake_waiter(child)
+                    self._give_up(child)
                 for attempt in process.credit:
                     self.after(0, self._close, process, attempt)
                 self.after(0, self._report_if_idle, process)
@@ -225,17 +234,7 @@ class FakeShell(SimulatedShell):
             for call in calls:
                 call.stalled |= process.frozen
             return True
-        takes = max(call.takes() if callable(call.takes) else call.takes for call in calls)
-        for request, call in zip(requests, calls, strict=True):
-            assert not call.endings and self.now < request.deadline, "it started after its end"
-            assert not call.received, "a stream ran again"
-            attempt = process.last_attempt = request.attempt
-            process.running[attempt], call.batch = call, calls
-            process.limits[attempt] = service, None if request.kill_at == math.inf else request.kill_at
-            call.starts.append((self.now, server.srvid, service))
-            if call.items:
-                process.credit[attempt] = WINDOW
-            self.after(takes, self._yield if call.items else self._work, process, attempt, self._supervisors)
+        self._begin(process, requests)
         return True
 
     def interrupt(self, server, request, how):
@@ -292,6 +291,21 @@ class FakeShell(SimulatedShell):
 
     # The servers.
 
+    def _begin(self, process, requests):
+        calls = [request.payload for request in requests]
+        takes = max(call.takes() if callable(call.takes) else call.takes for call in calls)
+        for request, call in zip(requests, calls, strict=True):
+            assert not call.endings and self.now < request.deadline, "it started after its end"
+            assert not call.received, "a stream ran again"
+            attempt = process.last_attempt = request.attempt
+            process.running[attempt], call.batch = call, calls
+            limit = None if request.kill_at == math.inf else request.kill_at
+            process.limits[attempt] = request.service, limit
+            call.starts.append((self.now, process.server.srvid, request.service))
+            if call.items:
+                process.credit[attempt] = WINDOW
+            self.after(takes, self._yield if call.items else self._work, process, attempt, self._supervisors)
+
     def _submit(
         self,
         origin,
@@ -309,12 +323,21 @@ class FakeShell(SimulatedShell):
         headers = {"root": root} if root and self.traces else None
         headers = (headers or {}) | {"stream": WINDOW} if call.items else headers
         options = deadline, priority, value, headers, origin, False if conversational else None
-        result = self.domain.submit(service, call, 1, call, self.now, *options)
+        self._accept(call, self._send(call, options))
+        return call
+
+    def _send(self, call, options):
+        return self.domain.submit(call.service, call, 1, call, self.now, *options)
+
+    def _accept(self, call, result):
         if isinstance(result, Failure):
             self._end(call, result)
         else:
             call.request = result
-        return call
+
+    def _give_up(self, call):
+        """The server that waits for this call has lost its connection to the supervisor."""
+        self._wake_waiter(call)
 
     def _end(self, call, ending):
         call.endings.append(ending)
@@ -399,16 +422,29 @@ class FakeShell(SimulatedShell):
             return
         call = process.running.pop(attempt)
         process.credit.pop(attempt, None)
-        if supervisor == self._supervisors and call.forward:
+        answer = "ok" if supervisor is not None else "cancelled"
+        if supervisor is not None and call.forward:
             service, _, call.forward = call.forward.partition(" ")
-            self.domain.forward(process.server, attempt, service, call, 1, self.now)
-        else:
-            self._reply(process.server, attempt)
+            answer, call.hops = Forwarded(service, call, 1), call.hops + 1
+        process.kept[attempt] = call, answer
+        self._send_answer(process, attempt, answer)
         self._report_if_idle(process)
+
+    def _send_answer(self, process, attempt, answer):
+        server = process.server
+        request = self.domain.running(server).get(attempt)
+        if isinstance(answer, Forwarded) and request and request.id:
+            self.domain.forward(server, attempt, answer, self.now)
+        elif request := self.domain.finish(server, attempt, self.now):
+            self.on_answer(request)
+        else:
+            self.domain.note_late_answer(server, attempt, answer, self.now)
 
     def end_process(self, process, cause, aborted=False):
         for call in process.running.values() if process.alive else ():
             call.deaths += 1
+        for call, _ in process.kept.values():
+            call.orphaned = True
         super().end_process(process, cause, aborted)
 
 

@@ -11,9 +11,10 @@ import sys
 
 from poolmgr.core.dispatch.draining import GRACE
 from poolmgr.core.model.entities import DEFAULT_ROUTE
-from poolmgr.core.values import Failure, Phase, Refused, Selection
+from poolmgr.core.values import Phase, Refused, Selection
 from poolmgr.errors import Code, Outcome
-from support.fake_shell import FakeShell, settings
+from support.fake_shell import settings
+from support.resuming_shell import GAVE_UP, ResumingShell
 
 ACTIONS = 600
 RETRIES = 2
@@ -33,6 +34,8 @@ BACK = '{} RQADDR={} GRACE=0 MIN={} MAX=2 MAXDISPATCHTHREADS=3 CLOPT="-s {} -p 1
 # TASK is an ordinary service, FLOW streams, and BULK is batched. Their servers may be of any kind.
 MIXED = 'mixed RQADDR=M MIN=1 MAX=3 GRACE=0 {} CLOPT="-s TASK,FLOW,BULK {}"'
 KINDS = ["", "MAXDISPATCHTHREADS=3", "CONCURRENCY=4", "CONCURRENCY=4"]
+# FAST is so quick that its requests are sent ahead.
+QUICK = 'quick RQADDR=K MIN={} MAX=3 GRACE=0 RECYCLE={} CLOPT="-s FAST"'
 BATCH_SIZE, BATCH_WAIT = 4, 0.2
 CLIENTS = [b"always reads", b"one", b"two", b"three"]
 REPLY_LIMIT = "MAXREPLYBYTES 2M"
@@ -51,9 +54,11 @@ class Fuzzer:
         self.promised = set()  # calls that no reload or shutdown may cost
         self.has_used_back = False  # FRONT has, under this supervisor
         start_takes = functools.partial(self.random.choice, [0, 0.01, 0.01, 0.5, 4])
-        self.shell = FakeShell(
-            *self._file(), start_takes, ["reload", "close"], {"BULK": (BATCH_SIZE, BATCH_WAIT)}
+        self.shell = ResumingShell(
+            *self._file(), start_takes, ["reload", "close"], {"BULK": (BATCH_SIZE, BATCH_WAIT)}, seed=seed
         )
+        self.shell.has_session = lambda: self.random.random() < 0.8
+        self.free_since = {}  # for each queue: since when a server has been free while another holds requests
         self.reply_random = random.Random(seed)
         self.shell.exit_delay = 0.02
         self.shell.start_fails = lambda _: self.random.random() < 0.1
@@ -69,6 +74,7 @@ class Fuzzer:
             self._call_mixed: 20,
             self._relay: 30,
             self._burst: 2,
+            self._flood: 2,
             self._cancel: 6,
             self._crash: 5,
             self._administer: 5,
@@ -107,6 +113,10 @@ class Fuzzer:
             assert least - len(pool.stopped_ids) <= len(pool.members) == len(pool.servers) <= most
             assert not pool.stopped_ids.keys() & {server.srvid for server in pool.servers}
             assert all(it.state in ("idle", "dead") for it in pool.servers), "a server's work never ended"
+        assert not shell.session.attempts, "the journal keeps a call for ever"
+        for process in shell.processes.values():
+            shell.drop_confirmed(process)
+            assert not process.kept, "a server keeps an answer for ever"
 
     def _file(self):
         choose = self.random.choice
@@ -118,6 +128,7 @@ class Fuzzer:
         back = BACK.format(name, queue, choose([0, 1]), choose(["BACK,SPARE"] * 3 + ["SPARE"]))
         others += [entry for entry in (front, back) if self.random.random() < 0.85]
         policy = choose([("", "-p 1,1:2,0.5"), (" TARGETWAIT=300ms", "")])
+        others.append(QUICK.format(choose([1, 2, 2]), choose([150, 10**6])))
         others.append(MIXED.format(choose(KINDS) + policy[0], policy[1]))
         return (
             "\n".join([main, *others]),
@@ -168,6 +179,31 @@ class Fuzzer:
         for _ in range(25):
             self._call()
 
+    def _flood(self):
+        """A backlog of quick calls, perhaps with a slow one. Other things happen before it has gone."""
+        choose, shell = self.random.choice, self.shell
+        takes = [choose([0.0002, 0.0007]) for _ in range(40)]
+        takes[self.random.randrange(40)] = choose([0.0002, 0.0002, 0.03])
+        calls = shell.flood(*takes, service="FAST", timeout=choose([None, None, 0.00825]))
+        self.open += calls
+
+        def call(**options):
+            self.open.append(shell.call("FAST", 0.0002, timeout=None, **options))
+
+        for _ in range(3):
+            shell.wait(self.random.uniform(0, 0.004))
+            servers = [server for server in shell.processes if server.queue.name == "K"]
+            choose(
+                [
+                    lambda: shell.cancel(choose(calls)),
+                    lambda: call(priority=choose([1, 99])),
+                    lambda: call(forward="FAST"),
+                    lambda: servers and shell.crash(choose(servers)),  # noqa: B023
+                    lambda: self.random.random() < 0.4 and self._kill_supervisor(),
+                    lambda: self.random.random() < 0.4 and self._administer(),
+                ]
+            )()
+
     def _stop_or_resume_a_client(self):
         name = self.reply_random.choice(CLIENTS[1:])
         if self.reply_random.random() < 0.1 and self.shell.clients.stopped_at.pop(name, None) is None:
@@ -198,7 +234,7 @@ class Fuzzer:
         operation = choose(
             [
                 domain.reload(settings(*self._file())),
-                domain.restart(choose(["Q", "lone", "lazy", "M"])),
+                domain.restart(choose(["Q", "lone", "lazy", "M", "K"])),
                 domain.stop_part(side),
                 domain.boot_part(side),
                 domain.boot_part(Selection()),
@@ -207,13 +243,19 @@ class Fuzzer:
         self.operations.append(self.shell.begin(operation))
 
     def _kill_supervisor(self):
+        """What it sends in its last moments is lost."""
+        shell = self.shell
+        shell.after_step, shell.is_cut_off = lambda: None, True
+        shell.wait(self.random.choice([0, 0.001, 0.003, 0.3]))
         for call in self.open:
-            call.endings = call.endings or [Failure(Code.TPESYSTEM, Outcome.UNKNOWN, "the client gave up")]
-        self.ended += self.open
-        self.open, self.operations, self.has_used_back = [], [], False
-        self.shell.after_step = lambda: None
-        self.shell.replace_supervisor()
-        self.shell.after_step = self._check
+            if call not in shell.sent:
+                call.endings = call.endings or [GAVE_UP]
+        self.ended += [call for call in self.open if GAVE_UP in call.endings]
+        self.open = [call for call in self.open if GAVE_UP not in call.endings]
+        self.operations, self.has_used_back, self.free_since = [], False, {}
+        self.promised.clear()
+        shell.replace_supervisor()
+        shell.after_step = self._check
         self._check()
 
     def _check(self):
@@ -236,8 +278,8 @@ class Fuzzer:
                 for it, state in states
                 if state.used < state.slots and (state.slots > 1 or not state.paused)
             ]
-            if free and queue.depth:
-                waiting = list(queue.dispatch.waiting)
+            self._check_sent_ahead(queue, free)
+            if free and (waiting := list(queue.dispatch.waiting.in_line)):
                 assert all(it.service == "BULK" for it in waiting), "a request waits while a server is idle"
                 is_filling = self.shell.now <= waiting[0].queued_at + BATCH_WAIT + 1e-9
                 assert queue.depth < BATCH_SIZE and is_filling, "a batch waits though it could start"
@@ -261,6 +303,19 @@ class Fuzzer:
             self.shell.processes
         )
 
+    def _check_sent_ahead(self, queue, free):
+        shell, aside = self.shell, queue.dispatch.waiting.aside
+        if free and aside:
+            waited = shell.now - self.free_since.setdefault(queue, shell.now)
+            assert waited <= 0.01, "a request that was sent ahead waits while another server is free"
+        else:
+            self.free_since.pop(queue, None)
+        if queue.name == "K":
+            channels = [shell.channels.get(shell.processes.get(server)) for server in queue.servers]
+            if not any(channel.results for channel in channels if channel):
+                unclaimed = sum(len(channel.unclaimed) for channel in channels if channel)
+                assert len(aside) == unclaimed, "the depth is not exact"
+
     def _excuse_crash_loop(self, queue):
         """No drain waits for ever for servers that cannot start."""
         if queue.name[0] in "FB" and any(
@@ -276,15 +331,20 @@ class Fuzzer:
         ) * bool(RETRIED.intersection(services) or call.service == "SAFE"), "it ran again"
         assert len(call.endings) <= 1, "it ended twice"
         if not call.endings:
-            assert call.request.deadline > self.shell.now - 1e-9, "it outlived its deadline"
+            assert not call.request or call.request.deadline > self.shell.now - 1e-9, (
+                "it outlived its deadline"
+            )
         elif call.endings == ["ok"]:
             assert call.received == call.items, "a stream lost items"
         else:
             code, outcome = call.verdict
             assert outcome != Outcome.NOT_RUN or not call.starts, "not_run, but it ran"
             overran = "SVCTIMEOUT" in call.endings[0].message
-            assert code != Code.TPESVCERR or call.deaths or overran, (
+            assert code != Code.TPESVCERR or call.deaths or overran or call.orphaned, (
                 "a death cost a request that it never began"
+            )
+            assert code != Code.TPESYSTEM or outcome == Outcome.NOT_RUN or self._is_in_doubt(call), (
+                "a crash of the supervisor cost a call"
             )
             assert code != Code.TPENOENT or (call.request or call).service in OPTIONAL, (
                 "a planned change lost a request"
@@ -292,6 +352,10 @@ class Fuzzer:
             is_quick = call.takes < 3 and (call.received or not (call.deaths or call.stalled))
             assert not (overran and is_quick), "SVCTIMEOUT ended a quick request"
             assert code != Code.TPENOENT or call not in self.promised, "a drain lost accepted work"
+
+    def _is_in_doubt(self, call):
+        """Return whether a call may be lost with the supervisor, since something else went wrong too."""
+        return call.abandoned or bool(call.starts and (call.deaths or call.orphaned or call.items))
 
 
 def run_seed(seed):

@@ -52,9 +52,9 @@ def _deadlocked(request: Request, blocked: dict[Server, Request]) -> list[Queue]
     todo = [request]
     while todo:
         awaited = todo.pop()
-        queue = awaited.route.queue
-        if awaited.ended:
+        if awaited.ended or awaited.is_undecided:
             return []
+        queue = awaited.route.queue
         if awaited.server is not None:
             holders = [awaited.server]
         elif queue in queues:

@@ -2,7 +2,7 @@
 
 - A request goes to the free server with the fewest slots in use, and among those to the most recently used.
   A spare server, which is draining in order to decay, comes last.
-- None waits while a server is free, except for its micro-batch to fill.
+- None waits while a server is free, except for its micro-batch to fill, or briefly if it was sent ahead.
 - An expired or cancelled request never starts, and each request ends exactly once.
 """
 
@@ -12,10 +12,12 @@ from collections.abc import Callable
 from typing import Any
 
 from poolmgr.core.dispatch import batching
+from poolmgr.core.dispatch.ahead import SendAhead
 from poolmgr.core.dispatch.conversations import Conversations
 from poolmgr.core.dispatch.data_routing import Unrouted
 from poolmgr.core.dispatch.deadlock import DeadlockBreaker
 from poolmgr.core.dispatch.draining import Drains
+from poolmgr.core.dispatch.journal import ABANDONED, Journal
 from poolmgr.core.dispatch.queue_routing import Routes
 from poolmgr.core.dispatch.timeouts import CANCEL_WAIT, Timeouts
 from poolmgr.core.lifecycle.manager import ServerManager
@@ -29,18 +31,20 @@ from poolmgr.core.model.entities import (
     Route,
     RouteKey,
     Server,
+    Session,
     Stream,
 )
 from poolmgr.core.scaling.spawn_and_decay import Scaler
 from poolmgr.core.shell import Shell
 from poolmgr.core.timers import Timers
-from poolmgr.core.values import BY_BLOCKTIME, Capabilities, Failure, Phase, RouteValue
+from poolmgr.core.values import BY_BLOCKTIME, Capabilities, Failure, Forwarded, Phase, RouteValue
 from poolmgr.errors import Code, Outcome
 from poolmgr.histogram import BOUNDS
 
 MAX_HOPS = 1000
 
 _NEVER = math.inf
+_PACE_WEIGHT = 0.125  # of the latest request, in the moving average of a server
 _SERVING = Phase.SERVING  # reading an enum's member is slow, and this one is read for every request
 _CONVERSATION = RouteKey(conversational=True)
 
@@ -64,11 +68,13 @@ class Dispatcher:
         self._active_drains = drains.active
         self._timers = timers
         self._shell = shell
-        self._serial = first_id
+        self.journal = Journal(first_id)
+        self.ahead = SendAhead(timers, self.journal, self._note_start, self._fill_free_servers)
+        self._runs = self.ahead.runs
         self.deadlocks = DeadlockBreaker(scaler, shell, self.withdraw)
         self._blocked = self.deadlocks.blocked
         self.conversations = Conversations(timers, shell.relay)
-        self.timeouts = Timeouts(manager, timers, shell, self._fail)
+        self.timeouts = Timeouts(manager, timers, shell, self.fail)
         self.has_batches = False  # some server has offered a batched service
         # This gets each request that leaves a queue, its arrival time, and its run time if it completed.
         self.on_request_end: Callable[[Request, float, float | None], None] | None = None
@@ -86,6 +92,8 @@ class Dispatcher:
         headers: dict[str, Any] | None = None,
         origin: Server | None = None,
         servers_turn: bool | None = None,
+        session: Session | None = None,
+        call_id: int = 0,
     ) -> Request | Failure:
         """Accept a request, or say why not.
 
@@ -94,7 +102,9 @@ class Dispatcher:
         """
         if self._manager.closing and origin is None:
             return Failure(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain is shutting down")
-        request = Request(service, payload, size, caller, deadline, priority, route_value, headers)
+        request = Request(
+            service, payload, size, caller, deadline, priority, route_value, headers, session, call_id
+        )
         if servers_turn is None:
             route = self._single_route.get(service)
         else:
@@ -111,7 +121,9 @@ class Dispatcher:
                 route.queue.stats.expired += 1
                 return Failure(Code.TPETIME, Outcome.NOT_RUN, "its deadline had passed when it arrived")
             request.deadline = now + route.blocktime
-        self._serial = request.id = self._serial + 1
+        self.journal.serial = request.id = self.journal.serial + 1
+        if caller is None and session is not None:
+            session.sends[call_id] = request
         if headers and "stream" in headers:
             request.stream = Stream(request.deadline - now)
         if origin is not None:
@@ -121,9 +133,12 @@ class Dispatcher:
         self._admit(request, route, now, False)
         return request
 
-    def finish(self, server: Server, attempt: int, now: float) -> Request | None:
-        """Take a server's answer. Return the request, unless its caller has been answered already."""
-        request = self._complete(server, attempt, now)
+    def finish(self, server: Server, attempt: int, now: float, has_claimed: bool = False) -> Request | None:
+        """Take a server's answer. Return the request, unless its caller has been answered already.
+
+        `has_claimed` says that the answer came through the server's channel. `now` is then when it was given.
+        """
+        request = self._complete(server, attempt, now, has_claimed)
         if self._active_drains and request is not None:
             self._drains.note_end(request)
         if request is None or request.ended:
@@ -133,37 +148,41 @@ class Dispatcher:
             self.conversations.end(request)
         return request
 
-    def forward(
-        self,
-        server: Server,
-        attempt: int,
-        service: str,
-        payload: object,
-        size: int,
-        now: float,
-        route_value: RouteValue | None = None,
-    ) -> None:
-        request = self._complete(server, attempt, now)
-        if request is None:
-            return
+    def note_claims(self, server: Server, now: float) -> None:
+        """Follow up the answers that have been taken from a server's channel."""
+        server.queue.invalidate_cost()
+        self._scaler.watch(server.queue, now)
+        self.ahead.top_up(server, now)
+
+    def forward(self, server: Server, attempt: int, forwarded: Forwarded, now: float) -> None:
+        if request := self._complete(server, attempt, now):
+            self.pass_on(request, forwarded, now)
+
+    def pass_on(self, request: Request, forwarded: Forwarded, now: float) -> None:
         forwarder = request.service
-        request.service, request.payload, request.size = service, payload, size
+        request.service, request.payload, request.size, request.route_value = forwarded
         request.hops += 1
         request.retries = 0
-        request.route_key, request.route_value = DEFAULT_ROUTE, route_value
-        unrouted = self._route_by_data(request, Outcome.FAILED)
-        route = self._choose_queue(request)
-        if unrouted:
-            self.drop(request, unrouted)
-        elif request.hops > MAX_HOPS:
+        request.route_key = DEFAULT_ROUTE
+        if request.hops > MAX_HOPS:
             self.drop(
                 request, Failure(Code.TPELIMIT, Outcome.FAILED, f"forwarded more than {MAX_HOPS} times")
             )
-        elif route is None or not route.queue.dispatch.has_room(size):
-            self.drop(request, self._refusal(request, route, Outcome.FAILED, now))
-        else:
-            self._drains.note_use(forwarder, service)
-            self.requeue(request, route, now, front=False)
+        elif self.place(request, Outcome.FAILED, now, front=False):
+            self._drains.note_use(forwarder, request.service)
+
+    def place(self, request: Request, outcome: Outcome, now: float, *, front: bool) -> bool:
+        """Find a queue for a request that was accepted earlier. Or fail it, and return False."""
+        failure = self._route_by_data(request, outcome)
+        route = self._choose_queue(request)
+        if failure is None and route is not None and route.queue.dispatch.has_room(request.size):
+            request.route = route
+            self.requeue(request, route, now, front=front)
+            return True
+        failure = failure or self._refusal(request, route, outcome, now)
+        self._forget(request)
+        self.fail(request, failure)
+        return False
 
     def cancel(self, request: Request, now: float) -> None:
         self.withdraw(request, Code.TPEBADDESC, "it was cancelled", now)
@@ -176,8 +195,14 @@ class Dispatcher:
 
     def withdraw(self, request: Request, code: Code, message: str, now: float) -> None:
         """End a request early, whether it waits or runs."""
+        if request.ahead_at is not None:
+            self.ahead.revoke(request.ahead_at, now)
         if request.server is not None:
             self.timeouts.abandon(request, Failure(code, Outcome.UNKNOWN, message), now)
+        elif request.is_undecided:
+            request.is_undecided = False
+            self._timers.clear(request)
+            self.fail(request, Failure(code, Outcome.UNKNOWN, message))
         elif not request.ended:
             self._dequeue(request, now)
             self.drop(request, Failure(code, Outcome.NOT_RUN, message))
@@ -189,7 +214,14 @@ class Dispatcher:
         if not state.running:
             state.slots = capabilities.slots
         server.lifecycle.batches = queue.dispatch.batches = capabilities.batches
+        if not capabilities.keeps_answers:
+            state.confirmed = None
+        elif state.confirmed is None:
+            state.confirmed = []
+        if not state.process:
+            self.journal.serial = state.process = self.journal.serial + 1
         for service in capabilities.batches:
+            self.ahead.revoke_all(queue, now)
             queue.dispatch.waiting.index(service)
             self.has_batches = True
         if not state.paused or state.paused.service != ADOPTED:
@@ -215,7 +247,7 @@ class Dispatcher:
         had_waiting = waiting.depth
         # The last servers to leave a queue finish its backlog first.
         while (
-            waiting.depth
+            waiting.in_line
             and state.used < state.slots
             and (server.phase is _SERVING or (server.phase is Phase.DRAINING and queue.closed))
         ):
@@ -242,6 +274,8 @@ class Dispatcher:
                 self._scaler.wake(queue, now)
 
     def pause(self, server: Server, pause: Pause) -> None:
+        if server in self._runs:
+            self.ahead.revoke(server, pause.started_at)
         if server.dispatch.slots == 1:
             server.queue.dispatch.free.pop(server, None)
         server.dispatch.paused = pause
@@ -253,9 +287,12 @@ class Dispatcher:
         server.dispatch.paused = None
         self._blocked.pop(server, None)
 
-    def take_back(self, server: Server) -> list[Request]:
+    def take_back(self, server: Server, now: float) -> list[Request]:
         """Take away and return the requests of a server whose process has ended."""
+        if server in self._runs:
+            self.ahead.end(server, now)
         state = server.dispatch
+        state.process, state.confirmed, state.channel = 0, None, None
         requests = list(state.running.values())
         state.running.clear()
         state.by_root.clear()
@@ -269,6 +306,7 @@ class Dispatcher:
 
     def reroute_waiting(self, queue: Queue, now: float, *, keep_sends: bool) -> None:
         """Move or fail the requests of a queue that no server will read. A `send` can wait for a restart."""
+        self.ahead.revoke_all(queue, now)
         for request in list(queue.dispatch.waiting):
             route = self._choose_queue(request)
             if route is not None:
@@ -291,7 +329,19 @@ class Dispatcher:
         if self.on_request_end and failure.outcome is not Outcome.FAILED:
             self.on_request_end(request, request.queued_at, None)
         self._forget(request)
-        self._fail(request, failure)
+        self.fail(request, failure)
+
+    def fail(self, request: Request, failure: Failure) -> None:
+        """Tell a request's caller of its failure, unless it has been answered."""
+        if request.ended:
+            return
+        request.ended = True
+        if failure.outcome is Outcome.NOT_RUN:
+            failure = failure._replace(outcome=request.outcome_if_not_started)
+        if request.server is not None:
+            self.journal.overrule(request, ABANDONED)
+        self.conversations.end(request)
+        self._shell.fail(request, failure)
 
     def _choose_queue(self, request: Request, origin: Server | None = None) -> Route | None:
         """A queue that a drain has closed is the last resort, for the requests that the drain covers."""
@@ -329,6 +379,9 @@ class Dispatcher:
                 if server.dispatch.used < server.dispatch.slots:
                     free[server] = None
                 return
+        aside = route.queue.dispatch.waiting.aside
+        if aside and request.priority > next(iter(aside)).priority:
+            self.ahead.revoke_all(route.queue, now)
         self._enqueue(request, front)
         if free:
             self.dispatch_waiting(_take_least_used(free), now)
@@ -339,6 +392,8 @@ class Dispatcher:
 
     def _enqueue(self, request: Request, front: bool) -> None:
         request.route.queue.dispatch.waiting.add(request, front)
+        if request.caller is None:
+            self.journal.count_send(request, is_waiting=True)
         if request.deadline != _NEVER:
             self._timers.set(request, request.deadline, self._waited_too_long)
 
@@ -351,10 +406,15 @@ class Dispatcher:
 
     def _dispatch(self, request: Request, server: Server, now: float) -> bool:
         route = request.route
-        self._serial = request.attempt = self._serial + 1
+        self.journal.record(request, server.dispatch)
         request.kill_at = now + route.timeout
         request.routine = route.routine
+        if route.queue.dispatch.waiting.in_line:
+            self.ahead.begin(server, request, now)
         if not self._shell.run(server, request):
+            if server in self._runs:
+                self.ahead.end(server, now)
+            self.journal.erase(request)
             self._manager.kill(server, "cannot be reached", now)
             return False
         server.dispatch.used += 1
@@ -388,7 +448,7 @@ class Dispatcher:
 
     def _dispatch_batch(self, requests: list[Request], server: Server, now: float) -> bool:
         for request in requests:
-            self._serial = request.attempt = self._serial + 1
+            self.journal.record(request, server.dispatch)
             request.kill_at, request.routine = now + request.route.timeout, request.route.routine
         if not self._shell.run_batch(server, requests):
             self._manager.kill(server, "cannot be reached", now)
@@ -401,10 +461,13 @@ class Dispatcher:
         return True
 
     def _on_batch_due(self, owner: tuple[Queue, str], now: float) -> None:
-        dispatch = owner[0].dispatch
-        dispatch.batch_due = _NEVER
+        owner[0].dispatch.batch_due = _NEVER
+        self._fill_free_servers(owner[0], now)
+
+    def _fill_free_servers(self, queue: Queue, now: float) -> None:
+        dispatch = queue.dispatch
         untried = dict(dispatch.free)
-        while untried and dispatch.waiting.depth:
+        while untried and dispatch.waiting.in_line:
             dispatch.free.pop(server := _take_least_used(untried), None)
             self.dispatch_waiting(server, now)
 
@@ -415,13 +478,17 @@ class Dispatcher:
         request.waited += now - request.queued_at
         state.running[request.attempt] = request
         server.queue.dispatch.running_load += request.load
+        if request.caller is None:
+            self.journal.count_send(request, is_waiting=False)
         if state.slots > 1:
             state.by_root.setdefault(request.root, []).append(request)
             state.peak = max(state.peak, state.used)
         if request.deadline < state.check_at or request.kill_at < state.check_at:
             self.timeouts.check_by(server, min(request.deadline, request.kill_at))
 
-    def _complete(self, server: Server, attempt: int, now: float) -> Request | None:
+    def _complete(
+        self, server: Server, attempt: int, now: float, has_claimed: bool = False
+    ) -> Request | None:
         state = server.dispatch
         request = state.running.pop(attempt, None)
         if request is None:
@@ -438,7 +505,14 @@ class Dispatcher:
         queue.running_load -= request.load
         if self._blocked:
             self._blocked.pop(server, None)
+        if now < request.started_at:  # it was found to have been claimed only after it had ended
+            request.started_at = now
         ran, waited = now - request.started_at, request.started_at - request.queued_at
+        state.pace += (ran - state.pace) * _PACE_WEIGHT
+        session = request.session
+        is_journaled = not request.id or (session is not None and request.call_id in session.attempts)
+        if not is_journaled and state.confirmed is not None:
+            state.confirmed.append(attempt)
         totals.done += 1
         totals.runs.total += ran
         totals.waits.total += waited
@@ -457,13 +531,21 @@ class Dispatcher:
             siblings.remove(request)
             if not siblings:
                 del state.by_root[request.root]
-        self.dispatch_waiting(server, now)
+        if has_claimed:
+            self.ahead.note_claim(server, now)
+        else:
+            if server in self._runs:
+                self.ahead.end(server, now)
+            self.dispatch_waiting(server, now)
         request.depth_at_end = queue.waiting.depth
         return request
 
     def _waited_too_long(self, request: Request, now: float) -> None:
-        self._dequeue(request, now)
-        self._expire(request, now)
+        if request.ahead_at is not None:
+            self.ahead.revoke(request.ahead_at, now)
+        if request.server is None:
+            self._dequeue(request, now)
+            self._expire(request, now)
 
     def _expire(self, request: Request, now: float) -> None:
         queue = request.route.queue
@@ -495,15 +577,8 @@ class Dispatcher:
     def _forget(self, request: Request) -> None:
         self._timers.clear(request)
         self._drains.note_end(request)
-
-    def _fail(self, request: Request, failure: Failure) -> None:
-        if request.ended:
-            return
-        request.ended = True
-        if failure.outcome is Outcome.NOT_RUN:
-            failure = failure._replace(outcome=request.outcome_if_not_started)
-        self.conversations.end(request)
-        self._shell.fail(request, failure)
+        if request.caller is None:
+            self.journal.count_send(request, is_waiting=False)
 
 
 def _slots_used(server: Server) -> float:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -18,6 +18,7 @@ from poolmgr.core.model.backlog import Backlog
 from poolmgr.core.model.counters import QueueCounters, ServerCounters
 from poolmgr.core.model.policy import Policy
 from poolmgr.core.overrides import tuned
+from poolmgr.core.shell import AheadChannel
 from poolmgr.core.values import BY_BLOCKTIME, LEAVING, NO_PROCESS, Phase, Revision, Role, RouteValue
 from poolmgr.errors import Outcome
 
@@ -63,6 +64,19 @@ class Batch:
 
 
 @dataclass(eq=False, slots=True, repr=False)
+class Session:
+    """A client whose calls outlast the supervisor."""
+
+    slot: int  # in the journal; 0 once it is closed
+    secret: bytes
+    # For each unconfirmed call, its latest attempt: the slot, the number, the server's `confirmed`, and the
+    # attempt before in the same form. They are plain tuples because one is made for every request.
+    attempts: dict[int, tuple[int, int, list[int] | None, Any]] = field(default_factory=dict)
+    sends: dict[int, Request] = field(default_factory=dict)  # accepted, and not yet confirmed
+    is_claimed: bool = False  # it was inherited, and a client has asked for it
+
+
+@dataclass(eq=False, slots=True, repr=False)
 class Request:
     """A request waits in `route.queue` while `server` is None, and otherwise runs on `server`."""
 
@@ -74,9 +88,13 @@ class Request:
     requested_priority: int | None = None
     route_value: RouteValue | None = None
     headers: dict[str, Any] | None = None  # extra fields for its server
+    session: Session | None = None
+    call_id: int = 0  # its client's number for it, if it has a session
     route_key: RouteKey = DEFAULT_ROUTE
     id: int = 0  # 0 until it is accepted, and for one that an earlier supervisor sent to its server
     server: Server | None = None
+    ahead_at: Server | None = None  # the server that it has been sent ahead to, while it still waits
+    is_undecided: bool = False  # an earlier supervisor sent it to a server, which has yet to say what it did
     waited: float = 0.0  # seconds in queues so far
     hops: int = 0  # how often it has been forwarded
     retries: int = 0
@@ -107,7 +125,7 @@ class Request:
 
     @property
     def queue_name(self) -> str:
-        return self.route.queue.name
+        return self.route.queue.name if hasattr(self, "route") else ""
 
     @property
     def trace(self) -> dict[str, Any]:
@@ -143,6 +161,17 @@ class Pause:
     root = 0  # it belongs to no request from outside
 
 
+@dataclass(eq=False, slots=True)
+class Run:
+    """The time in which a server takes its requests from its channel, one after another."""
+
+    channel: AheadChannel
+    timeout: float  # the SVCTIMEOUT of all its requests
+    open_until: float  # more may be sent ahead until then
+    unclaimed: deque[Request] = field(default_factory=deque)  # as far as is known
+    is_topped_up: bool = False
+
+
 @dataclass
 class RestartBudget:
     """The count for MAXGEN: the processes that a server has had since its GRACE window began."""
@@ -162,6 +191,11 @@ class ServerDispatch:
     by_root: dict[int, list[Request]] = field(default_factory=dict)  # the same, if it has several slots
     paused: Pause | None = None
     check_at: float = math.inf  # when its requests are next checked for timeouts
+    process: int = 0  # the number by which the journal knows its process; 0 until that is ready
+    # The attempts whose answers it no longer needs to keep, until it is told so. None if it keeps none.
+    confirmed: list[int] | None = None
+    channel: AheadChannel | None = None
+    pace: float = 0.0  # the seconds that its recent requests took, as a moving average
 
 
 @dataclass(eq=False, slots=True)

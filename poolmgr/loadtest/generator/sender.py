@@ -64,7 +64,7 @@ class Sender:
         self._pending: dict[int, Call] = {}
         self._bytes = 0
         self._unreachable: tuple[float, CallError] | None = None
-        self._connection = Connection(connector.connect(time.monotonic() + CONNECT_LIMIT))
+        self._connection = self._connect()
 
     def run(self, origin: float, stop_fd: int) -> GeneratorResult:
         """Send the load, starting at `origin` on the monotonic clock. End early if `stop_fd` becomes
@@ -125,10 +125,13 @@ class Sender:
         elif not self._connection.send(call, False):
             self._reconnect(call)
 
+    def _connect(self) -> Connection:
+        return Connection(self._connector, self._connector.connect(time.monotonic() + CONNECT_LIMIT))
+
     def _reconnect(self, call: Call) -> None:
         if self._unreachable is None or time.monotonic() >= self._unreachable[0]:
             try:
-                self._connection = Connection(self._connector.connect(time.monotonic() + CONNECT_LIMIT))
+                self._connection = self._connect()
                 if self._connection.send(call, False):
                     return
                 raise CallError(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain closed the connection")

@@ -17,10 +17,15 @@ from poolmgr.server.api import registry
 from poolmgr.server.spawn.output import OutputFile
 from poolmgr.server.spawn.preload import PreloadedProgram
 from poolmgr.server.worker import Worker
+from poolmgr.wire.ahead import ServerPipes
 
 
 def run(
-    spawn: SpawnRequest, status_page: StatusPage, files: list[OutputFile], preloaded: PreloadedProgram | None
+    spawn: SpawnRequest,
+    status_page: StatusPage,
+    files: list[OutputFile],
+    pipes: ServerPipes | None,
+    preloaded: PreloadedProgram | None,
 ) -> NoReturn:
     spec = spawn.launch
     try:
@@ -33,7 +38,9 @@ def run(
         faulthandler.enable(status_page.fd)
         faulthandler.register(linux.SIGSTACK, status_page.fd)
         registry.spawn = spawn
-        registry.serve = lambda: Worker(spawn, loader.offered_services(spec, None), status_page, files).run()
+        registry.serve = lambda: Worker(
+            spawn, loader.offered_services(spec, None), status_page, files, pipes
+        ).run()
         with exiting.ending_forks():
             if preloaded is None:
                 services = loader.load(spec)
@@ -41,7 +48,7 @@ def run(
                 preloaded.renew_process_pools()  # their workers must get this server's user and output
                 services = preloaded.services
         if not registry.ready:
-            Worker(spawn, services, status_page, files).run()
+            Worker(spawn, services, status_page, files, pipes).run()
     except SystemExit as stop:
         status = exiting.status_of(stop)
     except BaseException as error:

@@ -14,7 +14,7 @@ import time
 import traceback
 from functools import partial
 
-from poolmgr.config.settings import Kind
+from poolmgr.config.settings import Kind, ProcessSpec
 from poolmgr.runtime import linux
 from poolmgr.runtime.board import Board
 from poolmgr.runtime.descendants import end_descendants, signal_descendants
@@ -22,13 +22,16 @@ from poolmgr.runtime.process import describe, set_title, signal_pipe
 from poolmgr.runtime.spawn_request import InheritedFds, SpawnRequest
 from poolmgr.runtime.status_page import StatusPage
 from poolmgr.server.spawn.output import OutputFile, OutputLog, Pipes, output_pipe, send_output_to
+from poolmgr.wire.ahead import ServerPipes
 from poolmgr.wire.json_lines import line
 
 _STACK_WAIT = 0.2
 _ORPHAN_WAIT = 3.0  # seconds that a server gets to stop once its domain has vanished
 
 
-def fork_server(spawn: SpawnRequest, fds: InheritedFds) -> tuple[StatusPage, list[OutputFile]]:
+def fork_server(
+    spawn: SpawnRequest, fds: InheritedFds
+) -> tuple[StatusPage, list[OutputFile], ServerPipes | None]:
     """Become a keeper, and fork the server. This returns only in the server."""
     try:
         os.setsid()
@@ -36,17 +39,23 @@ def fork_server(spawn: SpawnRequest, fds: InheritedFds) -> tuple[StatusPage, lis
         # If this process is stopped, there may be no supervisor left to resume it.
         linux.signal_when_parent_dies(signal.SIGCONT)
         status_page, files = StatusPage(), OutputFile.all_of(spawn.launch)
+        pipes = ServerPipes() if _takes_requests_ahead(spawn.launch) else None
         output, server_output = output_pipe(spawn.launch.user)
         pid = os.fork()
         if pid == 0:
             send_output_to(server_output)
             os.close(output)
-            return status_page, files
+            return status_page, files, pipes
         os.close(server_output)
         Keeper(spawn, fds, status_page, pid, output, files).run()
     except BaseException:
         traceback.print_exc()
     os._exit(0)
+
+
+def _takes_requests_ahead(spec: ProcessSpec) -> bool:
+    is_python = spec.kind not in (Kind.EXECUTABLE, Kind.COMMAND)
+    return is_python and spec.concurrency is None and spec.threads == 1 and not spec.conversational
 
 
 class Keeper:

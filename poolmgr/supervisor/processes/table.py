@@ -26,7 +26,7 @@ from poolmgr.supervisor.poller import Poller
 from poolmgr.supervisor.processes.environment import environment
 from poolmgr.supervisor.processes.templates import TemplateProcess, Templates
 from poolmgr.supervisor.requests.listeners import Listeners
-from poolmgr.supervisor.requests.server_connections import ServerConnection, ServerConnections
+from poolmgr.supervisor.requests.server_connections import PipeChannel, ServerConnection, ServerConnections
 
 _COMMAND_READY = 0.5  # seconds that a COMMAND must stay up to count as started
 _KILL_WAIT = 5.0  # seconds that a keeper has to kill its server, before it is killed itself
@@ -128,9 +128,14 @@ class ProcessTable:
             return process.board_entry.record.write(None)
         connection = self._connections.of.get(server)
         secrets = connection and [connection.identity, connection.caller]
-        return process.board_entry.record.write(
-            {"server": self._domain.record_of(server), "secrets": secrets, "user": process.user}
-        )
+        record: dict[str, object] = {
+            "server": self._domain.record_of(server),
+            "secrets": secrets,
+            "user": process.user,
+        }
+        if connection and connection.channel:
+            record["pipes"] = connection.channel.fds
+        return process.board_entry.record.write(record)
 
     def pid_of(self, server: ServerView) -> int | None:
         return self.of[server].pid
@@ -172,7 +177,7 @@ class ProcessTable:
             if process.pidfd is None:
                 self._keeper_ended(process)
             elif not process.server.is_command:
-                self._connections.tell(process.server, "ping")
+                self._connections.ping(process.server)
         return sum(process.pidfd is not None for process in self.of.values())
 
     def _load_records(self, now: float) -> Iterator[ServerProcess]:
@@ -193,9 +198,11 @@ class ProcessTable:
                     process.board_entry = self._take_board_entry()
                 else:
                     self._watch(process)
-                self._connections.add(
+                connection = self._connections.add(
                     ServerConnection(server, process.board_entry, kill_at, *saved["secrets"] or ())
                 )
+                if process.pidfd is not None and "pipes" in saved:
+                    connection.channel = PipeChannel(connection, saved["pipes"])
             self._domain.resume(server, phase, max(kill_at, now + _ANSWER_WAIT), now)
             if server in self.of:
                 self.save(server)
@@ -256,9 +263,11 @@ class ProcessTable:
     def _ended(self, process: ServerProcess, ending: Exit) -> None:
         process.keeper, process.pidfd, process.pid = 0, None, None
         self._timers.clear(process)
-        self._connections.remove(process.server)
+        connection = self._connections.remove(process.server)
         self._tracebacks.note_exit(process.server, ending)
         self._domain.exited(process.server, ending, monotonic())
+        if connection.channel is not None:
+            connection.channel.pipes.close()
 
 
 def _kill_unknown(board_entry: ServerEntry) -> bool:

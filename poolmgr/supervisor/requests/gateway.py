@@ -1,4 +1,4 @@
-"""Turns each message from a client or a server into a call on the core, and each ending into a reply."""
+"""Sorts the messages that arrive, and turns each from a client into a call on the core."""
 
 import math
 from collections.abc import Callable
@@ -7,15 +7,16 @@ from typing import Any
 
 from poolmgr.core.domain import Domain
 from poolmgr.core.shell import RequestView, ServerView, Shell
-from poolmgr.core.values import BY_BLOCKTIME, Capabilities, ConversationMessage, Failure
+from poolmgr.core.values import BY_BLOCKTIME, ConversationMessage, Failure, Resent
 from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.supervisor.requests.answers import Answers
 from poolmgr.supervisor.requests.clients import ClientRegistry
 from poolmgr.supervisor.requests.orphans import OrphanFinder
-from poolmgr.supervisor.requests.replies import BACKLOG, QUICK, ReplySender
+from poolmgr.supervisor.requests.replies import Caller, ReplySender
 from poolmgr.supervisor.requests.server_connections import ServerConnection, ServerConnections
+from poolmgr.supervisor.requests.sessions import Sessions
 from poolmgr.wire import headers
 from poolmgr.wire.codec import (
-    MAX_INLINE,
     MAX_NAME,
     MAX_PAYLOAD,
     NIL,
@@ -26,11 +27,8 @@ from poolmgr.wire.codec import (
     encode,
     too_large,
 )
-from poolmgr.wire.headers import PLAIN_REQUEST, make_result
+from poolmgr.wire.headers import PLAIN_REQUEST
 from poolmgr.wire.transport import Peer, identity
-
-# Whom to answer: the peer, its id for the request, and whether it takes a payload inside the header.
-Caller = tuple[Peer, headers.CallId, bool]
 
 
 class Gateway:
@@ -39,15 +37,20 @@ class Gateway:
         domain: Domain,
         shell: Shell,
         connections: ServerConnections,
+        answers: Answers,
         replies: ReplySender,
+        sessions: Sessions,
         orphans: OrphanFinder,
     ) -> None:
         self._domain = domain
         self._shell = shell
         self._connections = connections
-        self._replies = replies
+        self._answers = answers
+        self._server_ops = answers.ops
+        self._answer, self._refuse = replies.answer, replies.refuse
+        self._sessions = sessions
         self._orphans = orphans
-        self._calls: dict[Caller, RequestView] = {}
+        self._calls = replies.calls
         self._clients = ClientRegistry()
         self._servers: dict[Any, ServerConnection] = connections.by_identity
         self._client_ops: dict[str, Callable[[Peer, Header, Payload, float], None]] = {
@@ -63,13 +66,8 @@ class Gateway:
             "ping": self._ping,
             "cancel": self._cancel,
             "wait": self._wait,
-        }
-        self._server_ops: dict[str, Callable[[ServerConnection, Header, Payload, float], None]] = {
-            "ready": self._ready,
-            "reply": self._reply,
-            "items": self._items,
-            "error": self._error,
-            "forward": self._forward,
+            "got": self._got,
+            "many": self._many,
         }
 
     def handle(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
@@ -80,7 +78,7 @@ class Gateway:
             if op is None and header.get("v") == VERSION:
                 self._submit(peer, header, payload, now)
             elif op == "reply" and peer in self._servers:
-                self._reply(self._servers[peer], header, payload, now)
+                self._answers.reply(self._servers[peer], header, payload, now)
             elif type(op) is str and op in self._server_ops and identity(peer) in self._servers:
                 connection = self._servers[identity(peer)]
                 connection.peer = peer
@@ -110,7 +108,7 @@ class Gateway:
     def fail(self, request: RequestView, failure: Failure) -> None:
         if request.caller is not None:
             self._calls.pop(request.caller, None)
-            self._refuse(request.caller, failure, request.id)
+            self._refuse(request.caller, failure, request.id or None)
         elif failure.outcome is not Outcome.NOT_RUN or failure.code is not Code.TPETIME:
             message = f"a send to {request.service} ended with {CallError(*failure)}"
             self._shell.log("warning", "send_failed", message, queue=request.queue_name, **request.trace)
@@ -128,8 +126,11 @@ class Gateway:
 
     def _submit(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
         call_id, service, size, domain = header.get("id"), header.get("service"), len(payload), self._domain
-        if type(call_id) is not int:
+        session = self._sessions.of.get(peer)
+        if type(call_id) is not int or call_id < 0:
             call_id = headers.call_id(header)
+            if session is not None:
+                raise Malformed("in a session, 'id' must be an integer, not below 0")
         if type(service) is not str or not 0 < len(service) <= MAX_NAME:
             service = headers.service(service)
         caller = peer, call_id, "data" in header
@@ -143,15 +144,36 @@ class Gateway:
         elif domain.clients_with_unread_replies and (refusal := domain.why_refuse(identity(peer))):
             result = refusal
         elif options is None:
-            result = domain.submit(service, payload, size, caller, now)
+            result = domain.submit(
+                service,
+                payload,
+                size,
+                caller,
+                now,
+                BY_BLOCKTIME,
+                None,
+                None,
+                None,
+                None,
+                None,
+                session,
+                call_id,
+            )
         else:
             priority, route, deadline, passed_on = options
             waiter, turn = None if "send" in passed_on else caller, passed_on.get("turn")
             if deadline is None:  # BLOCKTIME limits only calls, not sends or conversations
                 deadline = BY_BLOCKTIME if waiter and turn is None else math.inf
-            result = domain.submit(
-                service, payload, size, waiter, now, deadline, priority, route, passed_on, origin, turn
-            )
+            settings = deadline, priority, route, passed_on, origin
+            if "again" in header and turn is None:
+                age, may_run = headers.read_again(header)
+                kept = payload if may_run else None
+                number = call_id if type(call_id) is int else 0
+                result = domain.resubmit(
+                    Resent(service, kept, size, waiter, *settings, session, number, age), now
+                )
+            else:
+                result = domain.submit(service, payload, size, waiter, now, *settings, turn, session, call_id)
         if isinstance(result, Failure):
             self._refuse(caller, result)
         elif result.caller is None:
@@ -186,7 +208,18 @@ class Gateway:
         if "pid" in header:
             self._clients.join(peer, header, now)
         facts = {"fields": self._domain.routing_fields(), "blocktime": self._domain.settings.blocktime}
-        self._answer(caller, headers.make_ack(caller[1]), encode(facts))
+        self._answer(caller, headers.make_ack(caller[1]) | self._sessions.join(peer, header), encode(facts))
+
+    def _got(self, peer: Peer, header: Header, _: Payload, __: float) -> None:
+        if session := self._sessions.of.get(peer):
+            self._domain.confirm(session, headers.read_ids(header))
+            if header.get("rest"):
+                self._domain.forget_unasked(session)
+
+    def _many(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
+        self._got(peer, header, NIL, now)
+        for inner, data in headers.read_many(payload):
+            self.handle(peer, inner, data, now)
 
     def _leave(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
         self._clients.leave(peer)
@@ -219,86 +252,10 @@ class Gateway:
     def _origin(self, header: Header) -> ServerView | None:
         """Return the server of this domain that sent a request, if one did."""
         marker = header.get("from")
-        return self._connections.by_caller.get(marker) if type(marker) is str else None
-
-    def _ready(self, connection: ServerConnection, header: Header, _: Payload, now: float) -> None:
-        ready = headers.read_ready(header)
-        connection.inline = ready.inline
-        capabilities = Capabilities(
-            ready.services, ready.slots, ready.hooks, ready.routines, ready.batches, ready.running
-        )
-        self._domain.ready(connection.server, capabilities, now, ready.traceback)
-
-    def _reply(
-        self,
-        connection: ServerConnection,
-        header: Header,
-        payload: Payload,
-        now: float,
-        extra: Header | None = None,
-    ) -> None:
-        attempt = header.get("attempt")
-        if type(attempt) is not int:
-            attempt = headers.attempt(header)
-        if len(header) > 2 and not extra:
-            extra = headers.read_result_fields(header)
-        request = self._domain.finish(connection.server, attempt, now)
-        if request is None or request.caller is None:
-            return
-        peer, call_id, inline = caller = request.caller
-        self._calls.pop(caller, None)
-        if len(payload) > MAX_PAYLOAD:
-            self._refuse(caller, Failure(Code.TPELIMIT, Outcome.FAILED, too_large("reply", len(payload))))
-            return
-        took, replies = now - request.started_at, self._replies
-        reply = make_result(call_id, request.waited, took)
-        if extra:
-            reply |= extra
-        if request.depth_at_end >= BACKLOG and took < QUICK and len(payload) <= MAX_INLINE:
-            replies.add_to_batch(peer, reply, payload, inline, now)
-            return
-        replies.send(peer, reply, payload, inline, now)
-        if replies.batches:
-            replies.send_batches(now)
-
-    def _items(self, connection: ServerConnection, header: Header, payload: Payload, now: float) -> None:
-        count = headers.count(header)
-        if request := self._domain.note_items(connection.server, headers.attempt(header), count):
-            peer, call_id, inline = request.caller
-            if len(payload) > MAX_PAYLOAD:
-                raise Malformed(too_large("message of items", len(payload)))
-            self._replies.send(peer, headers.make_items_result(call_id, count), payload, inline, now)
-
-    def _error(self, connection: ServerConnection, header: Header, payload: Payload, now: float) -> None:
-        server, error = connection.server, headers.read_error(header)
-        request = self._domain.running(server).get(headers.attempt(header))
-        if request is None:
-            return
-        if error.leaving:
-            self._domain.expect_exit(server, f"asked to exit after {request.service}", now)
-        if error.code is not Code.TPESVCFAIL or request.caller is None:
-            self._domain.log_service_error(server, request, error.message, error.traceback)
-        outcome = Outcome.FAILED if error.ran else request.outcome_if_not_started
-        call_id = request.caller and request.caller[1]
-        failure = headers.make_failure(call_id, error.code, outcome, error.message, request.id, error.rcode)
-        self._reply(connection, header, payload, now, failure)
-
-    def _forward(self, connection: ServerConnection, header: Header, payload: Payload, now: float) -> None:
-        (service, value), attempt = headers.read_forward(header), headers.attempt(header)
-        request = self._domain.running(connection.server).get(attempt)
-        if request and (request.conversational or request.has_yielded):
-            kind = "conversation" if request.conversational else "stream that has begun"
-            self._error(connection, header | {"message": f"a {kind} cannot be forwarded"}, NIL, now)
-        elif len(payload) > MAX_PAYLOAD:
-            self._reply(connection, header, payload, now)
-        else:
-            self._domain.forward(connection.server, attempt, service, payload, len(payload), now, value)
-
-    def _refuse(self, caller: Caller, failure: Failure, request: int | None = None) -> None:
-        self._answer(caller, headers.make_failure(caller[1], *failure, request))
-
-    def _answer(self, caller: Caller, reply: Header, payload: Payload = NIL) -> None:
-        self._replies.send(caller[0], reply, payload, caller[2], monotonic())
+        server = self._connections.by_caller.get(marker) if type(marker) is str else None
+        if server is not None and server in self._domain.servers_with_runs:  # learn which request it runs
+            self._answers.collect(self._connections.of[server])
+        return server
 
 
 def _caller(peer: Peer, header: Header) -> Caller:

@@ -6,10 +6,13 @@ from poolmgr.core.domain import Domain
 from poolmgr.core.shell import ServerView, Shell
 from poolmgr.core.timers import Timers
 from poolmgr.supervisor.handles import DomainHandles
+from poolmgr.supervisor.requests import handover
+from poolmgr.supervisor.requests.answers import Answers
 from poolmgr.supervisor.requests.gateway import Gateway
 from poolmgr.supervisor.requests.orphans import OrphanFinder
 from poolmgr.supervisor.requests.replies import ReplySender
 from poolmgr.supervisor.requests.server_connections import ServerConnection, ServerConnections
+from poolmgr.supervisor.requests.sessions import JournalFile, Sessions
 from poolmgr.wire.transport import Hub
 
 
@@ -26,27 +29,46 @@ class RequestPath:
     ) -> None:
         """`router` is the ZeroMQ hub, which `hub` may wrap. Both know the servers from `servers`."""
         self._domain = domain
+        self._shell = shell
         self._hub = hub
-        self._handles = handles
+        self._fds = handles.fds
         self.connections = ServerConnections(hub, timers, servers)
         self._replies = ReplySender(hub, domain)
+        self._answers = Answers(domain, self.connections, self._replies)
+        self._sessions = Sessions(domain, hub, self._replies)
+        self.connections.before_removal = self._answers.collect
         orphans = OrphanFinder(domain, hub, timers)
-        self.gateway = Gateway(domain, shell, self.connections, self._replies, orphans)
+        self.gateway = Gateway(
+            domain, shell, self.connections, self._answers, self._replies, self._sessions, orphans
+        )
         for it in (router, hub):
             it.handle, it.reject = self.gateway.handle, self.gateway.reject
             it.on_unsent = lambda client: domain.note_unsent(client, monotonic())
+            it.is_hurried = domain.servers_with_runs
 
     def begin(self, now: float) -> None:
         """Take over the last supervisor's requests. The servers must have been adopted, with their routes."""
+        domain = self._domain
+        domain.begin_recovery(JournalFile(self._fds.journal), self._answers.replay, now)
+        for connection in list(self.connections.of.values()):
+            if connection.channel is not None:
+                domain.note_revoked(connection.channel.pipes.revoke_inherited(), now)
+                self._answers.collect(connection)
+        handover.take_over(self._fds.sends, domain, self._shell, now)
 
     def pump(self, until: float) -> bool:
         """Handle messages, waiting until the time at most. Return True if the main loop has other work."""
-        others = self._hub.pump(until - monotonic(), not self._domain.has_short_timers)
+        domain = self._domain
+        others = self._hub.pump(until - monotonic(), not domain.has_short_timers)
+        if domain.servers_with_runs:
+            self._answers.collect_all()
         self._replies.send_batches(monotonic())
         return others
 
     def tick(self, now: float) -> None:
         self._hub.housekeep()
+        self._sessions.close_departed()
+        self.connections.send_confirmations()
 
     def tell_to_stop(self, server: ServerView) -> None:
         """The server's last replies leave first, since it could not repeat them to another supervisor."""
@@ -56,3 +78,6 @@ class RequestPath:
     def hand_over(self) -> None:
         """Leave the requests for the next supervisor. This one must then close its hub and exit."""
         self._replies.send_batches(monotonic())
+        self._hub.housekeep()
+        self._sessions.close_departed()
+        handover.hand_over(self._fds.sends, self._domain, self._hub, self._shell, monotonic())

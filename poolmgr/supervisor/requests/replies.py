@@ -1,16 +1,22 @@
 """Sends replies to clients: at once, in a batch, or through the core's reply buffer."""
 
+from time import monotonic
+
 from poolmgr.core.domain import Domain
-from poolmgr.core.shell import Reply, ReplyTransport
+from poolmgr.core.shell import Reply, ReplyTransport, RequestView
 from poolmgr.core.values import Failure
-from poolmgr.wire.codec import MAX_INLINE, NIL, Header, Payload
-from poolmgr.wire.headers import make_dropped, make_failure
+from poolmgr.wire.codec import MAX_INLINE, NIL, Header, Payload, header_packer
+from poolmgr.wire.headers import CallId, make_dropped, make_failure, make_many
 from poolmgr.wire.transport import Hub, Message, Peer, identity
 
 # A reply joins a batch only if BACKLOG requests are waiting and its own ran for less than QUICK seconds.
 BACKLOG = 16
 QUICK = 0.0005
 _MAX_BATCH_AGE = 0.002  # seconds
+_MAX_BATCHED = 4096  # bytes of payload
+
+# Whom to answer: the peer, its id for the request, and whether it takes a payload inside the header.
+Caller = tuple[Peer, CallId, bool]
 
 
 class HubTransport(ReplyTransport):
@@ -46,6 +52,9 @@ class ReplySender:
         self._buffer = domain.send_reply
         self._behind = domain.clients_with_unread_replies
         self._batch_due = 0.0
+        self._pack = header_packer()
+        self.calls: dict[Caller, RequestView] = {}  # the requests whose callers have yet to be answered
+        self.takes_many: set[Peer] = set()  # the clients that accept several replies in one message
         self.batches: dict[tuple[Peer, bool], list[Message]] = {}
 
     def send(self, peer: Peer, header: Header, payload: Payload, inline: bool, now: float) -> None:
@@ -53,21 +62,38 @@ class ReplySender:
         if not (is_simple and self._hub.reply(peer, header, payload, inline)):
             self._buffer(identity(peer), Reply((peer, header, payload, inline), len(payload)), now)
 
+    def answer(self, caller: Caller, reply: Header, payload: Payload = NIL) -> None:
+        self.send(caller[0], reply, payload, caller[2], monotonic())
+
+    def refuse(self, caller: Caller, failure: Failure, request: int | None = None) -> None:
+        self.answer(caller, make_failure(caller[1], *failure, request))
+
     def add_to_batch(self, peer: Peer, header: Header, payload: Payload, inline: bool, now: float) -> None:
         """Delay a reply a little, so that it leaves together with those that follow.
 
         Under a backlog of quick requests, waking a client for each reply costs more than all else. If no
         reply follows, the main loop sends the batch when the hub has finished reading.
         """
-        if not self.batches:
-            self._batch_due = now + _MAX_BATCH_AGE
-        self.batches.setdefault((peer, inline), []).append((header, payload))
-        if now >= self._batch_due:
-            self.send_batches(now)
+        if len(payload) > _MAX_BATCHED:
+            self.send(peer, header, payload, inline, now)
+        elif (batch := self.batches.get((peer, inline))) is not None:
+            batch.append((header, payload))
+            if now >= self._batch_due:
+                self.send_batches(now)
+        else:
+            if not self.batches:
+                self._batch_due = now + _MAX_BATCH_AGE
+            self.batches[peer, inline] = [(header, payload)]
 
     def send_batches(self, now: float) -> None:
         batches, self.batches = self.batches, {}
         for (peer, inline), messages in batches.items():
-            if peer in self._behind or not self._hub.reply_together(peer, messages):
+            if len(messages) > 1 and peer in self.takes_many and peer not in self._behind:
                 for header, payload in messages:
-                    self.send(peer, header, payload, inline, now)
+                    header["data"] = payload
+                if self._hub.reply(peer, make_many(), self._pack([it[0] for it in messages]), False):
+                    continue
+                for header, _ in messages:
+                    del header["data"]
+            for header, payload in messages:
+                self.send(peer, header, payload, inline, now)

@@ -1,20 +1,30 @@
-"""How the supervisor reaches each server over the wire."""
+"""How the supervisor reaches each server: over the wire, and through the pipes for sending ahead."""
 
 import math
 import secrets
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from poolmgr.core.shell import RequestView, ServerView
 from poolmgr.core.timers import Timers
 from poolmgr.runtime.board import ServerEntry
+from poolmgr.wire.ahead import MAX_REQUEST, SupervisorPipes
 from poolmgr.wire.codec import NIL, Header, Payload
-from poolmgr.wire.headers import in_batch, make_call, make_command, make_interrupt, make_more
+from poolmgr.wire.headers import (
+    in_batch,
+    make_call,
+    make_command,
+    make_got,
+    make_interrupt,
+    make_more,
+    make_ping,
+)
 from poolmgr.wire.transport import Hub, Message, Peer
 
 _RECONNECT_DELAY, _FULL_DELAY = 0.02, 0.001  # seconds before a message is tried again
+_MIN_CONFIRMED, _MAX_CONFIRMED = 32, 4096  # attempts that one message confirms, unless an answer was large
 
 
 def _secret() -> str:
@@ -33,6 +43,36 @@ class ServerConnection:
     peer: Peer = b""
     inline: bool = False
     unsent: deque[Message] = field(default_factory=deque)
+    channel: "PipeChannel | None" = None
+    run_begins: bool = False  # its next call must say so
+    confirmed: list[int] | None = None  # the core's list of the answers that it may drop
+    min_confirmed: int = _MIN_CONFIRMED
+    ping: int = 0  # the id of the ping that it has yet to answer, if it was adopted
+
+
+class PipeChannel:
+    """The core's `AheadChannel` to a Python server."""
+
+    max_size = MAX_REQUEST
+
+    def __init__(self, connection: ServerConnection, fds: list[int]) -> None:
+        self._connection = connection
+        self.fds = fds  # the descriptors of the pipes in its keeper
+        self.pipes = SupervisorPipes(connection.board_entry.processes.read()[0][0], fds)
+        self.services: frozenset[str] = frozenset()
+        self.revoke = self.pipes.revoke
+
+    def send(self, requests: Sequence[RequestView], *, first: bool) -> int:
+        if requests[-1].kill_at != self._connection.kill_at:
+            _record_limit(self._connection, requests[-1])
+        calls = []
+        for it in requests:
+            call = make_call(it.attempt, it.id, it.service, it.priority, it.deadline, it.headers, None)
+            call["data"] = it.payload
+            calls.append(call)
+        count = self.pipes.send(calls, first=first)
+        self._connection.run_begins = first and count > 0
+        return count
 
 
 class ServerConnections:
@@ -42,6 +82,7 @@ class ServerConnections:
         self.of: dict[ServerView, ServerConnection] = {}
         self.by_identity = by_identity
         self.by_caller: dict[str, ServerView] = {}
+        self.before_removal: Callable[[ServerConnection], None] = lambda connection: None
 
     def add(self, connection: ServerConnection) -> ServerConnection:
         connection.peer = connection.identity.encode()
@@ -49,10 +90,13 @@ class ServerConnections:
         self.by_caller[connection.caller] = connection.server
         return connection
 
-    def remove(self, server: ServerView) -> None:
+    def remove(self, server: ServerView) -> ServerConnection:
+        """Forget a server's process. Close the connection's channel once the core knows of the exit."""
+        self.before_removal(self.of[server])
         connection = self.of.pop(server)
         del self.by_identity[connection.identity.encode()], self.by_caller[connection.caller]
         self._timers.clear(connection)
+        return connection
 
     def run(self, server: ServerView, request: RequestView, following: int | None = None) -> bool:
         connection = self.of[server]
@@ -70,6 +114,10 @@ class ServerConnections:
         )
         if following is not None:
             header = in_batch(header, following)
+        if connection.run_begins and connection.channel:
+            connection.run_begins, header["ahead"] = False, connection.channel.pipes.record_size
+        if connection.confirmed and len(connection.confirmed) >= connection.min_confirmed:
+            header["got"] = _take_confirmed(connection, connection.confirmed)
         if not connection.unsent:
             try:
                 return self._hub.send(connection.peer, header, request.payload, connection.inline)
@@ -93,6 +141,18 @@ class ServerConnections:
     def tell(self, server: ServerView, op: str) -> None:
         self._send_in_order(self.of[server], make_command(op))
 
+    def ping(self, server: ServerView) -> None:
+        """Ask an adopted server what it has begun. The id tells its answer from one to an earlier ping."""
+        connection = self.of[server]
+        connection.ping = 1 + secrets.randbits(50)
+        self._send_in_order(connection, make_ping(connection.ping))
+
+    def send_confirmations(self) -> None:
+        """Tell the servers of the answers that they may drop, where no call has done so."""
+        for connection in self.of.values():
+            while connection.confirmed:
+                self._send_in_order(connection, make_got(_take_confirmed(connection, connection.confirmed)))
+
     def _send_in_order(self, connection: ServerConnection, header: Header, payload: Payload = NIL) -> None:
         """This keeps trying, since the socket may be full, or an adopted server may not have reconnected."""
         connection.unsent.append((header, payload))
@@ -107,6 +167,12 @@ class ServerConnections:
                 connection.unsent.popleft()
         except BlockingIOError:
             self._timers.set(connection, now + _FULL_DELAY, self._deliver)
+
+
+def _take_confirmed(connection: ServerConnection, confirmed: list[int]) -> list[int]:
+    taken, connection.min_confirmed = confirmed[:_MAX_CONFIRMED], _MIN_CONFIRMED
+    del confirmed[:_MAX_CONFIRMED]
+    return taken
 
 
 def _record_limit(connection: ServerConnection, request: RequestView) -> None:

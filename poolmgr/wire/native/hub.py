@@ -4,15 +4,15 @@ import contextlib
 import os
 import select
 import socket
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sized
 from time import monotonic
 
 from poolmgr.runtime import linux
 from poolmgr.wire.addresses import near_fd_limit
 from poolmgr.wire.codec import MAX_SERVER_HEADER, NIL, Header, Malformed, Payload, header_packer
 from poolmgr.wire.headers import make_command
-from poolmgr.wire.native.framing import CHUNK, FrameReader, FrameWriter, native_path, prefix
-from poolmgr.wire.transport import BUFFERED, IDLE_TIMEOUT, MAX_READ_TIME, Bind, Message, Peer, Unsent
+from poolmgr.wire.native.framing import CHUNK, FrameReader, FrameWriter, native_path
+from poolmgr.wire.transport import BUFFERED, IDLE_TIMEOUT, MAX_READ_TIME, Bind, Peer, Unsent
 from poolmgr.wire.zeromq.hub import ZmqHub
 
 _IN, _OUT = select.POLLIN, select.POLLOUT
@@ -37,6 +37,7 @@ class NativeHub:
     handle: Callable[[Peer, Header, Payload, float], None]
     reject: Callable[[Peer, Malformed], None]
     on_unsent: Callable[[bytes], object]
+    is_hurried: Sized = ()
 
     def __init__(self, other_work: int, router: ZmqHub, servers: Container[bytes]) -> None:
         """`other_work` is readable when the main loop has work. Only `servers` may choose their names."""
@@ -95,7 +96,7 @@ class NativeHub:
                     handle(connection.name, header, payload, now)
             if until is None:
                 wait, until = IDLE_TIMEOUT, now + min(MAX_READ_TIME, seconds - IDLE_TIMEOUT)
-            if has_other_work or now >= until or not (events and linger):
+            if has_other_work or now >= until or not (events and linger) or self.is_hurried:
                 if self._router_used:
                     self._drain_router()
                 return has_other_work
@@ -130,18 +131,6 @@ class NativeHub:
             self.on_unsent(connection.name)
         return True
 
-    def reply_together(self, peer: Peer, messages: list[Message]) -> bool:
-        connection, pack = self._by_name.get(peer), self._pack
-        if connection is None or connection.writer.parts:
-            return False
-        parts = [prefix(len(packed := pack(header)), len(body)) + packed + body for header, body in messages]
-        with contextlib.suppress(OSError):
-            connection.writer.add(b"".join(parts))
-        if connection.writer.parts:
-            self._wait_to_write(connection)
-            self.on_unsent(connection.name)
-        return True
-
     def unsent(self, name: bytes) -> Unsent:
         connection = self._by_name.get(name)
         if connection is None:
@@ -151,6 +140,9 @@ class NativeHub:
     def is_connected(self, peer: Peer, inline: bool) -> bool:
         self._router_used = True
         return peer in self._by_name or self._router.is_connected(peer, inline)
+
+    def has_peer(self, peer: Peer) -> bool:
+        return peer in self._by_name or self._router.has_peer(peer)
 
     def disconnect(self, name: bytes) -> None:
         """Shut the socket down. The next poll reads what the peer had sent, and drops the connection."""

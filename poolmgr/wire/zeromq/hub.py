@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sized
 from time import monotonic
 
 import zmq
@@ -28,7 +28,6 @@ from poolmgr.wire.transport import (
     MAX_READ_TIME,
     NOTHING_UNSENT,
     Bind,
-    Message,
     Peer,
     Unsent,
     identity,
@@ -47,6 +46,7 @@ class ZmqHub:
     handle: Callable[[Peer, Header, Payload, float], None]
     reject: Callable[[Peer, Malformed], None]
     on_unsent: Callable[[bytes], object]
+    is_hurried: Sized = ()
 
     def __init__(self, other_work: int, servers: Container[bytes]) -> None:
         """`other_work` is readable when the main loop has work. `servers` holds the servers' names."""
@@ -130,9 +130,6 @@ class ZmqHub:
             self.on_unsent(identity(peer))
         return True
 
-    def reply_together(self, peer: Peer, messages: list[Message]) -> bool:
-        return False  # libzmq's thread already joins messages that are sent in quick succession
-
     def unsent(self, name: bytes) -> Unsent:
         connection = self._connections.get(name)
         return NOTHING_UNSENT if connection is None else connection.unsent()
@@ -144,6 +141,9 @@ class ZmqHub:
         except zmq.ZMQError as error:
             return error.errno == zmq.EAGAIN
         return True
+
+    def has_peer(self, peer: Peer) -> bool:
+        return identity(peer) in self._connections
 
     def disconnect(self, name: bytes) -> None:
         if connection := self._connections.pop(name, None):
@@ -211,7 +211,7 @@ class ZmqHub:
                 self.reject(peer, error)
             else:
                 handle(peer, header, payload, now)
-            if now >= until:
+            if now >= until or self.is_hurried:
                 return
         for _ in range(_MAX_FRAMES):  # a few at a time, since there may be millions
             self._discarding = self._discarding and recv(router, NOBLOCK, False).more
