@@ -30,6 +30,7 @@ _open_stores: weakref.WeakSet["Store"] = weakref.WeakSet()
 class Transaction:
     def __init__(self, database: "Store", connection: Connection, now: float) -> None:
         self.database = database
+        self.connection = connection
         self.execute = connection.execute
         self.now = now
         self.changed = False  # Set this to notify the listeners after the commit.
@@ -92,6 +93,10 @@ class Store:
             )
         return found
 
+    def live_users(self, transaction: Transaction) -> list[str]:
+        """Name the running programs that a migration would harm. The tables are older, or do not exist."""
+        return []
+
     def close(self) -> None:
         self.backend.engine.dispose()
 
@@ -128,10 +133,19 @@ class Store:
             settings = config.Config(attributes=attributes)
             settings.set_main_option("script_location", str(self.schema.migrations).replace("%", "%%"))
             with self.backend.write_lock(), _commit_or_roll_back(connection):
-                self.backend.begin(connection)
+                now = self.backend.begin(connection)
                 if self._is_outdated(connection):
-                    command.upgrade(settings, "head")
+                    self._require_no_older_users(connection, now)
+                    # A newer poolmgr may have been installed, whose scripts go further.
+                    command.upgrade(settings, str(self.schema.version))
         self._migrated = self.has_answered = True
+
+    def _require_no_older_users(self, connection: Connection, now: float) -> None:
+        if users := self.live_users(Transaction(self, connection, now)):
+            raise Error(
+                f"the database {self.backend.name} must be migrated for this poolmgr, but an older one still "
+                f"uses it: {', '.join(users)}; run `poolmgr upgrade` there, or shut that domain down"
+            )
 
     def _is_outdated(self, connection: Connection) -> bool:
         exists = inspect(connection).has_table(self.schema.version_table)

@@ -48,6 +48,7 @@ class AgentLease:
         first_beat, used = None, output.highest_instance(definitions.storage.output)
         while True:
             with database.locked_transaction() as transaction:
+                database.check_version(transaction.execute)  # It may have been migrated since the last look.
                 row = agents.read(transaction, definitions).get(name)
                 holder = ProcessIdentity.decode(row.holder) if row and row.holder else None
                 if not row or not holder or self._replaces(holder) or _is_free(row, transaction.now):

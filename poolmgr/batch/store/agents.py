@@ -4,10 +4,11 @@ import dataclasses
 import functools
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, inspect, select, update
 
 from poolmgr.batch.definitions import look_up
 from poolmgr.batch.definitions.model.definitions import Definitions
+from poolmgr.batch.execution.identity import ProcessIdentity
 from poolmgr.batch.rules.agents import AgentConfig, AgentState, Binding, DesiredState, check_binding
 from poolmgr.batch.store.schema import agents
 from poolmgr.errors import Error
@@ -35,6 +36,21 @@ def read(transaction: Transaction, definitions: Definitions) -> dict[str, AgentR
     for name, agent in definitions.agents.items():
         if name not in found:
             found[name] = AgentRow(AgentState(name, AgentConfig().with_file(agent, definitions.assignments)))
+    return found
+
+
+def live(transaction: Transaction) -> list[str]:
+    """Describe the agents that are running. This reads only what every version of the schema has."""
+    if not inspect(transaction.connection).has_table(agents.name):
+        return []
+    held = select(agents.c.name, agents.c.setup, agents.c.life, agents.c.beat).where(
+        agents.c.life.is_not(None)
+    )
+    found = []
+    for name, config, life, beat in transaction.execute(held.order_by(agents.c.name)).all():
+        holder, state = ProcessIdentity.decode(life), AgentState(name, _parse_config(config), True, beat)
+        if not holder.process.wait(0) if holder.is_local else state.as_of(transaction.now).alive:
+            found.append(f"the agent {name}, pid {holder.process.pid} on {holder.host}")
     return found
 
 
