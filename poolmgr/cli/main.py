@@ -20,6 +20,7 @@ _GROUPS = {
         "shutdown": "domain.shutdown",
         "reload": "domain.reload",
         "restart": "domain.restart",
+        "upgrade": "domain.upgrade",
         "set": "domain.set",
         "unload": "domain.unload",
         "keygen": "domain.keygen",

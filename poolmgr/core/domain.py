@@ -13,11 +13,12 @@ from poolmgr.core import snapshot, status
 from poolmgr.core.dispatch.journal import SECRET_SIZE as SECRET_SIZE
 from poolmgr.core.lifecycle.health import HealthChecks
 from poolmgr.core.model.entities import Server
-from poolmgr.core.operations import advertise, boot, reload, restart, shutdown, tuning
+from poolmgr.core.operations import advertise, boot, reload, restart, shutdown, tuning, upgrade
 from poolmgr.core.operations.reload_hooks import ReloadHooks
 from poolmgr.core.parts import Parts
 from poolmgr.core.server_exit import ExitHandler
 from poolmgr.core.shell import AheadChannel, Inspector, ReplyTransport, RequestView, ServerView, Shell
+from poolmgr.core.snapshot import convert_saved as convert_saved
 from poolmgr.core.snapshot import initial_state as initial_state
 from poolmgr.core.snapshot import settings_in as settings_in
 from poolmgr.core.timers import Timers
@@ -233,7 +234,7 @@ class Domain:
         return restart.restart(self._parts, names, wait)
 
     def reload(self, settings: Settings, wait: float | None = None) -> Operation:
-        with restart.limit_wait(self._parts, wait):
+        with restart.limit_wait(self._parts, wait, drains_too=True):
             changes = yield from reload.reload(self._parts, settings, self._hooks.announce)
         yield from self._hooks.wait_for_results()
         return changes
@@ -253,6 +254,26 @@ class Domain:
         """Make a shutdown end whatever is unfinished at the deadline."""
         shutdown.limit_shutdown(self._parts, deadline)
 
+    def batch_pools(self) -> list[str]:
+        return upgrade.batch_pools(self._parts)
+
+    def stop_for_upgrade(self, keys: list[str], wait: float | None, say: upgrade.Say) -> Operation:
+        return upgrade.stop(self._parts, keys, wait, say)
+
+    def start_after_upgrade(self, keys: list[str], say: upgrade.Say) -> Operation:
+        return upgrade.start(self._parts, keys, say)
+
+    def replace_old_servers(self, last_old_revision: int, wait: float | None, say: upgrade.Say) -> Operation:
+        return upgrade.replace_old_servers(self._parts, last_old_revision, wait, say)
+
+    @property
+    def operation_count(self) -> int:
+        return len(self._parts.operations)
+
+    @property
+    def last_revision(self) -> int:
+        return self._parts.registry.last_revision
+
     def _step_operations(self) -> None:
         operations = self._parts.operations
         for operation in list(operations):
@@ -264,6 +285,10 @@ class Domain:
                 operations.pop(operation)(end.value if isinstance(end, StopIteration) else end)
 
     # Carrying on from the last supervisor.
+
+    def save(self, now: float) -> None:
+        """Save the state at once. A large domain otherwise saves it a little after each change."""
+        self._saver.save(now)
 
     def restore(self, state: dict[str, Any]) -> None:
         """Load what `Shell.save` was last given. The domain must have been made with `settings_in(state)`."""

@@ -4,6 +4,7 @@ Each server has a record of its own, since servers change far more often than th
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -13,8 +14,12 @@ from poolmgr.core.model.entities import ADOPTED, Pause, RestartBudget, Server
 from poolmgr.core.parts import Parts
 from poolmgr.core.values import Phase, Refused, Revision, Role, ServiceOverride, Stage
 
-# Raise this when the format of the state or of a record changes. A state without a version has version 1.
+# Raise this when the format of the state or of a record changes, and add a conversion from the last version.
+# A state without a version has version 1.
 VERSION = 1
+# Each changes a state of its version, and the board's records, into those of the next version. A record
+# holds what `record_of` gave under the key "server".
+CONVERSIONS: dict[int, Callable[[dict[str, Any], list[dict[str, Any]]], None]] = {}
 
 _MAX_FAULT = 300  # characters
 _SMALL = 100  # pools and queues, up to which every change is saved at once
@@ -91,6 +96,13 @@ def _encode(state: dict[str, Any]) -> dict[str, Any]:
         }
 
     return state | {"settings": _encoded(state["settings"]), "pools": list(map(encode_pool, state["pools"]))}
+
+
+def convert_saved(state: dict[str, Any], records: list[dict[str, Any]]) -> None:
+    """Bring what an older poolmgr has saved up to date, in place. `settings_in` refuses any other version."""
+    while (version := state.get("version", 1)) in CONVERSIONS:
+        CONVERSIONS[version](state, records)
+        state["version"] = version + 1
 
 
 def settings_in(state: dict[str, Any]) -> Settings:

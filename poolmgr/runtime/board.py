@@ -24,7 +24,7 @@ _INLINE = 204
 _VALUE = struct.Struct(f"<QQI{_INLINE}s")  # offset (0 if it is inline), length, checksum, inline text
 _EXTENTS = struct.Struct("<4Q")  # offset and capacity, twice
 _ENTRY_CELLS = 5
-_BOARD_CELLS = 10
+_BOARD_CELLS = 16  # some are spare, since an upgrade cannot move the entries that follow them
 _READ_ATTEMPTS = 10  # a read can overlap a write
 
 OnFailure = Callable[[str], None]
@@ -141,6 +141,8 @@ class Board:
         self.failure = next(cells)  # why the domain could not boot
         self._last_entry = next(cells)
         self._state = next(cells)
+        self.upgrade = next(cells)  # how far the latest upgrade has come
+        self._backup = next(cells)  # the state and the records, while an upgrade may yet be rolled back
 
     def entry(self, number: int) -> ServerEntry:
         return ServerEntry(self._fd, number, self._on_failure)
@@ -168,3 +170,23 @@ class Board:
 
     def load(self) -> Any:
         return self._state.read()
+
+    def records(self) -> dict[int, Any]:
+        """Return the servers' records by the numbers of their entries."""
+        return {entry.number: record for entry in self.entries() if (record := entry.record.read())}
+
+    def replace_saved(self, state: Any, records: dict[int, Any]) -> bool:
+        """Write the state and all records. Return False if any did not fit."""
+        written = [entry.record.write(records.get(entry.number)) for entry in self.entries()]
+        return self.save(state) and all(written)
+
+    def back_up(self) -> bool:
+        return self._backup.write({"state": self.load(), "records": list(self.records().items())})
+
+    def restore_backup(self) -> None:
+        if backup := self._backup.read():
+            self.replace_saved(backup["state"], dict(backup["records"]))
+            self.drop_backup()
+
+    def drop_backup(self) -> bool:
+        return self._backup.write(None)

@@ -6,13 +6,16 @@ installing another version changes nothing in a running domain, whatever crashes
 The file holds the text of `code_importer`, a zero byte, each source file, an index, and the index's offset.
 """
 
+import hashlib
 import marshal
 import os
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import ubb
+from poolmgr import version
 from poolmgr.runtime import code_importer, linux
 
 _FOLDERS = {"poolmgr": str(Path(__file__).parents[2]), "ubb": os.path.dirname(ubb.__path__[0])}
@@ -20,8 +23,17 @@ _MAX_IMPORTER = 2**14
 _MARSHAL_VERSION = 4  # every supported Python reads it, and an entry with PYTHON may run any of them
 
 
-def create() -> int:
-    """Copy the installed source, and return a read-only descriptor. The copy is empty if it does not fit."""
+@dataclass(frozen=True)
+class Code:
+    """Describes one version of poolmgr's source."""
+
+    version: str
+    digest: str  # differs whenever the version or any source does
+    migrations: tuple[str, ...]  # the files that migrate a database
+
+
+def create() -> tuple[int, Code]:
+    """Copy the installed source. Return the copy, as a read-only file that is empty if it cannot fit."""
     data = bytearray(Path(code_importer.__file__).read_bytes() + b"\0")
     index = {}
     for file, path in _source_files():
@@ -30,22 +42,27 @@ def create() -> int:
             source = stream.read()
         index[file] = len(data), len(source), stamp
         data += source
+    installed, migrations = version.installed(), tuple(it for it in index if "/migrations/versions/" in it)
+    code = Code(installed, hashlib.sha256(installed.encode() + data).hexdigest()[:16], migrations)
     data += marshal.dumps((_FOLDERS, index), _MARSHAL_VERSION) + len(data).to_bytes(code_importer.TRAILER)
     with open(linux.memory_file("poolmgr-code"), "wb") as copy:
         if len(data) <= linux.file_size_limit():
             copy.write(data)
         os.fchmod(copy.fileno(), 0o400)  # a server with another USER must not be able to change it
-        return os.open(linux.descriptor_path(os.getpid(), copy.fileno()), os.O_RDONLY)
+        return os.open(linux.descriptor_path(os.getpid(), copy.fileno()), os.O_RDONLY), code
 
 
 def is_empty(fd: int) -> bool:
     return os.fstat(fd).st_size == 0
 
 
-def command(fd: int, module: str, *arguments: str, python: str | None = None) -> list[str]:
-    """Return the command line that runs a module's `main` from the copy. The process must inherit `fd`."""
+def command(fd: int | None, module: str, *arguments: str, python: str | None = None) -> list[str]:
+    """Return the command line that runs a module's `main` from a copy, or with None from the installed files.
+
+    The process must inherit `fd`.
+    """
     run = f"import os; exec(os.pread({fd}, {_MAX_IMPORTER}, 0).partition(bytes(1))[0])"
-    start = ["-m", "poolmgr.runtime.start"] if is_empty(fd) else ["-c", run, str(fd)]
+    start = ["-m", "poolmgr.runtime.start"] if fd is None or is_empty(fd) else ["-c", run, str(fd)]
     return [python or sys.executable, "-P", *start, module, *arguments]
 
 

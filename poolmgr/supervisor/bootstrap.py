@@ -14,7 +14,6 @@ from poolmgr.runtime.board import Board
 from poolmgr.runtime.logs import errors_path, written_since
 from poolmgr.runtime.process import describe
 from poolmgr.supervisor.handles import claim
-from poolmgr.version import installed
 
 
 def _open_standard_descriptors() -> None:
@@ -39,7 +38,7 @@ class BootHandle:
             remedy = "set STATEDIR in *RESOURCES to a folder that this user can write"
             raise Refused(f"{problem}; {remedy}") from None
         try:
-            handles = claim(settings.path, settings.name, settings.state_dir, installed(), root)
+            handles = claim(settings.path, settings.name, settings.state_dir, root)
             failures: list[str] = []
             self._board = Board(handles.fds.board, failures.append)
             self._board.save(initial_state(settings))

@@ -51,7 +51,7 @@ class Descriptors:
 @dataclass(frozen=True)
 class DomainHandles:
     directory: RuntimeDir
-    version: str  # of the poolmgr that booted the domain
+    code: code_copy.Code  # what `fds.code` holds
     open_files: int  # the soft limit at boot, which servers get
     fds: Descriptors
 
@@ -99,7 +99,7 @@ class DomainHandles:
                 shutil.rmtree(self.directory.folder)
 
 
-def claim(config: str, name: str, state_dir: str, version: str, root: Path | None) -> DomainHandles:
+def claim(config: str, name: str, state_dir: str, root: Path | None) -> DomainHandles:
     """Take the domain's runtime folder, and replace any leftovers. Raises AlreadyRunning or OSError."""
     uid = os.geteuid()
     root = _make_private(root or user_folder(uid))
@@ -114,9 +114,10 @@ def claim(config: str, name: str, state_dir: str, version: str, root: Path | Non
     keepers_lock = os.open(folder / "roll", os.O_RDONLY | os.O_CREAT, 0o600)
     fcntl.flock(keepers_lock, fcntl.LOCK_EX)  # the servers of a killed domain stop within seconds
     journal, sends = linux.memory_file("poolmgr-journal"), linux.memory_file("poolmgr-sends")
-    passed_on = clients, control, journal, sends, code_copy.create(), *socket_store.create()
+    copy, code = code_copy.create()
+    passed_on = clients, control, journal, sends, copy, *socket_store.create()
     fds = Descriptors(lock, keepers_lock, board.create(), *os.pipe(), *passed_on)
-    return DomainHandles(directory, version, resource.getrlimit(resource.RLIMIT_NOFILE)[0], fds)
+    return DomainHandles(directory, code, resource.getrlimit(resource.RLIMIT_NOFILE)[0], fds)
 
 
 def _make_private(root: Path) -> Path:

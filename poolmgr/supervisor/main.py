@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import time
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -30,6 +31,7 @@ from poolmgr.supervisor.requests.listeners import Listeners
 from poolmgr.supervisor.requests.path import RequestPath
 from poolmgr.supervisor.requests.replies import HubTransport
 from poolmgr.supervisor.requests.server_connections import ServerConnection
+from poolmgr.supervisor.upgrade.upgrader import Upgrader
 from poolmgr.supervisor.watchdog_monitor import WatchdogMonitor
 from poolmgr.wire.native.hub import NativeHub
 from poolmgr.wire.transport import Hub
@@ -43,7 +45,7 @@ _CATCH_UP = 0.25  # seconds in which replies sent during a pause arrive, before 
 
 
 class Supervisor:
-    def __init__(self, handles: DomainHandles) -> None:
+    def __init__(self, handles: DomainHandles, watchdog: linux.Process) -> None:
         self.handles = handles
         self.board = Board(handles.fds.board, self._board_failed)
         self._board_logged_at = -math.inf
@@ -82,15 +84,19 @@ class Supervisor:
         self.fail = self.gateway.fail
         self.start, self.save_server = self.processes.start, self.processes.save
         self.restarted, self.memory_shortage = self._rcmd.run, self.processes.memory_shortage
-        self._watchdog = WatchdogMonitor(self._poller, handles, self._events)
+        self._watchdog = WatchdogMonitor(self._poller, handles, self._events, watchdog)
         self._commands = Commands(self)
+        guarded = partial(self._commands.guarded, "upgrade")
+        self.upgrader: Upgrader = Upgrader(
+            domain, self, self._poller, handles, self.board, self.processes, guarded
+        )
         self._control = ControlSocket(self._poller, self.timers, handles.fds.control, self._commands.perform)
         self._signals = signal_pipe(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         self._poller.add(self._signals, self._on_signal)
 
     def main_loop(self) -> None:
         self._begin(monotonic())
-        domain = self.domain
+        domain, upgrader = self.domain, self.upgrader
         wake = timers_resume_at = monotonic()
         while domain.stage is not Stage.STOPPED:
             if self._requests.pump(wake):
@@ -100,6 +106,9 @@ class Supervisor:
             if now > wake + _STALL and now > timers_resume_at + _STALL:
                 timers_resume_at = now + _CATCH_UP
             wake = domain.advance(now, _TIMERS_PER_TURN) if now >= timers_resume_at else timers_resume_at
+            if upgrader.is_handing_over:
+                self._hand_over()
+                return
         self._end()
 
     def apply(self, settings: Settings) -> None:
@@ -113,10 +122,9 @@ class Supervisor:
             self.board.last_exit.write(None)
             message = f"the last supervisor {last_exit['cause']}; this one has adopted {adopted} servers"
             self.log("error", "supervisor_restarted", message, detail=last_exit["detail"])
-        else:
-            self.log(
-                "info", "boot", f"booting {self.handles.directory.config} with poolmgr {self.handles.version}"
-            )
+        elif domain.stage is Stage.BOOTING:
+            version = self.handles.code.version
+            self.log("info", "boot", f"booting {self.handles.directory.config} with poolmgr {version}")
             if code_copy.is_empty(self.handles.fds.code):
                 problem = "`ulimit -f` leaves no room for the domain's copy of poolmgr's code"
                 self.log(
@@ -134,6 +142,9 @@ class Supervisor:
         self._tick(self, now)
         domain.advance(now)  # requests may be waiting already, and need the routes
         self._requests.begin(now)
+        self._watchdog.put_in_charge()
+        if domain.stage is Stage.RUNNING:
+            self.upgrader.carry_on()
 
     def _tick(self, _: object, now: float) -> None:
         domain = self.domain
@@ -182,6 +193,14 @@ class Supervisor:
         if {signal.SIGTERM, signal.SIGINT} & set(os.read(self._signals, 256)):
             self._commands.shutdown()
 
+    def _hand_over(self) -> None:
+        """Leave the domain to the standby's supervisor. Its sockets and its servers stay as they are."""
+        self._requests.hand_over()
+        self.domain.save(monotonic())
+        self._hub.close()
+        self._events.summarize()
+        self._control.flush()
+
     def _end(self) -> None:
         self._listeners.close()
         self._rcmd.close()
@@ -220,10 +239,10 @@ class Supervisor:
             self._connections.tell(server, hook)
 
 
-def supervise(handles: DomainHandles) -> None:
+def supervise(handles: DomainHandles, watchdog: linux.Process) -> None:
     """Be the domain's supervisor. The watchdog calls this in a process that it has forked."""
     faulthandler.register(linux.SIGSTACK)
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # libzmq aborts when it cannot accept
     set_title(f"{handles.directory.name} supervisor")
-    Supervisor(handles).main_loop()
+    Supervisor(handles, watchdog).main_loop()

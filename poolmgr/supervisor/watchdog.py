@@ -22,6 +22,8 @@ from poolmgr.runtime.logs import written_since
 from poolmgr.runtime.process import describe, set_title, signal_pipe
 from poolmgr.supervisor.handles import DomainHandles
 from poolmgr.supervisor.main import supervise
+from poolmgr.supervisor.upgrade.progress import Progress
+from poolmgr.supervisor.upgrade.rollback import await_commit_or_roll_back
 from poolmgr.supervisor.watchdog_monitor import HUNG_AFTER
 from poolmgr.wire.json_lines import is_admin, line, make_reply, messages
 
@@ -41,25 +43,45 @@ def _log_failure(reason: str) -> None:
 
 class Watchdog:
     def __init__(self, handles: DomainHandles) -> None:
+        linux.adopt_orphans()
         self._handles = handles
+        self._process = linux.Process.of(os.getpid())
         self._board = Board(handles.fds.board, _log_failure)
         self._signals = signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         self._pid = 0
         self._log_start = 0  # the size of the error log when this supervisor started
         self._status: int | None = None
+        set_title(f"{handles.directory.name} watchdog")
 
-    def run(self) -> None:
+    def take_charge(self) -> None:
+        """Be the watchdog of a new domain, or replace a dead one, unless an upgrade has done so first."""
         board = self._board
-        board.watchdog.write(linux.Process.of(os.getpid()))
-        known = board.supervisor.read()
-        pidfd = linux.Process(*known).open() if known else None
+        if not (named := board.watchdog.read()) or linux.Process(*named).wait(0):
+            board.watchdog.write(self._process)
+        self._log_start = os.fstat(2).st_size
+        if self._is_handing_over():
+            await_commit_or_roll_back(board, self._process, self._log_start)
+        if self._is_in_charge():
+            known = board.supervisor.read()
+            self.run(linux.Process(*known).open() if known else None)
+
+    def run(self, pidfd: int | None = None) -> None:
+        """Keep a supervisor running, beginning with the one that `pidfd` refers to, if any."""
+        board = self._board
         quick_exits = failed_starts = 0
         while pidfd is not None or not board.stopped.read():
             started, heartbeat = time.monotonic(), board.heartbeat.read()
             self._log_start = os.fstat(2).st_size
             hung = self._watch(self._start() if pidfd is None else pidfd)
             pidfd = None
-            if not board.stopped.read():
+            if self._is_handing_over():
+                await_commit_or_roll_back(board, self._process, self._log_start)
+                if not self._is_in_charge():
+                    return
+            elif not self._is_in_charge():  # this is a standby, and its supervisor has not committed
+                self._record_exit(hung)
+                return
+            elif not board.stopped.read():
                 cause, detail = self._record_exit(hung)
                 quick_exits = quick_exits + 1 if time.monotonic() - started < _STABLE_AFTER else 1
                 start_failed = board.heartbeat.read() == heartbeat and (self._status or 0) > 0
@@ -73,9 +95,14 @@ class Watchdog:
         self._handles.release()
         end_descendants()
 
+    def _is_in_charge(self) -> bool:
+        return linux.Process(*self._board.watchdog.read()) == self._process
+
+    def _is_handing_over(self) -> bool:
+        return Progress.read(self._board).is_leaving(self._handles.code.digest)
+
     def _start(self) -> int:
         """Start a supervisor, and return its pidfd."""
-        watchdog = os.getpid()
         while True:
             try:
                 self._pid, self._status = os.fork(), None
@@ -83,19 +110,19 @@ class Watchdog:
                 time.sleep(1)
                 continue
             if self._pid == 0:
-                self._become_supervisor(watchdog)
+                self._become_supervisor()
             self._board.supervisor.write(linux.Process.of(self._pid))
             return linux.watch_child(self._pid)
 
-    def _become_supervisor(self, watchdog: int) -> NoReturn:
+    def _become_supervisor(self) -> NoReturn:
         try:
             os.setsid()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.close(signal.set_wakeup_fd(-1))
             os.close(self._signals)
             self._board.supervisor.write(linux.Process.of(os.getpid()))
-            if os.getppid() == watchdog:  # or another watchdog may have started a supervisor already
-                supervise(self._handles)
+            if os.getppid() == self._process.pid:  # or another watchdog may have started a supervisor already
+                supervise(self._handles, self._process)
             os._exit(0)
         except SystemExit as stop:
             print(stop, file=sys.stderr)
@@ -170,8 +197,4 @@ class Watchdog:
 
 
 def main() -> None:
-    handles = DomainHandles.inherited()
-    linux.adopt_orphans()
-    watchdog = Watchdog(handles)
-    set_title(f"{handles.directory.name} watchdog")
-    watchdog.run()
+    Watchdog(DomainHandles.inherited()).take_charge()

@@ -17,22 +17,32 @@ HUNG_AFTER = 10  # checks, a second apart. Unlike a clock, a count ignores a pau
 
 
 class WatchdogMonitor:
-    def __init__(self, poller: Poller, handles: DomainHandles, events: Events) -> None:
+    def __init__(
+        self, poller: Poller, handles: DomainHandles, events: Events, watchdog: linux.Process
+    ) -> None:
         self._poller = poller
         self._handles = handles
         self._events = events
         self._board = Board(handles.fds.board)
         self._child: subprocess.Popen[bytes] | None = None
         self._stopped_checks = 0  # consecutive checks that found the watchdog stopped by a signal
-        self._pidfd = linux.Process(*self._board.watchdog.read()).open()
+        self._watchdog = watchdog
+        self._pidfd = watchdog.open()
         if self._pidfd is not None:
             poller.add(self._pidfd, self._restart_if_dead)
+
+    def put_in_charge(self) -> None:
+        """Name this supervisor's watchdog on the board. During an upgrade, that is the commit."""
+        replaced = linux.Process(*self._board.watchdog.read() or self._watchdog)
+        self._board.watchdog.write(self._watchdog)
+        if replaced != self._watchdog:
+            replaced.send_signals(signal.SIGCONT)  # it must run to notice, and to exit
 
     def check(self, *, last: bool = False) -> None:
         """Check the watchdog, once a second. At the `last` check, a stopped watchdog is resumed at once."""
         stopped = False
         with contextlib.suppress(psutil.Error):
-            stopped = psutil.Process(self._board.watchdog.read()[0]).status() == psutil.STATUS_STOPPED
+            stopped = psutil.Process(self._watchdog.pid).status() == psutil.STATUS_STOPPED
         self._stopped_checks = self._stopped_checks + 1 if stopped else 0
         if stopped and self._pidfd is not None and (last or self._stopped_checks >= HUNG_AFTER):
             linux.send_signal(self._pidfd, signal.SIGCONT)
@@ -58,7 +68,8 @@ class WatchdogMonitor:
             message = f"the watchdog has died, and cannot be started: {error}"
             self._events.log("error", "watchdog_lost", message)
             return
-        self._board.watchdog.write(linux.Process.of(self._child.pid))
+        self._watchdog = linux.Process.of(self._child.pid)
+        self.put_in_charge()
         self._pidfd = linux.watch_child(self._child.pid)
         self._poller.add(self._pidfd, self._restart_if_dead)
         self._events.log("error", "watchdog_restarted", "the watchdog had died, and has been started again")

@@ -10,7 +10,7 @@ from poolmgr.cli.output import counted, echo, echo_json, echo_table, slots_in_us
 from poolmgr.client import admin
 from poolmgr.config.settings import WaterMarks
 from poolmgr.runtime.directory import find
-from poolmgr.version import installed
+from poolmgr.version import WITHOUT_UPGRADE, installed
 from ubb.durations import format_duration
 
 _QUEUE_TITLES = "QUEUE", "DEPTH", "SERVERS", "BUSY", "SLOTS", "MIN", "MAX", "SPAWN", "DONE", "SERVICES"
@@ -99,5 +99,8 @@ def _notes(status: dict[str, Any]) -> list[str]:
         )
     if status["version"] != status["installed"]:
         versions = f"poolmgr {status['version']}, but {status['installed']} is installed"
-        notes.append(f"the domain runs {versions}: shut it down and boot it to change over")
+        remedy = (
+            "shut it down and boot it" if status["version"] == WITHOUT_UPGRADE else "run `poolmgr upgrade`"
+        )
+        notes.append(f"the domain runs {versions}: {remedy} to change over")
     return list(dict.fromkeys(notes))

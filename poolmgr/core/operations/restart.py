@@ -45,18 +45,21 @@ def _running_pools(parts: Parts, names: Sequence[str]) -> list[Pool]:
 
 
 @contextlib.contextmanager
-def limit_wait(parts: Parts, wait: float | None, pools: Sequence[Pool] | None = None) -> Iterator[list[str]]:
+def limit_wait(
+    parts: Parts, wait: float | None, pools: Sequence[Pool] | None = None, *, drains_too: bool = False
+) -> Iterator[list[str]]:
     """During the block, kill each server whose requests have held up a replacement for `wait` seconds.
 
     A request that starts after the block does gets the whole wait too. Without `pools`, this applies to
-    every pool, and to the requests that a drain covers. The list gains a sentence for each kill.
+    every pool. With `drains_too`, it applies to the requests that a drain covers as well. The list gains a
+    sentence for each kill.
     """
     ended: list[str] = []
 
     def awaited_work(server: Server) -> list[Request | Pause]:
         if server.phase is Phase.DRAINING:
             return server.work
-        drains = parts.drains.active if pools is None and server.phase is Phase.SERVING else []
+        drains = parts.drains.active if drains_too and server.phase is Phase.SERVING else []
         return [work for work in server.work if any(work in drain.covered for drain in drains)]
 
     def check(_: object, now: float) -> None:

@@ -7,6 +7,7 @@ import os
 import traceback
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import fields
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -56,12 +57,13 @@ class Commands:
             "reload": self._reload,
             "restart": self._restart,
             "set": domain.tune,
+            "upgrade": lambda id, seen, wait: partial(supervisor.upgrader.follow, id, seen, wait),
         }
 
     def carry_on(self, part: Selection | None) -> None:
         """Continue the boot or the shutdown that was under way when this supervisor started."""
         if self._domain.stage is Stage.BOOTING and not self._closing:
-            self._domain.begin(self._guarded("boot", self._domain.boot(part)), self._booted)
+            self._domain.begin(self.guarded("boot", self._domain.boot(part)), self._booted)
         elif self._domain.stage is not Stage.RUNNING:
             self.shutdown()
 
@@ -82,13 +84,16 @@ class Commands:
             if name == "shutdown":
                 self._awaiting_end.append(done)
             elif isinstance(result, Generator):
-                domain.begin(self._guarded(name, result), done)
+                domain.begin(self.guarded(name, result), done)
+            elif callable(result):  # it answers in its own time
+                result(done)
             else:
                 done(result)
         except Exception as error:
             done(self._refusal(name, error))
 
-    def _guarded(self, name: str, operation: Operation) -> Operation:
+    def guarded(self, name: str, operation: Operation) -> Operation:
+        """Wrap an operation, so that an internal error ends only the command."""
         try:
             return (yield from operation)
         except Exception as error:
@@ -104,7 +109,7 @@ class Commands:
         return Refused(f"{message}; `poolmgr logs` has the traceback")
 
     def _mismatch(self) -> Refused:
-        version = self._supervisor.handles.version
+        version = self._supervisor.handles.code.version
         return Refused(f"the domain runs poolmgr {version}, which does not understand this command")
 
     def _require_known(self, names: Iterable[str], known: Iterable[str]) -> None:
@@ -167,7 +172,7 @@ class Commands:
         return self._domain.status(supervisor.processes.pid_of, monotonic()) | {
             "pid": os.getpid(),
             "watchdog": (supervisor.board.watchdog.read() or [None])[0],
-            "version": supervisor.handles.version,
+            "version": supervisor.handles.code.version,
             "config": directory.config,
             "address": directory.address,
             "transport": "NATIVE" if settings.native else "ZMQ",
