@@ -9,8 +9,9 @@ import time
 from pathlib import Path
 
 import pytest
-from support.domains import REPOSITORY, kill, wait_for
+from support.domains import kill, wait_for
 from support.ports import free_port
+from support.versions import EditableCopy
 
 from poolmgr.supervisor import socket_store
 from poolmgr.wire.addresses import bind_unix, parse_address
@@ -71,14 +72,8 @@ def test_the_store_gives_the_latest_sockets_after_a_kill_in_the_middle_of_a_chan
         os.close(end)
 
 
-@pytest.fixture
-def installed(site):
-    """The folder of a poolmgr that only this site uses."""
-    site.env["PYTHONPATH"] = str(site.root / "lib")
-    return shutil.copytree(REPOSITORY / "poolmgr", site.root / "lib/poolmgr")
-
-
-def test_a_domain_keeps_its_code_whatever_becomes_of_the_installed_files(site, installed):
+def test_a_domain_keeps_its_code_whatever_becomes_of_the_installed_files(site):
+    installed = EditableCopy(site).package
     site.write(
         "app.py", "from lab import *\n@poolmgr.service\ndef LATE(_):\n    return poolmgr.AsyncClient.__name__"
     )
@@ -97,7 +92,8 @@ def test_a_domain_keeps_its_code_whatever_becomes_of_the_installed_files(site, i
     assert site.client().call("LATE") == "AsyncClient"
 
 
-def test_a_boot_shows_why_the_supervisors_code_cannot_be_imported(site, installed):
+def test_a_boot_shows_why_the_supervisors_code_cannot_be_imported(site):
+    installed = EditableCopy(site).package
     (installed / "supervisor/main.py").write_text("raise SystemExit('half installed')")
     site.configure("lab")
     errors = site.run("boot", "app.ubb", status=1).stderr

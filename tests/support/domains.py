@@ -70,6 +70,7 @@ class DomainFolder:
         self.file = self.folder / "app.ubb"
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("POOLMGR_")}
         self.env = inherited | {"POOLMGR_RUNTIME_DIR": str(self.root)}
+        self.program = POOLMGR  # what `run` and `start` run
         self._clients = []
         self._children = []
         shutil.copy(LAB, self.folder)
@@ -99,16 +100,16 @@ class DomainFolder:
 
     def run(self, *args, status=0, **options):
         options = {"cwd": self.folder, "env": self.env, "text": True} | options
-        result = subprocess.run([*POOLMGR, *map(str, args)], capture_output=True, timeout=60, **options)
+        result = subprocess.run([*self.program, *map(str, args)], capture_output=True, timeout=60, **options)
         assert result.returncode == status, f"{result.stdout}{result.stderr}"
         assert "poolmgr/cli/" not in str(result.stderr)
         return result
 
-    def start(self, *args, program=POOLMGR, **options):
+    def start(self, *args, program=None, **options):
         """In the background."""
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         options = {"cwd": self.folder, "env": self.env, "text": True, **pipes} | options
-        self._children.append(subprocess.Popen([*program, *map(str, args)], **options))
+        self._children.append(subprocess.Popen([*(program or self.program), *map(str, args)], **options))
         return self._children[-1]
 
     def python(self, *args, **options):
