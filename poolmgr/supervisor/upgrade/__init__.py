@@ -9,5 +9,6 @@
 5. The new supervisor replaces the servers.
 
 Two versions meet here, so these may only grow, by fields with defaults: the standby's command line and
-report, `DomainHandles`, `Progress`, the cells of the board, and what keepers and servers tell a supervisor.
+report, `DomainHandles`, `Progress`, the cells of the board, the files of calls and sends, and what keepers
+and servers tell a supervisor.
 """
