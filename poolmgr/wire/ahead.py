@@ -13,13 +13,12 @@ import fcntl
 import os
 import select
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
 from msgpack import Unpacker, unpackb
 
-from poolmgr.runtime import linux
 from poolmgr.wire.codec import Header, Malformed, Payload, header_packer
 
 # A record's size is a power of two, up to PIPE_BUF. So no write to a full pipe ends inside a record.
@@ -57,8 +56,8 @@ class ServerPipes:
 class SupervisorPipes:
     """The supervisor's end. It opens the pipes when it first needs them."""
 
-    def __init__(self, keeper: int, fds: Iterable[int]) -> None:
-        self._paths = [linux.descriptor_path(keeper, fd) for fd in fds]
+    def __init__(self, find_paths: Callable[[], list[str]]) -> None:
+        self._find_paths = find_paths
         self._fds: list[int] = []
         self._is_enlarged = False
         self._pack = header_packer()
@@ -103,7 +102,7 @@ class SupervisorPipes:
 
     def _open(self) -> bool:
         with contextlib.suppress(OSError):
-            for path in self._paths:
+            for path in self._find_paths():
                 if stat.S_ISFIFO(os.stat(path).st_mode):
                     self._fds.append(os.open(path, os.O_RDWR | os.O_NONBLOCK))
         if len(self._fds) != 2:

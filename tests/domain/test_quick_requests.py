@@ -59,11 +59,11 @@ def behind_a_gate(site, client, gate, submit):
 
 def test_one_slow_request_holds_up_none_of_thousands(shared, client):
     quick = [client.submit("BOTH") for _ in range(3000)]
-    slow = client.submit("SLOW", "slow")
+    slow = client.submit("SLOW", "long")
     quick += [client.submit("BOTH") for _ in range(3000)]
     assert all(pending.result() for pending in quick) and not slow.done()
     assert shared.queue("TWO")["depth"] == 0
-    shared.write("slow")
+    shared.write("long")
     assert slow.result()
 
 

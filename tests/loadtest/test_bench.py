@@ -150,7 +150,7 @@ def test_a_run_and_a_recording_outlive_the_supervisor(site):
     for each in (process, recorder):
         each.send_signal(signal.SIGINT)
     report = read_report(process, status=1)
-    assert report["interrupted"] and list(report["errors_by_code"]) == ["TPESYSTEM"]
+    assert report["interrupted"] and not report["errors_by_code"]
     assert report["requests"] > 70 and "restarted" in " ".join(report["notes"])
     assert 0 < report["server_seconds"] < 2 * (time.monotonic() - started)
     assert read_report(recorder)["restarts"] == 1

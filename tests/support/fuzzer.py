@@ -110,9 +110,9 @@ class Fuzzer:
         for pool in shell.parts.registry.pools.values():
             least, most = (pool.entry.min, pool.entry.max) if pool.active else (0, 0)
             assert not pool.removed and pool.active != pool.halted
+            assert all(it.state in ("idle", "dead") for it in pool.servers), "a server's work never ended"
             assert least - len(pool.stopped_ids) <= len(pool.members) == len(pool.servers) <= most
             assert not pool.stopped_ids.keys() & {server.srvid for server in pool.servers}
-            assert all(it.state in ("idle", "dead") for it in pool.servers), "a server's work never ended"
         assert not shell.session.attempts, "the journal keeps a call for ever"
         for process in shell.processes.values():
             shell.drop_confirmed(process)

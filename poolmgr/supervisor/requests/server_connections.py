@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from poolmgr.core.shell import RequestView, ServerView
 from poolmgr.core.timers import Timers
+from poolmgr.runtime import linux
 from poolmgr.runtime.board import ServerEntry
 from poolmgr.wire.ahead import MAX_REQUEST, SupervisorPipes
 from poolmgr.wire.codec import NIL, Header, Payload
@@ -58,7 +59,7 @@ class PipeChannel:
     def __init__(self, connection: ServerConnection, fds: list[int]) -> None:
         self._connection = connection
         self.fds = fds  # the descriptors of the pipes in its keeper
-        self.pipes = SupervisorPipes(connection.board_entry.processes.read()[0][0], fds)
+        self.pipes = SupervisorPipes(self._paths)
         self.services: frozenset[str] = frozenset()
         self.revoke = self.pipes.revoke
 
@@ -73,6 +74,11 @@ class PipeChannel:
         count = self.pipes.send(calls, first=first)
         self._connection.run_begins = first and count > 0
         return count
+
+    def _paths(self) -> list[str]:
+        """A server may be ready before its keeper has named itself on the board."""
+        processes = self._connection.board_entry.processes.read()
+        return [linux.descriptor_path(processes[0][0], fd) for fd in self.fds] if processes else []
 
 
 class ServerConnections:
