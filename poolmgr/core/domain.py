@@ -4,7 +4,7 @@ The core answers by calling its `Shell`. The servers and requests that it hands 
 """
 
 import math
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, cast
 
@@ -64,9 +64,10 @@ class Domain:
         self._saver = snapshot.Saver(parts)
         self._operations_changed = False  # one has begun or ended since the last `advance`
         # The request path calls these methods of the parts directly, for speed. They are described there.
-        self.submit: Callable[..., RequestView | Failure] = dispatcher.submit
+        self.submit: Callable[..., RequestView | Failure] = parts.admission.submit
+        self.submit_many: Callable[..., Sequence[RequestView] | None] = parts.admission.submit_many
         self.finish: Callable[..., RequestView | None] = dispatcher.finish
-        self.forward: Callable[[Any, int, Forwarded, float], None] = dispatcher.forward
+        self.forward: Callable[[Any, int, Forwarded, float], None] = parts.admission.forward
         self.note_claims: Callable[[Any, float], None] = dispatcher.note_claims
         self.servers_with_runs: Collection[Any] = dispatcher.ahead.runs
         self.cancel: Callable[[Any, float], None] = dispatcher.cancel
@@ -77,6 +78,7 @@ class Domain:
         self.converse = dispatcher.conversations.exchange
         self.stop_conversing = dispatcher.conversations.withdraw
         self.send_reply = parts.replies.send
+        self.may_send_directly = parts.replies.may_send_directly
         self.note_unsent: Callable[[bytes, float], object] = parts.replies.note_unsent
         self.clients_with_unread_replies: Container[bytes] = parts.replies.clients
         # These make the calls of a session outlast the supervisor. A session is opaque outside the core.

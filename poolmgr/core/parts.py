@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from poolmgr.config.settings import Settings
+from poolmgr.core.dispatch.admission import Admission
 from poolmgr.core.dispatch.dispatcher import Dispatcher
 from poolmgr.core.dispatch.draining import Drains
 from poolmgr.core.dispatch.queue_routing import Routes
@@ -48,10 +49,11 @@ class Parts:
         self.drains = Drains(self.registry, self.routes, timers)
         self.scaler = Scaler(self.registry, self.manager, self.drains.active, timers, shell)
         self.reconciler = Reconciler(self.manager, timers)
-        self.dispatcher = Dispatcher(
-            self.routes, self.manager, self.scaler, self.drains, timers, shell, first_id
+        self.dispatcher = Dispatcher(self.manager, self.scaler, self.drains, timers, shell, first_id)
+        self.admission = Admission(
+            self.routes, self.dispatcher, self.manager, self.scaler, self.drains, shell
         )
-        self.recovery = Recovery(self.registry, self.routes, self.dispatcher, timers, shell)
+        self.recovery = Recovery(self.registry, self.routes, self.admission, self.dispatcher, timers, shell)
         self.replies = ReplyBuffer(transport, shell, timers, settings.max_reply_bytes)
         self.operations: dict[Operation, Callable[[Any], None]] = {}  # each with the receiver of its result
         self.changed_pools: dict[Pool, None] = {}
@@ -92,7 +94,7 @@ class Parts:
             if all(pool.halted for pool in queue.pools):
                 self.routes.forget(queue)
             final = self.manager.closing or all(map(self.registry.has_dropped, queue.pools))
-            self.dispatcher.reroute_waiting(queue, now, keep_sends=not final)
+            self.admission.reroute_waiting(queue, now, keep_sends=not final)
             if queue.srvid is not None and queue.pools[0].active and not queue.depth and not queue.servers:
                 self._remove_queue(queue)
 

@@ -98,6 +98,9 @@ class Failure(NamedTuple):
     message: str
 
 
+PlainCall = tuple[Any, int, Any, int]  # the payload, its size, the caller, and its number for the call
+
+
 class Forwarded(NamedTuple):
     """A server's answer that passes its request on to another service."""
 

@@ -8,13 +8,13 @@ clients and servers read its headers by key.
 import math
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from msgpack import unpackb
 
 from poolmgr.errors import Code, Outcome
-from poolmgr.wire.codec import MAX_NAME, NIL, VERSION, Header, Malformed, Payload
+from poolmgr.wire.codec import MAX_NAME, VERSION, Header, Malformed, Payload
 
 CallId = int | str | bytes | None
 RouteValue = str | int | float | None  # the value by which `*ROUTING` chooses a group
@@ -115,8 +115,8 @@ def read_ids(header: Header) -> list[int]:
     return ids
 
 
-def read_many(payload: Payload) -> Iterator[tuple[Header, Payload]]:
-    """Give the messages of a `many`. Each is a header with its payload in `data`."""
+def read_many(payload: Payload) -> list[Header]:
+    """Return the messages of a `many`. Each is a header with its payload in `data`."""
     try:
         messages = unpackb(payload) if len(payload) <= MAX_MANY else None
     except ValueError:
@@ -124,13 +124,9 @@ def read_many(payload: Payload) -> Iterator[tuple[Header, Payload]]:
     if type(messages) is not list:
         raise Malformed(f"the payload of 'many' must be an array of headers, of up to {MAX_MANY} bytes")
     for header in messages:
-        if (
-            type(header) is not dict
-            or type(data := header.get("data", NIL)) is not bytes
-            or header.get("op") == "many"
-        ):
-            raise Malformed("each message in 'many' must be another header, with any 'data' as binary")
-        yield header, data
+        if type(header) is not dict or type(header.get("data")) is not bytes or header.get("op") == "many":
+            raise Malformed("each message in 'many' must be a request's header, with its 'data' as binary")
+    return messages
 
 
 def make_control(op: str, number: int, origin: str | None) -> Header:

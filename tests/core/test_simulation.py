@@ -11,7 +11,7 @@ from poolmgr.core.dispatch.draining import Drain, Drains
 from poolmgr.core.dispatch.journal import Journal
 from poolmgr.core.dispatch.recovery import Recovery
 from poolmgr.core.dispatch.replies import ReplyBuffer
-from poolmgr.core.dispatch.timeouts import Timeouts
+from poolmgr.core.dispatch.timeouts import Expiry, Timeouts
 from poolmgr.core.lifecycle.health import HealthChecks
 from poolmgr.core.lifecycle.manager import ServerManager
 from poolmgr.core.operations.reload_hooks import ReloadHooks
@@ -57,10 +57,10 @@ def test_the_promises_hold_for_a_million_steps():
             "  len(waiting.in_line) > 1\n",
             "waits while a server is idle|a batch waits",
         ),
-        (Dispatcher._enqueue, "request.deadline != _NEVER", "front", "outlived its deadline"),
+        (Expiry._sweep, "self.watch([request], now)", "pass", "outlived its deadline"),
         (ServerManager.stop_if_drained, " and not server.busy", "", "stopped while it worked"),
         (
-            Dispatcher._admit,
+            Dispatcher.admit,
             "server.dispatch.used < server.dispatch.slots",
             "False",
             "a free slot is not on offer",
@@ -95,18 +95,23 @@ def test_the_promises_hold_for_a_million_steps():
         (ExitHandler._retry_or_fail, " and not request.has_yielded", "", "a stream ran again"),
         (Timeouts.note_items, " = request.kill_at", "", "SVCTIMEOUT ended a quick request"),
         (Dispatcher._dispatch_next_batch, "due < queue.dispatch.batch_due", "False", "a batch waits"),
-        (Dispatcher._complete, "not request.batch.unanswered", "1", "has slots for|a free slot"),
+        (Dispatcher.complete, "not request.batch.unanswered", "1", "has slots for|a free slot"),
         (Saver.save, "state != self._saved", "not self._saved", "a change was not saved"),
         # Claims.
         (
-            SendAhead.note_claim,
-            "self._start(run.unclaimed.popleft(), server, now)",
+            Dispatcher.complete,
+            "self.ahead.start(run.unclaimed.popleft(), server, now)",
             "pass",
             "depth is not exact",
         ),
         # Revocations.
         (SendAhead._check, "is_slow or server.queue.dispatch.free or ", "", "while another server is free"),
-        (Dispatcher._admit, "self.ahead.revoke_all(route.queue, now)", "pass", "did not overtake"),
+        (
+            Dispatcher._make_way_for,
+            "self.ahead.revoke_all(request.route.queue, now)",
+            "pass",
+            "did not overtake",
+        ),
         (
             SendAhead.revoke,
             "run.channel.revoke()",

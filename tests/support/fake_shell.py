@@ -393,7 +393,7 @@ class FakeShell(SimulatedShell):
 
     def _take(self, call, supervisor):
         call.taken += 1
-        if supervisor == self._supervisors:
+        if supervisor == self._supervisors and call.request:
             self.domain.note_taken(call.request, 1, self.now)
 
     def _close(self, process, attempt):

@@ -5,9 +5,9 @@ import itertools
 import random
 from collections import deque
 
-from poolmgr.core.values import Failure, Resent
+from poolmgr.core.values import BY_BLOCKTIME, Failure, Resent
 from poolmgr.errors import Code, Outcome
-from support.fake_shell import FakeShell
+from support.fake_shell import Call, FakeShell
 
 SECRET = b"sixteen bytes..."
 GAVE_UP = Failure(Code.TPESYSTEM, Outcome.UNKNOWN, "the client gave up")
@@ -71,7 +71,8 @@ class ResumingShell(FakeShell):
 
     def flood(self, *takes, service="WORK", **options):
         """Make a call for each of these times, all in one turn of the supervisor."""
-        calls = [self._submit(None, None, service, seconds, **options) for seconds in takes]
+        calls = self._submit_together(service, takes) if options == {"timeout": None} else None
+        calls = calls or [self._submit(None, None, service, seconds, **options) for seconds in takes]
         self.advance()
         return calls
 
@@ -132,6 +133,18 @@ class ResumingShell(FakeShell):
         return self.domain.submit(
             call.service, call, 1, call, self.now, *options, self.session, self.sent[call][0]
         )
+
+    def _submit_together(self, service, takes):
+        calls = {Call(service, seconds, self.now): next(self._ids) for seconds in takes}
+        session = self.session if self.has_session() else None
+        plain = [(call, 1, call, number) for call, number in calls.items()]
+        if (requests := self.domain.submit_many(service, plain, session, self.now)) is None:
+            return None
+        for call, request in zip(calls, requests, strict=True):
+            call.request = request
+            if session:
+                self.sent[call] = calls[call], (BY_BLOCKTIME, None, None, None, None, None)
+        return list(calls)
 
     def _resume(self, supervisor):
         if supervisor != self._supervisors:

@@ -58,10 +58,13 @@ class SendAhead:
             if not self._is_check_due:
                 self._check_later(now)
 
-    def note_claim(self, server: Server, now: float) -> None:
-        """Note that a server has answered through its channel, and so has claimed its next request."""
-        if (run := self.runs.get(server)) and run.unclaimed:
-            self._start(run.unclaimed.popleft(), server, now)
+    def start(self, request: Request, server: Server, now: float) -> None:
+        """Note that a server has claimed a request."""
+        server.queue.dispatch.waiting.remove_set_aside(request)
+        self._timers.clear(request)
+        request.ahead_at, request.kill_at = None, now + request.route.timeout
+        server.dispatch.used += 1
+        self._note_start(request, server, now)
 
     def top_up(self, server: Server, now: float) -> None:
         if (run := self.runs.get(server)) and now < run.open_until:
@@ -88,7 +91,7 @@ class SendAhead:
             self._journal.erase(request)
             queue.dispatch.waiting.put_back(request)
         while run.unclaimed:
-            self._start(run.unclaimed.popleft(), server, now)
+            self.start(run.unclaimed.popleft(), server, now)
         self._timers.set((queue, "revoked"), now, self._on_revoked)
 
     def revoke_all(self, queue: Queue, now: float) -> None:
@@ -116,7 +119,7 @@ class SendAhead:
             ):
                 break
             request.ahead_at, request.routine, request.kill_at = server, None, now + run.timeout
-            record(request, state)
+            record(request, state.process, state.confirmed)
             requests.append(request)
         if not requests:
             return
@@ -127,13 +130,6 @@ class SendAhead:
         del requests[sent:]
         queue.waiting.set_aside(requests)
         run.unclaimed += requests
-
-    def _start(self, request: Request, server: Server, now: float) -> None:
-        server.queue.dispatch.waiting.remove_set_aside(request)
-        self._timers.clear(request)
-        request.ahead_at, request.kill_at = None, now + request.route.timeout
-        server.dispatch.used += 1
-        self._note_start(request, server, now)
 
     def _check_later(self, now: float) -> None:
         self._is_check_due = True

@@ -9,17 +9,14 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable
-from typing import Any
 
 from poolmgr.core.dispatch import batching
 from poolmgr.core.dispatch.ahead import SendAhead
 from poolmgr.core.dispatch.conversations import Conversations
-from poolmgr.core.dispatch.data_routing import Unrouted
 from poolmgr.core.dispatch.deadlock import DeadlockBreaker
 from poolmgr.core.dispatch.draining import Drains
 from poolmgr.core.dispatch.journal import ABANDONED, Journal
-from poolmgr.core.dispatch.queue_routing import Routes
-from poolmgr.core.dispatch.timeouts import CANCEL_WAIT, Timeouts
+from poolmgr.core.dispatch.timeouts import CANCEL_WAIT, Expiry, Timeouts
 from poolmgr.core.lifecycle.manager import ServerManager
 from poolmgr.core.model.entities import (
     ADOPTED,
@@ -29,30 +26,23 @@ from poolmgr.core.model.entities import (
     Queue,
     Request,
     Route,
-    RouteKey,
     Server,
-    Session,
-    Stream,
 )
 from poolmgr.core.scaling.spawn_and_decay import Scaler
 from poolmgr.core.shell import Shell
 from poolmgr.core.timers import Timers
-from poolmgr.core.values import BY_BLOCKTIME, Capabilities, Failure, Forwarded, Phase, RouteValue
+from poolmgr.core.values import Capabilities, Failure, Phase
 from poolmgr.errors import Code, Outcome
 from poolmgr.histogram import BOUNDS
-
-MAX_HOPS = 1000
 
 _NEVER = math.inf
 _PACE_WEIGHT = 0.125  # of the latest request, in the moving average of a server
 _SERVING = Phase.SERVING  # reading an enum's member is slow, and this one is read for every request
-_CONVERSATION = RouteKey(conversational=True)
 
 
 class Dispatcher:
     def __init__(
         self,
-        routes: Routes,
         manager: ServerManager,
         scaler: Scaler,
         drains: Drains,
@@ -60,8 +50,6 @@ class Dispatcher:
         shell: Shell,
         first_id: int,
     ) -> None:
-        self._routes = routes
-        self._single_route = routes.single_route
         self._manager = manager
         self._scaler = scaler
         self._drains = drains
@@ -75,70 +63,17 @@ class Dispatcher:
         self._blocked = self.deadlocks.blocked
         self.conversations = Conversations(timers, shell.relay)
         self.timeouts = Timeouts(manager, timers, shell, self.fail)
+        self._expiry = Expiry(timers, self._waited_too_long)
         self.has_batches = False  # some server has offered a batched service
         # This gets each request that leaves a queue, its arrival time, and its run time if it completed.
         self.on_request_end: Callable[[Request, float, float | None], None] | None = None
-
-    def submit(
-        self,
-        service: str,
-        payload: object,
-        size: int,
-        caller: object,
-        now: float,
-        deadline: float = BY_BLOCKTIME,
-        priority: int | None = None,
-        route_value: RouteValue | None = None,
-        headers: dict[str, Any] | None = None,
-        origin: Server | None = None,
-        servers_turn: bool | None = None,
-        session: Session | None = None,
-        call_id: int = 0,
-    ) -> Request | Failure:
-        """Accept a request, or say why not.
-
-        `origin` is the server of this domain that sent it. `servers_turn` is given only to open a
-        conversation, and says whether the server sends first.
-        """
-        if self._manager.closing and origin is None:
-            return Failure(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain is shutting down")
-        request = Request(
-            service, payload, size, caller, deadline, priority, route_value, headers, session, call_id
-        )
-        if servers_turn is None:
-            route = self._single_route.get(service)
-        else:
-            route, request.route_key = None, _CONVERSATION
-        if route is None or not route.queue.dispatch.free:
-            if route is None or route.queue.closed:
-                if failure := self._route_by_data(request, Outcome.NOT_RUN):
-                    return failure
-                route = self._choose_queue(request, origin)
-            if route is None or not route.queue.dispatch.has_room(size):
-                return self._refusal(request, route, Outcome.NOT_RUN, now)
-        if deadline <= now:
-            if deadline != BY_BLOCKTIME:
-                route.queue.stats.expired += 1
-                return Failure(Code.TPETIME, Outcome.NOT_RUN, "its deadline had passed when it arrived")
-            request.deadline = now + route.blocktime
-        self.journal.serial = request.id = self.journal.serial + 1
-        if caller is None and session is not None:
-            session.sends[call_id] = request
-        if headers and "stream" in headers:
-            request.stream = Stream(request.deadline - now)
-        if origin is not None:
-            self._drains.note_call(request, origin)
-        if servers_turn is not None:
-            self.conversations.begin(request, servers_turn=servers_turn)
-        self._admit(request, route, now, False)
-        return request
 
     def finish(self, server: Server, attempt: int, now: float, has_claimed: bool = False) -> Request | None:
         """Take a server's answer. Return the request, unless its caller has been answered already.
 
         `has_claimed` says that the answer came through the server's channel. `now` is then when it was given.
         """
-        request = self._complete(server, attempt, now, has_claimed)
+        request = self.complete(server, attempt, now, has_claimed)
         if self._active_drains and request is not None:
             self._drains.note_end(request)
         if request is None or request.ended:
@@ -153,36 +88,6 @@ class Dispatcher:
         server.queue.invalidate_cost()
         self._scaler.watch(server.queue, now)
         self.ahead.top_up(server, now)
-
-    def forward(self, server: Server, attempt: int, forwarded: Forwarded, now: float) -> None:
-        if request := self._complete(server, attempt, now):
-            self.pass_on(request, forwarded, now)
-
-    def pass_on(self, request: Request, forwarded: Forwarded, now: float) -> None:
-        forwarder = request.service
-        request.service, request.payload, request.size, request.route_value = forwarded
-        request.hops += 1
-        request.retries = 0
-        request.route_key = DEFAULT_ROUTE
-        if request.hops > MAX_HOPS:
-            self.drop(
-                request, Failure(Code.TPELIMIT, Outcome.FAILED, f"forwarded more than {MAX_HOPS} times")
-            )
-        elif self.place(request, Outcome.FAILED, now, front=False):
-            self._drains.note_use(forwarder, request.service)
-
-    def place(self, request: Request, outcome: Outcome, now: float, *, front: bool) -> bool:
-        """Find a queue for a request that was accepted earlier. Or fail it, and return False."""
-        failure = self._route_by_data(request, outcome)
-        route = self._choose_queue(request)
-        if failure is None and route is not None and route.queue.dispatch.has_room(request.size):
-            request.route = route
-            self.requeue(request, route, now, front=front)
-            return True
-        failure = failure or self._refusal(request, route, outcome, now)
-        self._forget(request)
-        self.fail(request, failure)
-        return False
 
     def cancel(self, request: Request, now: float) -> None:
         self.withdraw(request, Code.TPEBADDESC, "it was cancelled", now)
@@ -204,7 +109,7 @@ class Dispatcher:
             self._timers.clear(request)
             self.fail(request, Failure(code, Outcome.UNKNOWN, message))
         elif not request.ended:
-            self._dequeue(request, now)
+            self.dequeue(request, now)
             self.drop(request, Failure(code, Outcome.NOT_RUN, message))
 
     def configure(self, server: Server, capabilities: Capabilities, now: float) -> None:
@@ -260,7 +165,7 @@ class Dispatcher:
             if request.deadline <= now:
                 self._expire(request, now)
             elif not self._dispatch(request, server, now):
-                self._enqueue(request, True)
+                self._enqueue(request, now, True)
         if had_waiting and queue.lifecycle.policy:
             if waiting.depth and state.used < state.slots and server.phase is _SERVING:
                 queue.dispatch.free[server] = None  # the policy must see that only a batch is filling
@@ -304,31 +209,20 @@ class Dispatcher:
             server.queue.dispatch.running_load -= request.load
         return requests
 
-    def reroute_waiting(self, queue: Queue, now: float, *, keep_sends: bool) -> None:
-        """Move or fail the requests of a queue that no server will read. A `send` can wait for a restart."""
-        self.ahead.revoke_all(queue, now)
-        for request in list(queue.dispatch.waiting):
-            route = self._choose_queue(request)
-            if route is not None:
-                self._dequeue(request, now)
-                self.requeue(request, route, now, front=False)
-            elif request.caller is not None or not keep_sends:
-                self.withdraw(request, Code.TPENOENT, f"queue {queue.name} closed: {queue.closed}", now)
-
     def requeue(self, request: Request, route: Route, now: float, *, front: bool) -> None:
         if request.ended:
-            self._forget(request)
+            self.forget(request)
         elif request.deadline <= now:
             self._expire(request, now)
         else:
             request.batch = None
-            self._admit(request, route, now, front)
+            self.admit(request, route, now, front)
 
     def drop(self, request: Request, failure: Failure) -> None:
         """Fail a request that is neither waiting nor running."""
         if self.on_request_end and failure.outcome is not Outcome.FAILED:
             self.on_request_end(request, request.queued_at, None)
-        self._forget(request)
+        self.forget(request)
         self.fail(request, failure)
 
     def fail(self, request: Request, failure: Failure) -> None:
@@ -343,28 +237,7 @@ class Dispatcher:
         self.conversations.end(request)
         self._shell.fail(request, failure)
 
-    def _choose_queue(self, request: Request, origin: Server | None = None) -> Route | None:
-        """A queue that a drain has closed is the last resort, for the requests that the drain covers."""
-        service, size, key = request.service, request.size, request.route_key
-        route = self._routes.choose(service, size, key)
-        if route is None and self._active_drains:
-            route = self._routes.choose(service, size, key._replace(reserved=True))
-            if route is not None and not self._drains.admits(request, origin, route.queue):
-                return None
-        return route
-
-    def _route_by_data(self, request: Request, outcome: Outcome) -> Failure | None:
-        """If the service has a ROUTING, restrict the request to the group that its value belongs to."""
-        if ranges := self._routes.criteria.get(request.service):
-            value = request.route_value
-            try:
-                request.route_key = request.route_key._replace(group=ranges.group_of(request.service, value))
-            except Unrouted as error:
-                self._shell.log("warning", "no_service", str(error), **request.trace)
-                return Failure(Code.TPEINVAL if value is None else Code.TPENOENT, outcome, str(error))
-        return None
-
-    def _admit(self, request: Request, route: Route, now: float, front: bool) -> None:
+    def admit(self, request: Request, route: Route, now: float, front: bool) -> None:
         request.route = route
         request.load = route.load
         request.priority = request.requested_priority or route.priority
@@ -379,10 +252,8 @@ class Dispatcher:
                 if server.dispatch.used < server.dispatch.slots:
                     free[server] = None
                 return
-        aside = route.queue.dispatch.waiting.aside
-        if aside and request.priority > next(iter(aside)).priority:
-            self.ahead.revoke_all(route.queue, now)
-        self._enqueue(request, front)
+        self._make_way_for(request, now)
+        self._enqueue(request, now, front)
         if free:
             self.dispatch_waiting(_take_least_used(free), now)
         if route.queue.lifecycle.policy:
@@ -390,14 +261,28 @@ class Dispatcher:
         if request.blocks_a_server:
             self.deadlocks.check(request, now)
 
-    def _enqueue(self, request: Request, front: bool) -> None:
+    def admit_many(self, requests: list[Request], now: float) -> None:
+        """Queue calls that are ready for it, and have the same route, priority and deadline."""
+        first, queue = requests[0], requests[0].route.queue
+        self._make_way_for(first, now)
+        queue.dispatch.waiting.extend(requests)
+        self._expiry.watch(requests, now)
+        if queue.dispatch.free:
+            self._fill_free_servers(queue, now)
+        self._scaler.watch(queue, now)
+
+    def _make_way_for(self, request: Request, now: float) -> None:
+        aside = request.route.queue.dispatch.waiting.aside
+        if aside and request.priority > next(iter(aside)).priority:
+            self.ahead.revoke_all(request.route.queue, now)
+
+    def _enqueue(self, request: Request, now: float, front: bool) -> None:
         request.route.queue.dispatch.waiting.add(request, front)
         if request.caller is None:
             self.journal.count_send(request, is_waiting=True)
-        if request.deadline != _NEVER:
-            self._timers.set(request, request.deadline, self._waited_too_long)
+        self._expiry.watch([request], now)
 
-    def _dequeue(self, request: Request, now: float) -> None:
+    def dequeue(self, request: Request, now: float) -> None:
         queue = request.route.queue
         queue.dispatch.waiting.remove(request)
         queue.invalidate_cost()
@@ -406,7 +291,7 @@ class Dispatcher:
 
     def _dispatch(self, request: Request, server: Server, now: float) -> bool:
         route = request.route
-        self.journal.record(request, server.dispatch)
+        self.journal.record(request, server.dispatch.process, server.dispatch.confirmed)
         request.kill_at = now + route.timeout
         request.routine = route.routine
         if route.queue.dispatch.waiting.in_line:
@@ -440,7 +325,7 @@ class Dispatcher:
         send = self._dispatch_batch if taken[0].service in server.lifecycle.batches else self._dispatch_one
         if members and not send(members, server, now):
             for request in reversed(members):
-                self._enqueue(request, True)
+                self._enqueue(request, now, True)
         return True
 
     def _dispatch_one(self, requests: list[Request], server: Server, now: float) -> bool:
@@ -448,7 +333,7 @@ class Dispatcher:
 
     def _dispatch_batch(self, requests: list[Request], server: Server, now: float) -> bool:
         for request in requests:
-            self.journal.record(request, server.dispatch)
+            self.journal.record(request, server.dispatch.process, server.dispatch.confirmed)
             request.kill_at, request.routine = now + request.route.timeout, request.route.routine
         if not self._shell.run_batch(server, requests):
             self._manager.kill(server, "cannot be reached", now)
@@ -486,9 +371,8 @@ class Dispatcher:
         if request.deadline < state.check_at or request.kill_at < state.check_at:
             self.timeouts.check_by(server, min(request.deadline, request.kill_at))
 
-    def _complete(
-        self, server: Server, attempt: int, now: float, has_claimed: bool = False
-    ) -> Request | None:
+    def complete(self, server: Server, attempt: int, now: float, has_claimed: bool = False) -> Request | None:
+        """Count a request as done by its server, and give that server its next. Return the request."""
         state = server.dispatch
         request = state.running.pop(attempt, None)
         if request is None:
@@ -532,7 +416,8 @@ class Dispatcher:
             if not siblings:
                 del state.by_root[request.root]
         if has_claimed:
-            self.ahead.note_claim(server, now)
+            if (run := self._runs.get(server)) and run.unclaimed:
+                self.ahead.start(run.unclaimed.popleft(), server, now)
         else:
             if server in self._runs:
                 self.ahead.end(server, now)
@@ -544,7 +429,7 @@ class Dispatcher:
         if request.ahead_at is not None:
             self.ahead.revoke(request.ahead_at, now)
         if request.server is None:
-            self._dequeue(request, now)
+            self.dequeue(request, now)
             self._expire(request, now)
 
     def _expire(self, request: Request, now: float) -> None:
@@ -556,25 +441,7 @@ class Dispatcher:
         )
         self.drop(request, Failure(Code.TPETIME, Outcome.NOT_RUN, message))
 
-    def _refusal(self, request: Request, route: Route | None, outcome: Outcome, now: float) -> Failure:
-        if route is None:
-            message = self._routes.why_no_route(request.service, request.route_key)
-            self._shell.log("warning", "no_service", message, **request.trace)
-            return Failure(Code.TPENOENT, outcome, message)
-        queue, limits = route.queue, route.queue.dispatch
-        queue.stats.refused += 1
-        self._scaler.watch(queue, now)
-        if self.on_request_end:
-            self.on_request_end(request, now, None)
-        full = queue.depth >= limits.max_depth
-        limit = f"MAXQUEUE={limits.max_depth}" if full else f"MAXQUEUEBYTES={limits.max_bytes}"
-        message = f"queue {queue.name} is full ({limit})"
-        self._shell.log(
-            "warning", "refused", f"{request.service}: {message}", queue=queue.name, **request.trace
-        )
-        return Failure(Code.TPELIMIT, outcome, message)
-
-    def _forget(self, request: Request) -> None:
+    def forget(self, request: Request) -> None:
         self._timers.clear(request)
         self._drains.note_end(request)
         if request.caller is None:

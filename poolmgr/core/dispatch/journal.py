@@ -6,6 +6,7 @@
 - If an entry cannot be written, the session is closed. The next supervisor then knows nothing about it.
 """
 
+import copy
 import struct
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -100,37 +101,30 @@ class Journal:
             self.confirm(session, [*session.attempts, *session.sends])
             self._free.append(slot)
 
-    def record(self, request: Request, server: ServerDispatch) -> None:
+    def record(self, request: Request, process: int, confirmed: list[int] | None) -> None:
         """Number a request's next attempt. If the request belongs to a session, write the attempt down."""
-        self.serial = request.attempt = self.serial + 1
-        if request.session is not None:
-            self.write(
-                request.session, request.call_id, server.process, request.id, self.serial, server.confirmed
-            )
-
-    def write(
-        self,
-        session: Session,
-        call_id: int,
-        process: int,
-        request: int,
-        attempt: int,
-        confirmed: list[int] | None,
-    ) -> None:
-        if not session.slot:
+        self.serial = attempt = request.attempt = self.serial + 1
+        session, call_id = request.session, request.call_id
+        if session is None or not session.slot:
             return
         attempts = session.attempts
         if len(attempts) > MAX_UNCONFIRMED or not (self._free or self._grow()):
             self.close(session)
             return
         slot = self._free.pop()
-        _write_slot(self._words, 8 * slot, session.slot, call_id, process, request, attempt)
+        _write_slot(self._words, 8 * slot, session.slot, call_id, process, request.id, attempt)
         attempts[call_id] = slot, attempt, confirmed, attempts.get(call_id)
 
     def overrule(self, request: Request, reason: int) -> None:
-        if request.session is not None:
-            self.serial += 1
-            self.write(request.session, request.call_id, reason, request.id, self.serial, None)
+        self.record(copy.copy(request), reason, None)  # the request keeps the number of its real attempt
+
+    def record_again(self, request: Request, server: ServerDispatch, session: Session, call_id: int) -> None:
+        """Write a running request's attempt down for a call of another session."""
+        if self._free or self._grow():
+            fields = session.slot, call_id, server.process, request.id, request.attempt
+            _write_slot(self._words, 8 * self._free.pop(), *fields)
+        else:
+            self.close(session)
 
     def erase(self, request: Request) -> None:
         """Erase a request's latest attempt, which never began."""

@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from poolmgr.core.dispatch.admission import Admission
 from poolmgr.core.dispatch.dispatcher import Dispatcher
-from poolmgr.core.dispatch.journal import HANDED_OVER, Entry
+from poolmgr.core.dispatch.journal import ABANDONED, HANDED_OVER, Entry
 from poolmgr.core.dispatch.queue_routing import Routes
 from poolmgr.core.model.entities import DEFAULT_ROUTE, Request, Server, Session, Stream
 from poolmgr.core.model.registry import Registry
@@ -51,10 +52,17 @@ class _Call:
 
 class Recovery:
     def __init__(
-        self, registry: Registry, routes: Routes, dispatcher: Dispatcher, timers: Timers, shell: Shell
+        self,
+        registry: Registry,
+        routes: Routes,
+        admission: Admission,
+        dispatcher: Dispatcher,
+        timers: Timers,
+        shell: Shell,
     ) -> None:
         self._registry = registry
         self._routes = routes
+        self._admission = admission
         self._dispatcher = dispatcher
         self._journal = dispatcher.journal
         self._timers = timers
@@ -65,6 +73,7 @@ class Recovery:
         self._undecided: dict[int, _Attempt] = {}  # by number, oldest first
         self._inherited: set[int] = set()  # the attempts whose answers their servers must still keep
         self._exits: dict[int, tuple[Server, Exit]] | None = {}  # by process, until the journal is loaded
+        dispatcher.timeouts.on_inherited_overrun = self._on_overrun
 
     def begin(self, memory: JournalMemory, replay: Callable[[Any, Any], None], now: float) -> None:
         """Load the journal, once the servers have been adopted. `replay` passes on a server's answer."""
@@ -108,7 +117,7 @@ class Recovery:
         if call is None or not call.attempts:
             if payload is None:
                 return _NOT_KEPT
-            return self._dispatcher.submit(
+            return self._admission.submit(
                 service, payload, size, caller, now, *options, origin, None, session, call_id
             )
         request = call.request = Request(service, payload, size, caller, *options, session, call_id)
@@ -181,10 +190,8 @@ class Recovery:
             journal.count_send(request, is_waiting=False)
             journal.overrule(request, HANDED_OVER)  # its client may not have learnt that it was accepted
             if request.server is not None:
-                journal.write(
-                    session, number, request.server.dispatch.process, request.id, request.attempt, None
-                )
-        return True
+                journal.record_again(request, request.server.dispatch, session, number)
+        return bool(session.slot)
 
     def _inherit(self, entry: Entry, server: Server | None, has_exited: bool) -> None:
         session, call_id = entry.session, entry.call_id
@@ -219,6 +226,18 @@ class Recovery:
                 attempt, ending.last_attempt, Failure(Code.TPESVCERR, Outcome.UNKNOWN, message), now
             )
 
+    def _on_overrun(self, number: int, failure: Failure, now: float) -> None:
+        """Its server is told to cancel it, and the answer to that must not pass for a result."""
+        if attempt := self._undecided.get(number):
+            entry = attempt.entry
+            self._inherited.discard(number)
+            if entry.call_id in entry.session.attempts:
+                request = Request(
+                    "", None, 0, None, session=entry.session, call_id=entry.call_id, id=entry.request
+                )
+                self._journal.overrule(request, ABANDONED)
+            self._settle(attempt, failure, now)
+
     def _conclude(self, attempt: _Attempt, last_begun: int | None, loss: Failure, now: float) -> None:
         """Settle an attempt that its server will never answer. A server begins its attempts in order."""
         if last_begun is not None and attempt.entry.attempt > last_begun:
@@ -250,10 +269,10 @@ class Recovery:
         if latest is None and request.payload is None:
             self._dispatcher.fail(request, _NOT_KEPT)
         elif latest is None:
-            self._dispatcher.place(request, Outcome.NOT_RUN, now, front=front)
+            self._admission.place(request, Outcome.NOT_RUN, now, front=front)
         elif isinstance(latest.answer, Forwarded):
             request.hops = len(call.attempts) - 1
-            self._dispatcher.pass_on(request, latest.answer, now)
+            self._admission.pass_on(request, latest.answer, now)
         elif isinstance(latest.answer, Failure):
             self._dispatcher.fail(request, latest.answer)
         elif request.stream is not None:

@@ -92,6 +92,16 @@ class ReplyBuffer:
             self._measure(client)
         self._pass_on(client)
 
+    def may_send_directly(self, name: bytes, size: int) -> bool:
+        """Return whether a client keeps up, so that some bytes may skip this buffer. If so, count them."""
+        client = self.clients.get(name)
+        if client is None:
+            return True
+        if client.waiting or client.unsent + size > _MIN_WINDOW:
+            return False
+        self._charge(client, unsent=size)
+        return True
+
     def note_unsent(self, name: bytes, now: float) -> _Client:
         """Start watching a client for which the transport may hold unread bytes."""
         client = self.clients.get(name)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from poolmgr.core.dispatch.replies import SHUTDOWN_PATIENCE
 from poolmgr.core.lifecycle.manager import ServerManager
-from poolmgr.core.model.entities import Request, Server
+from poolmgr.core.model.entities import Queue, Request, Server
 from poolmgr.core.shell import Shell
 from poolmgr.core.timers import Timers
 from poolmgr.core.values import Failure
@@ -19,6 +19,7 @@ from poolmgr.errors import Code, Outcome
 CANCEL_WAIT = 3.0  # seconds after SVCTIMEOUT in which a server must answer a cancelled request
 
 _NEVER = math.inf
+_SWEEP_LEAD = 1.0  # seconds before a deadline at which a sweep comes, and the least between sweeps
 _CHECK_GAP = 0.0005  # seconds between two checks of a server, for each hundred requests that it runs
 
 
@@ -30,6 +31,8 @@ class Timeouts:
         self._timers = timers
         self._shell = shell
         self._fail = fail
+        # This gets an attempt of an earlier supervisor that has overrun. Only `Recovery` knows its caller.
+        self.on_inherited_overrun: Callable[[int, Failure, float], None] = lambda attempt, failure, now: None
 
     def check_by(self, server: Server, when: float) -> None:
         """Each server has one timer. It is not cancelled when a request ends, so most requests set none."""
@@ -119,17 +122,55 @@ class Timeouts:
             request.overran, request.kill_at = True, now + CANCEL_WAIT
             self._manager.log("error", "svctimeout", server, f"{reason}; cancelling it", now, **request.trace)
             message = f"server {server} {reason}, and the request was cancelled"
-            self._fail(request, Failure(Code.TPESVCERR, Outcome.UNKNOWN, message))
+            self._fail_overrun(request, message, now)
             self._shell.interrupt(server, request, "cancel")
             return
         request.kill_at = _NEVER
         if request.overran:
             reason += f", and did not cancel it within {CANCEL_WAIT:g} s"
-        self._fail(
-            request, Failure(Code.TPESVCERR, Outcome.UNKNOWN, f"server {server} {reason}, and was killed")
-        )
+        self._fail_overrun(request, f"server {server} {reason}, and was killed", now)
         self._manager.kill(server, reason, now)
+
+    def _fail_overrun(self, request: Request, message: str, now: float) -> None:
+        failure = Failure(Code.TPESVCERR, Outcome.UNKNOWN, message)
+        if request.id:
+            self._fail(request, failure)
+        else:
+            self.on_inherited_overrun(request.attempt, failure, now)
 
 
 def _next_limit(request: Request) -> float:
     return request.kill_at if request.ended else min(request.kill_at, request.deadline)
+
+
+class Expiry:
+    """Ends the wait of requests at their deadlines.
+
+    Most requests start long before that. So one gets a timer only when its deadline is near, and a sweep of
+    its queue finds out when that is.
+    """
+
+    def __init__(self, timers: Timers, on_deadline: Callable[[Request, float], None]) -> None:
+        self._timers = timers
+        self._on_deadline = on_deadline
+
+    def watch(self, requests: list[Request], now: float) -> None:
+        """Watch requests that wait in the same queue, and have the same deadline."""
+        deadline, queue = requests[0].deadline, requests[0].route.queue
+        if deadline < now + 2 * _SWEEP_LEAD:
+            for request in requests:
+                self._timers.set(request, deadline, self._on_deadline)
+        elif deadline - _SWEEP_LEAD < queue.dispatch.sweep_at:
+            queue.dispatch.sweep_at = deadline - _SWEEP_LEAD
+            self._timers.set((queue, "sweep"), queue.dispatch.sweep_at, self._sweep)
+
+    def _sweep(self, owner: tuple[Queue, str], now: float) -> None:
+        state, distant = owner[0].dispatch, None
+        state.sweep_at = _NEVER
+        for request in state.waiting:
+            if request.deadline < now + 2 * _SWEEP_LEAD:
+                self.watch([request], now)
+            elif distant is None or request.deadline < distant.deadline:
+                distant = request
+        if distant is not None:
+            self.watch([distant], now)

@@ -69,6 +69,19 @@ class Backlog(Generic[Request]):
         if self.by_service and request.service in self.by_service:
             self.by_service[request.service].add(request, front)
 
+    def extend(self, requests: list[Request]) -> None:
+        """Add requests that have the same service, priority and load."""
+        first, *others = requests
+        self.add(first, False)
+        if self.by_service or not self._priority:
+            for request in others:
+                self.add(request, False)
+            return
+        self.in_line.update(dict.fromkeys(others))
+        self.depth += len(others)
+        self.load += len(others) * first.load
+        self.bytes += sum([request.size for request in others])
+
     def remove(self, request: Request) -> None:
         del self.in_line[request]
         if not self._priority:

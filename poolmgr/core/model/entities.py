@@ -385,6 +385,7 @@ class QueueDispatch:
     running_load: int = 0
     batches: Mapping[str, tuple[int, float]] = field(default_factory=dict)  # of its newest server
     batch_due: float = math.inf  # when a micro-batch that is not full will start
+    sweep_at: float = math.inf  # when its requests with distant deadlines are next looked at
     max_depth: int = 0
     max_bytes: int = 0
     offered: frozenset[str] = frozenset()  # the services that its servers report

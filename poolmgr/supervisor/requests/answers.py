@@ -62,10 +62,11 @@ class Answers:
                 reply |= extra
             if len(payload) > MAX_PAYLOAD:
                 replies.refuse(caller, _too_large(payload))
-            elif ends_run or (request.depth_at_end >= BACKLOG and took < QUICK):
+            elif ends_run or self._runs or (request.depth_at_end >= BACKLOG and took < QUICK):
                 replies.add_to_batch(peer, reply, payload, inline, now)
-                if not ends_run:
-                    return
+                return
+            elif replies.batches:
+                replies.add_to_batch(peer, reply, payload, inline, now)
             else:
                 replies.send(peer, reply, payload, inline, now)
         if replies.batches:

@@ -218,8 +218,28 @@ class Gateway:
 
     def _many(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
         self._got(peer, header, NIL, now)
-        for inner, data in headers.read_many(payload):
-            self.handle(peer, inner, data, now)
+        messages = headers.read_many(payload)
+        if not (messages and self._submit_together(peer, messages, now)):
+            for inner in messages:
+                self.handle(peer, inner, inner["data"], now)
+
+    def _submit_together(self, peer: Peer, messages: list[Header], now: float) -> bool:
+        """Submit the messages in one step if all are calls of one service with no options, as from `map`."""
+        service, domain = messages[0].get("service"), self._domain
+        calls = [
+            (data := it["data"], len(data), (peer, number, True), number)
+            for it in messages
+            if len(it) == len(PLAIN_REQUEST)
+            and it.get("v") == VERSION
+            and it.get("service") == service
+            and type(number := it.get("id")) is int
+            and number >= 0
+        ]
+        if len(calls) < len(messages) or type(service) is not str or domain.why_refuse(identity(peer)):
+            return False
+        requests = domain.submit_many(service, calls, self._sessions.of.get(peer), now)
+        self._calls.update({it.caller: it for it in requests or () if not it.ended})
+        return requests is not None
 
     def _leave(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
         self._clients.leave(peer)

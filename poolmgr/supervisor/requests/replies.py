@@ -7,7 +7,7 @@ from poolmgr.core.shell import Reply, ReplyTransport, RequestView
 from poolmgr.core.values import Failure
 from poolmgr.wire.codec import MAX_INLINE, NIL, Header, Payload, header_packer
 from poolmgr.wire.headers import CallId, make_dropped, make_failure, make_many
-from poolmgr.wire.transport import Hub, Message, Peer, identity
+from poolmgr.wire.transport import Hub, Peer, identity
 
 # A reply joins a batch only if BACKLOG requests are waiting and its own ran for less than QUICK seconds.
 BACKLOG = 16
@@ -50,12 +50,13 @@ class ReplySender:
     def __init__(self, hub: Hub, domain: Domain) -> None:
         self._hub = hub
         self._buffer = domain.send_reply
+        self._may_send_directly = domain.may_send_directly
         self._behind = domain.clients_with_unread_replies
         self._batch_due = 0.0
         self._pack = header_packer()
         self.calls: dict[Caller, RequestView] = {}  # the requests whose callers have yet to be answered
         self.takes_many: set[Peer] = set()  # the clients that accept several replies in one message
-        self.batches: dict[tuple[Peer, bool], list[Message]] = {}
+        self.batches: dict[tuple[Peer, bool], list[Header]] = {}  # each reply has its payload in "data"
 
     def send(self, peer: Peer, header: Header, payload: Payload, inline: bool, now: float) -> None:
         is_simple = len(payload) <= MAX_INLINE and not (self._behind and identity(peer) in self._behind)
@@ -76,24 +77,25 @@ class ReplySender:
         """
         if len(payload) > _MAX_BATCHED:
             self.send(peer, header, payload, inline, now)
-        elif (batch := self.batches.get((peer, inline))) is not None:
-            batch.append((header, payload))
+            return
+        header["data"] = payload
+        if (batch := self.batches.get((peer, inline))) is not None:
+            batch.append(header)
             if now >= self._batch_due:
                 self.send_batches(now)
         else:
             if not self.batches:
                 self._batch_due = now + _MAX_BATCH_AGE
-            self.batches[peer, inline] = [(header, payload)]
+            self.batches[peer, inline] = [header]
 
     def send_batches(self, now: float) -> None:
         batches, self.batches = self.batches, {}
         for (peer, inline), messages in batches.items():
-            if len(messages) > 1 and peer in self.takes_many and peer not in self._behind:
-                for header, payload in messages:
-                    header["data"] = payload
-                if self._hub.reply(peer, make_many(), self._pack([it[0] for it in messages]), False):
+            if len(messages) > 1 and peer in self.takes_many:
+                many = self._pack(messages)
+                if self._may_send_directly(identity(peer), len(many)) and self._hub.reply(
+                    peer, make_many(), many, inline
+                ):
                     continue
-                for header, _ in messages:
-                    del header["data"]
-            for header, payload in messages:
-                self.send(peer, header, payload, inline, now)
+            for header in messages:
+                self.send(peer, header, header.pop("data"), inline, now)
