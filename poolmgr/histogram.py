@@ -2,7 +2,7 @@
 
 import functools
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from typing import Any
 
@@ -52,6 +52,16 @@ class Histogram:
 
     def count_up_to(self, limit: float) -> int:
         return sum(count for index, count in self.counts.items() if (self._bound(index) or math.inf) <= limit)
+
+    def add_all(self, durations: list[float]) -> None:
+        """Add durations at a cost that grows with their buckets, more than with their number."""
+        ordered, start = sorted(durations), 0
+        while start < len(ordered):
+            index = bisect_left(self._bounds, ordered[start])
+            end = bisect_right(ordered, self._bound(index) or math.inf, start + 1)
+            self.counts[index] += end - start
+            self.max, start = max(self.max, ordered[end - 1]), end
+        self.total += sum(ordered)
 
     def add(self, seconds: float) -> None:
         self.counts[bisect_left(self._bounds, seconds)] += 1

@@ -11,6 +11,7 @@ import os
 import select
 from collections.abc import Callable, Generator
 from time import monotonic
+from typing import Any
 
 from msgpack import unpackb
 
@@ -54,7 +55,7 @@ class Connection:
         self.wakeup_armed = False  # whether the link's descriptors would signal a new message
         # Replies that came together are often followed by as many requests, which may then leave together.
         self.may_hold = 0
-        self.held: list[Header] = []
+        self.held: list[object] = []
         self._pack = header_packer()
         self._calls: dict[int, Call | None] = {}  # None where the reply is no longer wanted
         self._answered: list[int] = []  # the calls whose answers the supervisor has yet to hear of
@@ -104,12 +105,13 @@ class Connection:
 
         Call this only while `may_hold` is above zero.
         """
-        if len(call.payload) > _SMALL or "op" in call.header:
+        payload = call.payload
+        if len(payload) > _SMALL or "op" in call.header:
             return False
         header = self._adapt_header(call, blocking) if self._adapts_headers else call.header
-        header["data"], call.sent_at = call.payload, now
-        self._calls[call.id] = call
-        self.held.append(header)
+        self._calls[call.id], call.sent_at = call, now
+        is_plain = len(header) == 3  # it has only `v`, `id` and `service`
+        self.held.append((call.id, header["service"], payload) if is_plain else header | {"data": payload})
         self.may_hold -= 1
         if not self.may_hold or len(self.held) == _MAX_HELD:
             self.flush()
@@ -278,9 +280,17 @@ class Connection:
         if self._large or self._notes:
             self._drop_notes(number)
 
-    def _take_many(self, replies: list[Header]) -> None:
-        for header in replies:
-            self._take(header, header["data"])
+    def _take_many(self, replies: list[Any]) -> None:
+        for reply in replies:
+            if type(reply) is dict:
+                self._take(reply, reply["data"])
+                continue
+            number, waited, took, payload = reply
+            if call := self._calls.pop(number, None):
+                call.finish({"ok": True, "wait": waited, "time": took}, payload)
+            self._answered.append(number)
+            if self._large or self._notes:
+                self._drop_notes(number)
         if self.open:
             self.may_hold += len(replies)
         if len(self._answered) >= _CONFIRM_BATCHES_EVERY:

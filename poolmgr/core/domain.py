@@ -67,6 +67,7 @@ class Domain:
         self.submit: Callable[..., RequestView | Failure] = parts.admission.submit
         self.submit_many: Callable[..., Sequence[RequestView] | None] = parts.admission.submit_many
         self.finish: Callable[..., RequestView | None] = dispatcher.finish
+        self.finish_claimed: Callable[..., Sequence[RequestView | None]] = dispatcher.finish_claimed
         self.forward: Callable[[Any, int, Forwarded, float], None] = parts.admission.forward
         self.note_claims: Callable[[Any, float], None] = dispatcher.note_claims
         self.servers_with_runs: Collection[Any] = dispatcher.ahead.runs

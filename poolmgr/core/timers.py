@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
 Owner = TypeVar("Owner", bound=Hashable)
@@ -32,6 +32,10 @@ class Timers:
             if len(self._heap) > 2 * len(self._entries) + _SLACK:
                 self._heap[:] = self._entries.values()
                 heapq.heapify(self._heap)
+
+    def clear_all(self, owners: Iterable[Hashable]) -> None:
+        for owner in self._entries.keys() & owners:
+            self.clear(owner)
 
     def next_at(self) -> float:
         heap = self._heap

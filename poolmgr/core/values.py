@@ -98,6 +98,7 @@ class Failure(NamedTuple):
     message: str
 
 
+ChannelResult = tuple[int, float, Any]  # an attempt, when it ended, and its answer
 PlainCall = tuple[Any, int, Any, int]  # the payload, its size, the caller, and its number for the call
 
 

@@ -201,7 +201,8 @@ class Worker:
                 and len(header) == 2  # a result, with no rcode
                 and (following := pipes.claim_next(record_size, attempt, payload))
             ):
-                call, payload, service = following, following["data"], self._services[following["service"]]
+                call, payload = following
+                service = self._services[call["service"]]
                 self._status_page.attempt[0] = call["attempt"]
                 continue
             try:  # noqa: SIM105  (contextlib.suppress would cost every request three calls)

@@ -20,6 +20,8 @@ from typing import Any
 from msgpack import Unpacker, unpackb
 
 from poolmgr.wire.codec import Header, Malformed, Payload, header_packer
+from poolmgr.wire.headers import make_call
+from poolmgr.wire.transport import Message
 
 # A record's size is a power of two, up to PIPE_BUF. So no write to a full pipe ends inside a record.
 _MIN_RECORD, _MAX_RECORD = 256, select.PIPE_BUF
@@ -27,6 +29,8 @@ MAX_REQUEST, _MAX_RESULT = _MAX_RECORD - 512, _MAX_RECORD - 32  # bytes of paylo
 # A user's pipes may have only so many pages in all, so these stay small until they are first used.
 _IDLE_CAPACITY, _CAPACITY = _MAX_RECORD, 2**16
 
+# A call: the arguments of `make_call` up to `passed_on`, and the payload. A later version may add more.
+Record = tuple[int, int, str, int, float, Header | None, Payload]
 Result = tuple[int, float, bytes]  # the attempt, when it ended, and its payload
 
 
@@ -40,7 +44,7 @@ class ServerPipes:
         for fd in self.fds:
             fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _IDLE_CAPACITY)
 
-    def claim_next(self, record_size: int, attempt: int, result: Payload) -> Header | None:
+    def claim_next(self, record_size: int, attempt: int, result: Payload) -> Message | None:
         """Claim the next call, and send the last one's result. If that cannot be done, do neither."""
         if len(result) > _MAX_RESULT:
             return None
@@ -49,8 +53,8 @@ class ServerPipes:
         except BlockingIOError:
             return None
         os.write(self._results, self._pack((attempt, monotonic(), result)))
-        call: Header = unpackb(record.lstrip(b"\0"))
-        return call
+        fields = unpackb(record.lstrip(b"\0"))
+        return make_call(fields[0], fields[1], fields[2], fields[3], fields[4], fields[5], None), fields[6]
 
 
 class SupervisorPipes:
@@ -63,7 +67,7 @@ class SupervisorPipes:
         self._pack = header_packer()
         self.record_size = _MIN_RECORD
 
-    def send(self, calls: list[Header], *, first: bool) -> int:
+    def send(self, calls: list[Record], *, first: bool) -> int:
         """Write calls, and return how many fitted. The `first` of a run set the size of its records."""
         if not (self._is_enlarged or self._enlarge()):
             return 0
@@ -84,7 +88,7 @@ class SupervisorPipes:
 
     def revoke_inherited(self) -> list[int]:
         """Revoke what the last supervisor had sent, and return the attempts. Its padding reads as zeros."""
-        return [call["attempt"] for call in _unpack(self._read(0)) if type(call) is dict]
+        return [call[0] for call in _unpack(self._read(0)) if type(call) is list]
 
     def results(self) -> list[Result]:
         """Raises Malformed if the application has written to the pipe."""

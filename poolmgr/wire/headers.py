@@ -115,18 +115,24 @@ def read_ids(header: Header) -> list[int]:
     return ids
 
 
-def read_many(payload: Payload) -> list[Header]:
-    """Return the messages of a `many`. Each is a header with its payload in `data`."""
+def read_many(payload: Payload) -> list[Any]:
+    """Return the requests of a `many`, unchecked."""
     try:
-        messages = unpackb(payload) if len(payload) <= MAX_MANY else None
+        requests = unpackb(payload) if len(payload) <= MAX_MANY else None
     except ValueError:
-        messages = None
-    if type(messages) is not list:
-        raise Malformed(f"the payload of 'many' must be an array of headers, of up to {MAX_MANY} bytes")
-    for header in messages:
-        if type(header) is not dict or type(header.get("data")) is not bytes or header.get("op") == "many":
-            raise Malformed("each message in 'many' must be a request's header, with its 'data' as binary")
-    return messages
+        requests = None
+    if type(requests) is not list:
+        raise Malformed(f"the payload of 'many' must be an array of requests, of up to {MAX_MANY} bytes")
+    return requests
+
+
+def read_one_of_many(request: object) -> Header:
+    """A request is a header with its payload in `data`, or [id, service, data] for a call with no options."""
+    if type(request) is list and len(request) == 3:
+        request = {"v": VERSION, "id": request[0], "service": request[1], "data": request[2]}
+    if type(request) is not dict or type(request.get("data")) is not bytes or request.get("op") == "many":
+        raise Malformed("each request in 'many' must be [id, service, data] or a header, with binary data")
+    return request
 
 
 def make_control(op: str, number: int, origin: str | None) -> Header:
@@ -189,6 +195,10 @@ def read_join(header: Header) -> tuple[str, str, int]:
 # From the supervisor to a client.
 
 
+# A header with its payload in `data`, or a plain result as its id, `wait`, `time` and payload.
+BatchedReply = Header | tuple[CallId, float, float, Payload]
+
+
 def make_result(number: CallId, waited: float, took: float) -> Header:
     """Build the reply to a call that a server has answered. Merge in its `rcode` or its failure, if any."""
     return {"v": VERSION, "id": number, "ok": True, "wait": waited, "time": took}
@@ -238,7 +248,7 @@ def make_session(secret: bytes, *, resumed: bool) -> Header:
 
 
 def make_many() -> Header:
-    """Build the message whose payload is an array of replies, each with its payload in `data`."""
+    """Build the message whose payload is an array of replies, each of which is a `BatchedReply`."""
     return {"v": VERSION, "id": None, "many": True}
 
 

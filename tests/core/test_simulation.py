@@ -100,7 +100,7 @@ def test_the_promises_hold_for_a_million_steps():
         # Claims.
         (
             Dispatcher.complete,
-            "self.ahead.start(run.unclaimed.popleft(), server, now)",
+            "self.ahead.start(run.unclaimed.popleft(), server, claimed_at)",
             "pass",
             "depth is not exact",
         ),

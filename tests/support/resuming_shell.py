@@ -203,7 +203,7 @@ class ResumingShell(FakeShell):
             assert all(it.priority <= request.priority for it in waiting), (
                 "a higher priority did not overtake"
             )
-            channel.results.append((attempt, self.now))
+            channel.results.append((attempt, self.now, answer))
             self.claims += 1
             self._begin(process, [request])
             return
@@ -215,12 +215,15 @@ class ResumingShell(FakeShell):
 
     def _collect(self, process):
         channel = self.channels.get(process)
-        while channel and channel.results:
-            attempt, ended_at = channel.results.pop(0)
-            if request := self.domain.finish(process.server, attempt, ended_at, True):
+        if channel is None:
+            return
+        results, channel.results = channel.results, []
+        requests = self.domain.finish_claimed(process.server, results)
+        for request, (attempt, _, answer) in zip(requests, results, strict=True):
+            if request:
                 self.on_answer(request)
             else:
-                self.domain.note_late_answer(process.server, attempt, "ok", self.now)
+                self.domain.note_late_answer(process.server, attempt, answer, self.now)
 
     def _work(self, process, attempt, supervisor):
         call = process.running.get(attempt)

@@ -8,17 +8,19 @@
   revoked at the next check if another server is free, or the running request is slow, or the server leaves.
 """
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 
 from poolmgr.core.dispatch.journal import Journal
 from poolmgr.core.model.entities import Queue, Request, Run, Server
 from poolmgr.core.timers import Timers
-from poolmgr.core.values import Phase
+from poolmgr.core.values import ChannelResult, Phase
 
 QUICK = 0.002  # seconds; a server whose requests have lately taken longer gets none ahead
 CHECK_INTERVAL = 0.002
 SLOW = 0.004  # seconds after which a running request loses those that wait behind it
 MAX_AHEAD = 64
+PACE_WEIGHT = 0.125  # of the latest request, in the moving average of a server
 
 _MIN_SHARE = 3  # waiting requests for each server, below which a run would not pay
 _HORIZON = 0.008  # seconds of work that a server is sent ahead
@@ -65,6 +67,34 @@ class SendAhead:
         request.ahead_at, request.kill_at = None, now + request.route.timeout
         server.dispatch.used += 1
         self._note_start(request, server, now)
+
+    def finish_unseen(self, server: Server, results: Sequence[ChannelResult]) -> list[Request]:
+        """End the requests of all results but the first. Return them, or nothing if they were revoked.
+
+        Each was claimed and answered since the last look, so it need never be noted as running.
+        """
+        run, state, count = self.runs.get(server), server.dispatch, len(results) - 1
+        if run is None or not 0 < count < len(run.unclaimed) or run.unclaimed[0].attempt != results[1][0]:
+            return []
+        requests = [run.unclaimed.popleft() for _ in range(count)]
+        times = [result[1] for result in results]
+        by_service, load, waits = server.stats.done_by_service, 0, []
+        for request, start in zip(requests, times, strict=False):
+            request.ahead_at, request.started_at, request.ended = None, start, True
+            waits.append(waited := start - request.queued_at if start > request.queued_at else 0.0)
+            request.waited += waited
+            by_service[request.service] += 1
+            load += request.load
+            session = request.session
+            if (session is None or request.call_id not in session.attempts) and state.confirmed is not None:
+                state.confirmed.append(request.attempt)
+        server.queue.dispatch.waiting.remove_all_set_aside(requests, load)
+        self._timers.clear_all(requests)
+        server.queue.stats.count_done(waits, list(map(operator.sub, times[1:], times)))
+        server.stats.done += count
+        server.stats.load_done += load
+        state.pace += ((times[-1] - times[0]) / count - state.pace) * min(1.0, count * PACE_WEIGHT)
+        return requests
 
     def top_up(self, server: Server, now: float) -> None:
         if (run := self.runs.get(server)) and now < run.open_until:

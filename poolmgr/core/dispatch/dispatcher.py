@@ -8,10 +8,10 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from poolmgr.core.dispatch import batching
-from poolmgr.core.dispatch.ahead import SendAhead
+from poolmgr.core.dispatch.ahead import PACE_WEIGHT, SendAhead
 from poolmgr.core.dispatch.conversations import Conversations
 from poolmgr.core.dispatch.deadlock import DeadlockBreaker
 from poolmgr.core.dispatch.draining import Drains
@@ -31,12 +31,11 @@ from poolmgr.core.model.entities import (
 from poolmgr.core.scaling.spawn_and_decay import Scaler
 from poolmgr.core.shell import Shell
 from poolmgr.core.timers import Timers
-from poolmgr.core.values import Capabilities, Failure, Phase
+from poolmgr.core.values import Capabilities, ChannelResult, Failure, Phase
 from poolmgr.errors import Code, Outcome
 from poolmgr.histogram import BOUNDS
 
 _NEVER = math.inf
-_PACE_WEIGHT = 0.125  # of the latest request, in the moving average of a server
 _SERVING = Phase.SERVING  # reading an enum's member is slow, and this one is read for every request
 
 
@@ -68,12 +67,14 @@ class Dispatcher:
         # This gets each request that leaves a queue, its arrival time, and its run time if it completed.
         self.on_request_end: Callable[[Request, float, float | None], None] | None = None
 
-    def finish(self, server: Server, attempt: int, now: float, has_claimed: bool = False) -> Request | None:
+    def finish(
+        self, server: Server, attempt: int, now: float, claimed_at: float | None = None
+    ) -> Request | None:
         """Take a server's answer. Return the request, unless its caller has been answered already.
 
-        `has_claimed` says that the answer came through the server's channel. `now` is then when it was given.
+        `claimed_at` is when the server claimed the next request of its run, if it has.
         """
-        request = self.complete(server, attempt, now, has_claimed)
+        request = self.complete(server, attempt, now, claimed_at)
         if self._active_drains and request is not None:
             self._drains.note_end(request)
         if request is None or request.ended:
@@ -82,6 +83,13 @@ class Dispatcher:
         if request.route_key is not DEFAULT_ROUTE:
             self.conversations.end(request)
         return request
+
+    def finish_claimed(self, server: Server, results: Sequence[ChannelResult]) -> list[Request | None]:
+        """Take the results from a server's channel. Return what `finish` would for each."""
+        is_watched = self._active_drains or self.on_request_end or server.pool.entry.recycle
+        if not is_watched and (later := self.ahead.finish_unseen(server, results)):
+            return [self.finish(server, results[0][0], results[0][1], results[-1][1]), *later]
+        return [self.finish(server, attempt, ended_at, ended_at) for attempt, ended_at, _ in results]
 
     def note_claims(self, server: Server, now: float) -> None:
         """Follow up the answers that have been taken from a server's channel."""
@@ -371,7 +379,9 @@ class Dispatcher:
         if request.deadline < state.check_at or request.kill_at < state.check_at:
             self.timeouts.check_by(server, min(request.deadline, request.kill_at))
 
-    def complete(self, server: Server, attempt: int, now: float, has_claimed: bool = False) -> Request | None:
+    def complete(
+        self, server: Server, attempt: int, now: float, claimed_at: float | None = None
+    ) -> Request | None:
         """Count a request as done by its server, and give that server its next. Return the request."""
         state = server.dispatch
         request = state.running.pop(attempt, None)
@@ -392,7 +402,7 @@ class Dispatcher:
         if now < request.started_at:  # it was found to have been claimed only after it had ended
             request.started_at = now
         ran, waited = now - request.started_at, request.started_at - request.queued_at
-        state.pace += (ran - state.pace) * _PACE_WEIGHT
+        state.pace += (ran - state.pace) * PACE_WEIGHT
         session = request.session
         is_journaled = not request.id or (session is not None and request.call_id in session.attempts)
         if not is_journaled and state.confirmed is not None:
@@ -415,9 +425,9 @@ class Dispatcher:
             siblings.remove(request)
             if not siblings:
                 del state.by_root[request.root]
-        if has_claimed:
+        if claimed_at is not None:
             if (run := self._runs.get(server)) and run.unclaimed:
-                self.ahead.start(run.unclaimed.popleft(), server, now)
+                self.ahead.start(run.unclaimed.popleft(), server, claimed_at)
         else:
             if server in self._runs:
                 self.ahead.end(server, now)

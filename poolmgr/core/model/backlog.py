@@ -113,6 +113,13 @@ class Backlog(Generic[Request]):
         self.load -= request.load
         self.bytes -= request.size
 
+    def remove_all_set_aside(self, requests: list[Request], load: int) -> None:
+        for request in requests:
+            del self.aside[request]
+            self.bytes -= request.size
+        self.depth -= len(requests)
+        self.load -= load
+
     def put_back(self, request: Request) -> None:
         self.remove_set_aside(request)
         self.add(request, True)

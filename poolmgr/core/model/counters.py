@@ -66,6 +66,11 @@ class QueueCounters:
     exits_less_starts: float = 0.0  # the sum of its processes' exit times, less the sum of their start times
     history: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=_HISTORY_LINES))
 
+    def count_done(self, waits: list[float], durations: list[float]) -> None:
+        self.done += len(waits)
+        self.waits.add_all(waits)
+        self.runs.add_all(durations)
+
     @property
     def slots_freed(self) -> int:
         """The completed requests, with each micro-batch as one."""

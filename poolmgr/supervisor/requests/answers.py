@@ -63,10 +63,10 @@ class Answers:
             if len(payload) > MAX_PAYLOAD:
                 replies.refuse(caller, _too_large(payload))
             elif ends_run or self._runs or (request.depth_at_end >= BACKLOG and took < QUICK):
-                replies.add_to_batch(peer, reply, payload, inline, now)
+                replies.add_to_batch(caller, reply, payload, now)
                 return
             elif replies.batches:
-                replies.add_to_batch(peer, reply, payload, inline, now)
+                replies.add_to_batch(caller, reply, payload, now)
             else:
                 replies.send(peer, reply, payload, inline, now)
         if replies.batches:
@@ -82,22 +82,23 @@ class Answers:
         """Take the results from a server's channel. Their replies leave with the next batch."""
         if connection.channel is None:
             return
-        server, finish, calls = connection.server, self._domain.finish, self._calls
-        add_to_batch = self._replies.add_to_batch
+        server, calls, batches, now = connection.server, self._calls, self._replies.batches, monotonic()
         try:
             results = connection.channel.pipes.results()
-            now = monotonic()
-            for attempt, ended_at, payload in results:
-                request = finish(server, attempt, ended_at, True)
-                if request is None:
-                    self._domain.note_late_answer(server, attempt, (None, payload), now)
-                    continue
+            requests = self._domain.finish_claimed(server, results)
+        except (LookupError, TypeError, ValueError) as error:
+            self._domain.kill(server, f"broke the protocol: {error}", now)
+            return
+        for request, (attempt, ended_at, payload) in zip(requests, results, strict=True):
+            if request is None:
+                self._domain.note_late_answer(server, attempt, (None, payload), now)
+            else:
                 peer, call_id, inline = caller = request.caller
                 calls.pop(caller, None)
-                reply = make_result(call_id, request.waited, ended_at - request.started_at)
-                add_to_batch(peer, reply, payload, inline, now)
-        except (TypeError, ValueError) as error:
-            self._domain.kill(server, f"broke the protocol: {error}", monotonic())
+                batches[peer, inline].append(
+                    (call_id, request.waited, ended_at - request.started_at, payload)
+                )
+        self._replies.send_batches_if_due(now)
 
     def replay(self, request: RequestView, answer: KeptAnswer) -> None:
         """Pass on the answer to a call that an earlier supervisor had sent to a server."""

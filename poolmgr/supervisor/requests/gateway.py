@@ -218,28 +218,27 @@ class Gateway:
 
     def _many(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
         self._got(peer, header, NIL, now)
-        messages = headers.read_many(payload)
-        if not (messages and self._submit_together(peer, messages, now)):
-            for inner in messages:
+        requests = headers.read_many(payload)
+        if not self._submit_together(peer, requests, now):
+            for inner in list(map(headers.read_one_of_many, requests)):
                 self.handle(peer, inner, inner["data"], now)
 
-    def _submit_together(self, peer: Peer, messages: list[Header], now: float) -> bool:
-        """Submit the messages in one step if all are calls of one service with no options, as from `map`."""
-        service, domain = messages[0].get("service"), self._domain
-        calls = [
-            (data := it["data"], len(data), (peer, number, True), number)
-            for it in messages
-            if len(it) == len(PLAIN_REQUEST)
-            and it.get("v") == VERSION
-            and it.get("service") == service
-            and type(number := it.get("id")) is int
-            and number >= 0
-        ]
-        if len(calls) < len(messages) or type(service) is not str or domain.why_refuse(identity(peer)):
+    def _submit_together(self, peer: Peer, requests: list[Any], now: float) -> bool:
+        """Submit the requests in one step if all are calls of one service with no options, as from `map`."""
+        try:
+            service = requests[0][1]
+            calls = [
+                (data, len(data), (peer, number, True), number)
+                for number, name, data in requests
+                if name == service and type(number) is int and number >= 0 and type(data) is bytes
+            ]
+        except (LookupError, TypeError, ValueError):
             return False
-        requests = domain.submit_many(service, calls, self._sessions.of.get(peer), now)
-        self._calls.update({it.caller: it for it in requests or () if not it.ended})
-        return requests is not None
+        if len(calls) < len(requests) or type(service) is not str or self._domain.why_refuse(identity(peer)):
+            return False
+        accepted = self._domain.submit_many(service, calls, self._sessions.of.get(peer), now)
+        self._calls.update({it.caller: it for it in accepted or () if not it.ended})
+        return accepted is not None
 
     def _leave(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
         self._clients.leave(peer)

@@ -1,12 +1,14 @@
 """Sends replies to clients: at once, in a batch, or through the core's reply buffer."""
 
+import math
+from collections import defaultdict
 from time import monotonic
 
 from poolmgr.core.domain import Domain
 from poolmgr.core.shell import Reply, ReplyTransport, RequestView
 from poolmgr.core.values import Failure
 from poolmgr.wire.codec import MAX_INLINE, NIL, Header, Payload, header_packer
-from poolmgr.wire.headers import CallId, make_dropped, make_failure, make_many
+from poolmgr.wire.headers import BatchedReply, CallId, make_dropped, make_failure, make_many, make_result
 from poolmgr.wire.transport import Hub, Peer, identity
 
 # A reply joins a batch only if BACKLOG requests are waiting and its own ran for less than QUICK seconds.
@@ -52,11 +54,11 @@ class ReplySender:
         self._buffer = domain.send_reply
         self._may_send_directly = domain.may_send_directly
         self._behind = domain.clients_with_unread_replies
-        self._batch_due = 0.0
+        self._batch_due = math.inf
         self._pack = header_packer()
         self.calls: dict[Caller, RequestView] = {}  # the requests whose callers have yet to be answered
         self.takes_many: set[Peer] = set()  # the clients that accept several replies in one message
-        self.batches: dict[tuple[Peer, bool], list[Header]] = {}  # each reply has its payload in "data"
+        self.batches: defaultdict[tuple[Peer, bool], list[BatchedReply]] = defaultdict(list)
 
     def send(self, peer: Peer, header: Header, payload: Payload, inline: bool, now: float) -> None:
         is_simple = len(payload) <= MAX_INLINE and not (self._behind and identity(peer) in self._behind)
@@ -69,33 +71,37 @@ class ReplySender:
     def refuse(self, caller: Caller, failure: Failure, request: int | None = None) -> None:
         self.answer(caller, make_failure(caller[1], *failure, request))
 
-    def add_to_batch(self, peer: Peer, header: Header, payload: Payload, inline: bool, now: float) -> None:
+    def add_to_batch(self, caller: Caller, header: Header, payload: Payload, now: float) -> None:
         """Delay a reply a little, so that it leaves together with those that follow.
 
         Under a backlog of quick requests, waking a client for each reply costs more than all else. If no
         reply follows, the main loop sends the batch when the hub has finished reading.
         """
+        peer, _, inline = caller
         if len(payload) > _MAX_BATCHED:
             self.send(peer, header, payload, inline, now)
-            return
-        header["data"] = payload
-        if (batch := self.batches.get((peer, inline))) is not None:
-            batch.append(header)
-            if now >= self._batch_due:
-                self.send_batches(now)
         else:
-            if not self.batches:
-                self._batch_due = now + _MAX_BATCH_AGE
-            self.batches[peer, inline] = [header]
+            header["data"] = payload
+            self.batches[peer, inline].append(header)
+        self.send_batches_if_due(now)
+
+    def send_batches_if_due(self, now: float) -> None:
+        if now >= self._batch_due:
+            self.send_batches(now)
+        elif self.batches and self._batch_due == math.inf:
+            self._batch_due = now + _MAX_BATCH_AGE
 
     def send_batches(self, now: float) -> None:
-        batches, self.batches = self.batches, {}
-        for (peer, inline), messages in batches.items():
-            if len(messages) > 1 and peer in self.takes_many:
-                many = self._pack(messages)
-                if self._may_send_directly(identity(peer), len(many)) and self._hub.reply(
-                    peer, make_many(), many, inline
-                ):
+        self._batch_due = math.inf
+        while self.batches:
+            (peer, inline), replies = self.batches.popitem()
+            if len(replies) > 1 and peer in self.takes_many:
+                many = self._pack(replies)
+                may_send = self._may_send_directly(identity(peer), len(many))
+                if may_send and self._hub.reply(peer, make_many(), many, inline):
                     continue
-            for header in messages:
-                self.send(peer, header, header.pop("data"), inline, now)
+            for reply in replies:
+                if isinstance(reply, dict):
+                    self.send(peer, reply, reply.pop("data"), inline, now)
+                else:
+                    self.send(peer, make_result(*reply[:3]), reply[3], inline, now)

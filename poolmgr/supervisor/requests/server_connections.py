@@ -66,11 +66,10 @@ class PipeChannel:
     def send(self, requests: Sequence[RequestView], *, first: bool) -> int:
         if requests[-1].kill_at != self._connection.kill_at:
             _record_limit(self._connection, requests[-1])
-        calls = []
-        for it in requests:
-            call = make_call(it.attempt, it.id, it.service, it.priority, it.deadline, it.headers, None)
-            call["data"] = it.payload
-            calls.append(call)
+        calls = [
+            (it.attempt, it.id, it.service, it.priority, it.deadline, it.headers, it.payload)
+            for it in requests
+        ]
         count = self.pipes.send(calls, first=first)
         self._connection.run_begins = first and count > 0
         return count
