@@ -106,6 +106,12 @@ def is_generator(function: Callable[..., Any]) -> bool:
 
 
 def takes_no_argument(function: Callable[..., Any]) -> bool:
+    if (
+        inspect.isfunction(function)
+        and function.__code__.co_argcount
+        and not hasattr(function, "__wrapped__")
+    ):
+        return False  # `signature` would cost each server a tenth of a megabyte
     try:
         return not inspect.signature(function).parameters
     except ValueError:  # some built-ins have no signature

@@ -33,7 +33,6 @@ def load(spec: ProcessSpec) -> dict[str, Handler]:
     registry.loading = True
     imports.add_folder(os.path.realpath(spec.appdir))
     sys.argv = [spec.program, *spec.args]
-    importlib.invalidate_caches()
     if spec.kind is Kind.MODULE:
         is_own = spec.program.startswith("poolmgr.")
         module = imports.import_own(spec.program) if is_own else importlib.import_module(spec.program)

@@ -4,6 +4,7 @@ Under PRELOAD it imports the program too. It opens no ZeroMQ context, since libz
 """
 
 import gc
+import importlib
 import io
 import json
 import os
@@ -11,10 +12,11 @@ import signal
 import socket
 import sys
 from dataclasses import astuple
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import poolmgr.client.blocking  # noqa: F401  (shared by every server that calls another)
 from poolmgr.config.codec import from_json
+from poolmgr.config.settings import ProcessSpec
 from poolmgr.runtime import linux
 from poolmgr.runtime.process import set_title
 from poolmgr.runtime.spawn_request import InheritedFds, SpawnRequest
@@ -30,6 +32,7 @@ class Template:
         self._channel = socket.socket(fileno=fds.channel)
         self._private_fds = list(astuple(fds))  # keepers inherit these, but the application must not
         self._preloaded: PreloadedProgram | None = None
+        self._launch: tuple[object, ProcessSpec] | None = None  # the last one, as it came and decoded
         self._loaded = self._forking = False
         self._sigchld_handler = signal.getsignal(signal.SIGCHLD)
 
@@ -41,7 +44,7 @@ class Template:
                 if self._preloaded is not None:
                     self._preloaded.release()
                 exiting.exit_cleanly(0)
-            spawn = from_json(SpawnRequest, message)
+            spawn = self._decode(message)
             if not self._loaded:
                 self._load(spawn)
             if self._preloaded is not None:
@@ -54,7 +57,15 @@ class Template:
             self._forking = False
         os._exit(0)
 
+    def _decode(self, message: dict[str, Any]) -> SpawnRequest:
+        """Reuse the last server's `launch`. A page that this process writes is no longer shared with it."""
+        if self._launch is None or self._launch[0] != message["launch"]:
+            self._launch = message["launch"], from_json(ProcessSpec, message["launch"])
+        message["launch"] = self._launch[1]
+        return SpawnRequest(**message)
+
     def _load(self, spawn: SpawnRequest) -> None:
+        importlib.invalidate_caches()  # so that a server finds what is installed after this
         if spawn.launch.preload:
             self._private_fds.append(start_import_keeper(spawn, self._fds))
             os.register_at_fork(after_in_child=self._close_in_other_forks)
