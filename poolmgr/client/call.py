@@ -44,6 +44,7 @@ class Call:
         "header",
         "id",
         "listeners",
+        "notes",
         "payload",
         "reply",
         "sent_at",
@@ -62,6 +63,9 @@ class Call:
         self.reply: Header | None = None
         self.give_up = math.inf  # when to stop waiting for the reply
         self.listeners: tuple[Callable[[], object], ...] = ()  # called when the call ends
+        self.notes: tuple[
+            str, ...
+        ] = ()  # any "wait" or "cancel" sent for it, and "dropped" if it is not kept
         self.uncollected: Uncollected | None = None  # set until a submitted call's result is asked for
         self.convert: Converter | None = None  # turns a typed service's reply into the annotated type
         if type(service) is not str:

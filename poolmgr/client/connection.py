@@ -18,7 +18,7 @@ from msgpack import unpackb
 from poolmgr.client import exiting
 from poolmgr.client.call import Call, Uncollected, serving
 from poolmgr.client.connector import Connector, Joined
-from poolmgr.client.reconnection import Reconnected, Reconnection
+from poolmgr.client.reconnection import LOST, Reconnected, Reconnection, lost, messages_to_repeat, why_ended
 from poolmgr.client.stream_call import StreamCall
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire import headers
@@ -36,7 +36,6 @@ _CONFIRM_EVERY, _CONFIRM_BATCHES_EVERY = 32, 256  # answers, after which the sup
 
 _CLOSED = "its client was closed"
 _INTERRUPTED = "the client was interrupted in the middle of a message"
-_LOST = "the connection to the supervisor was lost with the call in flight"
 _UNCONFIRMED = "its client was closed before the supervisor confirmed that it had arrived"
 _TOO_MUCH = "the supervisor is being replaced, and this client already keeps 64 MiB of requests for the next"
 
@@ -61,7 +60,6 @@ class Connection:
         self._answered: list[int] = []  # the calls whose answers the supervisor has yet to hear of
         self._large: dict[int, int] = {}  # the size of each large request that is kept
         self._large_bytes = 0
-        self._notes: dict[int, set[str]] = {}  # of "wait", "cancel", and "dropped" for a request not kept
         self._lost_at = math.inf  # when the last supervisor went, while the next has yet to come
         self._received = 0
         self._silence = -1, 0.0  # a count of messages received, and since when it has not changed
@@ -132,7 +130,7 @@ class Connection:
     def send_control(self, op: str, call: Call) -> None:
         """Send a "cancel" or a "wait" for a call, if it is still in flight."""
         if self._calls.get(call.id):
-            self._notes.setdefault(call.id, set()).add(op)
+            call.notes += (op,) * (op not in call.notes)
             self._send_header(headers.make_control(op, call.id, self._origin))
 
     def send_more(self, call: StreamCall, count: int) -> None:
@@ -277,8 +275,8 @@ class Connection:
         self._calls.pop(number, None)
         if number is not None:
             self._answered.append(number)
-        if self._large or self._notes:
-            self._drop_notes(number)
+        if self._large:
+            self._release(number)
 
     def _take_many(self, replies: list[Any]) -> None:
         for reply in replies:
@@ -289,8 +287,8 @@ class Connection:
             if call := self._calls.pop(number, None):
                 call.finish({"ok": True, "wait": waited, "time": took}, payload)
             self._answered.append(number)
-            if self._large or self._notes:
-                self._drop_notes(number)
+            if self._large:
+                self._release(number)
         if self.open:
             self.may_hold += len(replies)
         if len(self._answered) >= _CONFIRM_BATCHES_EVERY:
@@ -310,69 +308,52 @@ class Connection:
             del self._calls[call.id]
             call.fail(Code.TPELIMIT, Outcome.NOT_RUN, _TOO_MUCH)
         else:
-            self._notes.setdefault(call.id, set()).add("dropped")
+            call.notes += ("dropped",)
             call.payload = NIL
             call.header.pop("data", None)
 
-    def _drop_notes(self, number: int) -> None:
+    def _release(self, number: int) -> None:
         self._large_bytes -= self._large.pop(number, 0)
-        self._notes.pop(number, None)
 
-    def _fail(self, call: Call, code: str, outcome: str, message: str) -> None:
+    def _fail(self, call: Call, error: CallError) -> None:
         del self._calls[call.id]
-        self._drop_notes(call.id)
-        call.fail(code, outcome, message)
+        self._release(call.id)
+        call.fail(error.code, error.outcome, error.message)
 
     def _on_loss(self) -> None:
         """Wait for the next supervisor, if there is a call that it could be asked about."""
         self.may_hold, self.held, self._answered = 0, [], []
         for call in self.in_flight():
             if not call.can_resume:
-                self._fail(call, Code.TPESYSTEM, Outcome.UNKNOWN, _LOST)
+                self._fail(call, lost())
         if self._session is not None and self.oldest():
             with contextlib.suppress(OSError, RuntimeError):
                 self._change_link(Reconnection(self._connector, self._session))
                 self._lost_at = monotonic()
                 return
-        self.close(Code.TPESYSTEM, _LOST)
+        self.close(Code.TPESYSTEM, LOST)
 
     def _resume(self, joined: Joined | CallError) -> None:
         """Send the calls in flight again, in their order, or else fail those that cannot go on."""
         lost_at, self._lost_at = self._lost_at, math.inf
         for number in [number for number, call in self._calls.items() if call is None]:
             del self._calls[number]
-            self._drop_notes(number)
+            self._release(number)
         for call in self.in_flight():
-            if call.sent_at < lost_at:
-                if isinstance(joined, CallError):
-                    self._fail(call, Code.TPESYSTEM, Outcome.UNKNOWN, f"{_LOST}, and {joined.message}")
-                elif not joined.resumed:
-                    self._fail(call, Code.TPESYSTEM, Outcome.UNKNOWN, _LOST)
-            elif isinstance(joined, CallError):
-                self._fail(call, joined.code, joined.outcome, joined.message)
-            elif "cancel" in self._notes.get(call.id, ()):
-                self._fail(call, Code.TPEBADDESC, Outcome.NOT_RUN, "it was cancelled")
+            if error := why_ended(call, joined, was_sent=call.sent_at < lost_at):
+                self._fail(call, error)
         if isinstance(joined, CallError):
-            self.close(Code.TPESYSTEM, _LOST)
+            self.close(Code.TPESYSTEM, LOST)
             return
         self._session, self._silence = joined.session, (-1, 0.0)
         with contextlib.suppress(OSError):  # the next read finds that this link is lost too
             self._change_link(joined.link)
             for call in self.in_flight():
-                self._send_again(call, was_sent=call.sent_at < lost_at)
+                header, was_sent = self._adapt_header(call, False), call.sent_at < lost_at
+                for message in messages_to_repeat(call, header, was_sent=was_sent):
+                    self.link.send(*message)
             if joined.resumed:
                 self.link.send(headers.make_confirmation("got", [], rest=True), NIL)
-
-    def _send_again(self, call: Call, *, was_sent: bool) -> None:
-        notes = self._notes.get(call.id, set())
-        header = self._adapt_header(call, False).copy()
-        header.pop("data", None)
-        if was_sent and "service" in header:
-            may_run = notes.isdisjoint(("cancel", "dropped"))
-            header = headers.sent_again(header, monotonic() - call.sent_at, may_run=may_run)
-        self.link.send(header, call.payload)
-        if "cancel" in notes:
-            self.link.send(headers.make_control("cancel", call.id, self._origin), NIL)
 
     def _change_link(self, link: ClientLink) -> None:
         old, self.link = self.link, link
@@ -415,10 +396,9 @@ class Connection:
         if not self.link.local and "deadline" in header:
             header = headers.with_timeout(header, monotonic())
         if self._origin:
-            waits = "wait" in self._notes.get(call.id, ()) or (blocking and serving.get() is not None)
-            if waits:
-                self._notes.setdefault(call.id, set()).add("wait")
-            header = headers.with_origin(header, self._origin, waits)
+            if blocking and serving.get() is not None:
+                call.notes += ("wait",)
+            header = headers.with_origin(header, self._origin, "wait" in call.notes)
         return header
 
     def _after_failed_write(self, error: BaseException) -> None:

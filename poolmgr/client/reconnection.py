@@ -1,17 +1,22 @@
-"""Waits in a thread for the next supervisor, and stands in for the link until then."""
+"""Waits for the next supervisor, and says what becomes of each call in flight when the wait is over."""
 
 import contextlib
 import os
 import threading
 import time
 import weakref
+from collections.abc import Iterator
 
+from poolmgr.client.call import Call
 from poolmgr.client.connector import Connector, Joined
-from poolmgr.errors import CallError
+from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.runtime import linux
-from poolmgr.wire.codec import Header, Payload
+from poolmgr.wire import headers
+from poolmgr.wire.codec import NIL, Header, Payload
+from poolmgr.wire.transport import Message
 
 RESUME_LIMIT = 15.0  # seconds for which calls wait for the next supervisor
+LOST = "the connection to the supervisor was lost with the call in flight"
 
 
 class Reconnected(Exception):
@@ -67,3 +72,26 @@ class Reconnection:
                 os.write(self.fds[0], linux.EVENT)
         else:
             self.close()
+
+
+def lost(detail: str = "") -> CallError:
+    return CallError(Code.TPESYSTEM, Outcome.UNKNOWN, LOST + detail)
+
+
+def why_ended(call: Call, joined: Joined | CallError, *, was_sent: bool) -> CallError | None:
+    """Return the error of a call that cannot go on. One that was made during the wait has not been sent."""
+    if isinstance(joined, CallError):
+        return lost(f", and {joined.message}") if was_sent else joined
+    if was_sent:
+        return None if joined.resumed else lost()
+    return CallError(Code.TPEBADDESC, Outcome.NOT_RUN, "it was cancelled") if "cancel" in call.notes else None
+
+
+def messages_to_repeat(call: Call, header: Header, *, was_sent: bool) -> Iterator[Message]:
+    header = {key: value for key, value in header.items() if key != "data"}
+    if was_sent and "service" in header:
+        may_run = "cancel" not in call.notes and "dropped" not in call.notes
+        header = headers.sent_again(header, time.monotonic() - call.sent_at, may_run=may_run)
+    yield header, call.payload
+    if "cancel" in call.notes:
+        yield headers.make_control("cancel", call.id, None), NIL

@@ -1,4 +1,4 @@
-"""Numbered calls, while servers and supervisors are killed, clients leave, and the file is reloaded."""
+"""Numbered calls, while processes are killed, clients leave, and the domain is reloaded and upgraded."""
 
 import contextlib
 import random
@@ -11,6 +11,7 @@ import psutil
 import pytest
 import zmq
 from support.domains import kill, wait_for
+from support.versions import Installation
 
 from poolmgr import CallError
 
@@ -60,6 +61,7 @@ class Chaos:
         self.endings = defaultdict(list)
         self.memory = defaultdict(list)
         self.answers = Counter()
+        self.killed = []
         self.calls = calls
         self.faults = [fault for name, count in faults.items() for fault in [getattr(self, name)] * count]
         self.random.shuffle(self.faults)
@@ -129,7 +131,8 @@ class Chaos:
                 serving = [
                     server["pid"] for server in self.site.servers() if server["state"] in ("idle", "busy")
                 ]
-                psutil.Process(self.random.choice(serving)).kill()
+                psutil.Process(pid := self.random.choice(serving)).kill()
+                self.killed.append(str(pid))
                 return True
 
         wait_for(killed)
@@ -163,6 +166,15 @@ class Chaos:
         self.site.configure(self.entry.format(self.random.randint(2, 4), self.random.randint(0, 1)))
         self.site.run("reload")
 
+    def check_only_killed_servers_cost_calls(self):
+        """A server may be killed after it has begun a call, and before it has written that down."""
+        lines = map(str.split, (self.site.folder / "journal").read_text().splitlines())
+        server_of = {int(words[1]): words[2] for words in lines if words[0] == "ran"}
+        failed = [number for number, endings in self.endings.items() if endings != ["ok"]]
+        assert all(self.endings[number] == ["unknown"] for number in failed)
+        assert {server_of[number] for number in failed if number in server_of} <= set(self.killed)
+        assert sum(number not in server_of for number in failed) <= len(self.killed)
+
     def check_endings(self):
         starts = Counter(map(int, self.site.journal()))
         assert sorted(self.endings) == list(range(self.calls))
@@ -170,6 +182,37 @@ class Chaos:
             assert starts[number] in {"ok": [1], "not_run": [0], "unknown": [0, 1]}[ending], (number, ending)
         assert set(self.answers.values()) == {1} and self.site.processes() == []
         return Counter(ending for (ending,) in self.endings.values())
+
+
+class UpgradingChaos(Chaos):
+    """Each upgrade is to a real wheel, with another format of the saved state."""
+
+    def run(self):
+        self.installation, self.upgrades = Installation(self.site), 0
+        self.installation.install("1.0")
+        super().run()
+
+    def upgrade(self):
+        self.upgrades += 1
+        self.installation.install(f"1.{self.upgrades}", format_steps=self.upgrades)
+        busy, sends = threading.Event(), []
+
+        def keep_busy():
+            with self.site.client() as client:
+                while not busy.is_set():
+                    sends.extend(names := [f"sent{self.upgrades}-{len(sends) + it}" for it in range(20)])
+                    for name in names:
+                        client.send("SEEN", [name, b"x"])
+                    assert list(client.map("ECHO", names)) == names
+
+        with ThreadPoolExecutor(1) as thread:
+            load = thread.submit(keep_busy)
+            try:
+                assert f"app runs poolmgr 1.{self.upgrades}" in self.site.run("upgrade").stdout
+            finally:
+                busy.set()
+            load.result()
+        self.await_run(sends)
 
 
 class MixedChaos(Chaos):
@@ -209,7 +252,7 @@ def test_every_call_ends_once_and_truthfully(site, calls, servers, supervisors, 
     assert set(Counter(site.journal("seen")).values()) == {1} and not site.journal("altered")
     endings = chaos.check_endings()
     assert len(chaos.answers) >= (servers + reloads) * WINDOW // 2
-    assert endings["unknown"] <= servers + supervisors * CALLERS * WINDOW
+    chaos.check_only_killed_servers_cost_calls()
     assert len(site.events("supervisor_restarted")) == supervisors
     growth = max(max(sizes) - sizes[0] for sizes in chaos.memory.values())
     assert growth < 3
@@ -231,3 +274,17 @@ def test_tasks_streams_and_batches_end_once_and_truthfully(site, calls, servers,
     assert endings["unknown"] <= servers * 4 * 4 + supervisors * CALLERS * WINDOW
     assert len(site.events("crash")) <= servers
     print(f"\nmixed chaos: {dict(endings)}")
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("servers", [0, 100])
+def test_kills_of_the_supervisor_and_upgrades_cost_no_call(site, servers):
+    chaos = UpgradingChaos(site, 100_000, {"kill_supervisor": 50, "upgrade": 5, "kill_server": servers})
+    chaos.run()
+    endings = chaos.check_endings()
+    chaos.check_only_killed_servers_cost_calls()
+    assert len(site.events("supervisor_restarted")) == 50
+    if not servers:
+        assert endings == {"ok": 100_000} and set(Counter(site.journal("seen")).values()) == {1}
+    print(f"\n50 supervisor kills, 5 upgrades and {servers} server kills: {dict(endings)}")

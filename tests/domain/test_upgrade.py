@@ -94,6 +94,27 @@ def test_the_old_version_serves_on_if_the_new_one_cannot_start(site):
     assert not [it for it in site.processes() if "standby" in " ".join(it.cmdline())]
 
 
+@pytest.mark.transports
+def test_an_upgrade_loses_no_call_or_send(site):
+    copy = EditableCopy(site)
+    client = site.boot("lab RQADDR=Q")
+    (held,) = site.hold(client, "gate")
+    calls = [client.submit("MARK", f"call{number}") for number in range(50)]
+    for number in range(50):
+        client.send("MARK", f"send{number}")
+    with site.client() as leaver:
+        leaver.submit("MARK", "left")
+    copy.set_version("9.0")
+    upgrade = site.start("upgrade")
+    wait_for(lambda: any("now run" in line for line in lines(site)))
+    site.write("gate")
+    assert held.result() and [call.result() for call in calls] == [f"call{number}" for number in range(50)]
+    assert upgrade.wait(30) == 0
+    wait_for(lambda: len(site.journal()) >= 102)
+    assert len(set(site.journal())) == len(site.journal()) == 102 and not site.events("sends_lost")
+    assert site.queue()["done"] == 102
+
+
 @pytest.mark.soak
 def test_an_upgrade_outlasts_the_supervisor_and_finishes_what_a_failed_one_has_left(site):
     copy = EditableCopy(site)
