@@ -94,6 +94,17 @@ def test_errors_forwards_calls_and_large_data_pass_among_quick_requests(shared, 
     assert list(map(len, client.map("ECHO", map(bytes, sizes)))) == sizes
 
 
+def test_a_send_may_come_first_among_quick_calls(shared, client):
+    def submit():
+        client.send("MARK", "first-send")
+        calls = [client.submit("ECHO", number) for number in range(40)]
+        return [None, *calls]
+
+    _, *calls = behind_a_gate(shared, client, "send", submit)
+    assert [call.result() for call in calls] == list(range(40)) and "first-send" in shared.journal()
+    assert not shared.events("supervisor_restarted")
+
+
 def test_a_death_costs_only_the_request_that_was_running(shared, client):
     def submit():
         return [client.submit("DIE" if n == 30 else "MARK", f"near{n}") for n in range(100)]

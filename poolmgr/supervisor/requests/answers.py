@@ -92,7 +92,7 @@ class Answers:
         for request, (attempt, ended_at, payload) in zip(requests, results, strict=True):
             if request is None:
                 self._domain.note_late_answer(server, attempt, (None, payload), now)
-            else:
+            elif request.caller is not None:  # a run may begin with a send
                 peer, call_id, inline = caller = request.caller
                 calls.pop(caller, None)
                 batches[peer, inline].append(
