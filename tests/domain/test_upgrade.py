@@ -112,7 +112,7 @@ def test_an_upgrade_loses_no_call_or_send(site):
     assert upgrade.wait(30) == 0
     wait_for(lambda: len(site.journal()) >= 102)
     assert len(set(site.journal())) == len(site.journal()) == 102 and not site.events("sends_lost")
-    wait_for(lambda: site.queue()["done"] == 102)
+    assert site.queue()["depth"] == 0 and not site.events("supervisor_restarted")
 
 
 @pytest.mark.soak
