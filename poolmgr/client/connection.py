@@ -9,7 +9,7 @@ import copy
 import math
 import os
 import select
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from time import monotonic
 from typing import Any
 
@@ -158,12 +158,22 @@ class Connection:
                     if until is not None and until.reply is not None:
                         return
             except ConnectionError:
-                self._on_loss()
+                with self._closed_if_interrupted():
+                    self._on_loss()
             except Reconnected as end:
-                self._resume(end.args[0])
+                with self._closed_if_interrupted():
+                    self._resume(end.args[0])
             except BaseException:  # Ctrl-C, with a reply half read
                 self.close(Code.TPESYSTEM, _INTERRUPTED)
                 raise
+
+    @contextlib.contextmanager
+    def _closed_if_interrupted(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close(Code.TPESYSTEM, _INTERRUPTED)
+            raise
 
     def has_calls(self) -> bool:
         return bool(self._calls)
@@ -207,7 +217,7 @@ class Connection:
         last_chance = last_chance or exiting.has_begun()
         self.read_replies()
         self._end_streams()
-        ping, received = Call.ping(), -1
+        ping, received = Call.for_supervisor(headers.LAST_PING_FIELDS), -1
         unconfirmed = self.oldest() is not None and self.send(ping, False)
         try:
             while unconfirmed and ping.reply is None and received != self._received:
@@ -294,11 +304,11 @@ class Connection:
         if len(self._answered) >= _CONFIRM_BATCHES_EVERY:
             self._confirm()
 
-    def _confirm(self, *, rest: bool = False) -> None:
+    def _confirm(self) -> None:
         """Tell the supervisor which answers have come, so that it and the servers can forget them."""
         answered, self._answered = self._answered, []
         if self._session is not None and self.open:
-            self._send_header(headers.make_confirmation("got", answered, rest=rest))
+            self._send_header(headers.make_confirmation("got", answered))
 
     def _keep_large(self, call: Call) -> None:
         if self._session is not None and self._large_bytes < MAX_KEPT:

@@ -209,6 +209,14 @@ class Domain:
             yield from [(it, True) for it in running if not it.ended]
             yield from [(it, False) for it in queue.dispatch.waiting]
 
+    def park(self, send: Resent, queue_name: str, now: float) -> bool:
+        """Put a send back in a closed queue, where it had been waiting for a restart. Or return False."""
+        queue = self._parts.registry.queues.get(queue_name)
+        if queue is None or not queue.closed:
+            return False
+        self._parts.admission.park(send, queue, now)
+        return True
+
     def why_refuse(self, client: bytes) -> Failure | None:
         """A client that has lost replies gets no new request accepted until it has caught up."""
         replies = self._parts.replies

@@ -32,6 +32,7 @@ _TRACEPARENT = r"(?!ff)([0-9a-f]{2})-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}
 
 SEND_FIELDS: Header = {"op": "send"}  # a `send` is answered as soon as it is queued
 PING_FIELDS: Header = {"op": "ping"}
+LAST_PING_FIELDS: Header = {"op": "ping", "last": True}  # the client disconnects once it has the answer
 STREAM_FIELDS: Header = {"op": "stream"}
 LEAVE_FIELDS: Header = {"op": "leave"}
 
@@ -401,8 +402,8 @@ def read_ready(header: Header) -> Ready:
         frozenset(map(str, _field(header, "routines", list, []))),
         {name: _batching(value) for name, value in _field(header, "batches", dict, {}).items()},
         [_unanswered(value) for value in _field(header, "running", list, [])],
-        _field(header, "ping", int, None) if "ping" in header else None,
-        _field(header, "last", int, None) if "last" in header else None,
+        attempt(header, "ping") if "ping" in header else None,
+        attempt(header, "last") if "last" in header else None,
         _ahead_offer(header["ahead"]) if "ahead" in header else None,
     )
 
@@ -495,11 +496,12 @@ def call_id(header: Header) -> CallId:
     raise Malformed(f"'id' must be an integer, or text or bytes of up to {MAX_NAME}")
 
 
-def attempt(header: Header) -> int:
-    value = header.get("attempt")
-    if type(value) is int or (type(value) is float and value.is_integer()):  # JavaScript may send a float
-        return int(value)
-    raise Malformed("'attempt' must be that of the call being answered")
+def attempt(header: Header, key: str = "attempt") -> int:
+    """Read a number that the supervisor gave. JavaScript sends a large integer back as a float."""
+    value = header.get(key)
+    if not isinstance(value, int | float) or isinstance(value, bool) or not 0 <= value < 2**63 or value % 1:
+        raise Malformed(f"{key!r} must be the number that the supervisor gave")
+    return int(value)
 
 
 def count(header: Header, key: str = "count", default: int | None = None) -> int:

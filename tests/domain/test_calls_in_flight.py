@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 
 import msgpack
+import psutil
 import pytest
 import zmq
 from support.domains import failure, kill, verdict, wait_for
@@ -124,6 +125,15 @@ def test_a_client_keeps_only_so_much(shared, client, monkeypatch):
     shared.write("large")
     assert [each.result() for each in pending[:3]] == [None] * 3
     assert shared.journal("seen") == ["large0", "large1", "large2"]
+
+
+def test_the_supervisor_keeps_no_send_that_has_ended(shared, client):
+    supervisor, done = psutil.Process(shared.status()["pid"]), shared.queue()["done"]
+    before = supervisor.memory_info().rss
+    for number in range(1, 11):
+        client.send("ECHO", bytes(10**7))
+        wait_for(lambda: shared.queue()["done"] == done + number)  # noqa: B023
+    assert supervisor.memory_info().rss - before < 5 * 10**7
 
 
 def test_calls_end_truthfully_if_no_supervisor_returns(shared, client, monkeypatch):

@@ -19,6 +19,14 @@ APP = """
 
         return snapshot.VERSION
 """
+FRONT = """
+    from lab import *
+
+    @poolmgr.service
+    def FRONT(gate):
+        HOLD(gate)
+        return poolmgr.Forward("MARK", "forwarded")
+"""
 
 
 def lines(site):
@@ -97,7 +105,17 @@ def test_the_old_version_serves_on_if_the_new_one_cannot_start(site):
 @pytest.mark.transports
 def test_an_upgrade_loses_no_call_or_send(site):
     copy = EditableCopy(site)
-    client = site.boot("lab RQADDR=Q")
+    site.write("front.py", FRONT)
+    client = site.boot(
+        'lab RQADDR=Q\nfront CLOPT="-s FRONT"\nlab RQADDR=DEAD RESTART=N CLOPT="-s END:HOLD -s LATE:SEEN"'
+    )
+    for _ in range(33):  # This reverses the order of the journal's free slots.
+        client.call("ECHO")
+    site.hold(client, "end", service="END")[0].cancel()
+    client.send("LATE", ["late", b"x"])
+    kill(*site.pids(queue="DEAD"))
+    client.send("FRONT", "front")
+    wait_for(lambda: site.journal() == ["end", "front"] and site.servers(state="dead"))
     (held,) = site.hold(client, "gate")
     calls = [client.submit("MARK", f"call{number}") for number in range(50)]
     for number in range(50):
@@ -108,10 +126,13 @@ def test_an_upgrade_loses_no_call_or_send(site):
     upgrade = site.start("upgrade")
     wait_for(lambda: any("now run" in line for line in lines(site)))
     site.write("gate")
+    site.write("front")
     assert held.result() and [call.result() for call in calls] == [f"call{number}" for number in range(50)]
     assert upgrade.wait(30) == 0
-    wait_for(lambda: len(site.journal()) >= 102)
-    assert len(set(site.journal())) == len(site.journal()) == 102 and not site.events("sends_lost")
+    wait_for(lambda: {"forwarded", "left", "send49"} <= set(site.journal()))
+    assert len(set(site.journal())) == len(site.journal()) == 105 and not site.events("sends_lost")
+    site.run("restart", "DEAD")
+    wait_for(lambda: site.journal("seen") == ["late"])
     assert site.queue()["depth"] == 0 and not site.events("supervisor_restarted")
 
 

@@ -19,7 +19,7 @@ from poolmgr.core.model.entities import (
 )
 from poolmgr.core.scaling.spawn_and_decay import Scaler
 from poolmgr.core.shell import Shell
-from poolmgr.core.values import BY_BLOCKTIME, Failure, Forwarded, PlainCall, RouteValue
+from poolmgr.core.values import BY_BLOCKTIME, Failure, Forwarded, PlainCall, Resent, RouteValue
 from poolmgr.errors import Code, Outcome
 
 MAX_HOPS = 1000
@@ -159,6 +159,12 @@ class Admission:
         self._dispatcher.forget(request)
         self._dispatcher.fail(request, failure)
         return False
+
+    def park(self, send: Resent, queue: Queue, now: float) -> None:
+        options = send.deadline, send.priority, send.route_value, send.headers
+        request = Request(send.service, send.payload, send.size, None, *options)
+        self._journal.serial = request.id = self._journal.serial + 1
+        self._dispatcher.admit(request, self._routes.new_route(send.service, queue), now, False)
 
     def reroute_waiting(self, queue: Queue, now: float, *, keep_sends: bool) -> None:
         """Move or fail the requests of a queue that no server will read. A `send` can wait for a restart."""

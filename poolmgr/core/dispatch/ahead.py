@@ -98,13 +98,13 @@ class SendAhead:
 
     def top_up(self, server: Server, now: float) -> None:
         if (run := self.runs.get(server)) and now < run.open_until:
-            run.is_topped_up = True
+            run.was_looked_at = True
             self._top_up(server, run, now)
 
     def end(self, server: Server, now: float) -> None:
         """End the run of a server that has sent an ordinary reply, or has died."""
         run = self.runs[server]
-        if run.unclaimed and not run.is_topped_up:
+        if run.unclaimed and not run.was_looked_at:
             server.dispatch.pace = 2 * QUICK  # its replies do not fit the channel, so try again only later
         self.revoke(server, now)
         del self.runs[server]
@@ -153,7 +153,7 @@ class SendAhead:
             requests.append(request)
         if not requests:
             return
-        sent = channel.send(requests, first=not run.is_topped_up)
+        sent = channel.send(requests, first=not run.was_looked_at)
         for request in requests[sent:]:
             request.ahead_at = None
             self._journal.erase(request)

@@ -80,6 +80,8 @@ class Dispatcher:
         if request is None or request.ended:
             return None
         request.ended = True
+        if request.caller is None:
+            self.journal.forget_send(request)
         if request.route_key is not DEFAULT_ROUTE:
             self.conversations.end(request)
         return request
@@ -242,6 +244,8 @@ class Dispatcher:
             failure = failure._replace(outcome=request.outcome_if_not_started)
         if request.server is not None:
             self.journal.overrule(request, ABANDONED)
+        if request.caller is None:
+            self.journal.forget_send(request)
         self.conversations.end(request)
         self._shell.fail(request, failure)
 

@@ -27,6 +27,7 @@ _SESSION = 2**64 - 1  # the first word of a session's slot, whose next two are i
 _SECRET = struct.Struct("2Q")
 SECRET_SIZE = _SECRET.size
 _FORMAT = 1  # the first word of the first slot; the second counts the waiting sends
+_MAX_SLOTS = 800_000  # it doubles no further from here, which is 32 MB
 _FIRST_SIZE = 100 * _SLOT.size
 
 _write_slot = _SLOT.pack_into
@@ -154,6 +155,11 @@ class Journal:
             if sends and (send := sends.pop(call_id, None)):
                 send.session = None
 
+    def forget_send(self, request: Request) -> None:
+        """Let go of a send that has ended, and so of its payload."""
+        if request.session is not None:
+            request.session.sends.pop(request.call_id, None)
+
     def count_send(self, request: Request, *, is_waiting: bool) -> None:
         """Keep count of the waiting sends, so that the next supervisor can say how many were lost."""
         if is_waiting:
@@ -171,7 +177,7 @@ class Journal:
 
     def _grow(self) -> bool:
         count = len(self._words) // _WORDS
-        view = self._memory.map(2 * self._words.nbytes) if self._memory and count > 1 else None
+        view = self._memory.map(2 * self._words.nbytes) if self._memory and 1 < count < _MAX_SLOTS else None
         if view is None:
             return False
         self._words = view.cast("Q")

@@ -75,7 +75,7 @@ class Routes:
         criteria = {criterion.name: Ranges(criterion) for criterion in settings.criteria}
         self.criteria = {it.name: criteria[it.routing] for it in settings.services if it.routing}
         for name, routes in self._table.items():
-            self._table[name] = {queue: self._route(name, queue) for queue in routes}
+            self._table[name] = {queue: self.new_route(name, queue) for queue in routes}
             self._invalidate(name)
 
     def publish(self, queue: Queue, offered: frozenset[str], *changed: str) -> None:
@@ -92,7 +92,7 @@ class Routes:
             known = name in self._table
             routes = self._table.setdefault(name, {})
             if name in services:
-                routes[queue] = self._route(name, queue)
+                routes[queue] = self.new_route(name, queue)
             else:
                 routes.pop(queue, None)
             if not routes:
@@ -209,7 +209,7 @@ class Routes:
         self._balancers[key].services += 1
         return self._balancers[key]
 
-    def _route(self, name: str, queue: Queue) -> Route:
+    def new_route(self, name: str, queue: Queue) -> Route:
         listed = (
             self._listed.get((name, queue.entry.group))
             or self._listed.get((name, None))

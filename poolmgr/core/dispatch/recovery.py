@@ -86,19 +86,24 @@ class Recovery:
         self._unasked = {session: {} for session in sessions}
         servers = {it.dispatch.process: it for it in self._registry.servers if it.phase not in NO_PROCESS}
         exits, self._exits = self._exits or {}, None
+        # The attempts of a request that was handed over are decided under its new session.
+        handed_over = {(it.session, it.call_id) for it in entries if it.process == HANDED_OVER}
         for entry in entries:
-            self._inherit(entry, servers.get(entry.process), entry.process in exits)
+            if (entry.session, entry.call_id) in handed_over:
+                self._inherit(entry._replace(process=HANDED_OVER), None, False)
+            else:
+                self._inherit(entry, servers.get(entry.process), entry.process in exits)
         for process, (server, ending) in exits.items():
             self._on_exit(process, server, ending, now)
         if sessions:
-            self._timers.set(self, now + SESSION_WAIT, Recovery._close_unclaimed)
+            self._timers.set(self, now + SESSION_WAIT, Recovery._close_unused)
 
     # What clients say.
 
     def resume(self, secret: bytes) -> Session | None:
         """Return the inherited session that has this secret, unless a client has begun to use it."""
         if session := self._resumable.get(secret):
-            session.is_claimed = True
+            session.is_asked_for = True
         return session
 
     def resubmit(self, resent: Resent, now: float) -> Request | Failure:
@@ -200,7 +205,6 @@ class Recovery:
         call = self._unasked[session].setdefault(call_id, _Call())
         attempt = _Attempt(entry, call)
         if entry.process == HANDED_OVER:
-            self._forget(call)
             attempt.answer = _ALREADY_ACCEPTED
         elif server is None and not has_exited:
             attempt.answer = _NO_REPLY
@@ -277,16 +281,20 @@ class Recovery:
             self._dispatcher.fail(request, latest.answer)
         elif request.stream is not None:
             self._dispatcher.fail(request, _STREAM_BEGUN)
+        elif request.caller is None:
+            request.ended = True
+            self._journal.forget_send(request)
+        elif latest.answer is _ALREADY_ACCEPTED:
+            self._dispatcher.fail(request, _NO_REPLY)
         else:
             request.ended = True
-            if request.caller is not None:
-                self._replay(request, latest.answer)
+            self._replay(request, latest.answer)
 
     def _on_deadline(self, request: Request, now: float) -> None:
         message = "its deadline passed while a server had it from the last supervisor"
         self._dispatcher.withdraw(request, Code.TPETIME, message, now)
 
-    def _close_unclaimed(self, _: float) -> None:
+    def _close_unused(self, _: float) -> None:
         for session in list(self._resumable.values()):
-            if not session.is_claimed:
+            if not session.is_asked_for:
                 self.close(session)

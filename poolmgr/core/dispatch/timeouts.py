@@ -1,4 +1,4 @@
-"""When a running request times out, and when its server is told to cancel it.
+"""When a request times out, whether it waits or runs, and when its server is told to cancel it.
 
 - At its deadline, a request fails. At SVCTIMEOUT, it fails and its server is killed.
 - A server that can cancel a request is told to, in both cases. It is killed only if it does not answer.

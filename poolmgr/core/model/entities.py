@@ -73,7 +73,7 @@ class Session:
     # attempt before in the same form. They are plain tuples because one is made for every request.
     attempts: dict[int, tuple[int, int, list[int] | None, Any]] = field(default_factory=dict)
     sends: dict[int, Request] = field(default_factory=dict)  # accepted, and not yet confirmed
-    is_claimed: bool = False  # it was inherited, and a client has asked for it
+    is_asked_for: bool = False  # it was inherited, and a client has asked for it
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -169,7 +169,7 @@ class Run:
     timeout: float  # the SVCTIMEOUT of all its requests
     open_until: float  # more may be sent ahead until then
     unclaimed: deque[Request] = field(default_factory=deque)  # as far as is known
-    is_topped_up: bool = False
+    was_looked_at: bool = False  # the supervisor has looked for results since it began
 
 
 @dataclass

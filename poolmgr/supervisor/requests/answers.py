@@ -7,7 +7,7 @@ from poolmgr.core.domain import Domain
 from poolmgr.core.shell import RequestView
 from poolmgr.core.values import Capabilities, Failure, Forwarded
 from poolmgr.errors import Code, Outcome
-from poolmgr.supervisor.requests.replies import BACKLOG, QUICK, ReplySender
+from poolmgr.supervisor.requests.replies import BACKLOG, BRIEF, ReplySender
 from poolmgr.supervisor.requests.server_connections import PipeChannel, ServerConnection, ServerConnections
 from poolmgr.wire import headers
 from poolmgr.wire.codec import MAX_INLINE, MAX_PAYLOAD, NIL, Header, Malformed, Payload, too_large
@@ -62,7 +62,7 @@ class Answers:
                 reply |= extra
             if len(payload) > MAX_PAYLOAD:
                 replies.refuse(caller, _too_large(payload))
-            elif ends_run or self._runs or (request.depth_at_end >= BACKLOG and took < QUICK):
+            elif ends_run or self._runs or (request.depth_at_end >= BACKLOG and took < BRIEF):
                 replies.add_to_batch(caller, reply, payload, now)
                 return
             elif replies.batches:

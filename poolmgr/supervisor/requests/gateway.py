@@ -246,6 +246,8 @@ class Gateway:
 
     def _ping(self, peer: Peer, header: Header, _: Payload, __: float) -> None:
         caller = _caller(peer, header)
+        if header.get("last"):
+            self._sessions.note_leaving(peer)
         self._answer(caller, headers.make_ack(caller[1]))
 
     def _cancel(self, peer: Peer, header: Header, _: Payload, now: float) -> None:

@@ -12,16 +12,16 @@ from poolmgr.core.domain import SECRET_SIZE, Domain
 from poolmgr.core.shell import RequestView, Shell
 from poolmgr.core.values import Failure, Resent
 from poolmgr.errors import CallError, Code, Outcome
-from poolmgr.wire.transport import Hub
+from poolmgr.supervisor.requests.sessions import Sessions
 
 _REPLACED = Failure(Code.TPESYSTEM, Outcome.NOT_RUN, "the supervisor is being upgraded; send it again")
 
 
-def hand_over(fd: int, domain: Domain, hub: Hub, shell: Shell, now: float) -> None:
+def hand_over(fd: int, domain: Domain, sessions: Sessions, shell: Shell, now: float) -> None:
     """The waiting calls of a client that is there but has no session are refused, so that it knows."""
     requests: list[RequestView] = []
     for request, is_running in domain.unfinished(now):
-        if request.caller is None or not hub.has_peer(request.caller[0]):
+        if request.caller is None or not sessions.is_present(request.caller[0]):
             if request.caller is None or not (request.conversational or "stream" in (request.headers or ())):
                 requests.append(request)
         elif not is_running and request.session is None:
@@ -34,15 +34,8 @@ def hand_over(fd: int, domain: Domain, hub: Hub, shell: Shell, now: float) -> No
             file.seek(0)
             file.write(msgpack.packb(secret))
             for it in requests:
-                fields = (
-                    it.service,
-                    it.payload,
-                    it.deadline,
-                    it.requested_priority,
-                    it.route_value,
-                    it.headers,
-                )
-                file.write(msgpack.packb(fields))
+                options = it.deadline, it.requested_priority, it.route_value, it.headers
+                file.write(msgpack.packb((it.service, it.payload, options, it.queue_name)))
         problem = None if domain.hand_over(requests, secret) else "the journal has no room"
     except OSError as error:
         problem = error.strerror
@@ -59,22 +52,11 @@ def take_over(fd: int, domain: Domain, shell: Shell, now: float) -> None:
     os.ftruncate(fd, 0)
     if (session := domain.resume_session(secret)) is None:
         return
-    for number, (service, payload, *options) in enumerate(requests):
-        deadline, priority, value, headers = options
-        resent = Resent(
-            service,
-            payload,
-            len(payload),
-            None,
-            deadline,
-            priority,
-            value,
-            headers,
-            None,
-            session,
-            number,
-            0.0,
-        )
-        if isinstance(failure := domain.resubmit(resent, now), Failure):
+    for number, (service, payload, (deadline, priority, value, headers), queue, *_) in enumerate(requests):
+        options = deadline, priority, value, headers
+        resent = Resent(service, payload, len(payload), None, *options, None, session, number, 0.0)
+        if isinstance(failure := domain.resubmit(resent, now), Failure) and not domain.park(
+            resent, queue, now
+        ):
             shell.log("warning", "send_failed", f"a send to {service} ended with {CallError(*failure)}")
     domain.close_session(session)

@@ -1,5 +1,7 @@
 """The parts that carry requests and replies, wired together, and their share of the main loop."""
 
+import mmap
+import os
 from time import monotonic
 
 from poolmgr.core.domain import Domain
@@ -12,8 +14,23 @@ from poolmgr.supervisor.requests.gateway import Gateway
 from poolmgr.supervisor.requests.orphans import OrphanFinder
 from poolmgr.supervisor.requests.replies import ReplySender
 from poolmgr.supervisor.requests.server_connections import ServerConnection, ServerConnections
-from poolmgr.supervisor.requests.sessions import JournalFile, Sessions
+from poolmgr.supervisor.requests.sessions import Sessions
 from poolmgr.wire.transport import Hub
+
+
+class JournalFile:
+    """The core's `JournalMemory`, in a file that every supervisor of the domain inherits."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+
+    def map(self, size: int) -> memoryview | None:
+        try:
+            if os.fstat(self._fd).st_size < size:
+                os.posix_fallocate(self._fd, 0, size)
+            return memoryview(mmap.mmap(self._fd, 0))
+        except OSError:  # `ulimit -f` applies to it
+            return None
 
 
 class RequestPath:
@@ -36,7 +53,7 @@ class RequestPath:
         self._replies = ReplySender(hub, domain)
         self._answers = Answers(domain, self.connections, self._replies)
         self._sessions = Sessions(domain, hub, self._replies)
-        self.connections.before_removal = self._answers.collect
+        self.connections.before_removal = self._take_last_results
         orphans = OrphanFinder(domain, hub, timers)
         self.gateway = Gateway(
             domain, shell, self.connections, self._answers, self._replies, self._sessions, orphans
@@ -65,6 +82,10 @@ class RequestPath:
         self._replies.send_batches(monotonic())
         return others
 
+    def _take_last_results(self, connection: ServerConnection) -> None:
+        self._answers.collect(connection)
+        self._replies.send_batches(monotonic())
+
     def tick(self, now: float) -> None:
         self._hub.housekeep()
         self._sessions.close_departed()
@@ -80,4 +101,4 @@ class RequestPath:
         self._replies.send_batches(monotonic())
         self._hub.housekeep()
         self._sessions.close_departed()
-        handover.hand_over(self._fds.sends, self._domain, self._hub, self._shell, monotonic())
+        handover.hand_over(self._fds.sends, self._domain, self._sessions, self._shell, monotonic())

@@ -11,9 +11,9 @@ from poolmgr.wire.codec import MAX_INLINE, NIL, Header, Payload, header_packer
 from poolmgr.wire.headers import BatchedReply, CallId, make_dropped, make_failure, make_many, make_result
 from poolmgr.wire.transport import Hub, Peer, identity
 
-# A reply joins a batch only if BACKLOG requests are waiting and its own ran for less than QUICK seconds.
+# A reply joins a batch only if BACKLOG requests are waiting and its own ran for less than BRIEF seconds.
 BACKLOG = 16
-QUICK = 0.0005
+BRIEF = 0.0005
 _MAX_BATCH_AGE = 0.002  # seconds
 _MAX_BATCHED = 4096  # bytes of payload
 
