@@ -29,7 +29,7 @@ _CLOSE_WAIT = 1.0  # seconds of silence from the supervisor after which a thread
 CLOSE_LIMIT = 20.0  # seconds of silence after which closing gives up
 _PING_WAIT = 0.7  # seconds of silence after which a call that is past its deadline is given up
 
-_SMALL = 1024  # bytes of payload, up to which a request is always kept, and may wait to leave with others
+_SMALL = headers.ALWAYS_KEPT  # only such a request may wait to leave with others
 MAX_KEPT = 64 * 2**20  # bytes of larger requests, beyond which no more are kept for the next supervisor
 _MAX_HELD = 32  # requests that leave in one message
 _CONFIRM_EVERY, _CONFIRM_BATCHES_EVERY = 32, 256  # answers, after which the supervisor is told of them

@@ -11,8 +11,9 @@ from typing import Any, cast
 from poolmgr.config.settings import Entry, Settings
 from poolmgr.core import snapshot, status
 from poolmgr.core.dispatch.journal import SECRET_SIZE as SECRET_SIZE
+from poolmgr.core.dispatch.recovery import SESSION_WAIT as SESSION_WAIT
 from poolmgr.core.lifecycle.health import HealthChecks
-from poolmgr.core.model.entities import Server
+from poolmgr.core.model.entities import Server, Session
 from poolmgr.core.operations import advertise, boot, reload, restart, shutdown, tuning, upgrade
 from poolmgr.core.operations.reload_hooks import ReloadHooks
 from poolmgr.core.parts import Parts
@@ -208,6 +209,9 @@ class Domain:
             running = (it for server in queue.servers for it in server.dispatch.running.values())
             yield from [(it, True) for it in running if not it.ended]
             yield from [(it, False) for it in queue.dispatch.waiting]
+
+    def secret_of(self, session: object) -> bytes:
+        return cast(Session, session).secret
 
     def park(self, send: Resent, queue_name: str, now: float) -> bool:
         """Put a send back in a closed queue, where it had been waiting for a restart. Or return False."""

@@ -23,6 +23,7 @@ PLAIN_REQUEST = frozenset({"v", "id", "service", "data"})  # a request with only
 MAX_BATCH = 1024
 BATCH_WAIT = 0.005  # seconds that a micro-batch waits to fill, unless its service says
 STREAM_WINDOW = 256  # items that a stream's server may be ahead of its reader, unless the client says
+ALWAYS_KEPT = 1024  # bytes of payload, up to which a client always keeps a request for the next supervisor
 MAX_MANY = 2**18  # bytes of the requests that one message carries
 _MAX_SLOTS = _MAX_WINDOW = 10_000
 _TRACEPARENT = r"(?!ff)([0-9a-f]{2})-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]{0,200})?"
@@ -97,16 +98,16 @@ def make_confirmation(op: str, ids: list[int], *, rest: bool = False) -> Header:
     return {"v": VERSION, "op": op, "ids": ids, "rest": rest}
 
 
-def sent_again(header: Header, age: float, *, may_run: bool) -> Header:
+def sent_again(header: Header, age: float, *, may_run: bool, is_kept: bool) -> Header:
     """Mark a request that was sent to an earlier supervisor, `age` seconds ago."""
-    return header | {"again": age, "run": may_run}
+    return header | {"again": age, "run": may_run, "kept": is_kept}
 
 
-def read_again(header: Header) -> tuple[float, bool]:
+def read_again(header: Header) -> tuple[float, bool, bool]:
     age = header["again"]
     if type(age) not in (int, float) or not 0 <= age < math.inf:
         raise Malformed("'again' must be the number of seconds since the request was first sent")
-    return age, _field(header, "run", bool, True)
+    return age, _field(header, "run", bool, True), _field(header, "kept", bool, True)
 
 
 def read_ids(header: Header) -> list[int]:

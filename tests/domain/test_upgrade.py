@@ -9,6 +9,8 @@ from support.domains import alive, kill, wait_for
 from support.ports import free_port
 from support.versions import CURRENT, EditableCopy, Installation, change_state_format
 
+from poolmgr.client import connection
+
 # A server reports the format that its own poolmgr saves, which tells the versions apart.
 APP = """
     from lab import *
@@ -103,7 +105,8 @@ def test_the_old_version_serves_on_if_the_new_one_cannot_start(site):
 
 
 @pytest.mark.transports
-def test_an_upgrade_loses_no_call_or_send(site):
+def test_an_upgrade_loses_no_call_or_send(site, monkeypatch):
+    monkeypatch.setattr(connection, "MAX_KEPT", 0)
     copy = EditableCopy(site)
     site.write("front.py", FRONT)
     client = site.boot(
@@ -120,6 +123,7 @@ def test_an_upgrade_loses_no_call_or_send(site):
     calls = [client.submit("MARK", f"call{number}") for number in range(50)]
     for number in range(50):
         client.send("MARK", f"send{number}")
+    large = client.submit("ECHO", bytes(5000))  # The client does not keep this one.
     with site.client() as leaver:
         leaver.submit("MARK", "left")
     copy.set_version("9.0")
@@ -128,7 +132,7 @@ def test_an_upgrade_loses_no_call_or_send(site):
     site.write("gate")
     site.write("front")
     assert held.result() and [call.result() for call in calls] == [f"call{number}" for number in range(50)]
-    assert upgrade.wait(30) == 0
+    assert upgrade.wait(30) == 0 and large.result() == bytes(5000)
     wait_for(lambda: {"forwarded", "left", "send49"} <= set(site.journal()))
     assert len(set(site.journal())) == len(site.journal()) == 105 and not site.events("sends_lost")
     site.run("restart", "DEAD")

@@ -133,7 +133,7 @@ class Answers:
             "got" in ready.hooks,
         )
         domain.ready(server, capabilities, now, ready.traceback)
-        connection.confirmed = domain.confirmed(server)
+        connection.confirmed, connection.running = domain.confirmed(server), domain.running(server)
 
     def _items(self, connection: ServerConnection, header: Header, payload: Payload, now: float) -> None:
         count = headers.count(header)

@@ -166,9 +166,11 @@ class Gateway:
                 deadline = BY_BLOCKTIME if waiter and turn is None else math.inf
             settings = deadline, priority, route, passed_on, origin
             if "again" in header and turn is None:
-                age, may_run = headers.read_again(header)
-                kept = payload if may_run else None
+                age, may_run, is_kept = headers.read_again(header)
                 number = call_id if type(call_id) is int else 0
+                inherited = self._sessions.take_payload(session, number)
+                kept = (payload if is_kept else inherited) if may_run else None
+                size = len(kept or b"")
                 result = domain.resubmit(
                     Resent(service, kept, size, waiter, *settings, session, number, age), now
                 )

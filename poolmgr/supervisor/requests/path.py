@@ -4,7 +4,7 @@ import mmap
 import os
 from time import monotonic
 
-from poolmgr.core.domain import Domain
+from poolmgr.core.domain import SESSION_WAIT, Domain
 from poolmgr.core.shell import ServerView, Shell
 from poolmgr.core.timers import Timers
 from poolmgr.supervisor.handles import DomainHandles
@@ -48,6 +48,7 @@ class RequestPath:
         self._domain = domain
         self._shell = shell
         self._hub = hub
+        self._timers = timers
         self._fds = handles.fds
         self.connections = ServerConnections(hub, timers, servers)
         self._replies = ReplySender(hub, domain)
@@ -71,7 +72,8 @@ class RequestPath:
             if connection.channel is not None:
                 domain.note_revoked(connection.channel.pipes.revoke_inherited(), now)
                 self._answers.collect(connection)
-        handover.take_over(self._fds.sends, domain, self._shell, now)
+        handover.take_over(self._fds.sends, domain, self._sessions, self._shell, now)
+        self._timers.set(self._sessions, now + SESSION_WAIT, lambda sessions, _: sessions.payloads.clear())
 
     def pump(self, until: float) -> bool:
         """Handle messages, waiting until the time at most. Return True if the main loop has other work."""

@@ -4,7 +4,7 @@ import math
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 
 from poolmgr.core.shell import RequestView, ServerView
@@ -47,6 +47,7 @@ class ServerConnection:
     channel: "PipeChannel | None" = None
     run_begins: bool = False  # its next call must say so
     confirmed: list[int] | None = None  # the core's list of the answers that it may drop
+    running: Container[int] = ()  # the attempts that the core knows it to be running
     min_confirmed: int = _MIN_CONFIRMED
     ping: int = 0  # the id of the ping that it has yet to answer, if it was adopted
 
@@ -175,7 +176,9 @@ class ServerConnections:
 
 
 def _take_confirmed(connection: ServerConnection, confirmed: list[int]) -> list[int]:
-    taken, connection.min_confirmed = confirmed[:_MAX_CONFIRMED], _MIN_CONFIRMED
+    """A running attempt is left out, since its answer may yet be needed. It is confirmed when it ends."""
+    taken = [attempt for attempt in confirmed[:_MAX_CONFIRMED] if attempt not in connection.running]
+    connection.min_confirmed = _MIN_CONFIRMED
     del confirmed[:_MAX_CONFIRMED]
     return taken
 

@@ -17,6 +17,8 @@ class Sessions:
         self._leaving: set[Peer] = set()
         self._resumed_by: dict[object, Peer] = {}
         self.of: dict[Peer, object] = {}
+        # From an upgrade: the large payloads of waiting calls, by the session's secret and the call's id.
+        self.payloads: dict[tuple[bytes, int], bytes] = {}
 
     def join(self, peer: Peer, header: Header) -> Header:
         """Give a client the session that its `join` asks for. Return the fields that the reply gains."""
@@ -36,6 +38,9 @@ class Sessions:
             self.of[peer] = session
             return make_session(secret, resumed=False)
         return {}
+
+    def take_payload(self, session: object, call_id: int) -> bytes | None:
+        return self.payloads.pop((self._domain.secret_of(session), call_id), None) if session else None
 
     def note_leaving(self, peer: Peer) -> None:
         """Note that a client is about to disconnect, and so will send none of its requests again."""

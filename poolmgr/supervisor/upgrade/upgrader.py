@@ -100,6 +100,8 @@ class Upgrader:
             self._close_standby()
             return
         progress.new_version, progress.new_digest = installed.version, installed.digest
+        if set(running.migrations) - set(installed.migrations):
+            raise Refused("it knows fewer migrations of the databases; shut down, restore a backup, and boot")
         self._say(
             f"upgrading {self._domain.settings.name} from poolmgr {running.version} to {installed.version}"
         )

@@ -11,6 +11,7 @@ import gc
 import importlib
 import os
 import signal
+import stat
 import sys
 import tempfile
 import threading
@@ -37,6 +38,7 @@ class RunGuard:
         self._privileges, self._ignored = leftovers.kernel_status()
         self._ignored ^= _ignored_by_python(self._clean)
         self._descriptors: dict[int, tuple[int, int]] | None = None
+        self._sockets: set[int] = set()  # libzmq replaces its own whenever the supervisor is replaced
         self._imported: State = {}
         self._imported_for: dict[str, State] = {}  # by the module of the run
         self._threads = leftovers.threads()
@@ -53,6 +55,7 @@ class RunGuard:
         """
         if self._descriptors is None:
             self._descriptors = {fd: it for fd, it in leftovers.open_descriptors().items() if fd > 2}
+            self._sockets = {fd for fd in self._descriptors if stat.S_ISSOCK(os.fstat(fd).st_mode)}
         self._descriptors = dict(self._descriptors.items() & leftovers.files_of(self._descriptors).items())
 
     @contextlib.contextmanager
@@ -111,7 +114,8 @@ class RunGuard:
             self._impair(f"changed the {name} for good")
 
     def _check_process(self) -> None:
-        if leftovers.files_of(self._descriptors or ()) != self._descriptors:
+        watched = {fd: it for fd, it in (self._descriptors or {}).items() if fd not in self._sockets}
+        if leftovers.files_of(watched) != watched:
             self.lost_descriptors = True
             self._impair("closed descriptors of the runner")
         try:
