@@ -3,7 +3,7 @@ import sys
 import textwrap
 
 import pytest
-from support.fuzzer import run_seed
+from support.fuzzer import FOCUSED, run_seed
 
 from poolmgr.core.dispatch.ahead import SendAhead
 from poolmgr.core.dispatch.dispatcher import Dispatcher
@@ -19,9 +19,10 @@ from poolmgr.core.server_exit import ExitHandler
 from poolmgr.core.snapshot import Saver
 
 SEEDS = range(5, 35)  # the first finds most of the deliberate faults below, which keeps that test short
+DRAIN_SEEDS = range(FOCUSED, FOCUSED + 6)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, *DRAIN_SEEDS])
 def test_the_promises_hold(seed):
     assert run_seed(seed) > 1000
 
@@ -118,7 +119,7 @@ def test_the_promises_hold_for_a_million_steps():
             "len(run.unclaimed)",
             "started after its end|it ran again|depth is not",
         ),
-        (SendAhead.revoke, "self._journal.erase(request)", "pass", "cost a call"),
+        (SendAhead.revoke, "self._journal.erase(request)", "pass", "cost a call|never began"),
         # Crashes of the supervisor.
         (Recovery._conclude, "attempt.entry.attempt > last_begun", "False", "cost a call"),
         (Recovery.note_report, "attempt.entry.attempt in running", "False", "cost a call"),
@@ -133,5 +134,5 @@ def test_a_core_broken_on_purpose_is_caught(monkeypatch, method, right, wrong, s
     exec(source.replace(right, wrong), vars(module), names)
     monkeypatch.setattr(f"{module.__name__}.{method.__qualname__}", names[method.__name__])
     with pytest.raises(AssertionError, match=symptom):
-        for seed in SEEDS:
+        for seed in DRAIN_SEEDS if "a drain lost" in symptom else SEEDS:
             run_seed(seed)

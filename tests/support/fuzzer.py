@@ -42,6 +42,10 @@ REPLY_LIMIT = "MAXREPLYBYTES 2M"
 REPLY_SIZES = [10] * 20 + [5000] * 5 + [300_000] * 4 + [3_000_000]
 RETRIED = {"BACK", "FLOW", "BULK"}
 OPTIONAL = ("SIDE", "FRONT", "BACK")
+# How often each action comes. Seeds from FOCUSED on dwell on drains, which the others seldom stress.
+EVERYTHING = {"call": 40, "call_mixed": 20, "relay": 30, "burst": 2, "flood": 2, "cancel": 6, "crash": 5}
+EVERYTHING |= {"administer": 5, "spoil_a_server": 1, "kill_supervisor": 0.5}
+FOCUSED, DRAINS = 10**6, {"relay": 30, "administer": 4}
 
 
 class Fuzzer:
@@ -67,22 +71,10 @@ class Fuzzer:
         self.shell.hook_takes = lambda: self.random.choice([0, 0, 0.2, 0.2, 3] * 10 + [math.inf])
         self.shell.tick_every_second()
 
-    def run(self):
+    def run(self, weights):
         shell = self.shell
-        weights = {
-            self._call: 40,
-            self._call_mixed: 20,
-            self._relay: 30,
-            self._burst: 2,
-            self._flood: 2,
-            self._cancel: 6,
-            self._crash: 5,
-            self._administer: 5,
-            self._spoil_a_server: 1,
-        }
-        for action in self.random.choices(
-            [*weights, self._kill_supervisor], [*weights.values(), 0.5], k=ACTIONS
-        ):
+        actions = [getattr(self, f"_{name}") for name in weights]
+        for action in self.random.choices(actions, list(weights.values()), k=ACTIONS):
             action()
             self._stop_or_resume_a_client()
             shell.wait(self.random.expovariate(8))
@@ -362,7 +354,7 @@ def run_seed(seed):
     """Returns the number of steps."""
     fuzzer = Fuzzer(seed)
     try:
-        fuzzer.run()
+        fuzzer.run(DRAINS if seed >= FOCUSED else EVERYTHING)
     except BaseException as error:
         error.add_note(f"seed {seed}, step {fuzzer.steps}, at {fuzzer.shell.now:.3f} s")
         error.add_note("\n".join(f"{when:.3f} {message}" for when, _, message in fuzzer.shell.events[-15:]))
