@@ -31,7 +31,7 @@ _PING_WAIT = 0.7  # seconds of silence after which a call that is past its deadl
 
 _SMALL = headers.ALWAYS_KEPT  # only such a request may wait to leave with others
 MAX_KEPT = 64 * 2**20  # bytes of larger requests, beyond which no more are kept for the next supervisor
-_MAX_HELD = 32  # requests that leave in one message
+_MAX_HELD = 64  # requests that leave in one message
 _CONFIRM_EVERY, _CONFIRM_BATCHES_EVERY = 32, 256  # answers, after which the supervisor is told of them
 
 _CLOSED = "its client was closed"

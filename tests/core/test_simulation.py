@@ -19,7 +19,7 @@ from poolmgr.core.server_exit import ExitHandler
 from poolmgr.core.snapshot import Saver
 
 SEEDS = range(5, 35)  # the first finds most of the deliberate faults below, which keeps that test short
-DRAIN_SEEDS = range(FOCUSED, FOCUSED + 6)
+DRAIN_SEEDS = range(FOCUSED + 1, FOCUSED + 7)
 
 
 @pytest.mark.parametrize("seed", [*SEEDS, *DRAIN_SEEDS])

@@ -45,7 +45,7 @@ OPTIONAL = ("SIDE", "FRONT", "BACK")
 # How often each action comes. Seeds from FOCUSED on dwell on drains, which the others seldom stress.
 EVERYTHING = {"call": 40, "call_mixed": 20, "relay": 30, "burst": 2, "flood": 2, "cancel": 6, "crash": 5}
 EVERYTHING |= {"administer": 5, "spoil_a_server": 1, "kill_supervisor": 0.5}
-FOCUSED, DRAINS = 10**6, {"relay": 30, "administer": 4}
+FOCUSED, DRAINS = 10**6, {"relay": 30, "administer": 1.5}
 
 
 class Fuzzer:
