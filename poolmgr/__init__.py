@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from poolmgr.client.blocking import Client, Pending, Stream
     from poolmgr.client.call import trace
     from poolmgr.client.conversation import Conversation
+    from poolmgr.client.subscriptions import AsyncSubscription, Event, Subscription
     from poolmgr.errors import CallError, Error, ServiceFailure
+    from poolmgr.messages.enqueuing import enqueue
     from poolmgr.server.api import (
         Forward,
         around,
@@ -29,18 +31,22 @@ __all__ = [
     "AsyncConversation",
     "AsyncPending",
     "AsyncStream",
+    "AsyncSubscription",
     "CallError",
     "Client",
     "Conversation",
     "Error",
+    "Event",
     "Forward",
     "Pending",
     "ServiceFailure",
     "Stream",
+    "Subscription",
     "around",
     "background",
     "conversation",
     "current_request",
+    "enqueue",
     "on_reload",
     "on_start",
     "on_stop",
@@ -55,6 +61,8 @@ _MODULES = {
     "client.blocking": ("Client", "Pending", "Stream"),
     "client.call": ("trace",),
     "client.conversation": ("Conversation",),
+    "client.subscriptions": ("AsyncSubscription", "Event", "Subscription"),
+    "messages.enqueuing": ("enqueue",),
     "errors": ("CallError", "Error", "ServiceFailure"),
 }
 

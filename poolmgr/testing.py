@@ -12,11 +12,14 @@ from typing import Any, Self
 from poolmgr.batch.definitions.loading.from_ubb import load
 from poolmgr.client import admin
 from poolmgr.client.blocking import Client
+from poolmgr.config.databases import database_url
+from poolmgr.config.messages import default_database
 from poolmgr.config.settings import Inputs
 from poolmgr.errors import Error, Refused
 from poolmgr.runtime.directory import RuntimeDir
 from poolmgr.runtime.logs import events_path, output_dir
 from poolmgr.supervisor.bootstrap import BootHandle
+from ubb.values import Invalid
 
 __all__ = ["Domain"]
 
@@ -29,7 +32,7 @@ class Domain:
 
     It has its own sockets and logs and ignores LISTEN, so it can run beside any other domain of that file.
     For a .ubx template, `cfg` and `values` are `--cfg` and `--set`. The entries or queues that `without`
-    names are left out.
+    names are left out. Durable messages go to `database`, a URL, which by default is a temporary file.
     """
 
     def __init__(
@@ -39,6 +42,7 @@ class Domain:
         cfg: str | os.PathLike[str] | None = None,
         values: Mapping[str, object] | None = None,
         without: str | Iterable[str] = (),
+        database: str | None = None,
     ) -> None:
         given = tuple((name, str(value)) for name, value in (values or {}).items())
         report = load(os.fspath(file), inputs=Inputs(os.fspath(cfg) if cfg else None, given))
@@ -52,9 +56,10 @@ class Domain:
             # The folder is in /tmp, since a long $TMPDIR would not fit in a socket's path.
             folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="poolmgr-test-", dir="/tmp")))
             folder.chmod(0o711)
-            settings = replace(
-                report.settings, entries=entries, state_dir=str(folder / "state"), listen=(), curve=None
-            )
+            state_dir, messages = str(folder / "state"), report.settings.messages
+            self.database = _url(database) if database else default_database(state_dir)
+            settings = replace(report.settings, entries=entries, state_dir=state_dir, listen=(), curve=None)
+            settings = replace(settings, messages=messages and messages.at(self.database))
             boot = self._boot = BootHandle(settings, root=folder / "run")
             undo.callback(boot.close)
             undo.callback(boot.ended, None)
@@ -94,6 +99,13 @@ class Domain:
     def close(self) -> None:
         """Shut the domain down, waiting at most ten seconds for unfinished work."""
         self._undo.close()
+
+
+def _url(database: str) -> str:
+    try:
+        return database_url(database, os.environ, os.path.abspath)
+    except Invalid as error:
+        raise Error(f"the database {error.problem}; {error.fix}") from None
 
 
 def server_tracebacks(since: float, domains: Iterable[RuntimeDir] = _running) -> str:

@@ -53,6 +53,10 @@ def _check_domain(document: Document, findings: Findings) -> None:
         if service[kw.AUTOTRAN]:
             message = "AUTOTRAN=Y has no effect: there are no transactions here"
             findings.warning(service.at(kw.AUTOTRAN), message, _NO_TRANSACTIONS)
+        if service.has(kw.RETRYDELAY) and not service[kw.DURABLE] and not resources.has(kw.DATABASE):
+            findings.warning(
+                service.at(kw.RETRYDELAY), "RETRYDELAY has no effect without DURABLE=Y", "add that"
+            )
 
 
 def _check_restart(record: Record, findings: Findings) -> None:

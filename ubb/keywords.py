@@ -74,6 +74,10 @@ TRANSPORT = RESOURCES.extension("TRANSPORT", Choice("ZMQ", "NATIVE"), "ZMQ",
     "With NATIVE, Python clients and servers on this host use plain Unix sockets, which is faster.")
 ENVIRONMENT = RESOURCES.extension("ENVIRONMENT", Variables(), None,
     "Environment for every server, under the ENVFILEs. Each item is read as a line of one.")
+DATABASE = RESOURCES.extension("DATABASE", Text("a database's URL"), None,
+    "Where [durable messages](messages.md#the-database) are kept. Unwritten, `messages.db` in STATEDIR.")
+MAXMESSAGEBYTES = RESOURCES.extension("MAXMESSAGEBYTES", Size(1), "10G",
+    "The most that the domain's durable messages may take, dead ones included.")
 RESOURCES.inert("IPCKEY", Number(32769, 262142))
 RESOURCES.inert("MODEL", Choice("SHM", "MP"))
 RESOURCES.inert("OPTIONS", ListOf(Name()))
@@ -216,7 +220,11 @@ AUTOTRAN = SERVICES.tuxedo("AUTOTRAN", _YES_NO, "N",
 SERVICE_ROUTING = SERVICES.tuxedo("ROUTING", Name(127), None,
     "The entry of `*ROUTING` that chooses the group for each request.")
 RETRIES = SERVICES.extension("RETRIES", Number(0, 10), "0",
-    "The service is safe to repeat: requeue a request this many times when its server dies.")
+    "Requeue a request this many times when its server dies. Unwritten, a durable message has 3 retries.")
+DURABLE = SERVICES.extension("DURABLE", _YES_NO, "N",
+    "A `send` to the service is [stored, and run at least once](messages.md).")
+RETRYDELAY = SERVICES.extension("RETRYDELAY", Duration(), "10s",
+    "The wait before a durable message's first retry. It doubles for each one after.")
 SERVICES.inert("TRANTIME", Number())
 SERVICES.inert("BUFTYPE BUFTYPECONV SESSIONROLE AFFINITYSCOPE AFFINITYSTRICT CACHING", Text())
 SERVICES.inert(_CRYPTO, _YES_NO)

@@ -20,7 +20,7 @@ _RESERVED = {
     *kw.SECTIONS,
     *(name for section in kw.SECTIONS.values() for name in section.keywords),
 }
-_COMMAND_LINES = (kw.CLOPT, kw.COMMAND, kw.RCMD)
+_MAY_HOLD_SECRETS = (kw.CLOPT, kw.COMMAND, kw.RCMD, kw.DATABASE)
 _WIDTH = 100
 
 
@@ -74,7 +74,7 @@ def _text(keyword: Keyword[Any], token: Token, secrets: Secrets) -> str:
         text = masked_text(token)
         if keyword is kw.ENVIRONMENT:
             text = mask_variable(text)
-        elif keyword in _COMMAND_LINES:
+        elif keyword in _MAY_HOLD_SECRETS:
             text = mask_words(text)
     return normalized(text) if keyword is kw.CLOPT and text else text
 

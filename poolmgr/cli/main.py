@@ -25,6 +25,8 @@ _GROUPS = {
         "unload": "domain.unload",
         "keygen": "domain.keygen",
         "call": "domain.call",
+        "publish": "domain.publish",
+        "message": "domain.message",
     },
     "Watch a domain": {
         "status": "observe.status",

@@ -38,8 +38,9 @@ from poolmgr.client.services import (
     Service,
 )
 from poolmgr.client.stream_call import StreamCall
+from poolmgr.client.subscriptions import AsyncSubscription
 from poolmgr.errors import Outcome
-from poolmgr.wire import headers
+from poolmgr.wire import headers, messages
 
 
 class AsyncClient:
@@ -101,22 +102,37 @@ class AsyncClient:
         return await self._session().exchange(Call(service, data, timeout, priority, route))
 
     @overload
-    async def send(self, service: str, data: Any = None, **options: Unpack[SendOptions]) -> None: ...
+    async def send(self, service: str, data: Any = None, **options: Unpack[SendOptions]) -> int | None: ...
     @overload
     async def send(
         self,
         service: Function[Data | Same, object] | Batched[Data | Same, object, object],
         data: Data | Same,
         **options: Unpack[SendOptions],
-    ) -> None: ...
+    ) -> int | None: ...
     @overload
     async def send(
         self, service: Callable[[], object], data: None = None, **options: Unpack[SendOptions]
-    ) -> None: ...
+    ) -> int | None: ...
     async def send(
-        self, service: Service, data: Any = None, *, priority: int | None = None, route: RouteValue = None
-    ) -> None:
-        await self._session().exchange(Call.one_way(service, data, priority, route))
+        self,
+        service: Service,
+        data: Any = None,
+        *,
+        priority: int | None = None,
+        route: RouteValue = None,
+        delay: float | None = None,
+        key: str | None = None,
+    ) -> int | None:
+        call = Call.one_way(service, data, priority, route, delay, key)
+        number: int | None = await self._session().exchange(call)
+        return number
+
+    async def publish(self, event: str, data: Any = None) -> None:
+        await self._session().exchange(Call.for_supervisor(messages.publish_fields(event), data))
+
+    def subscribe(self, events: str | Iterable[str]) -> AsyncSubscription:
+        return AsyncSubscription(self._session(), events)
 
     @overload
     async def submit(

@@ -28,8 +28,9 @@ from poolmgr.client.services import (
 )
 from poolmgr.client.session import ClientSession, SessionsByPid
 from poolmgr.client.stream_call import StreamCall
+from poolmgr.client.subscriptions import Subscription
 from poolmgr.errors import CallError, Code, Outcome
-from poolmgr.wire import headers
+from poolmgr.wire import headers, messages
 
 
 class Client:
@@ -95,23 +96,44 @@ class Client:
         return self._sessions[os.getpid()].exchange(Call(service, data, timeout, priority, route))
 
     @overload
-    def send(self, service: str, data: Any = None, **options: Unpack[SendOptions]) -> None: ...
+    def send(self, service: str, data: Any = None, **options: Unpack[SendOptions]) -> int | None: ...
     @overload
     def send(
         self,
         service: Function[Data | Same, object] | Batched[Data | Same, object, object],
         data: Data | Same,
         **options: Unpack[SendOptions],
-    ) -> None: ...
+    ) -> int | None: ...
     @overload
     def send(
         self, service: Callable[[], object], data: None = None, **options: Unpack[SendOptions]
-    ) -> None: ...
+    ) -> int | None: ...
     def send(
-        self, service: Service, data: Any = None, *, priority: int | None = None, route: RouteValue = None
-    ) -> None:
-        """Send a request that has no reply and no deadline. Return once it is queued, in memory."""
-        self._sessions[os.getpid()].exchange(Call.one_way(service, data, priority, route))
+        self,
+        service: Service,
+        data: Any = None,
+        *,
+        priority: int | None = None,
+        route: RouteValue = None,
+        delay: float | None = None,
+        key: str | None = None,
+    ) -> int | None:
+        """Send a request that has no reply and no deadline. Return once it is queued, in memory.
+
+        For a service with DURABLE=Y, return the message's number once it is on disk. It then runs no sooner
+        than `delay` seconds from now. A repeated `key` stores nothing, and returns the first number.
+        """
+        call = Call.one_way(service, data, priority, route, delay, key)
+        number: int | None = self._sessions[os.getpid()].exchange(call)
+        return number
+
+    def publish(self, event: str, data: Any = None) -> None:
+        """Give a copy to each subscriber. Return once the durable copies are on disk."""
+        self._sessions[os.getpid()].exchange(Call.for_supervisor(messages.publish_fields(event), data))
+
+    def subscribe(self, events: str | Iterable[str]) -> Subscription:
+        """Subscribe to the events whose names match a shell pattern, or any of a list of them."""
+        return Subscription(self._sessions[os.getpid()], events)
 
     @overload
     def submit(self, service: str, data: Any = None, **options: Unpack[CallOptions]) -> Pending[Any]: ...

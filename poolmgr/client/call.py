@@ -12,7 +12,7 @@ from typing import Any
 
 from poolmgr.client.services import Converter, Service, reply_converter, service_name
 from poolmgr.errors import CallError, Code, Outcome
-from poolmgr.wire import headers
+from poolmgr.wire import headers, messages
 from poolmgr.wire.codec import MAX_PAYLOAD, NIL, Header, Malformed, Payload, decode, encode, too_large
 from poolmgr.wire.headers import RouteValue as RouteValue
 from poolmgr.wire.headers import make_request
@@ -88,10 +88,18 @@ class Call:
             self.fail(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", len(payload)))
 
     @classmethod
-    def one_way(cls, service: Service, data: Any, priority: int | None, route: RouteValue) -> "Call":
-        """Make a `send`, which ends as soon as it is queued."""
+    def one_way(
+        cls,
+        service: Service,
+        data: Any,
+        priority: int | None,
+        route: RouteValue,
+        delay: float | None = None,
+        key: str | None = None,
+    ) -> "Call":
+        """Make a `send`, which ends as soon as it is queued or stored."""
         call = cls(service_name(service), data, None, priority, route)
-        call.header |= headers.SEND_FIELDS
+        call.header |= headers.SEND_FIELDS | messages.send_fields(delay, key)
         return call
 
     @classmethod

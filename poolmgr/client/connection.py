@@ -274,7 +274,7 @@ class Connection:
         call = self._calls.get(number)
         if "count" in header:
             if isinstance(call, StreamCall):
-                call.add_items(header["count"], payload)
+                call.add_items(header, payload)
             return
         if call:
             call.finish(header, payload)

@@ -89,7 +89,7 @@ def why_ended(call: Call, joined: Joined | CallError, *, was_sent: bool) -> Call
 
 def messages_to_repeat(call: Call, header: Header, *, was_sent: bool) -> Iterator[Message]:
     header = {key: value for key, value in header.items() if key != "data"}
-    if was_sent and "service" in header:
+    if was_sent and ("service" in header or "event" in header):
         may_run, is_kept = "cancel" not in call.notes, "dropped" not in call.notes
         header = headers.sent_again(header, time.monotonic() - call.sent_at, may_run=may_run, is_kept=is_kept)
     yield header, call.payload

@@ -64,12 +64,17 @@ def _converter(function: Callable[..., Any], one_item: bool) -> Converter:
 # The rest of this file is for type checkers.
 
 
-class SendOptions(TypedDict, total=False):
+class _RequestOptions(TypedDict, total=False):
     priority: int | None
     route: RouteValue
 
 
-class CallOptions(SendOptions, total=False):
+class SendOptions(_RequestOptions, total=False):
+    delay: float | None
+    key: str | None
+
+
+class CallOptions(_RequestOptions, total=False):
     timeout: float | None
 
 

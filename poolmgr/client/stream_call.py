@@ -16,7 +16,7 @@ from poolmgr.client.call import Call, RouteValue
 from poolmgr.client.services import Service, reply_converter
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.wire import headers
-from poolmgr.wire.codec import NIL, Malformed, Payload, decode
+from poolmgr.wire.codec import NIL, Header, Malformed, Payload, decode
 
 _REPORT_ITEMS = headers.STREAM_WINDOW // 2
 _SLOW = 0.05  # seconds between two takes
@@ -47,7 +47,7 @@ class StreamCall(Call):
         self.over = False  # the reader has had everything, or has left
         self._has_items = False
         self._timeout = timeout
-        self._messages: deque[tuple[int, Payload]] = deque()
+        self._messages: deque[tuple[Header, Payload]] = deque()
         self._decoded: list[Any] = []  # what is left of the message that is being read
         self._taken = self._taken_bytes = 0  # not yet reported
         self._step, self._stepped_at = 1, 0.0  # the most items that `take` gives, and when it last did
@@ -61,10 +61,10 @@ class StreamCall(Call):
     def can_resume(self) -> bool:
         return not self._has_items
 
-    def add_items(self, count: int, payload: Payload) -> None:
+    def add_items(self, header: Header, payload: Payload) -> None:
         self._has_items = True
         if not self.over:
-            self._messages.append((count, payload))
+            self._messages.append((header, payload))
             for listener in self.listeners:
                 listener()
 
@@ -93,8 +93,8 @@ class StreamCall(Call):
                 assert self.reply is not None
                 self.over = True
                 return () if self.reply.get("end") else (self.result(),)
-            count, payload = self._messages.popleft()
-            self._decoded = _decode_items(count, payload)
+            header, payload = self._messages.popleft()
+            self._decoded = self._decode(header, payload)
             self._taken_bytes += len(payload)
             self.give_up = math.inf
         self._step = 1 if self._is_slow() else min(2 * self._step, _REPORT_ITEMS)
@@ -110,6 +110,9 @@ class StreamCall(Call):
             return 0
         count, self._taken, self._taken_bytes = self._taken, 0, 0
         return count
+
+    def _decode(self, header: Header, payload: Payload) -> list[Any]:
+        return _decode_items(header["count"], payload)
 
     def _is_slow(self) -> bool:
         """A slow reader reports each item, or a shutdown would take it for one that has stopped."""

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from poolmgr.config.environment import RESERVED, EnvLines, literal
 from poolmgr.config.host import Host
+from poolmgr.config.messages import message_store
 from poolmgr.config.programs import Program
 from poolmgr.config.settings import (
     Criterion,
@@ -44,10 +45,12 @@ def build_settings(
     host = Host(path, machine, names, findings, check_host=check_host and machine.sure(kw.APPDIR))
     name = resources.get(kw.DOMAINID) or PurePath(path).stem
     ulog = machine.get(kw.ULOGPFX) or (machine.get(kw.TUXDIR) and "ULOG")
+    state_dir = host.path(resources.get(kw.STATEDIR) or os.path.join(".poolmgr", name))
+    shared = _shared_environment(document, machine, host)
     return Settings(
         path=path,
         name=name,
-        state_dir=host.path(resources.get(kw.STATEDIR) or os.path.join(".poolmgr", name)),
+        state_dir=state_dir,
         native=resources[kw.TRANSPORT] == "NATIVE",
         listen=_listen(resources, host, findings),
         curve=_curve(resources, host, findings),
@@ -60,23 +63,27 @@ def build_settings(
         max_reply_bytes=resources[kw.MAXREPLYBYTES],
         min_free_memory=resources[kw.MINFREEMEM],
         log_size=resources[kw.LOGSIZE],
-        entries=_entries(document, machine, servers, host, findings),
+        entries=_entries(document, shared, servers, host, findings),
         services=tuple(_service(record) for record in document[kw.SERVICES]),
         unlisted=_service(blank),
         criteria=tuple(map(_criterion, document[kw.ROUTING])),
         ulog=host.path(ulog) if ulog else None,
         machine=machine.get(kw.LMID) or "",
+        messages=message_store(document, state_dir, shared, host, findings, check_host=check_host),
     )
 
 
-def _entries(
-    document: Document, machine: Record, servers: list[NumberedEntry], host: Host, findings: Findings
-) -> tuple[Entry, ...]:
+def _shared_environment(document: Document, machine: Record, host: Host) -> EnvLines:
     fixed = [("APPDIR", host.appdir)]
     fixed += [(k.name, machine[k]) for k in (kw.TUXDIR, kw.TUXCONFIG) if machine.get(k)]
     fixed += [(kw.ULOGPFX.name, host.path(machine[kw.ULOGPFX]))] if machine.get(kw.ULOGPFX) else []
     shared = tuple((name, literal(value)) for name, value in fixed)
-    shared = host.envfile(machine, kw.MACHINE_ENVFILE, shared + host.variables(document.resources))
+    return host.envfile(machine, kw.MACHINE_ENVFILE, shared + host.variables(document.resources))
+
+
+def _entries(
+    document: Document, shared: EnvLines, servers: list[NumberedEntry], host: Host, findings: Findings
+) -> tuple[Entry, ...]:
     of_group = {group.name: host.envfile(group, kw.GROUP_ENVFILE, shared) for group in document[kw.GROUPS]}
     return tuple(
         _entry(server, key, of_group.get(server.group, shared), host, findings)
@@ -94,6 +101,9 @@ def _service(record: Record) -> ServiceSettings:
         blocktime=record.get(kw.SERVICE_BLOCKTIME) or None,
         retries=record[kw.RETRIES],
         routing=record.get(kw.SERVICE_ROUTING),
+        durable=record[kw.DURABLE],
+        message_retries=record[kw.RETRIES] if record.has(kw.RETRIES) else ServiceSettings.message_retries,
+        retry_delay=record[kw.RETRYDELAY],
     )
 
 

@@ -60,6 +60,7 @@ def _resources(settings: Settings) -> dict[str, object]:
         "MAXREPLYBYTES": settings.max_reply_bytes,
         "MINFREEMEM": settings.min_free_memory,
         "LOGSIZE": settings.log_size,
+        "MAXMESSAGEBYTES": settings.messages and settings.messages.max_bytes,
         "ULOGPFX": settings.ulog,
         "*ROUTING": settings.criteria,
     }
@@ -119,4 +120,7 @@ def _service(service: ServiceSettings) -> dict[str, object]:
         "BLOCKTIME": service.blocktime,
         "RETRIES": service.retries,
         "ROUTING": service.routing,
+        "DURABLE": service.durable,
+        "RETRIES for durable messages": service.message_retries if service.durable else None,
+        "RETRYDELAY": service.retry_delay,
     }

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from poolmgr.config.build import build_settings
+from poolmgr.config.databases import secret_ranges
 from poolmgr.config.files import read_or_report
 from poolmgr.config.settings import NO_INPUTS, Entry, Inputs, Settings
 from poolmgr.config.templates import is_template, read_template
@@ -77,6 +78,9 @@ def _read_document(path: str, inputs: Inputs, findings: Findings) -> Document | 
     if (text := read_or_report(path, findings)) is None:
         return None
     source = SourceText(path, text)
+    for found in re.finditer(r"(?im)^.*(?:database|postgres).*", text):
+        for start, end in secret_ranges(found[0]):
+            source.hide(found.start() + start, found.start() + end)
     document = read_template(source, inputs, findings) if is_template(path) else read(source, findings)
     if masked := re.search(rf"(?m)^[^#\n]*?({re.escape(MASK)})(?!\*)(?<!\*{{6}})", source.text):
         fix = "write the secret in its place, or use `poolmgr unload --secrets`"

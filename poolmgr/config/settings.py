@@ -1,6 +1,6 @@
 """What a checked .ubb file means, as frozen values. Times are seconds, sizes bytes, paths absolute."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from poolmgr.errors import Error
@@ -28,6 +28,7 @@ class Kind(StrEnum):
     MODULE = "module"  # a dotted name, imported
     EXECUTABLE = "executable"  # the path of a program that speaks the server protocol
     COMMAND = "command"  # the path of an ordinary program
+    SYSTEM = "system"  # a module of poolmgr, whose `serve` speaks the server protocol
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,10 @@ class Entry:
     def has_policy(self) -> bool:
         return bool(self.spawn or self.target_wait)
 
+    @property
+    def is_system(self) -> bool:
+        return self.launch.kind is Kind.SYSTEM
+
 
 @dataclass(frozen=True)
 class ServiceSettings:
@@ -125,6 +130,22 @@ class ServiceSettings:
     blocktime: float | None
     retries: int
     routing: str | None = None  # the name of a criterion
+    durable: bool = False
+    message_retries: int = 3  # RETRIES, as it applies to a durable message
+    retry_delay: float = 10.0
+
+
+@dataclass(frozen=True)
+class MessageStore:
+    """Where durable messages are kept, and the system server that keeps them."""
+
+    database: str = field(repr=False)  # a URL, which may hold a password
+    max_bytes: int
+    server: Entry  # its argument is the database
+
+    def at(self, database: str) -> "MessageStore":
+        server = replace(self.server, launch=replace(self.server.launch, args=(database,)))
+        return replace(self, database=database, server=server)
 
 
 @dataclass(frozen=True)
@@ -178,10 +199,16 @@ class Settings:
     criteria: tuple[Criterion, ...] = ()
     ulog: str | None = None  # the prefix of the ULOG's files
     machine: str = ""  # LMID
+    messages: MessageStore | None = None  # None if the file needs none
     inputs: Inputs = NO_INPUTS
     # The file in normal form, for `unload`: with the secrets that servers need, and with none.
     text: str = field(default="", repr=False, compare=False)
     masked_text: str = field(default="", repr=False, compare=False)
+
+    @property
+    def all_entries(self) -> tuple[Entry, ...]:
+        """The file's entries, and then those of the system servers that it needs."""
+        return (*self.entries, self.messages.server) if self.messages else self.entries
 
     def entries_named(self, name: str) -> list[Entry]:
         """Return the entries with this name or RQADDR. Raise Error if there are none."""

@@ -11,6 +11,7 @@ from typing import Any, cast
 from poolmgr.config.settings import Entry, Settings
 from poolmgr.core import snapshot, status
 from poolmgr.core.dispatch.journal import SECRET_SIZE as SECRET_SIZE
+from poolmgr.core.dispatch.recovery import ALREADY_ACCEPTED as ALREADY_ACCEPTED
 from poolmgr.core.dispatch.recovery import SESSION_WAIT as SESSION_WAIT
 from poolmgr.core.lifecycle.health import HealthChecks
 from poolmgr.core.model.entities import Server, Session
@@ -96,6 +97,12 @@ class Domain:
         self.note_revoked = recovery.note_revoked
         self.note_report: Callable[[Any, int | None, Iterable[int], float], None] = recovery.note_report
         self.hand_over: Callable[[list[Any], bytes], bool] = recovery.hand_over
+        # The shell's parts for durable messages and events use these two directly.
+        self.deliveries, self.events = parts.deliveries, parts.events
+        self.publish: Callable[[str, Any, Any, Any, Any, int, float], None] = parts.events.publish
+        self.subscribe: Callable[[Any, list[str], int, Any, int], None] = parts.events.subscribe
+        self.is_delivering: Callable[[Any], bool] = parts.deliveries.is_delivering
+        self.is_in_journal: Callable[[Any, int], bool] = recovery.knows
 
     # Time.
 
@@ -173,6 +180,8 @@ class Domain:
 
     def exited(self, server: ServerView, ending: Exit, now: float) -> None:
         self._hooks.pending.pop(_own(server), None)
+        self._parts.deliveries.note_exit(_own(server))
+        self._parts.events.note_exit(_own(server).dispatch.running.values(), now)
         self._parts.recovery.note_exit(_own(server), ending, now)
         self._exits.on_server_exit(_own(server), ending, now)
         self._parts.scaler.wake_held(now)
@@ -332,7 +341,7 @@ class Domain:
 
     def entries(self) -> list[Entry]:
         """Return the *SERVERS entries, with the values of `poolmgr set` applied."""
-        return [pool.entry for pool in self._parts.registry.pools.values()]
+        return [pool.entry for pool in self._parts.registry.own_pools]
 
     def configuration(self) -> dict[str, Any]:
         overrides = {key: pool.overrides for key, pool in self._parts.registry.pools.items()}

@@ -7,8 +7,10 @@ from typing import Any
 
 from poolmgr.config.settings import Settings
 from poolmgr.core.dispatch.admission import Admission
+from poolmgr.core.dispatch.deliveries import Deliveries
 from poolmgr.core.dispatch.dispatcher import Dispatcher
 from poolmgr.core.dispatch.draining import Drains
+from poolmgr.core.dispatch.events import Events
 from poolmgr.core.dispatch.queue_routing import Routes
 from poolmgr.core.dispatch.recovery import Recovery
 from poolmgr.core.dispatch.replies import ReplyBuffer
@@ -54,6 +56,20 @@ class Parts:
             self.routes, self.dispatcher, self.manager, self.scaler, self.drains, shell
         )
         self.recovery = Recovery(self.registry, self.routes, self.admission, self.dispatcher, timers, shell)
+        self.deliveries = Deliveries(
+            self.registry,
+            self.routes,
+            self.manager,
+            self.scaler,
+            self.dispatcher,
+            self.admission,
+            self.recovery,
+            timers,
+            shell,
+        )
+        self.events = Events(
+            self.registry, self.admission, self.deliveries, self.recovery, self.dispatcher.journal, timers
+        )
         self.replies = ReplyBuffer(transport, shell, timers, settings.max_reply_bytes)
         self.operations: dict[Operation, Callable[[Any], None]] = {}  # each with the receiver of its result
         self.changed_pools: dict[Pool, None] = {}
@@ -86,6 +102,9 @@ class Parts:
             if registry.has_dropped(pool) and not pool.active and not pool.servers:
                 self._remove_pool(pool, now)
         self.dispatcher.deadlocks.check_all(now)
+        self.deliveries.review(now)
+        if self.events.patterns or any(pool.events for queue in queues for pool in queue.pools):
+            self.events.review()
 
     def _reconcile_queue(self, queue: Queue, now: float) -> None:
         if not queue.closed:
@@ -95,7 +114,12 @@ class Parts:
                 self.routes.forget(queue)
             final = self.manager.closing or all(map(self.registry.has_dropped, queue.pools))
             self.admission.reroute_waiting(queue, now, keep_sends=not final)
-            if queue.srvid is not None and queue.pools[0].active and not queue.depth and not queue.servers:
+            if (
+                queue.srvid is not None
+                and queue.pools[0].active
+                and not queue.dispatch.waiting.depth
+                and not queue.servers
+            ):
                 self._remove_queue(queue)
 
     def _remove_pool(self, pool: Pool, now: float) -> None:

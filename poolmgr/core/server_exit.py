@@ -107,8 +107,9 @@ class ExitHandler:
     def _retry_or_fail(self, request: Request, server: Server, ending: Exit, now: float) -> bool:
         """Return True if a request that the server had begun may run again. Otherwise fail it."""
         text = f"{ending.cause} while running {request.service}"
-        if request.retries < request.route.retries and not request.has_yielded:
+        if request.retries < request.route.retries and not request.has_yielded and not request.is_stored:
             request.retries += 1
+            request.headers = (request.headers or {}) | {"retry": request.retries}
             text += f"; retry {request.retries} of {request.route.retries}"
             self._manager.log("warning", "retry", server, text, now, **request.trace)
             return True

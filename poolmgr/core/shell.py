@@ -4,12 +4,21 @@ The supervisor implements these interfaces with real processes and sockets, and 
 No method may call back into the core, except to send a reply, set a timer or read something.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from poolmgr.config.settings import Entry, Settings
-from poolmgr.core.values import ConversationMessage, Failure, Level, Phase, Revision, RouteValue
+from poolmgr.core.values import (
+    ConversationMessage,
+    DeliveryTerms,
+    Failure,
+    Level,
+    Phase,
+    Revision,
+    RouteValue,
+    Verdict,
+)
 from poolmgr.errors import Outcome
 
 
@@ -145,6 +154,22 @@ class AheadChannel(Protocol):
 class JournalMemory(Protocol):
     def map(self, size: int) -> memoryview | None:
         """Return all the memory, after growing it to at least `size` bytes, or None if it cannot grow."""
+
+
+class MessageShell(Protocol):
+    """What durable messages and events need of the outside."""
+
+    def grant(self, server: ServerView, holder: str) -> None:
+        """Make a system server the one that delivers. It must first offer again all that `holder` has."""
+
+    def offer(self, server: ServerView, terms: Mapping[str, DeliveryTerms], max_bytes: int) -> None:
+        """Tell it how many messages of each service to claim. The name "" stands for every other service."""
+
+    def report(self, server: ServerView, verdicts: Sequence[Verdict]) -> None:
+        """Tell it what to do with claims that have ended."""
+
+    def push(self, caller: Any, event: str, payload: Any, serial: int) -> None:
+        """Send an event to a client's subscription."""
 
 
 class Inspector(Protocol):

@@ -75,6 +75,7 @@ def _capture(parts: Parts) -> dict[str, Any]:
                 "rank": pool.rank,
                 "overrides": dict(pool.overrides),
                 "services": pool.services,
+                "events": pool.events,
                 "active": pool.active,
                 "halted": pool.halted,
                 "stopped_ids": list(pool.stopped_ids.items()),
@@ -124,12 +125,13 @@ def restore(parts: Parts, state: dict[str, Any]) -> None:
         for queue, overrides in state.get("amendments", {}).items()
     }
     registry, now = parts.registry, parts.now
-    keys = {entry.key for entry in registry.settings.entries}
+    keys = {entry.key for entry in registry.settings.all_entries}
     for saved in state["pools"]:
         pool = registry.add(from_json(Entry, saved["entry"]), saved["rank"], now)
         pool.configure(pool.configured, saved["overrides"])
         pool.revision = from_json(Revision, saved["build"])
         pool.services = None if saved["services"] is None else frozenset(saved["services"])
+        pool.events = saved.get("events", {})
         pool.removed = pool.entry.key not in keys
         pool.halted = saved["halted"]
         pool.active = (saved["active"] or parts.stage is Stage.RUNNING) and not (pool.removed or pool.halted)

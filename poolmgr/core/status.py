@@ -11,7 +11,7 @@ from poolmgr.core.parts import Parts
 from poolmgr.core.scaling.slots import slots_used
 from poolmgr.core.scaling.target_wait.policy import TargetWaitPolicy
 from poolmgr.core.scaling.watermarks import WaterMarkPolicy
-from poolmgr.core.values import NO_PROCESS, Phase, QueueGauges, Selection
+from poolmgr.core.values import NO_PROCESS, Phase, QueueGauges, Selection, StoredCounts
 from ubb.spelling import Speller
 
 _DOWN = {Phase.BACKOFF: "waiting to restart", Phase.DEAD: "dead"}
@@ -20,7 +20,9 @@ _TMADMIN_SETTINGS = "name", "machine", "max_servers", "balance", "blocktime", "p
 
 
 def status(parts: Parts, pid_of: Callable[[Server], int | None], now: float) -> dict[str, Any]:
-    queues = sorted(parts.registry.queues.values(), key=Queue.position)
+    queues = sorted(
+        (it for it in parts.registry.queues.values() if not it.entry.is_system), key=Queue.position
+    )
     servers = sorted(parts.registry.servers, key=lambda server: (server.pool.rank, server.srvid))
     return {
         "domain": parts.registry.settings.name,
@@ -33,9 +35,12 @@ def status(parts: Parts, pid_of: Callable[[Server], int | None], now: float) -> 
             for pool in parts.registry.pools.values()
             if pool.is_command
         ],
-        "warnings": warnings(parts),
+        "warnings": warnings(parts) + _message_warnings(parts),
         "replies": {"held_bytes": parts.replies.held_bytes, "dropped": parts.replies.shed},
-        "servers": [_server(parts, server, pid_of(server), now) for server in servers],
+        "servers": [_server(parts, it, pid_of(it), now) for it in servers if not it.entry.is_system],
+        "system": [_server(parts, it, pid_of(it), now) for it in servers if it.entry.is_system],
+        "messages": _messages(parts),
+        "subscribers": _subscribers(parts),
         "stopped": [
             {"name": pool.entry.name, "group": pool.entry.group, "srvid": srvid}
             for pool in parts.registry.pools.values()
@@ -59,11 +64,50 @@ def warnings(parts: Parts) -> list[str]:
     return found
 
 
+def _message_warnings(parts: Parts) -> list[str]:
+    deliveries = parts.deliveries
+    found = [f"durable messages are held up: {deliveries.problem}"] if deliveries.problem else []
+    for name, counts in deliveries.counts.items() if parts.registry.settings.messages else ():
+        if (waiting := counts.due + counts.delayed) and not parts.routes.open_routes(name):
+            found.append(f"{waiting} durable message(s) wait for {name}, which no running server offers")
+        if counts.dead:
+            found.append(f"{counts.dead} message(s) for {name} are dead; see `poolmgr message list --dead`")
+    return found + [f"{name} has missed {count} event(s)" for name, count in parts.events.missed.items()]
+
+
+def _messages(parts: Parts) -> dict[str, Any] | None:
+    deliveries = parts.deliveries
+    if parts.registry.settings.messages is None:
+        return None
+    services = []
+    for name in sorted(deliveries.durable | deliveries.counts.keys()):
+        counts = deliveries.counts.get(name, StoredCounts())._asdict()
+        del counts["age"]
+        services.append({"service": name, **counts, "offered": bool(parts.routes.open_routes(name))})
+    return {"problem": deliveries.problem, "services": services}
+
+
+def _subscribers(parts: Parts) -> list[dict[str, Any]]:
+    events = parts.events
+    return [
+        {
+            "service": name,
+            "patterns": patterns,
+            "durable": name in parts.deliveries.durable,
+            "accepted": events.accepted[name],
+            "missed": events.missed[name],
+        }
+        for name, patterns in sorted(events.patterns.items())
+    ]
+
+
 def why(parts: Parts, name: str | None, now: float) -> list[dict[str, Any]]:
     registry = parts.registry
     queues = {queue: None for pool in registry.select(Selection(name)) for queue in registry.queues_of(pool)}
     if name in registry.queues:
         queues = {registry.queues[name]: None}
+    elif name is None:
+        queues = {queue: None for queue in queues if not queue.entry.is_system}
     answers = []
     for queue in queues:
         reasons, policy = _reasons(parts, queue, now), queue.lifecycle.policy
@@ -76,12 +120,12 @@ def why(parts: Parts, name: str | None, now: float) -> list[dict[str, Any]]:
 
 def tmadmin_view(parts: Parts, pid_of: Callable[[Server], int | None], now: float) -> dict[str, Any]:
     """Return the servers that have a process, and their queues, for `tmadmin`."""
-    servers = [server for server in parts.registry.servers if pid_of(server)]
+    servers = [server for server in parts.registry.servers if pid_of(server) and not server.entry.is_system]
     servers.sort(key=lambda server: (server.pool.rank, server.srvid))
     queues = [
         it
         for it in parts.registry.queues.values()
-        if not it.pools[0].is_command and (it.size or not it.closed)
+        if not it.pools[0].is_command and not it.entry.is_system and (it.size or not it.closed)
     ]
     return {
         "domain": {key: getattr(parts.registry.settings, key) for key in _TMADMIN_SETTINGS},
@@ -105,7 +149,7 @@ def tmadmin_view(parts: Parts, pid_of: Callable[[Server], int | None], now: floa
                 "name": it.name,
                 "program": it.entry.name,
                 "servers": it.size,
-                "load": it.dispatch.waiting.load,
+                "load": it.load,
                 "depth": it.depth,
                 "mean_depth": it.stats.waits.total / max(now - parts.began, 1e-9),
                 "services": {name: _service(parts, it, name) for name in sorted(it.dispatch.services)},
@@ -127,15 +171,13 @@ def _service(parts: Parts, queue: Queue, name: str) -> dict[str, Any]:
 
 def members(parts: Parts) -> list[tuple[str, str]]:
     """Return the name of each entry with the name of each of its queues, or with "" if it has none."""
-    names = {
-        pool: [it.name for it in parts.registry.queues_of(pool)] for pool in parts.registry.pools.values()
-    }
+    names = {pool: [it.name for it in parts.registry.queues_of(pool)] for pool in parts.registry.own_pools}
     return [(pool.entry.name, queue) for pool, queues in names.items() for queue in queues or [""]]
 
 
 def gauges(parts: Parts, now: float) -> Iterator[QueueGauges]:
     for queue in parts.registry.queues.values():
-        if queue.pools[0].services:
+        if queue.pools[0].services and not queue.entry.is_system:
             resizes, policy = queue.stats.resizes, queue.lifecycle.policy
             busy = sum(server.busy for server in queue.servers)
             changes = resizes.spawns, resizes.decays, resizes.reversals
@@ -159,13 +201,15 @@ def _slots(server: Server) -> int:
 
 
 def _queue(parts: Parts, queue: Queue, now: float) -> dict[str, Any]:
-    policy, oldest = queue.lifecycle.policy, queue.dispatch.waiting.oldest
+    policy, firsts = queue.lifecycle.policy, (queue.dispatch.waiting.oldest, queue.dispatch.stored.first)
+    oldest = min(filter(None, firsts), key=lambda request: request.queued_at, default=None)
     return {
         "name": queue.name,
         "entries": [pool.entry.name for pool in queue.pools],
         "shared": queue.srvid is None,
         "depth": queue.depth,
-        "load": queue.dispatch.waiting.load,
+        "stored": queue.dispatch.stored.depth,
+        "load": queue.load,
         "bytes": queue.dispatch.waiting.bytes,
         "servers": queue.size,
         "busy": sum(server.busy for server in queue.servers),
@@ -293,6 +337,8 @@ def _reasons(parts: Parts, queue: Queue, now: float) -> list[str]:
         reasons.append(
             f"an operator has stopped SRVID {', '.join(map(str, stopped))}, which lowers MIN and MAX"
         )
+    if stored := queue.dispatch.stored.depth:
+        reasons.append(f"{stored} of the {queue.depth} waiting are durable messages in the database")
     if starting := queue.phase_counts[Phase.STARTING]:
         reasons.append(f"{starting} still starting")
     if queue.closed:

@@ -16,6 +16,7 @@ RouteValue = str | int | float  # what a request is routed by, if its service ha
 Operation = Generator[None, None, Any]
 
 BY_BLOCKTIME = -math.inf  # as a deadline, this asks the domain to apply BLOCKTIME
+STORE_SERVICE = "poolmgr.store"  # the system server stores the data of a call to this
 STATES = "dead", "backoff", "busy", "draining", "starting", "idle"  # in `status`, the most notable first
 
 
@@ -78,6 +79,7 @@ class Capabilities(NamedTuple):
     batches: Mapping[str, tuple[int, float]] = {}  # each batched service's size, and its wait in seconds
     running: Sequence[tuple[int, str, float | None]] = ()  # unanswered attempts, their services and limits
     keeps_answers: bool = False  # it keeps each answer until that is confirmed
+    events: Mapping[str, list[str]] = {}  # the patterns of each service that subscribes to events
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,55 @@ class Resent(NamedTuple):
     session: Any
     call_id: int
     age: float  # seconds since it was first sent
+
+
+class Claim(NamedTuple):
+    """A durable message that the system server has taken from the database, for one attempt."""
+
+    id: int  # differs for each claim of a message
+    number: int
+    attempt: int
+    service: str
+    payload: Any
+    priority: int
+    route_value: RouteValue | None
+    headers: dict[str, Any]
+    age: float  # seconds since it became due
+    caller: Any
+
+
+class Action(StrEnum):
+    """What the system server does with a claimed message."""
+
+    DONE = "done"
+    RETRY = "retry"
+    RELEASE = "release"  # it never began, so it gets its attempt back
+    DEAD = "dead"
+
+
+class Verdict(NamedTuple):
+    claim: int
+    action: Action
+    delay: float = 0.0
+    error: str | None = None
+
+
+class DeliveryTerms(NamedTuple):
+    """What the system server must know about a service."""
+
+    window: int  # how many of its messages may be claimed at once
+    priority: int
+    retries: int
+
+
+class StoredCounts(NamedTuple):
+    """How many messages of one service the database has."""
+
+    due: int = 0
+    delayed: int = 0
+    running: int = 0
+    dead: int = 0
+    age: float = 0.0  # seconds since the next one became due
 
 
 class ConversationMessage(NamedTuple):

@@ -25,6 +25,7 @@ _RATE_LIMITED = frozenset(
         "deadlock",
         "expired",
         "malformed",
+        "message_dead",
         "no_service",
         "refused",
         "reply_shed",

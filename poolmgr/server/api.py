@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 from poolmgr.client.call import RouteValue, serving
 from poolmgr.client.services import MARK, BatchDecorator, ServiceMark
-from poolmgr.wire import headers
+from poolmgr.wire import headers, messages
 from poolmgr.wire.codec import Malformed, encode
 
 if TYPE_CHECKING:
@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from poolmgr.runtime.spawn_request import SpawnRequest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Patterns = str | list[str] | tuple[str, ...]
 
 
 class ServiceOptions(NamedTuple):
     batching: headers.Batching | None = None
     typed: bool = False
+    events: tuple[str, ...] = ()
 
 
 @dataclass
@@ -53,20 +55,31 @@ registry = ServiceRegistry()
 def service(name: Function, /) -> Function: ...
 @overload
 def service(
-    name: str | None = None, *, batch: None = None, typed: bool = False
+    name: str | None = None, *, batch: None = None, typed: bool = False, events: Patterns | None = None
 ) -> Callable[[Function], Function]: ...
 @overload
 def service(
-    name: str | None = None, *, batch: int, wait: float | None = None, typed: bool = False
+    name: str | None = None,
+    *,
+    batch: int,
+    wait: float | None = None,
+    typed: bool = False,
+    events: Patterns | None = None,
 ) -> BatchDecorator: ...
 def service(
-    name: Any = None, *, batch: int | None = None, wait: float | None = None, typed: bool = False
+    name: Any = None,
+    *,
+    batch: int | None = None,
+    wait: float | None = None,
+    typed: bool = False,
+    events: Patterns | None = None,
 ) -> Any:
     """Offer a function as a service, under its own name or the one given.
 
     With `batch`, the function takes a list of up to that many requests' data, and returns a result for each.
     A request waits at most `wait` seconds for its batch to fill. With `typed`, the data and the results are
-    validated and converted by the function's annotations.
+    validated and converted by the function's annotations. With `events`, a shell pattern or a list of them,
+    it also runs for each published event whose name matches.
     """
 
     def register(function: Function) -> Function:
@@ -84,7 +97,8 @@ def service(
 
     if type(typed) is not bool:
         raise TypeError(f"typed must be True or False, not {typed!r}")
-    options = ServiceOptions(_batching(batch, wait), typed)
+    patterns = () if events is None else tuple(messages.patterns(events, for_service=True))
+    options = ServiceOptions(_batching(batch, wait), typed, patterns)
     own_name = name is None or callable(name)
     return register(name) if callable(name) else register
 
@@ -190,10 +204,12 @@ class AtmiReturn(NamedTuple):
 class RequestInfo:
     service: str
     priority: int
-    id: int  # the same after a forward or a retry
+    id: int  # the same after a forward or a retry; for a durable message, its number
     deadline: float | None  # in time.monotonic() seconds
     root: int  # the id of the request from outside that led to this one
     traceparent: str | None
+    event: str | None = None  # the name of the event that it is a copy of
+    attempt: int = 1  # one more for each retry
 
 
 def current_request() -> RequestInfo:
@@ -203,7 +219,8 @@ def current_request() -> RequestInfo:
         raise RuntimeError("current_request() was called outside a service")
     number: int = header["request"]
     root, traceparent = header.get("root", number), header.get("traceparent")
-    return RequestInfo(header["service"], header["priority"], number, header["deadline"], root, traceparent)
+    facts = header["service"], header["priority"], number, header["deadline"], root, traceparent
+    return RequestInfo(*facts, header.get("event"), 1 + header.get("retry", 0))
 
 
 def conversation() -> "Conversation":

@@ -26,7 +26,7 @@ class Service:
         self._declared = function
         self._signature: TypedSignature | None = None
         self.function = with_optional_argument(function)
-        self.batching, self.typed = options
+        self.batching, self.typed, self.events = options
         self.arounds = arounds
         self.is_async = _is_async(function)
         self.is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)

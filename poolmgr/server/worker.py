@@ -258,7 +258,8 @@ class Worker:
         batches = {name: service.batching for name, service in self._services.items() if service.batching}
         plain = frozenset(name for name, service in self._services.items() if service.is_plain)
         ahead = AheadOffer(list(self._pipes.fds), plain) if self._pipes else None
-        facts = self._services, self._routines, self._spec.slots, hooks, traceback, batches, ahead
+        events = {name: service.events for name, service in self._services.items() if service.events}
+        facts = self._services, self._routines, self._spec.slots, hooks, traceback, batches, ahead, events
         self._link.send_ready(
             lambda running: make_ready(*facts, running, self._ping, self._status_page.attempt[0])
         )

@@ -10,6 +10,8 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from poolmgr.errors import Error
 
+_LOCK_KEYS = 2**63 - 25  # Lock keys are bigints. This is the largest prime that fits in one.
+
 
 class Unavailable(Error):
     """The database cannot be used now. A change that was being committed may or may not have been made."""
@@ -30,6 +32,10 @@ class Schema(NamedTuple):
     @property
     def version_table(self) -> str:
         return f"{self.name}_version"
+
+    @property
+    def lock_key(self) -> int:
+        return int.from_bytes(self.name.encode()) % _LOCK_KEYS
 
 
 class Clock(FunctionElement[float]):
@@ -68,8 +74,8 @@ class Backend(Protocol):
     def write_lock(self) -> AbstractContextManager[object]:
         """Return the lock that must be held around every write."""
 
-    def begin(self, connection: Connection) -> float:
-        """Start a transaction that excludes the schema's other locked transactions, and return the time."""
+    def begin(self, connection: Connection, *, locked: bool) -> float:
+        """Start a transaction, and return the time. The schema's `locked` ones exclude each other."""
 
     def begin_read_only(self, connection: Connection) -> float:
         """Start a transaction that reads one snapshot, and return the time."""

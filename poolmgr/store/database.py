@@ -53,14 +53,18 @@ class Store:
         _open_stores.add(self)
 
     @contextlib.contextmanager
-    def locked_transaction(self) -> Iterator[Transaction]:
-        """Run a transaction under the schema's lock, which has one holder at a time across all hosts."""
+    def writing(self, *, locked: bool = False) -> Iterator[Transaction]:
+        """Run a transaction. On PostgreSQL others run beside it, so it must lock the rows that it reads."""
         with self._connection() as connection:
             with self.backend.write_lock(), _commit_or_roll_back(connection):
-                transaction = Transaction(self, connection, self.backend.begin(connection))
+                transaction = Transaction(self, connection, self.backend.begin(connection, locked=locked))
                 yield transaction
             if transaction.changed:
                 self._notify(connection)
+
+    def locked_transaction(self) -> contextlib.AbstractContextManager[Transaction]:
+        """Run a transaction under the schema's lock, which has one holder at a time across all hosts."""
+        return self.writing(locked=True)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Transaction]:
@@ -133,7 +137,7 @@ class Store:
             settings = config.Config(attributes=attributes)
             settings.set_main_option("script_location", str(self.schema.migrations).replace("%", "%%"))
             with self.backend.write_lock(), _commit_or_roll_back(connection):
-                now = self.backend.begin(connection)
+                now = self.backend.begin(connection, locked=True)
                 if self._is_outdated(connection):
                     self._require_no_older_users(connection, now)
                     # A newer poolmgr may have been installed, whose scripts go further.

@@ -18,7 +18,6 @@ try:
 except ImportError:
     raise Error('PostgreSQL needs its driver: install poolmgr with `pip install ".[postgres]"`') from None
 
-_LOCK_KEYS = 2**63 - 25  # Lock keys are bigints. This is the largest prime that fits in one.
 _NOW = select(Clock())
 # The timeout makes the server drop a client that freezes while it holds the lock.
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
@@ -72,8 +71,7 @@ class Postgresql:
     def __init__(self, address: str, schema: Schema, *, durable: bool, check: bool) -> None:
         self.name = make_url(address).set(query={}).render_as_string()
         self._channel = schema.name
-        lock = int.from_bytes(schema.name.encode()) % _LOCK_KEYS
-        self._lock_and_read_clock = _NOW.select_from(text(f"pg_advisory_xact_lock({lock})"))
+        self._lock_and_read_clock = _NOW.select_from(text(f"pg_advisory_xact_lock({schema.lock_key})"))
         self._begin = _BEGIN + "; SET LOCAL synchronous_commit = off" * (not durable)
         self.engine = new_engine(
             address,
@@ -87,9 +85,9 @@ class Postgresql:
     def write_lock(self) -> contextlib.nullcontext[None]:
         return contextlib.nullcontext()
 
-    def begin(self, connection: Connection) -> float:
-        connection.exec_driver_sql(self._begin)
-        return connection.execute(self._lock_and_read_clock).scalar_one()
+    def begin(self, connection: Connection, *, locked: bool) -> float:
+        connection.exec_driver_sql(self._begin + "; SET LOCAL lock_timeout = '5s'" * (not locked))
+        return connection.execute(self._lock_and_read_clock if locked else _NOW).scalar_one()
 
     def begin_read_only(self, connection: Connection) -> float:
         connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")

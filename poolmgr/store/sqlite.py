@@ -37,7 +37,7 @@ def check_sqlite_version() -> None:
     if sqlite3.sqlite_version_info < _MIN_VERSION:
         needed, found = (".".join(map(str, parts)) for parts in (_MIN_VERSION, sqlite3.sqlite_version_info))
         raise Error(
-            f"the batch scheduler needs SQLite {needed} or later, and this Python has {found}; "
+            f"poolmgr needs SQLite {needed} or later, and this Python has {found}; "
             "use a Python with a newer SQLite, or use PostgreSQL"
         )
 
@@ -49,7 +49,7 @@ class Sqlite:
         check_sqlite_version()
         self.name = path
         self._path = os.path.realpath(path)
-        self._pipes = f"{self._path}-{schema.pipes_suffix}"
+        self._schema = schema
         self._durable = durable
         self.engine = create_engine(
             URL.create("sqlite", database=self._path),
@@ -94,7 +94,7 @@ class Sqlite:
                 raise Unavailable(f"another process has been writing to {self.name} for {_LOCK_TIMEOUT:g} s")
             time.sleep(min(0.00005 + waited / 20, 0.01))
 
-    def begin(self, connection: Connection) -> float:
+    def begin(self, connection: Connection, *, locked: bool) -> float:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
         return time.time()
 
@@ -109,13 +109,21 @@ class Sqlite:
         return getattr(error, "sqlite_errorcode", 0) & 0xFF not in _TEMPORARY_CODES
 
     def notify(self, connection: Connection) -> None:
-        with contextlib.suppress(OSError):
-            for name in os.listdir(self._pipes):
-                _notify_pipe(f"{self._pipes}/{name}")
+        notify_listeners(self._path, self._schema)
 
     def subscribe(self) -> "PipeSubscription":
-        os.makedirs(self._pipes, exist_ok=True)
-        return PipeSubscription(self._pipes)
+        os.makedirs(folder := _pipes_folder(self._path, self._schema), exist_ok=True)
+        return PipeSubscription(folder)
+
+
+def notify_listeners(path: str, schema: Schema) -> None:
+    with contextlib.suppress(OSError):
+        for name in os.listdir(folder := _pipes_folder(path, schema)):
+            _notify_pipe(f"{folder}/{name}")
+
+
+def _pipes_folder(path: str, schema: Schema) -> str:
+    return f"{os.path.realpath(path)}-{schema.pipes_suffix}"
 
 
 def _notify_pipe(path: str) -> None:

@@ -217,6 +217,7 @@ class Supervisor:
         if event == "service_error":
             self.tracebacks.note_service_error(message, fields)
         self._events.log(level, event, message, **fields)
+        self._requests.messages.note_logged(level, event, message, fields)
 
     def relay(self, caller: Any, answer: ConversationMessage | Failure) -> None:
         """This cannot be bound like `run`, since the core takes it before the gateway exists."""

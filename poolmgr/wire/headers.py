@@ -357,6 +357,7 @@ class Ready(NamedTuple):
     ping: int | None  # the id of the last ping that it has obeyed, if it says
     last: int | None  # the last attempt that it has begun, if it says
     ahead: AheadOffer | None
+    events: dict[str, Any]  # the patterns of each service that subscribes, unchecked
 
 
 def make_ready(
@@ -367,6 +368,7 @@ def make_ready(
     traceback: str = "",
     batches: Mapping[str, Batching] | None = None,
     ahead: AheadOffer | None = None,
+    events: Mapping[str, Iterable[str]] | None = None,
     running: Iterable[Unanswered] = (),
     ping: int = 0,
     last: int = 0,
@@ -382,6 +384,7 @@ def make_ready(
         "traceback": traceback,
         "batches": batches,
         "ahead": ahead and [ahead.fds, sorted(ahead.services)],
+        "events": events,
         "running": list(running),
         "ping": ping,
         "last": last,
@@ -406,6 +409,7 @@ def read_ready(header: Header) -> Ready:
         attempt(header, "ping") if "ping" in header else None,
         attempt(header, "last") if "last" in header else None,
         _ahead_offer(header["ahead"]) if "ahead" in header else None,
+        _field(header, "events", dict, {}),
     )
 
 
@@ -449,7 +453,7 @@ def make_end(attempt: int) -> Header:
 def read_result_fields(header: Header) -> Header:
     """Return the fields of a server's `reply` that its caller gets too."""
     fields: Header = {"rcode": rcode(header)} if "rcode" in header else {}
-    return fields | {"end": True} if header.get("end") else fields
+    return fields | {key: True for key in ("end", "published") if header.get(key)}
 
 
 class ErrorReply(NamedTuple):

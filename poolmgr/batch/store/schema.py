@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
 
-from poolmgr.batch.store.migrations import optional, required
+from poolmgr.store.columns import optional, required
 
 metadata = MetaData()
 _SERIAL = BigInteger().with_variant(Integer, "sqlite")

@@ -1,13 +1,12 @@
 """`poolmgr call` calls a service and prints its reply."""
 
-import json
 import sys
-from datetime import date, time, timedelta
 from typing import Any
 
 import click
 
 from poolmgr.cli import options
+from poolmgr.cli.data import as_plain, read_data, to_json
 from poolmgr.cli.output import echo
 from poolmgr.client.admin import server_traceback
 from poolmgr.errors import CallError, Code, Outcome, Refused
@@ -45,9 +44,8 @@ def command(
     if traceparent is not None and headers.traceparent(traceparent) is None:
         raise click.UsageError("--traceparent is 00-TRACE-SPAN-FLAGS: 32, 16 and 2 lower-case hex digits.")
     try:
-        text = sys.stdin.read() if data == "-" else data
+        payload = read_data(data, as_json)
         with Client(config, key=key, server_key=server_key) as client, trace(traceparent):
-            payload = json.loads(text) if as_json and text is not None else text
             try:
                 for item in client.stream(service, payload, **call_options):
                     _print(item, as_json)
@@ -56,53 +54,21 @@ def command(
                     raise
                 # The domain was booted by a version of poolmgr that has no streams.
                 _print(client.call(service, payload, **call_options), as_json)
-    except json.JSONDecodeError as error:
-        raise click.UsageError(f"DATA is not JSON: {error}") from None
     except (ValueError, TypeError, RecursionError) as error:
         raise click.UsageError(str(error)) from None
     except CallError as error:
-        detail = f", with rcode {error.rcode} and data {_json(error.data)}" * (error.code == Code.TPESVCFAIL)
+        detail = f", with rcode {error.rcode} and data {to_json(error.data)}" * (
+            error.code == Code.TPESVCFAIL
+        )
         raise Refused(f"{error}{detail}", server_traceback(config, error)) from None
 
 
 def _print(reply: Any, as_json: bool) -> None:
     if isinstance(reply, bytes) and not as_json and not sys.stdout.isatty():
         click.echo(reply, nl=False)
-    elif as_json or not isinstance(plain := _plain(reply), str):
-        echo(_json(reply))
+    elif as_json or not isinstance(plain := as_plain(reply), str):
+        echo(to_json(reply))
     elif sys.stdout.isatty():
         echo(plain)
     else:
         click.echo(plain.encode())
-
-
-def _json(value: Any) -> str:
-    return json.dumps(_plain(value))
-
-
-def _plain(value: Any) -> Any:
-    """Turn a value into what JSON has. A time is in ISO 8601, and a duration is in seconds."""
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, dict):
-        return {_plain_key(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, set | frozenset):
-        try:
-            return _plain(sorted(value))
-        except (TypeError, ArithmeticError):  # its members have no order among themselves
-            return _plain(sorted(value, key=repr))
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, timedelta):
-        return value.total_seconds()
-    if hasattr(value, "dtype"):  # a NumPy array, whose finest times `tolist` would turn into integers
-        return _plain((value.astype(str) if value.dtype.kind in "Mm" else value).tolist())
-    return str(value)
-
-
-def _plain_key(key: Any) -> Any:
-    return str(key) if isinstance(key, tuple | frozenset) else _plain(key)

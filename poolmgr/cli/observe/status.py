@@ -15,6 +15,8 @@ from ubb.durations import format_duration
 
 _QUEUE_TITLES = "QUEUE", "DEPTH", "SERVERS", "BUSY", "SLOTS", "MIN", "MAX", "SPAWN", "DONE", "SERVICES"
 _SERVER_TITLES = "SERVER", "GROUP", "SRVID", "PID", "QUEUE", "STATE", "SLOTS", "DONE", "RUNNING"
+_MESSAGE_KEYS = "due", "delayed", "running", "dead"
+_MESSAGE_TITLES = "MESSAGES FOR", *map(str.upper, _MESSAGE_KEYS)
 _MAX_SERVICES_SHOWN = 6
 
 
@@ -30,12 +32,16 @@ def command(config: str | None, as_json: bool) -> None:
         return
     echo(f"{status['domain']} is {status['state']} (pid {status['pid']}), from {status['config']}")
     echo(f"at {', '.join([status['address'], *status['listen']])}")
+    status["servers"] += status.get("system", [])  # A domain of 0.1.0 has none of the newer keys.
     for titles, row, key in ((_QUEUE_TITLES, _queue_row, "queues"), (_SERVER_TITLES, _server_row, "servers")):
         if status[key]:
             echo("")
             rows = [row(item) for item in status[key]]
             shown = [title != "SLOTS" or any(map(slots_in_use, status[key])) for title in titles]
             echo_table(list(compress(titles, shown)), [list(compress(cells, shown)) for cells in rows])
+    if services := (status.get("messages") or {}).get("services"):
+        echo("")
+        echo_table(_MESSAGE_TITLES, [[it["service"], *(it[key] for key in _MESSAGE_KEYS)] for it in services])
     if notes := _notes(status):
         echo("\n".join(["", *notes]))
 

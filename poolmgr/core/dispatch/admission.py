@@ -62,11 +62,12 @@ class Admission:
         servers_turn: bool | None = None,
         session: Session | None = None,
         call_id: int = 0,
+        age: float = 0.0,
     ) -> Request | Failure:
         """Accept a request, or say why not.
 
         `origin` is the server of this domain that sent it. `servers_turn` is given only to open a
-        conversation, and says whether the server sends first.
+        conversation, and says whether the server sends first. `age` is how long it has waited elsewhere.
         """
         if self._manager.closing and origin is None:
             return Failure(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain is shutting down")
@@ -98,8 +99,21 @@ class Admission:
             self._drains.note_call(request, origin)
         if servers_turn is not None:
             self._dispatcher.conversations.begin(request, servers_turn=servers_turn)
-        self._dispatcher.admit(request, route, now, False)
+        self._dispatcher.admit(request, route, now, False, age)
         return request
+
+    def submit_resent(self, it: Resent, now: float, age: float = 0.0) -> Request | Failure:
+        options = (
+            it.deadline,
+            it.priority,
+            it.route_value,
+            it.headers,
+            it.origin,
+            None,
+            it.session,
+            it.call_id,
+        )
+        return self.submit(it.service, it.payload, it.size, it.caller, now, *options, age)
 
     def submit_many(
         self, service: str, calls: list[PlainCall], session: Session | None, now: float
@@ -210,7 +224,7 @@ class Admission:
         self._scaler.watch(queue, now)
         if self._dispatcher.on_request_end:
             self._dispatcher.on_request_end(request, now, None)
-        full = queue.depth >= limits.max_depth
+        full = limits.waiting.depth >= limits.max_depth
         limit = f"MAXQUEUE={limits.max_depth}" if full else f"MAXQUEUEBYTES={limits.max_bytes}"
         message = f"queue {queue.name} is full ({limit})"
         self._shell.log(

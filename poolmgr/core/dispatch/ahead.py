@@ -50,7 +50,7 @@ class SendAhead:
             channel is None
             or server.dispatch.pace >= QUICK
             or first.service not in channel.services
-            or queue.depth < _MIN_SHARE * queue.phase_counts[_SERVING]
+            or queue.dispatch.waiting.depth < _MIN_SHARE * queue.phase_counts[_SERVING]
         ):
             return
         run = Run(channel, first.route.timeout, now + _LONGEST_RUN)

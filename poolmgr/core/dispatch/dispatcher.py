@@ -128,6 +128,7 @@ class Dispatcher:
         queue.dispatch.free.pop(server, None)
         if not state.running:
             state.slots = capabilities.slots
+        server.lifecycle.events = capabilities.events
         server.lifecycle.batches = queue.dispatch.batches = capabilities.batches
         if not capabilities.keeps_answers:
             state.confirmed = None
@@ -249,11 +250,11 @@ class Dispatcher:
         self.conversations.end(request)
         self._shell.fail(request, failure)
 
-    def admit(self, request: Request, route: Route, now: float, front: bool) -> None:
+    def admit(self, request: Request, route: Route, now: float, front: bool, age: float = 0.0) -> None:
         request.route = route
         request.load = route.load
         request.priority = request.requested_priority or route.priority
-        request.queued_at = now
+        request.queued_at = now - age
         free, batched = route.queue.dispatch.free, route.queue.dispatch.waiting.by_service
         while free and not (batched and request.service in batched):
             server = free.popitem()[0]

@@ -16,8 +16,9 @@ from poolmgr.core.shell import JournalMemory
 
 MAX_UNCONFIRMED = 100_000  # calls of one session that have been sent to a server, and not confirmed
 # These stand in place of a process, in an entry that overrules the call's earlier ones.
-HANDED_OVER = 0  # the supervisor has left this send for the next one to run
+HANDED_OVER = 0  # the request has been passed on, to the next supervisor or to its subscribers
 ABANDONED = 1  # the call was failed while it ran, so its server's answer may only acknowledge a cancel
+SUBSCRIBED = 2**64 - 2  # the call is a subscription, and the entry counts its events
 
 # A slot is five words. The last is zero while the slot is free. It is written last, so a kill leaves no slot
 # half written. An entry has its session's slot, the call's id, the process, the request's id and the attempt.
@@ -60,7 +61,7 @@ class Journal:
         words = self._words = view.cast("Q")
         slots = list(self._slots(1)) if words[0] == _FORMAT else []
         sessions = {
-            slot: Session(slot, _SECRET.pack(words[slot + 1], words[slot + 2]))
+            slot: Session(slot, _SECRET.pack(words[slot + 1], words[slot + 2]), is_own=bool(words[slot + 3]))
             for slot in slots
             if words[slot + _IN_USE] and words[slot] == _SESSION
         }
@@ -88,13 +89,13 @@ class Journal:
         words[0], words[1] = _FORMAT, 0
         return list(sessions.values()), entries, waiting_sends
 
-    def open(self, secret: bytes) -> Session | None:
+    def open(self, secret: bytes, *, is_own: bool = False) -> Session | None:
         """Begin a session, unless there is no room."""
         if not (self._free or self._grow()):
             return None
         slot = self._free.pop()
-        _write_slot(self._words, 8 * slot, _SESSION, *_SECRET.unpack(secret), 0, 1)
-        return Session(slot, secret)
+        _write_slot(self._words, 8 * slot, _SESSION, *_SECRET.unpack(secret), is_own, 1)
+        return Session(slot, secret, is_own=is_own)
 
     def close(self, session: Session) -> None:
         if slot := session.slot:
@@ -126,6 +127,14 @@ class Journal:
             _write_slot(self._words, 8 * self._free.pop(), *fields)
         else:
             self.close(session)
+
+    def mark(self, session: Session | None, call_id: int, reason: int) -> None:
+        """Write an entry for a call that goes to no server."""
+        self.record(Request("", None, 0, None, session=session, call_id=call_id), reason, None)
+
+    def count_events(self, session: Session | None, call_id: int, count: int) -> None:
+        if session is not None and (entry := session.attempts.get(call_id)):
+            self._words[entry[0] + 3] = count
 
     def erase(self, request: Request) -> None:
         """Erase a request's latest attempt, which never began."""

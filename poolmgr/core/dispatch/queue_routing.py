@@ -122,6 +122,13 @@ class Routes:
     def forget(self, queue: Queue) -> None:
         self.publish(queue, queue.dispatch.offered, *self.overrides.pop(queue.name, {}))
 
+    def open_routes(self, service: str) -> list[Route]:
+        """Return the routes that take a new request for a service, in whatever group."""
+        queues = [
+            it for it in self._offering(service) if (it, service) not in self._reserved and not it.closed
+        ]
+        return [self._table[service][queue] for queue in queues if not queue.entry.launch.conversational]
+
     def route(self, queue: Queue, service: str) -> Route:
         return self._table[service][queue]
 
@@ -174,7 +181,7 @@ class Routes:
         return f"{service} is not being served: {queue.closed or cause}"
 
     def _offering(self, service: str) -> list[Queue]:
-        return sorted(self._table[service], key=Queue.position)
+        return sorted(self._table.get(service, ()), key=Queue.position)
 
     def _invalidate(self, name: str) -> None:
         self._explanations.clear()

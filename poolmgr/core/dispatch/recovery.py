@@ -20,7 +20,7 @@ from poolmgr.core.model.entities import DEFAULT_ROUTE, Request, Server, Session,
 from poolmgr.core.model.registry import Registry
 from poolmgr.core.shell import JournalMemory, Shell
 from poolmgr.core.timers import Timers
-from poolmgr.core.values import BY_BLOCKTIME, NO_PROCESS, Exit, Failure, Forwarded, Resent
+from poolmgr.core.values import BY_BLOCKTIME, NO_PROCESS, STORE_SERVICE, Exit, Failure, Forwarded, Resent
 from poolmgr.errors import Code, Outcome
 
 SESSION_WAIT = 60.0  # seconds for which an inherited session waits for its client
@@ -30,7 +30,7 @@ _NO_REPLY = Failure(
 )
 _STREAM_BEGUN = _NO_REPLY._replace(message="the supervisor was replaced after the stream had begun")
 _UNKNOWN_SESSION = _NO_REPLY._replace(message="the supervisor was replaced, and its session is not known")
-_ALREADY_ACCEPTED = object()  # the answer to a send that was handed over
+ALREADY_ACCEPTED = object()  # the answer to a send that was handed over, or an event that was published
 _NOT_KEPT = Failure(
     Code.TPESYSTEM, Outcome.NOT_RUN, "the supervisor was replaced, and the client no longer had the request"
 )
@@ -82,7 +82,7 @@ class Recovery:
         if lost_sends:
             message = f"{lost_sends} waiting send(s) were lost with the last supervisor"
             self._shell.log("error", "sends_lost", message, count=lost_sends)
-        self._resumable = {session.secret: session for session in sessions}
+        self._resumable = {session.secret: session for session in sessions if not session.is_own}
         self._unasked = {session: {} for session in sessions}
         servers = {it.dispatch.process: it for it in self._registry.servers if it.phase not in NO_PROCESS}
         exits, self._exits = self._exits or {}, None
@@ -108,9 +108,7 @@ class Recovery:
 
     def resubmit(self, resent: Resent, now: float) -> Request | Failure:
         """Take a request that its client had sent to an earlier supervisor."""
-        service, payload, size, caller, deadline, priority, value, headers, origin, session, call_id, age = (
-            resent
-        )
+        service, payload, size, caller, deadline, priority, value, headers, _, session, call_id, age = resent
         if session not in self._unasked or not session.slot:
             return _UNKNOWN_SESSION
         self._resumable.pop(session.secret, None)
@@ -122,9 +120,7 @@ class Recovery:
         if call is None or not call.attempts:
             if payload is None:
                 return _NOT_KEPT
-            return self._admission.submit(
-                service, payload, size, caller, now, *options, origin, None, session, call_id
-            )
+            return self._admission.submit_resent(resent._replace(deadline=deadline), now)
         request = call.request = Request(service, payload, size, caller, *options, session, call_id)
         request.id, request.queued_at, request.is_undecided = call.attempts[-1].entry.request, now, True
         if caller is None:
@@ -135,6 +131,18 @@ class Recovery:
             self._timers.set(request, deadline, self._on_deadline)
         self._decide(call, now, front=False)
         return request
+
+    def own_session(self, secret: bytes) -> Session | None:
+        """Return the session of the domain's durable messages. It is opened with this secret if need be."""
+        inherited = next((session for session in self._unasked if session.is_own), None)
+        return inherited or self._journal.open(secret, is_own=True)
+
+    def knows(self, session: Session | None, call_id: int) -> bool:
+        """Return whether an earlier supervisor wrote a call down, which has not been sent again yet."""
+        return session in self._unasked and call_id in self._unasked[session]
+
+    def take_event_count(self, session: Session, call_id: int) -> int:
+        return self._unasked[session].pop(call_id).attempts[-1].entry.request
 
     def forget_unasked(self, session: Session) -> None:
         """Forget the inherited calls of a session that have not been sent again by now."""
@@ -205,7 +213,7 @@ class Recovery:
         call = self._unasked[session].setdefault(call_id, _Call())
         attempt = _Attempt(entry, call)
         if entry.process == HANDED_OVER:
-            attempt.answer = _ALREADY_ACCEPTED
+            attempt.answer = ALREADY_ACCEPTED
         elif server is None and not has_exited:
             attempt.answer = _NO_REPLY
         else:
@@ -284,7 +292,7 @@ class Recovery:
         elif request.caller is None:
             request.ended = True
             self._journal.forget_send(request)
-        elif latest.answer is _ALREADY_ACCEPTED:
+        elif latest.answer is ALREADY_ACCEPTED and request.service != STORE_SERVICE:
             self._dispatcher.fail(request, _NO_REPLY)
         else:
             request.ended = True

@@ -24,7 +24,9 @@ class HealthChecks:
         for server in list(servers):
             if (limit := server.entry.max_rss) is not None and (rss := inspector.memory(server) or 0) > limit:
                 self._on_too_large(server, f"{rss / 2**20:.0f}M, above MAXRSS={limit / 2**20:.0f}M", now)
-            for work in () if server.revision.launch.terminal else _under_way(server):
+            for work in (
+                () if server.revision.launch.terminal or server.entry.is_system else _under_way(server)
+            ):
                 if symptom := _symptom(server, work, inspector):
                     allowed, reason = symptom
                     checks = self._stuck_checks[work] = earlier.get(work, 0) + 1

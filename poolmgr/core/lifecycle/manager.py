@@ -94,7 +94,7 @@ class ServerManager:
         pool, lifecycle = server.pool, server.lifecycle
         role, took = lifecycle.role, now - lifecycle.phase_since
         if server.revision == pool.revision:
-            pool.services = lifecycle.services
+            pool.services, pool.events = lifecycle.services, lifecycle.events
         # The estimate is for spawns, which find their template loaded. It falls at once, and rises by halves.
         sample = took if role is Role.MEMBER else now - lifecycle.forked_at
         estimate = server.queue.lifecycle.start_time

@@ -73,6 +73,7 @@ class Session:
     # attempt before in the same form. They are plain tuples because one is made for every request.
     attempts: dict[int, tuple[int, int, list[int] | None, Any]] = field(default_factory=dict)
     sends: dict[int, Request] = field(default_factory=dict)  # accepted, and not yet confirmed
+    is_own: bool = False  # it holds the domain's durable messages, and no client may resume it
     is_asked_for: bool = False  # it was inherited, and a client has asked for it
 
 
@@ -131,7 +132,13 @@ class Request:
     def trace(self) -> dict[str, Any]:
         """The fields that tie a logged event to this request."""
         given = {key: value for key, value in (self.headers or {}).items() if key in ("root", "traceparent")}
-        return {"request": self.id, "root": self.id} | given if self.id else given
+        number = (self.headers or {}).get("request", self.id)
+        return {"request": number, "root": number} | given if self.id else given
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether it is a durable message. Its server then knows it by the message's number."""
+        return self.headers is not None and "request" in self.headers
 
     @property
     def root(self) -> int:
@@ -208,6 +215,7 @@ class ServerLifecycle:
     hooks: frozenset[str] = frozenset()
     routines: frozenset[str] = frozenset()
     batches: Mapping[str, tuple[int, float]] = field(default_factory=dict)
+    events: Mapping[str, list[str]] = field(default_factory=dict)
     consecutive_crashes: int = 0
     fault: str | None = None  # why its last process was killed or ended
     fault_detail: str = ""
@@ -312,6 +320,7 @@ class Pool:
         self.servers: list[Server] = []
         self.own_queues: dict[int, Queue] = {}  # by SRVID, if it has no RQADDR
         self.services: frozenset[str] | None = None  # None until one of its servers has been ready
+        self.events: Mapping[str, list[str]] = {}  # the patterns of each service that subscribes
         self.active = False  # booted, and not stopped since
         self.halted = False  # stopped by an operator
         self.stopped_ids: dict[int, int] = {}  # SRVIDs that an operator stopped, with their positions from 0
@@ -378,10 +387,20 @@ class _Balancer(Protocol):
     improved: set[Queue]
 
 
+class StoredBacklog(NamedTuple):
+    """A queue's share of the durable messages that are due, and are still only in the database."""
+
+    depth: int = 0
+    load: int = 0
+    slots: int = 0  # that they need, with each micro-batch as one
+    first: Request | None = None  # stands for the one that has waited longest
+
+
 @dataclass(eq=False, slots=True)
 class QueueDispatch:
     waiting: Backlog[Request] = field(default_factory=Backlog)
     free: dict[Server, None] = field(default_factory=dict)  # servers with a free slot, the last used last
+    stored: StoredBacklog = field(default_factory=StoredBacklog)
     running_load: int = 0
     batches: Mapping[str, tuple[int, float]] = field(default_factory=dict)  # of its newest server
     batch_due: float = math.inf  # when a micro-batch that is not full will start
@@ -425,7 +444,11 @@ class Queue:
 
     @property
     def depth(self) -> int:
-        return self.dispatch.waiting.depth
+        return self.dispatch.waiting.depth + self.dispatch.stored.depth
+
+    @property
+    def load(self) -> int:
+        return self.dispatch.waiting.load + self.dispatch.stored.load
 
     @property
     def size(self) -> int:

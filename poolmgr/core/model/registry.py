@@ -24,11 +24,16 @@ class Registry:
 
     def set_settings(self, settings: Settings) -> None:
         self.settings = settings
-        self._keys_in_file = {entry.key for entry in settings.entries}
+        self._keys_in_file = {entry.key for entry in settings.all_entries}
 
     @property
     def servers(self) -> Iterator[Server]:
         return (server for pool in self.pools.values() for server in pool.servers)
+
+    @property
+    def own_pools(self) -> list[Pool]:
+        """The application's pools, which are all but those of the system servers."""
+        return [pool for pool in self.pools.values() if not pool.entry.is_system]
 
     def new_revision(self, entry: Entry) -> Revision:
         self.last_revision += 1

@@ -11,10 +11,11 @@ from poolmgr.core.values import LEAVING, Operation, Phase, Refused, Revision, Ro
 def boot(parts: Parts, part: Selection | None = None) -> Operation:
     """Start every entry, or only `part`. For a new supervisor, this finishes what the last one began."""
     registry = parts.registry
-    for rank, entry in enumerate(registry.settings.entries):
+    for rank, entry in enumerate(registry.settings.all_entries):
         if entry.key not in registry.pools:
-            registry.add(entry, rank, parts.now).halted = part is not None
+            registry.add(entry, rank, parts.now).halted = part is not None and not entry.is_system
     if part is not None:
+        yield from start_pools(parts, [pool for pool in registry.pools.values() if pool.entry.is_system])
         yield from boot_part(parts, part)
     yield from start_pools(parts, [pool for pool in registry.pools.values() if not pool.halted])
     require_equal_services({pool: pool.services for pool in registry.pools.values()})

@@ -25,8 +25,11 @@ def preview(parts: Parts, settings: Settings) -> list[str]:
     for keyword, field in (("DOMAINID", "name"), ("STATEDIR", "state_dir"), ("TRANSPORT", "native")):
         if getattr(settings, field) != getattr(registry.settings, field):
             raise Refused(f"{keyword} cannot change while the domain runs: shut it down and boot it")
+    old, new = registry.settings.messages, settings.messages
+    if old and new and old.database != new.database:
+        raise Refused("DATABASE cannot change while the domain runs: shut it down and boot it")
     changes = differences(registry.settings, settings)
-    for entry in settings.entries:
+    for entry in settings.all_entries:
         if pool := registry.pools.get(entry.key):
             lapsed = pool.overrides.keys() - _kept_overrides(pool, entry).keys()
             changes += [f"{entry.name}: the file's {key} replaces `poolmgr set`'s" for key in sorted(lapsed)]
@@ -45,7 +48,7 @@ def reload(parts: Parts, settings: Settings, on_applied: Callable[[float], None]
         while any(pool.removed for pool in registry.pools.values()):
             yield
         changes = preview(parts, settings)
-        entries = {entry.key: entry for entry in settings.entries}
+        entries = {entry.key: entry for entry in settings.all_entries}
         removed = [pool for key, pool in registry.pools.items() if key not in entries]
         revisions = {
             pool: registry.new_revision(entries[key])
@@ -56,7 +59,7 @@ def reload(parts: Parts, settings: Settings, on_applied: Callable[[float], None]
             pool.removed = True
         added = [
             registry.add(entry, rank, parts.now)
-            for rank, entry in enumerate(settings.entries)
+            for rank, entry in enumerate(settings.all_entries)
             if entry.key not in registry.pools
         ]
         try:
@@ -159,12 +162,13 @@ def _replace(
 
 def _apply(parts: Parts, settings: Settings) -> None:
     parts.registry.set_settings(settings)
-    for rank, entry in enumerate(settings.entries):
+    for rank, entry in enumerate(settings.all_entries):
         pool = parts.registry.pools[entry.key]
         pool.rank = rank
         configure(parts, pool, entry, _kept_overrides(pool, entry))
     parts.routes.configure(settings)
     parts.replies.limit = settings.max_reply_bytes
+    parts.deliveries.configure(settings)
 
 
 def _kept_overrides(pool: Pool, entry: Entry) -> dict[str, float]:

@@ -98,6 +98,9 @@ def trial_start(parts: Parts, revisions: Mapping[Pool, Revision]) -> Operation:
     finally:
         for server in probes.values():
             parts.manager.retire(server, parts.now)
+    for pool, server in probes.items():
+        if not pool.members:  # no other server will say what the new code subscribes to
+            pool.events = server.lifecycle.events
     return {pool: server.lifecycle.services for pool, server in probes.items()}
 
 

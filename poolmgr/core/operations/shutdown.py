@@ -20,6 +20,7 @@ def shutdown(parts: Parts) -> Operation:
         if "closing" in server.lifecycle.hooks:
             parts.shell.run_hook(server, "closing")
     parts.manager.closing = True
+    parts.deliveries.review(parts.now)
     pools = list(parts.registry.pools.values())
     for pool in pools:
         parts.mark_changed(pool)

@@ -36,7 +36,7 @@ def tune(parts: Parts, name: str, values: Mapping[str, float]) -> list[str]:
         if fault := contradiction(entry, marks=bool({"LOW", "HIGH"} & values.keys())):
             raise Refused(fault)
     limit = parts.registry.settings.max_servers
-    reserved = sum(entries.get(pool, pool.entry).min for pool in parts.registry.pools.values())
+    reserved = sum(entries.get(pool, pool.entry).min for pool in parts.registry.own_pools)
     if "MIN" in values and limit is not None and reserved > limit:
         raise Refused(f"the MINs would add up to {reserved}, above MAXSERVERS={limit}")
     before = tunables(named[0].entry)

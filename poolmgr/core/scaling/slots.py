@@ -15,7 +15,7 @@ from poolmgr.core.values import Phase
 def slots_wanted(queue: Queue, now: float, *, by_load: bool = False) -> int:
     """Count the waiting requests, or add up their LOAD, with each micro-batch as one request."""
     waiting = queue.dispatch.waiting
-    total = waiting.load if by_load else waiting.depth
+    total = queue.load if by_load else waiting.depth + queue.dispatch.stored.slots
     for service, (size, wait) in queue.dispatch.batches.items():
         members = waiting.by_service[service]
         if oldest := members.oldest:
@@ -41,10 +41,11 @@ def waiting_for_slots(queue: Queue) -> Iterator[tuple[float, Request]]:
     others = (request for request in waiting if request.service not in batches)
     count = waiting.depth - sum(waiting.by_service[service].depth for service in batches)
     singles = ((request.queued_at, request) for request in itertools.islice(others, count))
-    if not batches:
-        return singles
     batched = (_batches(iter(waiting.by_service[service]), *batches[service]) for service in batches)
-    return heapq.merge(singles, *batched, key=lambda item: item[0])
+    in_memory = heapq.merge(singles, *batched, key=lambda item: item[0]) if batches else singles
+    if (first := queue.dispatch.stored.first) is None:
+        return iter(in_memory)
+    return itertools.chain(in_memory, itertools.repeat((first.queued_at, first), queue.dispatch.stored.slots))
 
 
 def _batches(requests: Iterator[Request], size: int, wait: float) -> Iterator[tuple[float, Request]]:

@@ -45,7 +45,7 @@ class WaterMarkPolicy:
         queue = self._queue
         if not queue.dispatch.batches:
             self._wanted = queue.depth
-            self._level = queue.dispatch.waiting.load if self.marks.load else self._wanted
+            self._level = queue.load if self.marks.load else self._wanted
             return self._update_zone(now)
         if queue.dispatch.free:
             self._level = self._wanted = 0

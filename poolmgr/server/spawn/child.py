@@ -5,10 +5,11 @@ import faulthandler
 import os
 import pwd
 import signal
+import sys
 from typing import NoReturn
 
 from poolmgr.config.settings import Kind
-from poolmgr.runtime import linux
+from poolmgr.runtime import imports, linux
 from poolmgr.runtime.process import IGNORED_BY_PYTHON, set_title
 from poolmgr.runtime.spawn_request import SpawnRequest
 from poolmgr.runtime.status_page import StatusPage
@@ -37,6 +38,9 @@ def run(
         set_title(f"{spawn.domain} {spawn.name} {spawn.group}/{spawn.srvid}")
         faulthandler.enable(status_page.fd)
         faulthandler.register(linux.SIGSTACK, status_page.fd)
+        if spec.kind is Kind.SYSTEM:
+            imports.import_own(spec.program).serve(spawn, status_page)
+            sys.exit()
         registry.spawn = spawn
         registry.serve = lambda: Worker(
             spawn, loader.offered_services(spec, None), status_page, files, pipes

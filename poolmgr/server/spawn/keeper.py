@@ -54,7 +54,7 @@ def fork_server(
 
 
 def _takes_requests_ahead(spec: ProcessSpec) -> bool:
-    is_python = spec.kind not in (Kind.EXECUTABLE, Kind.COMMAND)
+    is_python = spec.kind not in (Kind.EXECUTABLE, Kind.COMMAND, Kind.SYSTEM)
     return is_python and spec.concurrency is None and spec.threads == 1 and not spec.conversational
 
 

@@ -3,22 +3,27 @@
 from collections.abc import Callable
 from time import monotonic
 
-from poolmgr.core.domain import Domain
+from poolmgr.core.domain import ALREADY_ACCEPTED, Domain
 from poolmgr.core.shell import RequestView
 from poolmgr.core.values import Capabilities, Failure, Forwarded
 from poolmgr.errors import Code, Outcome
+from poolmgr.supervisor.requests.messages import Messages
 from poolmgr.supervisor.requests.replies import BACKLOG, BRIEF, ReplySender
 from poolmgr.supervisor.requests.server_connections import PipeChannel, ServerConnection, ServerConnections
 from poolmgr.wire import headers
 from poolmgr.wire.codec import MAX_INLINE, MAX_PAYLOAD, NIL, Header, Malformed, Payload, too_large
 from poolmgr.wire.headers import make_result
+from poolmgr.wire.messages import patterns
 
 # An answer that the core keeps for a caller: more fields for the reply, and its payload.
 KeptAnswer = tuple[Header | None, Payload]
 
 
 class Answers:
-    def __init__(self, domain: Domain, connections: ServerConnections, replies: ReplySender) -> None:
+    def __init__(
+        self, domain: Domain, connections: ServerConnections, replies: ReplySender, messages: Messages
+    ) -> None:
+        self._messages = messages
         self._domain = domain
         self._connections = connections
         self._replies = replies
@@ -30,6 +35,7 @@ class Answers:
             "items": self._items,
             "error": self._error,
             "forward": self._forward,
+            "deliver": messages.deliver,
         }
 
     def reply(
@@ -51,6 +57,8 @@ class Answers:
         request = self._domain.finish(server, attempt, now)
         if len(payload) > MAX_INLINE:
             connection.min_confirmed = 1
+        if extra and request and "published" in extra:
+            self._messages.note_published(request, now)
         if request is None:
             self._domain.note_late_answer(server, attempt, (extra, payload), now)
         elif request.caller is not None:
@@ -102,7 +110,9 @@ class Answers:
 
     def replay(self, request: RequestView, answer: KeptAnswer) -> None:
         """Pass on the answer to a call that an earlier supervisor had sent to a server."""
-        (extra, payload), caller = answer, request.caller
+        (extra, payload), caller = (None, NIL) if answer is ALREADY_ACCEPTED else answer, request.caller
+        if extra and "published" in extra:
+            self._messages.note_published(request, monotonic())
         self._calls.pop(caller, None)
         if len(payload) > MAX_PAYLOAD:
             self._replies.refuse(caller, _too_large(payload))
@@ -131,6 +141,11 @@ class Answers:
             ready.batches,
             ready.running,
             "got" in ready.hooks,
+            {
+                name: patterns(it, for_service=True)
+                for name, it in ready.events.items()
+                if name in ready.services
+            },
         )
         domain.ready(server, capabilities, now, ready.traceback)
         connection.confirmed, connection.running = domain.confirmed(server), domain.running(server)
@@ -146,7 +161,8 @@ class Answers:
     def _error(self, connection: ServerConnection, header: Header, payload: Payload, now: float) -> None:
         server, error = connection.server, headers.read_error(header)
         request = self._running(connection, headers.attempt(header))
-        outcome = Outcome.FAILED if error.ran else Outcome.UNKNOWN
+        # The system server has run a request that it fails only if it cannot tell whether that is stored.
+        outcome = Outcome.FAILED if error.ran and not server.entry.is_system else Outcome.UNKNOWN
         if request is not None:
             if error.leaving:
                 self._domain.expect_exit(server, f"asked to exit after {request.service}", now)

@@ -7,15 +7,16 @@ from typing import Any
 
 from poolmgr.core.domain import Domain
 from poolmgr.core.shell import RequestView, ServerView, Shell
-from poolmgr.core.values import BY_BLOCKTIME, ConversationMessage, Failure, Resent
+from poolmgr.core.values import BY_BLOCKTIME, STORE_SERVICE, ConversationMessage, Failure, Resent, Stage
 from poolmgr.errors import CallError, Code, Outcome
 from poolmgr.supervisor.requests.answers import Answers
 from poolmgr.supervisor.requests.clients import ClientRegistry
+from poolmgr.supervisor.requests.messages import Messages
 from poolmgr.supervisor.requests.orphans import OrphanFinder
 from poolmgr.supervisor.requests.replies import Caller, ReplySender
 from poolmgr.supervisor.requests.server_connections import ServerConnection, ServerConnections
 from poolmgr.supervisor.requests.sessions import Sessions
-from poolmgr.wire import headers
+from poolmgr.wire import headers, messages
 from poolmgr.wire.codec import (
     MAX_NAME,
     MAX_PAYLOAD,
@@ -27,8 +28,11 @@ from poolmgr.wire.codec import (
     encode,
     too_large,
 )
-from poolmgr.wire.headers import PLAIN_REQUEST
+from poolmgr.wire.headers import PLAIN_REQUEST, RequestOptions
 from poolmgr.wire.transport import Peer, identity
+
+_SESSION_IDS = "in a session, 'id' must be an integer, not below 0"
+_UNSUBSCRIBED = Failure(Code.TPEBADDESC, Outcome.NOT_RUN, "the subscription was closed")
 
 
 class Gateway:
@@ -40,6 +44,7 @@ class Gateway:
         answers: Answers,
         replies: ReplySender,
         sessions: Sessions,
+        messages: Messages,
         orphans: OrphanFinder,
     ) -> None:
         self._domain = domain
@@ -49,6 +54,8 @@ class Gateway:
         self._server_ops = answers.ops
         self._answer, self._refuse = replies.answer, replies.refuse
         self._sessions = sessions
+        self._messages = messages
+        self._subscriptions = domain.events.subscriptions
         self._orphans = orphans
         self._calls = replies.calls
         self._clients = ClientRegistry()
@@ -68,6 +75,8 @@ class Gateway:
             "wait": self._wait,
             "got": self._got,
             "many": self._many,
+            "publish": self._publish,
+            "subscribe": self._subscribe,
         }
 
     def handle(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
@@ -130,64 +139,107 @@ class Gateway:
         if type(call_id) is not int or call_id < 0:
             call_id = headers.call_id(header)
             if session is not None:
-                raise Malformed("in a session, 'id' must be an integer, not below 0")
+                raise Malformed(_SESSION_IDS)
         if type(service) is not str or not 0 < len(service) <= MAX_NAME:
             service = headers.service(service)
         caller = peer, call_id, "data" in header
-        options = origin = None
+        may_be_refused = size > MAX_PAYLOAD or domain.clients_with_unread_replies
+        if may_be_refused and (refusal := self._why_refuse(peer, size)):
+            self._refuse(caller, refusal)
+            return
         if not PLAIN_REQUEST.issuperset(header):
             origin = self._origin(header) if "from" in header else None
             options = headers.read_options(header, now, origin is not None)
-        result: RequestView | Failure
-        if size > MAX_PAYLOAD:
-            result = Failure(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", size))
-        elif domain.clients_with_unread_replies and (refusal := domain.why_refuse(identity(peer))):
-            result = refusal
-        elif options is None:
-            result = domain.submit(
-                service,
-                payload,
-                size,
-                caller,
-                now,
-                BY_BLOCKTIME,
-                None,
-                None,
-                None,
-                None,
-                None,
-                session,
-                call_id,
-            )
+            if "send" in options.passed_on and service in domain.deliveries.durable:
+                service, options = STORE_SERVICE, self._messages.options_to_store([service], header, options)
+            elif "send" in options.passed_on and messages.read_send_fields(header):
+                problem = f"delay and key need a durable service; give {service} DURABLE=Y in *SERVICES"
+                self._refuse(caller, Failure(Code.TPEINVAL, Outcome.NOT_RUN, problem))
+                return
+            self._submit_with(options, caller, service, header, payload, origin, now)
+            return
+        result = domain.submit(service, payload, size, caller, now, session=session, call_id=call_id)
+        if isinstance(result, Failure):
+            self._refuse(caller, result)
+        elif not result.ended:
+            self._calls[caller] = result
+
+    def _submit_with(
+        self,
+        options: RequestOptions,
+        caller: Caller,
+        service: str,
+        header: Header,
+        payload: Payload,
+        origin: ServerView | None,
+        now: float,
+    ) -> None:
+        domain, (priority, route, deadline, passed_on) = self._domain, options
+        session, number = self._sessions.of.get(caller[0]), caller[1] if type(caller[1]) is int else 0
+        waiter, turn = None if "send" in passed_on else caller, passed_on.get("turn")
+        if deadline is None:  # BLOCKTIME limits only calls, not sends or conversations
+            deadline = BY_BLOCKTIME if waiter and turn is None else math.inf
+        settings = deadline, priority, route, passed_on, origin
+        if "again" in header and turn is None:
+            age, may_run, is_kept = headers.read_again(header)
+            inherited = self._sessions.take_payload(session, number)
+            kept = (payload if is_kept else inherited) if may_run else None
+            resent = Resent(service, kept, len(kept or b""), waiter, *settings, session, number, age)
+            result = domain.resubmit(resent, now)
         else:
-            priority, route, deadline, passed_on = options
-            waiter, turn = None if "send" in passed_on else caller, passed_on.get("turn")
-            if deadline is None:  # BLOCKTIME limits only calls, not sends or conversations
-                deadline = BY_BLOCKTIME if waiter and turn is None else math.inf
-            settings = deadline, priority, route, passed_on, origin
-            if "again" in header and turn is None:
-                age, may_run, is_kept = headers.read_again(header)
-                number = call_id if type(call_id) is int else 0
-                inherited = self._sessions.take_payload(session, number)
-                kept = (payload if is_kept else inherited) if may_run else None
-                size = len(kept or b"")
-                result = domain.resubmit(
-                    Resent(service, kept, size, waiter, *settings, session, number, age), now
-                )
-            else:
-                result = domain.submit(service, payload, size, waiter, now, *settings, turn, session, call_id)
+            result = domain.submit(
+                service, payload, len(payload), waiter, now, *settings, turn, session, number
+            )
         if isinstance(result, Failure):
             self._refuse(caller, result)
         elif result.caller is None:
-            self._answer(caller, headers.make_ack(call_id))
+            self._answer(caller, headers.make_ack(caller[1]))
         elif not result.ended:
             self._calls[caller] = result
-            if options is None:
-                return
-            if result.conversational or "stream" in options.passed_on:
+            if result.conversational or "stream" in passed_on:
                 self._orphans.watch(result, now)
             elif origin is not None and header.get("wait"):
                 domain.block(origin, result, now)
+
+    def _why_refuse(self, peer: Peer, size: int) -> Failure | None:
+        if size > MAX_PAYLOAD:
+            return Failure(Code.TPELIMIT, Outcome.NOT_RUN, too_large("request", size))
+        return self._domain.why_refuse(identity(peer))
+
+    def _publish(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
+        domain, name = self._domain, messages.event(header.get("event"))
+        caller, session, number = self._caller_in_session(peer, header)
+        origin = self._origin(header) if "from" in header else None
+        options = headers.read_options(header, now, origin is not None)
+        durable = domain.events.durable_subscribers(name)
+        is_in_doubt = "again" in header and not (session and all(headers.read_again(header)[1:]))
+        if refusal := self._why_refuse(peer, len(payload)):
+            self._refuse(caller, refusal)
+        elif durable or is_in_doubt or domain.is_in_journal(session, number):
+            options = self._messages.options_to_store(durable, header, options, name)
+            self._submit_with(options, caller, STORE_SERVICE, header, payload, origin, now)
+        elif domain.stage is Stage.STOPPING and origin is None:
+            self._refuse(caller, Failure(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain is shutting down"))
+        else:
+            domain.publish(name, payload, options.passed_on, origin, session, number, now)
+            self._answer(caller, headers.make_ack(caller[1]))
+
+    def _subscribe(self, peer: Peer, header: Header, _: Payload, __: float) -> None:
+        patterns = messages.patterns(header.get("event"))
+        window = headers.count(header, "window", messages.SUBSCRIPTION_WINDOW)
+        caller, session, number = self._caller_in_session(peer, header)
+        if "again" in header and header.get("run") is False:
+            self._refuse(caller, _UNSUBSCRIBED)
+        else:
+            self._domain.subscribe(caller, patterns, window, session, number)
+
+    def _caller_in_session(self, peer: Peer, header: Header) -> tuple[Caller, object, int]:
+        caller, session = _caller(peer, header), self._sessions.of.get(peer)
+        if type(caller[1]) is int and caller[1] >= 0:
+            return caller, session, caller[1]
+        if session is not None:
+            raise Malformed(_SESSION_IDS)
+        return caller, None, 0
 
     def _converse(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
         """A caller names its conversation by the id of its `connect`, and a server by the request's id."""
@@ -255,13 +307,18 @@ class Gateway:
     def _cancel(self, peer: Peer, header: Header, _: Payload, now: float) -> None:
         if request := self._find_call(peer, header):
             self._domain.cancel(request, now)
-        else:
-            for inline in (True, False):
-                self._domain.stop_conversing((peer, headers.call_id(header), inline))
+            return
+        for caller in _possible_callers(peer, header):
+            self._domain.stop_conversing(caller)
+            if self._subscriptions.pop(caller, None):
+                self._refuse(caller, _UNSUBSCRIBED)
 
     def _more(self, peer: Peer, header: Header, _: Payload, now: float) -> None:
         if request := self._find_call(peer, header):
             self._domain.note_taken(request, headers.count(header), now)
+        elif self._subscriptions:
+            for caller in self._subscriptions.keys() & _possible_callers(peer, header):
+                self._domain.events.note_taken(caller, headers.count(header))
 
     def _wait(self, peer: Peer, header: Header, _: Payload, now: float) -> None:
         request, origin = self._find_call(peer, header), self._origin(header)
@@ -283,3 +340,8 @@ class Gateway:
 
 def _caller(peer: Peer, header: Header) -> Caller:
     return peer, headers.call_id(header), "data" in header
+
+
+def _possible_callers(peer: Peer, header: Header) -> list[Caller]:
+    """A message that refers to a call need not carry its payload as that call did."""
+    return [(peer, headers.call_id(header), inline) for inline in (True, False)]

@@ -13,6 +13,7 @@ from poolmgr.core.domain import SECRET_SIZE, Domain
 from poolmgr.core.shell import RequestView, Shell
 from poolmgr.core.values import Failure, Resent
 from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.supervisor.requests.replies import STORED
 from poolmgr.supervisor.requests.sessions import Sessions
 from poolmgr.wire.headers import ALWAYS_KEPT
 
@@ -24,6 +25,8 @@ def hand_over(fd: int, domain: Domain, sessions: Sessions, shell: Shell, now: fl
     requests: list[RequestView] = []
     payloads = []
     for request, is_running in domain.unfinished(now):
+        if request.caller and request.caller[0] is STORED:  # the system server offers it again
+            continue
         if request.caller is None or not sessions.is_present(request.caller[0]):
             if request.caller is None or not (request.conversational or "stream" in (request.headers or ())):
                 requests.append(request)

@@ -11,6 +11,7 @@ from poolmgr.supervisor.handles import DomainHandles
 from poolmgr.supervisor.requests import handover
 from poolmgr.supervisor.requests.answers import Answers
 from poolmgr.supervisor.requests.gateway import Gateway
+from poolmgr.supervisor.requests.messages import Messages
 from poolmgr.supervisor.requests.orphans import OrphanFinder
 from poolmgr.supervisor.requests.replies import ReplySender
 from poolmgr.supervisor.requests.server_connections import ServerConnection, ServerConnections
@@ -52,12 +53,20 @@ class RequestPath:
         self._fds = handles.fds
         self.connections = ServerConnections(hub, timers, servers)
         self._replies = ReplySender(hub, domain)
-        self._answers = Answers(domain, self.connections, self._replies)
+        self.messages = Messages(domain, self.connections, self._replies)
+        self._answers = Answers(domain, self.connections, self._replies, self.messages)
         self._sessions = Sessions(domain, hub, self._replies)
         self.connections.before_removal = self._take_last_results
         orphans = OrphanFinder(domain, hub, timers)
         self.gateway = Gateway(
-            domain, shell, self.connections, self._answers, self._replies, self._sessions, orphans
+            domain,
+            shell,
+            self.connections,
+            self._answers,
+            self._replies,
+            self._sessions,
+            self.messages,
+            orphans,
         )
         for it in (router, hub):
             it.handle, it.reject = self.gateway.handle, self.gateway.reject
@@ -73,6 +82,7 @@ class RequestPath:
                 domain.note_revoked(connection.channel.pipes.revoke_inherited(), now)
                 self._answers.collect(connection)
         handover.take_over(self._fds.sends, domain, self._sessions, self._shell, now)
+        self.messages.begin(now)
         self._timers.set(self._sessions, now + SESSION_WAIT, lambda sessions, _: sessions.payloads.clear())
 
     def pump(self, until: float) -> bool:
@@ -91,6 +101,9 @@ class RequestPath:
     def tick(self, now: float) -> None:
         self._hub.housekeep()
         self._sessions.close_departed()
+        subscriptions = self._domain.events.subscriptions
+        for caller in [caller for caller in subscriptions if not self._sessions.is_present(caller[0])]:
+            del subscriptions[caller]
         self.connections.send_confirmations()
 
     def tell_to_stop(self, server: ServerView) -> None:

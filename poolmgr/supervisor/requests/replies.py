@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from time import monotonic
 
 from poolmgr.core.domain import Domain
@@ -19,6 +20,7 @@ _MAX_BATCHED = 4096  # bytes of payload
 
 # Whom to answer: the peer, its id for the request, and whether it takes a payload inside the header.
 Caller = tuple[Peer, CallId, bool]
+STORED: Peer = ()  # stands for the peer of a durable message, whose reply stays in the supervisor
 
 
 class HubTransport(ReplyTransport):
@@ -57,10 +59,14 @@ class ReplySender:
         self._batch_due = math.inf
         self._pack = header_packer()
         self.calls: dict[Caller, RequestView] = {}  # the requests whose callers have yet to be answered
+        self.on_stored_replies: Callable[[Sequence[BatchedReply]], None] = lambda replies: None
         self.takes_many: set[Peer] = set()  # the clients that accept several replies in one message
         self.batches: defaultdict[tuple[Peer, bool], list[BatchedReply]] = defaultdict(list)
 
     def send(self, peer: Peer, header: Header, payload: Payload, inline: bool, now: float) -> None:
+        if peer is STORED:
+            self.on_stored_replies([header])
+            return
         is_simple = len(payload) <= MAX_INLINE and not (self._behind and identity(peer) in self._behind)
         if not (is_simple and self._hub.reply(peer, header, payload, inline)):
             self._buffer(identity(peer), Reply((peer, header, payload, inline), len(payload)), now)
@@ -95,6 +101,9 @@ class ReplySender:
         self._batch_due = math.inf
         while self.batches:
             (peer, inline), replies = self.batches.popitem()
+            if peer is STORED:
+                self.on_stored_replies(replies)
+                continue
             if len(replies) > 1 and peer in self.takes_many:
                 many = self._pack(replies)
                 may_send = self._may_send_directly(identity(peer), len(many))

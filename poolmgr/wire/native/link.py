@@ -8,7 +8,7 @@ import time
 import weakref
 from collections import deque
 
-from poolmgr.wire.codec import NIL, VERSION, Header, Payload, header_packer
+from poolmgr.wire.codec import MAX_SERVER_HEADER, NIL, VERSION, Header, Payload, header_packer
 from poolmgr.wire.native.framing import FrameReader, FrameWriter
 from poolmgr.wire.transport import Message, Waiter
 
@@ -61,6 +61,7 @@ class NativeServerLink(_NativeLink):
     def _connect(self) -> None:
         while True:
             self._open(blocking=True)
+            self._reader.max_header = MAX_SERVER_HEADER
             with contextlib.suppress(OSError):
                 self._socket.connect(self._path)
                 self.send(self._greeting, NIL)

@@ -4,11 +4,11 @@ Runners need no more than this, so it imports little.
 """
 
 import os
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import PurePath
 
 from poolmgr.batch.definitions.model.storage import StorageConfig
+from poolmgr.config.databases import Unset, database_url, secret_ranges
 from poolmgr.config.files import error_from
 from poolmgr.config.yaml_tree import Node, read_tree
 from ubb.diagnostics import Findings
@@ -17,20 +17,6 @@ from ubb.spelling import closest
 from ubb.values import Invalid
 
 KEYS = ("database", "output", "application_database")
-
-_VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
-_POSTGRES = re.compile(r"([^:/@]*(:[^@]*)?@)?(\[[^\]@]*\]|[^/:?@\s]*)(:\d{1,5})?([/?][^@]*)?")
-_FORMS = "write sqlite:///FILE or postgresql://USER:PASSWORD@HOST:PORT/NAME"
-_USER = re.compile(r"://[^:]*+:")
-_MISTYPED_USER = re.compile(r":(?![\s/])")
-_ABOUT_DATABASE = re.compile("database|postgres|host", re.IGNORECASE)
-_WITHOUT_HOST = re.compile(r"://[^:/@\s\[]*+:(?!\d{1,5}(?:[/?\"'\s]|$))(.+)")
-_PARAMETER = re.compile(r"password ?=(.+)", re.IGNORECASE)
-_KEY = re.compile(r"(?:password|webhook)['\"]?: ++(?!\{ *(?:env|file): )(.+?)(?=, \w+: |$)", re.IGNORECASE)
-
-
-class _Unset(Invalid):
-    """A variable in a database's URL is not set."""
 
 
 def read_storage(
@@ -66,7 +52,7 @@ def parse_storage(
         return os.path.abspath(os.path.join(os.path.dirname(file), os.path.expanduser(written)))
 
     def database(written: str) -> str:
-        return _database_url(_expand_variables(written, environ), absolute)
+        return database_url(written, environ, absolute)
 
     def value(key: str, parse: Callable[[str], str], default: str) -> str:
         node = nodes.get(key)
@@ -77,7 +63,7 @@ def parse_storage(
                 raise Invalid("takes one line of text", "write it after the colon, or leave the key out")
             return parse(node.text.strip())
         except Invalid as error:
-            report = findings.warning if isinstance(error, _Unset) and not here else findings.error
+            report = findings.warning if isinstance(error, Unset) and not here else findings.error
             report(node.span if node else None, f"{key} {error.problem}", error.fix)
             return ""
 
@@ -95,37 +81,6 @@ def _intended_key(key: str) -> str | None:
     return None if key.startswith("x-") else closest(key.partition(":")[0], KEYS)
 
 
-def _expand_variables(url: str, environ: Mapping[str, str]) -> str:
-    def value(match: re.Match[str]) -> str:
-        name = match[1] or match[2]
-        if name is None or name in environ:
-            return environ[name] if name else "$"
-        around = [(start, end) for start, end in secret_ranges(url) if start <= match.start() < end]
-        if around and match[1] and not (name.isupper() and match.span() in around):
-            # The variable's name may be a part of the password, so the message leaves it out.
-            raise _Unset("has a $ in its password, and no such variable is set", "write $$ for a $ itself")
-        raise _Unset(f"needs ${name}, which is not set", "set it in the environment, or in an ENVFILE")
-
-    return _VARIABLE.sub(value, url)
-
-
-def _database_url(url: str, absolute: Callable[[str], str]) -> str:
-    scheme, separator, rest = url.partition("://")
-    if separator and scheme.lower() in ("postgresql", "postgres", "postgresql+psycopg"):
-        if not _POSTGRES.fullmatch(rest):
-            raise Invalid("is not a PostgreSQL URL", f"{_FORMS}, with %40 for an @ in the user or password")
-        return f"postgresql://{rest}"
-    if not separator or scheme.lower() != "sqlite":
-        raise Invalid("is not an SQLite or PostgreSQL URL", _FORMS)
-    if rest in ("", "/") or ":memory:" in rest or "mode=memory" in rest:
-        raise Invalid("is in memory, where no other process can see it", "name a file: sqlite:///batch.db")
-    if not rest.startswith("/"):
-        raise Invalid("has too few slashes", "write sqlite:///RELATIVE or sqlite:////ABSOLUTE")
-    if "?" in (path := absolute(rest[1:])):
-        raise Invalid("has a ? in its path", "name a file whose path has none, and give no options")
-    return f"sqlite:///{path}"
-
-
 def redacted_source(name: str, text: str) -> SourceText:
     """Return a source whose excerpts show stars in place of passwords."""
     source = SourceText(name, text)
@@ -133,15 +88,3 @@ def redacted_source(name: str, text: str) -> SourceText:
         for start, end in secret_ranges(line):
             source.hide(offset + start, offset + end)
     return source
-
-
-def secret_ranges(line: str) -> Iterator[tuple[int, int]]:
-    """Find the secrets in one line. This parses no YAML, since the file may not be valid."""
-    login = line.rpartition("@")[0]
-    if user := _USER.search(login) or (_ABOUT_DATABASE.search(line) and _MISTYPED_USER.search(login)):
-        yield user.end(), len(login)
-    elif rest := _WITHOUT_HOST.search(line):
-        yield rest.span(1)
-    if parameter := _PARAMETER.search(line):
-        yield parameter.span(1)
-    yield from (key.span(1) for key in _KEY.finditer(line))

@@ -1,13 +1,1 @@
-"""The Alembic migrations of the scheduler's tables, and their shorthand for columns."""
-
-from typing import Any
-
-from sqlalchemy import Column
-
-
-def required(**kinds: Any) -> list[Column[Any]]:
-    return [Column(name, kind, nullable=False) for name, kind in kinds.items()]
-
-
-def optional(**kinds: Any) -> list[Column[Any]]:
-    return [Column(name, kind) for name, kind in kinds.items()]
+"""The Alembic migrations of the scheduler's tables."""

@@ -3,7 +3,7 @@
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Text, text
 
-from poolmgr.batch.store.migrations import optional, required
+from poolmgr.store.columns import optional, required
 
 revision = "1"
 down_revision = None

@@ -5,7 +5,7 @@ import uuid
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Text
 
-from poolmgr.batch.store.migrations import optional, required
+from poolmgr.store.columns import optional, required
 
 revision = "2"
 down_revision = "1"
