@@ -3,11 +3,13 @@ import signal
 
 import pytest
 
+from bench.postgresql import Postgresql
 from bench.programs import FETCHED, MissingProgram
 
 pytest.register_assert_rewrite("support")
 
 from support.domains import DomainFolder  # noqa: E402
+from support.ports import free_port  # noqa: E402
 
 LACKS = "lacks the program "
 
@@ -45,6 +47,13 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(scope="module")
 def transport(request):
     return getattr(request, "param", None)
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    server = Postgresql(fsync=False, port=free_port())
+    yield server
+    server.close()
 
 
 @pytest.fixture

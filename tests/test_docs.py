@@ -6,7 +6,7 @@ import shlex
 import sqlite3
 
 import pytest
-from support.domains import REPOSITORY
+from support.domains import REPOSITORY, wait_for
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
@@ -100,6 +100,14 @@ def test_the_stream_example(site):
     write_examples(site, "docs/streams.md")
     site.run("boot", "app.ubb")
     assert succeed(site, "reader.py") == "one\nat\na\ntime\n"
+
+
+def test_the_message_examples(site):
+    write_examples(site, "docs/messages.md")
+    assert site.run("boot", "app.ubb").stderr == ""
+    succeed(site, "sender.py")
+    succeed(site, "listener.py")
+    wait_for(lambda: "attempt 1: mail about order 19" in site.run("logs", "mailer").stdout)
 
 
 def test_the_web_example(shop):

@@ -141,7 +141,7 @@ class MessageStore:
 
     database: str = field(repr=False)  # a URL, which may hold a password
     max_bytes: int
-    server: Entry  # its argument is the database
+    server: Entry = field(repr=False)  # its argument is the database
 
     def at(self, database: str) -> "MessageStore":
         server = replace(self.server, launch=replace(self.server.launch, args=(database,)))

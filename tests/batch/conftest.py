@@ -2,16 +2,6 @@ import pytest
 import trustme
 from support.app_database import AppDatabase
 from support.batch_store import BatchStore
-from support.ports import free_port
-
-from bench.postgresql import Postgresql
-
-
-@pytest.fixture(scope="session")
-def postgresql():
-    server = Postgresql(fsync=False, port=free_port())
-    yield server
-    server.close()
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])

@@ -98,6 +98,7 @@ def _queue(queue: dict[str, Any], samples: Sequence[StatusSample]) -> Block:
     rates = [step.rate(name) for step in steps]
     lost = queue["refused"] + queue["expired"]
     depth = f"  {level:<5} {_amount(queue[level]):>5} {sparkline(levels, marks['high'] if marks else 0)}"
+    stored = f" {_amount(queue['stored'])} stored" if queue.get("stored") else ""
     rate = f"  req/s {_amount(rates[-1] if rates else None):>5} {sparkline(rates)}"
     busy, use = queue["busy"], f"{queue['busy']} busy"
     if slots := slots_in_use(queue):
@@ -108,7 +109,7 @@ def _queue(queue: dict[str, Any], samples: Sequence[StatusSample]) -> Block:
         [Field(name, 13, style="bold"), bar, Field(size, 37), Field(_countdown(queue["next"]), 15, "right")],
         [Field(f"{depth} {_policy(queue)}", 45), percentiles("wait", "wait")],
         [
-            Field(rate + f" {_amount(lost)} turned away" * bool(lost), 45),
+            Field(rate + stored + f" {_amount(lost)} turned away" * bool(lost), 45),
             percentiles("service", "service_time"),
         ],
     ]
