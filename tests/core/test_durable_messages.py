@@ -19,7 +19,12 @@ def test_every_message_runs_or_is_dead(seed):
     ("function", "right", "wrong", "symptom"),
     [
         (Deliveries.deliver, " and claim.id not in self._verdicts", "", "one attempt ran twice"),
-        (Deliveries._submit, "self._recovery.knows(self._session, claim.id)", "False", "one attempt ran twice"),
+        (
+            Deliveries._submit,
+            "self._recovery.knows(self._session, claim.id)",
+            "False",
+            "one attempt ran twice",
+        ),
         (Deliveries._grant, "list(self._verdicts.values())", "[]", "never ended"),
         (deliveries.verdict_for, "failure.outcome is Outcome.NOT_RUN", "False", "never began"),
     ],

@@ -1,9 +1,7 @@
-import inspect
-import sys
-import textwrap
 
 import pytest
 from support.fuzzer import FOCUSED, run_seed
+from support.mutants import plant_fault
 
 from poolmgr.core.dispatch.ahead import SendAhead
 from poolmgr.core.dispatch.dispatcher import Dispatcher
@@ -129,10 +127,7 @@ def test_the_promises_hold_for_a_million_steps():
     ids=lambda value: getattr(value, "__qualname__", ""),
 )
 def test_a_core_broken_on_purpose_is_caught(monkeypatch, method, right, wrong, symptom):
-    source, module, names = textwrap.dedent(inspect.getsource(method)), sys.modules[method.__module__], {}
-    assert right in source
-    exec(source.replace(right, wrong), vars(module), names)
-    monkeypatch.setattr(f"{module.__name__}.{method.__qualname__}", names[method.__name__])
+    plant_fault(monkeypatch, method, right, wrong)
     with pytest.raises(AssertionError, match=symptom):
         for seed in DRAIN_SEEDS if "a drain lost" in symptom else SEEDS:
             run_seed(seed)

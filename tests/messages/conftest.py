@@ -19,7 +19,9 @@ def new_url(request):
 def boot():
     def boot(site, servers, services, resources=""):
         shutil.copy(APP, site.folder / "mail.py")
-        site.messages = lambda *words: json.loads(site.run("message", *words, "-c", "app.ubb", "--json").stdout)
+        site.messages = lambda *words: json.loads(
+            site.run("message", *words, "-c", "app.ubb", "--json").stdout
+        )
         return site.boot(servers, resources, services)
 
     return boot

@@ -17,7 +17,9 @@ import poolmgr
 from bench.postgresql import Postgresql
 
 SERVERS = 'mail RQADDR=Q MIN=2 GRACE=0 CLOPT="-s MAIL,SLOW,ECHO -s ONCE:SLOW"'
-SERVICES = "MAIL DURABLE=Y RETRIES=2 RETRYDELAY=50ms\nSLOW DURABLE=Y\nONCE DURABLE=Y RETRIES=0\nNOBODY DURABLE=Y"
+SERVICES = (
+    "MAIL DURABLE=Y RETRIES=2 RETRYDELAY=50ms\nSLOW DURABLE=Y\nONCE DURABLE=Y RETRIES=0\nNOBODY DURABLE=Y"
+)
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +42,9 @@ def requests(site, name):
 
 
 def system_pid(site):
-    return wait_for(lambda: next((it["pid"] for it in site.status()["system"] if it["state"] == "idle"), None))
+    return wait_for(
+        lambda: next((it["pid"] for it in site.status()["system"] if it["state"] == "idle"), None)
+    )
 
 
 def test_a_send_gives_the_number_and_a_call_is_unchanged(domain):
@@ -54,7 +58,9 @@ def test_a_send_gives_the_number_and_a_call_is_unchanged(domain):
     assert asyncio.run(send()) == number + 1
     with zmq.Context.instance().socket(zmq.REQ) as plain:
         plain.connect(site.home.address)
-        plain.send_multipart([msgpack.packb({"v": 1, "op": "send", "service": "MAIL"}), msgpack.packb("third")])
+        plain.send_multipart(
+            [msgpack.packb({"v": 1, "op": "send", "service": "MAIL"}), msgpack.packb("third")]
+        )
         assert msgpack.unpackb(plain.recv_multipart()[1]) == number + 2
     assert wait_for(lambda: requests(site, "third")) == [(number + 2, 1)]
     assert client.call("MAIL", "called") == "called" and client.send("ECHO") is None

@@ -94,8 +94,12 @@ def test_domains_that_share_a_database_have_their_own_messages(url):
 @pytest.mark.filterwarnings("ignore:autogenerate skipping")
 def test_the_migrations_give_the_tables_that_enqueue_would_create(url):
     with contextlib.closing(Database(url)) as database, database.reading() as transaction:
-        context = MigrationContext.configure(transaction.connection, opts={"version_table": SCHEMA.version_table})
-        assert [it for it in compare_metadata(context, metadata) if "poolmgr_messages_line" not in str(it)] == []
+        context = MigrationContext.configure(
+            transaction.connection, opts={"version_table": SCHEMA.version_table}
+        )
+        assert [
+            it for it in compare_metadata(context, metadata) if "poolmgr_messages_line" not in str(it)
+        ] == []
 
 
 def test_a_test_s_domain_ignores_the_file_s_database(site):

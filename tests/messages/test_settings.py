@@ -20,7 +20,10 @@ def test_the_url_is_written_as_in_a_batch_file_and_its_password_is_never_shown(t
     settings = load(file).settings
     assert settings.messages.database == "postgresql://app:hunter2@db/shop"
     assert "hunter2" not in unload_file(file) + settings.masked_text + repr(settings)
-    for url, cause in (("mysql://app:hunter2@db/x", "not an SQLite"), ("postgresql://a:hunter2@$NONE/x", "$NONE")):
+    for url, cause in (
+        ("mysql://app:hunter2@db/x", "not an SQLite"),
+        ("postgresql://a:hunter2@$NONE/x", "$NONE"),
+    ):
         text = said(write(tmp_path, f'DATABASE "{url}"'))
         assert cause in text and "hunter2" not in text
 

@@ -75,6 +75,12 @@ class StoringShell(ResumingShell):
 
     def report(self, server, verdicts):
         if not self.is_cut_off:
+            self.after(
+                self._random.choice([0, 0, 0.002]), self._take_verdicts, self.processes.get(server), verdicts
+            )
+
+    def _take_verdicts(self, process, verdicts):
+        if process is self._process:
             self._verdicts |= {verdict.claim: verdict for verdict in verdicts}
             self._cycle_soon()
 
@@ -140,7 +146,11 @@ class StoringShell(ResumingShell):
 
     def _report(self, server):
         capabilities = super()._report(server)
-        return capabilities._replace(services=frozenset([STORE_SERVICE])) if server.entry.is_system else capabilities
+        return (
+            capabilities._replace(services=frozenset([STORE_SERVICE]))
+            if server.entry.is_system
+            else capabilities
+        )
 
     def _end(self, call, ending):
         if not isinstance(call, Delivery):
@@ -196,7 +206,9 @@ def run_seed(seed):
         assert len(message.starts) <= message.attempts <= 1 + RETRIES[message.service], "it ran too often"
         is_in_doubt = any(it.made_at <= when for it in message.deliveries for when in supervisors)
         assert len(message.starts) == message.attempts or is_in_doubt, "it spent an attempt, and never began"
-        failed = sum(bool(it.deaths or it.orphaned or it.takes > 1 or is_in_doubt) for it in message.deliveries)
+        failed = sum(
+            bool(it.deaths or it.orphaned or it.takes > 1 or is_in_doubt) for it in message.deliveries
+        )
         assert message.attempts <= failed + 1, "it ran again for no fault of its server"
     deliveries = shell.domain.deliveries
     assert not deliveries._open and not deliveries._verdicts and not deliveries._session.attempts
