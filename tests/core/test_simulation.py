@@ -1,4 +1,3 @@
-
 import pytest
 from support.fuzzer import FOCUSED, run_seed
 from support.mutants import plant_fault
