@@ -6,6 +6,7 @@ from bench import publish
 from bench.burst import burst
 from bench.footprint import idle, memory, spawn
 from bench.jobs import jobs, partitions, table
+from bench.messages import messages, stored
 from bench.pause import pause
 from bench.policies import policies
 from bench.scale import scale
@@ -20,6 +21,7 @@ TABLES = {
         *(watching, large, spawn, memory, idle, scale, burst),
     ),
     "serving": (waiting, asynchronous, batches, arrays),
+    "messages": (messages, stored),
     "jobs": (jobs, table, partitions),
 }
 

@@ -15,6 +15,15 @@ def work(gate: str | None) -> bool:
     return True
 
 
+def task(order: list[str] | None) -> None:
+    """Do nothing, or "hold" at a gate as `work` does, or "note" the time in a file."""
+    if order and order[0] == "hold":
+        work(order[1])
+    elif order:
+        with open(order[1], "w") as file:
+            file.write(repr(time.monotonic()))
+
+
 def post(run: Any) -> None:
     """Post this partition's journals. Each costs about a millisecond of pure Python."""
     run.db.once("claim", lambda: run.db.claim("journals", partition_by="id"))

@@ -14,10 +14,10 @@ from pathlib import Path
 import psycopg
 from sqlalchemy import insert, select
 
+from bench import postgresql
 from bench.harness import Missing, Row, domain, in_turns, wait_for
 from bench.peers import schedulers
 from bench.peers.schedulers import Jobs
-from bench.postgresql import Postgresql
 from poolmgr.batch import Scheduler
 from poolmgr.batch.store.database import Database
 from poolmgr.batch.store.schema import requests
@@ -39,7 +39,7 @@ CREATE TABLE post_tao (process_instance bigint, id int, amount int);
 
 
 def jobs() -> Iterator[Row]:
-    with _stores() as (folder, stores):
+    with postgresql.stores() as (folder, stores):
         for store, peer, least, theirs in (
             ("SQLite", "huey", 0.5, schedulers.huey(f"{folder}/huey.db")),
             ("PostgreSQL", "procrastinate", 1, schedulers.procrastinate(stores["PostgreSQL"]())),
@@ -59,7 +59,7 @@ def jobs() -> Iterator[Row]:
 
 
 def table() -> Iterator[Row]:
-    with _stores() as (folder, stores):
+    with postgresql.stores() as (folder, stores):
         for store, create in stores.items():
             with _scheduler(folder, create()) as empty, _scheduler(folder, url := create()) as full:
                 _fill(full, url, folder / "gate")
@@ -70,7 +70,7 @@ def table() -> Iterator[Row]:
 
 
 def partitions() -> Iterator[Row]:
-    with _stores() as (folder, stores):
+    with postgresql.stores() as (folder, stores):
         url = stores["PostgreSQL"]()
         with psycopg.connect(url, autocommit=True) as application:
             application.execute(APPLICATION_SCHEMA)
@@ -82,20 +82,6 @@ def partitions() -> Iterator[Row]:
             assert application.execute("SELECT DISTINCT postings FROM journals").fetchall() == [(12,)]
     measure = "Journals in a CPU-bound Post, two partitions"
     yield Row(measure, "/s", rates["2"], "one partition", rates["1"], at_least=1.6)
-
-
-@contextlib.contextmanager
-def _stores() -> Iterator[tuple[Path, dict[str, Callable[[], str]]]]:
-    """Yield a folder, and a function that creates a database for each kind of store.
-
-    They are under /var/tmp, because /tmp may not be on a disk.
-    """
-    with (
-        tempfile.TemporaryDirectory(dir="/var/tmp") as folder,
-        contextlib.closing(Postgresql("/var/tmp", fsync=True)) as server,
-    ):
-        sqlite = {"SQLite": lambda: f"sqlite:///{tempfile.mkdtemp(dir=folder)}/batch.db"}
-        yield Path(folder), sqlite | {"PostgreSQL": server.create}
 
 
 @contextlib.contextmanager

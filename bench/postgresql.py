@@ -9,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -78,3 +79,17 @@ class Postgresql:
         if self._server.poll() is None:
             self.crash()
         shutil.rmtree(self._folder)
+
+
+@contextlib.contextmanager
+def stores() -> Iterator[tuple[Path, dict[str, Callable[[], str]]]]:
+    """Yield a folder, and a function that creates a database for each kind of store.
+
+    They are under /var/tmp, because /tmp may not be on a disk.
+    """
+    with (
+        tempfile.TemporaryDirectory(dir="/var/tmp") as folder,
+        contextlib.closing(Postgresql("/var/tmp", fsync=True)) as server,
+    ):
+        sqlite = {"SQLite": lambda: f"sqlite:///{tempfile.mkdtemp(dir=folder)}/store.db"}
+        yield Path(folder), sqlite | {"PostgreSQL": server.create}

@@ -1,4 +1,4 @@
-"""huey on SQLite and procrastinate on PostgreSQL. Each has two worker processes, and keeps its results."""
+"""huey on SQLite and procrastinate on PostgreSQL. Each has two worker processes."""
 
 import contextlib
 import sys
@@ -10,7 +10,7 @@ from typing import Any
 import psycopg
 
 from bench.harness import running
-from bench.job_programs import work
+from bench.job_programs import task, work
 from bench.peers import require
 
 _POLL_INTERVAL = 0.001
@@ -29,32 +29,66 @@ class Jobs:
             time.sleep(interval)
 
 
+@dataclass(frozen=True)
+class Tasks:
+    """A queue whose tasks have no result."""
+
+    send: Callable[[list[str] | None], object]  # It takes the argument of `task`.
+    is_idle: Callable[[], bool]
+
+
 @contextlib.contextmanager
 def huey(path: str) -> Iterator[Jobs]:
     require(sys.executable, "huey")
-    task = _huey(path)
+    submit, _ = _huey(path)
     with running(sys.executable, "-m", __name__, "huey", path):
-        yield Jobs(task, lambda result: result.get(preserve=True) is True)
+        yield Jobs(submit, lambda result: result.get(preserve=True) is True)
+
+
+@contextlib.contextmanager
+def huey_tasks(path: str) -> Iterator[Tasks]:
+    """A task that returns None leaves no result, so it costs huey one commit less than a job."""
+    require(sys.executable, "huey")
+    _, send = _huey(path)
+    with running(sys.executable, "-m", __name__, "huey", path):
+        yield Tasks(send, lambda: not send.huey.pending_count())
 
 
 @contextlib.contextmanager
 def procrastinate(url: str) -> Iterator[Jobs]:
+    query = "SELECT status FROM procrastinate_jobs WHERE id = %s"
+    with _procrastinate_workers(url) as (app, connection):
+        yield Jobs(
+            lambda gate: app.tasks["work"].defer(gate=gate),
+            lambda job: connection.execute(query, [job]).fetchone() == ("succeeded",),
+        )
+
+
+@contextlib.contextmanager
+def procrastinate_tasks(url: str) -> Iterator[Tasks]:
+    query = "SELECT 1 FROM procrastinate_jobs WHERE status IN ('todo', 'doing') LIMIT 1"
+    with _procrastinate_workers(url) as (app, connection):
+        yield Tasks(
+            lambda order: app.tasks["task"].defer(order=order),
+            lambda: not connection.execute(query).fetchone(),
+        )
+
+
+@contextlib.contextmanager
+def _procrastinate_workers(url: str) -> Iterator[tuple[Any, psycopg.Connection[Any]]]:
     require(sys.executable, "procrastinate")
     app, worker = _procrastinate(url), (sys.executable, "-m", __name__, "procrastinate", url)
     with app.open(), psycopg.connect(url, autocommit=True) as connection:
         app.schema_manager.apply_schema()
-        query = "SELECT status FROM procrastinate_jobs WHERE id = %s"
         with running(*worker), running(*worker):
-            yield Jobs(
-                lambda gate: app.tasks["work"].defer(gate=gate),
-                lambda job: connection.execute(query, [job]).fetchone() == ("succeeded",),
-            )
+            yield app, connection
 
 
 def _huey(path: str) -> Any:
     from huey import SqliteHuey
 
-    return SqliteHuey(filename=path, fsync=True, timeout=60).task()(work)
+    queue = SqliteHuey(filename=path, fsync=True, timeout=60)
+    return queue.task()(work), queue.task()(task)
 
 
 def _procrastinate(url: str) -> Any:
@@ -62,11 +96,12 @@ def _procrastinate(url: str) -> Any:
 
     app = App(connector=PsycopgConnector(conninfo=url))
     app.task(name="work")(work)
+    app.task(name="task")(task)
     return app
 
 
 if __name__ == "__main__":
     if sys.argv[1] == "huey":
-        _huey(sys.argv[2]).huey.create_consumer(workers=2, worker_type="process", periodic=False).run()
+        _huey(sys.argv[2])[0].huey.create_consumer(workers=2, worker_type="process", periodic=False).run()
     else:
         _procrastinate(sys.argv[2]).run_worker()
