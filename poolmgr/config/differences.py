@@ -6,6 +6,7 @@ The environment, arguments and commands may hold secrets, so their values are ne
 from collections.abc import Iterator, Mapping
 
 from poolmgr.config.settings import Entry, ProcessSpec, ServiceSettings, Settings
+from ubb import keywords as kw
 from ubb.durations import format_duration
 
 _SECRET_KEYS = frozenset({"the environment", "the arguments", "RCMD", "-s", "*ROUTING"})
@@ -23,6 +24,8 @@ def differences(old: Settings, new: Settings) -> list[str]:
             changes += _compare(name, _pool(before[key]), _pool(entry))
             in_process = _compare(name, _process(before[key].launch), _process(entry.launch))
             changes += (f"{change} (new servers)" for change in in_process)
+    if old.messages and not new.messages:
+        changes.append("durable messages that are still stored stay there, and do not run")
     was, now = ({(s.name, s.group): s for s in settings.services} for settings in (old, new))
     for listed in was | now:
         versions = _service(was.get(listed, old.unlisted)), _service(now.get(listed, new.unlisted))
@@ -60,7 +63,9 @@ def _resources(settings: Settings) -> dict[str, object]:
         "MAXREPLYBYTES": settings.max_reply_bytes,
         "MINFREEMEM": settings.min_free_memory,
         "LOGSIZE": settings.log_size,
-        "MAXMESSAGEBYTES": settings.messages and settings.messages.max_bytes,
+        "MAXMESSAGEBYTES": settings.messages.max_bytes
+        if settings.messages
+        else kw.MAXMESSAGEBYTES.default_value,
         "ULOGPFX": settings.ulog,
         "*ROUTING": settings.criteria,
     }

@@ -341,7 +341,7 @@ class Domain:
 
     def entries(self) -> list[Entry]:
         """Return the *SERVERS entries, with the values of `poolmgr set` applied."""
-        return [pool.entry for pool in self._parts.registry.own_pools]
+        return [pool.entry for pool in self._parts.registry.application_pools]
 
     def configuration(self) -> dict[str, Any]:
         overrides = {key: pool.overrides for key, pool in self._parts.registry.pools.items()}

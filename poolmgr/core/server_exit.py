@@ -37,7 +37,8 @@ class ExitHandler:
         if not self._handle_harmless_exit(server, ending, now):
             self._record_fault(server, ending)
             if server.lifecycle.role is Role.MEMBER:
-                self._on_crash(server, bool(begun) or was_paused, any(r.retries for r in begun), now)
+                was_retrying = any("retry" in (request.headers or ()) for request in begun)
+                self._on_crash(server, bool(begun) or was_paused, was_retrying, now)
             else:
                 self._on_failed_start(server, now)
         for request in reversed(requests):

@@ -171,7 +171,9 @@ def _service(parts: Parts, queue: Queue, name: str) -> dict[str, Any]:
 
 def members(parts: Parts) -> list[tuple[str, str]]:
     """Return the name of each entry with the name of each of its queues, or with "" if it has none."""
-    names = {pool: [it.name for it in parts.registry.queues_of(pool)] for pool in parts.registry.own_pools}
+    names = {
+        pool: [it.name for it in parts.registry.queues_of(pool)] for pool in parts.registry.pools.values()
+    }
     return [(pool.entry.name, queue) for pool, queues in names.items() for queue in queues or [""]]
 
 

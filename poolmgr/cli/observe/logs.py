@@ -70,7 +70,7 @@ def _locate(config: str | None, *, with_members: bool) -> tuple[str, list[tuple[
         raise Error(f"cannot find the logs, since the file has errors; see `poolmgr check {config}`")
     if not os.path.isdir(report.settings.state_dir):
         raise Error(f"there are no logs in {report.settings.state_dir}; the domain has not been booted")
-    return report.settings.state_dir, [(entry.name, entry.rqaddr) for entry in report.settings.entries]
+    return report.settings.state_dir, [(entry.name, entry.rqaddr) for entry in report.settings.all_entries]
 
 
 def _show(records: Iterable[LogRecord], as_json: bool) -> None:

@@ -321,6 +321,7 @@ class Pool:
         self.own_queues: dict[int, Queue] = {}  # by SRVID, if it has no RQADDR
         self.services: frozenset[str] | None = None  # None until one of its servers has been ready
         self.events: Mapping[str, list[str]] = {}  # the patterns of each service that subscribes
+        self.tried_events: tuple[Revision, Mapping[str, list[str]]] | None = None  # of its last trial start
         self.active = False  # booted, and not stopped since
         self.halted = False  # stopped by an operator
         self.stopped_ids: dict[int, int] = {}  # SRVIDs that an operator stopped, with their positions from 0

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from poolmgr.config.settings import Entry, Settings
 from poolmgr.core.model.entities import Pool, Queue, Server
 from poolmgr.core.model.policy import Policy
-from poolmgr.core.values import Refused, Revision, Selection
+from poolmgr.core.values import STORE_SERVICE, Refused, Revision, Selection
 from ubb.spelling import closest
 
 PolicyFactory = Callable[[Queue, list[Entry], Settings, float], Policy | None]
@@ -31,8 +31,8 @@ class Registry:
         return (server for pool in self.pools.values() for server in pool.servers)
 
     @property
-    def own_pools(self) -> list[Pool]:
-        """The application's pools, which are all but those of the system servers."""
+    def application_pools(self) -> list[Pool]:
+        """All the pools but those of the system servers."""
         return [pool for pool in self.pools.values() if not pool.entry.is_system]
 
     def new_revision(self, entry: Entry) -> Revision:
@@ -41,6 +41,8 @@ class Registry:
 
     def add(self, entry: Entry, rank: int, now: float) -> Pool:
         pool = self.pools[entry.key] = Pool(entry, self.new_revision(entry), rank)
+        if entry.is_system:  # so that a send waits for it to start
+            pool.services = frozenset([STORE_SERVICE])
         self.claim(pool, pool.configured_ids)
         if entry.rqaddr is not None:
             self._join(self.queues.get(entry.rqaddr) or Queue(entry.rqaddr, None), pool, now)

@@ -99,8 +99,7 @@ def trial_start(parts: Parts, revisions: Mapping[Pool, Revision]) -> Operation:
         for server in probes.values():
             parts.manager.retire(server, parts.now)
     for pool, server in probes.items():
-        if not pool.members:  # no other server will say what the new code subscribes to
-            pool.events = server.lifecycle.events
+        pool.tried_events = server.revision, server.lifecycle.events
     return {pool: server.lifecycle.services for pool, server in probes.items()}
 
 
@@ -131,3 +130,6 @@ def rolling_replace(parts: Parts, pool: Pool, revision: Revision) -> Operation:
                 server.lifecycle.replace_reason = None
             parts.mark_changed(pool)
         raise
+    if pool.tried_events and pool.tried_events[0] is revision:  # with MIN=0, no other server has said
+        pool.events = pool.tried_events[1]
+        parts.mark_changed(pool)

@@ -12,6 +12,8 @@ from poolmgr.core.values import Refused, Selection
 def tune(parts: Parts, name: str, values: Mapping[str, float]) -> list[str]:
     """Carry out `poolmgr set`. Either every value is changed, or none."""
     named = parts.registry.select(Selection(name))
+    if any(pool.entry.is_system for pool in named):
+        raise Refused(f"{name} is a system server, and has nothing to set")
     bounds = {key: value for key, value in values.items() if key in ("MIN", "MAX")}
     if bounds and len(named) > 1:
         names = ", ".join(f"{pool.entry.name} {pool.entry.group}/{pool.entry.srvid}" for pool in named)
@@ -36,7 +38,7 @@ def tune(parts: Parts, name: str, values: Mapping[str, float]) -> list[str]:
         if fault := contradiction(entry, marks=bool({"LOW", "HIGH"} & values.keys())):
             raise Refused(fault)
     limit = parts.registry.settings.max_servers
-    reserved = sum(entries.get(pool, pool.entry).min for pool in parts.registry.own_pools)
+    reserved = sum(entries.get(pool, pool.entry).min for pool in parts.registry.application_pools)
     if "MIN" in values and limit is not None and reserved > limit:
         raise Refused(f"the MINs would add up to {reserved}, above MAXSERVERS={limit}")
     before = tunables(named[0].entry)

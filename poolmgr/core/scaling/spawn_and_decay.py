@@ -227,5 +227,5 @@ class Scaler:
 
     def _at_max_servers(self) -> bool:
         limit = self._registry.settings.max_servers
-        pools = self._registry.own_pools
+        pools = self._registry.application_pools
         return limit is not None and sum(max(pool.entry.min, pool.srvids_in_use) for pool in pools) >= limit
