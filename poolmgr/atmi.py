@@ -24,7 +24,9 @@ from poolmgr.compat.atmi.calling import (
     tpterm,
     userlog,
 )
+from poolmgr.compat.atmi.events import TPEVCTL, tppost, tpsubscribe, tpunsubscribe
 from poolmgr.compat.atmi.names import *
+from poolmgr.compat.atmi.queues import TPQCTL, tpdequeue, tpenqueue
 from poolmgr.compat.atmi.serving import run, tpadvertise, tpadvertisex, tpforward, tpreturn, tpunadvertise
 
 
@@ -48,8 +50,6 @@ def tpgetlev() -> int:
 tpbegin, tpcommit, tpabort, tpsuspend, tpresume, xaoSvcCtx = _unsupported(
     "transactions", "tpbegin tpcommit tpabort tpsuspend tpresume xaoSvcCtx"
 )
-tpenqueue, tpdequeue, TPQCTL = _unsupported("durable queues", "tpenqueue tpdequeue TPQCTL")
-tppost, tpsubscribe = _unsupported("events", "tppost tpsubscribe")
 (tpadmcall,) = _unsupported("the MIB", "tpadmcall")
 tpexport, tpimport = _unsupported("Oracle's format of buffers", "tpexport tpimport")
 Fboolpr32, Fboolev32, Ffloatev32, Ffprint32, Fextread32 = _unsupported(

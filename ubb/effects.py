@@ -3,7 +3,7 @@
 from ubb import keywords as kw
 from ubb.diagnostics import Findings
 from ubb.document import Document, Record
-from ubb.servers import NumberedEntry
+from ubb.servers import NumberedEntry, built_in_entries
 
 _NO_TRANSACTIONS = "remove it, and commit or roll back inside the service"
 
@@ -53,7 +53,8 @@ def _check_domain(document: Document, findings: Findings) -> None:
         if service[kw.AUTOTRAN]:
             message = "AUTOTRAN=Y has no effect: there are no transactions here"
             findings.warning(service.at(kw.AUTOTRAN), message, _NO_TRANSACTIONS)
-        if service.has(kw.RETRYDELAY) and not service[kw.DURABLE] and not resources.has(kw.DATABASE):
+        may_be_stored = resources.has(kw.DATABASE) or built_in_entries(document, "TMQFORWARD")
+        if service.has(kw.RETRYDELAY) and not service[kw.DURABLE] and not may_be_stored:
             findings.warning(
                 service.at(kw.RETRYDELAY), "RETRYDELAY has no effect without DURABLE=Y", "add that"
             )

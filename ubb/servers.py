@@ -10,11 +10,13 @@ from ubb.document import Document, Record
 
 ORACLE_SERVERS = frozenset(
     {
-        *("WSL", "JSL", "ISL", "JREPSVR", "TMQUEUE", "TMQFORWARD", "DMADM", "GWADM", "GWTDOMAIN", "GWSNAX"),
-        *("GWWS", "TMUSREVT", "TMSYSEVT", "TMS", "TMS_QM", "TMS_ORA", "TMS_SQL", "BBL", "DBBL", "BRIDGE"),
+        *("WSL", "JSL", "ISL", "JREPSVR", "DMADM", "GWADM", "GWTDOMAIN", "GWSNAX"),
+        *("GWWS", "TMS", "TMS_QM", "TMS_ORA", "TMS_SQL", "BBL", "DBBL", "BRIDGE"),
         *("AUTHSVR", "LAUTHSVR", "TMFFNAME", "TMIFRSVR", "TMMETADATA", "LMS"),
     }
 )
+# The domain does the work of these itself, so their entries configure it and start no server.
+BUILT_IN_SERVERS = frozenset({"TMQUEUE", "TMQFORWARD", "TMUSREVT", "TMSYSEVT"})
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,14 @@ def number_entries(document: Document, findings: Findings) -> list[NumberedEntry
         if is_oracles and not record.has(kw.COMMAND):
             message = f"{record.name} is one of Oracle's own servers, and will not be booted"
             findings.warning(record.span, message, "remove the entry")
-        else:
+        elif record.name not in BUILT_IN_SERVERS or record.has(kw.COMMAND):
             srvid = record.get(kw.SRVID) or ids[group].take(_id_count(record))
             servers.append(NumberedEntry(record, grpnos[group], srvid))
     return servers
+
+
+def built_in_entries(document: Document, name: str) -> list[Record]:
+    return [it for it in document[kw.SERVERS] if it.name == name and not it.has(kw.COMMAND)]
 
 
 def _maximum(record: Record) -> int:

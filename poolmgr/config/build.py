@@ -24,7 +24,7 @@ from ubb import effects, pools, references
 from ubb import keywords as kw
 from ubb.diagnostics import Findings
 from ubb.document import Document, Record
-from ubb.servers import NumberedEntry
+from ubb.servers import NumberedEntry, built_in_entries
 from ubb.values import Ipc, Tcp
 
 _MAX_THREADS = 128
@@ -70,6 +70,7 @@ def build_settings(
         ulog=host.path(ulog) if ulog else None,
         machine=machine.get(kw.LMID) or "",
         messages=message_store(document, state_dir, shared, host, findings, check_host=check_host),
+        system_events=bool(built_in_entries(document, "TMSYSEVT")),
     )
 
 

@@ -9,7 +9,7 @@ from poolmgr.config.settings import Entry, ProcessSpec, ServiceSettings, Setting
 from ubb import keywords as kw
 from ubb.durations import format_duration
 
-_SECRET_KEYS = frozenset({"the environment", "the arguments", "RCMD", "-s", "*ROUTING"})
+_SECRET_KEYS = frozenset({"the environment", "the arguments", "RCMD", "-s", "*ROUTING", "the queue spaces"})
 
 
 def differences(old: Settings, new: Settings) -> list[str]:
@@ -66,6 +66,8 @@ def _resources(settings: Settings) -> dict[str, object]:
         "MAXMESSAGEBYTES": settings.messages.max_bytes
         if settings.messages
         else kw.MAXMESSAGEBYTES.default_value,
+        "the queue spaces": settings.messages.queue_spaces if settings.messages else (),
+        "TMSYSEVT": settings.system_events,
         "ULOGPFX": settings.ulog,
         "*ROUTING": settings.criteria,
     }

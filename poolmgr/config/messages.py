@@ -7,10 +7,12 @@ from poolmgr.config import environment
 from poolmgr.config.databases import Unset, database_url
 from poolmgr.config.environment import EnvLines
 from poolmgr.config.host import Host
+from poolmgr.config.queue_spaces import queue_spaces
 from poolmgr.config.settings import Entry, Kind, MessageStore, ProcessSpec, Restart
 from ubb import keywords as kw
 from ubb.diagnostics import Findings
 from ubb.document import Document
+from ubb.servers import built_in_entries
 from ubb.values import Invalid
 
 SERVER_NAME = "poolmgr.messages"
@@ -28,9 +30,11 @@ def message_store(
     resources, database = document.resources, default_database(state_dir)
     durable = [service for service in document[kw.SERVICES] if service[kw.DURABLE]]
     written = resources.get(kw.DATABASE)
-    if not (durable or written):
+    spaces = queue_spaces(document, host, findings, check_host=check_host)
+    if not (durable or written or spaces):
         return None
-    span = resources.at(kw.DATABASE) if written else durable[0].at(kw.DURABLE)
+    users = [*durable, *built_in_entries(document, "TMQUEUE")]
+    span = resources.at(kw.DATABASE) if written else users[0].at(kw.DURABLE)
     try:
         if written:
             database = database_url(written.strip(), environment.expand(os.environ, lines), host.path)
@@ -44,7 +48,8 @@ def message_store(
         if link := _release_link(host.appdir, path):
             message = f"durable messages would be kept in {path}, and be left behind when {link} is moved"
             findings.warning(span, message, "set STATEDIR or DATABASE to a place outside the releases")
-    return MessageStore(database, resources[kw.MAXMESSAGEBYTES], _entry(host.appdir, lines)).at(database)
+    store = MessageStore(database, resources[kw.MAXMESSAGEBYTES], _entry(host.appdir, lines), spaces)
+    return store.at(database)
 
 
 def _release_link(appdir: str, path: str) -> str | None:

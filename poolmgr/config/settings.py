@@ -136,12 +136,56 @@ class ServiceSettings:
 
 
 @dataclass(frozen=True)
+class QueueDefinition:
+    """What qmadmin's `qcreate` has said about a queue."""
+
+    name: str
+    by_priority: bool
+    retries: int
+    retry_delay: float
+
+
+@dataclass(frozen=True)
+class SpaceDefinition:
+    """What qmadmin has said about a queue space."""
+
+    name: str
+    error_queue: str
+    queues: tuple[QueueDefinition, ...] = ()
+
+
+@dataclass(frozen=True)
+class ForwardedQueue:
+    name: str
+    drops_failures: bool  # TMQFORWARD's -d
+
+
+@dataclass(frozen=True)
+class QueueSpace:
+    """The queues that a TMQUEUE entry offers. Without a definition, every queue exists."""
+
+    name: str
+    aliases: tuple[str, ...] = ()
+    definition: SpaceDefinition | None = None
+    forwarded: tuple[ForwardedQueue, ...] = ()
+
+    def queue(self, name: str) -> QueueDefinition | None:
+        return (
+            next((it for it in self.definition.queues if it.name == name), None) if self.definition else None
+        )
+
+    def has_queue(self, name: str) -> bool:
+        return self.definition is None or self.queue(name) is not None
+
+
+@dataclass(frozen=True)
 class MessageStore:
     """Where durable messages are kept, and the system server that keeps them."""
 
     database: str = field(repr=False)  # a URL, which may hold a password
     max_bytes: int
     server: Entry = field(repr=False)  # its argument is the database
+    queue_spaces: tuple[QueueSpace, ...] = ()
 
     def at(self, database: str) -> "MessageStore":
         server = replace(self.server, launch=replace(self.server.launch, args=(database,)))
@@ -200,6 +244,7 @@ class Settings:
     ulog: str | None = None  # the prefix of the ULOG's files
     machine: str = ""  # LMID
     messages: MessageStore | None = None  # None if the file needs none
+    system_events: bool = False  # the file has TMSYSEVT
     inputs: Inputs = NO_INPUTS
     # The file in normal form, for `unload`: with the secrets that servers need, and with none.
     text: str = field(default="", repr=False, compare=False)

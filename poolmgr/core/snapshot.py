@@ -13,6 +13,7 @@ from poolmgr.config.settings import Entry, Settings
 from poolmgr.core.model.entities import ADOPTED, Pause, RestartBudget, Server
 from poolmgr.core.parts import Parts
 from poolmgr.core.values import Phase, Refused, Revision, Role, ServiceOverride, Stage
+from poolmgr.wire.queues import Rule
 
 # Raise this when the format of the state or of a record changes, and add a conversion from the last version.
 # A state without a version has version 1.
@@ -84,6 +85,7 @@ def _capture(parts: Parts) -> dict[str, Any]:
         ],
         "starts": {name: queue.lifecycle.start_time for name, queue in registry.queues.items()},
         "amendments": {queue: dict(overrides) for queue, overrides in parts.routes.overrides.items()},
+        "rules": list(parts.events.rules.values()),
     }
 
 
@@ -124,6 +126,8 @@ def restore(parts: Parts, state: dict[str, Any]) -> None:
         queue: {name: ServiceOverride(*it) for name, it in overrides.items()}
         for queue, overrides in state.get("amendments", {}).items()
     }
+    for rule in state.get("rules", ()):
+        parts.events.add_rule(Rule(*rule))
     registry, now = parts.registry, parts.now
     keys = {entry.key for entry in registry.settings.all_entries}
     for saved in state["pools"]:

@@ -68,8 +68,9 @@ def _message_warnings(parts: Parts) -> list[str]:
     deliveries = parts.deliveries
     found = [f"durable messages are held up: {deliveries.problem}"] if deliveries.problem else []
     for name, counts in deliveries.counts.items() if parts.registry.settings.messages else ():
-        if (waiting := counts.due + counts.delayed) and not parts.routes.open_routes(name):
-            found.append(f"{waiting} durable message(s) wait for {name}, which no running server offers")
+        service = deliveries.spaces.service_of(name)
+        if (waiting := counts.due + counts.delayed) and service and not parts.routes.open_routes(service):
+            found.append(f"{waiting} durable message(s) wait for {service}, which no running server offers")
         if counts.dead:
             found.append(f"{counts.dead} message(s) for {name} are dead; see `poolmgr message list --dead`")
     return found + [f"{name} has missed {count} event(s)" for name, count in parts.events.missed.items()]
@@ -83,7 +84,8 @@ def _messages(parts: Parts) -> dict[str, Any] | None:
     for name in sorted(deliveries.durable | deliveries.counts.keys()):
         counts = deliveries.counts.get(name, StoredCounts())._asdict()
         del counts["age"]
-        services.append({"service": name, **counts, "offered": bool(parts.routes.open_routes(name))})
+        is_offered = bool(parts.routes.open_routes(deliveries.spaces.service_of(name) or name))
+        services.append({"service": name, **counts, "offered": is_offered})
     return {"problem": deliveries.problem, "services": services}
 
 
@@ -93,11 +95,11 @@ def _subscribers(parts: Parts) -> list[dict[str, Any]]:
         {
             "service": name,
             "patterns": patterns,
-            "durable": name in parts.deliveries.durable,
+            "durable": events.is_durable(name),
             "accepted": events.accepted[name],
             "missed": events.missed[name],
         }
-        for name, patterns in sorted(events.patterns.items())
+        for name, patterns in sorted(events.subscribers().items())
     ]
 
 

@@ -154,11 +154,21 @@ class Action(StrEnum):
     DEAD = "dead"
 
 
+class QueuedReply(NamedTuple):
+    """The reply to a forwarded message, for its reply queue or its failure queue."""
+
+    queue: str
+    envelope: dict[str, Any]
+    payload: bytes
+
+
 class Verdict(NamedTuple):
     claim: int
     action: Action
     delay: float = 0.0
     error: str | None = None
+    move_to: str | None = None  # the error queue, where a dead message waits instead
+    reply: QueuedReply | None = None  # it is stored in the same transaction
 
 
 class DeliveryTerms(NamedTuple):

@@ -1,5 +1,6 @@
 """The system server's work on the database. One transaction, and so one flush, does all that is pending."""
 
+import functools
 import math
 import time
 from collections import Counter
@@ -14,8 +15,9 @@ from poolmgr.messages import leases
 from poolmgr.messages.schema import ROW_SIZE, Database, State, domains
 from poolmgr.messages.table import MessageTable
 from poolmgr.store.backend import Unavailable
-from poolmgr.wire.codec import Payload
+from poolmgr.wire.codec import Header, Payload
 from poolmgr.wire.messages import Claimed, Order
+from poolmgr.wire.queues import Dequeue
 
 _POLL_INTERVAL = 1.0  # seconds between looks for what `enqueue` has written, in case no notification comes
 _MAX_OPEN_BYTES = 2**26  # of claimed messages, beyond which each service has only one at a time
@@ -29,6 +31,8 @@ class CommitInDoubt(Unavailable):
 @dataclass
 class Committed:
     numbers: list[int | None] = field(default_factory=list)  # for each order; None if there was no room
+    # For each dequeue: a message or None. For one that only watches: whether there is a message.
+    found: list[tuple[int, Header, bytes] | bool | None] = field(default_factory=list)
     settled: list[int] = field(default_factory=list)
     claimed: list[tuple[Claimed, bytes]] = field(default_factory=list)
     has_all_claims: bool = False  # `claimed` includes every earlier claim of this holder
@@ -71,13 +75,23 @@ class Cycle:
         """Note that another program has changed the messages."""
         self._promote_at = 0.0
 
-    def run(self, orders: Sequence[tuple[Order, Payload]], *, may_claim: bool = True) -> Committed:
+    def run(
+        self,
+        orders: Sequence[tuple[Order, Payload]],
+        dequeues: Sequence[Dequeue] = (),
+        *,
+        may_claim: bool = True,
+    ) -> Committed:
         """Raises Unavailable, or Error if the tables are those of a newer poolmgr."""
         is_committing = False
         try:
             with self._database.writing() as transaction:
                 table = MessageTable(transaction, self._domain)
                 result = self._change(table, orders, may_claim)
+                result.found = _dequeue(table, dequeues)
+                if self._lease:
+                    self._flag_if_full(table)
+                    result.counts = table.summary()
                 table.save_totals()
                 transaction.changed = bool(orders) and (self._has_company or not self._lease)
                 is_committing = True
@@ -111,8 +125,6 @@ class Cycle:
             self._promote(table, now)
         if may_claim:
             result.claimed += self._claim(table, self._lease.holder)
-        self._flag_if_full(table)
-        result.counts = table.summary()
         return result
 
     def _maintain(self, table: MessageTable, lease: leases.Lease, now: float) -> None:
@@ -159,3 +171,15 @@ class Cycle:
 
     def _terms_of(self, service: str) -> DeliveryTerms:
         return self.terms.get(service) or self.terms.get("", _NO_TERMS)
+
+
+def _dequeue(
+    table: MessageTable, dequeues: Sequence[Dequeue]
+) -> list[tuple[int, Header, bytes] | bool | None]:
+    """The watches come last, so that none reports a message that has just been taken."""
+    taken = [table.take(it) if it.watch is None else None for it in dequeues]
+    has_message = functools.cache(lambda it: table.first(it) is not None)
+    return [
+        message if it.watch is None else has_message(it._replace(watch=None))
+        for it, message in zip(dequeues, taken, strict=True)
+    ]

@@ -49,7 +49,7 @@ messages = Table(
     Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
     *required(domain=Text, service=Text, state=Text, created=Double, due=Double),
     *required(attempts=Integer, claims=Integer, size=Integer),  # `claims` counts those given back too
-    *optional(priority=Integer, holder=Text, key=LargeBinary, error=Text),
+    *optional(priority=Integer, holder=Text, key=LargeBinary, corrid=LargeBinary, error=Text),
     *required(options=LargeBinary, payload=LargeBinary),
     Index("poolmgr_messages_line", "domain", "state", "service", text("priority DESC"), "number"),
     Index("poolmgr_messages_due", "domain", "state", "due"),
@@ -59,6 +59,12 @@ messages = Table(
         unique=True,
         sqlite_where=text("key IS NOT NULL"),
         postgresql_where=text("key IS NOT NULL"),
+    ),
+    Index(
+        "poolmgr_messages_corrid",
+        *("domain", "service", "corrid"),
+        sqlite_where=text("corrid IS NOT NULL"),
+        postgresql_where=text("corrid IS NOT NULL"),
     ),
     sqlite_autoincrement=True,
 )

@@ -1,7 +1,8 @@
 """The system server of durable messages. It speaks the server protocol itself, in one thread.
 
 It stores the data of the calls that it gets. Once the supervisor has granted it that, it also claims
-messages, hands them to the supervisor, and stores the verdict on each.
+messages, hands them to the supervisor, and stores the verdict on each. A dequeue that watches a queue is kept
+unanswered until a cycle finds a message, or for a second at most.
 """
 
 import contextlib
@@ -9,8 +10,9 @@ import math
 import os
 import select
 import time
+from typing import NamedTuple
 
-from poolmgr.core.values import STORE_SERVICE, DeliveryTerms, StoredCounts, Verdict
+from poolmgr.core.values import STORE_SERVICE, DeliveryTerms, QueuedReply, StoredCounts, Verdict
 from poolmgr.errors import Code, Error
 from poolmgr.messages.cycle import CommitInDoubt, Committed, Cycle
 from poolmgr.messages.leases import Lease, register
@@ -26,9 +28,11 @@ from poolmgr.wire import headers
 from poolmgr.wire.codec import NIL, Header, Payload, encode
 from poolmgr.wire.headers import ErrorReply
 from poolmgr.wire.messages import Claimed, read_order
+from poolmgr.wire.queues import Dequeue, read_dequeue
 from poolmgr.wire.transport import Message
 
 _SLOTS = 1000  # sends that one flush can store
+_MAX_WATCHES = _SLOTS // 2
 _MAX_INTAKE_BYTES = _MAX_DELIVERY_BYTES = 2**23  # at a time, unless one message is larger
 _RETRY_DELAY = 0.5
 _LAST_WAIT = 2.0  # seconds for the verdicts that are on their way when a shutdown stops this server
@@ -37,6 +41,12 @@ _FULL = ErrorReply(
     "the durable messages have used up MAXMESSAGEBYTES; delete dead ones, or raise it",
     ran=False,
 )
+
+
+class _Reader(NamedTuple):
+    call: Header
+    wanted: Dequeue
+    until: float  # when a watch is answered, even if there is no message
 
 
 def serve(spawn: SpawnRequest, status_page: StatusPage) -> None:
@@ -72,6 +82,7 @@ class MessageServer:
         self._listener = listener
         self._cycle = cycle
         self._intake: list[Message] = []
+        self._readers: list[_Reader] = []
         self._has_news = False  # there is a reason to run a cycle
         self._stop_by = math.inf
         self._retry_at = 0.0
@@ -84,14 +95,20 @@ class MessageServer:
             self._wait()
             self._read()
             now = time.monotonic()
-            if self._intake or (now >= self._retry_at and (self._has_news or now >= cycle.due_at)):
+            if self._has_requests or (now >= self._retry_at and (self._has_news or now >= cycle.due_at)):
                 self._run_cycle()
+            self._end_watches(now if self._stop_by == math.inf else math.inf)
             if now >= self._stop_by or (self._stop_by != math.inf and not cycle.awaits_last_verdicts):
                 return
+
+    @property
+    def _has_requests(self) -> bool:
+        return bool(self._intake) or any(reader.wanted.watch is None for reader in self._readers)
 
     def _wait(self) -> None:
         transport, listener = self._link.transport, self._listener
         due = min(max(0.0 if self._has_news else self._cycle.due_at, self._retry_at), self._stop_by)
+        due = min([due, *(reader.until for reader in self._readers)])
         timeout = 0.0 if transport.readable() else min(max(0.0, due - time.monotonic()), 60.0)
         if set(select.select([transport.fd, *listener.fds], [], [], timeout)[0]) - {transport.fd}:
             listener.listen()
@@ -107,11 +124,16 @@ class MessageServer:
             if header["op"] == "call":
                 self._accept(header, payload)
             else:
-                self._obey(header)
+                self._obey(header, payload)
 
     def _accept(self, call: Header, payload: Payload) -> None:
         self._status_page.attempt[0] = call["attempt"]
-        if "store" not in call:
+        if "dequeue" in call:
+            wanted = read_dequeue(call["dequeue"])
+            wait = wanted.watch if wanted.watch and len(self._readers) < _MAX_WATCHES else 0.0
+            self._readers.append(_Reader(call, wanted, time.monotonic() + wait))
+            self._has_news = True
+        elif "store" not in call:
             self._fail([call], ErrorReply(Code.TPENOENT, f"{STORE_SERVICE} cannot be called", ran=False))
         elif call["deadline"] is not None and call["deadline"] <= time.monotonic():
             self._fail(
@@ -120,12 +142,16 @@ class MessageServer:
         else:
             self._intake.append((call, payload))
 
-    def _obey(self, command: Header) -> None:
+    def _obey(self, command: Header, payload: Payload) -> None:
         cycle, op = self._cycle, command["op"]
         self._has_news |= op in ("verdicts", "terms", "grant")
         if op == "verdicts":
             size = len(Verdict._fields)
-            cycle.verdicts |= {fields[0]: Verdict(*fields[:size]) for fields in command["verdicts"]}
+            for fields in command["verdicts"]:
+                verdict = Verdict(*fields[:size])
+                if verdict.reply:
+                    verdict = verdict._replace(reply=QueuedReply(*verdict.reply[:2], bytes(payload)))
+                cycle.verdicts[verdict.claim] = verdict
         elif op == "terms":
             size = len(DeliveryTerms._fields)
             cycle.terms |= {name: DeliveryTerms(*fields[:size]) for name, fields in command["terms"].items()}
@@ -138,27 +164,33 @@ class MessageServer:
         elif op == "ping":  # it comes from a new supervisor, which has granted nothing yet
             cycle.deliver_as(None)
             cycle.terms.clear()
-            if self._intake:
+            if self._has_requests:
                 self._run_cycle()
+            self._end_watches(math.inf)
             self._link.repeat_answers()
             self._send_ready(command.get("id", 0))
 
     def _run_cycle(self) -> None:
         intake, self._intake, self._has_news = self._intake, [], False
         orders = [(read_order(call["store"]), payload) for call, payload in intake]
+        readers, self._readers = self._readers, []
+        dequeues = [reader.wanted for reader in readers]
         if not self._listener.fds and time.monotonic() >= self._retry_at:
             self._listener.listen()
         may_claim = self._stop_by == math.inf
         try:
             try:
-                committed = self._cycle.run(orders, may_claim=may_claim)
+                committed = self._cycle.run(orders, dequeues, may_claim=may_claim)
             except Unavailable as error:
                 if isinstance(error, CommitInDoubt) or self._retry_at:
                     raise
-                committed = self._cycle.run(orders, may_claim=may_claim)  # the connection may have been stale
+                # The connection may have been stale.
+                committed = self._cycle.run(orders, dequeues, may_claim=may_claim)
         except Error as error:
             ran = isinstance(error, CommitInDoubt)
-            self._fail([call for call, _ in intake], ErrorReply(Code.TPESYSTEM, str(error), ran=ran))
+            self._readers = [reader for reader in readers if reader.wanted.watch is not None]
+            takes = [reader.call for reader in readers if reader.wanted.watch is None]
+            self._fail([call for call, _ in intake] + takes, ErrorReply(Code.TPESYSTEM, str(error), ran=ran))
             self._retry_at, self._has_news = time.monotonic() + _RETRY_DELAY, True
             self._deliver({"counts": self._counts, "problem": str(error)})
             return
@@ -171,6 +203,16 @@ class MessageServer:
                 self._link.answer([(headers.make_reply(call["attempt"]) | {"published": True}, NIL)])
             else:
                 self._link.answer([(headers.make_reply(call["attempt"]), encode(number))])
+        for reader, found in zip(readers, committed.found, strict=True):
+            if found is False:
+                self._readers.append(reader)
+            else:
+                self._link.answer([(headers.make_reply(reader.call["attempt"]), encode(found))])
+
+    def _end_watches(self, now: float) -> None:
+        if over := [reader.call for reader in self._readers if reader.until <= now]:
+            self._readers = [reader for reader in self._readers if reader.until > now]
+            self._link.answer((headers.make_reply(call["attempt"]), encode(False)) for call in over)
 
     def _hand_over(self, committed: Committed) -> None:
         """Send the claims in order, in as few messages as their size allows."""

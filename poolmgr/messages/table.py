@@ -9,8 +9,9 @@ from sqlalchemy import ColumnElement, Text, bindparam, delete, func, insert, sel
 from poolmgr.core.values import Action, StoredCounts, Verdict
 from poolmgr.messages.schema import ROW_SIZE, State, counts, messages, pack_options, unpack_options
 from poolmgr.store.database import Transaction
-from poolmgr.wire.codec import Payload
+from poolmgr.wire.codec import Header, Payload
 from poolmgr.wire.messages import Claimed, Order
+from poolmgr.wire.queues import DEFAULT_PRIORITY, Dequeue
 
 KEY_LIFETIME = 24 * 3600.0  # seconds for which a key is remembered after its message has run
 CHUNK = 2000  # rows that one statement changes
@@ -75,6 +76,7 @@ class MessageTable:
                 row = {"domain": self.domain, "service": service, "state": state, "priority": priority}
                 row |= {"created": self.now, "due": self.now + order.delay, "attempts": 0, "claims": 0}
                 row |= {"size": len(payload) + ROW_SIZE, "options": options, "payload": payload}
+                row["corrid"] = order.headers.get("envelope", {}).get("corrid")
                 if order.key is None:
                     plain.append((place, row))
                 else:
@@ -101,6 +103,33 @@ class MessageTable:
         )
         due: float | None = self._execute(first).scalar()
         return due
+
+    # Dequeuing.
+
+    def first(self, wanted: Dequeue) -> Brief | None:
+        """Lock and return the next due message of a queue that is as wanted."""
+        if not self.count(wanted.queue, State.WAITING):
+            return None
+        query = _TO_CLAIM
+        if wanted.number is not None:
+            query = query.where(c.number == wanted.number)
+        if wanted.corrid is not None:
+            # A subquery makes the database use the index of correlation ids, and not read the whole queue.
+            same = messages.alias().c
+            numbers = select(same.number).where(
+                same.domain == self.domain, same.service == wanted.queue, same.corrid == wanted.corrid
+            )
+            query = query.where(c.number.in_(numbers))
+        return self._execute(query, {"own": self.domain, "name": wanted.queue, "most": 1}).first()
+
+    def take(self, wanted: Dequeue) -> tuple[int, Header, bytes] | None:
+        """Return the number, the envelope and the payload of that message. Unless peeking, delete it."""
+        if (row := self.first(wanted)) is None:
+            return None
+        options, payload = self._execute(select(c.options, c.payload).where(c.number == row.number)).one()
+        if not wanted.peek:
+            self.delete([row])
+        return row.number, unpack_options(options)[1].get("envelope", {}), payload
 
     # Running.
 
@@ -136,6 +165,11 @@ class MessageTable:
                     done[row.number] = rows.pop(row.number)
                 elif row.state == State.RUNNING and _claim_id(row) == verdict.claim:
                     self._fail(rows.pop(row.number), verdict)
+                else:
+                    continue
+                if reply := verdict.reply:
+                    order = Order({reply.queue: DEFAULT_PRIORITY}, {"envelope": reply.envelope})
+                    self.add([(order, reply.payload)])
             self._finish(list(done.values()))
 
     def end_lost_claims(self, live_holders: Collection[str], retries_of: Callable[[str], int]) -> None:
@@ -269,7 +303,11 @@ class MessageTable:
             values["attempts"] = row.attempts - 1
         if verdict.error is not None:
             values |= {"error": verdict.error, "due": self.now + verdict.delay}
-        self._count([row], state)
+        if verdict.move_to:
+            values |= {"service": verdict.move_to, "state": State.WAITING}
+            values |= {"attempts": 0, "priority": DEFAULT_PRIORITY}
+            self._add_to_totals(verdict.move_to, State.WAITING, 1, row.size)
+        self._count([row], None if verdict.move_to else state)
         self._execute(_CHANGE, values)
 
     def _in_order(self, rows: Iterable[Any]) -> list[tuple[Claimed, Any]]:

@@ -7,6 +7,8 @@ from poolmgr.wire.codec import MAX_NAME, VERSION, Header, Malformed, Payload
 from poolmgr.wire.headers import CallId, RouteValue
 
 OWN_EVENTS = "poolmgr."  # how the names of the domain's own events begin
+SYSTEM_EVENTS = ".Sys"  # how the names begin that TMSYSEVT gives to some of them
+SYSTEM_EXPRESSION = "\\."  # how a regular expression must begin to match those
 MAX_PATTERNS = 100  # of one service or subscription
 SUBSCRIPTION_WINDOW = 1000  # events that a subscription may be ahead of its reader
 _MAX_COPIED = 2**14  # a smaller payload must not keep the whole message in memory
@@ -22,13 +24,14 @@ def delay(value: Any) -> float:
 
 
 def key(value: Any) -> str:
-    return _name(value, "'key' must be text")
+    return checked_name(value, "'key' must be text")
 
 
 def event(value: Any) -> str:
     """Check the name of an event that a program publishes."""
-    if _name(value, "an event's name must be text").startswith(OWN_EVENTS):
-        raise Malformed(f"only the domain itself publishes events whose names start with {OWN_EVENTS!r}")
+    for prefix in (OWN_EVENTS, SYSTEM_EVENTS):
+        if checked_name(value, "an event's name must be text").startswith(prefix):
+            raise Malformed(f"only the domain itself publishes events whose names start with {prefix!r}")
     return str(value)
 
 
@@ -37,7 +40,7 @@ def patterns(value: Any, *, for_service: bool = False) -> list[str]:
     given = [value] if isinstance(value, str) else value
     if not isinstance(given, list | tuple) or not 0 < len(given) <= MAX_PATTERNS:
         raise Malformed(f"events are chosen by a pattern such as 'order.*', or a list of 1 to {MAX_PATTERNS}")
-    checked = [_name(pattern, "a pattern must be text") for pattern in given]
+    checked = [checked_name(pattern, "a pattern must be text") for pattern in given]
     if not for_service and any(pattern.startswith(OWN_EVENTS) for pattern in checked):
         raise Malformed("only services get the domain's own events; use @poolmgr.service(events=...)")
     return checked
@@ -61,7 +64,7 @@ def subscribe_fields(wanted: str | Iterable[str]) -> Header:
     return {"op": "subscribe", "event": patterns(wanted), "window": SUBSCRIPTION_WINDOW}
 
 
-def _name(value: Any, rule: str) -> str:
+def checked_name(value: Any, rule: str) -> str:
     if isinstance(value, str) and 0 < len(value) <= MAX_NAME and value.isprintable():
         return str(value)
     raise Malformed(f"{rule} of 1 to {MAX_NAME} printable characters")

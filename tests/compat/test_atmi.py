@@ -269,8 +269,6 @@ def test_each_thread_has_its_own_start(site):
     ("call", "what"),
     [
         (t.tpbegin, "transactions"),
-        (t.tpenqueue, "durable queues"),
-        (t.tppost, "events"),
         (t.tpadmcall, "the MIB"),
         (t.tpcall, "the MIB"),
     ],

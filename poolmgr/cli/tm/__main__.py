@@ -19,6 +19,10 @@ def _run(command: str, words: list[str]) -> None:
             echo(f"poolmgr {version.installed()}, standing in for tmadmin")
         else:
             run_session(flags.tuxconfig(), read_only="r" in given)
+    elif command == "qmadmin":
+        from poolmgr.cli.tm import qmadmin
+
+        qmadmin.run(words)
     elif command in ("tmboot", "tmshutdown"):
         from poolmgr.cli.tm.tmboot import boot_or_shut_down
 

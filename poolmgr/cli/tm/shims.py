@@ -10,7 +10,7 @@ from poolmgr.cli import options
 from poolmgr.cli.output import echo, write_errors
 from poolmgr.errors import Error
 
-COMMANDS = ("tmloadcf", "tmunloadcf", "tmboot", "tmshutdown", "tmadmin")
+COMMANDS = ("tmloadcf", "tmunloadcf", "tmboot", "tmshutdown", "tmadmin", "qmadmin")
 
 _MARK = "# Written by `poolmgr shims`."
 
@@ -21,8 +21,8 @@ _MARK = "# Written by `poolmgr shims`."
 def command(folder: Path) -> None:
     """Write replacements for Tuxedo's commands into a folder.
 
-    They are tmloadcf, tmunloadcf, tmboot, tmshutdown, tmadmin and a `tuxedo` module. Only files that this
-    command wrote are overwritten.
+    They are tmloadcf, tmunloadcf, tmboot, tmshutdown, tmadmin, qmadmin and a `tuxedo` module. Only files
+    that this command wrote are overwritten.
     """
     quoted = shlex.quote(str(folder.absolute()))
     path_line = f'export PYTHONPATH={quoted}"${{PYTHONPATH:+:$PYTHONPATH}}"'

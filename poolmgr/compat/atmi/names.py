@@ -5,6 +5,7 @@ from poolmgr.errors import Error
 TPNOFLAGS, TPNOBLOCK, TPSIGRSTRT, TPNOREPLY, TPNOTRAN, TPTRAN, TPNOTIME = 0, 1, 2, 4, 8, 0x10, 0x20
 TPABSOLUTE, TPGETANY, TPNOCHANGE, TPCONV, TPSENDONLY, TPRECVONLY = 0x40, 0x80, 0x100, 0x400, 0x800, 0x1000
 TPFAIL, TPSUCCESS, TPEXIT = 1, 2, 0x08000000
+TPEVSERVICE, TPEVQUEUE, TPEVTRAN, TPEVPERSIST = 1, 2, 4, 8
 TPEV_DISCONIMM, TPEV_SVCERR, TPEV_SVCFAIL, TPEV_SVCSUCC, TPEV_SENDONLY = 1, 2, 4, 8, 0x20
 
 TPEABORT, TPEBADDESC, TPEBLOCK, TPEINVAL, TPELIMIT, TPENOENT, TPEOS, TPEPERM, TPEPROTO = range(1, 10)
@@ -19,7 +20,7 @@ TPACK, TPACK_INTL, TPNOCOPY, TPEX_STRING = 0x2000, 0x4000, 0x8000, 1
 FLD_SHORT, FLD_LONG, FLD_CHAR, FLD_FLOAT, FLD_DOUBLE, FLD_STRING, FLD_CARRAY, FLD_FML32 = *range(7), 10
 BADFLDID, FBADFLD, FTYPERR, FBADNAME, FFTSYNTAX = 0, 5, 6, 8, 13
 
-# These exist only so that a program reaches the call that says which feature is not supported.
+# Use these by name too: some of their numbers differ from Oracle's.
 (
     TPQCORRID, TPQFAILUREQ, TPQBEFOREMSGID, TPQGETBYMSGIDOLD, TPQMSGID, TPQPRIORITY, TPQTOP,
     TPQWAIT, TPQREPLYQ,
@@ -54,7 +55,7 @@ class Fml32Exception(_CodedError):
 
 
 class QmException(_CodedError):
-    """A queue operation failed. poolmgr never raises this, but programs name it."""
+    """A queue operation failed. `code` is its diagnostic, a QME number."""
 
 
 def refusal(name: str, message: str) -> XatmiException:

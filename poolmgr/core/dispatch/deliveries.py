@@ -11,12 +11,13 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from poolmgr.config.settings import ServiceSettings, Settings
 from poolmgr.core.dispatch.admission import Admission
 from poolmgr.core.dispatch.dispatcher import Dispatcher
 from poolmgr.core.dispatch.queue_routing import Routes
+from poolmgr.core.dispatch.queue_spaces import QueueSpaces
 from poolmgr.core.dispatch.recovery import Recovery
 from poolmgr.core.lifecycle.manager import ServerManager
 from poolmgr.core.model.entities import Queue, Request, Route, Server, Session, StoredBacklog
@@ -36,6 +37,8 @@ from poolmgr.core.values import (
     Verdict,
 )
 from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.wire.codec import NIL
+from poolmgr.wire.queues import is_queue
 
 MAX_EXTRA = 512  # messages of one service that are claimed beyond its slots
 _HORIZON = 0.03  # seconds of work that those may be, which is about how long a call waits behind them
@@ -108,6 +111,7 @@ class Deliveries:
         # Where several entries of *SERVICES name a service, a durable one counts, and one for every group.
         in_order = sorted(settings.services, key=lambda it: (it.durable, it.group is None))
         self._listed = {service.name: service for service in in_order}
+        self.spaces = QueueSpaces(settings)
         self.durable.clear()
         self.durable.update(service.name for service in settings.services if service.durable)
         self._terms = {}
@@ -118,7 +122,11 @@ class Deliveries:
         self.review(now)
 
     def settings_of(self, service: str) -> ServiceSettings:
-        return self._listed.get(service, self._registry.settings.unlisted)
+        unlisted = self._registry.settings.unlisted
+        if is_queue(service):
+            runner = self._listed.get(self.spaces.service_of(service) or "", unlisted)
+            return self.spaces.settings_of(service, runner)
+        return self._listed.get(service, unlisted)
 
     def review(self, now: float) -> None:
         """Bring the system server's terms and the queues' depths up to date with the servers."""
@@ -175,12 +183,23 @@ class Deliveries:
 
     # What servers say.
 
-    def note_ends(self, ends: Iterable[tuple[int, float, Failure | None]]) -> None:
-        """Take the end of each of some claims: its id, the seconds that it ran, and any failure."""
+    def note_ends(
+        self,
+        ends: Iterable[tuple[int, float, Failure | None]],
+        replies: Mapping[int, tuple[int, Any]] | None = None,
+    ) -> None:
+        """Take the end of each of some claims: its id, the seconds that it ran, and any failure.
+
+        `replies` has the rcode and the payload of each, by its id.
+        """
         verdicts, services = [], set()
         for number, took, failure in ends:
             claim = self._open.pop(number).claim
-            verdict = self._verdicts[number] = verdict_for(claim, failure, self.settings_of(claim.service))
+            verdict = verdict_for(claim, failure, settings := self.settings_of(claim.service))
+            if is_queue(claim.service):
+                reply = (replies or {}).get(number, (0, NIL))
+                verdict = self.spaces.amend(verdict, claim, failure, settings, reply)
+            self._verdicts[number] = verdict
             verdicts.append(verdict)
             if took:
                 services.add(claim.service)
@@ -188,6 +207,7 @@ class Deliveries:
                 self._paces[claim.service] = pace + (took - pace) * _PACE_WEIGHT
             if verdict.action is Action.DEAD:
                 text = f"message {claim.number} for {claim.service} is dead after attempt {claim.attempt}"
+                text += f", and moves to {verdict.move_to}" if verdict.move_to else ""
                 trace = {"request": claim.number, "root": claim.headers.get("root", claim.number)}
                 self._shell.log(
                     "error", "message_dead", f"{text}: {verdict.error}", service=claim.service, **trace
@@ -214,13 +234,17 @@ class Deliveries:
         headers = {"root": claim.number, **claim.headers, "request": claim.number, "send": True}
         if claim.attempt > 1:
             headers["retry"] = claim.attempt - 1
+        priority: int | None = claim.priority
+        if is_queue(claim.service):  # its service must reply, and the order of the queue is no priority
+            del headers["send"]
+            priority = headers.pop("envelope", {}).get("priority")
         it = Resent(
-            service=claim.service,
+            service=self.spaces.service_of(claim.service) or claim.service,
             payload=claim.payload,
             size=len(claim.payload),
             caller=claim.caller,
             deadline=math.inf,
-            priority=claim.priority,
+            priority=priority,
             route_value=claim.route_value,
             headers=headers,
             origin=None,
@@ -241,7 +265,7 @@ class Deliveries:
 
     def _terms_of(self, service: str) -> DeliveryTerms:
         settings, routes = self.settings_of(service), self._routes_for(service)
-        window = slots = max(_slots(routes, service), bool(routes))
+        window = slots = max(_slots(routes, self.spaces.service_of(service) or service), bool(routes))
         # If the whole domain dies, every claim spends an attempt. So where there is only one, none may wait.
         if settings.message_retries and service in self._paces:
             room = sum(route.queue.dispatch.max_depth for route in routes) // 2
@@ -251,23 +275,25 @@ class Deliveries:
 
     def _routes_for(self, service: str) -> list[Route]:
         is_wanted = self._registry.settings.messages and not self._manager.closing
-        return self._routes.open_routes(service) if is_wanted else []
+        runner = self.spaces.service_of(service)
+        return self._routes.open_routes(runner) if is_wanted and runner else []
 
     def _share_backlog(self, now: float) -> None:
         shares: dict[Queue, StoredBacklog] = {}
         for service, counts in self.counts.items() if self._server and not self.problem else ():
             routes = self._routes_for(service) if counts.due else []
+            runner = self.spaces.service_of(service) or service
             for place, route in enumerate(routes):
                 if depth := (counts.due + len(routes) - 1 - place) // len(routes):
                     old, first = (
                         shares.get(route.queue, StoredBacklog()),
-                        Request(service, None, 0, None, math.inf),
+                        Request(runner, None, 0, None, math.inf),
                     )
                     first.queued_at = self._counted_at - counts.age
                     shares[route.queue] = StoredBacklog(
                         old.depth + depth,
                         old.load + depth * route.load,
-                        old.slots + math.ceil(depth / _batch_size(route, service)),
+                        old.slots + math.ceil(depth / _batch_size(route, runner)),
                         old.first if old.first and old.first.queued_at < first.queued_at else first,
                     )
         for queue in sorted(self._backlogged | shares.keys(), key=lambda queue: queue.name):
@@ -279,22 +305,22 @@ class Deliveries:
     def _give_back_stale(self, now: float) -> None:
         """Keep a service that has become slow from holding up the calls behind its messages."""
         waiting = [
-            it.request
+            (it.claim.service, it.request)
             for it in self._open.values()
             if it.request
             and not it.request.server
             and not it.request.is_undecided
             and now > it.since + _STALE
         ]
-        services = {request.service for request in waiting if not request.hops}
+        services = {service for service, request in waiting if not request.hops}
         for service in services:
             self._paces.pop(service, None)
         self.review(now)
         excess = Counter(it.claim.service for it in self._open.values())
         excess.subtract({service: self._terms_of(service).window for service in services})
-        for request in reversed(waiting):
-            if not request.hops and excess[request.service] > 0 and self._take_back(request, now):
-                excess[request.service] -= 1
+        for service, request in reversed(waiting):
+            if not request.hops and excess[service] > 0 and self._take_back(request, now):
+                excess[service] -= 1
         if self._open:
             self._timers.set(self, now + _REVIEW_INTERVAL, Deliveries._give_back_stale)
 

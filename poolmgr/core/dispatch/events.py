@@ -1,12 +1,15 @@
 """Who gets a copy of each event: services by their patterns, and clients by their subscriptions.
 
 - A copy for a service is a send. One that its queue refuses is counted as missed.
+- A rule, which `tpsubscribe` makes, subscribes a service or a queue by a regular expression. It is saved.
 - A subscription numbers the events that match it. It skips those for which its client has no room.
 - The domain's own events go only to services. What a subscriber causes while it handles one is not
   published, and a subscriber that costs a server its life gets none for a while.
 """
 
+import hashlib
 import math
+import re
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -23,10 +26,13 @@ from poolmgr.core.model.registry import Registry
 from poolmgr.core.shell import MessageShell
 from poolmgr.core.timers import Timers
 from poolmgr.core.values import STORE_SERVICE, Failure
-from poolmgr.wire.messages import OWN_EVENTS
+from poolmgr.errors import Code, Outcome
+from poolmgr.wire.messages import OWN_EVENTS, SYSTEM_EVENTS, SYSTEM_EXPRESSION
+from poolmgr.wire.queues import Rule, is_queue
 
 MAX_UNREAD_BYTES = 64 * 2**20  # of one subscription
 OWN_PER_SECOND = 100  # of the domain's own events, for one service
+MAX_RULES = 500  # the module `re` keeps so many expressions compiled
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 _MAX_NAMES = 10_000  # that are remembered
 
@@ -75,6 +81,7 @@ class Events:
         self._allowances: dict[str, _Allowance] = {}
         self._roots: dict[int, str] = {}  # the subscriber of each recent copy of one of them
         self.patterns: dict[str, list[str]] = {}  # by service
+        self.rules: dict[int, Rule] = {}  # by handle
         self.subscriptions: dict[Any, _Subscription] = {}  # by caller
         self.accepted: Counter[str] = Counter()
         self.missed: Counter[str] = Counter()
@@ -93,7 +100,17 @@ class Events:
             self.patterns, self._matches = patterns, {}
 
     def durable_subscribers(self, name: str) -> list[str]:
-        return [service for service in self._services_for(name) if service in self._deliveries.durable]
+        return [service for service in self._services_for(name) if self.is_durable(service)]
+
+    def is_durable(self, subscriber: str) -> bool:
+        return subscriber in self._deliveries.durable or is_queue(subscriber)
+
+    def subscribers(self) -> dict[str, list[str]]:
+        """Return the patterns and the regular expressions of each service and queue."""
+        found = dict(self.patterns)
+        for expression, target in self.rules.values():
+            found[target] = [*found.get(target, ()), expression]
+        return found
 
     def publish(
         self,
@@ -108,7 +125,7 @@ class Events:
         """Give out the copies that are not durable. Any others have been stored by now."""
         self._journal.mark(session, call_id, HANDED_OVER)
         for service in self._services_for(name):
-            if service in self._deliveries.durable:
+            if self.is_durable(service):
                 self.accepted[service] += 1
             else:
                 self._send(service, payload, {**headers, "event": name, "send": True}, origin, now)
@@ -117,6 +134,20 @@ class Events:
         for caller, subscription in self.subscriptions.items():
             if _matches(name, subscription.patterns):
                 self._push(caller, subscription, name, payload)
+
+    # Rules.
+
+    def add_rule(self, rule: Rule) -> int | Failure:
+        """Return the rule's handle. Equal rules have the same, so adding one again changes nothing."""
+        handle = int.from_bytes(hashlib.sha256("\n".join(rule).encode()).digest()[:6])
+        if handle not in self.rules and len(self.rules) >= MAX_RULES:
+            return Failure(Code.TPELIMIT, Outcome.NOT_RUN, f"a domain has up to {MAX_RULES} subscriptions")
+        self.rules[handle], self._matches = rule, {}
+        return handle
+
+    def remove_rule(self, handle: int) -> int:
+        self._matches = {}
+        return int(self.rules.pop(handle, None) is not None)
 
     # Clients' subscriptions.
 
@@ -140,7 +171,7 @@ class Events:
 
     def wants_own(self, name: str, root: object) -> bool:
         is_caused_by_one = type(root) is int and root < 0
-        return bool(self.patterns) and not is_caused_by_one and bool(self._services_for(name))
+        return bool(self.patterns or self.rules) and not is_caused_by_one and bool(self._services_for(name))
 
     def publish_own(self, name: str, payload: Any) -> None:
         """Publish it once the present step is over, since that step is what has logged it."""
@@ -168,7 +199,7 @@ class Events:
                 self._roots[-self._journal.serial] = service
                 if len(self._roots) > _MAX_NAMES:
                     del self._roots[next(iter(self._roots))]
-                if service in self._deliveries.durable:
+                if self.is_durable(service):
                     order = {
                         "to": {service: self._deliveries.settings_of(service).priority},
                         "headers": headers,
@@ -208,13 +239,24 @@ class Events:
         if (services := self._matches.get(name)) is None:
             if len(self._matches) >= _MAX_NAMES:
                 self._matches.clear()
-            services = self._matches[name] = [it for it in self.patterns if _matches(name, self.patterns[it])]
+            services = [it for it in self.patterns if _matches(name, self.patterns[it])]
+            services += [it.target for it in self.rules.values() if _matches_rule(name, it)]
+            services = self._matches[name] = list(dict.fromkeys(services))
+        if self.rules:  # a reload may have removed a rule's queue
+            return [it for it in services if not is_queue(it) or self._deliveries.spaces.exists(it)]
         return services
 
     def _forget_early(self, _: object, __: float) -> None:
         self._early = None
 
 
+def _matches_rule(name: str, rule: Rule) -> bool:
+    is_hidden = name.startswith(SYSTEM_EVENTS) and not rule.expression.startswith(SYSTEM_EXPRESSION)
+    return not (is_hidden or name.startswith(OWN_EVENTS)) and bool(re.fullmatch(rule.expression, name))
+
+
 def _matches(name: str, patterns: list[str]) -> bool:
+    if name.startswith(SYSTEM_EVENTS):
+        return False
     is_own = name.startswith(OWN_EVENTS)
     return any(fnmatchcase(name, it) for it in patterns if not is_own or it.startswith(OWN_EVENTS))

@@ -9,6 +9,7 @@ from poolmgr.core.domain import Domain
 from poolmgr.core.shell import RequestView, ServerView, Shell
 from poolmgr.core.values import BY_BLOCKTIME, STORE_SERVICE, ConversationMessage, Failure, Resent, Stage
 from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.supervisor.requests import queues
 from poolmgr.supervisor.requests.answers import Answers
 from poolmgr.supervisor.requests.clients import ClientRegistry
 from poolmgr.supervisor.requests.messages import Messages
@@ -77,6 +78,10 @@ class Gateway:
             "many": self._many,
             "publish": self._publish,
             "subscribe": self._subscribe,
+            "enqueue": self._use_queue,
+            "dequeue": self._use_queue,
+            "add_rule": self._change_rules,
+            "remove_rule": self._change_rules,
         }
 
     def handle(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
@@ -196,7 +201,7 @@ class Gateway:
             self._answer(caller, headers.make_ack(caller[1]))
         elif not result.ended:
             self._calls[caller] = result
-            if result.conversational or "stream" in passed_on:
+            if result.conversational or "stream" in passed_on or "dequeue" in passed_on:
                 self._orphans.watch(result, now)
             elif origin is not None and header.get("wait"):
                 domain.block(origin, result, now)
@@ -232,6 +237,24 @@ class Gateway:
             self._refuse(caller, _UNSUBSCRIBED)
         else:
             self._domain.subscribe(caller, patterns, window, session, number)
+
+    def _use_queue(self, peer: Peer, header: Header, payload: Payload, now: float) -> None:
+        caller = self._caller_in_session(peer, header)[0]
+        origin = self._origin(header) if "from" in header else None
+        options = self._why_refuse(peer, len(payload)) or queues.options_for(
+            self._domain, header, headers.read_options(header, now, origin is not None)
+        )
+        if isinstance(options, Failure):
+            self._refuse(caller, options)
+        else:
+            self._submit_with(options, caller, STORE_SERVICE, header, payload, origin, now)
+
+    def _change_rules(self, peer: Peer, header: Header, _: Payload, now: float) -> None:
+        caller, result = _caller(peer, header), queues.change_rules(self._domain, header, now)
+        if isinstance(result, Failure):
+            self._refuse(caller, result)
+        else:
+            self._answer(caller, headers.make_ack(caller[1]), encode(result))
 
     def _caller_in_session(self, peer: Peer, header: Header) -> tuple[Caller, object, int]:
         caller, session = _caller(peer, header), self._sessions.of.get(peer)

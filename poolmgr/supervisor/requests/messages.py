@@ -14,6 +14,7 @@ from poolmgr.core.shell import RequestView, ServerView
 from poolmgr.core.values import Claim, DeliveryTerms, Failure, StoredCounts, Verdict
 from poolmgr.errors import Code, Outcome
 from poolmgr.runtime import logs
+from poolmgr.supervisor.requests import queues
 from poolmgr.supervisor.requests.replies import STORED, ReplySender
 from poolmgr.supervisor.requests.server_connections import ServerConnection, ServerConnections
 from poolmgr.wire import messages
@@ -68,6 +69,9 @@ class Messages:
             self._events.publish_own(
                 name, self._pack(record | {key: _plain(it) for key, it in fields.items()})
             )
+        for name, data in queues.system_events(self._domain, level, event, message, fields):
+            if self._events.wants_own(name, fields.get("root")):
+                self._events.publish_own(name, self._pack(data))
 
     def deliver(self, connection: ServerConnection, header: Header, payload: Payload, now: float) -> None:
         """Take what the system server has committed."""
@@ -96,8 +100,13 @@ class Messages:
         self._connections.tell(server, "terms", terms=terms, max_bytes=max_bytes)
 
     def report(self, server: ServerView, verdicts: Sequence[Verdict]) -> None:
-        for start in range(0, len(verdicts), _MAX_VERDICTS):
-            self._connections.tell(server, "verdicts", verdicts=verdicts[start : start + _MAX_VERDICTS])
+        plain = [verdict for verdict in verdicts if verdict.reply is None]
+        for start in range(0, len(plain), _MAX_VERDICTS):
+            self._connections.tell(server, "verdicts", verdicts=plain[start : start + _MAX_VERDICTS])
+        for verdict in verdicts:
+            if reply := verdict.reply:  # its data may be too large for a header
+                alone = [verdict._replace(reply=reply._replace(payload=b""))]
+                self._connections.tell(server, "verdicts", reply.payload, verdicts=alone)
 
     def push(self, caller: Any, event: str, payload: Any, serial: int) -> None:
         self._replies.send(
@@ -105,7 +114,13 @@ class Messages:
         )
 
     def _note_replies(self, replies: Sequence[BatchedReply]) -> None:
-        self._deliveries.note_ends(map(_ending, replies))
+        self._deliveries.note_ends(map(_ending, replies), dict(map(_result, replies)))
+
+
+def _result(reply: Any) -> tuple[int, tuple[int, Payload]]:
+    if type(reply) is tuple:
+        return reply[0], (0, reply[3])
+    return reply["id"], (reply.get("rcode", 0), reply["data"])
 
 
 def _ending(reply: Any) -> tuple[int, float, Failure | None]:

@@ -65,7 +65,7 @@ class ReplySender:
 
     def send(self, peer: Peer, header: Header, payload: Payload, inline: bool, now: float) -> None:
         if peer is STORED:
-            self.on_stored_replies([header])
+            self.on_stored_replies([header | {"data": payload}])
             return
         is_simple = len(payload) <= MAX_INLINE and not (self._behind and identity(peer) in self._behind)
         if not (is_simple and self._hub.reply(peer, header, payload, inline)):

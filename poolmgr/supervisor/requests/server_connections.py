@@ -144,9 +144,9 @@ class ServerConnections:
             _record_limit(connection, request)
         self._send_in_order(connection, make_more(request.attempt, count))
 
-    def tell(self, server: ServerView, op: str, **fields: object) -> None:
+    def tell(self, server: ServerView, op: str, payload: Payload = NIL, /, **fields: object) -> None:
         if connection := self.of.get(server):  # it is removed just before the core learns of an exit
-            self._send_in_order(connection, make_command(op) | fields)
+            self._send_in_order(connection, make_command(op) | fields, payload)
 
     def ping(self, server: ServerView) -> None:
         """Ask an adopted server what it has begun. The id tells its answer from one to an earlier ping."""

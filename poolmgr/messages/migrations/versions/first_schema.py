@@ -15,7 +15,7 @@ def upgrade() -> None:
         Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
         *required(domain=Text, service=Text, state=Text, created=Double, due=Double),
         *required(attempts=Integer, claims=Integer, size=Integer),
-        *optional(priority=Integer, holder=Text, key=LargeBinary, error=Text),
+        *optional(priority=Integer, holder=Text, key=LargeBinary, corrid=LargeBinary, error=Text),
         *required(options=LargeBinary, payload=LargeBinary),
         sqlite_autoincrement=True,
     )
@@ -29,6 +29,13 @@ def upgrade() -> None:
         unique=True,
         sqlite_where=text("key IS NOT NULL"),
         postgresql_where=text("key IS NOT NULL"),
+    )
+    op.create_index(
+        "poolmgr_messages_corrid",
+        "poolmgr_messages",
+        ["domain", "service", "corrid"],
+        sqlite_where=text("corrid IS NOT NULL"),
+        postgresql_where=text("corrid IS NOT NULL"),
     )
     op.create_table(
         "poolmgr_message_counts",
