@@ -18,6 +18,7 @@ from poolmgr.errors import Error
 SERVER = r"""
 import os
 import sys
+import time
 
 from poolmgr import atmi as t
 
@@ -44,8 +45,6 @@ class Server:
     PICKY = FAIL
 
     def HOLD(self, gate):
-        import time
-
         note("held", gate)
         while not os.path.exists(gate):
             time.sleep(0.005)
@@ -88,7 +87,8 @@ qcr RANKED priority,time none 0 0 100% 0% ''
 qcr FAIL fifo none 2 0 100% 0% ""
 qcr PICKY fifo none 2 0 100% 0% ""
 """
-SET_UP += "".join(f"qcr {it} time none 0 0 100% 0% -\n" for it in ["UPPER", "HOLD", "REPLIES", "ERRORS", "NEWS"])
+for name in ("UPPER", "HOLD", "REPLIES", "ERRORS", "NEWS"):
+    SET_UP += f"qcr {name} time none 0 0 100% 0% -\n"
 WAITER = """
 from poolmgr import atmi as t
 t.tpdequeue("SPACE", "FIFO", t.TPQCTL(t.TPQWAIT), t.TPNOTIME)
@@ -142,7 +142,7 @@ def is_empty(queue):
 
 
 def is_watched(site):
-    return site.servers(name="poolmgr.messages")[0]["state"] == "busy"
+    return site.status()["system"][0]["state"] == "busy"
 
 
 def test_the_order_is_the_one_that_qmadmin_gave(site):
@@ -196,6 +196,16 @@ def test_a_waiter_that_has_gone_takes_nothing(site):
     assert code(t.XatmiException, get, "FIFO", t.TPQWAIT) == t.TPETIME
     put("FIFO", "kept")
     assert get("FIFO")[1] == "kept"
+
+
+def test_a_wait_outlasts_the_system_server(site):
+    wait_for(lambda: not is_watched(site))
+    waiter = site.python("-c", WAITER)
+    wait_for(lambda: is_watched(site))
+    kill(pid := site.status()["system"][0]["pid"])
+    wait_for(lambda: site.status()["system"][0]["pid"] != pid)
+    put("FIFO", "after")
+    assert waiter.wait(30) == 0 and is_empty("FIFO")
 
 
 def test_each_message_goes_to_one_of_several_waiters(site):

@@ -50,7 +50,7 @@ def tpenqueue(qspace: str, qname: str, ctl: TPQCTL | None, data: Any, flags: int
         call = Call.for_supervisor(fields, data, state.timeout_for(flags))
         if len(call.payload) > queues.MAX_QUEUED:
             raise _Diagnostic("QMENOSPACE", f"a queued message has up to {queues.MAX_QUEUED} bytes")
-        ctl.msgid, ctl.diagnostic = str(_exchange(call)), 0
+        ctl.msgid, ctl.diagnostic = str(_exchange(call) or ""), 0
     except (_Diagnostic, Malformed) as error:
         raise _diagnosed(ctl, error) from None
     return replace(ctl, flags=ctl.flags | n.TPQMSGID)
@@ -63,7 +63,12 @@ def tpdequeue(qspace: str, qname: str, ctl: TPQCTL | None, flags: int = 0) -> tu
 
     def ask(wanted: Dequeue) -> Any:
         fields = {"op": "dequeue", "space": qspace, "queue": qname, "dequeue": wanted._asdict()}
-        return _exchange(Call.for_supervisor(fields))
+        try:
+            return _exchange(Call.for_supervisor(fields))
+        except n.XatmiException as error:
+            if wanted.watch is not None and error.code == n.TPESVCERR:  # the system server has crashed
+                return False
+            raise
 
     try:
         wanted = _wanted(ctl)
