@@ -85,7 +85,7 @@ def _capture(parts: Parts) -> dict[str, Any]:
         ],
         "starts": {name: queue.lifecycle.start_time for name, queue in registry.queues.items()},
         "amendments": {queue: dict(overrides) for queue, overrides in parts.routes.overrides.items()},
-        "rules": list(parts.events.rules.values()),
+        **({"rules": list(parts.events.rules.values())} if parts.events.rules else {}),
     }
 
 

@@ -29,6 +29,13 @@ _IN_LINE = (
     .limit(bindparam("most"))
 )
 _TO_CLAIM = _IN_LINE.with_for_update(skip_locked=True)
+# The function on the state makes the database use the index of correlation ids, and not read the whole queue.
+_BY_CORRID = (
+    _BRIEF.where(_OWN, func.lower(c.state) == State.WAITING.value, c.service == bindparam("name"))
+    .order_by(c.priority.desc(), c.number)
+    .limit(bindparam("most"))
+    .with_for_update(skip_locked=True)
+)
 _CLAIM = (
     update(messages)
     .where(_LISTED)
@@ -110,16 +117,9 @@ class MessageTable:
         """Lock and return the next due message of a queue that is as wanted."""
         if not self.count(wanted.queue, State.WAITING):
             return None
-        query = _TO_CLAIM
+        query = _TO_CLAIM if wanted.corrid is None else _BY_CORRID.where(c.corrid == wanted.corrid)
         if wanted.number is not None:
             query = query.where(c.number == wanted.number)
-        if wanted.corrid is not None:
-            # A subquery makes the database use the index of correlation ids, and not read the whole queue.
-            same = messages.alias().c
-            numbers = select(same.number).where(
-                same.domain == self.domain, same.service == wanted.queue, same.corrid == wanted.corrid
-            )
-            query = query.where(c.number.in_(numbers))
         return self._execute(query, {"own": self.domain, "name": wanted.queue, "most": 1}).first()
 
     def take(self, wanted: Dequeue) -> tuple[int, Header, bytes] | None:
