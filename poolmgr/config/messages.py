@@ -41,6 +41,12 @@ def message_store(
     except Invalid as error:
         report = findings.warning if isinstance(error, Unset) and not check_host else findings.error
         report(span, f"DATABASE {error.problem}", error.fix)
+        check_host = False
+    if not database.startswith(_SQLITE) and not resources.get(kw.DOMAINID):
+        message = (
+            "without a DOMAINID, this domain shares its messages with any other whose file has the same name"
+        )
+        findings.warning(span, message, "write a DOMAINID in *RESOURCES")
     if check_host and database.startswith(_SQLITE):
         path = database.removeprefix(_SQLITE)
         if written:

@@ -99,7 +99,8 @@ class Domain:
         self.hand_over: Callable[[list[Any], bytes], bool] = recovery.hand_over
         # The shell's parts for durable messages and events use these two directly.
         self.deliveries, self.events = parts.deliveries, parts.events
-        self.publish: Callable[[str, Any, Any, Any, Any, int, float], None] = parts.events.publish
+        self.publish: Callable[..., None] = parts.events.publish
+        self.why_unroutable = parts.admission.why_unroutable
         self.subscribe: Callable[[Any, list[str], int, Any, int], None] = parts.events.subscribe
         self.is_delivering: Callable[[Any], bool] = parts.deliveries.is_delivering
         self.is_in_journal: Callable[[Any, int], bool] = recovery.knows

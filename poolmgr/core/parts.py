@@ -103,7 +103,11 @@ class Parts:
                 self._remove_pool(pool, now)
         self.dispatcher.deadlocks.check_all(now)
         self.deliveries.review(now)
-        if self.events.patterns or any(pool.events for queue in queues for pool in queue.pools):
+        if (
+            self.events.patterns
+            or self.deliveries.durable
+            or any(pool.events for queue in queues for pool in queue.pools)
+        ):
             self.events.review()
 
     def _reconcile_queue(self, queue: Queue, now: float) -> None:

@@ -45,7 +45,8 @@ class Cycle:
         self._domain = domain
         self._lease: leases.Lease | None = None  # set while this process delivers
         self._open: dict[int, Claimed] = {}
-        self._must_offer_all = self._must_recount = self._has_company = False
+        self._must_offer_all = self._has_company = False
+        self._must_recount = True
         self._renew_at = self._promote_at = 0.0
         self._is_full: bool | None = None
         self.terms: dict[str, DeliveryTerms] = {}
@@ -68,7 +69,7 @@ class Cycle:
 
     def deliver_as(self, lease: leases.Lease | None) -> None:
         self._lease, self._open = lease, {}
-        self._must_offer_all = self._must_recount = True
+        self._must_offer_all = True
         self._renew_at = self._promote_at = 0.0
 
     def note_change(self) -> None:
@@ -99,7 +100,7 @@ class Cycle:
             self._must_offer_all, self._is_full = True, None
             self._renew_at = self._promote_at = 0.0
             raise CommitInDoubt(str(error)) if is_committing else error from None
-        self._must_offer_all = self._must_recount = False
+        self._must_offer_all, self._must_recount = False, self._must_recount and not self._lease
         self.verdicts.clear()
         return result
 
@@ -109,7 +110,7 @@ class Cycle:
         result, now = Committed(settled=list(self.verdicts)), time.monotonic()
         if self._lease and now >= self._renew_at:
             self._maintain(table, self._lease, now)
-        table.apply(self.verdicts.values())
+        table.apply(list(self.verdicts.values()))
         for claim in self.verdicts:
             self._open.pop(claim, None)
         result.numbers = self._store(table, orders)
@@ -133,14 +134,16 @@ class Cycle:
         self._has_company = len(live) > 1
         if self._must_recount and not self._has_company:
             table.recount()
-        table.end_lost_claims(live, lambda service: self._terms_of(service).retries)
+        table.end_lost_claims(lambda service: self._terms_of(service).retries)
         self._renew_at = now if table.purge() else now + leases.RENEW_EVERY
 
     def _store(self, table: MessageTable, orders: Sequence[tuple[Order, Payload]]) -> list[int | None]:
-        room, fits = self.max_bytes - table.size, []
+        if not orders:
+            return []
+        room, fits = min(self.max_bytes - table.size, self._database.backend.spare_bytes()), []
         for order, payload in orders:
             size = len(order.to) * (len(payload) + ROW_SIZE)
-            fits.append(size <= room)
+            fits.append(size <= room or table.has_key(order))
             room -= size * fits[-1]
         numbers = iter(table.add([order for order, has_room in zip(orders, fits, strict=True) if has_room]))
         return [next(numbers) if has_room else None for has_room in fits]

@@ -7,8 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, select
 
 from poolmgr.errors import Error
-from poolmgr.messages import leases
-from poolmgr.messages.schema import ROW_SIZE, Database, State, messages, unpack_options
+from poolmgr.messages.schema import NO_DOMAIN, ROW_SIZE, Database, State, messages, unpack_options
 from poolmgr.messages.table import CHUNK, Brief, MessageTable
 
 c = messages.c
@@ -17,18 +16,20 @@ _SHOWN = select(*(column for column in c if column is not c.payload))
 _MAX_NUMBER = 2**63 - 1
 
 
-class Messages:
+class StoredMessages:
     def __init__(self, url: str, domain: str) -> None:
         self._database = Database(url)
         self._domain = domain
-        with self._database.writing() as transaction:
-            leases.register(transaction, domain)
 
     def close(self) -> None:
         self._database.close()
 
     def oldest(self, service: str | None, states: Collection[State], limit: int) -> list[dict[str, Any]]:
-        query = _SHOWN.where(c.domain == self._domain, c.state.in_(states)).order_by(c.number).limit(limit)
+        query = (
+            _SHOWN.where(c.domain.in_([self._domain, NO_DOMAIN]), c.state.in_(states))
+            .order_by(c.number)
+            .limit(limit)
+        )
         with self._database.reading() as transaction:
             rows = transaction.execute(query if service is None else query.where(c.service == service))
             return list(map(_describe, rows))
@@ -49,8 +50,9 @@ class Messages:
                 [row for row in rows if row.state == State.DEAD], State.WAITING, attempts=0, due=table.now
             )
             table.move([row for row in rows if row.state == State.DELAYED], State.WAITING, due=table.now)
+            table.move([row for row in rows if row.state == State.NEW], State.NEW, due=table.now)
 
-        return self._change(numbers, service, {State.DEAD, State.DELAYED}.intersection(states), change)
+        return self._change(numbers, service, {State.DEAD, State.DELAYED} & set(states), change)
 
     def delete(self, numbers: Sequence[int], service: str | None, states: Collection[State]) -> int:
         return self._change(numbers, service, states, MessageTable.delete)
@@ -96,7 +98,7 @@ def _require_changeable(numbers: Sequence[int], rows: Sequence[Brief]) -> None:
 
 
 def _missing(number: int) -> Error:
-    return Error(f"there is no message {number}; one that has run is not kept")
+    return Error(f"there is no message {number}; it may have run, or be starting")
 
 
 def _describe(row: Row[Any]) -> dict[str, Any]:

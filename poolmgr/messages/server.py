@@ -17,6 +17,7 @@ from poolmgr.errors import Code, Error
 from poolmgr.messages.cycle import CommitInDoubt, Committed, Cycle
 from poolmgr.messages.leases import Lease, register
 from poolmgr.messages.schema import Database
+from poolmgr.messages.table import KEY_BUSY
 from poolmgr.runtime import linux
 from poolmgr.runtime.spawn_request import SpawnRequest
 from poolmgr.runtime.status_page import StatusPage
@@ -38,7 +39,7 @@ _RETRY_DELAY = 0.5
 _LAST_WAIT = 2.0  # seconds for the verdicts that are on their way when a shutdown stops this server
 _FULL = ErrorReply(
     Code.TPELIMIT,
-    "the durable messages have used up MAXMESSAGEBYTES; delete dead ones, or raise it",
+    "durable messages have used up MAXMESSAGEBYTES or the disk; delete dead ones, or make room",
     ran=False,
 )
 
@@ -47,6 +48,9 @@ class _Reader(NamedTuple):
     call: Header
     wanted: Dequeue
     until: float  # when a watch is answered, even if there is no message
+
+
+_KEY_BUSY = ErrorReply(Code.TPEBLOCK, "a transaction that is still open has enqueued the same key", ran=False)
 
 
 def serve(spawn: SpawnRequest, status_page: StatusPage) -> None:
@@ -199,6 +203,8 @@ class MessageServer:
         for (call, _), (order, _), number in zip(intake, orders, committed.numbers, strict=True):
             if number is None:
                 self._fail([call], _FULL)
+            elif number == KEY_BUSY:
+                self._fail([call], _KEY_BUSY)
             elif order.publish:
                 self._link.answer([(headers.make_reply(call["attempt"]) | {"published": True}, NIL)])
             else:

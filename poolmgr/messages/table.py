@@ -1,19 +1,21 @@
 """Every change to one domain's messages, within one transaction. It keeps their totals up as it goes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Text, bindparam, delete, func, insert, select, text, update
 
 from poolmgr.core.values import Action, StoredCounts, Verdict
-from poolmgr.messages.schema import ROW_SIZE, State, counts, messages, pack_options, unpack_options
+from poolmgr.messages.schema import ROW_SIZE, State, counts, holders, messages, pack_options, unpack_options
+from poolmgr.store.backend import Locked
 from poolmgr.store.database import Transaction
 from poolmgr.wire.codec import Header, Payload
 from poolmgr.wire.messages import Claimed, Order
 from poolmgr.wire.queues import DEFAULT_PRIORITY, Dequeue
 
 KEY_LIFETIME = 24 * 3600.0  # seconds for which a key is remembered after its message has run
+KEY_BUSY = -1  # stands for a number, while another transaction is storing the same key
 CHUNK = 2000  # rows that one statement changes
 _CLAIM_BITS = 12  # the low bits of a claim's id; the others are the message's number
 _MAX_CLAIMED_BYTES = 2**25  # in one transaction, unless a single message is larger
@@ -42,7 +44,8 @@ _CLAIM = (
     .values(state=State.RUNNING, holder=bindparam("by"), attempts=c.attempts + 1, claims=c.claims + 1)
     .returning(*_WHOLE)
 )
-_BY_NUMBER = _BRIEF.where(_LISTED).order_by(c.number).with_for_update()
+_BY_NUMBER = _BRIEF.where(_OWN, _LISTED).order_by(c.number).with_for_update()
+_BY_KEY = select(c.number).where(_OWN, c.service == bindparam("name"), c.key == bindparam("wanted"))
 _INSERT = insert(messages).returning(c.number)
 _CHANGE = update(messages).where(c.number == bindparam("which"))
 _DELETE = delete(messages).where(_LISTED)
@@ -75,11 +78,10 @@ class MessageTable:
         numbers: dict[int, int] = {}
         plain: list[tuple[int, dict[str, Any]]] = []
         for place, (order, payload) in enumerate(orders):
-            state, options = (
-                State.DELAYED if order.delay else State.WAITING,
-                pack_options(order.route, order.headers),
-            )
+            state = State.DELAYED if order.delay else State.WAITING
             for service, priority in order.to.items():
+                marks = {"unchecked": True} if service in order.unchecked else {}
+                options = pack_options(order.route, order.headers | marks)
                 row = {"domain": self.domain, "service": service, "state": state, "priority": priority}
                 row |= {"created": self.now, "due": self.now + order.delay, "attempts": 0, "claims": 0}
                 row |= {"size": len(payload) + ROW_SIZE, "options": options, "payload": payload}
@@ -91,6 +93,9 @@ class MessageTable:
                     numbers[place], plain = self._insert_once(row, order.key.encode()), []
         numbers |= self._insert(plain)
         return [numbers.get(place, 0) for place in range(len(orders))]
+
+    def has_key(self, order: Order) -> bool:
+        return order.key is not None and all(self._with_key(it, order.key.encode()) for it in order.to)
 
     def promote(self, priority_of: Callable[[str], int]) -> bool:
         """Take in what `enqueue` has written, and what has become due. Return whether there may be more."""
@@ -151,12 +156,12 @@ class MessageTable:
         held = select(*_WHOLE).where(c.domain == self.domain, c.state == State.RUNNING, c.holder == holder)
         return self._in_order(self._execute(held))
 
-    def apply(self, verdicts: Collection[Verdict]) -> None:
+    def apply(self, verdicts: Sequence[Verdict]) -> None:
         """A verdict on a claim that has ended changes nothing, unless it says that the message has run."""
-        ids = list(verdicts)
-        for start in range(0, len(ids), CHUNK):
-            part = ids[start : start + CHUNK]
-            found = self._execute(_BY_NUMBER, {"numbers": [it.claim >> _CLAIM_BITS for it in part]})
+        for start in range(0, len(verdicts), CHUNK):
+            part = verdicts[start : start + CHUNK]
+            numbers = [it.claim >> _CLAIM_BITS for it in part]
+            found = self._execute(_BY_NUMBER, {"own": self.domain, "numbers": numbers})
             rows, done = {row.number: row for row in found}, {}
             for verdict in part:
                 if (row := rows.get(verdict.claim >> _CLAIM_BITS)) is None or row.state == State.DONE:
@@ -172,10 +177,10 @@ class MessageTable:
                     self.add([(order, reply.payload)])
             self._finish(list(done.values()))
 
-    def end_lost_claims(self, live_holders: Collection[str], retries_of: Callable[[str], int]) -> None:
+    def end_lost_claims(self, retries_of: Callable[[str], int]) -> None:
         """Nobody knows whether they began, so each has spent its attempt. The next need not wait."""
         error = "its domain stopped while it was running, or about to"
-        while rows := self.find(c.state == State.RUNNING, c.holder.not_in(live_holders)):
+        while rows := self.find(c.state == State.RUNNING, c.holder.not_in(select(holders.c.holder))):
             spent = [row for row in rows if row.attempts > retries_of(row.service)]
             self.move(spent, State.DEAD, error=error, due=self.now)
             self.move(
@@ -264,8 +269,8 @@ class MessageTable:
         for _, service, state, size, *_ in rows:
             if state != State.NEW:
                 self._add_to_totals(service, state, -1, -size)
-            if new is not None:
-                self._add_to_totals(service, new, 1, ROW_SIZE if new is State.DONE else size)
+            if new not in (None, State.NEW):
+                self._add_to_totals(service, str(new), 1, ROW_SIZE if new is State.DONE else size)
 
     def _add_to_totals(self, service: str, state: str, count: int, size: int) -> None:
         self._changed_counts[service, state] += count
@@ -281,13 +286,21 @@ class MessageTable:
         return {label: number for (label, _), number in zip(rows, numbers, strict=True)}
 
     def _insert_once(self, row: dict[str, Any], key: Any) -> int:
-        statement = self.transaction.database.backend.insert_new(messages).returning(c.number)
-        same = select(c.number).where(c.domain == self.domain, c.service == row["service"], c.key == key)
-        while (number := self._execute(same).scalar()) is None:
-            if (number := self._execute(statement, row | {"key": key}).scalar()) is not None:
+        backend = self.transaction.database.backend
+        statement = backend.insert_new(messages).returning(c.number)
+        while (number := self._with_key(row["service"], key)) is None:
+            try:
+                with backend.without_waiting(self.transaction.connection):
+                    number = self._execute(statement, row | {"key": key}).scalar()
+            except Locked:
+                return KEY_BUSY
+            if number is not None:
                 self._add_to_totals(row["service"], row["state"], 1, row["size"])
                 break
         return int(number)
+
+    def _with_key(self, service: str, key: bytes) -> int | None:
+        return self._execute(_BY_KEY, {"own": self.domain, "name": service, "wanted": key}).scalar()
 
     def _finish(self, rows: list[Brief]) -> None:
         self.delete([row for row in rows if row.key is None])

@@ -77,9 +77,10 @@ def _reply_with_rcode(call: Header, result: AtmiReturn) -> Header:
         raise TypeError("rcode must be a 64-bit integer")
     if not result.failed:
         return make_reply(call["attempt"], int(result.rcode))
-    failure = ErrorReply(
-        Code.TPESVCFAIL, f"{call['service']} failed", int(result.rcode), leaving=result.exits
-    )
+    message = f"{call['service']} failed"
+    if call.get("send"):  # no caller will see the data
+        message += f" with rcode {result.rcode}: {result.data!r}"[:_MAX_MESSAGE]
+    failure = ErrorReply(Code.TPESVCFAIL, message, int(result.rcode), leaving=result.exits)
     return make_error(call["attempt"], failure)
 
 

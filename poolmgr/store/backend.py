@@ -21,6 +21,10 @@ class DatabaseRefused(Unavailable):
     """The database will go on refusing until someone changes the data, a privilege or a setting."""
 
 
+class Locked(Exception):
+    """Another transaction holds a lock that a statement needs."""
+
+
 class Schema(NamedTuple):
     """A set of tables with its own migrations, lock and notifications. Several can share a database."""
 
@@ -79,6 +83,12 @@ class Backend(Protocol):
 
     def begin_read_only(self, connection: Connection) -> float:
         """Start a transaction that reads one snapshot, and return the time."""
+
+    def without_waiting(self, connection: Connection) -> AbstractContextManager[object]:
+        """Undo the block and raise Locked if it has to wait for another transaction. This one goes on."""
+
+    def spare_bytes(self) -> float:
+        """Return how much more may be stored while leaving room to work, as far as can be known."""
 
     def insert_new(self, table: Table) -> Insert:
         """Build an INSERT that does nothing if the key exists."""

@@ -1,7 +1,9 @@
 """The PostgreSQL backend, for several hosts. Each schema has an advisory lock and a NOTIFY channel."""
 
 import contextlib
+import math
 import re
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -10,7 +12,7 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.exc import DBAPIError
 
 from poolmgr.errors import Error
-from poolmgr.store.backend import Clock, Schema, Unavailable
+from poolmgr.store.backend import Clock, Locked, Schema, Unavailable
 from poolmgr.store.escaping import set_charset
 
 try:
@@ -21,6 +23,7 @@ except ImportError:
 _NOW = select(Clock())
 # The timeout makes the server drop a client that freezes while it holds the lock.
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+_LIMIT_WAITS = "SET LOCAL lock_timeout = '5s'"
 _DEFAULTS = {
     "client_encoding": "utf8",  # Otherwise the driver returns the text of an SQL_ASCII database as bytes.
     "connect_timeout": "10",
@@ -86,12 +89,27 @@ class Postgresql:
         return contextlib.nullcontext()
 
     def begin(self, connection: Connection, *, locked: bool) -> float:
-        connection.exec_driver_sql(self._begin + "; SET LOCAL lock_timeout = '5s'" * (not locked))
+        connection.exec_driver_sql(self._begin + f"; {_LIMIT_WAITS}" * (not locked))
         return connection.execute(self._lock_and_read_clock if locked else _NOW).scalar_one()
 
     def begin_read_only(self, connection: Connection) -> float:
         connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
         return connection.execute(_NOW).scalar_one()
+
+    @contextlib.contextmanager
+    def without_waiting(self, connection: Connection) -> Iterator[None]:
+        connection.exec_driver_sql("SAVEPOINT brief; SET LOCAL lock_timeout = '50ms'")
+        try:
+            yield
+        except DBAPIError as error:
+            if not isinstance(error.orig, psycopg.errors.LockNotAvailable):
+                raise
+            connection.exec_driver_sql("ROLLBACK TO brief; RELEASE brief")
+            raise Locked from None
+        connection.exec_driver_sql(f"RELEASE brief; {_LIMIT_WAITS}")
+
+    def spare_bytes(self) -> float:
+        return math.inf
 
     def insert_new(self, table: Table) -> Insert:
         return insert(table).on_conflict_do_nothing()

@@ -11,6 +11,7 @@ import errno
 import fcntl
 import os
 import secrets
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from poolmgr.errors import Error
 from poolmgr.store.backend import Schema, Unavailable
 
 _LOCK_TIMEOUT = 30.0
+_RESERVE = 2**26  # On a full disk, SQLite cannot even delete a row.
 _MIN_VERSION = (3, 35)  # This version added RETURNING.
 _TEMPORARY_CODES = (
     sqlite3.SQLITE_BUSY,
@@ -101,6 +103,13 @@ class Sqlite:
     def begin_read_only(self, connection: Connection) -> float:
         connection.exec_driver_sql("BEGIN")
         return time.time()
+
+    def without_waiting(self, connection: Connection) -> contextlib.nullcontext[None]:
+        return contextlib.nullcontext()  # A transaction that writes is the only one.
+
+    def spare_bytes(self) -> float:
+        disk = shutil.disk_usage(os.path.dirname(self._path))
+        return disk.free - min(_RESERVE, disk.total // 3)
 
     def insert_new(self, table: Table) -> Insert:
         return insert(table).on_conflict_do_nothing()

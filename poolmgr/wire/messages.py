@@ -1,6 +1,6 @@
 """The fields of durable sends and events, and what the supervisor and the system server tell each other."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from poolmgr.wire.codec import MAX_NAME, VERSION, Header, Malformed, Payload
@@ -90,6 +90,7 @@ class Order(NamedTuple):
     delay: float = 0.0
     key: str | None = None
     publish: bool = False  # the supervisor gives out the event's other copies once these are stored
+    unchecked: Sequence[str] = ()  # those of `to` whose patterns were not yet known
 
 
 def read_order(fields: Header) -> Order:

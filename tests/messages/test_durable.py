@@ -7,11 +7,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import msgpack
-import psutil
 import pytest
 import zmq
 from support.domains import DomainFolder, failure, kill, verdict, wait_for
 from support.ports import free_port
+from support.versions import EditableCopy
 
 import poolmgr
 from bench.postgresql import Postgresql
@@ -83,7 +83,9 @@ def test_failures_are_retried_and_then_dead_until_an_operator_acts(domain):
     assert requests(site, "crash") == [(crashed, 1), (crashed, 2)]
     dead = {it["number"]: it for it in site.messages("list", "--dead")}
     assert [dead[it]["attempts"] for it in (hopeless, refused, forwarded)] == [3, 1, 3]
-    assert "the mail server is down" in dead[hopeless]["error"] and "TPESVCFAIL" in dead[refused]["error"]
+    assert (
+        "the mail server is down" in dead[hopeless]["error"] and "no such address" in dead[refused]["error"]
+    )
     assert "3 message(s) for MAIL are dead" in site.run("status").stdout
     assert "refuse" not in site.run("message", "show", refused).stdout
     assert site.messages("show", refused, "--data")["data"] == "refuse"
@@ -150,12 +152,7 @@ def test_messages_survive_a_shutdown_and_the_death_of_every_process(site, new_ur
     wait_for(lambda: len(site.journal()) == 2)
     for number in range(20):
         client.send("ONCE" if number % 2 else "MAIL", "open")
-    for process in site.processes():
-        with contextlib.suppress(psutil.Error):
-            process.suspend()
-    for process in site.processes():
-        process.kill()
-    wait_for(lambda: not site.processes())
+    site.kill_everything()
     for gate in ("gate-SLOW", "open"):
         site.write(gate)
     site.run("boot", "app.ubb")
@@ -170,7 +167,8 @@ def test_messages_survive_a_shutdown_and_the_death_of_every_process(site, new_ur
 
 def test_a_full_store_refuses_sends_and_calls_go_on(site, boot):
     client = boot(site, SERVERS, SERVICES, "MAXMESSAGEBYTES 10K")
-    stored = [client.send("NOBODY", bytes(3000)) for _ in range(3)]
+    stored = [client.send("NOBODY", bytes(3000), key=key) for key in "abc"]
+    assert client.send("NOBODY", bytes(3000), key="a") == stored[0]
     assert verdict(client.send, "NOBODY", bytes(3000)) == ("TPELIMIT", "not_run")
     site.messages("delete", stored[0])
     assert client.call("ECHO", 1) == 1 and client.send("NOBODY", bytes(3000)) > stored[-1]
@@ -210,3 +208,34 @@ def test_a_reload_can_make_a_service_durable_and_take_that_back(site, boot):
     site.configure(SERVERS)
     site.run("reload")
     assert client.send("MAIL", "memory") is None and site.status()["system"] == []
+
+
+def test_an_event_is_kept_for_a_durable_subscriber_that_has_yet_to_start(site, boot):
+    boot(site, 'mail RQADDR=Q CLOPT="-s MAIL,KEPT"', "MAIL DURABLE=Y\nKEPT DURABLE=Y")
+    site.run("shutdown")
+    site.write("slow")
+    booting = site.start("boot", "app.ubb")
+    wait_for(lambda: site.homes and site.servers(state="starting"))
+    client = site.client()
+    client.publish("order.early", 1)
+    client.publish("other", 2)
+    site.write("go")
+    assert booting.wait(30) == 0
+    wait_for(lambda: site.messages("list") == [])
+    assert (site.journal("kept"), site.journal()) == (["order.early/1"], [])
+
+
+@pytest.mark.soak
+def test_an_upgrade_runs_no_message_twice(site, boot):
+    copy = EditableCopy(site)
+    client = boot(site, SERVERS, SERVICES)
+    client.send("ONCE", "gate")
+    copy.set_version("9.0")
+    upgrade, sent = site.start("upgrade"), ["gate"]
+    while upgrade.poll() is None:
+        client.send("MAIL", name := f"sent{len(sent)}")
+        sent.append(name)
+        if len(sent) % 50 == 0 and len(site.events("upgrade")) > 2:
+            site.write("gate")
+    wait_for(lambda: site.messages("list") == [])
+    assert upgrade.returncode == 0 and sorted(site.journal()) == sorted(sent)

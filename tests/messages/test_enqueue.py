@@ -1,5 +1,6 @@
 """`poolmgr.enqueue`, in the transactions of each library that it takes."""
 
+import asyncio
 import contextlib
 import sqlite3
 
@@ -8,11 +9,13 @@ import pytest
 import sqlalchemy
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
-from support.domains import wait_for
+from support.domains import verdict, wait_for
 
 import poolmgr
-from poolmgr.messages.operating import Messages
+from poolmgr.messages.leases import register
+from poolmgr.messages.operating import StoredMessages
 from poolmgr.messages.schema import SCHEMA, Database, State, metadata
 from poolmgr.testing import Domain
 
@@ -32,8 +35,9 @@ DJANGO = """
     with transaction.atomic():
         poolmgr.enqueue(connection, "MAIL", "django-undone")
         transaction.set_rollback(True)
-    with transaction.atomic():
-        poolmgr.enqueue(connection, "MAIL", "django")
+    for _ in range(30):  # The system server writes meanwhile.
+        with transaction.atomic():
+            poolmgr.enqueue(connection, "MAIL", "django")
 """
 
 
@@ -70,18 +74,40 @@ def test_a_commit_leaves_a_message_and_a_rollback_none_whether_or_not_the_domain
             poolmgr.enqueue(connection, "MAIL", name)
             connection.commit()
     engine.dispose()
+
+    async def enqueue_async():
+        engine = create_async_engine(
+            url.replace("postgresql:", "postgresql+psycopg:").replace("sqlite:", "sqlite+aiosqlite:")
+        )
+        async with AsyncSession(engine) as session, session.begin():
+            await session.run_sync(poolmgr.enqueue, "MAIL", "async")
+        await engine.dispose()
+
+    asyncio.run(enqueue_async())
     assert site.python(site.write("web.py", DJANGO), url).communicate() == ("", "")
-    wait_for(lambda: "django" in site.journal())
-    assert site.journal() == ["early", "core", "orm", "django"]
+    wait_for(lambda: site.journal().count("django") == 30)
+    assert site.journal() == ["early", "core", "orm", "async", *["django"] * 30]
+    if not url.startswith("sqlite"):
+        with connect(url) as connection:
+            number = poolmgr.enqueue(connection, "MAIL", "open", key="open")
+            assert verdict(client.send, "MAIL", key="open") == ("TPEBLOCK", "not_run")
+        assert client.send("MAIL", key="open") == number
 
 
 def test_domains_that_share_a_database_have_their_own_messages(url):
     with contextlib.ExitStack() as stack:
-        shop, bank = (stack.enter_context(contextlib.closing(Messages(url, it))) for it in ("shop", "bank"))
+        shop, bank = (
+            stack.enter_context(contextlib.closing(StoredMessages(url, it))) for it in ("shop", "bank")
+        )
+        with stack.enter_context(contextlib.closing(Database(url))).writing() as transaction:
+            for name in ("shop", "bank"):
+                register(transaction, name)
         connection = stack.enter_context(contextlib.closing(connect(url)))
+        with pytest.raises(poolmgr.Error, match="no domain named bnak"):
+            poolmgr.enqueue(connection, "MAIL", domain="bnak")
         with pytest.raises(poolmgr.Error, match="give domain= one of bank, shop"):
             poolmgr.enqueue(connection, "MAIL")
-        with pytest.raises(TypeError, match="not str"):
+        with pytest.raises(TypeError, match=r"not builtins\.str"):
             poolmgr.enqueue(url, "MAIL")
         number = poolmgr.enqueue(connection, "MAIL", domain="bank")
         connection.commit()

@@ -18,6 +18,7 @@ def said(file):
 def test_the_url_is_written_as_in_a_batch_file_and_its_password_is_never_shown(tmp_path):
     file = write(tmp_path, 'ENVIRONMENT "PLACE=db"\nDATABASE "postgres://app:hunter2@$PLACE/shop"')
     settings = load(file).settings
+    assert "write a DOMAINID" in said(file)
     assert settings.messages.database == "postgresql://app:hunter2@db/shop"
     assert "hunter2" not in unload_file(file) + settings.masked_text + repr(settings)
     for url, cause in (

@@ -39,15 +39,6 @@ def kill(site, what, choose):
         return True
 
 
-def kill_domain(site):
-    while processes := site.processes():
-        for end in (psutil.Process.suspend, psutil.Process.kill):
-            for process in processes:
-                with contextlib.suppress(psutil.Error):
-                    end(process)
-    site.run("boot", "app.ubb")
-
-
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
 def test_every_accepted_message_runs_or_is_dead(site, boot, kind):
     with contextlib.ExitStack() as stack:
@@ -79,7 +70,8 @@ def test_every_accepted_message_runs_or_is_dead(site, boot, kind):
                     allowance.release(share)
                     wait_for(lambda index=index: len(endings) >= index * share + share // 3, 120)
                     if what == "domain":
-                        kill_domain(site)
+                        site.kill_everything()
+                        site.run("boot", "app.ubb")
                     elif what == "database":
                         server.crash()
                         server.start()

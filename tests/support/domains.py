@@ -176,6 +176,14 @@ class DomainFolder:
                     found.append(psutil.Process(pid))
         return found
 
+    def kill_everything(self):
+        """As a power cut would: no process sees another die."""
+        while processes := self.processes():
+            for end in (psutil.Process.suspend, psutil.Process.kill):
+                for process in processes:
+                    with contextlib.suppress(psutil.Error):
+                        end(process)
+
     def close(self):
         try:
             for client in self._clients:

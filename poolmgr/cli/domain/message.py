@@ -13,7 +13,7 @@ from poolmgr.cli.output import counted, echo, echo_json, echo_listing, echo_tabl
 from poolmgr.errors import Error
 
 if TYPE_CHECKING:
-    from poolmgr.messages.operating import Messages
+    from poolmgr.messages.operating import StoredMessages
 
 _numbers = click.argument("numbers", nargs=-1, type=click.IntRange(1), metavar="[N]...")
 _service = click.option("--service", metavar="SERVICE", help="All the dead messages of this service.")
@@ -128,11 +128,11 @@ def _time(value: Any) -> str | None:
 
 
 @contextlib.contextmanager
-def _opened(config: str | None) -> Iterator["Messages"]:
+def _opened(config: str | None) -> Iterator["StoredMessages"]:
     from poolmgr.cli.config_file import running_settings
     from poolmgr.config.load import load
     from poolmgr.config.messages import default_database
-    from poolmgr.messages.operating import Messages
+    from poolmgr.messages.operating import StoredMessages
     from poolmgr.runtime.directory import NotFound, find
 
     try:
@@ -147,5 +147,5 @@ def _opened(config: str | None) -> Iterator["Messages"]:
     if url.startswith("sqlite:///") and not os.path.exists(path := url.removeprefix("sqlite:///")):
         cause = "the domain has not been booted" if settings.messages else "no service has DURABLE=Y"
         raise Error(f"there are no durable messages in {path}; {cause}")
-    with contextlib.closing(Messages(url, settings.name)) as messages:
+    with contextlib.closing(StoredMessages(url, settings.name)) as messages:
         yield messages

@@ -193,6 +193,10 @@ class Admission:
                     request, Code.TPENOENT, f"queue {queue.name} closed: {queue.closed}", now
                 )
 
+    def why_unroutable(self, service: str, value: RouteValue | None) -> Failure | None:
+        """Return the refusal of a value that belongs to no group of the service's ROUTING."""
+        return self._route_by_data(Request(service, None, 0, None, route_value=value), Outcome.NOT_RUN)
+
     def _choose_queue(self, request: Request, origin: Server | None = None) -> Route | None:
         """A queue that a drain has closed is the last resort, for the requests that the drain covers."""
         service, size, key = request.service, request.size, request.route_key

@@ -10,7 +10,7 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from poolmgr.config.settings import ServiceSettings, Settings
@@ -19,8 +19,9 @@ from poolmgr.core.dispatch.dispatcher import Dispatcher
 from poolmgr.core.dispatch.queue_routing import Routes
 from poolmgr.core.dispatch.queue_spaces import QueueSpaces
 from poolmgr.core.dispatch.recovery import Recovery
+from poolmgr.core.dispatch.timeouts import CANCEL_WAIT
 from poolmgr.core.lifecycle.manager import ServerManager
-from poolmgr.core.model.entities import Queue, Request, Route, Server, Session, StoredBacklog
+from poolmgr.core.model.entities import Pool, Queue, Request, Route, Server, Session, StoredBacklog
 from poolmgr.core.model.registry import Registry
 from poolmgr.core.scaling.spawn_and_decay import Scaler
 from poolmgr.core.shell import MessageShell, Shell
@@ -104,6 +105,8 @@ class Deliveries:
         self._counted_at = 0.0
         self.counts: Mapping[str, StoredCounts] = {}
         self.problem: str | None = None  # why the database cannot be used
+        self.database: str | None = None  # the last that it has used, which must not change while it runs
+        self.is_subscriber: Callable[[str, str], bool] = lambda service, event: True
         self.durable: set[str] = set()  # the services that have DURABLE=Y
         self.configure(registry.settings)
 
@@ -112,6 +115,7 @@ class Deliveries:
         in_order = sorted(settings.services, key=lambda it: (it.durable, it.group is None))
         self._listed = {service.name: service for service in in_order}
         self.spaces = QueueSpaces(settings)
+        self.database = settings.messages.database if settings.messages else self.database
         self.durable.clear()
         self.durable.update(service.name for service in settings.services if service.durable)
         self._terms = {}
@@ -130,8 +134,8 @@ class Deliveries:
 
     def review(self, now: float) -> None:
         """Bring the system server's terms and the queues' depths up to date with the servers."""
-        if self._server is None and self._registry.settings.messages:
-            self._grant()
+        if self._server is None and (store := self._registry.settings.messages):
+            self._grant(self._registry.pools.get(store.server.key))
         if self._server or self._backlogged:
             self._offer({"", *self.durable, *self.counts})
             self._share_backlog(now)
@@ -158,7 +162,16 @@ class Deliveries:
         for claim in claims:
             if claim.id not in self._open and claim.id not in self._verdicts:
                 self._open[claim.id] = _Open(claim, None, now)
+                if "unchecked" in claim.headers and not self.is_subscriber(
+                    claim.service, claim.headers["event"]
+                ):
+                    self.note_ends([(claim.id, 0.0, None)])
+                    continue
                 result = self._submit(claim, now)
+                if isinstance(result, Failure) and self._admission.why_unroutable(
+                    claim.service, claim.route_value
+                ):
+                    result = result._replace(code=Code.TPEINVAL)
                 if isinstance(result, Failure):
                     self.note_ends([(claim.id, 0.0, result)])
                 elif claim.id in self._open:
@@ -194,11 +207,13 @@ class Deliveries:
         """
         verdicts, services = [], set()
         for number, took, failure in ends:
-            claim = self._open.pop(number).claim
+            claim, request, _ = self._open.pop(number)
             verdict = verdict_for(claim, failure, settings := self.settings_of(claim.service))
             if is_queue(claim.service):
                 reply = (replies or {}).get(number, (0, NIL))
                 verdict = self.spaces.amend(verdict, claim, failure, settings, reply)
+            if request and request.overran and verdict.action is Action.RETRY:  # it may not have stopped yet
+                verdict = verdict._replace(delay=max(verdict.delay, CANCEL_WAIT + 1))
             self._verdicts[number] = verdict
             verdicts.append(verdict)
             if took:
@@ -216,8 +231,7 @@ class Deliveries:
             self._offer(services)
             self._outside.report(self._server, verdicts)
 
-    def _grant(self) -> None:
-        pool = self._registry.pools.get(self._registry.settings.all_entries[-1].key)
+    def _grant(self, pool: Pool | None) -> None:
         servers = [server for server in pool.servers if server.phase not in NO_PROCESS] if pool else []
         if not self._outside or len(servers) != 1 or servers[0].phase is not Phase.SERVING:
             return
@@ -226,7 +240,7 @@ class Deliveries:
         self._session = self._session or self._recovery.own_session(self._secret)
         secret = self._session.secret if self._session else self._secret
         self._server, self._terms = servers[0], {}
-        self._offer({"", *self.durable})
+        self._offer({"", *self._listed})
         self._outside.grant(self._server, hashlib.sha256(secret).hexdigest()[:24])
         self._outside.report(self._server, list(self._verdicts.values()))
 
@@ -270,7 +284,9 @@ class Deliveries:
         if settings.message_retries and service in self._paces:
             room = sum(route.queue.dispatch.max_depth for route in routes) // 2
             extra = int(min(slots * _HORIZON / self._paces[service], MAX_EXTRA, room))
-            window += 1 << extra.bit_length() >> 1  # a power of two, so that it seldom changes
+            window += extra and 2 ** int(
+                math.log2(extra)
+            )  # a power of two seldom changes, and so is seldom sent
         return DeliveryTerms(window, settings.priority, settings.message_retries)
 
     def _routes_for(self, service: str) -> list[Route]:

@@ -11,7 +11,7 @@ import hashlib
 import math
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -27,7 +27,7 @@ from poolmgr.core.shell import MessageShell
 from poolmgr.core.timers import Timers
 from poolmgr.core.values import STORE_SERVICE, Failure
 from poolmgr.errors import Code, Outcome
-from poolmgr.wire.messages import OWN_EVENTS, SYSTEM_EVENTS, SYSTEM_EXPRESSION
+from poolmgr.wire.messages import OWN_EVENTS, SYSTEM_EVENTS, SYSTEM_EXPRESSION, Order
 from poolmgr.wire.queues import Rule, is_queue
 
 MAX_UNREAD_BYTES = 64 * 2**20  # of one subscription
@@ -81,6 +81,8 @@ class Events:
         self._allowances: dict[str, _Allowance] = {}
         self._roots: dict[int, str] = {}  # the subscriber of each recent copy of one of them
         self.patterns: dict[str, list[str]] = {}  # by service
+        self.unknown: list[str] = []  # the durable services whose servers have yet to say what they want
+        deliveries.is_subscriber = lambda service, name: service in self._services_for(name)
         self.rules: dict[int, Rule] = {}  # by handle
         self.subscriptions: dict[Any, _Subscription] = {}  # by caller
         self.accepted: Counter[str] = Counter()
@@ -93,14 +95,20 @@ class Events:
     def review(self) -> None:
         """Take the patterns from the pools. A stopped pool keeps them, so that its copies are stored."""
         patterns: dict[str, list[str]] = {}
-        for pool in self._registry.pools.values():
-            for service, wanted in () if pool.removed else pool.events.items():
+        pools = [pool for pool in self._registry.pools.values() if not self._registry.has_dropped(pool)]
+        for pool in pools:
+            for service, wanted in pool.events.items():
                 patterns[service] = list(dict.fromkeys([*patterns.get(service, ()), *wanted]))
         if patterns != self.patterns:
             self.patterns, self._matches = patterns, {}
+        is_unknown = any(pool.services is None and pool.entry.max and not pool.is_command for pool in pools)
+        offered = (pool.services or () for pool in pools)
+        self.unknown = sorted(self._deliveries.durable.difference(*offered)) if is_unknown else []
 
     def durable_subscribers(self, name: str) -> list[str]:
-        return [service for service in self._services_for(name) if self.is_durable(service)]
+        """Return the services that get a stored copy, which include those that may turn out to want none."""
+        known = [service for service in self._services_for(name) if self.is_durable(service)]
+        return list(dict.fromkeys([*known, *self.unknown]))
 
     def is_durable(self, subscriber: str) -> bool:
         return subscriber in self._deliveries.durable or is_queue(subscriber)
@@ -121,11 +129,12 @@ class Events:
         session: Session | None,
         call_id: int,
         now: float,
+        stored: Container[str] = (),
     ) -> None:
-        """Give out the copies that are not durable. Any others have been stored by now."""
+        """Give out the copies that have not been `stored`."""
         self._journal.mark(session, call_id, HANDED_OVER)
         for service in self._services_for(name):
-            if self.is_durable(service):
+            if service in stored:
                 self.accepted[service] += 1
             else:
                 self._send(service, payload, {**headers, "event": name, "send": True}, origin, now)
@@ -200,10 +209,9 @@ class Events:
                 if len(self._roots) > _MAX_NAMES:
                     del self._roots[next(iter(self._roots))]
                 if self.is_durable(service):
-                    order = {
-                        "to": {service: self._deliveries.settings_of(service).priority},
-                        "headers": headers,
-                    }
+                    order = Order(
+                        {service: self._deliveries.settings_of(service).priority}, headers
+                    )._asdict()
                     self._send(service, payload, {"store": order, "root": headers["root"]}, None, now)
                 else:
                     self._send(service, payload, headers | {"send": True}, None, now)

@@ -25,8 +25,7 @@ def preview(parts: Parts, settings: Settings) -> list[str]:
     for keyword, field in (("DOMAINID", "name"), ("STATEDIR", "state_dir"), ("TRANSPORT", "native")):
         if getattr(settings, field) != getattr(registry.settings, field):
             raise Refused(f"{keyword} cannot change while the domain runs: shut it down and boot it")
-    old, new = registry.settings.messages, settings.messages
-    if old and new and old.database != new.database:
+    if settings.messages and parts.deliveries.database not in (None, settings.messages.database):
         raise Refused("DATABASE cannot change while the domain runs: shut it down and boot it")
     changes = differences(registry.settings, settings)
     for entry in settings.all_entries:
@@ -169,6 +168,7 @@ def _apply(parts: Parts, settings: Settings) -> None:
     parts.routes.configure(settings)
     parts.replies.limit = settings.max_reply_bytes
     parts.deliveries.configure(settings)
+    parts.events.review()
 
 
 def _kept_overrides(pool: Pool, entry: Entry) -> dict[str, float]:

@@ -156,6 +156,9 @@ class Gateway:
             origin = self._origin(header) if "from" in header else None
             options = headers.read_options(header, now, origin is not None)
             if "send" in options.passed_on and service in domain.deliveries.durable:
+                if refusal := domain.why_unroutable(service, options.route):
+                    self._refuse(caller, refusal)
+                    return
                 service, options = STORE_SERVICE, self._messages.options_to_store([service], header, options)
             elif "send" in options.passed_on and messages.read_send_fields(header):
                 problem = f"delay and key need a durable service; give {service} DURABLE=Y in *SERVICES"

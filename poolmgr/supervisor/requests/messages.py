@@ -49,17 +49,29 @@ class Messages:
             passed_on | {"event": event} if event else passed_on,
             options.route,
             publish=event is not None,
+            unchecked=self._events.unknown if event else (),
             **({} if event else messages.read_send_fields(header)),
         )
-        return RequestOptions(None, None, options.deadline, passed_on | {"store": order._asdict()})
+        return RequestOptions(
+            None, None, options.deadline, passed_on | {"store": order._asdict(), "from": header.get("from")}
+        )
 
     def note_published(self, request: RequestView, now: float) -> None:
         """Give out the other copies of an event whose durable ones have been stored."""
-        if order := (request.headers or {}).get("store"):
-            passed_on = order["headers"]
+        fields = request.headers or {}
+        if order := fields.get("store"):
+            passed_on, marker = order["headers"], fields.get("from")
+            origin = self._connections.by_caller.get(marker) if type(marker) is str else None
             session = request.session if request.caller else None
             self._domain.publish(
-                passed_on["event"], request.payload, passed_on, None, session, request.call_id, now
+                passed_on["event"],
+                request.payload,
+                passed_on,
+                origin,
+                session,
+                request.call_id,
+                now,
+                order["to"],
             )
 
     def note_logged(self, level: str, event: str, message: str, fields: Mapping[str, object]) -> None:
