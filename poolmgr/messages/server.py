@@ -200,6 +200,7 @@ class MessageServer:
             return
         self._retry_at, self._counts = 0.0, committed.counts
         self._hand_over(committed)
+        stored: list[tuple[int, Payload]] = []
         for (call, _), (order, _), number in zip(intake, orders, committed.numbers, strict=True):
             if number is None:
                 self._fail([call], _FULL)
@@ -208,12 +209,19 @@ class MessageServer:
             elif order.publish:
                 self._link.answer([(headers.make_reply(call["attempt"]) | {"published": True}, NIL)])
             else:
-                self._link.answer([(headers.make_reply(call["attempt"]), encode(number))])
+                stored.append((call["attempt"], encode(number)))
+        self._answer_together(stored)
         for reader, found in zip(readers, committed.found, strict=True):
             if found is False:
                 self._readers.append(reader)
             else:
                 self._link.answer([(headers.make_reply(reader.call["attempt"]), encode(found))])
+
+    def _answer_together(self, results: list[tuple[int, Payload]]) -> None:
+        for attempt, payload in results:
+            self._link.kept.add(attempt, (headers.make_reply(attempt), payload))
+        if results:
+            self._link.send({"op": "replies", "results": results})
 
     def _end_watches(self, now: float) -> None:
         if over := [reader.call for reader in self._readers if reader.until <= now]:

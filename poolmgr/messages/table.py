@@ -44,7 +44,8 @@ _CLAIM = (
     .values(state=State.RUNNING, holder=bindparam("by"), attempts=c.attempts + 1, claims=c.claims + 1)
     .returning(*_WHOLE)
 )
-_BY_NUMBER = _BRIEF.where(_OWN, _LISTED).order_by(c.number).with_for_update()
+# A condition on the domain would make SQLite read all its messages, through an index that begins with that.
+_BY_NUMBER = _BRIEF.add_columns(c.domain).where(_LISTED).order_by(c.number).with_for_update()
 _BY_KEY = select(c.number).where(_OWN, c.service == bindparam("name"), c.key == bindparam("wanted"))
 _INSERT = insert(messages).returning(c.number)
 _CHANGE = update(messages).where(c.number == bindparam("which"))
@@ -161,8 +162,8 @@ class MessageTable:
         for start in range(0, len(verdicts), CHUNK):
             part = verdicts[start : start + CHUNK]
             numbers = [it.claim >> _CLAIM_BITS for it in part]
-            found = self._execute(_BY_NUMBER, {"own": self.domain, "numbers": numbers})
-            rows, done = {row.number: row for row in found}, {}
+            found = self._execute(_BY_NUMBER, {"numbers": numbers})
+            rows, done = {row.number: row for row in found if row.domain == self.domain}, {}
             for verdict in part:
                 if (row := rows.get(verdict.claim >> _CLAIM_BITS)) is None or row.state == State.DONE:
                     continue

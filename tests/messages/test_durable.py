@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgpack
 import pytest
+import sqlalchemy
 import zmq
 from support.domains import DomainFolder, failure, kill, verdict, wait_for
 from support.ports import free_port
@@ -15,6 +16,8 @@ from support.versions import EditableCopy
 
 import poolmgr
 from bench.postgresql import Postgresql
+from poolmgr.messages import table
+from poolmgr.messages.schema import metadata
 
 SERVERS = 'mail RQADDR=Q MIN=2 GRACE=0 CLOPT="-s MAIL,SLOW,ECHO -s ONCE:SLOW"'
 SERVICES = (
@@ -132,6 +135,16 @@ def test_a_run_outlasts_the_system_server_and_the_supervisor_and_is_not_repeated
         site.write(gate)
     wait_for(lambda: site.messages("list") == [])
     assert [site.journal().count(f"long-{it}") for it in ("SLOW", "ONCE")] == [1, 2]
+
+
+def test_sqlite_finds_the_messages_of_verdicts_by_their_numbers():
+    engine = sqlalchemy.create_engine("sqlite://")
+    metadata.create_all(engine)
+    query = table._BY_NUMBER.params(numbers=list(range(50))).compile(
+        engine, compile_kwargs={"literal_binds": True}
+    )
+    with engine.connect() as connection:
+        assert "PRIMARY KEY" in connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {query}").first()[-1]
 
 
 def test_many_senders_and_large_data(domain):

@@ -1,11 +1,11 @@
 """Turns each message from a server into a call on the core, and each answer into its caller's reply."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import monotonic
 
 from poolmgr.core.domain import ALREADY_ACCEPTED, Domain
-from poolmgr.core.shell import RequestView
-from poolmgr.core.values import Capabilities, Failure, Forwarded
+from poolmgr.core.shell import RequestView, ServerView
+from poolmgr.core.values import Capabilities, ChannelResult, Failure, Forwarded
 from poolmgr.errors import Code, Outcome
 from poolmgr.supervisor.requests.messages import Messages
 from poolmgr.supervisor.requests.replies import BACKLOG, BRIEF, ReplySender
@@ -32,6 +32,7 @@ class Answers:
         self.ops: dict[str, Callable[[ServerConnection, Header, Payload, float], None]] = {
             "ready": self._ready,
             "reply": self.reply,
+            "replies": self._reply_to_several,
             "items": self._items,
             "error": self._error,
             "forward": self._forward,
@@ -90,23 +91,29 @@ class Answers:
         """Take the results from a server's channel. Their replies leave with the next batch."""
         if connection.channel is None:
             return
-        server, calls, batches, now = connection.server, self._calls, self._replies.batches, monotonic()
+        server, now = connection.server, monotonic()
         try:
             results = connection.channel.pipes.results()
             requests = self._domain.finish_claimed(server, results)
         except (LookupError, TypeError, ValueError) as error:
             self._domain.kill(server, f"broke the protocol: {error}", now)
             return
+        self._add_to_batches(server, requests, results)
+        self._replies.send_batches_if_due(now)
+
+    def _add_to_batches(
+        self, server: ServerView, requests: Sequence[RequestView | None], results: Sequence[ChannelResult]
+    ) -> None:
+        calls, batches = self._calls, self._replies.batches
         for request, (attempt, ended_at, payload) in zip(requests, results, strict=True):
             if request is None:
-                self._domain.note_late_answer(server, attempt, (None, payload), now)
+                self._domain.note_late_answer(server, attempt, (None, payload), monotonic())
             elif request.caller is not None:  # a run may begin with a send
                 peer, call_id, inline = caller = request.caller
                 calls.pop(caller, None)
                 batches[peer, inline].append(
                     (call_id, request.waited, ended_at - request.started_at, payload)
                 )
-        self._replies.send_batches_if_due(now)
 
     def replay(self, request: RequestView, answer: KeptAnswer) -> None:
         """Pass on the answer to a call that an earlier supervisor had sent to a server."""
@@ -149,6 +156,14 @@ class Answers:
         )
         domain.ready(server, capabilities, now, ready.traceback)
         connection.confirmed, connection.running = domain.confirmed(server), domain.running(server)
+
+    def _reply_to_several(self, connection: ServerConnection, header: Header, _: Payload, now: float) -> None:
+        if not connection.server.entry.is_system:
+            raise Malformed("only poolmgr's own server may send 'replies'")
+        results = [(attempt, now, payload) for attempt, payload in header["results"]]
+        requests = [self._domain.finish(connection.server, attempt, now) for attempt, _, _ in results]
+        self._add_to_batches(connection.server, requests, results)
+        self._replies.send_batches(now)
 
     def _items(self, connection: ServerConnection, header: Header, payload: Payload, now: float) -> None:
         count = headers.count(header)
