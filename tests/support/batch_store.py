@@ -56,7 +56,9 @@ class BatchStore:
             self.scheduler = Scheduler(self.file)
             self.database = Database(self.definitions.storage.database)
             begin = self.database.backend.begin
-            self.database.backend.begin = lambda connection: begin(connection) + self.ahead
+            self.database.backend.begin = lambda connection, **options: (
+                begin(connection, **options) + self.ahead
+            )
         for name in agents:
             self.start(name)
         return self.scheduler
