@@ -29,7 +29,7 @@ $(PEERS): | $(BIN)/python
 	-cd $@ && apt-get download redis-server redis-tools libjemalloc2 liblzf1 libatomic1 nats-server \
 		&& for package in *.deb; do dpkg -x $$package .; done || rm -rf $@
 
-# PostgreSQL, Chromium, nginx and promtool, if this machine lacks them.
+# PostgreSQL, Chromium, nginx, promtool and nats-server, if this machine lacks them.
 programs: .venv/installed-dev
 	@.ci/fetch programs
 

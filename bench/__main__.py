@@ -6,6 +6,7 @@ from bench import publish
 from bench.burst import burst
 from bench.footprint import idle, memory, spawn
 from bench.jobs import jobs, partitions, table
+from bench.machines import beside, heartbeats, remote, sharing, tail
 from bench.messages import messages, stored
 from bench.pause import pause
 from bench.policies import policies
@@ -22,6 +23,7 @@ TABLES = {
     ),
     "serving": (waiting, asynchronous, batches, arrays),
     "messages": (messages, stored),
+    "machines": (sharing, tail, remote, beside, heartbeats),
     "jobs": (jobs, table, partitions),
 }
 

@@ -31,7 +31,7 @@ NATS_SETUPS: Systems = {
 def latency() -> Iterator[Row]:
     """Make three runs on one core, each with new processes, and report the run with the median ratio."""
     with on_cores(1):
-        runs = [_compare({**OURS, PROXY: proxy}, _median_us, 30) for _ in range(3)]
+        runs = [_compare({**OURS, PROXY: proxy}, median_us, 30) for _ in range(3)]
     for transport, target in zip(TRANSPORTS, (1.5, 0.7), strict=True):
         _, ours, theirs = statistics.median_high(
             (run[transport] / run[PROXY], run[transport], run[PROXY]) for run in runs
@@ -40,14 +40,14 @@ def latency() -> Iterator[Row]:
 
 
 def unpinned() -> Iterator[Row]:
-    times = _compare(ALL, _median_us, 15)
+    times = _compare(ALL, median_us, 15)
     for transport, peer in (("NATIVE", PROXY), *(("ZMQ", peer) for peer in (PROXY, NATS, EXECUTOR, CELERY))):
         measure = f"One caller's median, {transport}, unpinned"
         yield Row(measure, "µs", times[transport], peer, times.get(peer))
 
 
 def throughput() -> Iterator[Row]:
-    rates = _compare({**ALL, **NATS_SETUPS}, partial(_rate, SMALL, WINDOW), 9)
+    rates = _compare({**ALL, **NATS_SETUPS}, partial(rate, SMALL, WINDOW), 9)
     if NATS in rates:
         rates[NATS] = max(rates[name] for name in NATS_SETUPS)
     for transport, peer, target in (
@@ -70,7 +70,7 @@ def supervisor() -> Iterator[Row]:
 
 
 def large() -> Iterator[Row]:
-    rates = _compare({**OURS, PROXY: partial(proxy, packed=True)}, partial(_rate, LARGE, 4), 9)
+    rates = _compare({**OURS, PROXY: partial(proxy, packed=True)}, partial(rate, LARGE, 4), 9)
     for transport in TRANSPORTS:
         measure = f"1 MB messages, 4 outstanding, {transport}"
         yield Row(measure, "MB/s", rates[transport], f"{PROXY} with msgpack", rates[PROXY], at_least=0.8)
@@ -85,7 +85,7 @@ def _compare(systems: Systems, trial: Callable[[Echo], float], rounds: int) -> d
         return in_turns(trials, rounds)
 
 
-def _median_us(echo: Echo) -> float:
+def median_us(echo: Echo) -> float:
     return statistics.median(echo.latencies(SMALL, 0.15)) * 1e6
 
 
@@ -96,7 +96,7 @@ def _broker_cpu_us(echo: Echo) -> float:
     return (cpu_seconds([echo.broker]) - before) / count * 1e6
 
 
-def _rate(payload: bytes, window: int, echo: Echo) -> float:
+def rate(payload: bytes, window: int, echo: Echo) -> float:
     """Return requests per second. The count doubles until a run is long enough for its ends not to matter."""
     count = 8 * window
     while True:

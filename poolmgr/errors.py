@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import Any
 
+SHUTTING_DOWN = "the domain is shutting down"  # Clients know this refusal by its text, so it must not change.
+
 
 class Code(StrEnum):
     """Why a call failed, by Tuxedo's names."""

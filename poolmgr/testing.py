@@ -33,6 +33,7 @@ class Domain:
     It has its own sockets and logs and ignores LISTEN, so it can run beside any other domain of that file.
     For a .ubx template, `cfg` and `values` are `--cfg` and `--set`. The entries or queues that `without`
     names are left out. Durable messages go to `database`, a URL, which by default is a temporary file.
+    It ignores NATS unless it is given `nats`, one URL or several. `machine` is `--machine`.
     """
 
     def __init__(
@@ -43,9 +44,12 @@ class Domain:
         values: Mapping[str, object] | None = None,
         without: str | Iterable[str] = (),
         database: str | None = None,
+        nats: str | Iterable[str] = (),
+        machine: str | None = None,
     ) -> None:
         given = tuple((name, str(value)) for name, value in (values or {}).items())
-        report = load(os.fspath(file), inputs=Inputs(os.fspath(cfg) if cfg else None, given))
+        urls = (nats,) if isinstance(nats, str) else tuple(nats)
+        report = load(os.fspath(file), inputs=Inputs(os.fspath(cfg) if cfg else None, given, machine, urls))
         if report.settings is None:
             errors = [found.render() for found in report.diagnostics if found.severity == "error"]
             raise Error("\n".join(errors))

@@ -38,13 +38,7 @@ def _check_domain(document: Document, findings: Findings) -> None:
             "remove it, and control access with PERM, GID and CURVEKEY",
             blocks_boot=True,
         )
-    if len(machines := document[kw.MACHINES]) > 1:
-        findings.warning(
-            machines[1].span,
-            f"a domain runs on one machine and this one has {len(machines)}, so boot will refuse this file",
-            "write a file for each machine",
-            blocks_boot=True,
-        )
+    _check_machines(document, findings)
     for group in document[kw.GROUPS]:
         if group.get(kw.TMSNAME):
             message = "TMSNAME has no effect: there are no transactions here"
@@ -58,6 +52,26 @@ def _check_domain(document: Document, findings: Findings) -> None:
             findings.warning(
                 service.at(kw.RETRYDELAY), "RETRYDELAY has no effect without DURABLE=Y", "add that"
             )
+
+
+def _check_machines(document: Document, findings: Findings) -> None:
+    resources, machines = document.resources, document[kw.MACHINES]
+    if not resources.has(kw.NATS):
+        if len(machines) > 1:
+            message = f"the {len(machines)} machines have no NATS to join them, so boot will refuse this file"
+            fix = 'add NATS "tls://HOST:4222" and a DOMAINID to *RESOURCES'
+            findings.warning(machines[1].span, message, fix, blocks_boot=True)
+        return
+    if not resources.has(kw.DOMAINID):
+        fix = "write one that no other domain on these NATS servers has"
+        findings.error(resources.at(kw.NATS), "NATS needs a written DOMAINID", fix)
+    for machine in machines if len(machines) > 1 else ():
+        if not machine.has(kw.LMID):
+            findings.error(machine.span, f"machine {machine.name} has no LMID", "give each machine its own")
+    for group in document[kw.GROUPS]:
+        if len(lmids := group.get(kw.GROUP_LMID) or ()) > 1:
+            message = f"the alternate LMID has no effect: group {group.name} runs only on {lmids[0]}"
+            findings.warning(group.at(kw.GROUP_LMID), message, "to have a spare, run a second group there")
 
 
 def _check_restart(record: Record, findings: Findings) -> None:

@@ -78,6 +78,12 @@ DATABASE = RESOURCES.extension("DATABASE", Text("a database's URL"), None,
     "Where [durable messages](messages.md#the-database) are kept. Unwritten, `messages.db` in STATEDIR.")
 MAXMESSAGEBYTES = RESOURCES.extension("MAXMESSAGEBYTES", Size(1), "10G",
     "The most that the domain's durable messages may take, dead ones included.")
+NATS = RESOURCES.extension("NATS", ListOf(Text("a NATS server's URL")), None,
+    "The NATS servers that join the domain's [machines](machines.md). It needs a written DOMAINID.")
+NATSCREDS = RESOURCES.extension("NATSCREDS", _FILE, None,
+    "The file of NATS credentials.")
+NATSCA = RESOURCES.extension("NATSCA", _FILE, None,
+    "The authorities that sign the NATS servers' certificates. Unwritten, the system's.")
 RESOURCES.inert("IPCKEY", Number(32769, 262142))
 RESOURCES.inert("MODEL", Choice("SHM", "MP"))
 RESOURCES.inert("OPTIONS", ListOf(Name()))
@@ -95,7 +101,7 @@ RESOURCES.inert(f"AUTHSVC USIGNAL {_PRINCIPAL}", Text())
 RESOURCES.inert(_CRYPTO, _YES_NO)
 
 MACHINES = Section(
-    "MACHINES", Name(256), "One entry, which is this host whatever its name. `boot` refuses several."
+    "MACHINES", Name(256), "A single entry is this host, whatever its name. [Several](machines.md) need NATS."
 )
 LMID = MACHINES.tuxedo("LMID", Name(without=","), None,
     "The name by which MASTER and `*GROUPS` know it.")
@@ -109,11 +115,13 @@ TUXCONFIG = MACHINES.tuxedo("TUXCONFIG", Text(), None,
     "Only passed on in servers' environment.")
 MACHINE_ENVFILE = MACHINES.tuxedo("ENVFILE", _FILE, None,
     "Environment for every server.")
+NETLOAD = MACHINES.tuxedo("NETLOAD", Number(), "0",
+    "Among the machines that could take a request, this is added to the load of this one.")
 MACHINES.inert(f"TLOGDEVICE TLOGNAME TYPE CMPLIMIT SICACHEENTRIESMAX {_PRINCIPAL}", ListOf(Text()))
 MACHINES.inert(
     "UID GID MAXACCESSERS MAXWSCLIENTS MAXACLCACHE MAXCONV MAXGTT MAXOBJECTS MAXPENDINGBYTES", Number()
 )
-MACHINES.inert("TLOGSIZE TLOGOFFSET TUXOFFSET SPINCOUNT NETLOAD", Number())
+MACHINES.inert("TLOGSIZE TLOGOFFSET TUXOFFSET SPINCOUNT", Number())
 MACHINES.inert("PERM", Mode())
 MACHINES.inert(_CRYPTO, _YES_NO)
 
@@ -121,7 +129,7 @@ GROUPS = Section("GROUPS", _GROUP, "Groups of servers. Without this section, any
 GRPNO = GROUPS.tuxedo("GRPNO", Number(1, 30000), None,
     "The group's number. Unwritten, the lowest free one.")
 GROUP_LMID = GROUPS.tuxedo("LMID", ListOf(Name()), None,
-    "Must be an LMID of `*MACHINES`, if there is one.")
+    "The machine that runs the group. Unwritten, every machine. An alternate has no effect.")
 GROUP_ENVFILE = GROUPS.tuxedo("ENVFILE", _FILE, None,
     "Environment for the group's servers, over the machine's.")
 TMSNAME = GROUPS.tuxedo("TMSNAME", Text(), None,

@@ -20,7 +20,7 @@ _RESERVED = {
     *kw.SECTIONS,
     *(name for section in kw.SECTIONS.values() for name in section.keywords),
 }
-_MAY_HOLD_SECRETS = (kw.CLOPT, kw.COMMAND, kw.RCMD, kw.DATABASE)
+_MAY_HOLD_SECRETS = (kw.CLOPT, kw.COMMAND, kw.RCMD, kw.DATABASE, kw.NATS)
 _WIDTH = 100
 
 

@@ -71,6 +71,14 @@ def built_in_entries(document: Document, name: str) -> list[Record]:
     return [it for it in document[kw.SERVERS] if it.name == name and not it.has(kw.COMMAND)]
 
 
+def on_machine(document: Document, servers: list[NumberedEntry], lmid: str) -> list[NumberedEntry]:
+    """Return the entries that a machine runs. Unless the file lists several machines, that is all of them."""
+    if len(document[kw.MACHINES]) < 2:
+        return servers
+    placed = {group.name: lmids[0] for group in document[kw.GROUPS] if (lmids := group.get(kw.GROUP_LMID))}
+    return [server for server in servers if placed.get(server.group, lmid) == lmid]
+
+
 def _maximum(record: Record) -> int:
     written = record.get(kw.MAX)
     return record[kw.MIN] if written is None else written

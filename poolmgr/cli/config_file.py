@@ -1,5 +1,6 @@
 """Loads a domain's .ubb file or template for a command, and reports the problems in it."""
 
+import os
 from collections.abc import Sequence
 
 import click
@@ -32,7 +33,11 @@ def template_inputs(file: str, cfg: str | None, values: Sequence[str]) -> Inputs
     parts = [value.partition("=") for value in values]
     if not all(name.strip() and equals for name, equals, _ in parts):
         raise click.UsageError("--set takes NAME=VALUE; for a flag, NAME=y or NAME=n.")
-    return Inputs(cfg or None, tuple((name.strip(), value) for name, _, value in parts))
+    return Inputs(
+        cfg or None,
+        tuple((name.strip(), value) for name, _, value in parts),
+        os.environ.get("POOLMGR_MACHINE") or None,
+    )
 
 
 def running_settings(runtime_dir: RuntimeDir) -> tuple[Settings, dict[str, dict[str, float]]]:
@@ -42,8 +47,9 @@ def running_settings(runtime_dir: RuntimeDir) -> tuple[Settings, dict[str, dict[
 
 
 def booted_with(runtime_dir: RuntimeDir) -> Inputs:
-    """Return the --cfg and --set that a running domain was booted with."""
-    return running_settings(runtime_dir)[0].inputs if is_template(runtime_dir.config) else NO_INPUTS
+    """Return the --cfg, --set and --machine that a running domain was booted with."""
+    has_any = is_template(runtime_dir.config) or runtime_dir.machine
+    return running_settings(runtime_dir)[0].inputs if has_any else NO_INPUTS
 
 
 def load_or_fail(file: str, consequence: str, inputs: Inputs = NO_INPUTS) -> Settings:

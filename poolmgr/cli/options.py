@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -68,8 +69,21 @@ def count(*flags: str, bounds: tuple[int, int | None], **settings: Any) -> Calla
     return click.option(*flags, type=click.IntRange(*bounds), metavar="N", **settings)
 
 
-config = file(
-    "-c", "--config", help="The domain's .ubb file. Default: POOLMGR_CONFIG, else your only domain."
+def _choose_machine(_context: click.Context, _option: click.Parameter, name: str | None) -> None:
+    if name:
+        os.environ["POOLMGR_MACHINE"] = name
+
+
+machine = click.option(
+    "--machine",
+    metavar="NAME",
+    expose_value=False,
+    callback=_choose_machine,
+    help="In a domain of several machines: which this is. Default: POOLMGR_MACHINE, else the host's name.",
+)
+config = combine(
+    file("-c", "--config", help="The domain's .ubb file. Default: POOLMGR_CONFIG, else your only domain."),
+    machine,
 )
 limit = click.option(
     "-n",
@@ -85,6 +99,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 # These are for a command that is a client, and so may run on another host.
 target = combine(
     file("-c", "--config", help="The domain's .ubb file, or its ZeroMQ address."),
+    machine,
     file("--key", help="For CURVE: this client's .key_secret file."),
     file("--server-key", help="For CURVE: the domain's .key file."),
 )

@@ -21,7 +21,7 @@ from typing import Any, Generic, Self, Unpack, overload
 
 from poolmgr.client.async_session import AsyncSession
 from poolmgr.client.call import Call, RouteValue, serving
-from poolmgr.client.connector import CONNECT_LIMIT, Connector, PathLike
+from poolmgr.client.connector import CONNECT_LIMIT, Connector, PathLike, Target
 from poolmgr.client.conversation import turn_result
 from poolmgr.client.services import (
     AsyncOrBatched,
@@ -48,7 +48,7 @@ class AsyncClient:
 
     def __init__(
         self,
-        target: PathLike | None = None,
+        target: Target = None,
         *,
         key: PathLike | None = None,
         server_key: PathLike | None = None,

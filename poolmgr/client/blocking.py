@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, Generic, Self, Unpack, overload
 
 from poolmgr.client.call import Call, RouteValue, serving
-from poolmgr.client.connector import CONNECT_LIMIT, Connector, PathLike
+from poolmgr.client.connector import CONNECT_LIMIT, Connector, PathLike, Target
 from poolmgr.client.conversation import Conversation
 from poolmgr.client.services import (
     AsyncOrBatched,
@@ -38,13 +38,14 @@ class Client:
 
     `target` is a .ubb file or a ZeroMQ address. The default is a server's own domain, else POOLMGR_ADDRESS,
     else POOLMGR_CONFIG, else the user's only running domain. The client connects when it is first used.
+    Given a list of addresses, it moves to the next machine when one is down.
     A `service` is a name, or the function that `@poolmgr.service` has marked.
     For CURVE, `key` is this client's .key_secret file, and `server_key` the domain's .key file.
     """
 
     def __init__(
         self,
-        target: PathLike | None = None,
+        target: Target = None,
         *,
         key: PathLike | None = None,
         server_key: PathLike | None = None,

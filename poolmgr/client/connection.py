@@ -20,7 +20,7 @@ from poolmgr.client.call import Call, Uncollected, serving
 from poolmgr.client.connector import Connector, Joined
 from poolmgr.client.reconnection import LOST, Reconnected, Reconnection, lost, messages_to_repeat, why_ended
 from poolmgr.client.stream_call import StreamCall
-from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.errors import SHUTTING_DOWN, CallError, Code, Outcome
 from poolmgr.wire import headers
 from poolmgr.wire.codec import MAX_INLINE, NIL, Header, Payload, header_packer
 from poolmgr.wire.transport import ClientLink, Waiter
@@ -61,6 +61,7 @@ class Connection:
         self._large: dict[int, int] = {}  # the size of each large request that is kept
         self._large_bytes = 0
         self._lost_at = math.inf  # when the last supervisor went, while the next has yet to come
+        self._turned_away: set[int] = set()  # calls that a stopping machine refused, which the next one gets
         self._received = 0
         self._silence = -1, 0.0  # a count of messages received, and since when it has not changed
         self._ping = 0  # the id of the last ping that asked whether the supervisor is alive
@@ -155,6 +156,9 @@ class Connection:
                         self._take(header, payload)
                         if len(self._answered) >= _CONFIRM_EVERY or len(payload) > MAX_INLINE:
                             self._confirm()
+                    if self._turned_away and self._turned_away.issuperset(it.id for it in self.in_flight()):
+                        self._connector.move_on()
+                        raise ConnectionError
                     if until is not None and until.reply is not None:
                         return
             except ConnectionError:
@@ -196,6 +200,9 @@ class Connection:
         """
         self.read_replies()
         now = monotonic()
+        if call.id in self._turned_away:
+            self._fail(call, CallError(Code.TPESYSTEM, Outcome.NOT_RUN, SHUTTING_DOWN))
+            self._turned_away.remove(call.id)
         if self._silence[0] != self._received:
             self._silence = self._received, now
             if self.open and self._ping not in self._calls:
@@ -277,6 +284,9 @@ class Connection:
                 call.add_items(header, payload)
             return
         if call:
+            if not header["ok"] and self._may_go_elsewhere(call, header):
+                self._turned_away.add(number)
+                return
             call.finish(header, payload)
             if not header["ok"]:
                 self._cancel_if_items_dropped(call, header)
@@ -287,6 +297,10 @@ class Connection:
             self._answered.append(number)
         if self._large:
             self._release(number)
+
+    def _may_go_elsewhere(self, call: Call, failure: Header) -> bool:
+        is_refused = failure["message"] == SHUTTING_DOWN and failure["outcome"] == Outcome.NOT_RUN
+        return is_refused and self._connector.has_several and "dropped" not in call.notes
 
     def _take_many(self, replies: list[Any]) -> None:
         for reply in replies:
@@ -333,13 +347,16 @@ class Connection:
     def _on_loss(self) -> None:
         """Wait for the next supervisor, if there is a call that it could be asked about."""
         self.may_hold, self.held, self._answered = 0, [], []
+        unsent, self._turned_away = self._turned_away, set()
         for call in self.in_flight():
-            if not call.can_resume:
+            if not call.can_resume and call.id not in unsent:
                 self._fail(call, lost())
         if self._session is not None and self.oldest():
             with contextlib.suppress(OSError, RuntimeError):
                 self._change_link(Reconnection(self._connector, self._session))
                 self._lost_at = monotonic()
+                for call in filter(None, map(self._calls.get, unsent)):
+                    call.sent_at = self._lost_at
                 return
         self.close(Code.TPESYSTEM, LOST)
 

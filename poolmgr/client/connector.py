@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import re
 import socket
 import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, cast
 
 import zmq
 
@@ -24,9 +25,11 @@ from poolmgr.wire.zeromq.link import ZmqClientLink
 CONNECT_LIMIT = 5.0  # long enough for a supervisor to be restarted
 _FIRST_HANDSHAKE_LIMIT = 0.25
 _RETRY_DELAY = 0.02
+_TURN = 1.0  # seconds for which each of several addresses is tried
 _NATIVE_FDS, _ZMQ_FDS = 2, 9  # descriptors that connecting may take
 
 PathLike = str | os.PathLike[str]
+Target = PathLike | Sequence[str] | None
 
 
 class Joined(NamedTuple):
@@ -50,13 +53,19 @@ def local_failures() -> Iterator[None]:
 
 class Connector:
     def __init__(
-        self, target: PathLike | None, key: PathLike | None = None, server_key: PathLike | None = None
+        self, target: Target, key: PathLike | None = None, server_key: PathLike | None = None
     ) -> None:
-        text = None if target is None else os.fspath(target)
+        if isinstance(target, list | tuple):
+            if not target or not all(isinstance(it, str) and "://" in it for it in target):
+                raise ValueError("a list must hold one or more addresses, such as tcp://HOST:PORT")
+            target = ",".join(target)
+        text = None if target is None else os.fspath(cast(PathLike, target))
         self._address = text if text and "://" in text else None
         self._config = os.path.abspath(text) if text and not self._address else None
-        if self._address:
-            parse_address(self._address)
+        self._current = 0  # of several addresses, the one to try first
+        self.has_several = False
+        for address in _split(self._address) if self._address else ():
+            parse_address(address)
         if (key is None) != (server_key is None):
             raise ValueError("give both key and server_key, or neither")
         self._keys = (read_keys(key, secret=True), read_keys(server_key)) if key and server_key else None
@@ -64,14 +73,36 @@ class Connector:
     @local_failures()
     def connect(self, until: float, session: bytes | None = None) -> Joined:
         """Connect, and ask for a session or to resume one. Raises CallError if that fails by `until`."""
+        _require_descriptors(_NATIVE_FDS)
+        try:
+            addresses = _split(self._resolve())
+            for address in addresses:
+                parse_address(address)
+        except (directory.NotFound, directory.Ambiguous, ValueError) as error:
+            raise _unreachable(Code.TPESYSTEM, str(error)) from None
+        self.has_several, first, errors = len(addresses) > 1, self._current, []
+        for turn in range(len(addresses)):
+            place, left = (first + turn) % len(addresses), len(addresses) - turn
+            wait = CONNECT_LIMIT if session and not turn else _TURN  # the session's supervisor may come back
+            try:
+                limit = min(until, time.monotonic() + wait) if left > 1 else until
+                joined = self._connect_to(addresses[place], limit, session)
+            except CallError as error:
+                errors.append(error)
+                self._current = place + 1
+            else:
+                self._current = place
+                return joined
+        raise _unreachable(Code(errors[0].code), "; ".join(error.message for error in errors))
+
+    def move_on(self) -> None:
+        self._current += 1
+
+    def _connect_to(self, address: str, until: float, session: bytes | None) -> Joined:
         tries, handshake_limit = 1, _FIRST_HANDSHAKE_LIMIT
         while True:  # if the supervisor dies during a handshake, only a new link can succeed
             _require_descriptors(_NATIVE_FDS)
-            try:
-                address = self._resolve()
-                _probe_socket(address, until)
-            except (directory.NotFound, directory.Ambiguous, ValueError) as error:
-                raise _unreachable(Code.TPESYSTEM, str(error)) from None
+            _probe_socket(address, until)
             path = find_native_path(address)
             if not path:
                 _require_descriptors(_ZMQ_FDS)
@@ -102,6 +133,10 @@ class Connector:
         if address and (self._config is None or is_own):
             return address
         return directory.find(self._config).address
+
+
+def _split(addresses: str) -> list[str]:
+    return re.split(r"\s*,\s*(?=\w+://)", addresses)
 
 
 def _join(link: ClientLink, session: bytes | None, until: float) -> Joined | None:

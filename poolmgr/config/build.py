@@ -1,18 +1,21 @@
 """Builds a domain's settings from its parsed .ubb file."""
 
 import os
+import socket
 from collections import Counter
 from pathlib import PurePath
 
 from poolmgr.config.environment import RESERVED, EnvLines, literal
 from poolmgr.config.host import Host
 from poolmgr.config.messages import message_store
+from poolmgr.config.network import has_network, network, this_machine
 from poolmgr.config.programs import Program
 from poolmgr.config.settings import (
     Criterion,
     Curve,
     Each,
     Entry,
+    Inputs,
     Kind,
     ProcessSpec,
     Restart,
@@ -24,7 +27,7 @@ from ubb import effects, pools, references
 from ubb import keywords as kw
 from ubb.diagnostics import Findings
 from ubb.document import Document, Record
-from ubb.servers import NumberedEntry, built_in_entries
+from ubb.servers import NumberedEntry, built_in_entries, on_machine
 from ubb.values import Ipc, Tcp
 
 _MAX_THREADS = 128
@@ -32,7 +35,12 @@ _MAX_SOCKET_PATH = 107  # the size of `sun_path` on Linux, less its closing NUL
 
 
 def build_settings(
-    path: str, document: Document, servers: list[NumberedEntry], findings: Findings, check_host: bool
+    path: str,
+    document: Document,
+    servers: list[NumberedEntry],
+    findings: Findings,
+    check_host: bool,
+    inputs: Inputs,
 ) -> Settings:
     references.check(document, findings)
     pools.check(document, servers, findings)
@@ -40,13 +48,23 @@ def build_settings(
 
     resources = document.resources
     blank = Record("", resources.span, {})
-    machine = next(iter(document[kw.MACHINES]), blank)
+    machine, is_this_host = this_machine(document, inputs, findings)
+    servers, check_host = (
+        on_machine(document, servers, machine.get(kw.LMID) or ""),
+        check_host and is_this_host,
+    )
     names = [server.record.name for server in servers]
     host = Host(path, machine, names, findings, check_host=check_host and machine.sure(kw.APPDIR))
     name = resources.get(kw.DOMAINID) or PurePath(path).stem
     ulog = machine.get(kw.ULOGPFX) or (machine.get(kw.TUXDIR) and "ULOG")
     state_dir = host.path(resources.get(kw.STATEDIR) or os.path.join(".poolmgr", name))
     shared = _shared_environment(document, machine, host)
+    if has_network(document, inputs):
+        own_name = machine.get(kw.LMID) if len(document[kw.MACHINES]) > 1 else inputs.machine
+        shared += (("POOLMGR_MACHINE", literal(own_name or socket.gethostname())),)
+    others = network(document, machine, inputs, shared, host, findings, check_host=check_host)
+    if others and inputs.machine:  # several may run on this host
+        state_dir = os.path.join(state_dir, others.machine.replace("/", "_"))
     return Settings(
         path=path,
         name=name,
@@ -69,7 +87,10 @@ def build_settings(
         criteria=tuple(map(_criterion, document[kw.ROUTING])),
         ulog=host.path(ulog) if ulog else None,
         machine=machine.get(kw.LMID) or "",
-        messages=message_store(document, state_dir, shared, host, findings, check_host=check_host),
+        messages=message_store(
+            document, state_dir, shared, host, findings, check_host=check_host, has_network=bool(others)
+        ),
+        network=others,
         system_events=bool(built_in_entries(document, "TMSYSEVT")),
     )
 

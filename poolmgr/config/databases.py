@@ -20,7 +20,7 @@ class Unset(Invalid):
     """A variable in a database's URL is not set."""
 
 
-def _expand_variables(url: str, environ: Mapping[str, str]) -> str:
+def expand_variables(url: str, environ: Mapping[str, str]) -> str:
     def value(match: re.Match[str]) -> str:
         name = match[1] or match[2]
         if name is None or name in environ:
@@ -36,7 +36,7 @@ def _expand_variables(url: str, environ: Mapping[str, str]) -> str:
 
 def database_url(written: str, environ: Mapping[str, str], absolute: Callable[[str], str]) -> str:
     """Return the URL with its variables expanded, and an SQLite file's path absolute. Raises Invalid."""
-    scheme, separator, rest = _expand_variables(written, environ).partition("://")
+    scheme, separator, rest = expand_variables(written, environ).partition("://")
     if separator and scheme.lower() in ("postgresql", "postgres", "postgresql+psycopg"):
         if not _POSTGRES.fullmatch(rest):
             raise Invalid("is not a PostgreSQL URL", f"{_FORMS}, with %40 for an @ in the user or password")

@@ -9,7 +9,9 @@ from poolmgr.config.settings import Entry, ProcessSpec, ServiceSettings, Setting
 from ubb import keywords as kw
 from ubb.durations import format_duration
 
-_SECRET_KEYS = frozenset({"the environment", "the arguments", "RCMD", "-s", "*ROUTING", "the queue spaces"})
+_SECRET_KEYS = frozenset(
+    {"NATS", "the environment", "the arguments", "RCMD", "-s", "*ROUTING", "the queue spaces"}
+)
 
 
 def differences(old: Settings, new: Settings) -> list[str]:
@@ -68,6 +70,8 @@ def _resources(settings: Settings) -> dict[str, object]:
         else kw.MAXMESSAGEBYTES.default_value,
         "the queue spaces": settings.messages.queue_spaces if settings.messages else (),
         "TMSYSEVT": settings.system_events,
+        "NATS": settings.network and settings.network.bridge.launch.args,
+        "NETLOAD": settings.network.netload if settings.network else 0,
         "ULOGPFX": settings.ulog,
         "*ROUTING": settings.criteria,
     }

@@ -19,12 +19,12 @@ from ubb.document import Document, Record, read
 from ubb.lexer import masked_text
 from ubb.outline import Secrets, outline, write
 from ubb.secrets import MASK
-from ubb.servers import number_entries
+from ubb.servers import number_entries, on_machine
 from ubb.source import SourceText, Span
 from ubb.values import Invalid
 
 # A further check from a higher layer. It is given each entry with its record in the file.
-Inspector = Callable[[list[tuple[Entry, Record]]], Iterable[Diagnostic]]
+Inspector = Callable[[list[tuple[Entry, Record]], bool], Iterable[Diagnostic]]  # true for a replica
 
 
 @dataclass(frozen=True)
@@ -48,20 +48,23 @@ class LoadResult:
         servers = []
         if self.settings and self.document:
             placed = number_entries(self.document, Findings(self.settings.path))
+            placed = on_machine(self.document, placed, self.settings.machine)
             servers = [_entry_json(e, s.record) for e, s in zip(self.settings.entries, placed, strict=True)]
         return {"ok": self.ok, "diagnostics": [*map(diagnostic_json, self.diagnostics)], "servers": servers}
 
 
 def load(
-    path: str, *, programs: bool = True, inputs: Inputs = NO_INPUTS, inspect: Inspector = lambda _: ()
+    path: str, *, programs: bool = True, inputs: Inputs = NO_INPUTS, inspect: Inspector = lambda *_: ()
 ) -> LoadResult:
     """Load a file without raising on bad input. If `programs` is false, only it and its .cfg are read."""
     findings = Findings(path)
     if (document := _read_document(path, inputs, findings)) is None:
         return LoadResult(None, findings.in_order())
     servers = number_entries(document, findings)
-    settings = build_settings(os.path.abspath(path), document, servers, findings, programs)
-    further = inspect([(e, s.record) for e, s in zip(settings.entries, servers, strict=True)])
+    settings = build_settings(os.path.abspath(path), document, servers, findings, programs, inputs)
+    servers = on_machine(document, servers, settings.machine)
+    is_replica = settings.network is not None and len(document[kw.MACHINES]) < 2
+    further = inspect([(e, s.record) for e, s in zip(settings.entries, servers, strict=True)], is_replica)
     diagnostics = sorted([*findings.in_order(), *further], key=lambda d: d.severity is Severity.NOTE)
     if any(diagnostic.severity is Severity.ERROR for diagnostic in diagnostics):
         return LoadResult(None, tuple(diagnostics))
@@ -78,7 +81,7 @@ def _read_document(path: str, inputs: Inputs, findings: Findings) -> Document | 
     if (text := read_or_report(path, findings)) is None:
         return None
     source = SourceText(path, text)
-    for found in re.finditer(r"(?im)^.*(?:database|postgres).*", text):
+    for found in re.finditer(r"(?im)^.*(?:database|postgres|nats|tls://).*", text):
         for start, end in secret_ranges(found[0]):
             source.hide(found.start() + start, found.start() + end)
     document = read_template(source, inputs, findings) if is_template(path) else read(source, findings)

@@ -1,21 +1,20 @@
 """Works out where a domain keeps its durable messages, and makes the entry of the server that does it."""
 
 import os
-import signal
 
 from poolmgr.config import environment
 from poolmgr.config.databases import Unset, database_url
 from poolmgr.config.environment import EnvLines
 from poolmgr.config.host import Host
 from poolmgr.config.queue_spaces import queue_spaces
-from poolmgr.config.settings import Entry, Kind, MessageStore, ProcessSpec, Restart
+from poolmgr.config.settings import MESSAGE_SERVER, MessageStore
+from poolmgr.config.system_servers import system_entry
 from ubb import keywords as kw
 from ubb.diagnostics import Findings
 from ubb.document import Document
 from ubb.servers import built_in_entries
 from ubb.values import Invalid
 
-SERVER_NAME = "poolmgr.messages"
 _SQLITE = "sqlite:///"
 
 
@@ -24,7 +23,14 @@ def default_database(state_dir: str) -> str:
 
 
 def message_store(
-    document: Document, state_dir: str, lines: EnvLines, host: Host, findings: Findings, *, check_host: bool
+    document: Document,
+    state_dir: str,
+    lines: EnvLines,
+    host: Host,
+    findings: Findings,
+    *,
+    check_host: bool,
+    has_network: bool,
 ) -> MessageStore | None:
     """`lines` are the environment of every server."""
     resources, database = document.resources, default_database(state_dir)
@@ -47,6 +53,9 @@ def message_store(
             "without a DOMAINID, this domain shares its messages with any other whose file has the same name"
         )
         findings.warning(span, message, "write a DOMAINID in *RESOURCES")
+    if has_network and database.startswith(_SQLITE):
+        message = "durable messages on several machines need PostgreSQL, so boot will refuse this file"
+        findings.warning(span, message, 'write DATABASE "postgresql://..." in *RESOURCES', blocks_boot=True)
     if check_host and database.startswith(_SQLITE):
         path = database.removeprefix(_SQLITE)
         if written:
@@ -54,7 +63,9 @@ def message_store(
         if link := _release_link(host.appdir, path):
             message = f"durable messages would be kept in {path}, and be left behind when {link} is moved"
             findings.warning(span, message, "set STATEDIR or DATABASE to a place outside the releases")
-    store = MessageStore(database, resources[kw.MAXMESSAGEBYTES], _entry(host.appdir, lines), spaces)
+    store = MessageStore(
+        database, resources[kw.MAXMESSAGEBYTES], system_entry(MESSAGE_SERVER, 1, host.appdir, lines), spaces
+    )
     return store.at(database)
 
 
@@ -74,43 +85,3 @@ def _release_link(appdir: str, path: str) -> str | None:
                 return link
         folder = parent
     return None
-
-
-def _entry(appdir: str, lines: EnvLines) -> Entry:
-    launch = ProcessSpec(
-        kind=Kind.SYSTEM,
-        program=f"{SERVER_NAME}.server",
-        args=(),
-        appdir=appdir,
-        directory="/",
-        environment=lines,
-        offer_all=True,
-        offers=(),
-        stdout=None,
-        stderr=None,
-        nice=0,
-        preload=False,
-        user=None,
-        stop_signal=signal.SIGTERM,
-    )
-    return Entry(
-        key=SERVER_NAME,
-        name=SERVER_NAME,
-        group="(system)",
-        grpno=0,
-        srvid=1,
-        min=1,
-        max=1,
-        rqaddr=SERVER_NAME,
-        sequence=0,  # It boots first and stops last, so that every other server can send.
-        spawn=None,
-        target_wait=None,
-        max_queue=kw.MAXQUEUE.default_value,
-        max_queue_bytes=kw.MAXQUEUEBYTES.default_value,
-        restart=Restart(enabled=True, maxgen=None, grace=0, command=()),
-        recycle=None,
-        max_rss=None,
-        start_wait=kw.STARTWAIT.default_value,
-        stop_wait=kw.STOPWAIT.default_value,
-        launch=launch,
-    )

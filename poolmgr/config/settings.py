@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from poolmgr.errors import Error
 
+MESSAGE_SERVER, BRIDGE = "poolmgr.messages", "poolmgr.bridge"  # the names of the system servers
+
 
 @dataclass(frozen=True)
 class WaterMarks:
@@ -193,6 +195,16 @@ class MessageStore:
 
 
 @dataclass(frozen=True)
+class Network:
+    """How this machine reaches the domain's others, and the system server that does it."""
+
+    machine: str  # the name by which they know it
+    netload: int
+    digest: str  # of the file, to tell whether theirs is the same
+    bridge: Entry = field(repr=False)  # its arguments are the machine, NATSCREDS, NATSCA and the URLs
+
+
+@dataclass(frozen=True)
 class Criterion:
     """One entry of *ROUTING."""
 
@@ -211,10 +223,12 @@ class Curve:
 
 @dataclass(frozen=True)
 class Inputs:
-    """What a template is given on the command line."""
+    """What a file or a template is given from outside, as on the command line."""
 
     cfg: str | None = None  # --cfg; without it, the .cfg beside the template
     values: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # --set, which may give secrets
+    machine: str | None = None  # --machine
+    nats: tuple[str, ...] | None = field(default=None, repr=False)  # replaces NATS; empty for none
 
 
 NO_INPUTS = Inputs()
@@ -245,6 +259,7 @@ class Settings:
     machine: str = ""  # LMID
     messages: MessageStore | None = None  # None if the file needs none
     system_events: bool = False  # the file has TMSYSEVT
+    network: Network | None = None  # None without NATS
     inputs: Inputs = NO_INPUTS
     # The file in normal form, for `unload`: with the secrets that servers need, and with none.
     text: str = field(default="", repr=False, compare=False)
@@ -253,7 +268,8 @@ class Settings:
     @property
     def all_entries(self) -> tuple[Entry, ...]:
         """The file's entries, and then those of the system servers that it needs."""
-        return (*self.entries, self.messages.server) if self.messages else self.entries
+        messages = (self.messages.server,) if self.messages else ()
+        return (*self.entries, *messages, *((self.network.bridge,) if self.network else ()))
 
     def entries_named(self, name: str) -> list[Entry]:
         """Return the entries with this name or RQADDR. Raise Error if there are none."""

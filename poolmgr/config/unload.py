@@ -12,7 +12,7 @@ from ubb.clopt import with_marks
 from ubb.diagnostics import Findings
 from ubb.document import Document, read
 from ubb.outline import Outline, OutlineEntry, Secrets, outline, write
-from ubb.servers import NumberedEntry, number_entries
+from ubb.servers import NumberedEntry, number_entries, on_machine
 from ubb.source import SourceText
 
 
@@ -36,7 +36,12 @@ def unload_settings(settings: Settings, tuned: Sequence[Entry], *, secrets: bool
     # A queue follows the first of its entries that has a policy, and a file may not give it two.
     leaders = {entry.rqaddr: entry for entry in reversed(tuned) if entry.rqaddr and entry.has_policy}
     remarks = ""
-    for server, old, new in zip(number_entries(document, ignored), settings.entries, tuned, strict=True):
+    for server, old, new in zip(
+        on_machine(document, number_entries(document, ignored), settings.machine),
+        settings.entries,
+        tuned,
+        strict=True,
+    ):
         item = items[id(server.record)]
         _resize(item, old, new)
         if (old.spawn, old.target_wait) != (new.spawn, new.target_wait):
@@ -49,13 +54,14 @@ def unload_settings(settings: Settings, tuned: Sequence[Entry], *, secrets: bool
 
 def _add_implied(sections: Outline, document: Document, settings: Settings) -> None:
     """Write APPDIR and DOMAINID, which the file's folder and name would otherwise imply."""
-    machine = next(iter(document[kw.MACHINES]), None)
-    folders = app_folders(settings.path, machine.get(kw.APPDIR) if machine else None)
-    if bad := next((folder for folder in folders if ":" in folder), None):
-        raise Error(f"not unloaded: APPDIR cannot name {bad}, as a colon divides it; rename the folder")
-    if machine is None:
+    if not document[kw.MACHINES]:
         sections[kw.MACHINES].append(OutlineEntry("localhost", {}))
-    sections[kw.MACHINES][0].values[kw.APPDIR] = (":".join(folders),)
+    appdirs = [machine.get(kw.APPDIR) for machine in document[kw.MACHINES]] or [None]
+    for appdir, item in zip(appdirs, sections[kw.MACHINES], strict=True):
+        folders = app_folders(settings.path, appdir)
+        if bad := next((folder for folder in folders if ":" in folder), None):
+            raise Error(f"not unloaded: APPDIR cannot name {bad}, as a colon divides it; rename the folder")
+        item.values[kw.APPDIR] = (":".join(folders),)
     sections[kw.RESOURCES][0].values[kw.DOMAINID] = (settings.name,)
 
 

@@ -1,6 +1,6 @@
 """A domain's status, in Prometheus's text format.
 
-Every label's value comes from the .ubb file or from a fixed list, never from a request or a pid.
+Every label's value comes from a .ubb file, a machine's name or a fixed list, never from a request or a pid.
 """
 
 import math
@@ -78,6 +78,8 @@ class _Scrape(Collector):
             yield from _queues(self.status["queues"])
             yield from _histograms(self.status["queues"])
             yield _servers(self.status)
+            if machines := self.status.get("machines"):
+                yield from _machines(machines)
 
 
 def _domain(status: dict[str, Any]) -> Iterator[Metric]:
@@ -128,3 +130,17 @@ def _servers(status: dict[str, Any]) -> Metric:
         for state in STATES:
             family.add_metric([name, state], counts[name, state])
     return family
+
+
+def _machines(machines: list[dict[str, Any]]) -> Iterator[Metric]:
+    up = GaugeMetricFamily("poolmgr_machine_up", "Whether this machine hears that one.", labels=["machine"])
+    for machine in machines:
+        up.add_metric([machine["name"]], int(machine["state"] == "up"))
+    yield up
+    for name, field, text in _GAUGES:
+        if field in ("depth", "servers", "busy"):
+            family = GaugeMetricFamily(f"poolmgr_machine_queue_{name}", text, labels=["machine", "queue"])
+            for machine in machines:
+                for queue in machine["queues"]:
+                    family.add_metric([machine["name"], queue["name"]], queue[field])
+            yield family

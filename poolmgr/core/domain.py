@@ -19,7 +19,15 @@ from poolmgr.core.operations import advertise, boot, reload, restart, shutdown, 
 from poolmgr.core.operations.reload_hooks import ReloadHooks
 from poolmgr.core.parts import Parts
 from poolmgr.core.server_exit import ExitHandler
-from poolmgr.core.shell import AheadChannel, Inspector, ReplyTransport, RequestView, ServerView, Shell
+from poolmgr.core.shell import (
+    AheadChannel,
+    Inspector,
+    NetworkShell,
+    ReplyTransport,
+    RequestView,
+    ServerView,
+    Shell,
+)
 from poolmgr.core.snapshot import convert_saved as convert_saved
 from poolmgr.core.snapshot import initial_state as initial_state
 from poolmgr.core.snapshot import settings_in as settings_in
@@ -103,6 +111,8 @@ class Domain:
         self.why_unroutable = parts.admission.why_unroutable
         self.subscribe: Callable[[Any, list[str], int, Any, int], None] = parts.events.subscribe
         self.is_delivering: Callable[[Any], bool] = parts.deliveries.is_delivering
+        self.machines = parts.machines
+        self.note_returned: Callable[..., None] = parts.machines.note_returned
         self.is_in_journal: Callable[[Any, int], bool] = recovery.knows
 
     # Time.
@@ -219,6 +229,10 @@ class Domain:
             running = (it for server in queue.servers for it in server.dispatch.running.values())
             yield from [(it, True) for it in running if not it.ended]
             yield from [(it, False) for it in queue.dispatch.waiting]
+
+    def begin_network(self, outside: NetworkShell, version: str, now: float) -> None:
+        self._parts.version = version
+        self._parts.machines.begin(outside, now)
 
     def secret_of(self, session: object) -> bytes:
         return cast(Session, session).secret

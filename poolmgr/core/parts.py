@@ -11,6 +11,7 @@ from poolmgr.core.dispatch.deliveries import Deliveries
 from poolmgr.core.dispatch.dispatcher import Dispatcher
 from poolmgr.core.dispatch.draining import Drains
 from poolmgr.core.dispatch.events import Events
+from poolmgr.core.dispatch.machines import Machines
 from poolmgr.core.dispatch.queue_routing import Routes
 from poolmgr.core.dispatch.recovery import Recovery
 from poolmgr.core.dispatch.replies import ReplyBuffer
@@ -70,6 +71,19 @@ class Parts:
         self.events = Events(
             self.registry, self.admission, self.deliveries, self.recovery, self.dispatcher.journal, timers
         )
+        self.machines = Machines(
+            self.registry,
+            self.routes,
+            self.manager,
+            self.scaler,
+            self.dispatcher,
+            self.admission,
+            self.recovery,
+            timers,
+            shell,
+        )
+        self.version = ""  # of poolmgr, to compare with other machines
+        self.events.others = self.machines
         self.replies = ReplyBuffer(transport, shell, timers, settings.max_reply_bytes)
         self.operations: dict[Operation, Callable[[Any], None]] = {}  # each with the receiver of its result
         self.changed_pools: dict[Pool, None] = {}
@@ -103,6 +117,7 @@ class Parts:
                 self._remove_pool(pool, now)
         self.dispatcher.deadlocks.check_all(now)
         self.deliveries.review(now)
+        self.machines.review(now)
         if (
             self.events.patterns
             or self.deliveries.durable

@@ -20,6 +20,7 @@ from poolmgr.core.values import (
     Verdict,
 )
 from poolmgr.errors import Outcome
+from poolmgr.wire.machines import Advert, Signal
 
 
 # The views are types only. The core hands out its own objects, and mypy refuses any write to them.
@@ -170,6 +171,16 @@ class MessageShell(Protocol):
 
     def push(self, caller: Any, event: str, payload: Any, serial: int) -> None:
         """Send an event to a client's subscription."""
+
+
+class NetworkShell(Protocol):
+    """What the core tells the other machines, through the bridge."""
+
+    def advertise(self, bridge: ServerView, advert: Advert) -> None: ...
+
+    def signal(self, bridge: ServerView, machine: str, signal: Signal, key: str, count: int) -> None: ...
+
+    def broadcast(self, bridge: ServerView, event: str, payload: Any) -> None: ...
 
 
 class Inspector(Protocol):

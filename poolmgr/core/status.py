@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
 
+from poolmgr.core.dispatch.machines import Machine, queue_summary
 from poolmgr.core.model.entities import Pool, Queue, Server
 from poolmgr.core.overrides import tunables
 from poolmgr.core.parts import Parts
@@ -12,6 +13,7 @@ from poolmgr.core.scaling.slots import slots_used
 from poolmgr.core.scaling.target_wait.policy import TargetWaitPolicy
 from poolmgr.core.scaling.watermarks import WaterMarkPolicy
 from poolmgr.core.values import NO_PROCESS, Phase, QueueGauges, Selection, StoredCounts
+from poolmgr.wire.machines import Advert, MachineState
 from ubb.spelling import Speller
 
 _DOWN = {Phase.BACKOFF: "waiting to restart", Phase.DEAD: "dead"}
@@ -35,12 +37,13 @@ def status(parts: Parts, pid_of: Callable[[Server], int | None], now: float) -> 
             for pool in parts.registry.pools.values()
             if pool.is_command
         ],
-        "warnings": warnings(parts) + _message_warnings(parts),
+        "warnings": warnings(parts) + _message_warnings(parts) + _machine_warnings(parts),
         "replies": {"held_bytes": parts.replies.held_bytes, "dropped": parts.replies.shed},
         "servers": [_server(parts, it, pid_of(it), now) for it in servers if not it.entry.is_system],
         "system": [_server(parts, it, pid_of(it), now) for it in servers if it.entry.is_system],
         "messages": _messages(parts),
         "subscribers": _subscribers(parts),
+        "machines": _machines(parts, queues, now),
         "stopped": [
             {"name": pool.entry.name, "group": pool.entry.group, "srvid": srvid}
             for pool in parts.registry.pools.values()
@@ -51,10 +54,10 @@ def status(parts: Parts, pid_of: Callable[[Server], int | None], now: float) -> 
 
 def warnings(parts: Parts) -> list[str]:
     """Return the mistakes that show only once the programs have said what they offer."""
-    pools = [pool for pool in parts.registry.pools.values() if not pool.is_command]
+    pools = [pool for pool in parts.registry.application_pools if not pool.is_command]
     idle = [pool.entry for pool in pools if pool.entry.rqaddr and pool.services == frozenset()]
     found = [f"{entry.name} offers no service for queue {entry.rqaddr} to hold" for entry in idle]
-    if all(pool.services is not None for pool in pools):
+    if all(pool.services is not None for pool in pools) and not parts.registry.settings.network:
         offered = {name for pool in pools for name in pool.services or ()}
         if missing := sorted({service.name for service in parts.registry.settings.services} - offered):
             hint = Speller(offered).hint
@@ -89,6 +92,43 @@ def _messages(parts: Parts) -> dict[str, Any] | None:
     return {"problem": deliveries.problem, "services": services}
 
 
+def _machines(parts: Parts, queues: list[Queue], now: float) -> list[dict[str, Any]]:
+    if (network := parts.registry.settings.network) is None:
+        return []
+    summary = {queue.name: queue_summary(queue) for queue in queues if not queue.pools[0].is_command}
+    own = Machine(network.machine, MachineState.UP, Advert(digest=network.digest, queues=summary), now)
+    return [
+        {
+            "name": it.name,
+            "state": it.state.value,
+            "this": it is own,
+            "heard": round(now - it.heard_at, 3),
+            "version": it.advert.version or parts.version,
+            "same_file": it.advert.digest == network.digest,
+            "queues": [
+                {"name": name, **counts}
+                for name, counts in it.advert.queues.items()
+                if it.state is MachineState.UP
+            ],
+        }
+        for it in sorted([own, *parts.machines.others.values()], key=lambda it: it.name)
+        if it.state is not MachineState.LEFT
+    ]
+
+
+def _machine_warnings(parts: Parts) -> list[str]:
+    network, machines = parts.registry.settings.network, parts.machines
+    found = [f"other machines cannot be reached: {machines.problem}"] if machines.problem else []
+    for name, it in sorted(machines.others.items()):
+        if it.state is MachineState.LOST:
+            found.append(f"machine {name} is lost")
+        if it.state is MachineState.UP and network and it.advert.digest != network.digest:
+            found.append(f"machine {name} has a different .ubb file")
+        if it.state is MachineState.UP and it.advert.version != parts.version:
+            found.append(f"machine {name} runs poolmgr {it.advert.version}, and this one {parts.version}")
+    return found
+
+
 def _subscribers(parts: Parts) -> list[dict[str, Any]]:
     events = parts.events
     return [
@@ -115,9 +155,21 @@ def why(parts: Parts, name: str | None, now: float) -> list[dict[str, Any]]:
         reasons, policy = _reasons(parts, queue, now), queue.lifecycle.policy
         if policy and (advice := policy.advice(now)):
             reasons.append(advice)
+        reasons += _on_other_machines(parts, queue.name)
         history = [{"ago": round(now - when, 3), "message": text} for when, text in queue.stats.history]
         answers.append(_queue(parts, queue, now) | {"reasons": reasons, "history": history})
     return answers
+
+
+def _on_other_machines(parts: Parts, queue: str) -> list[str]:
+    found = []
+    for name, machine in sorted(parts.machines.others.items()):
+        if (counts := machine.advert.queues.get(queue)) and machine.state is not MachineState.LEFT:
+            text = "servers {servers} (MIN={min}, MAX={max}), {busy} busy, and {depth} waiting".format(
+                **counts
+            )
+            found.append(f"on machine {name}: {text if machine.state is MachineState.UP else 'it is lost'}")
+    return found
 
 
 def tmadmin_view(parts: Parts, pid_of: Callable[[Server], int | None], now: float) -> dict[str, Any]:
@@ -205,7 +257,7 @@ def _slots(server: Server) -> int:
 
 
 def _queue(parts: Parts, queue: Queue, now: float) -> dict[str, Any]:
-    policy, firsts = queue.lifecycle.policy, (queue.dispatch.waiting.oldest, queue.dispatch.stored.first)
+    policy, firsts = queue.lifecycle.policy, (queue.dispatch.waiting.oldest, queue.dispatch.outside.first)
     oldest = min(filter(None, firsts), key=lambda request: request.queued_at, default=None)
     return {
         "name": queue.name,
@@ -213,6 +265,7 @@ def _queue(parts: Parts, queue: Queue, now: float) -> dict[str, Any]:
         "shared": queue.srvid is None,
         "depth": queue.depth,
         "stored": queue.dispatch.stored.depth,
+        "elsewhere": queue.dispatch.remote.depth,
         "load": queue.load,
         "bytes": queue.dispatch.waiting.bytes,
         "servers": queue.size,
@@ -343,6 +396,8 @@ def _reasons(parts: Parts, queue: Queue, now: float) -> list[str]:
         )
     if stored := queue.dispatch.stored.depth:
         reasons.append(f"{stored} of the {queue.depth} waiting are durable messages in the database")
+    if remote := queue.dispatch.remote.depth:
+        reasons.append(f"{remote} of the {queue.depth} waiting are on other machines")
     if starting := queue.phase_counts[Phase.STARTING]:
         reasons.append(f"{starting} still starting")
     if queue.closed:

@@ -9,8 +9,8 @@ import json
 import os
 import socket
 import stat
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from poolmgr.errors import Error
@@ -32,6 +32,7 @@ class RuntimeDir:
     config: str  # the path that the domain was booted with
     name: str
     state_dir: str
+    machine: str = ""  # set if it was booted with --machine, since several may then run from one file
 
     @property
     def clients(self) -> str:
@@ -47,7 +48,7 @@ class RuntimeDir:
 
     def publish(self) -> None:
         record = Path(self.folder, "domain.json")
-        record.write_text(json.dumps({"config": self.config, "name": self.name, "state_dir": self.state_dir}))
+        record.write_text(json.dumps({key: it for key, it in asdict(self).items() if key != "folder"}))
         record.chmod(0o644)
 
     def has_all_files(self) -> bool:
@@ -87,7 +88,8 @@ def directories_in(root: Path, uid: int) -> Iterator[RuntimeDir]:
             for folder in sorted(root.iterdir()):
                 with contextlib.suppress(OSError, ValueError):
                     record = json.loads((folder / "domain.json").read_text())
-                    yield RuntimeDir(str(folder), record["config"], record["name"], record["state_dir"])
+                    fields = record["config"], record["name"], record["state_dir"], record.get("machine", "")
+                    yield RuntimeDir(str(folder), *fields)
 
 
 def find(config: str | None = None) -> RuntimeDir:
@@ -96,20 +98,29 @@ def find(config: str | None = None) -> RuntimeDir:
     if config:
         path = os.path.abspath(config)
         for folder, uid in [*_own_folder(), *((user_folder(uid), uid) for uid in _trusted_users(path))]:
-            for directory in directories_in(folder, uid):
-                if same_file(directory.config, path) and directory.is_running():
-                    return directory
+            if running := _running(it for it in directories_in(folder, uid) if same_file(it.config, path)):
+                return running[0]
         if not os.path.exists(path):
             raise NotFound(f"no domain is running from {config}, and there is no such file")
         raise NotFound(f"the domain of {config} is not running; start it with `poolmgr boot {config}`")
     uid = os.geteuid()
-    running = [directory for directory in directories_in(user_folder(uid), uid) if directory.is_running()]
+    running = _running(directories_in(user_folder(uid), uid))
     if not running:
         raise NotFound("no domain is running; start one with `poolmgr boot FILE`")
     if len(running) > 1:
         files = ", ".join(sorted(directory.config for directory in running))
         raise Ambiguous(f"several domains are running; name one with -c FILE or POOLMGR_CONFIG: {files}")
     return running[0]
+
+
+def _running(directories: Iterable[RuntimeDir]) -> list[RuntimeDir]:
+    """Return those that run. Of several machines from one file, POOLMGR_MACHINE must choose one."""
+    wanted = os.environ.get("POOLMGR_MACHINE")
+    found = [it for it in directories if (not wanted or it.machine in ("", wanted)) and it.is_running()]
+    if len(found) > 1 and len({it.config for it in found}) == 1:
+        names = ", ".join(sorted(it.machine or "this host's" for it in found))
+        raise Ambiguous(f"several machines run here; name one with --machine or POOLMGR_MACHINE: {names}")
+    return found
 
 
 def directory_of_server(address: str, name: str) -> RuntimeDir:

@@ -38,7 +38,8 @@ class BootHandle:
             remedy = "set STATEDIR in *RESOURCES to a folder that this user can write"
             raise Refused(f"{problem}; {remedy}") from None
         try:
-            handles = claim(settings.path, settings.name, settings.state_dir, root)
+            machine = settings.inputs.machine if settings.network else None
+            handles = claim(settings.path, settings.name, settings.state_dir, root, machine or "")
             failures: list[str] = []
             self._board = Board(handles.fds.board, failures.append)
             self._board.save(initial_state(settings))

@@ -99,15 +99,15 @@ class DomainHandles:
                 shutil.rmtree(self.directory.folder)
 
 
-def claim(config: str, name: str, state_dir: str, root: Path | None) -> DomainHandles:
+def claim(config: str, name: str, state_dir: str, root: Path | None, machine: str = "") -> DomainHandles:
     """Take the domain's runtime folder, and replace any leftovers. Raises AlreadyRunning or OSError."""
     uid = os.geteuid()
     root = _make_private(root or user_folder(uid))
-    folder = root / hashlib.sha256(os.fsencode(config)).hexdigest()[:12]
-    directory = RuntimeDir(str(folder), config, name, state_dir)
+    folder = root / hashlib.sha256(os.fsencode(config + "\0" * bool(machine) + machine)).hexdigest()[:12]
+    directory = RuntimeDir(str(folder), config, name, state_dir, machine)
     with _root_lock(root):
         for other in directories_in(root, uid):
-            if same_file(other.config, config):
+            if same_file(other.config, config) and other.machine == machine:
                 os.close(_lock_directory(other))
         lock = _lock_directory(directory)
         clients, control = _create_sockets(directory)

@@ -105,7 +105,7 @@ WARNINGS = [
 ]
 BLOCKERS = [
     (R + "^SECURITY APP_PW", "not enforced"),
-    (S + "a\n*MACHINES\nh1 LMID=a\n^h2 LMID=b", "one machine"),
+    (S + "a\n*MACHINES\nh1 LMID=a\n^h2 LMID=b", "no NATS"),
     (R + '^LISTEN "tcp://*:5555"', "no keys"),
 ]
 

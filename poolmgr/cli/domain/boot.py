@@ -16,7 +16,7 @@ from poolmgr.cli.config_file import load_or_fail, template_inputs, template_opti
 from poolmgr.cli.observe.log_reader import LogReader
 from poolmgr.cli.output import counted, echo, echo_changes, echo_json, warn
 from poolmgr.client import admin
-from poolmgr.config.settings import NO_INPUTS, Inputs
+from poolmgr.config.settings import Inputs
 from poolmgr.core.values import Selection
 from poolmgr.errors import Error
 from poolmgr.runtime.directory import NotFound, RuntimeDir, find
@@ -37,6 +37,7 @@ _POLL_INTERVAL = 0.2
     "--foreground", is_flag=True, help="Keep running and print the logs. SIGTERM stops, SIGHUP reloads."
 )
 @template_options
+@options.machine
 @options.part
 @options.as_json
 def command(
@@ -62,7 +63,7 @@ def command(
     inputs = template_inputs(file, cfg, values)
     handle = _start(file, part, as_json, inputs)
     if handle is None:
-        if inputs != NO_INPUTS:
+        if inputs.cfg or inputs.values:
             warn("a running domain keeps the --cfg and --set that it was booted with")
         return
     _stop_on_signals(handle)

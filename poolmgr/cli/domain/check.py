@@ -31,6 +31,7 @@ class CheckResult(NamedTuple):
 @click.command("check")
 @click.argument("file", type=options.path)
 @template_options
+@options.machine
 @click.option("--no-programs", is_flag=True, help="Do not look for folders, programs or users on this host.")
 @click.option("--json", "as_json", is_flag=True, help="Print the diagnostics and the entries as JSON.")
 def command(file: str, cfg: str | None, values: tuple[str, ...], no_programs: bool, as_json: bool) -> None:

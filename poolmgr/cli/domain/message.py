@@ -129,7 +129,7 @@ def _time(value: Any) -> str | None:
 
 @contextlib.contextmanager
 def _opened(config: str | None) -> Iterator["StoredMessages"]:
-    from poolmgr.cli.config_file import running_settings
+    from poolmgr.cli.config_file import running_settings, template_inputs
     from poolmgr.config.load import load
     from poolmgr.config.messages import default_database
     from poolmgr.messages.operating import StoredMessages
@@ -142,7 +142,8 @@ def _opened(config: str | None) -> Iterator["StoredMessages"]:
             raise Error(
                 "no domain is running; for the messages of a stopped one, give its file with -c"
             ) from None
-        settings = load(config).require("cannot find the messages")[0]
+        report = load(config, inputs=template_inputs(config, None, ()))
+        settings = report.require("cannot find the messages")[0]
     url = settings.messages.database if settings.messages else default_database(settings.state_dir)
     if url.startswith("sqlite:///") and not os.path.exists(path := url.removeprefix("sqlite:///")):
         cause = "the domain has not been booted" if settings.messages else "no service has DURABLE=Y"

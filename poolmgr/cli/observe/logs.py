@@ -64,8 +64,9 @@ def _locate(config: str | None, *, with_members: bool) -> tuple[str, list[tuple[
                 "no domain is running; for the logs of a stopped one, give its file with -c"
             ) from None
     from poolmgr.config.load import load
+    from poolmgr.config.settings import Inputs
 
-    report = load(config, programs=False)
+    report = load(config, programs=False, inputs=Inputs(machine=os.environ.get("POOLMGR_MACHINE")))
     if report.settings is None:
         raise Error(f"cannot find the logs, since the file has errors; see `poolmgr check {config}`")
     if not os.path.isdir(report.settings.state_dir):

@@ -17,6 +17,8 @@ _QUEUE_TITLES = "QUEUE", "DEPTH", "SERVERS", "BUSY", "SLOTS", "MIN", "MAX", "SPA
 _SERVER_TITLES = "SERVER", "GROUP", "SRVID", "PID", "QUEUE", "STATE", "SLOTS", "DONE", "RUNNING"
 _MESSAGE_KEYS = "due", "delayed", "running", "dead"
 _MESSAGE_TITLES = "MESSAGES FOR", *map(str.upper, _MESSAGE_KEYS)
+_MACHINE_KEYS = "depth", "servers", "busy", "min", "max", "done"
+_MACHINE_TITLES = "MACHINE", "STATE", "QUEUE", *map(str.upper, _MACHINE_KEYS)
 _MAX_SERVICES_SHOWN = 6
 
 
@@ -42,6 +44,9 @@ def command(config: str | None, as_json: bool) -> None:
     if services := (status.get("messages") or {}).get("services"):
         echo("")
         echo_table(_MESSAGE_TITLES, [[it["service"], *(it[key] for key in _MESSAGE_KEYS)] for it in services])
+    if machines := status.get("machines"):
+        echo("")
+        echo_table(_MACHINE_TITLES, [row for machine in machines for row in _machine_rows(machine)])
     if notes := _notes(status):
         echo("\n".join(["", *notes]))
 
@@ -71,6 +76,11 @@ def _server_row(server: dict[str, Any]) -> list[object]:
         server["done"],
         running or "",
     ]
+
+
+def _machine_rows(machine: dict[str, Any]) -> list[list[object]]:
+    start = machine["name"] + " (this)" * machine["this"], machine["state"]
+    return [[*start, *map(queue.get, ("name", *_MACHINE_KEYS))] for queue in machine["queues"] or [{}]]
 
 
 def _notes(status: dict[str, Any]) -> list[str]:

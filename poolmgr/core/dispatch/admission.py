@@ -1,5 +1,6 @@
 """Which queue accepts a request that is new, forwarded or moved, or why none does."""
 
+from collections.abc import Callable
 from typing import Any
 
 from poolmgr.core.dispatch.data_routing import Unrouted
@@ -20,7 +21,7 @@ from poolmgr.core.model.entities import (
 from poolmgr.core.scaling.spawn_and_decay import Scaler
 from poolmgr.core.shell import Shell
 from poolmgr.core.values import BY_BLOCKTIME, Failure, Forwarded, PlainCall, Resent, RouteValue
-from poolmgr.errors import Code, Outcome
+from poolmgr.errors import SHUTTING_DOWN, Code, Outcome
 
 MAX_HOPS = 1000
 
@@ -46,6 +47,9 @@ class Admission:
         self._drains = drains
         self._active_drains = drains.active
         self._shell = shell
+        # `Machines` sets these, for a request that no queue of this machine takes.
+        self.find_elsewhere: Callable[[Request], Route | None] = lambda request: None
+        self.why_nowhere: Callable[[Request], str | None] = lambda request: None
 
     def submit(
         self,
@@ -70,7 +74,7 @@ class Admission:
         conversation, and says whether the server sends first. `age` is how long it has waited elsewhere.
         """
         if self._manager.closing and origin is None:
-            return Failure(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain is shutting down")
+            return Failure(Code.TPESYSTEM, Outcome.NOT_RUN, SHUTTING_DOWN)
         request = Request(
             service, payload, size, caller, deadline, priority, route_value, headers, session, call_id
         )
@@ -204,8 +208,8 @@ class Admission:
         if route is None and self._active_drains:
             route = self._routes.choose(service, size, key._replace(reserved=True))
             if route is not None and not self._drains.admits(request, origin, route.queue):
-                return None
-        return route
+                route = None
+        return route or self.find_elsewhere(request)
 
     def _route_by_data(self, request: Request, outcome: Outcome) -> Failure | None:
         """If the service has a ROUTING, restrict the request to the group that its value belongs to."""
@@ -220,7 +224,9 @@ class Admission:
 
     def _refusal(self, request: Request, route: Route | None, outcome: Outcome, now: float) -> Failure:
         if route is None:
-            message = self._routes.why_no_route(request.service, request.route_key)
+            message = self.why_nowhere(request) or self._routes.why_no_route(
+                request.service, request.route_key
+            )
             self._shell.log("warning", "no_service", message, **request.trace)
             return Failure(Code.TPENOENT, outcome, message)
         queue, limits = route.queue, route.queue.dispatch

@@ -21,7 +21,7 @@ from poolmgr.core.dispatch.queue_spaces import QueueSpaces
 from poolmgr.core.dispatch.recovery import Recovery
 from poolmgr.core.dispatch.timeouts import CANCEL_WAIT
 from poolmgr.core.lifecycle.manager import ServerManager
-from poolmgr.core.model.entities import Pool, Queue, Request, Route, Server, Session, StoredBacklog
+from poolmgr.core.model.entities import OutsideBacklog, Pool, Queue, Request, Route, Server, Session
 from poolmgr.core.model.registry import Registry
 from poolmgr.core.scaling.spawn_and_decay import Scaler
 from poolmgr.core.shell import MessageShell, Shell
@@ -295,25 +295,21 @@ class Deliveries:
         return self._routes.open_routes(runner) if is_wanted and runner else []
 
     def _share_backlog(self, now: float) -> None:
-        shares: dict[Queue, StoredBacklog] = {}
+        shares: dict[Queue, OutsideBacklog] = {}
         for service, counts in self.counts.items() if self._server and not self.problem else ():
             routes = self._routes_for(service) if counts.due else []
             runner = self.spaces.service_of(service) or service
             for place, route in enumerate(routes):
                 if depth := (counts.due + len(routes) - 1 - place) // len(routes):
-                    old, first = (
-                        shares.get(route.queue, StoredBacklog()),
-                        Request(runner, None, 0, None, math.inf),
+                    first = Request(runner, None, 0, None, math.inf)
+                    first.queued_at, slots = (
+                        self._counted_at - counts.age,
+                        math.ceil(depth / _batch_size(route, runner)),
                     )
-                    first.queued_at = self._counted_at - counts.age
-                    shares[route.queue] = StoredBacklog(
-                        old.depth + depth,
-                        old.load + depth * route.load,
-                        old.slots + math.ceil(depth / _batch_size(route, runner)),
-                        old.first if old.first and old.first.queued_at < first.queued_at else first,
-                    )
+                    share = OutsideBacklog(depth, depth * route.load, slots, first)
+                    shares[route.queue] = shares.get(route.queue, OutsideBacklog()).plus(share)
         for queue in sorted(self._backlogged | shares.keys(), key=lambda queue: queue.name):
-            queue.dispatch.stored = shares.get(queue, StoredBacklog())
+            queue.dispatch.set_outside(stored=shares.get(queue, OutsideBacklog()))
             if self._registry.queues.get(queue.name) is queue:
                 self._scaler.watch(queue, now)
         self._backlogged = set(shares)

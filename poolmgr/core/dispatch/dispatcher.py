@@ -63,6 +63,10 @@ class Dispatcher:
         self.conversations = Conversations(timers, shell.relay)
         self.timeouts = Timeouts(manager, timers, shell, self.fail)
         self._expiry = Expiry(timers, self._waited_too_long)
+        # `Machines` sets these. They are called only for a queue or a request that other machines share.
+        self.on_waiting: Callable[[Queue, float], None] = lambda queue, now: None
+        self.on_free: Callable[[Queue, float], None] = lambda queue, now: None
+        self.on_exported_end: Callable[[Request, float], None] = lambda request, now: None
         self.has_batches = False  # some server has offered a batched service
         # This gets each request that leaves a queue, its arrival time, and its run time if it completed.
         self.on_request_end: Callable[[Request, float, float | None], None] | None = None
@@ -186,6 +190,8 @@ class Dispatcher:
         elif state.used < state.slots:
             queue.dispatch.free[server] = None
             state.idle_since = now
+            if queue.dispatch.is_wanted:
+                self.on_free(queue, now)
             if queue.lifecycle.decay_pending and not state.used:
                 self._scaler.wake(queue, now)
 
@@ -202,6 +208,24 @@ class Dispatcher:
             self._drains.note_end(server.dispatch.paused)
         server.dispatch.paused = None
         self._blocked.pop(server, None)
+
+    def take_from(self, server: Server, attempt: int, now: float, *, has_begun: bool) -> Request | None:
+        """Take away a request that a server with several slots has given back unanswered."""
+        state = server.dispatch
+        if (request := state.running.pop(attempt, None)) is None:
+            return None
+        request.server, state.used = None, state.used - 1
+        server.queue.dispatch.running_load -= request.load
+        state.by_root[request.root].remove(request)
+        if not state.by_root[request.root]:
+            del state.by_root[request.root]
+        if not has_begun:
+            self.journal.erase(request)
+        if request.id and state.confirmed is not None:
+            state.confirmed.append(attempt)
+        server.queue.dispatch.free.pop(server, None)
+        self.dispatch_waiting(server, now)
+        return request
 
     def take_back(self, server: Server, now: float) -> list[Request]:
         """Take away and return the requests of a server whose process has ended."""
@@ -271,6 +295,8 @@ class Dispatcher:
             self.dispatch_waiting(_take_least_used(free), now)
         if route.queue.lifecycle.policy:
             self._scaler.watch(route.queue, now)
+        if route.queue.dispatch.is_shared:
+            self.on_waiting(route.queue, now)
         if request.blocks_a_server:
             self.deadlocks.check(request, now)
 
@@ -283,6 +309,8 @@ class Dispatcher:
         if queue.dispatch.free:
             self._fill_free_servers(queue, now)
         self._scaler.watch(queue, now)
+        if queue.dispatch.is_shared:
+            self.on_waiting(queue, now)
 
     def _make_way_for(self, request: Request, now: float) -> None:
         aside = request.route.queue.dispatch.waiting.aside
@@ -438,6 +466,8 @@ class Dispatcher:
                 self.ahead.end(server, now)
             self.dispatch_waiting(server, now)
         request.depth_at_end = queue.waiting.depth
+        if request.headers and state.slots > 1 and "export" in request.headers and server.entry.is_system:
+            self.on_exported_end(request, now)
         return request
 
     def _waited_too_long(self, request: Request, now: float) -> None:

@@ -20,6 +20,7 @@ from poolmgr.backoff import backoff
 from poolmgr.core.dispatch.admission import Admission
 from poolmgr.core.dispatch.deliveries import Deliveries
 from poolmgr.core.dispatch.journal import HANDED_OVER, SUBSCRIBED, Journal
+from poolmgr.core.dispatch.machines import Machines
 from poolmgr.core.dispatch.recovery import SESSION_WAIT, Recovery
 from poolmgr.core.model.entities import Request, Server, Session
 from poolmgr.core.model.registry import Registry
@@ -27,6 +28,7 @@ from poolmgr.core.shell import MessageShell
 from poolmgr.core.timers import Timers
 from poolmgr.core.values import STORE_SERVICE, Failure
 from poolmgr.errors import Code, Outcome
+from poolmgr.wire.machines import MachineState
 from poolmgr.wire.messages import OWN_EVENTS, SYSTEM_EVENTS, SYSTEM_EXPRESSION, Order
 from poolmgr.wire.queues import Rule, is_queue
 
@@ -81,6 +83,8 @@ class Events:
         self._allowances: dict[str, _Allowance] = {}
         self._roots: dict[int, str] = {}  # the subscriber of each recent copy of one of them
         self.patterns: dict[str, list[str]] = {}  # by service
+        self.others: Machines | None = None
+        self.local_patterns: dict[str, list[str]] = {}  # those of this machine's services
         self.unknown: list[str] = []  # the durable services whose servers have yet to say what they want
         deliveries.is_subscriber = lambda service, name: service in self._services_for(name)
         self.rules: dict[int, Rule] = {}  # by handle
@@ -99,6 +103,13 @@ class Events:
         for pool in pools:
             for service, wanted in pool.events.items():
                 patterns[service] = list(dict.fromkeys([*patterns.get(service, ()), *wanted]))
+        self.local_patterns = patterns.copy()
+        for machine in self.others.others.values() if self.others else ():
+            for service, wanted in machine.advert.events.items():
+                remote = [
+                    it for it in wanted if not it.startswith(OWN_EVENTS) or service not in self.local_patterns
+                ]
+                patterns[service] = list(dict.fromkeys([*patterns.get(service, ()), *remote]))
         if patterns != self.patterns:
             self.patterns, self._matches = patterns, {}
         is_unknown = any(pool.services is None and pool.entry.max and not pool.is_command for pool in pools)
@@ -138,6 +149,15 @@ class Events:
                 self.accepted[service] += 1
             else:
                 self._send(service, payload, {**headers, "event": name, "send": True}, origin, now)
+        others = self.others.others.values() if self.others else ()
+        if self.others and any(
+            it.state is MachineState.UP and _matches(name, it.advert.subscriptions) for it in others
+        ):
+            self.others.tell_others(name, payload)
+        self.push(name, payload)
+
+    def push(self, name: str, payload: Any) -> None:
+        """Give an event to the subscriptions of this machine's clients."""
         if self._early is not None and (name in self._early or len(self._early) < _MAX_NAMES):
             self._early[name] += 1
         for caller, subscription in self.subscriptions.items():
@@ -164,12 +184,17 @@ class Events:
         self, caller: Any, patterns: list[str], window: int, session: Session | None, call_id: int
     ) -> None:
         subscription = self.subscriptions[caller] = _Subscription(patterns, window, session, call_id)
+        if self.others:
+            self.others.advertise_by(0.0)
         if session is not None and self._recovery.knows(session, call_id):
             missed = sum(count for name, count in (self._early or {}).items() if _matches(name, patterns))
             subscription.serial = self._recovery.take_event_count(session, call_id) + missed
             self._journal.count_events(session, call_id, subscription.serial)
         else:
             self._journal.mark(session, call_id, SUBSCRIBED)
+
+    def subscribed_patterns(self) -> list[str]:
+        return sorted({pattern for it in self.subscriptions.values() for pattern in it.patterns})
 
     def note_taken(self, caller: Any, count: int) -> None:
         subscription = self.subscriptions[caller]

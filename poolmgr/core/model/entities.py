@@ -388,20 +388,30 @@ class _Balancer(Protocol):
     improved: set[Queue]
 
 
-class StoredBacklog(NamedTuple):
-    """A queue's share of the durable messages that are due, and are still only in the database."""
+class OutsideBacklog(NamedTuple):
+    """Requests that wait for a queue's servers, but not in its memory."""
 
     depth: int = 0
     load: int = 0
     slots: int = 0  # that they need, with each micro-batch as one
     first: Request | None = None  # stands for the one that has waited longest
 
+    def plus(self, other: OutsideBacklog) -> OutsideBacklog:
+        first = min(filter(None, (self.first, other.first)), key=lambda it: it.queued_at, default=None)
+        return OutsideBacklog(
+            self.depth + other.depth, self.load + other.load, self.slots + other.slots, first
+        )
+
 
 @dataclass(eq=False, slots=True)
 class QueueDispatch:
     waiting: Backlog[Request] = field(default_factory=Backlog)
     free: dict[Server, None] = field(default_factory=dict)  # servers with a free slot, the last used last
-    stored: StoredBacklog = field(default_factory=StoredBacklog)
+    stored: OutsideBacklog = field(default_factory=OutsideBacklog)  # durable messages in the database
+    remote: OutsideBacklog = field(default_factory=OutsideBacklog)  # requests on other machines
+    outside: OutsideBacklog = field(default_factory=OutsideBacklog)  # both together
+    is_shared: bool = False  # another machine could take its requests
+    is_wanted: bool = False  # another machine is waiting to hear that it has a free slot
     running_load: int = 0
     batches: Mapping[str, tuple[int, float]] = field(default_factory=dict)  # of its newest server
     batch_due: float = math.inf  # when a micro-batch that is not full will start
@@ -411,6 +421,12 @@ class QueueDispatch:
     offered: frozenset[str] = frozenset()  # the services that its servers report
     services: frozenset[str] = frozenset()  # those, after what an operator has advertised and withdrawn
     balancers: list[_Balancer] = field(default_factory=list)  # that compare it with other queues
+
+    def set_outside(
+        self, *, stored: OutsideBacklog | None = None, remote: OutsideBacklog | None = None
+    ) -> None:
+        self.stored, self.remote = stored or self.stored, remote or self.remote
+        self.outside = self.stored.plus(self.remote)
 
     def has_room(self, size: int) -> bool:
         waiting = self.waiting
@@ -445,11 +461,11 @@ class Queue:
 
     @property
     def depth(self) -> int:
-        return self.dispatch.waiting.depth + self.dispatch.stored.depth
+        return self.dispatch.waiting.depth + self.dispatch.outside.depth
 
     @property
     def load(self) -> int:
-        return self.dispatch.waiting.load + self.dispatch.stored.load
+        return self.dispatch.waiting.load + self.dispatch.outside.load
 
     @property
     def size(self) -> int:

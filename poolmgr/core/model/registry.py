@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
-from poolmgr.config.settings import Entry, Settings
+from poolmgr.config.settings import MESSAGE_SERVER, Entry, Settings
 from poolmgr.core.model.entities import Pool, Queue, Server
 from poolmgr.core.model.policy import Policy
 from poolmgr.core.values import STORE_SERVICE, Refused, Revision, Selection
@@ -41,7 +41,7 @@ class Registry:
 
     def add(self, entry: Entry, rank: int, now: float) -> Pool:
         pool = self.pools[entry.key] = Pool(entry, self.new_revision(entry), rank)
-        if entry.is_system:  # so that a send waits for it to start
+        if entry.key == MESSAGE_SERVER:  # so that a send waits for it to start
             pool.services = frozenset([STORE_SERVICE])
         self.claim(pool, pool.configured_ids)
         if entry.rqaddr is not None:

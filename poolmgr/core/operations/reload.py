@@ -27,6 +27,9 @@ def preview(parts: Parts, settings: Settings) -> list[str]:
             raise Refused(f"{keyword} cannot change while the domain runs: shut it down and boot it")
     if settings.messages and parts.deliveries.database not in (None, settings.messages.database):
         raise Refused("DATABASE cannot change while the domain runs: shut it down and boot it")
+    names = {it.network.machine for it in (registry.settings, settings) if it.network}
+    if len(names) > 1:
+        raise Refused("this machine's name cannot change while the domain runs: shut it down and boot it")
     changes = differences(registry.settings, settings)
     for entry in settings.all_entries:
         if pool := registry.pools.get(entry.key):

@@ -21,6 +21,7 @@ def shutdown(parts: Parts) -> Operation:
             parts.shell.run_hook(server, "closing")
     parts.manager.closing = True
     parts.deliveries.review(parts.now)
+    parts.machines.review(parts.now)
     pools = list(parts.registry.pools.values())
     for pool in pools:
         parts.mark_changed(pool)

@@ -15,7 +15,7 @@ from poolmgr.core.values import Phase
 def slots_wanted(queue: Queue, now: float, *, by_load: bool = False) -> int:
     """Count the waiting requests, or add up their LOAD, with each micro-batch as one request."""
     waiting = queue.dispatch.waiting
-    total = queue.load if by_load else waiting.depth + queue.dispatch.stored.slots
+    total = queue.load if by_load else waiting.depth + queue.dispatch.outside.slots
     for service, (size, wait) in queue.dispatch.batches.items():
         members = waiting.by_service[service]
         if oldest := members.oldest:
@@ -43,9 +43,11 @@ def waiting_for_slots(queue: Queue) -> Iterator[tuple[float, Request]]:
     singles = ((request.queued_at, request) for request in itertools.islice(others, count))
     batched = (_batches(iter(waiting.by_service[service]), *batches[service]) for service in batches)
     in_memory = heapq.merge(singles, *batched, key=lambda item: item[0]) if batches else singles
-    if (first := queue.dispatch.stored.first) is None:
+    if (first := queue.dispatch.outside.first) is None:
         return iter(in_memory)
-    return itertools.chain(in_memory, itertools.repeat((first.queued_at, first), queue.dispatch.stored.slots))
+    return itertools.chain(
+        in_memory, itertools.repeat((first.queued_at, first), queue.dispatch.outside.slots)
+    )
 
 
 def _batches(requests: Iterator[Request], size: int, wait: float) -> Iterator[tuple[float, Request]]:

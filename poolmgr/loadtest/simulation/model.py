@@ -52,7 +52,7 @@ def read_model(
     offers = {entry.key: frozenset(name for name in keys if entry.key in keys[name]) for entry in entries}
     times = start_time if isinstance(start_time, Mapping) else {entry.name: start_time for entry in entries}
     start_times = {e.key: times.get(e.rqaddr or e.name, times.get(e.name, _START_TIME)) for e in entries}
-    return DomainModel(replace(settings, messages=None), offers, start_times, workload.batches)
+    return DomainModel(replace(settings, messages=None, network=None), offers, start_times, workload.batches)
 
 
 def _named(entries: Sequence[Entry], *names: str) -> list[Entry]:

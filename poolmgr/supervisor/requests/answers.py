@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from time import monotonic
 
+from poolmgr.config.settings import BRIDGE, MESSAGE_SERVER
 from poolmgr.core.domain import ALREADY_ACCEPTED, Domain
 from poolmgr.core.shell import RequestView, ServerView
 from poolmgr.core.values import Capabilities, ChannelResult, Failure, Forwarded
@@ -158,7 +159,7 @@ class Answers:
         connection.confirmed, connection.running = domain.confirmed(server), domain.running(server)
 
     def _reply_to_several(self, connection: ServerConnection, header: Header, _: Payload, now: float) -> None:
-        if not connection.server.entry.is_system:
+        if connection.server.entry.key != MESSAGE_SERVER:
             raise Malformed("only poolmgr's own server may send 'replies'")
         results = [(attempt, now, payload) for attempt, payload in header["results"]]
         requests = [self._domain.finish(connection.server, attempt, now) for attempt, _, _ in results]
@@ -181,10 +182,13 @@ class Answers:
         if request is not None:
             if error.leaving:
                 self._domain.expect_exit(server, f"asked to exit after {request.service}", now)
-            if error.code is not Code.TPESVCFAIL or request.caller is None:
+            is_relayed = server.entry.key == BRIDGE  # the other machine has logged it
+            if not is_relayed and (error.code is not Code.TPESVCFAIL or request.caller is None):
                 self._domain.log_service_error(server, request, error.message, error.traceback)
             if request.id and not error.ran:
                 outcome = request.outcome_if_not_started
+        if server.entry.key == BRIDGE and error.ran:
+            outcome = Outcome(header["outcome"])
         call_id, number = (
             (request.caller and request.caller[1], request.id or None) if request else (None, None)
         )

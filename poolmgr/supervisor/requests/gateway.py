@@ -5,14 +5,16 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
+from poolmgr.config.settings import BRIDGE
 from poolmgr.core.domain import Domain
 from poolmgr.core.shell import RequestView, ServerView, Shell
 from poolmgr.core.values import BY_BLOCKTIME, STORE_SERVICE, ConversationMessage, Failure, Resent, Stage
-from poolmgr.errors import CallError, Code, Outcome
+from poolmgr.errors import SHUTTING_DOWN, CallError, Code, Outcome
 from poolmgr.supervisor.requests import queues
 from poolmgr.supervisor.requests.answers import Answers
 from poolmgr.supervisor.requests.clients import ClientRegistry
 from poolmgr.supervisor.requests.messages import Messages
+from poolmgr.supervisor.requests.network import Network
 from poolmgr.supervisor.requests.orphans import OrphanFinder
 from poolmgr.supervisor.requests.replies import Caller, ReplySender
 from poolmgr.supervisor.requests.server_connections import ServerConnection, ServerConnections
@@ -46,6 +48,7 @@ class Gateway:
         replies: ReplySender,
         sessions: Sessions,
         messages: Messages,
+        network: Network,
         orphans: OrphanFinder,
     ) -> None:
         self._domain = domain
@@ -56,6 +59,7 @@ class Gateway:
         self._answer, self._refuse = replies.answer, replies.refuse
         self._sessions = sessions
         self._messages = messages
+        self._network = network
         self._subscriptions = domain.events.subscriptions
         self._orphans = orphans
         self._calls = replies.calls
@@ -155,7 +159,13 @@ class Gateway:
         if not PLAIN_REQUEST.issuperset(header):
             origin = self._origin(header) if "from" in header else None
             options = headers.read_options(header, now, origin is not None)
-            if "send" in options.passed_on and service in domain.deliveries.durable:
+            if origin is not None and origin.entry.key == BRIDGE:
+                imported = self._network.options_to_import(service, header, options)
+                if isinstance(imported, Failure):
+                    self._refuse(caller, imported)
+                    return
+                options, origin = imported, None
+            elif "send" in options.passed_on and service in domain.deliveries.durable:
                 if refusal := domain.why_unroutable(service, options.route):
                     self._refuse(caller, refusal)
                     return
@@ -184,7 +194,10 @@ class Gateway:
     ) -> None:
         domain, (priority, route, deadline, passed_on) = self._domain, options
         session, number = self._sessions.of.get(caller[0]), caller[1] if type(caller[1]) is int else 0
-        waiter, turn = None if "send" in passed_on else caller, passed_on.get("turn")
+        waiter, turn = (
+            None if header.get("op") == "send" and "send" in passed_on else caller,
+            passed_on.get("turn"),
+        )
         if deadline is None:  # BLOCKTIME limits only calls, not sends or conversations
             deadline = BY_BLOCKTIME if waiter and turn is None else math.inf
         settings = deadline, priority, route, passed_on, origin
@@ -227,7 +240,7 @@ class Gateway:
             options = self._messages.options_to_store(durable, header, options, name)
             self._submit_with(options, caller, STORE_SERVICE, header, payload, origin, now)
         elif domain.stage is Stage.STOPPING and origin is None:
-            self._refuse(caller, Failure(Code.TPESYSTEM, Outcome.NOT_RUN, "the domain is shutting down"))
+            self._refuse(caller, Failure(Code.TPESYSTEM, Outcome.NOT_RUN, SHUTTING_DOWN))
         else:
             domain.publish(name, payload, options.passed_on, origin, session, number, now)
             self._answer(caller, headers.make_ack(caller[1]))

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from time import monotonic
 from typing import Any
 
+from poolmgr.config.settings import MESSAGE_SERVER
 from poolmgr.core.domain import SECRET_SIZE, Domain
 from poolmgr.core.shell import RequestView, ServerView
 from poolmgr.core.values import Claim, DeliveryTerms, Failure, StoredCounts, Verdict
@@ -87,7 +88,7 @@ class Messages:
 
     def deliver(self, connection: ServerConnection, header: Header, payload: Payload, now: float) -> None:
         """Take what the system server has committed."""
-        if not connection.server.entry.is_system:
+        if connection.server.entry.key != MESSAGE_SERVER:
             raise Malformed("only poolmgr's own server may send 'deliver'")
         deliveries = self._deliveries
         if not self._domain.is_delivering(connection.server):  # it sent this to the last supervisor

@@ -12,6 +12,7 @@ from poolmgr.supervisor.requests import handover
 from poolmgr.supervisor.requests.answers import Answers
 from poolmgr.supervisor.requests.gateway import Gateway
 from poolmgr.supervisor.requests.messages import Messages
+from poolmgr.supervisor.requests.network import Network
 from poolmgr.supervisor.requests.orphans import OrphanFinder
 from poolmgr.supervisor.requests.replies import ReplySender
 from poolmgr.supervisor.requests.server_connections import ServerConnection, ServerConnections
@@ -55,6 +56,8 @@ class RequestPath:
         self._replies = ReplySender(hub, domain)
         self.messages = Messages(domain, self.connections, self._replies)
         self._answers = Answers(domain, self.connections, self._replies, self.messages)
+        self._network = Network(domain, shell, self.connections, handles.code.version)
+        self._answers.ops |= self._network.ops
         self._sessions = Sessions(domain, hub, self._replies)
         self.connections.before_removal = self._take_last_results
         orphans = OrphanFinder(domain, hub, timers)
@@ -66,6 +69,7 @@ class RequestPath:
             self._replies,
             self._sessions,
             self.messages,
+            self._network,
             orphans,
         )
         for it in (router, hub):
@@ -83,6 +87,7 @@ class RequestPath:
                 self._answers.collect(connection)
         handover.take_over(self._fds.sends, domain, self._sessions, self._shell, now)
         self.messages.begin(now)
+        self._network.begin(now)
         self._timers.set(self._sessions, now + SESSION_WAIT, lambda sessions, _: sessions.payloads.clear())
 
     def pump(self, until: float) -> bool:

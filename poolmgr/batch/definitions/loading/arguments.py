@@ -3,7 +3,7 @@
 import getopt
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from poolmgr.errors import Error
 from ubb.diagnostics import brief
@@ -21,8 +21,10 @@ class BadArguments(Error):
         self.problem, self.fix = problem, fix
 
 
-def parse(args: Sequence[str], directory: str | os.PathLike[str]) -> tuple[str, str]:
-    """Return the batch file's absolute path, and the agent's name."""
+def parse(
+    args: Sequence[str], directory: str | os.PathLike[str], environ: Mapping[str, str] = os.environ
+) -> tuple[str, str]:
+    """Return the batch file's absolute path, and the agent's name, which by default is its machine's."""
     try:
         pairs, rest = getopt.getopt(list(args), "C:S:")
     except getopt.GetoptError as error:
@@ -32,6 +34,8 @@ def parse(args: Sequence[str], directory: str | os.PathLike[str]) -> tuple[str, 
         raise BadArguments(f"the argument {brief(rest[0])} belongs to no option")
     if len(options) < len(pairs):
         raise BadArguments("-C or -S is given twice")
+    if machine := environ.get("POOLMGR_MACHINE"):
+        options.setdefault("-S", machine)
     if "-S" not in options:
         raise BadArguments("-S must name the agent")
     if not AGENT_NAME.fullmatch(options["-S"]):

@@ -39,10 +39,16 @@ def agents_of(settings: Settings) -> Iterator[tuple[str, str, ProcessSpec]]:
     """Yield the batch file, the name and the process settings of each agent."""
     for entry in settings.entries:
         if entry.launch.program == AGENT:
-            yield *arguments.parse(entry.launch.args, entry.launch.directory), entry.launch
+            yield *_arguments_of(entry.launch), entry.launch
 
 
-def _inspect(path: str, programs: bool, entries: list[tuple[Entry, Record]]) -> list[Diagnostic]:
+def _arguments_of(spec: ProcessSpec) -> tuple[str, str]:
+    return arguments.parse(spec.args, spec.directory, expand({}, spec.environment))
+
+
+def _inspect(
+    path: str, programs: bool, entries: list[tuple[Entry, Record]], is_replica: bool
+) -> list[Diagnostic]:
     findings = Findings(path)
     servers = []
     for entry, record in entries:
@@ -52,10 +58,16 @@ def _inspect(path: str, programs: bool, entries: list[tuple[Entry, Record]]) -> 
         _check_keywords(record, findings)
         if record.sure(kw.CLOPT, kw.DIRECTORY):
             try:
-                servers.append(_BatchServer(entry, record, *arguments.parse(spec.args, spec.directory)))
+                servers.append(_BatchServer(entry, record, *_arguments_of(spec)))
             except arguments.BadArguments as error:
                 findings.error(record.at(kw.CLOPT), f"{entry.name}: {error.problem}", error.fix)
     _check_agents(servers, findings)
+    for entry, record, _, name in servers if is_replica else ():
+        if entry.launch.program == AGENT and name != expand({}, entry.launch.environment)["POOLMGR_MACHINE"]:
+            message = f"every replica would have an agent {name}, but only one can hold that name"
+            findings.warning(
+                record.at(kw.CLOPT), message, "leave out -S, so that each has its machine's name"
+            )
     in_files = _check_files(servers, findings, programs) if servers else []
     return [*findings.in_order(), *in_files]
 

@@ -50,9 +50,12 @@ def render(
     titles = _server_titles(servers, width)
     rows = [[_server(server, latest, titles)] for server in servers]
     events = [_decision(event, width) for event in decisions[::-1][:_MAX_DECISIONS]]
+    machines = [[_machine(machine, only)] for machine in status.get("machines", ())]
+    lost_first = [int(machine["state"] == "up") for machine in status.get("machines", ())]
+    top = [[], *_fit(machines, lost_first, max(2, height // 4), "machine")] if machines else []
     # The heading, and the gaps and titles of the three sections, take six lines.
-    heights = _share(height - 6, [sum(map(len, blocks)) for blocks in (pools, rows, events)])
-    lines = [_heading(Interval(samples[0], samples[-1]))]
+    heights = _share(height - 6 - len(top), [sum(map(len, blocks)) for blocks in (pools, rows, events)])
+    lines = [_heading(Interval(samples[0], samples[-1])), *top]
     if pools:
         lines += [[], *_fit(pools, [-queue["depth"] for queue in queues], heights[0], "queue")]
     if rows:
@@ -81,6 +84,15 @@ def _heading(interval: Interval) -> Line:
     period = f"p50 / p99 over the last {duration(interval.seconds)}" if interval.seconds else ""
     state = f"is {status['state']} (pid {status['pid']})".ljust(44 - len(status["domain"]))
     return [Field(status["domain"], style="bold"), Field(state), Field(period)]
+
+
+def _machine(machine: dict[str, Any], only: str | None) -> Line:
+    queues = [queue for queue in machine["queues"] if only in (None, queue["name"])]
+    servers, busy, depth = (sum(queue[key] for queue in queues) for key in ("servers", "busy", "depth"))
+    is_up = machine["state"] == "up"
+    state = Field("this" if machine["this"] else machine["state"], 5, style="" if is_up else "red")
+    counts = f"{counted(servers, 'server')}, {busy} busy, {depth} waiting" if is_up else ""
+    return [Field(machine["name"], 24, style="bold"), state, Field(counts)]
 
 
 def _queue(queue: dict[str, Any], samples: Sequence[StatusSample]) -> Block:
