@@ -16,6 +16,7 @@ try:
     from nats.aio.client import Client
     from nats.aio.msg import Msg
     from nats.errors import NoServersError
+    from uvloop import run as run
 except ImportError:
     raise Error('NATS needs its client: install poolmgr with `pip install ".[nats]"`') from None
 

@@ -32,8 +32,10 @@ _REFUSALS = Code.TPEBLOCK, Code.TPENOENT, Code.TPESYSTEM  # as `not_run`, these 
 def serve(spawn: SpawnRequest, status_page: StatusPage) -> None:
     """NATS that is down does not fail the start, so that this machine serves. NATS that refuses does."""
     try:
+        from poolmgr.bridge.connection import run  # it raises Error if the extra is not installed
+
         with contextlib.closing(SharedLink(spawn)) as link:
-            asyncio.run(_run(spawn, status_page, link))
+            run(_run(spawn, status_page, link))
     except Error as error:
         raise StartupError(str(error)) from None
 
@@ -44,7 +46,7 @@ async def _run(spawn: SpawnRequest, status_page: StatusPage, link: SharedLink) -
 
 class Bridge:
     def __init__(self, spawn: SpawnRequest, status_page: StatusPage, link: SharedLink) -> None:
-        from poolmgr.bridge.connection import Nats  # it raises Error if nats-py is not installed
+        from poolmgr.bridge.connection import Nats
 
         self._name, credentials, authorities, *urls = spawn.launch.args
         self._id = secrets.token_hex(12)

@@ -2,9 +2,9 @@
 
 import contextlib
 import json
-import subprocess
 
 import psutil
+import trustme
 
 from poolmgr.client import admin
 from support.domains import wait_for
@@ -64,8 +64,9 @@ def boot(site, *names, file="app.ubb", inside=lambda name: (), **environment):
 
 
 def secured(folder, address):
-    """The options of a nats-server with TLS and a password. Its certificate is `ca.pem`."""
-    key, certificate = folder / "key.pem", folder / "ca.pem"
-    request = f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=nats -addext subjectAltName=IP:{address}"
-    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    """The options of a nats-server with TLS and a password. Its authority is `ca.pem`."""
+    authority, key, certificate = trustme.CA(), folder / "key.pem", folder / "server.pem"
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    (issued := authority.issue_cert(address)).private_key_pem.write_to_path(key)
+    issued.cert_chain_pems[0].write_to_path(certificate)
     return "--tls", f"--tlscert={certificate}", f"--tlskey={key}", "--user=shop", "--pass=hunter2x"
