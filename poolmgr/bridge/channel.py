@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from poolmgr.wire.codec import MAX_PAYLOAD, Header, Payload
 
-SILENCE = 2.5  # seconds after which a channel, or a machine, counts as lost
 KEEPALIVE = 0.5  # seconds after which a quiet channel sends an empty frame, so that a lost last one shows
 WINDOW = 2**22  # bytes that may be on their way, since NATS drops a reader that falls far behind
 _FRAME_SIZE = 200  # about what a frame takes beside its piece
@@ -29,25 +28,28 @@ class Frame(NamedTuple):
 class Channel:
     def __init__(self, now: float) -> None:
         self.heard_at = self._spoke_at = now
-        self._outbox: deque[tuple[Header, memoryview]] = deque()
+        self._outbox: deque[tuple[Header, memoryview, float]] = deque()
         self._pieces: list[Payload] = []
         self._frames_out = self._frames_in = self._piece_bytes = 0
         self._bytes_out = self._bytes_in = self._taken = self._reported = 0
 
-    def send(self, header: Header, payload: Payload) -> None:
-        self._outbox.append((header, memoryview(payload)))
+    def send(self, header: Header, payload: Payload, now: float) -> None:
+        """A header's `left` is in seconds, and is reduced by the time for which the message waits here."""
+        self._outbox.append((header, memoryview(payload), now))
 
     def unsent(self) -> list[Header]:
         """Return the messages that the other end cannot have, since their last frames have not left."""
-        return [header for header, _ in self._outbox]
+        return [header for header, _, _ in self._outbox]
 
-    def frames(self, most: int, now: float) -> Iterator[Frame]:
-        """Give the frames that may leave now, each with up to `most` bytes of payload."""
+    def frames(self, max_piece: int, now: float) -> Iterator[Frame]:
+        """Give the frames that may leave now, each with up to `max_piece` bytes of payload."""
         while self._outbox and self._bytes_out - self._taken < WINDOW:
-            header, rest = self._outbox.popleft()
-            if len(rest) > most:
-                self._outbox.appendleft((header, rest[most:]))
-            yield self._frame(header if len(rest) <= most else None, rest[:most], now)
+            header, rest, since = self._outbox.popleft()
+            if len(rest) > max_piece:
+                self._outbox.appendleft((header, rest[max_piece:], since))
+            elif now > since and "left" in header:
+                header["left"] = max(0.0, header["left"] - (now - since))
+            yield self._frame(header if len(rest) <= max_piece else None, rest[:max_piece], now)
         if now >= self._spoke_at + KEEPALIVE or self._bytes_in - self._reported > WINDOW // 4:
             yield self._frame(None, b"", now)
 

@@ -6,6 +6,7 @@ import hashlib
 import random
 import ssl
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,7 +16,7 @@ from poolmgr.errors import Error
 try:
     from nats.aio.client import Client
     from nats.aio.msg import Msg
-    from nats.errors import NoServersError
+    from nats.errors import MaxPayloadError, NoServersError
     from uvloop import run as run
 except ImportError:
     raise Error('NATS needs its client: install poolmgr with `pip install ".[nats]"`') from None
@@ -37,7 +38,12 @@ class Nats:
         self._id = id
         self._urls = random.sample(urls, len(urls))
         self._credentials = credentials or None
-        self._authorities = authorities or None
+        if credentials and "BEGIN NATS USER JWT" not in Path(credentials).read_text(errors="replace"):
+            raise Refused(f"NATSCREDS: {credentials} is not a file of NATS credentials, as `nsc` writes them")
+        try:
+            self._tls = ssl.create_default_context(cafile=authorities) if authorities else None
+        except ssl.SSLError:
+            raise Refused(f"NATSCA: {authorities} holds no certificate in PEM form") from None
         self._client: Client | None = None
         self._closed = asyncio.Event()
         self._outbox: asyncio.Queue[tuple[str, bytes]] = asyncio.Queue()
@@ -61,9 +67,10 @@ class Nats:
                     word in reason.lower() for word in ("authorization", "secure connection", "credentials")
                 )
                 parts = urlsplit(url)
-                for secret in filter(None, (parts.password, parts.username)):
-                    reason = reason.replace(secret, "*****")
-                problems.append(f"NATS at {parts.hostname}:{parts.port or 4222}: {reason}")
+                reason = reason.replace(url, "its URL").replace(
+                    parts.netloc, "its address" if parts.username else parts.netloc
+                )
+                problems.append(f"NATS at {parts.hostname}:{parts.port or 4222} has failed ({reason})")
         raise (Refused if is_hopeless else Error)("; ".join(problems))
 
     async def keep_connected(self) -> None:
@@ -110,8 +117,8 @@ class Nats:
             "max_outstanding_pings": 3,
             "user_credentials": self._credentials,
         }
-        if url.startswith("tls:") or self._authorities:
-            options["tls"] = ssl.create_default_context(cafile=self._authorities)
+        if url.startswith("tls:") or self._tls:
+            options["tls"] = self._tls or ssl.create_default_context()
         try:
             await client.connect(
                 [url], error_cb=note_error, disconnected_cb=note_end, closed_cb=note_end, **options
@@ -131,6 +138,10 @@ class Nats:
         outbox = self._outbox
         while True:
             subject, data = await outbox.get()
-            with contextlib.suppress(Exception):  # the other end notices the gap
+            try:
                 await client.publish(subject, data)
+            except MaxPayloadError:
+                print(f"error: a message of {len(data)} bytes is too large for NATS; raise its max_payload")
+            except Exception:  # the connection has gone, and the other end notices the gap
+                pass
             outbox.task_done()

@@ -45,11 +45,13 @@ class Imports:
                 else:
                     self._session.send_control("cancel", call)
         elif self.is_closing:
-            self._answer(
-                channel, headers.make_failure(number, Code.TPESYSTEM, Outcome.NOT_RUN, "it is leaving"), NIL
-            )
+            self._refuse(channel, number, Code.TPESYSTEM, "it is leaving")
         else:
-            call = channel.calls[number] = _call_for(fields, payload)
+            try:
+                call = channel.calls[number] = _call_for(fields, payload)
+            except machines.UNREADABLE:
+                self._refuse(channel, number, Code.TPEPROTO, "the other machine cannot read the request")
+                return
             if isinstance(call, _RelayedStream):
                 call.relay = partial(self._relay, channel, number)
             call.listeners = (partial(self._finish, channel, number, call),)
@@ -64,6 +66,9 @@ class Imports:
 
     async def close(self) -> None:
         await self._session.aclose()
+
+    def _refuse(self, channel: Incoming, number: int, code: Code, message: str) -> None:
+        self._answer(channel, headers.make_failure(number, code, Outcome.NOT_RUN, message), NIL)
 
     def _relay(self, channel: Incoming, number: int, header: Header, payload: Payload) -> None:
         self._answer(

@@ -10,14 +10,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from poolmgr.bridge.channel import KEEPALIVE, SILENCE, Broken, Channel, Frame
+from poolmgr.bridge.channel import KEEPALIVE, Broken, Channel, Frame
 from poolmgr.wire.codec import Header, Malformed, Payload
-from poolmgr.wire.machines import MachineState, read_advert
+from poolmgr.wire.machines import FORGET, SILENCE, MachineState, read_advert
 
 EVERYONE = "all"
 _IDLE = 2 * SILENCE  # seconds without calls, after which a channel is closed
 _HOLD = 1.0  # seconds for which calls wait for NATS to come back
-_FORGET = 600.0  # seconds after which a bridge that has gone is forgotten
 
 
 class Local(Protocol):
@@ -70,7 +69,7 @@ class Peers:
     def __init__(
         self, id: str, name: str, local: Local, publish: Callable[[str, Header], None], now: float
     ) -> None:
-        """`publish` takes a bridge's id or EVERYONE. It is called only while `most` is set."""
+        """`publish` takes a bridge's id or EVERYONE. It is called only while `max_piece` is set."""
         self._id, self._name = id, name
         self._local = local
         self._publish = publish
@@ -80,16 +79,16 @@ class Peers:
         self._spoke_at = self._down_since = now
         self._advert: Header | None = None
         self._is_leaving = False
-        self.most = 0  # the bytes of payload that a frame may have; 0 while NATS is not connected
+        self.max_piece = 0  # the bytes of payload that a frame may have; 0 while NATS is not connected
 
     @property
     def is_idle(self) -> bool:
         channels = [it for peer in self._peers.values() for it in (peer.outgoing, peer.incoming) if it]
         return not any(channel.calls or channel.unsent() for channel in channels)
 
-    def note_connection(self, most: int, now: float) -> None:
-        self.most, self._down_since = most, now
-        if most:
+    def note_connection(self, max_piece: int, now: float) -> None:
+        self.max_piece, self._down_since = max_piece, now
+        if max_piece:
             self._heartbeat(now, ask=True)
             self.tick(now)
 
@@ -108,12 +107,12 @@ class Peers:
 
     def signal(self, name: str, fields: Header) -> None:
         """Send a hint, which may be lost."""
-        if self.most and (peer := self._reachable(name)):
+        if self.max_piece and (peer := self._reachable(name)):
             self._publish(peer.id, {"from": self._id, "kind": "signal", **fields})
 
     def call(self, name: str, attempt: int, header: Header, payload: Payload, now: float) -> None:
         peer = self._reachable(name)
-        if peer is None or not (self.most or now < self._down_since + _HOLD):
+        if peer is None or not (self.max_piece or now < self._down_since + _HOLD):
             self._local.note_returned(attempt, f"machine {name} cannot be reached", may_have_begun=False)
             return
         if peer.outgoing is None:
@@ -127,12 +126,12 @@ class Peers:
         """Send a message about a call of this machine, unless that has ended."""
         if (peer := self._by_call.get(attempt)) and peer.outgoing:
             peer.outgoing.used_at = now
-            peer.outgoing.send(header | {"id": attempt}, payload)
+            peer.outgoing.send(header | {"id": attempt}, payload, now)
             self._flush(peer, peer.outgoing, now)
 
     def answer(self, channel: Incoming, header: Header, payload: Payload, now: float) -> None:
         if channel.peer.incoming is channel:
-            channel.send(header, payload)
+            channel.send(header, payload, now)
             self._flush(channel.peer, channel, now)
 
     def receive(self, message: Any, now: float) -> None:
@@ -160,7 +159,7 @@ class Peers:
         """Call this every tenth of a second."""
         if now >= self._spoke_at + 1.5 * KEEPALIVE:  # the supervisor is slow, or is being replaced
             self._heartbeat(now)
-        is_cut_off = not self.most and now >= self._down_since + _HOLD
+        is_cut_off = not self.max_piece and now >= self._down_since + _HOLD
         for peer in list(self._peers.values()):
             is_silent = now >= peer.heard_at + SILENCE or is_cut_off
             if peer.state is MachineState.UP and is_silent:
@@ -177,13 +176,13 @@ class Peers:
                     self._close_incoming(peer)
                 else:
                     self._flush(peer, incoming, now)
-            if now >= peer.heard_at + _FORGET:
+            if now >= peer.heard_at + FORGET:
                 del self._peers[peer.id]
 
     def _heartbeat(self, now: float, *, ask: bool = False) -> None:
         """With `ask`, every other bridge answers with its own at once."""
         self._spoke_at = now
-        if self.most:
+        if self.max_piece:
             state = {"advert": self._advert, "leaving": self._is_leaving, "ask": ask}
             self._publish(EVERYONE, {"from": self._id, "kind": "heartbeat", "name": self._name, **state})
 
@@ -222,7 +221,9 @@ class Peers:
         except Broken:
             self._close_incoming(peer)
             return
-        peer.heard_at = max(peer.heard_at, now - _FORGET / 2)
+        peer.heard_at = max(
+            peer.heard_at, now - FORGET / 2
+        )  # it is remembered, but only a heartbeat makes it up
         if message:
             self._local.note_request(channel, *message)
         self._flush(peer, channel, now)
@@ -248,7 +249,7 @@ class Peers:
 
     def _flush(self, peer: Peer, channel: Outgoing | Incoming, now: float) -> None:
         kind = "request" if channel is peer.outgoing else "answer"
-        for frame in channel.frames(self.most, now) if self.most else ():
+        for frame in channel.frames(self.max_piece, now) if self.max_piece else ():
             self._publish(
                 peer.id, {"from": self._id, "kind": kind, "channel": channel.number, "frame": frame}
             )
@@ -269,5 +270,5 @@ class Peers:
             self._local.note_closed(channel)
 
     def _tell(self, peer: Peer, kind: str, channel: int) -> None:
-        if self.most:
+        if self.max_piece:
             self._publish(peer.id, {"from": self._id, "kind": kind, "channel": channel})

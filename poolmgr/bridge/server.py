@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import secrets
 from time import monotonic
@@ -20,7 +21,7 @@ from poolmgr.server.loader import StartupError
 from poolmgr.wire import headers, machines, messages
 from poolmgr.wire.codec import NIL, Header, Payload, header_packer
 from poolmgr.wire.headers import ErrorReply, Unanswered
-from poolmgr.wire.machines import MachineState, Signal
+from poolmgr.wire.machines import SILENCE, UNREADABLE, MachineState, Signal
 
 _SLOTS = 10_000
 _TICK = 0.1
@@ -66,6 +67,7 @@ class Bridge:
         self._is_connected = self._is_ready = self._is_name_taken = self._is_reading = False
         self._stopping = asyncio.Event()
         self._watched = -1
+        self._namesake_at = math.inf  # when another machine with this name was last heard
 
     async def run(self) -> None:
         from poolmgr.bridge.connection import Refused
@@ -103,7 +105,10 @@ class Bridge:
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(_TICK)
-            self._peers.tick(monotonic())
+            self._peers.tick(now := monotonic())
+            if now > self._namesake_at + SILENCE:
+                self._namesake_at = math.inf
+                self._tell({"op": "namesake", "is_there": False})
 
     # The supervisor.
 
@@ -165,11 +170,11 @@ class Bridge:
 
     # NATS.
 
-    def _note_connection(self, most: int, problem: str | None) -> None:
-        if bool(most) != self._is_connected:
-            self._is_connected = bool(most)
-            self._peers.note_connection(most, monotonic())
-        if (most or problem) and problem != self._problem:
+    def _note_connection(self, max_piece: int, problem: str | None) -> None:
+        if bool(max_piece) != self._is_connected:
+            self._is_connected = bool(max_piece)
+            self._peers.note_connection(max_piece, monotonic())
+        if (max_piece or problem) and problem != self._problem:
             self._problem = problem
             self._tell({"op": "nats", "problem": problem})
 
@@ -178,8 +183,8 @@ class Bridge:
 
     def _broadcast(self, event: str, payload: Payload) -> None:
         """An event that is too large for one message arrives without its data, and so counts as missed."""
-        if most := self._peers.most:
-            data = payload if len(payload) <= most else b""
+        if max_piece := self._peers.max_piece:
+            data = payload if len(payload) <= max_piece else b""
             self._publish(EVERYONE, {"from": self._id, "kind": "event", "event": event, "data": data})
 
     async def _receive(self, data: bytes) -> None:
@@ -200,16 +205,15 @@ class Bridge:
             self._peers.receive(message, monotonic())
             while self._requests:
                 await self._imports.start(*self._requests.pop(0))
-        except (ValueError, TypeError, LookupError, OverflowError, AttributeError) as error:
+        except UNREADABLE as error:
             print(f"warning: a message from NATS makes no sense, and was dropped ({type(error).__name__})")
 
     def _note_namesake(self, heartbeat: Header) -> None:
         if heartbeat["advert"] is not None and not heartbeat["leaving"]:
             if not self._is_ready:
                 self._is_name_taken = True
-            elif self._problem is None:
-                self._problem = f"another machine is named {self._name} too; shut one of them down"
-                self._tell({"op": "nats", "problem": self._problem})
+            self._namesake_at = monotonic()
+            self._tell({"op": "namesake", "is_there": True})
 
     def _answer_import(self, channel: Incoming, header: Header, payload: Payload) -> None:
         self._peers.answer(channel, header, payload, monotonic())
@@ -240,7 +244,10 @@ class Bridge:
         if "count" in header:
             self._tell(headers.make_items(attempt, headers.count(header)), payload)
             return False
-        self._end_call(*_for_supervisor(attempt, header, payload))
+        try:
+            self._end_call(*_for_supervisor(attempt, header, payload))
+        except UNREADABLE:
+            self.note_returned(attempt, "the other machine's answer cannot be read", may_have_begun=True)
         return True
 
 

@@ -124,6 +124,11 @@ class Call:
             self.remove_listener(listener)
 
     @property
+    def follows_client(self) -> bool:
+        """Whether it begins again on the next machine when its own has gone."""
+        return False
+
+    @property
     def can_resume(self) -> bool:
         """Whether the next supervisor can be asked about it. No part of a conversation can."""
         return self.header.get("op") not in ("connect", "say", "hear")

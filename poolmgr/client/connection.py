@@ -1,7 +1,8 @@
 """A connection to a domain, with its calls in flight. Its owner does all the locking.
 
 If the supervisor goes while calls are in flight, the connection waits for the next one and sends them again.
-That supervisor knows which had begun, so none runs twice.
+That supervisor knows which had begun, so none runs twice. With several addresses, a machine that is stopping
+keeps the calls that it has accepted, and the others go to the next.
 """
 
 import contextlib
@@ -11,13 +12,14 @@ import os
 import select
 from collections.abc import Callable, Generator, Iterator
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 
 from msgpack import unpackb
 
 from poolmgr.client import exiting
 from poolmgr.client.call import Call, Uncollected, serving
 from poolmgr.client.connector import Connector, Joined
+from poolmgr.client.overlap import FormerLost, Overlap
 from poolmgr.client.reconnection import LOST, Reconnected, Reconnection, lost, messages_to_repeat, why_ended
 from poolmgr.client.stream_call import StreamCall
 from poolmgr.errors import SHUTTING_DOWN, CallError, Code, Outcome
@@ -61,13 +63,14 @@ class Connection:
         self._large: dict[int, int] = {}  # the size of each large request that is kept
         self._large_bytes = 0
         self._lost_at = math.inf  # when the last supervisor went, while the next has yet to come
-        self._turned_away: set[int] = set()  # calls that a stopping machine refused, which the next one gets
+        self._current = joined.link  # `link` includes the former ones too
+        self._former: dict[ClientLink, set[int]] = {}  # to stopping machines, with the ids of their calls
         self._received = 0
         self._silence = -1, 0.0  # a count of messages received, and since when it has not changed
         self._ping = 0  # the id of the last ping that asked whether the supervisor is alive
         # Marks the calls of a domain's own servers, which a shutdown still accepts.
         self._origin = os.environ.get("POOLMGR_CALLER")
-        self._adapts_headers = bool(self._origin) or not self.link.local
+        self._adapts_headers = bool(self._origin) or not self.link.local or connector.has_several
 
     @property
     def unwritten(self) -> bool:
@@ -156,14 +159,18 @@ class Connection:
                         self._take(header, payload)
                         if len(self._answered) >= _CONFIRM_EVERY or len(payload) > MAX_INLINE:
                             self._confirm()
-                    if self._turned_away and self._turned_away.issuperset(it.id for it in self.in_flight()):
-                        self._connector.move_on()
-                        raise ConnectionError
+                    if self._former and self.open:
+                        self._close_former(
+                            [it for it, ids in self._former.items() if self._calls.keys().isdisjoint(ids)]
+                        )
                     if until is not None and until.reply is not None:
                         return
             except ConnectionError:
                 with self._closed_if_interrupted():
                     self._on_loss()
+            except FormerLost as end:
+                with self._closed_if_interrupted():
+                    self._close_former([end.args[0]])
             except Reconnected as end:
                 with self._closed_if_interrupted():
                     self._resume(end.args[0])
@@ -200,9 +207,6 @@ class Connection:
         """
         self.read_replies()
         now = monotonic()
-        if call.id in self._turned_away:
-            self._fail(call, CallError(Code.TPESYSTEM, Outcome.NOT_RUN, SHUTTING_DOWN))
-            self._turned_away.remove(call.id)
         if self._silence[0] != self._received:
             self._silence = self._received, now
             if self.open and self._ping not in self._calls:
@@ -284,8 +288,7 @@ class Connection:
                 call.add_items(header, payload)
             return
         if call:
-            if not header["ok"] and self._may_go_elsewhere(call, header):
-                self._turned_away.add(number)
+            if not header["ok"] and self._send_elsewhere(call, header):
                 return
             call.finish(header, payload)
             if not header["ok"]:
@@ -298,9 +301,53 @@ class Connection:
         if self._large:
             self._release(number)
 
-    def _may_go_elsewhere(self, call: Call, failure: Header) -> bool:
+    def _send_elsewhere(self, call: Call, failure: Header) -> bool:
+        """If a stopping machine has refused the call, send it to the next one and return True."""
         is_refused = failure["message"] == SHUTTING_DOWN and failure["outcome"] == Outcome.NOT_RUN
-        return is_refused and self._connector.has_several and "dropped" not in call.notes
+        is_wanted = {"dropped", "cancel"}.isdisjoint(call.notes)
+        is_in_time = monotonic() < call.header.get("deadline", math.inf)
+        if not (is_refused and is_wanted and is_in_time and self._connector.has_several):
+            return False
+        if not self._is_former(call.id):
+            self._connector.move_on()
+            try:
+                successor = Reconnection(self._connector, None)
+            except (OSError, RuntimeError):
+                return False
+            held = {it[0] if type(it) is tuple else cast(Header, it)["id"] for it in self.held}
+            self._former[self._current] = {it for it in self._calls.keys() - held if not self._is_former(it)}
+            self.may_hold, self.held, self._answered, self._lost_at = 0, [], [], monotonic()
+            for waiting in filter(None, map(self._calls.get, held)):
+                waiting.sent_at = self._lost_at
+            self._change_link(successor)
+        self._send_anew(call)
+        return True
+
+    def _send_anew(self, call: Call) -> None:
+        for ids in self._former.values():
+            ids.discard(call.id)
+        call.sent_at = monotonic()
+        for message in messages_to_repeat(call, self._adapt_header(call, False), was_sent=False):
+            self._send_header(*message)
+
+    def _is_former(self, number: int) -> bool:
+        return any(number in ids for ids in self._former.values())
+
+    def _close_former(self, links: list[ClientLink]) -> None:
+        for link in links:
+            ids = self._former.pop(link)
+            self._change_link(self._current)
+            link.close()
+            for number in sorted(ids & self._calls.keys()):
+                if (call := self._calls.get(number)) is None:
+                    self._calls.pop(number, None)
+                elif call.follows_client:
+                    self._send_anew(call)
+                else:
+                    self._fail(call, lost())
+
+    def _calls_here(self) -> list[Call]:
+        return [call for call in self.in_flight() if not self._is_former(call.id)]
 
     def _take_many(self, replies: list[Any]) -> None:
         for reply in replies:
@@ -347,26 +394,26 @@ class Connection:
     def _on_loss(self) -> None:
         """Wait for the next supervisor, if there is a call that it could be asked about."""
         self.may_hold, self.held, self._answered = 0, [], []
-        unsent, self._turned_away = self._turned_away, set()
-        for call in self.in_flight():
-            if not call.can_resume and call.id not in unsent:
+        for call in self._calls_here():
+            if not call.can_resume:
                 self._fail(call, lost())
         if self._session is not None and self.oldest():
             with contextlib.suppress(OSError, RuntimeError):
                 self._change_link(Reconnection(self._connector, self._session))
                 self._lost_at = monotonic()
-                for call in filter(None, map(self._calls.get, unsent)):
-                    call.sent_at = self._lost_at
                 return
         self.close(Code.TPESYSTEM, LOST)
 
     def _resume(self, joined: Joined | CallError) -> None:
         """Send the calls in flight again, in their order, or else fail those that cannot go on."""
-        lost_at, self._lost_at = self._lost_at, math.inf
+        lost_at, self._lost_at, self.held = self._lost_at, math.inf, []
         for number in [number for number, call in self._calls.items() if call is None]:
             del self._calls[number]
             self._release(number)
-        for call in self.in_flight():
+        is_new = isinstance(joined, Joined) and not joined.resumed and self._connector.has_several
+        for call in self._calls_here():
+            if is_new and call.follows_client:
+                call.sent_at = lost_at
             if error := why_ended(call, joined, was_sent=call.sent_at < lost_at):
                 self._fail(call, error)
         if isinstance(joined, CallError):
@@ -375,7 +422,7 @@ class Connection:
         self._session, self._silence = joined.session, (-1, 0.0)
         with contextlib.suppress(OSError):  # the next read finds that this link is lost too
             self._change_link(joined.link)
-            for call in self.in_flight():
+            for call in self._calls_here():
                 header, was_sent = self._adapt_header(call, False), call.sent_at < lost_at
                 for message in messages_to_repeat(call, header, was_sent=was_sent):
                     self.link.send(*message)
@@ -383,9 +430,11 @@ class Connection:
                 self.link.send(headers.make_confirmation("got", [], rest=True), NIL)
 
     def _change_link(self, link: ClientLink) -> None:
-        old, self.link = self.link, link
-        self._on_link_change(old, link)
-        old.close()
+        old, replaced, self._current = self.link, self._current, link
+        self.link = Overlap(link, self._former) if self._former else link
+        self._on_link_change(old, self.link)
+        if replaced is not link and replaced not in self._former:
+            replaced.close()
 
     def _end_streams(self) -> None:
         for call in self.in_flight():
@@ -433,7 +482,7 @@ class Connection:
         if not isinstance(error, OSError):
             self.close(Code.TPESYSTEM, _INTERRUPTED)
             raise error
-        link = self.link
+        link = self._current
         self.read_replies()
-        if self.open and self.link is link:
+        if self.open and self._current is link:
             self._on_loss()

@@ -63,6 +63,7 @@ class Connector:
         self._address = text if text and "://" in text else None
         self._config = os.path.abspath(text) if text and not self._address else None
         self._current = 0  # of several addresses, the one to try first
+        self._not_before = 0.0  # this slows a client whose every machine turns it away
         self.has_several = False
         for address in _split(self._address) if self._address else ():
             parse_address(address)
@@ -80,6 +81,7 @@ class Connector:
                 parse_address(address)
         except (directory.NotFound, directory.Ambiguous, ValueError) as error:
             raise _unreachable(Code.TPESYSTEM, str(error)) from None
+        time.sleep(max(0.0, self._not_before - time.monotonic()))
         self.has_several, first, errors = len(addresses) > 1, self._current, []
         for turn in range(len(addresses)):
             place, left = (first + turn) % len(addresses), len(addresses) - turn
@@ -96,7 +98,7 @@ class Connector:
         raise _unreachable(Code(errors[0].code), "; ".join(error.message for error in errors))
 
     def move_on(self) -> None:
-        self._current += 1
+        self._current, self._not_before = self._current + 1, time.monotonic() + _RETRY_DELAY
 
     def _connect_to(self, address: str, until: float, session: bytes | None) -> Joined:
         tries, handshake_limit = 1, _FIRST_HANDSHAKE_LIMIT

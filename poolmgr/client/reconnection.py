@@ -29,7 +29,7 @@ class Reconnection:
     local = buffered = True
     unwritten = False
 
-    def __init__(self, connector: Connector, session: bytes) -> None:
+    def __init__(self, connector: Connector, session: bytes | None) -> None:
         """Raises OSError or RuntimeError if this process may have no more descriptors or threads."""
         self._lock = threading.Lock()
         self._result: Joined | CallError | None = None
@@ -59,7 +59,7 @@ class Reconnection:
             if isinstance(self._result, Joined):
                 self._result.link.close()
 
-    def _connect(self, connector: Connector, session: bytes) -> None:
+    def _connect(self, connector: Connector, session: bytes | None) -> None:
         result: Joined | CallError
         try:
             result = connector.connect(time.monotonic() + RESUME_LIMIT, session)

@@ -36,6 +36,10 @@ class _SubscriptionCall(StreamCall):
     def can_resume(self) -> bool:
         return True
 
+    @property
+    def follows_client(self) -> bool:
+        return True
+
     def next_event(self) -> Event | None:
         """Return an event that has come, if there is one. Raises EOFError once it has been closed."""
         if self._pid != os.getpid():
@@ -55,6 +59,8 @@ class _SubscriptionCall(StreamCall):
         return None
 
     def _decode(self, header: Header, payload: Payload) -> list[Any]:
+        if header["serial"] <= self._serial:  # it has begun again on another machine
+            self._serial = 0
         try:
             event = Event(header["event"], decode(payload), header["serial"] - self._serial - 1)
         except Malformed:  # another program has published what is not msgpack, which counts as missed

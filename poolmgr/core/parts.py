@@ -83,7 +83,7 @@ class Parts:
             shell,
         )
         self.version = ""  # of poolmgr, to compare with other machines
-        self.events.others = self.machines
+        self.events.machines, self.machines.on_patterns_change = self.machines, self.events.review
         self.replies = ReplyBuffer(transport, shell, timers, settings.max_reply_bytes)
         self.operations: dict[Operation, Callable[[Any], None]] = {}  # each with the receiver of its result
         self.changed_pools: dict[Pool, None] = {}

@@ -12,7 +12,7 @@ from poolmgr.core.parts import Parts
 from poolmgr.core.scaling.slots import slots_used
 from poolmgr.core.scaling.target_wait.policy import TargetWaitPolicy
 from poolmgr.core.scaling.watermarks import WaterMarkPolicy
-from poolmgr.core.values import NO_PROCESS, Phase, QueueGauges, Selection, StoredCounts
+from poolmgr.core.values import NO_PROCESS, Phase, QueueGauges, Refused, Selection, StoredCounts
 from poolmgr.wire.machines import Advert, MachineState
 from ubb.spelling import Speller
 
@@ -119,6 +119,8 @@ def _machines(parts: Parts, queues: list[Queue], now: float) -> list[dict[str, A
 def _machine_warnings(parts: Parts) -> list[str]:
     network, machines = parts.registry.settings.network, parts.machines
     found = [f"other machines cannot be reached: {machines.problem}"] if machines.problem else []
+    if machines.has_namesake and network:
+        found.append(f"another machine is named {network.machine} too; shut one of them down")
     for name, it in sorted(machines.others.items()):
         if it.state is MachineState.LOST:
             found.append(f"machine {name} is lost")
@@ -145,6 +147,8 @@ def _subscribers(parts: Parts) -> list[dict[str, Any]]:
 
 def why(parts: Parts, name: str | None, now: float) -> list[dict[str, Any]]:
     registry = parts.registry
+    if name and name not in registry.queues and (elsewhere := _on_other_machines(parts, name)):
+        raise Refused("; ".join([f"{name} is not on this machine", *elsewhere]))
     queues = {queue: None for pool in registry.select(Selection(name)) for queue in registry.queues_of(pool)}
     if name in registry.queues:
         queues = {registry.queues[name]: None}

@@ -35,6 +35,10 @@ class RuntimeDir:
     machine: str = ""  # set if it was booted with --machine, since several may then run from one file
 
     @property
+    def title(self) -> str:
+        return f"machine {self.machine} of {self.name}" if self.machine else self.name
+
+    @property
     def clients(self) -> str:
         return f"{self.folder}/clients.sock"
 
@@ -116,7 +120,11 @@ def find(config: str | None = None) -> RuntimeDir:
 def _running(directories: Iterable[RuntimeDir]) -> list[RuntimeDir]:
     """Return those that run. Of several machines from one file, POOLMGR_MACHINE must choose one."""
     wanted = os.environ.get("POOLMGR_MACHINE")
-    found = [it for it in directories if (not wanted or it.machine in ("", wanted)) and it.is_running()]
+    running = [it for it in directories if it.is_running()]
+    found = [it for it in running if not wanted or it.machine in ("", wanted)]
+    if running and not found:
+        names = ", ".join(sorted(it.machine for it in running))
+        raise NotFound(f"no machine named {wanted} is running here; there are {names}")
     if len(found) > 1 and len({it.config for it in found}) == 1:
         names = ", ".join(sorted(it.machine or "this host's" for it in found))
         raise Ambiguous(f"several machines run here; name one with --machine or POOLMGR_MACHINE: {names}")

@@ -11,6 +11,16 @@ from typing import Any, NamedTuple
 from poolmgr.wire import messages
 from poolmgr.wire.codec import MAX_NAME, Header, Malformed
 
+SILENCE = 2.5  # seconds after which a machine, or a channel to it, counts as lost
+FORGET = 600.0  # seconds after which one that has gone is forgotten
+UNREADABLE = (
+    ValueError,
+    TypeError,
+    LookupError,
+    OverflowError,
+    AttributeError,
+)  # from a message of the wrong shape
+
 _MAX_COUNT = 2**53
 _SUMMARY = "depth", "servers", "busy", "min", "max", "done"
 
@@ -47,6 +57,7 @@ class Advert(NamedTuple):
     version: str = ""
     digest: str = ""
     queues: Mapping[str, Mapping[str, int]] = {}  # for `status`
+    is_closing: bool = False  # it takes only the nested calls of its own unfinished requests
 
 
 def offer_key(service: str, group: str | None) -> str:
@@ -65,6 +76,7 @@ def read_advert(fields: Any) -> Advert:
             _text(fields["version"]),
             _text(fields["digest"]),
             {_text(name): {key: count(it[key]) for key in _SUMMARY} for name, it in fields["queues"].items()},
+            bool(fields["is_closing"]),
         )
     except (AttributeError, LookupError, TypeError):
         raise Malformed("an advert lacks a field, or has one of the wrong type") from None

@@ -166,3 +166,5 @@ def test_every_view_shows_both_machines(pair):
 
 def test_a_command_must_say_which_machine_it_means(shared, pair):
     assert "name one with --machine or POOLMGR_MACHINE: A, B" in shared.run("status", status=1).stderr
+    assert "there are A, B" in shared.run("status", "--machine", "a", status=1).stderr
+    assert "on machine B: servers 1" in pair[0].run("why", "FQ", status=1).stderr

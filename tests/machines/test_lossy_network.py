@@ -66,7 +66,7 @@ class World:
         data = packb(message)
 
         def deliver(machine):
-            if to in (EVERYONE, machine.id) and machine.peers.most:
+            if to in (EVERYONE, machine.id) and machine.peers.max_piece:
                 machine.peers.receive(unpackb(data), self.now)
 
         for machine in self.machines:

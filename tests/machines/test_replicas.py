@@ -1,5 +1,7 @@
 """Replicas share their load, and go on through the loss of machines and of NATS."""
 
+import asyncio
+import contextlib
 import itertools
 import os
 import threading
@@ -56,10 +58,11 @@ def test_the_calls_of_a_lost_machine_are_unknown_or_retried(site, nats):
     a, b = machines.boot(site, "a", "b")
     here = site.hold(a.client, "here", "here")
     (once,), (again,) = site.hold(a.client, "once"), site.hold(a.client, "again", service="AGAIN")
+    wait_for(lambda: a.status()["machines"][1]["queues"][0]["busy"] == 2)
     waiting = a.client.submit("MARK", "waiting")
     b.kill()
     assert verdict(once.result) == ("TPESYSTEM", "unknown")
-    assert a.states() == {"a": "up", "b": "lost"}
+    wait_for(lambda: a.states() == {"a": "up", "b": "lost"})
     site.write("here"), site.write("again")
     assert all(call.result() for call in (*here, again, waiting))
     assert sorted(site.journal()) == ["again", "again", "here", "here", "once", "waiting"]
@@ -94,7 +97,7 @@ def test_without_nats_each_machine_serves_its_own_and_nothing_runs_later(site):
         assert a.client.call("MARK", "before")
     wait_for(lambda: a.states()["b"] == "lost")
     error = failure(a.client.call, "MARK", "during")
-    assert error.outcome == "not_run" and "offered only by other machines" in error.message
+    assert error.outcome == "not_run" and "only on another machine" in error.message
     assert a.client.call("ECHO", 1) == 1 and "other machines cannot be reached" in a.run("status").stdout
     with nats_server(find("nats-server"), port=port):
         wait_for(lambda: a.states()["b"] == "up")
@@ -105,7 +108,7 @@ def test_without_nats_each_machine_serves_its_own_and_nothing_runs_later(site):
 def test_a_machine_boots_while_nats_is_down(site):
     configure(site, f"nats://127.0.0.1:{free_port()}")
     (a,) = machines.boot(site, "a")
-    assert where(a) == "a" and "Connect call failed" in a.status()["warnings"][0]
+    assert where(a) == "a" and "Connection refused" in a.status()["warnings"][0]
 
 
 def test_a_rolling_deploy_fails_no_call(site, nats):
@@ -134,6 +137,55 @@ def test_a_rolling_deploy_fails_no_call(site, nats):
             done.set()
         answered = sorted(number for caller in callers for number in caller.result())
     assert answered and sorted(map(int, site.journal())) == answered
+
+
+@pytest.mark.transports
+def test_new_calls_move_at_once_while_a_stopping_machine_finishes_the_old(site, nats):
+    configure(site, nats)
+    a, b = machines.boot(site, "a", "b")
+    addresses = [a.home.address, b.home.address]
+    client = site.client(addresses)
+    events = client.subscribe("news")
+    client.publish("news", 1)
+    assert events.get(10).data == 1
+    (held,) = site.hold(client, "gate")
+
+    async def scenario():
+        async with poolmgr.AsyncClient(addresses) as other:
+            await other.call("ENV", "HOME")
+            shutdown = site.start("shutdown", "--machine", "a")
+            wait_for(lambda: a.status()["state"] == "stopping")
+            assert await asyncio.gather(*(other.call("MARK", n) for n in range(200))) == list(range(200))
+            return shutdown
+
+    shutdown = asyncio.run(scenario())
+    assert [it.result() for it in [client.submit("MARK", n) for n in range(200, 400)]] == list(
+        range(200, 400)
+    )
+    assert not held.done()
+    site.write("gate")
+    assert held.result() and shutdown.communicate()[0].startswith("machine a of ")
+    assert sorted(map(int, site.journal()[1:])) == list(range(400))
+
+    def arrives():
+        client.publish("news", 2)
+        with contextlib.suppress(TimeoutError):
+            return events.get(0.1)
+
+    assert wait_for(arrives) == ("news", 2, 0)
+
+
+def test_a_shutdown_admits_the_nested_calls_that_come_back(site, nats):
+    servers = 'lab SRVGRP=A MIN=2 RQADDR=Q CLOPT="-s NEST,ECHO"\nlab SRVGRP=B CLOPT="-s MID:NEST"'
+    configure(site, nats, f"{servers}\n*MACHINES\nx LMID=a\ny LMID=b\n*GROUPS\nA LMID=a\nB LMID=b")
+    a, b = machines.boot(site, "a", "b")
+    call = a.client.submit("NEST", [None, "MID", ["gate", "ECHO", 7]])
+    wait_for(site.journal)
+    shutdown = site.start("shutdown", "--machine", "a")
+    wait_for(lambda: a.status()["state"] == "stopping")
+    assert failure(b.client.call, "ECHO").outcome == "not_run"
+    site.write("gate")
+    assert call.result() == 7 and shutdown.wait(30) == 0
 
 
 def test_a_client_with_several_addresses_leaves_a_dead_machine(site, nats):
@@ -170,6 +222,11 @@ def test_tls_and_credentials(site):
         configure(site, f"tls://shop:$SECRET@127.0.0.1:{port}", resources='NATSCA "ca.pem"')
         refused = site.run("boot", "app.ubb", status=1, env=site.env | {"SECRET": "wrong2x"})
         assert "Authorization" in refused.stderr
+        for keyword in ("NATSCREDS", "NATSCA"):
+            site.write("bad.ubb", site.file.read_text().replace('NATSCA "ca.pem"', f'{keyword} "lab.py"'))
+            assert (
+                f"{keyword}: " in site.run("boot", "bad.ubb", status=1, env=site.env | {"SECRET": "x"}).stderr
+            )
         a, _ = machines.boot(site, "a", "b", SECRET="hunter2x")
         shown = refused.stderr + a.run("status", "--json").stdout + a.run("unload").stdout
     logs = "".join(it.read_text() for it in (site.folder / ".poolmgr").rglob("*") if it.is_file())

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from poolmgr.config.codec import from_json
 from poolmgr.config.load import load
+from poolmgr.config.settings import BRIDGE
 from poolmgr.core import snapshot
 from poolmgr.core.domain import Domain, settings_in
 from poolmgr.core.timers import Timers
@@ -88,7 +89,7 @@ class Process(SimulatedProcess):
 
     @property
     def slots(self):
-        return self.server.revision.launch.slots
+        return 100 if self.server.entry.key == BRIDGE else self.server.revision.launch.slots
 
     @property
     def slots_used(self):

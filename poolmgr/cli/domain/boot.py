@@ -160,7 +160,10 @@ def report_status(status: dict[str, Any], state: str, as_json: bool) -> None:
     servers = sum(server["pid"] is not None for server in status["servers"])
     services = len({service for queue in status["queues"] for service in queue["services"]})
     sizes = f"{counted(servers, 'server')}, {counted(services, 'service')}"
-    echo(f"{status['domain']} {state}: {sizes}, at {', '.join([status['address'], *status['listen']])}")
+    machine = "".join(f"machine {it['name']} of " for it in status.get("machines", ()) if it["this"])
+    echo(
+        f"{machine}{status['domain']} {state}: {sizes}, at {', '.join([status['address'], *status['listen']])}"
+    )
 
 
 class Foreground:

@@ -49,4 +49,4 @@ def _stop_all(runtime_dir: RuntimeDir, wait: float | None) -> dict[str, Any]:
             time.sleep(0.01)
     for process in result["processes"]:
         linux.Process(*process).wait()
-    return result | {"changes": [f"{runtime_dir.name} has stopped"]}
+    return result | {"changes": [f"{runtime_dir.title} has stopped"]}

@@ -165,11 +165,17 @@ class Admission:
         elif self.place(request, Outcome.FAILED, now, front=False):
             self._drains.note_use(forwarder, request.service)
 
-    def place(self, request: Request, outcome: Outcome, now: float, *, front: bool) -> bool:
+    def place(
+        self, request: Request, outcome: Outcome, now: float, *, front: bool, needs_room: bool = True
+    ) -> bool:
         """Find a queue for a request that was accepted earlier. Or fail it, and return False."""
         failure = self._route_by_data(request, outcome)
         route = self._choose_queue(request)
-        if failure is None and route is not None and route.queue.dispatch.has_room(request.size):
+        if (
+            failure is None
+            and route is not None
+            and (not needs_room or route.queue.dispatch.has_room(request.size))
+        ):
             request.route = route
             self._dispatcher.requeue(request, route, now, front=front)
             return True

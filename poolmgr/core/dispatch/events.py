@@ -36,6 +36,7 @@ MAX_UNREAD_BYTES = 64 * 2**20  # of one subscription
 OWN_PER_SECOND = 100  # of the domain's own events, for one service
 MAX_RULES = 500  # the module `re` keeps so many expressions compiled
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+_MAX_ADVERTISED = 100
 _MAX_NAMES = 10_000  # that are remembered
 
 
@@ -83,7 +84,7 @@ class Events:
         self._allowances: dict[str, _Allowance] = {}
         self._roots: dict[int, str] = {}  # the subscriber of each recent copy of one of them
         self.patterns: dict[str, list[str]] = {}  # by service
-        self.others: Machines | None = None
+        self.machines: Machines | None = None
         self.local_patterns: dict[str, list[str]] = {}  # those of this machine's services
         self.unknown: list[str] = []  # the durable services whose servers have yet to say what they want
         deliveries.is_subscriber = lambda service, name: service in self._services_for(name)
@@ -104,7 +105,7 @@ class Events:
             for service, wanted in pool.events.items():
                 patterns[service] = list(dict.fromkeys([*patterns.get(service, ()), *wanted]))
         self.local_patterns = patterns.copy()
-        for machine in self.others.others.values() if self.others else ():
+        for machine in self.machines.others.values() if self.machines else ():
             for service, wanted in machine.advert.events.items():
                 remote = [
                     it for it in wanted if not it.startswith(OWN_EVENTS) or service not in self.local_patterns
@@ -149,11 +150,11 @@ class Events:
                 self.accepted[service] += 1
             else:
                 self._send(service, payload, {**headers, "event": name, "send": True}, origin, now)
-        others = self.others.others.values() if self.others else ()
-        if self.others and any(
+        others = self.machines.others.values() if self.machines else ()
+        if self.machines and any(
             it.state is MachineState.UP and _matches(name, it.advert.subscriptions) for it in others
         ):
-            self.others.tell_others(name, payload)
+            self.machines.tell_others(name, payload)
         self.push(name, payload)
 
     def push(self, name: str, payload: Any) -> None:
@@ -184,8 +185,8 @@ class Events:
         self, caller: Any, patterns: list[str], window: int, session: Session | None, call_id: int
     ) -> None:
         subscription = self.subscriptions[caller] = _Subscription(patterns, window, session, call_id)
-        if self.others:
-            self.others.advertise_by(0.0)
+        if self.machines:
+            self.machines.advertise_by(0.0)
         if session is not None and self._recovery.knows(session, call_id):
             missed = sum(count for name, count in (self._early or {}).items() if _matches(name, patterns))
             subscription.serial = self._recovery.take_event_count(session, call_id) + missed
@@ -194,7 +195,9 @@ class Events:
             self._journal.mark(session, call_id, SUBSCRIBED)
 
     def subscribed_patterns(self) -> list[str]:
-        return sorted({pattern for it in self.subscriptions.values() for pattern in it.patterns})
+        """These go out in every heartbeat, so a long list is replaced by one that matches all."""
+        patterns = sorted({pattern for it in self.subscriptions.values() for pattern in it.patterns})
+        return patterns if len(patterns) <= _MAX_ADVERTISED else ["*"]
 
     def note_taken(self, caller: Any, count: int) -> None:
         subscription = self.subscriptions[caller]

@@ -10,7 +10,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from poolmgr.core.dispatch.admission import Admission
@@ -25,7 +25,7 @@ from poolmgr.core.shell import NetworkShell, Shell
 from poolmgr.core.timers import Timers
 from poolmgr.core.values import Failure, Phase, RouteValue
 from poolmgr.errors import Code, Outcome
-from poolmgr.wire.machines import Advert, Export, MachineState, Offer, Signal, offer_key
+from poolmgr.wire.machines import FORGET, SILENCE, Advert, Export, MachineState, Offer, Signal, offer_key
 
 ADVERT_INTERVAL = 0.5
 _SOON = 0.1  # seconds between adverts while requests wait
@@ -45,8 +45,9 @@ class Machine:
     sent: int = 0  # the LOAD of the requests that have gone to wait there since its advert
     withdrawn: set[str] = field(default_factory=set)  # the offers that it has refused since its advert
 
-    def offers(self, key: str) -> bool:
-        return self.state is MachineState.UP and key in self.advert.offers and key not in self.withdrawn
+    def offers(self, key: str, *, even_closing: bool = False) -> bool:
+        is_open = self.state is MachineState.UP and (even_closing or not self.advert.is_closing)
+        return is_open and key in self.advert.offers and key not in self.withdrawn
 
     def cost(self, key: str) -> tuple[bool, float, str]:
         offer = self.advert.offers[key]
@@ -90,6 +91,8 @@ class Machines:
         self._advert_at = math.inf
         self.others: dict[str, Machine] = {}
         self.problem: str | None = None  # why the bridge cannot reach NATS
+        self.has_namesake = False  # another machine has this one's name
+        self.on_patterns_change: Callable[[], None] = lambda: None
         dispatcher.on_waiting, dispatcher.on_free = self._share, self._tell_of_free_slots
         dispatcher.on_exported_end = self._note_answer
         admission.find_elsewhere, admission.why_nowhere = self._find_elsewhere, self._why_nowhere
@@ -129,6 +132,8 @@ class Machines:
             self._shell.log("error" if is_lost else "info", f"machine_{state}", text, machine=name)
         machine = self.others[name] = Machine(name, state, advert or (old.advert if old else Advert()), now)
         machine.free = {key: offer.free for key, offer in machine.advert.offers.items()}
+        if machine.advert.events != (old.advert.events if old else {}):
+            self.on_patterns_change()
         self._note_offers(now)
         for queue in self._registry.queues.values():
             if queue.dispatch.is_shared and queue.dispatch.waiting.in_line:
@@ -172,7 +177,11 @@ class Machines:
                 return
             request.retries += 1
             request.headers = (request.headers or {}) | {"retry": request.retries}
-        self._admission.place(request, Outcome.NOT_RUN, now, front=True)
+        self._admission.place(request, Outcome.NOT_RUN, now, front=True, needs_room=False)
+
+    def is_awaited(self, bridge: Server, root: int | None) -> bool:
+        """Return whether a shutdown must admit a call, since it comes from one that this machine exported."""
+        return self._manager.closing and root in bridge.dispatch.by_root
 
     def why_not_import(self, service: str, value: RouteValue | None, *, if_free: bool) -> Failure | None:
         """Say why this machine does not take a request that another has sent it."""
@@ -248,6 +257,8 @@ class Machines:
             return None
         key = _key(request)
         able = [machine for machine in self.others.values() if machine.offers(key)]
+        if not able and request.root != request.id:  # a closing machine may be waiting for this nested call
+            able = [machine for machine in self.others.values() if machine.offers(key, even_closing=True)]
         if (best := min(able, key=lambda machine: machine.cost(key), default=None)) is None:
             return None
         route = self._route_to(best, request, if_free=False)
@@ -262,8 +273,8 @@ class Machines:
             ):
                 return f"{service} is on machine {name}, and a conversation cannot cross machines"
         if names := [it.name for it in self.others.values() if _key(request) in it.advert.offers]:
-            cause = self.problem or f"{', '.join(sorted(names))} cannot be reached"
-            return f"{service} is offered only by other machines, and {cause}"
+            cause = self.problem or f"{', '.join(sorted(names))} cannot take it now"
+            return f"this request for {service} can run only on another machine, and {cause}"
         return None
 
     def _route_to(self, machine: Machine, request: Request, *, if_free: bool) -> Route:
@@ -318,19 +329,29 @@ class Machines:
                 self._scaler.watch(queue, now)
         self._backlogged = set(backlogs)
 
+    def _expire(self, now: float) -> None:
+        """A new bridge cannot report the loss of a machine that it has never heard."""
+        for name, machine in list(self.others.items()):
+            if machine.state is MachineState.UP and now > machine.heard_at + SILENCE + ADVERT_INTERVAL:
+                self.note_machine(name, MachineState.LOST, None, now)
+            elif now > machine.heard_at + FORGET:
+                del self.others[name]
+                self.on_patterns_change()
+
     def _advertise(self, now: float) -> None:
         self._advert_at, network, bridge = math.inf, self._registry.settings.network, self._bridge()
+        self._expire(now)
         queues = [
             it for it in self._registry.queues.values() if not (it.entry.is_system or it.pools[0].is_command)
         ]
         if network and bridge and self._outside:
-            offers = {key: _offer(it, now) for key, it in self._local.items() if not self._manager.closing}
+            offers = {key: _offer(it, now) for key, it in self._local.items()}
             talkers = [
                 name for it in queues if it.entry.launch.conversational for name in it.dispatch.services
             ]
             summary = {queue.name: queue_summary(queue) for queue in queues}
             advert = Advert(offers, talkers, netload=network.netload, digest=network.digest, queues=summary)
-            self._outside.advertise(bridge, advert)
+            self._outside.advertise(bridge, advert._replace(is_closing=self._manager.closing))
         self.advertise_by(
             now + (_SOON if any(it.dispatch.waiting.depth for it in queues) else ADVERT_INTERVAL)
         )

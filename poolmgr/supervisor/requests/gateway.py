@@ -164,7 +164,8 @@ class Gateway:
                 if isinstance(imported, Failure):
                     self._refuse(caller, imported)
                     return
-                options, origin = imported, None
+                is_awaited = self._network.is_awaited(origin, imported.passed_on.get("root"))
+                options, origin = imported, origin if is_awaited else None
             elif "send" in options.passed_on and service in domain.deliveries.durable:
                 if refusal := domain.why_unroutable(service, options.route):
                     self._refuse(caller, refusal)

@@ -17,11 +17,12 @@ class Network:
     def __init__(self, domain: Domain, shell: Shell, connections: ServerConnections, version: str) -> None:
         self._domain = domain
         self._machines = domain.machines
+        self.is_awaited: Callable[[Any, int | None], bool] = domain.machines.is_awaited
         self._shell = shell
         self._connections = connections
         self._version = version
         self.ops: dict[str, Callable[[ServerConnection, Header, Payload, float], None]] = dict.fromkeys(
-            ("returned", "machine", "signal", "event", "nats"), self._handle
+            ("returned", "machine", "signal", "event", "namesake", "nats"), self._handle
         )
 
     def begin(self, now: float) -> None:
@@ -51,7 +52,7 @@ class Network:
         self._connections.tell(bridge, "event", payload, event=event)
 
     def _handle(self, connection: ServerConnection, header: Header, payload: Payload, now: float) -> None:
-        """The bridge has checked what came from the network."""
+        """Pass a message of the bridge to the core. The bridge has checked what came from the network."""
         op, bridge, machines = header["op"], connection.server, self._machines
         if bridge.entry.key != BRIDGE:
             raise Malformed(f"only poolmgr's own server may send {op!r}")
@@ -67,19 +68,16 @@ class Network:
         elif bridge.phase is not Phase.SERVING:  # its replacement says the same
             return
         elif op == "machine":
-            advert, old = (
-                read_advert(header["advert"]) if "advert" in header else None,
-                machines.others.get(header["name"]),
-            )
+            advert = read_advert(header["advert"]) if "advert" in header else None
             machines.note_machine(header["name"], MachineState(header["state"]), advert, now)
-            if advert and advert.events != (old.advert.events if old else {}):
-                self._domain.events.review()
         elif op == "signal":
             machines.note_signal(
                 header["machine"], Signal(header["signal"]), header["key"], header["count"], now
             )
         elif op == "event":
             self._domain.events.push(header["event"], payload)
+        elif op == "namesake":
+            machines.has_namesake = header["is_there"]
         elif (problem := header.get("problem")) != machines.problem:
             if problem and not machines.problem:
                 self._shell.log("error", "nats_down", f"other machines cannot be reached: {problem}")
