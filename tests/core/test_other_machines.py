@@ -52,7 +52,7 @@ def test_a_request_runs_here_then_on_the_cheapest_free_machine_and_then_waits():
     shell.hear("far", netload=100), shell.hear("near"), shell.hear("full", free=0)
     calls = shell.calls(4, takes=1)
     assert list(map(place, calls)) == ["here", "near", "far", "waits"]
-    assert ("full", Signal.WANT) in shell.signals
+    assert shell.signals == [("full", Signal.WANT)]  # The answers of the other two will free their slots.
     shell.machines.note_signal("full", Signal.FREE, "WORK", 1, shell.now)
     assert place(calls[3]) == "full"
 

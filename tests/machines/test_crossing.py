@@ -3,10 +3,12 @@
 import itertools
 import json
 import time
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 from support import machines
 from support.domains import failure, verdict, wait_for
+from support.ports import free_port
 
 import poolmgr
 from poolmgr.console.metrics import exposition
@@ -162,6 +164,19 @@ def test_every_view_shows_both_machines(pair):
     assert [it["state"] for it in json.loads(a.run("status", "--json").stdout)["machines"]] == ["up", "up"]
     assert "\nB " in a.run("top", "--once").stdout
     assert b'poolmgr_machine_queue_servers{machine="B",queue="FQ"} 1.0' in exposition(a.status())
+
+
+def test_the_console_shows_both_machines(shared, pair):
+    port, env = free_port(), shared.env | {"POOLMGR_CONSOLE_TOKEN": "t" * 32}
+    console = shared.start("console", "--machine", "A", "--port", port, env=env)
+    try:
+        console.stdout.readline()
+        request = Request(f"http://127.0.0.1:{port}/", headers={"Authorization": f"Bearer {'t' * 32}"})
+        with build_opener(ProxyHandler({})).open(request) as response:
+            page = response.read().decode()
+    finally:
+        console.kill()
+    assert "<h2>Machines</h2>" in page and "<td>FQ</td>" in page
 
 
 def test_a_command_must_say_which_machine_it_means(shared, pair):

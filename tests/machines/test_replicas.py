@@ -233,6 +233,15 @@ def test_tls_and_credentials(site):
     assert "hunter2x" not in logs + shown and "wrong2x" not in logs + shown
 
 
+def test_a_file_of_credentials(site):
+    with nats_server(find("nats-server"), *machines.with_accounts(site.folder)) as url:
+        configure(site, url)
+        assert "Authorization" in site.run("boot", "app.ubb", status=1).stderr
+        configure(site, url, resources='NATSCREDS "shop.creds"')
+        a, _ = machines.boot(site, "a", "b")
+        assert a.states() == {"a": "up", "b": "up"}
+
+
 def test_durable_messages_outlast_their_machine(site, nats, postgresql):
     configure(site, nats, services="MARK DURABLE=Y", resources=f'DATABASE "{postgresql.create()}"')
     a, _ = machines.boot(site, "a", "b")

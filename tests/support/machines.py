@@ -1,8 +1,11 @@
 """Machines of one domain, booted from one folder with --machine."""
 
+import base64
 import contextlib
 import json
+import os
 
+import nkeys
 import psutil
 import trustme
 
@@ -70,3 +73,37 @@ def secured(folder, address):
     (issued := authority.issue_cert(address)).private_key_pem.write_to_path(key)
     issued.cert_chain_pems[0].write_to_path(certificate)
     return "--tls", f"--tlscert={certificate}", f"--tlskey={key}", "--user=shop", "--pass=hunter2x"
+
+
+def with_accounts(folder):
+    """The options of a nats-server that admits only the user of `shop.creds`."""
+    kinds = nkeys.PREFIX_BYTE_OPERATOR, nkeys.PREFIX_BYTE_ACCOUNT, nkeys.PREFIX_BYTE_USER
+    seeds = [nkeys.encode_seed(os.urandom(32), kind) for kind in kinds]
+    operator, account, user = map(nkeys.from_seed, seeds)
+
+    def encoded(data):
+        return base64.urlsafe_b64encode(data).rstrip(b"=")
+
+    def token(issuer, subject, kind, **terms):
+        claims = {"iss": issuer.public_key.decode(), "sub": subject.public_key.decode(), "iat": 1}
+        parts = (
+            {"typ": "JWT", "alg": "ed25519-nkey"},
+            claims | {"nats": {"type": kind, "version": 2, **terms}},
+        )
+        text = b".".join(encoded(json.dumps(part).encode()) for part in parts)
+        return (text + b"." + encoded(issuer.sign(text))).decode()
+
+    unlimited = {"subs": -1, "data": -1, "payload": -1}
+    blocks = {"NATS USER JWT": token(account, user, "user", **unlimited), "USER NKEY SEED": seeds[2].decode()}
+    text = "".join(f"-----BEGIN {name}-----\n{it}\n------END {name}------\n\n" for name, it in blocks.items())
+    (folder / "shop.creds").write_text(text)
+    known = {
+        account.public_key.decode(): token(operator, account, "account", limits=unlimited | {"conn": -1})
+    }
+    settings = {
+        "operator": token(operator, operator, "operator"),
+        "resolver": "MEMORY",
+        "resolver_preload": known,
+    }
+    (folder / "nats.conf").write_text(json.dumps(settings, indent=1))
+    return "-c", str(folder / "nats.conf")

@@ -3,13 +3,13 @@
 - A request runs here if a slot is free. Otherwise it goes to a machine that is thought to have one. That
   machine gives it back if it has none after all.
 - A machine whose requests wait says so once, and is told when another has a free slot. Each answer from
-  a machine also stands for a free slot there.
+  a machine also stands for a free slot there, so one whose slots all run our requests is not asked.
 - A request that no queue here can take goes to the least loaded machine that offers it, and waits there.
 - Requests that wait on any machine count in the depth of every machine's queue, so that all the pools grow.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -44,6 +44,13 @@ class Machine:
     asked: set[str] = field(default_factory=set)  # the offers for which it has been told that requests wait
     sent: int = 0  # the LOAD of the requests that have gone to wait there since its advert
     withdrawn: set[str] = field(default_factory=set)  # the offers that it has refused since its advert
+    held: Counter[str] = field(default_factory=Counter)  # its slots that our requests have, by offer
+
+    def has_other_slots(self, key: str) -> bool:
+        return self.held[key] < self.advert.offers[key].slots
+
+    def is_free(self, key: str) -> bool:
+        return self.free.get(key, 0) > 0 and self.has_other_slots(key)
 
     def offers(self, key: str, *, even_closing: bool = False) -> bool:
         is_open = self.state is MachineState.UP and (even_closing or not self.advert.is_closing)
@@ -52,7 +59,7 @@ class Machine:
     def cost(self, key: str) -> tuple[bool, float, str]:
         offer = self.advert.offers[key]
         return (
-            self.free.get(key, 0) <= 0,
+            not self.is_free(key),
             self.advert.netload + (offer.load + self.sent) / (offer.slots or 1),
             self.name,
         )
@@ -132,6 +139,7 @@ class Machines:
             self._shell.log("error" if is_lost else "info", f"machine_{state}", text, machine=name)
         machine = self.others[name] = Machine(name, state, advert or (old.advert if old else Advert()), now)
         machine.free = {key: offer.free for key, offer in machine.advert.offers.items()}
+        machine.held = old.held if old else machine.held
         if machine.advert.events != (old.advert.events if old else {}):
             self.on_patterns_change()
         self._note_offers(now)
@@ -168,6 +176,7 @@ class Machines:
         export, key = _export_of(request), _key(request)
         if (machine := self.others.get(export.machine)) is not None:
             machine.free[key] = 0
+            machine.held[key] -= export.if_free
             if not is_busy:
                 machine.withdrawn.add(key)
         if begun and not request.ended:
@@ -220,10 +229,11 @@ class Machines:
             key = _key(request)
             able = [machine for machine in self.others.values() if machine.offers(key)]
             best = min(able, key=lambda machine: machine.cost(key), default=None)
-            if best is None or best.free.get(key, 0) <= 0:
+            if best is None or not best.is_free(key):
                 self._ask(bridge, able, key, now)
                 return
             best.free[key] -= 1
+            best.held[key] += 1
             self._dispatcher.dequeue(request, now)
             request.waited += now - request.queued_at
             self._dispatcher.requeue(request, self._route_to(best, request, if_free=True), now, front=False)
@@ -234,7 +244,7 @@ class Machines:
 
     def _ask(self, bridge: Server, machines: list[Machine], key: str, now: float) -> None:
         for machine in machines:
-            if key not in machine.asked and self._outside:
+            if key not in machine.asked and machine.has_other_slots(key) and self._outside:
                 machine.asked.add(key)
                 self._outside.signal(bridge, machine.name, Signal.WANT, key, 0)
         self.advertise_by(now + _SOON)
@@ -249,6 +259,7 @@ class Machines:
         export, key = _export_of(request), _key(request)
         if export.if_free and (machine := self.others.get(export.machine)):
             machine.free[key] = machine.free.get(key, 0) + 1
+            machine.held[key] -= 1
             for queue in self._local.get(key, ()):
                 self._share(queue, now)
 
@@ -338,9 +349,20 @@ class Machines:
                 del self.others[name]
                 self.on_patterns_change()
 
+    def _count_held(self) -> None:
+        """Count afresh, since requests also end with their bridge, and outlast their supervisor."""
+        for machine in self.others.values():
+            machine.held.clear()
+        for bridge in self._queue.servers if self._queue else ():
+            for request in bridge.dispatch.running.values():
+                export = _export_of(request) if "export" in (request.headers or ()) else None
+                if export and export.if_free and (runner := self.others.get(export.machine)):
+                    runner.held[_key(request)] += 1
+
     def _advertise(self, now: float) -> None:
         self._advert_at, network, bridge = math.inf, self._registry.settings.network, self._bridge()
         self._expire(now)
+        self._count_held()
         queues = [
             it for it in self._registry.queues.values() if not (it.entry.is_system or it.pools[0].is_command)
         ]
@@ -362,8 +384,7 @@ def _key(request: Request) -> str:
 
 
 def _export_of(request: Request) -> Export:
-    export: Export = (request.headers or {})["export"]
-    return export
+    return Export(*(request.headers or {})["export"])  # after an upgrade it is a plain list
 
 
 def _may_move(request: Request) -> bool:
