@@ -168,7 +168,7 @@ def test_every_view_shows_both_machines(pair):
 
 def test_the_console_shows_both_machines(shared, pair):
     port, env = free_port(), shared.env | {"POOLMGR_CONSOLE_TOKEN": "t" * 32}
-    console = shared.start("console", "--machine", "A", "--port", port, env=env)
+    console = shared.start("console", "--machine", "A", "--listen", f"127.0.0.1:{port}", env=env)
     try:
         console.stdout.readline()
         request = Request(f"http://127.0.0.1:{port}/", headers={"Authorization": f"Bearer {'t' * 32}"})

@@ -161,9 +161,8 @@ def report_status(status: dict[str, Any], state: str, as_json: bool) -> None:
     services = len({service for queue in status["queues"] for service in queue["services"]})
     sizes = f"{counted(servers, 'server')}, {counted(services, 'service')}"
     machine = "".join(f"machine {it['name']} of " for it in status.get("machines", ()) if it["this"])
-    echo(
-        f"{machine}{status['domain']} {state}: {sizes}, at {', '.join([status['address'], *status['listen']])}"
-    )
+    addresses = ", ".join([status["address"], *status["listen"]])
+    echo(f"{machine}{status['domain']} {state}: {sizes}, at {addresses}")
 
 
 class Foreground:
