@@ -200,7 +200,7 @@ class Network:
 
     machine: str  # the name by which they know it
     netload: int
-    digest: str  # of the file, to tell whether theirs is the same
+    digest: str = field(compare=False)  # of the file, to tell whether theirs is the same
     bridge: Entry = field(repr=False)  # its arguments are the machine, NATSCREDS, NATSCA and the URLs
 
 

@@ -78,8 +78,7 @@ class _Scrape(Collector):
             yield from _queues(self.status["queues"])
             yield from _histograms(self.status["queues"])
             yield _servers(self.status)
-            if machines := self.status.get("machines"):
-                yield from _machines(machines)
+            yield from _machines(self.status.get("machines", []))
 
 
 def _domain(status: dict[str, Any]) -> Iterator[Metric]:

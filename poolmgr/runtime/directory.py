@@ -10,7 +10,7 @@ import os
 import socket
 import stat
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from poolmgr.errors import Error
@@ -52,7 +52,8 @@ class RuntimeDir:
 
     def publish(self) -> None:
         record = Path(self.folder, "domain.json")
-        record.write_text(json.dumps({key: it for key, it in asdict(self).items() if key != "folder"}))
+        fields = {"config": self.config, "name": self.name, "state_dir": self.state_dir}
+        record.write_text(json.dumps(fields | ({"machine": self.machine} if self.machine else {})))
         record.chmod(0o644)
 
     def has_all_files(self) -> bool:
