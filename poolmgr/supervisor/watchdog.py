@@ -118,7 +118,8 @@ class Watchdog:
         try:
             os.setsid()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            os.close(signal.set_wakeup_fd(-1))
+            if (wakeup := signal.set_wakeup_fd(-1)) >= 0:  # newer Pythons forget it at a fork
+                os.close(wakeup)
             os.close(self._signals)
             self._board.supervisor.write(linux.Process.of(os.getpid()))
             if os.getppid() == self._process.pid:  # or another watchdog may have started a supervisor already
