@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from poolmgr.bridge.peers import EVERYONE
-from poolmgr.errors import Error
+from poolmgr.errors import Error, Refused
 
 try:
     from nats.aio.client import Client
@@ -26,10 +26,6 @@ _FLUSH_LIMIT = 2
 _RETRY_DELAY = 0.2
 _OVERHEAD = 4096  # bytes of a message that are not its piece of payload
 _MAX_PIECE = 2**18
-
-
-class Refused(Error):
-    """Every server has refused the credentials or failed the certificate check. Waiting cannot cure that."""
 
 
 class Nats:
@@ -54,7 +50,7 @@ class Nats:
         self._outbox.put_nowait((f"{self._prefix}.{to}", data))
 
     async def connect(self) -> None:
-        """Try each server once. Raises Refused, or Error if none answers."""
+        """Try each server once. Raises Refused if all fail on credentials or certificates, else Error."""
         problems, is_hopeless = [], True
         for _ in self._urls:
             self._urls.append(url := self._urls.pop(0))

@@ -12,7 +12,7 @@ from msgpack import unpackb
 
 from poolmgr.bridge import imports
 from poolmgr.bridge.peers import EVERYONE, Incoming, Peers
-from poolmgr.errors import Code, Error, Outcome
+from poolmgr.errors import Code, Error, Outcome, Refused
 from poolmgr.runtime import linux
 from poolmgr.runtime.spawn_request import SpawnRequest
 from poolmgr.runtime.status_page import StatusPage
@@ -64,14 +64,12 @@ class Bridge:
         ] = []  # that have come, and are yet to be started
         self._calls: dict[int, Header] = {}  # this machine's, by attempt
         self._problem: str | None = None
-        self._is_connected = self._is_ready = self._is_name_taken = self._is_reading = False
+        self._is_ready = self._is_name_taken = self._is_reading = False
         self._stopping = asyncio.Event()
         self._watched = -1
         self._namesake_at = math.inf  # when another machine with this name was last heard
 
     async def run(self) -> None:
-        from poolmgr.bridge.connection import Refused
-
         try:
             await self._nats.connect()
         except Refused:
@@ -80,7 +78,7 @@ class Bridge:
             self._problem = str(error)
         async with asyncio.TaskGroup() as tasks:
             background = [tasks.create_task(it) for it in (self._nats.keep_connected(), self._tick())]
-            await asyncio.sleep(_INTRODUCTION if self._is_connected else 0)
+            await asyncio.sleep(_INTRODUCTION if self._peers.max_piece else 0)
             if not self._is_name_taken:
                 await self._serve()
             for task in background:
@@ -97,7 +95,7 @@ class Bridge:
         await self._stopping.wait()
         self._imports.is_closing = True
         self._peers.leave(monotonic())
-        await asyncio.sleep(_FAREWELL if self._is_connected else 0)
+        await asyncio.sleep(_FAREWELL if self._peers.max_piece else 0)
         while not self._peers.is_idle:
             await asyncio.sleep(_TICK / 10)
         await self._imports.close()
@@ -171,8 +169,7 @@ class Bridge:
     # NATS.
 
     def _note_connection(self, max_piece: int, problem: str | None) -> None:
-        if bool(max_piece) != self._is_connected:
-            self._is_connected = bool(max_piece)
+        if bool(max_piece) != bool(self._peers.max_piece):
             self._peers.note_connection(max_piece, monotonic())
         if (max_piece or problem) and problem != self._problem:
             self._problem = problem

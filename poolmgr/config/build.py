@@ -1,14 +1,13 @@
 """Builds a domain's settings from its parsed .ubb file."""
 
 import os
-import socket
 from collections import Counter
 from pathlib import PurePath
 
 from poolmgr.config.environment import RESERVED, EnvLines, literal
 from poolmgr.config.host import Host
 from poolmgr.config.messages import message_store
-from poolmgr.config.network import has_network, network, this_machine
+from poolmgr.config.network import has_network, machine_name, network, this_machine
 from poolmgr.config.programs import Program
 from poolmgr.config.settings import (
     Criterion,
@@ -60,8 +59,7 @@ def build_settings(
     state_dir = host.path(resources.get(kw.STATEDIR) or os.path.join(".poolmgr", name))
     shared = _shared_environment(document, machine, host)
     if has_network(document, inputs):
-        own_name = machine.get(kw.LMID) if len(document[kw.MACHINES]) > 1 else inputs.machine
-        shared += (("POOLMGR_MACHINE", literal(own_name or socket.gethostname())),)
+        shared += (("POOLMGR_MACHINE", literal(machine_name(document, machine, inputs))),)
     others = network(document, machine, inputs, shared, host, findings, check_host=check_host)
     if others and inputs.machine:  # several may run on this host
         state_dir = os.path.join(state_dir, others.machine.replace("/", "_"))

@@ -43,6 +43,13 @@ def this_machine(document: Document, inputs: Inputs, findings: Findings) -> tupl
     return machines[0], False
 
 
+def machine_name(document: Document, machine: Record, inputs: Inputs) -> str:
+    """Return the name by which the other machines know this one."""
+    if len(document[kw.MACHINES]) > 1:
+        return machine.get(kw.LMID) or ""
+    return inputs.machine or socket.gethostname()
+
+
 def network(
     document: Document,
     machine: Record,
@@ -57,7 +64,7 @@ def network(
     if not has_network(document, inputs):
         return None
     is_listed = len(document[kw.MACHINES]) > 1
-    name = (machine.get(kw.LMID) or "") if is_listed else inputs.machine or socket.gethostname()
+    name = machine_name(document, machine, inputs)
     span, urls = resources.at(kw.NATS), []
     if not is_listed and not _MACHINE_NAME.fullmatch(name):
         findings.error(
